@@ -1,0 +1,1 @@
+//! The sources, sinks and formats of Tamias.

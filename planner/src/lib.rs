@@ -1,0 +1,1 @@
+//! The Flink SQL parser, catalog and planner of Tamias.

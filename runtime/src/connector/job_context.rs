@@ -1,0 +1,96 @@
+//! What the parts of a running job share.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use crossbeam_channel::{Receiver, Sender, bounded, select_biased};
+use parking_lot::Mutex;
+
+use super::Rejects;
+use crate::time::{Clock, SystemClock};
+use crate::{Error, ErrorKind, Result};
+
+/// The job that a source, an operator or a sink runs in. Cloning is cheap.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct JobContext {
+    /// The job's name.
+    pub name: Arc<str>,
+    /// The most rows that a source should put into one batch.
+    pub batch_size: usize,
+    /// Processing time.
+    pub clock: Arc<dyn Clock>,
+    /// Set when the job fails or is cancelled. Anything that may block for long watches it.
+    pub cancel: CancelToken,
+    /// Where dropped records are counted and kept.
+    pub rejects: Rejects,
+}
+
+impl JobContext {
+    /// A job on the machine's clock that counts its rejects and keeps none.
+    pub fn new(name: &str) -> Self {
+        Self {
+            name: name.into(),
+            batch_size: 4096,
+            clock: Arc::new(SystemClock),
+            cancel: CancelToken::default(),
+            rejects: Rejects::default(),
+        }
+    }
+}
+
+/// A flag that is set once, and that a blocked thread can wait on.
+#[derive(Debug, Clone)]
+pub struct CancelToken(Arc<Signal>);
+
+#[derive(Debug)]
+struct Signal {
+    is_set: AtomicBool,
+    /// Dropped to wake everyone who selects on `receiver`.
+    sender: Mutex<Option<Sender<Infallible>>>,
+    receiver: Receiver<Infallible>,
+}
+
+impl CancelToken {
+    /// Sets the flag.
+    pub fn cancel(&self) {
+        self.0.is_set.store(true, Ordering::SeqCst);
+        self.0.sender.lock().take();
+    }
+
+    /// Whether the flag is set.
+    pub fn is_cancelled(&self) -> bool {
+        self.0.is_set.load(Ordering::SeqCst)
+    }
+
+    /// Fails with [`ErrorKind::Cancelled`] if the flag is set.
+    pub fn check(&self) -> Result<()> {
+        if self.is_cancelled() { Err(cancelled()) } else { Ok(()) }
+    }
+
+    /// Sends on a bounded channel. Fails with [`ErrorKind::Cancelled`] once the flag is set or the
+    /// receiver is gone.
+    pub fn send<T>(&self, channel: &Sender<T>, message: T) -> Result<()> {
+        select_biased! {
+            recv(self.0.receiver) -> _ => Err(cancelled()),
+            send(channel, message) -> sent => sent.map_err(|_| cancelled()),
+        }
+    }
+
+    /// A channel that disconnects when the flag is set.
+    pub(crate) fn receiver(&self) -> &Receiver<Infallible> {
+        &self.0.receiver
+    }
+}
+
+impl Default for CancelToken {
+    fn default() -> Self {
+        let (sender, receiver) = bounded(0);
+        Self(Arc::new(Signal { is_set: AtomicBool::new(false), sender: Mutex::new(Some(sender)), receiver }))
+    }
+}
+
+pub(crate) fn cancelled() -> Error {
+    Error::new(ErrorKind::Cancelled, "the job was cancelled")
+}

@@ -1,0 +1,100 @@
+//! What a connector implements.
+//!
+//! A [`ConnectorFactory`] turns a table's definition into a [`TableSource`] or a [`TableSink`] while the
+//! statement is planned, and touches nothing outside the process. Those are opened when the job starts,
+//! and give one reader or writer for each parallel instance.
+
+mod job_context;
+mod rejects;
+mod sink;
+mod source;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+pub use job_context::{CancelToken, JobContext};
+pub use rejects::{RejectCount, RejectKind, Rejected, Rejects};
+pub use sink::{Committer, OpenSink, SinkWriter, TableSink, WriteRequest};
+pub use source::{PartitionFilter, ScanRequest, SourceEvent, SourceReader, SplitId, TableSource};
+
+use crate::options::{OptionReader, Options};
+use crate::time::TimeZone;
+use crate::types::Field;
+use crate::{Error, Result};
+
+/// Makes the sources and sinks of the tables whose `'connector'` option is its identifier.
+pub trait ConnectorFactory: Send + Sync {
+    /// The value of `'connector'` that selects this factory.
+    fn identifier(&self) -> &str;
+
+    /// A source for the table. Options that it does not read are refused afterwards.
+    fn create_source(&self, table: &TableContext<'_>) -> Result<Arc<dyn TableSource>> {
+        let (name, connector) = (table.name, self.identifier());
+        Err(Error::invalid_query(format!("cannot read `{name}`: the `{connector}` connector is only a sink")))
+    }
+
+    /// A sink for the table. Options that it does not read are refused afterwards.
+    fn create_sink(&self, table: &TableContext<'_>) -> Result<Arc<dyn TableSink>> {
+        let (name, connector) = (table.name, self.identifier());
+        Err(Error::invalid_query(format!(
+            "cannot write to `{name}`: the `{connector}` connector is only a source"
+        )))
+    }
+}
+
+/// A table as its connector sees it.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct TableContext<'a> {
+    /// The table's name, for messages.
+    pub name: &'a str,
+    /// The physical columns: neither computed nor metadata.
+    pub columns: &'a [Field],
+    /// The names of the primary key's columns; empty without one.
+    pub primary_key: &'a [String],
+    /// The names in `PARTITIONED BY`.
+    pub partition_keys: &'a [String],
+    /// The `WITH` clause, with hints applied.
+    pub options: OptionReader<'a>,
+    /// The session's configuration.
+    pub config: &'a Options,
+    /// The session's time zone.
+    pub time_zone: TimeZone,
+}
+
+impl<'a> TableContext<'a> {
+    /// A table without keys, in UTC. The other fields can be set afterwards.
+    pub fn new(name: &'a str, columns: &'a [Field], options: &'a Options, config: &'a Options) -> Self {
+        let options = OptionReader::new(options);
+        Self {
+            name,
+            columns,
+            primary_key: &[],
+            partition_keys: &[],
+            options,
+            config,
+            time_zone: TimeZone::UTC,
+        }
+    }
+}
+
+/// The connectors that a session knows.
+#[derive(Clone, Default)]
+pub struct ConnectorRegistry(BTreeMap<String, Arc<dyn ConnectorFactory>>);
+
+impl ConnectorRegistry {
+    /// Adds a connector, replacing any with the same identifier.
+    pub fn register(&mut self, factory: Arc<dyn ConnectorFactory>) {
+        self.0.insert(factory.identifier().to_owned(), factory);
+    }
+
+    /// The connector with this identifier.
+    pub fn get(&self, identifier: &str) -> Result<&Arc<dyn ConnectorFactory>> {
+        self.0.get(identifier).ok_or_else(|| {
+            let known: Vec<&str> = self.0.keys().map(String::as_str).collect();
+            Error::unsupported(format!("there is no connector `{identifier}`"))
+                .help(format!("the connectors are {}", known.join(", ")))
+                .suggest(identifier, known)
+        })
+    }
+}

@@ -1,0 +1,123 @@
+//! The reading side of a connector.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::array::{BooleanArray, RecordBatch};
+use arrow::datatypes::SchemaRef;
+
+use super::JobContext;
+use crate::types::{Field, arrow_schema};
+use crate::{ChangeBatch, ChangelogMode, Result};
+
+/// A table that can be read.
+pub trait TableSource: Send + Sync {
+    /// Whether the input ends.
+    fn is_bounded(&self) -> bool;
+
+    /// The row kinds that the readers may emit.
+    fn changelog_mode(&self) -> ChangelogMode {
+        ChangelogMode::INSERT_ONLY
+    }
+
+    /// The metadata keys that the readers can fill, with their types.
+    fn readable_metadata(&self) -> Vec<Field> {
+        Vec::new()
+    }
+
+    /// Whether the readers honour [`ScanRequest::columns`]. If not, it always lists all physical columns.
+    fn supports_projection(&self) -> bool {
+        false
+    }
+
+    /// The number of readers, where the source rather than `parallelism.default` decides it.
+    fn parallelism(&self) -> Option<usize> {
+        None
+    }
+
+    /// Starts a scan, with at most [`ScanRequest::parallelism`] readers. Each runs on a thread of its own.
+    fn open(&self, scan: &ScanRequest, job: &JobContext) -> Result<Vec<Box<dyn SourceReader>>>;
+}
+
+/// What a job wants of a source.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct ScanRequest {
+    /// The physical columns that are used, in the table's order; perhaps none. A `ROW` column, and any
+    /// `ROW` directly within it, lists only the fields that are used.
+    pub columns: Vec<Field>,
+    /// The entries of [`TableSource::readable_metadata`] that are used. They follow the physical columns.
+    pub metadata: Vec<Field>,
+    /// Partitions that the source may skip. The job filters the rows again, so this is only a chance.
+    pub partition_filter: Option<PartitionFilter>,
+    /// The most readers that the job will run.
+    pub parallelism: usize,
+}
+
+impl ScanRequest {
+    /// A scan of `columns` by one reader. The other fields can be set afterwards.
+    pub fn new(columns: Vec<Field>) -> Self {
+        Self { columns, metadata: Vec::new(), partition_filter: None, parallelism: 1 }
+    }
+
+    /// The schema of the batches that the readers emit.
+    pub fn schema(&self) -> SchemaRef {
+        arrow_schema(self.columns.iter().chain(&self.metadata))
+    }
+}
+
+type PartitionPredicate = dyn Fn(&RecordBatch) -> Result<BooleanArray> + Send + Sync;
+
+/// A condition on a table's partition columns.
+#[derive(Clone)]
+pub struct PartitionFilter(Arc<PartitionPredicate>);
+
+impl PartitionFilter {
+    /// A filter that answers with `predicate`.
+    pub fn new(predicate: impl Fn(&RecordBatch) -> Result<BooleanArray> + Send + Sync + 'static) -> Self {
+        Self(Arc::new(predicate))
+    }
+
+    /// True for the partitions to read. `partitions` has a row for each, and the columns of
+    /// `PARTITIONED BY` in that order.
+    pub fn keeps(&self, partitions: &RecordBatch) -> Result<BooleanArray> {
+        (self.0)(partitions)
+    }
+}
+
+impl fmt::Debug for PartitionFilter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("PartitionFilter")
+    }
+}
+
+/// One parallel instance of a source.
+pub trait SourceReader: Send {
+    /// The next event. A reader emits the rows that it has rather than wait for more; with none, it waits
+    /// up to `timeout` and then returns [`SourceEvent::Pending`].
+    fn poll(&mut self, timeout: Duration) -> Result<SourceEvent>;
+}
+
+/// Names one of a reader's splits: a file or a partition, within which rows keep their order.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SplitId(pub usize);
+
+/// What a reader has to tell.
+///
+/// Each split has a watermark of its own, and the reader's is the least of them. A reader with several
+/// splits therefore announces them before it emits rows, so that those yet to be read hold time back.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum SourceEvent {
+    /// The reader has taken on these splits, each with a name for messages.
+    SplitsAdded(Vec<(SplitId, String)>),
+    /// Rows of one split, in the schema of [`ScanRequest::schema`]. An unannounced split is added.
+    Rows(SplitId, ChangeBatch),
+    /// The split has no more rows.
+    SplitFinished(SplitId),
+    /// Nothing came within the timeout.
+    Pending,
+    /// The reader has no more rows, and is not polled again.
+    Finished,
+}

@@ -1,0 +1,105 @@
+//! Reading a table's options so that none goes unnoticed.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use itertools::Itertools;
+
+use super::{ConfigOption, Options};
+use crate::{Error, Result};
+
+/// A view of a table's options that remembers which keys were asked for.
+///
+/// A connector reads every option that it knows, whether or not it needs the value this time; whatever
+/// is left over is then refused by [`reject_unread`](Self::reject_unread).
+#[derive(Debug, Clone)]
+pub struct OptionReader<'a> {
+    options: &'a Options,
+    prefix: String,
+    asked: Rc<RefCell<BTreeSet<String>>>,
+}
+
+impl<'a> OptionReader<'a> {
+    /// A reader that has been asked for nothing yet.
+    pub fn new(options: &'a Options) -> Self {
+        Self { options, prefix: String::new(), asked: Rc::default() }
+    }
+
+    /// A view of the options under `prefix`, such as `csv.`, which shares this reader's memory.
+    #[must_use]
+    pub fn scoped(&self, prefix: &str) -> Self {
+        Self { prefix: self.full_key(prefix), ..self.clone() }
+    }
+
+    /// `key` as the user writes it, for messages.
+    pub fn full_key(&self, key: &str) -> String {
+        format!("{}{key}", self.prefix)
+    }
+
+    /// The option's value or default. It is an error if there is neither.
+    pub fn get<T>(&self, option: &ConfigOption<T>) -> Result<T> {
+        self.get_optional(option)?.ok_or_else(|| {
+            let key = self.full_key(option.key);
+            let asked = self.asked.borrow();
+            let mut keys = self.options.iter().map(|(key, _)| key);
+            match keys.find(|other| {
+                !asked.contains(*other) && strsim::osa_distance(&other.to_lowercase(), &key) <= 1
+            }) {
+                Some(near) => option.missing(&key).help(format!("did you mean `{key}` by `{near}`?")),
+                None => option.missing(&key),
+            }
+        })
+    }
+
+    /// The option's value or default, if there is one.
+    pub fn get_optional<T>(&self, option: &ConfigOption<T>) -> Result<Option<T>> {
+        option.resolve(&self.full_key(option.key), self.text(option.key))
+    }
+
+    /// The text that the user set under `key`.
+    pub fn text(&self, key: &str) -> Option<&'a str> {
+        let key = self.full_key(key);
+        let text = self.options.text(&key);
+        self.asked.borrow_mut().insert(key);
+        text
+    }
+
+    /// Fails if an option is set that nobody asked for. `owner` is, say, "the `print` connector".
+    pub fn reject_unread(&self, owner: &str) -> Result<()> {
+        let asked = self.asked.borrow();
+        match self.options.iter().find(|(key, _)| !asked.contains(*key)) {
+            None => Ok(()),
+            Some((key, _)) => Err(Error::invalid_option(format!("{owner} has no option `{key}`"))
+                .help(format!("its options here are {}", asked.iter().format(", ")))
+                .suggest(key, asked.iter())),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::options::parse;
+
+    const QUOTED: ConfigOption<bool> =
+        ConfigOption { key: "quoted", default: Some("true"), parse: parse::boolean, doc: "Quotes." };
+
+    #[test]
+    fn an_option_that_nobody_asked_for_is_refused_with_its_near_miss() {
+        let options = Options::from_iter([("csv.qouted", "false")]);
+        let reader = OptionReader::new(&options);
+        assert_eq!(reader.scoped("csv.").get(&QUOTED), Ok(true));
+        assert_eq!(
+            reader.reject_unread("the table").unwrap_err().to_string(),
+            "invalid option: the table has no option `csv.qouted`\nhelp: did you mean `csv.quoted`?"
+        );
+    }
+
+    #[test]
+    fn a_bad_value_is_named_with_its_full_key() {
+        let options = Options::from_iter([("csv.quoted", "maybe")]);
+        let error = OptionReader::new(&options).scoped("csv.").get(&QUOTED).unwrap_err();
+        assert_eq!(error.message(), "`csv.quoted` is 'maybe', but must be true or false");
+    }
+}

@@ -1,0 +1,9 @@
+//! Clocks, calendars and time zones. Instants are milliseconds since the epoch unless a name says otherwise.
+
+mod calendar;
+mod clock;
+mod zone;
+
+pub use calendar::{CivilDate, MILLIS_PER_DAY, units_per_second};
+pub use clock::{Clock, ManualClock, SystemClock};
+pub use zone::TimeZone;

@@ -1,0 +1,125 @@
+//! Time zones, with Java's answers where the wall clock skips or repeats.
+
+use std::fmt::{self, Display};
+use std::str::FromStr;
+
+use chrono::{DateTime, Offset, TimeZone as _};
+use chrono_tz::Tz;
+
+use super::MILLIS_PER_DAY;
+
+/// A region such as `Asia/Shanghai`, or a fixed offset such as `GMT+05:30`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct TimeZone(Rules);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+enum Rules {
+    Fixed { seconds: i32 },
+    Region(Tz),
+}
+
+impl TimeZone {
+    /// UTC.
+    pub const UTC: Self = Self(Rules::Fixed { seconds: 0 });
+
+    /// The machine's zone: `TZ`, else the system's setting, else UTC.
+    pub fn system() -> Self {
+        let from_environment =
+            std::env::var("TZ").ok().and_then(|name| name.trim_start_matches(':').parse().ok());
+        from_environment.or_else(|| iana_time_zone::get_timezone().ok()?.parse().ok()).unwrap_or(Self::UTC)
+    }
+
+    /// How far the wall clock is ahead of UTC at an instant, in milliseconds.
+    #[inline]
+    pub fn offset_at(self, instant: i64) -> i64 {
+        let seconds = match self.0 {
+            Rules::Fixed { seconds } => seconds,
+            Rules::Region(tz) => DateTime::from_timestamp_millis(instant)
+                .map_or(0, |utc| tz.offset_from_utc_datetime(&utc.naive_utc()).fix().local_minus_utc()),
+        };
+        i64::from(seconds) * 1000
+    }
+
+    /// The wall clock at an instant.
+    #[inline]
+    pub fn to_local(self, instant: i64) -> i64 {
+        instant.saturating_add(self.offset_at(instant))
+    }
+
+    /// The instant at which the wall clock shows `local`. A repeated time is the earlier instant, and
+    /// a skipped one moves forward by the length of the gap.
+    pub fn to_instant(self, local: i64) -> i64 {
+        let before = self.offset_at(local.saturating_sub(MILLIS_PER_DAY));
+        let after = self.offset_at(local.saturating_add(MILLIS_PER_DAY));
+        let holds = |offset| self.offset_at(local.saturating_sub(offset)) == offset;
+        local.saturating_sub(if before == after || holds(before) || !holds(after) { before } else { after })
+    }
+}
+
+impl FromStr for TimeZone {
+    /// What was expected, as [`ConfigOption::parse`](crate::options::ConfigOption::parse) words it.
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let offset = ["GMT", "UTC", "UT"].iter().find_map(|prefix| name.strip_prefix(prefix)).unwrap_or(name);
+        if matches!(name, "UTC" | "GMT" | "Z" | "Etc/UTC") {
+            Ok(Self::UTC)
+        } else if let Some(seconds) = parse_offset(offset) {
+            Ok(Self(Rules::Fixed { seconds }))
+        } else {
+            let expected = "a time zone such as 'UTC', 'America/New_York' or 'GMT+08:00'";
+            name.parse().map(|tz| Self(Rules::Region(tz))).map_err(|_| expected.to_owned())
+        }
+    }
+}
+
+impl Display for TimeZone {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            Rules::Region(tz) => f.write_str(tz.name()),
+            Rules::Fixed { seconds: 0 } => f.write_str("UTC"),
+            Rules::Fixed { seconds } => {
+                let (sign, minutes) = (if seconds < 0 { '-' } else { '+' }, seconds.abs() / 60);
+                write!(f, "GMT{sign}{:02}:{:02}", minutes / 60, minutes % 60)
+            }
+        }
+    }
+}
+
+/// `+8`, `+08`, `+0800` or `+08:00`, in seconds.
+fn parse_offset(text: &str) -> Option<i32> {
+    let (sign, digits) =
+        text.strip_prefix('+').map(|rest| (1, rest)).or(text.strip_prefix('-').map(|rest| (-1, rest)))?;
+    let (hours, minutes) = match digits.split_once(':') {
+        Some(parts) => parts,
+        None if digits.len() == 4 => digits.split_at_checked(2)?,
+        None => (digits, "0"),
+    };
+    let (hours, minutes) = (hours.parse::<u8>().ok()?, minutes.parse::<u8>().ok()?);
+    (hours <= 18 && minutes < 60).then(|| sign * (i32::from(hours) * 3600 + i32::from(minutes) * 60))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn millis(text: &str) -> i64 {
+        format!("{text}:00Z").parse::<DateTime<chrono::Utc>>().unwrap().timestamp_millis()
+    }
+
+    #[test]
+    fn a_skipped_time_moves_forward_and_a_repeated_one_is_the_earlier() {
+        let zone: TimeZone = "America/New_York".parse().unwrap();
+        assert_eq!(zone.to_instant(millis("2024-03-10T02:30")), millis("2024-03-10T07:30"));
+        assert_eq!(zone.to_instant(millis("2024-03-10T03:00")), millis("2024-03-10T07:00"));
+        assert_eq!(zone.to_instant(millis("2024-11-03T01:30")), millis("2024-11-03T05:30"));
+        assert_eq!(zone.to_instant(millis("2024-11-03T02:00")), millis("2024-11-03T07:00"));
+    }
+
+    #[test]
+    fn fixed_offsets_have_the_sign_that_they_show() {
+        assert_eq!("GMT+05:30".parse::<TimeZone>().unwrap().offset_at(0), 19_800_000);
+        assert_eq!("-8".parse::<TimeZone>().unwrap().to_string(), "GMT-08:00");
+        assert!("Mars/Olympus".parse::<TimeZone>().is_err());
+    }
+}

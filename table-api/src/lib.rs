@@ -1,0 +1,1 @@
+//! Run Flink SQL from Rust, without the JVM.
