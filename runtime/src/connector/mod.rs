@@ -12,6 +12,7 @@ mod source;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub(crate) use job_context::cancelled;
 pub use job_context::{CancelToken, JobContext};
 pub use rejects::{RejectCount, RejectKind, Rejected, Rejects};
 pub use sink::{Committer, OpenSink, SinkWriter, TableSink, WriteRequest};

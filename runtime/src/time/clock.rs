@@ -27,7 +27,7 @@ pub struct ManualClock(AtomicI64);
 impl ManualClock {
     /// Moves the clock forward.
     pub fn advance(&self, by: Duration) {
-        self.0.fetch_add(i64::try_from(by.as_millis()).unwrap_or(i64::MAX), Ordering::SeqCst);
+        self.0.fetch_add(super::millis(by), Ordering::SeqCst);
     }
 }
 

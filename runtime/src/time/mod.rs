@@ -7,3 +7,8 @@ mod zone;
 pub use calendar::{CivilDate, MILLIS_PER_DAY, units_per_second};
 pub use clock::{Clock, ManualClock, SystemClock};
 pub use zone::TimeZone;
+
+/// A duration in milliseconds, saturating.
+pub fn millis(duration: std::time::Duration) -> i64 {
+    i64::try_from(duration.as_millis()).unwrap_or(i64::MAX)
+}

@@ -1,0 +1,111 @@
+//! `DISTINCT` in front of any aggregate: it counts each group's arguments, and lets through only the first
+//! row to bring a value and the last to take it away.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, Int64Array, UInt32Array};
+use arrow::compute::take_arrays;
+use arrow::datatypes::{DataType, Int64Type};
+
+use super::{Accumulator, Changes, Op};
+use crate::Result;
+use crate::columns::{list_range, lists, pack};
+use crate::state::{Bags, RowCodec, Slot};
+
+pub(super) fn accumulator(args: &[DataType], inner: Box<dyn Accumulator>) -> Result<Box<dyn Accumulator>> {
+    Ok(Box::new(Distinct { codec: RowCodec::new(args.iter().cloned())?, counts: Bags::default(), inner }))
+}
+
+struct Distinct {
+    codec: RowCodec,
+    counts: Bags<i64>,
+    inner: Box<dyn Accumulator>,
+}
+
+impl Distinct {
+    /// Changes a value's count, and says what that means to the function.
+    #[inline]
+    fn count(&mut self, slot: Slot, value: &[u8], delta: i64) -> Op {
+        let id = self.counts.find_or_insert(slot, value);
+        let count = self.counts.value_mut(id);
+        let (before, after) = (*count, *count + delta);
+        *count = after;
+        if after == 0 {
+            self.counts.remove(id);
+        }
+        match (before > 0, after > 0) {
+            (false, true) => Op::Add,
+            (true, false) => Op::Retract,
+            _ => Op::Skip,
+        }
+    }
+
+    fn distinct_ops(&mut self, changes: Changes<'_>) -> Result<Vec<Op>> {
+        let values = self.codec.encode(changes.args)?;
+        let op = |(row, (&slot, op)): (usize, (&Slot, &Op))| match op {
+            Op::Add => self.count(slot, values.get(row), 1),
+            Op::Retract => self.count(slot, values.get(row), -1),
+            Op::Skip => Op::Skip,
+        };
+        Ok(changes.slots.iter().zip(changes.ops).enumerate().map(op).collect())
+    }
+}
+
+impl Accumulator for Distinct {
+    fn grow(&mut self, slots: usize) {
+        self.counts.grow(slots);
+        self.inner.grow(slots);
+    }
+
+    fn clear(&mut self, slot: Slot) {
+        self.counts.clear(slot);
+        self.inner.clear(slot);
+    }
+
+    fn update(&mut self, changes: Changes<'_>) -> Result<()> {
+        let ops = self.distinct_ops(changes)?;
+        self.inner.update(Changes { ops: &ops, ..changes })
+    }
+
+    fn update_running(&mut self, changes: Changes<'_>) -> Result<ArrayRef> {
+        let ops = self.distinct_ops(changes)?;
+        self.inner.update_running(Changes { ops: &ops, ..changes })
+    }
+
+    fn evaluate(&self, slots: &[Slot]) -> Result<ArrayRef> {
+        self.inner.evaluate(slots)
+    }
+
+    /// The counted values alone: merging them rebuilds the function's own state.
+    fn export(&self, slots: &[Slot]) -> Result<ArrayRef> {
+        let ids: Vec<_> = slots.iter().flat_map(|&slot| self.counts.entries(slot)).collect();
+        let mut columns = self.codec.decode(ids.iter().map(|&id| self.counts.member(id)))?;
+        columns
+            .insert(0, Arc::new(Int64Array::from_iter_values(ids.iter().map(|&id| *self.counts.value(id)))));
+        lists(slots.iter().map(|&slot| self.counts.entries(slot).count()), pack(columns, ids.len())?, None)
+    }
+
+    fn merge(&mut self, slots: &[Slot], states: &ArrayRef) -> Result<()> {
+        let states = states.as_list::<i32>();
+        let columns = states.values().as_struct().columns();
+        let (counts, args) = (columns[0].as_primitive::<Int64Type>(), &columns[1..]);
+        let values = self.codec.encode(args)?;
+        let (mut rows, mut changed_slots, mut ops) = (Vec::new(), Vec::new(), Vec::new());
+        for (row, &slot) in slots.iter().enumerate() {
+            for entry in list_range(states, row) {
+                let op = self.count(slot, values.get(entry), counts.value(entry));
+                if op != Op::Skip {
+                    rows.push(entry as u32);
+                    changed_slots.push(slot);
+                    ops.push(op);
+                }
+            }
+        }
+        let args = take_arrays(args, &UInt32Array::from(rows), None)?;
+        self.inner.update(Changes { args: &args, slots: &changed_slots, ops: &ops })
+    }
+
+    fn memory_size(&self) -> usize {
+        self.counts.memory_size() + self.inner.memory_size()
+    }
+}

@@ -1,0 +1,106 @@
+//! Aggregate functions over many groups at once, with retraction.
+//!
+//! An [`Accumulator`] holds one function's state for all slots. Its state can be exported as an Arrow
+//! column and merged into other slots; that one mechanism serves snapshots, combining before an exchange
+//! and the merging of windows.
+
+mod count;
+mod distinct;
+mod extreme;
+mod per_group;
+mod set;
+mod sum;
+mod values;
+
+use arrow::array::ArrayRef;
+use arrow::datatypes::DataType;
+pub(crate) use set::AccumulatorSet;
+
+use crate::Result;
+use crate::state::Slot;
+use crate::types::LogicalType;
+
+/// One call of an aggregate function.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct AggregateSpec {
+    /// The function.
+    pub function: AggregateFunction,
+    /// The input columns that are its arguments.
+    pub args: Vec<usize>,
+    /// The boolean input column of its `FILTER` clause.
+    pub filter: Option<usize>,
+    /// Whether it sees each combination of arguments once.
+    pub distinct: bool,
+    /// The type of its value.
+    pub result: LogicalType,
+}
+
+/// The aggregate functions. Unless it says otherwise, each passes over rows in which an argument is NULL.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum AggregateFunction {
+    /// The number of rows.
+    Count,
+    /// The total. Integers wrap, and a decimal that overflows is NULL.
+    Sum,
+    /// The mean. Integers round toward zero, and decimals half away from it.
+    Avg,
+    /// The least value.
+    Min,
+    /// The greatest value.
+    Max,
+}
+
+/// What one row does to an accumulator.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Op {
+    Add,
+    Retract,
+    Skip,
+}
+
+/// Rows on their way into an accumulator. The three parts are equally long.
+#[derive(Clone, Copy)]
+pub(crate) struct Changes<'a> {
+    pub(crate) args: &'a [ArrayRef],
+    pub(crate) slots: &'a [Slot],
+    pub(crate) ops: &'a [Op],
+}
+
+/// One aggregate function's state, for all slots.
+pub(crate) trait Accumulator: Send {
+    /// Makes room for the slots below `slots`.
+    fn grow(&mut self, slots: usize);
+
+    /// Returns a slot to the state of having seen no row.
+    fn clear(&mut self, slot: Slot);
+
+    fn update(&mut self, changes: Changes<'_>) -> Result<()>;
+
+    /// Updates, and returns the value that each row's slot had just after that row.
+    fn update_running(&mut self, changes: Changes<'_>) -> Result<ArrayRef>;
+
+    fn evaluate(&self, slots: &[Slot]) -> Result<ArrayRef>;
+
+    fn export(&self, slots: &[Slot]) -> Result<ArrayRef>;
+
+    /// Adds exported states to `slots`, as if their rows came after those that the slots have seen.
+    fn merge(&mut self, slots: &[Slot], states: &ArrayRef) -> Result<()>;
+
+    fn memory_size(&self) -> usize;
+}
+
+impl AggregateSpec {
+    /// An accumulator for this call. One that never retracts needs less state.
+    fn accumulator(&self, args: &[DataType], retracts: bool) -> Result<Box<dyn Accumulator>> {
+        let result = self.result.to_arrow();
+        let plain = match &self.function {
+            AggregateFunction::Count => count::accumulator(),
+            AggregateFunction::Sum => sum::accumulator(sum::Output::Sum, &args[0], result)?,
+            AggregateFunction::Avg => sum::accumulator(sum::Output::Mean, &args[0], result)?,
+            AggregateFunction::Min => extreme::accumulator(extreme::Pick::Least, &result, retracts)?,
+            AggregateFunction::Max => extreme::accumulator(extreme::Pick::Greatest, &result, retracts)?,
+        };
+        if self.distinct { distinct::accumulator(args, plain) } else { Ok(plain) }
+    }
+}

@@ -1,0 +1,65 @@
+//! Small Arrow helpers that several operators share.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array, ListArray, RecordBatch, StructArray, make_array};
+use arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
+use arrow::datatypes::{DataType, Field, Int64Type, TimeUnit};
+use datafusion_physical_expr::PhysicalExprRef;
+
+use crate::{Error, Result};
+
+/// The value of `expr` for each row.
+pub(crate) fn evaluate(expr: &PhysicalExprRef, rows: &RecordBatch) -> Result<ArrayRef> {
+    Ok(expr.evaluate(rows)?.into_array(rows.num_rows())?)
+}
+
+/// True where a boolean column is, and false where it is false or NULL.
+pub(crate) fn is_true(column: &dyn Array) -> BooleanBuffer {
+    let column = column.as_boolean();
+    column.nulls().map_or_else(|| column.values().clone(), |nulls| column.values() & nulls.inner())
+}
+
+/// The same buffers as another type of the same layout.
+pub(crate) fn reinterpret(column: &dyn Array, data_type: &DataType) -> Result<ArrayRef> {
+    Ok(make_array(column.to_data().into_builder().data_type(data_type.clone()).build()?))
+}
+
+/// A time attribute or window bound as milliseconds since the epoch.
+pub(crate) fn epoch_millis(column: &dyn Array) -> Result<Int64Array> {
+    match column.data_type() {
+        DataType::Timestamp(TimeUnit::Millisecond, _) => {
+            Ok(reinterpret(column, &DataType::Int64)?.as_primitive::<Int64Type>().clone())
+        }
+        other => Err(Error::internal(format!("a time attribute is held as {other}"))),
+    }
+}
+
+/// A timestamp column of `data_type`, from milliseconds since the epoch.
+pub(crate) fn timestamps(millis: impl Into<Int64Array>, data_type: &DataType) -> Result<ArrayRef> {
+    reinterpret(&millis.into(), data_type)
+}
+
+/// Several columns of `len` rows as one. Their names are their positions.
+pub(crate) fn pack(columns: Vec<ArrayRef>, len: usize) -> Result<ArrayRef> {
+    let field =
+        |(index, column): (usize, &ArrayRef)| Field::new(index.to_string(), column.data_type().clone(), true);
+    let fields = columns.iter().enumerate().map(field).collect();
+    Ok(Arc::new(StructArray::try_new_with_length(fields, columns, None, len)?))
+}
+
+/// A list of each of `lengths`, over consecutive `values`.
+pub(crate) fn lists(
+    lengths: impl IntoIterator<Item = usize>,
+    values: ArrayRef,
+    nulls: Option<NullBuffer>,
+) -> Result<ArrayRef> {
+    let field = Arc::new(Field::new_list_field(values.data_type().clone(), true));
+    Ok(Arc::new(ListArray::try_new(field, OffsetBuffer::from_lengths(lengths), values, nulls)?))
+}
+
+/// The positions in a list column's values that one of its lists covers.
+#[inline]
+pub(crate) fn list_range(lists: &ListArray, row: usize) -> std::ops::Range<usize> {
+    lists.value_offsets()[row] as usize..lists.value_offsets()[row + 1] as usize
+}

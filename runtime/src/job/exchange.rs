@@ -1,0 +1,89 @@
+//! The sending half of an exchange between tasks.
+
+use arrow::array::{ArrayRef, UInt32Array};
+use crossbeam_channel::Sender;
+use datafusion_common::hash_utils::{RandomState, create_hashes};
+
+use super::Partitioning;
+use crate::connector::CancelToken;
+use crate::{ChangeBatch, Result};
+
+/// The messages that may wait in one channel. With the batch size, this bounds the rows in flight.
+pub(super) const CHANNEL_CAPACITY: usize = 8;
+
+/// Keys are hashed into this many groups, and each instance owns a range of them.
+const KEY_GROUPS: u64 = 1 << 15;
+
+#[derive(Debug, Clone)]
+pub(super) enum Message {
+    Batch(ChangeBatch),
+    Watermark(i64),
+    /// The sender holds no watermark back until its next message.
+    Idle,
+    End,
+}
+
+/// One producer's channels to the instances of one consumer.
+pub(super) struct Outbox {
+    /// `None` once the consumer has finished early.
+    channels: Vec<Option<Sender<Message>>>,
+    partitioning: Partitioning,
+    turn: usize,
+}
+
+impl Outbox {
+    pub(super) fn new(channels: Vec<Sender<Message>>, partitioning: Partitioning) -> Self {
+        Self { channels: channels.into_iter().map(Some).collect(), partitioning, turn: 0 }
+    }
+
+    pub(super) fn send_batch(&mut self, batch: &ChangeBatch, cancel: &CancelToken) -> Result<()> {
+        let parts = match &self.partitioning {
+            Partitioning::Hash(keys) if self.channels.len() > 1 => {
+                let keys: Vec<ArrayRef> = keys.iter().map(|&key| batch.rows().column(key).clone()).collect();
+                partition_rows(&keys, batch.len(), self.channels.len())?
+            }
+            partitioning => {
+                if *partitioning == Partitioning::Rebalance {
+                    self.turn = (self.turn + 1) % self.channels.len();
+                }
+                return self.send(self.turn, Message::Batch(batch.clone()), cancel);
+            }
+        };
+        for (channel, rows) in parts.iter().enumerate().filter(|(_, rows)| !rows.is_empty()) {
+            let part = if rows.len() == batch.len() { batch.clone() } else { batch.take(rows)? };
+            self.send(channel, Message::Batch(part), cancel)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn broadcast(&mut self, message: &Message, cancel: &CancelToken) -> Result<()> {
+        (0..self.channels.len()).try_for_each(|channel| self.send(channel, message.clone(), cancel))
+    }
+
+    /// Whether every consumer has finished early.
+    pub(super) fn is_closed(&self) -> bool {
+        self.channels.iter().all(Option::is_none)
+    }
+
+    fn send(&mut self, channel: usize, message: Message, cancel: &CancelToken) -> Result<()> {
+        let channel = &mut self.channels[channel];
+        if channel.as_ref().is_some_and(|sender| cancel.send(sender, message).is_err()) {
+            *channel = None;
+        }
+        // A consumer that fails cancels the job before it hangs up.
+        cancel.check()
+    }
+}
+
+/// For each of `parallelism` instances, those of `len` rows whose `keys` fall into its key groups.
+pub(crate) fn partition_rows(keys: &[ArrayRef], len: usize, parallelism: usize) -> Result<Vec<UInt32Array>> {
+    let mut hashes = vec![0; len];
+    create_hashes(keys, &RandomState::with_seed(0), &mut hashes)?;
+    let mut rows = vec![Vec::new(); parallelism];
+    rows.iter_mut().for_each(|rows| rows.reserve(len / parallelism + len / 8));
+    for (row, hash) in hashes.into_iter().enumerate() {
+        let key_group = (hash >> 32) % KEY_GROUPS;
+        rows[(key_group * parallelism as u64 / KEY_GROUPS) as usize].push(row as u32);
+    }
+    Ok(rows.into_iter().map(UInt32Array::from).collect())
+}

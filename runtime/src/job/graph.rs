@@ -1,0 +1,150 @@
+//! What a planner hands to the runtime.
+
+use std::sync::Arc;
+
+use super::WatermarkSpec;
+use crate::ChangeBatch;
+use crate::connector::{ScanRequest, TableSink, TableSource, WriteRequest};
+use crate::operators::{OperatorSpec, ProjectSpec, Side};
+
+/// A job's transformations, each after its inputs.
+#[derive(Clone)]
+pub struct JobGraph {
+    nodes: Vec<Transformation>,
+    /// Whether transformations may share a thread.
+    pub chains_operators: bool,
+}
+
+/// The position of a transformation in its graph.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct NodeId(pub usize);
+
+/// One step of a job, and where its rows come from.
+#[derive(Clone)]
+pub struct Transformation {
+    /// A short name for messages and metrics.
+    pub name: String,
+    /// What it does.
+    pub step: Step,
+    /// Its inputs; none for a source.
+    pub inputs: Vec<Edge>,
+    /// The number of instances, or `None` for as many as its widest input has. A source may run fewer.
+    pub parallelism: Option<usize>,
+}
+
+/// What a transformation does.
+#[derive(Clone)]
+#[non_exhaustive]
+pub enum Step {
+    /// Emits fixed rows, on one instance.
+    Values(ChangeBatch),
+    /// Reads a table.
+    Source(Box<SourceSpec>),
+    /// Computes.
+    Operator(Box<OperatorSpec>),
+    /// Writes a table.
+    Sink(SinkSpec),
+}
+
+/// A scan, with the table's watermark.
+#[derive(Clone)]
+pub struct SourceSpec {
+    /// The table.
+    pub source: Arc<dyn TableSource>,
+    /// What to read. The runtime sets its parallelism.
+    pub scan: ScanRequest,
+    /// What to make of the rows before their watermark is computed.
+    pub columns: Option<ProjectSpec>,
+    /// How event time advances, if the table has it.
+    pub watermark: Option<WatermarkSpec>,
+}
+
+/// A write.
+#[derive(Clone)]
+pub struct SinkSpec {
+    /// The table.
+    pub sink: Arc<dyn TableSink>,
+    /// How to write. The runtime sets its parallelism and boundedness.
+    pub write: WriteRequest,
+}
+
+/// An input of a transformation.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Edge {
+    /// The producer.
+    pub from: NodeId,
+    /// Which of the operator's inputs this is.
+    pub side: Side,
+    /// How the producer's instances deal their rows out.
+    pub partitioning: Partitioning,
+}
+
+/// Which instance of a consumer gets a row.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Partitioning {
+    /// Each producer sends everything to one consumer, which keeps its order.
+    Forward,
+    /// The key group of these columns decides.
+    Hash(Vec<usize>),
+    /// Batches go to each consumer in turn.
+    Rebalance,
+}
+
+impl Edge {
+    /// The only input of a transformation.
+    pub fn new(from: NodeId, partitioning: Partitioning) -> Self {
+        Self { from, side: Side::Left, partitioning }
+    }
+}
+
+impl Default for JobGraph {
+    fn default() -> Self {
+        Self { nodes: Vec::new(), chains_operators: true }
+    }
+}
+
+impl JobGraph {
+    /// Adds a transformation, whose inputs are in the graph already.
+    pub fn add(&mut self, transformation: Transformation) -> NodeId {
+        self.nodes.push(transformation);
+        NodeId(self.nodes.len() - 1)
+    }
+
+    /// The transformations, by [`NodeId`].
+    pub fn nodes(&self) -> &[Transformation] {
+        &self.nodes
+    }
+
+    /// Whether all its sources end.
+    pub fn is_bounded(&self) -> bool {
+        self.nodes.iter().all(|node| !matches!(&node.step, Step::Source(spec) if !spec.source.is_bounded()))
+    }
+
+    /// The number of instances of each transformation, if each source runs as many as `readers` says.
+    pub fn parallelisms(&self, mut readers: impl FnMut(NodeId, usize) -> usize) -> Vec<usize> {
+        let mut counts: Vec<usize> = Vec::with_capacity(self.nodes.len());
+        for (index, node) in self.nodes.iter().enumerate() {
+            let widest_input = node.inputs.iter().map(|edge| counts[edge.from.0]).max();
+            let wanted = node.parallelism.or(widest_input).unwrap_or(1);
+            counts.push(if node.inputs.is_empty() { readers(NodeId(index), wanted) } else { wanted });
+        }
+        counts
+    }
+
+    /// The first transformation of the chain that each one runs in.
+    pub fn chain_heads(&self, parallelisms: &[usize]) -> Vec<NodeId> {
+        let mut heads: Vec<NodeId> = Vec::with_capacity(self.nodes.len());
+        for (index, node) in self.nodes.iter().enumerate() {
+            heads.push(match node.inputs.as_slice() {
+                [Edge { from, partitioning: Partitioning::Forward, .. }]
+                    if self.chains_operators && parallelisms[from.0] == parallelisms[index] =>
+                {
+                    heads[from.0]
+                }
+                _ => NodeId(index),
+            });
+        }
+        heads
+    }
+}

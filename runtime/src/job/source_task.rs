@@ -1,0 +1,159 @@
+//! Feeds a chain from a connector's reader.
+
+use std::time::Duration;
+
+use arrow::datatypes::SchemaRef;
+
+use super::SourceSpec;
+use super::chain::Node;
+use super::watermarks::WatermarkGenerator;
+use crate::connector::{JobContext, SourceEvent, SourceReader, SplitId};
+use crate::operators::{END_OF_TIME, ProjectSpec, Side};
+use crate::time::millis;
+use crate::{ChangeBatch, ChangelogMode, Error, Result};
+
+/// The longest that a reader may wait for rows, and so the longest that it takes to notice a cancellation.
+const POLL_TIMEOUT: Duration = Duration::from_millis(50);
+
+pub(super) struct SourceFeed {
+    reader: Box<dyn SourceReader>,
+    /// What the reader promised. It may be a user's own, so its batches are checked.
+    schema: SchemaRef,
+    mode: ChangelogMode,
+    columns: Option<ProjectSpec>,
+    watermarks: Option<WatermarkGenerator>,
+    /// When watermarks next move by the clock. Never on bounded input, whose results must not depend on it.
+    next_tick: Option<i64>,
+    last_active: i64,
+    is_idle: bool,
+}
+
+impl SourceFeed {
+    pub(super) fn new(spec: &SourceSpec, reader: Box<dyn SourceReader>, now: i64) -> Self {
+        Self {
+            reader,
+            schema: spec.scan.schema(),
+            mode: spec.source.changelog_mode(),
+            columns: spec.columns.clone(),
+            watermarks: spec.watermark.clone().map(WatermarkGenerator::new),
+            next_tick: (!spec.source.is_bounded()).then_some(now),
+            last_active: now,
+            is_idle: false,
+        }
+    }
+
+    pub(super) fn of_values(values: &ChangeBatch) -> Self {
+        Self {
+            reader: Box::new(Once(Some(values.clone()))),
+            schema: values.rows().schema(),
+            mode: ChangelogMode::ALL,
+            columns: None,
+            watermarks: None,
+            next_tick: None,
+            last_active: 0,
+            is_idle: false,
+        }
+    }
+
+    /// Handles the reader's next event, and returns false after its last.
+    pub(super) fn step(&mut self, chain: &mut Node, timeout: Duration, job: &JobContext) -> Result<bool> {
+        let event = self.reader.poll(timeout.min(POLL_TIMEOUT))?;
+        let now = job.clock.now();
+        match (event, &mut self.watermarks) {
+            (SourceEvent::Rows(split, batch), _) => self.emit(split, batch, chain, now, job)?,
+            (SourceEvent::SplitsAdded(splits), Some(watermarks)) => {
+                splits.into_iter().for_each(|(id, name)| watermarks.add_split(id, name, now));
+            }
+            (SourceEvent::SplitFinished(split), Some(watermarks)) => {
+                // The rows of a finished split are all in, so its last fraction of an interval counts too.
+                let ticked = self.next_tick.and_then(|_| watermarks.on_tick(now));
+                watermarks
+                    .finish_split(split)
+                    .or(ticked)
+                    .map(|watermark| chain.advance(watermark, job))
+                    .transpose()?;
+            }
+            (SourceEvent::Finished, _) => return chain.advance(END_OF_TIME, job).map(|()| false),
+            _ => {}
+        }
+        if let Some(watermarks) =
+            self.watermarks.as_mut().filter(|_| self.next_tick.is_some_and(|tick| tick <= now))
+        {
+            self.next_tick = Some(now.saturating_add(millis(watermarks.tick_interval())));
+            if let Some(watermark) = watermarks.on_tick(now) {
+                self.is_idle = false;
+                chain.advance(watermark, job)?;
+            }
+            if watermarks.is_idle(self.last_active, now) && !std::mem::replace(&mut self.is_idle, true) {
+                chain.mark_idle(job)?;
+            }
+        }
+        Ok(true)
+    }
+
+    fn emit(
+        &mut self,
+        split: SplitId,
+        batch: ChangeBatch,
+        chain: &mut Node,
+        now: i64,
+        job: &JobContext,
+    ) -> Result<()> {
+        self.check(&batch)?;
+        self.is_idle = false;
+        for offset in (0..batch.len()).step_by(job.batch_size) {
+            let batch = batch.slice(offset, job.batch_size.min(batch.len() - offset));
+            let batch = self.columns.as_ref().map_or(Ok(batch.clone()), |columns| columns.apply(&batch))?;
+            let placed = self
+                .watermarks
+                .as_mut()
+                .map(|watermarks| watermarks.on_rows(split, &batch, now))
+                .transpose()?;
+            let mut start = 0;
+            for (end, watermark) in placed.into_iter().flatten() {
+                if start < end {
+                    chain.push(Side::Left, batch.slice(start, end - start), job)?;
+                }
+                chain.advance(watermark, job)?;
+                start = end;
+            }
+            if start < batch.len() {
+                chain.push(Side::Left, batch.slice(start, batch.len() - start), job)?;
+            }
+        }
+        // Time spent waiting for the consumers is not idleness.
+        self.last_active = job.clock.now();
+        Ok(())
+    }
+
+    fn check(&self, batch: &ChangeBatch) -> Result<()> {
+        let types = |schema: &SchemaRef| {
+            schema.fields().iter().map(|field| field.data_type().clone()).collect::<Vec<_>>()
+        };
+        if batch.rows().schema_ref() != &self.schema
+            && types(batch.rows().schema_ref()) != types(&self.schema)
+        {
+            let (found, wanted) = (batch.rows().schema_ref(), &self.schema);
+            return Err(Error::bad_data(format!(
+                "a source emitted the columns [{found}] instead of [{wanted}]"
+            ))
+            .help("build its batches with `ScanRequest::schema`"));
+        }
+        match batch.kinds().into_iter().flatten().find(|kind| !self.mode.contains(**kind)) {
+            Some(kind) => Err(Error::bad_data(format!(
+                "a source of changelog mode [{}] emitted a {kind} row",
+                self.mode
+            ))),
+            None => Ok(()),
+        }
+    }
+}
+
+/// A reader of at most one batch.
+pub(super) struct Once(pub(super) Option<ChangeBatch>);
+
+impl SourceReader for Once {
+    fn poll(&mut self, _: Duration) -> Result<SourceEvent> {
+        Ok(self.0.take().map_or(SourceEvent::Finished, |batch| SourceEvent::Rows(SplitId(0), batch)))
+    }
+}

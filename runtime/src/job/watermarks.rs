@@ -1,0 +1,207 @@
+//! A source instance's watermark, computed row by row as Flink does and sent batch by batch.
+//!
+//! Each split's watermark moves after any row that takes it more than the interval beyond where it last
+//! moved to, and the reader's is the least of its splits'. So on bounded input, which rows are late is
+//! fixed by the data. Sending every move would shred the batches; a batch is cut only before a row that
+//! a move could make late.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use arrow::array::Array;
+use datafusion_physical_expr::PhysicalExprRef;
+
+use crate::columns::{epoch_millis, evaluate};
+use crate::connector::SplitId;
+use crate::operators::START_OF_TIME;
+use crate::time::millis;
+use crate::{ChangeBatch, Error, Result};
+
+/// A table's `WATERMARK FOR` clause.
+#[derive(Debug, Clone)]
+pub struct WatermarkSpec {
+    /// The time attribute.
+    pub time_column: usize,
+    /// The watermark that each row allows.
+    pub expr: PhysicalExprRef,
+    /// How far a watermark must advance to move at once; unbounded input also moves it this often.
+    pub interval: Duration,
+    /// How long a split of unbounded input may be silent before it stops holding the others back.
+    pub idle_timeout: Option<Duration>,
+    /// What the job's operators can tell apart.
+    pub precision: WatermarkPrecision,
+}
+
+/// How exactly watermarks must be placed among the rows.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum WatermarkPrecision {
+    /// No row's fate depends on them.
+    AfterBatch,
+    /// A row behind the watermark must come after it.
+    Lateness,
+    /// Every move can be seen, as by `CURRENT_WATERMARK`.
+    EveryMove,
+}
+
+pub(super) struct WatermarkGenerator {
+    spec: WatermarkSpec,
+    splits: BTreeMap<SplitId, Split>,
+    /// The last watermark handed out.
+    sent: i64,
+}
+
+struct Split {
+    name: Option<String>,
+    /// The greatest watermark that a row has allowed.
+    allowed: i64,
+    /// Where the split's watermark last moved to.
+    moved: Option<i64>,
+    last_active: i64,
+    is_idle: bool,
+}
+
+impl Split {
+    fn new(name: Option<String>, now: i64) -> Self {
+        // Flink's watermarks start at the epoch, so no row before 1970 is late until time has passed that.
+        Self { name, allowed: 0, moved: None, last_active: now, is_idle: false }
+    }
+
+    fn watermark(&self) -> i64 {
+        self.moved.unwrap_or(START_OF_TIME)
+    }
+}
+
+impl WatermarkGenerator {
+    pub(super) fn new(spec: WatermarkSpec) -> Self {
+        Self { spec, splits: BTreeMap::new(), sent: START_OF_TIME }
+    }
+
+    pub(super) fn add_split(&mut self, id: SplitId, name: String, now: i64) {
+        self.splits.insert(id, Split::new(Some(name), now));
+    }
+
+    /// Returns the watermark, if the split was what held it back.
+    pub(super) fn finish_split(&mut self, id: SplitId) -> Option<i64> {
+        self.splits.remove(&id);
+        self.news()
+    }
+
+    /// Where watermarks go in `batch`: each after that many of its rows.
+    pub(super) fn on_rows(
+        &mut self,
+        id: SplitId,
+        batch: &ChangeBatch,
+        now: i64,
+    ) -> Result<Vec<(usize, i64)>> {
+        let others = self.splits.iter().filter(|(other, split)| **other != id && !split.is_idle);
+        let ceiling = others.map(|(_, split)| split.watermark()).min().unwrap_or(i64::MAX);
+        let split = self.splits.entry(id).or_insert_with(|| Split::new(None, now));
+        (split.last_active, split.is_idle) = (now, false);
+
+        let times = epoch_millis(batch.rows().column(self.spec.time_column))?;
+        if times.null_count() > 0 {
+            let column = batch.rows().schema_ref().field(self.spec.time_column).name();
+            let place = split.name.as_ref().map(|name| format!(" of `{name}`")).unwrap_or_default();
+            return Err(Error::bad_data(format!("a row{place} has NULL in the rowtime column `{column}`"))
+                .help("declare the watermark on a computed column that is never NULL, with COALESCE for instance"));
+        }
+        let allowed = epoch_millis(&evaluate(&self.spec.expr, batch.rows())?)?;
+        let (interval, mut placed) = (millis(self.spec.interval), Vec::new());
+        let mut pending = split.watermark().min(ceiling);
+        for (row, (&time, allowed)) in times.values().iter().zip(&allowed).enumerate() {
+            let must_cut = match self.spec.precision {
+                WatermarkPrecision::AfterBatch => false,
+                // A row just after the watermark is not late, but it would extend a session that has closed.
+                WatermarkPrecision::Lateness => time.saturating_sub(1) <= pending,
+                WatermarkPrecision::EveryMove => true,
+            };
+            if must_cut && pending > self.sent {
+                self.sent = pending;
+                placed.push((row, pending));
+            }
+            split.allowed = split.allowed.max(allowed.unwrap_or(START_OF_TIME));
+            if split.allowed - split.moved.unwrap_or(0) > interval {
+                split.moved = Some(split.allowed);
+                pending = split.allowed.min(ceiling);
+            }
+        }
+        placed.extend(self.news().map(|watermark| (batch.len(), watermark)));
+        Ok(placed)
+    }
+
+    /// How often [`on_tick`](Self::on_tick) is due on unbounded input.
+    pub(super) fn tick_interval(&self) -> Duration {
+        self.spec.interval.max(Duration::from_millis(1))
+    }
+
+    /// Moves every split's watermark as far as its rows allow, and finds the splits that have gone quiet.
+    pub(super) fn on_tick(&mut self, now: i64) -> Option<i64> {
+        for split in self.splits.values_mut() {
+            split.moved = Some(split.allowed).filter(|allowed| *allowed > 0);
+            split.is_idle =
+                self.spec.idle_timeout.is_some_and(|timeout| now - split.last_active >= millis(timeout));
+        }
+        self.news()
+    }
+
+    /// Whether the other readers should go on without this one, which last had rows at `last_active`.
+    pub(super) fn is_idle(&self, last_active: i64, now: i64) -> bool {
+        self.spec.idle_timeout.is_some_and(|timeout| now - last_active >= millis(timeout))
+    }
+
+    fn news(&mut self) -> Option<i64> {
+        let least_active = self.splits.values().filter(|split| !split.is_idle).map(Split::watermark).min();
+        let watermark = least_active.or_else(|| self.splits.values().map(Split::watermark).max())?;
+        (watermark > self.sent).then(|| {
+            self.sent = watermark;
+            watermark
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use datafusion_physical_expr::expressions::Column;
+
+    use super::*;
+    use crate::operators::harness::{changelog, schema};
+
+    fn generator(precision: WatermarkPrecision) -> WatermarkGenerator {
+        let (interval, idle_timeout) = (Duration::from_millis(200), Some(Duration::from_secs(5)));
+        WatermarkGenerator::new(WatermarkSpec {
+            time_column: 0,
+            expr: Arc::new(Column::new("ts", 0)),
+            interval,
+            idle_timeout,
+            precision,
+        })
+    }
+
+    fn rows(generator: &mut WatermarkGenerator, split: usize, text: &str, now: i64) -> Vec<(usize, i64)> {
+        generator.on_rows(SplitId(split), &changelog(&schema("ts TIMESTAMP"), text), now).unwrap()
+    }
+
+    #[test]
+    fn a_batch_is_cut_only_before_a_row_that_the_watermark_could_make_late() {
+        let text = "+I[1000] +I[2000] +I[2100] +I[1500] +I[1600] +I[3000]";
+        assert_eq!(rows(&mut generator(WatermarkPrecision::AfterBatch), 0, text, 0), [(6, 3000)]);
+        assert_eq!(rows(&mut generator(WatermarkPrecision::Lateness), 0, text, 0), [(3, 2000), (6, 3000)]);
+        assert_eq!(
+            rows(&mut generator(WatermarkPrecision::EveryMove), 0, text, 0),
+            [(1, 1000), (2, 2000), (6, 3000)]
+        );
+    }
+
+    #[test]
+    fn the_slowest_split_holds_time_until_it_finishes_or_idles() {
+        let mut generator = generator(WatermarkPrecision::Lateness);
+        (0..3).for_each(|split| generator.add_split(SplitId(split), format!("split {split}"), 0));
+        assert_eq!(rows(&mut generator, 0, "+I[9000]", 4000), []);
+        assert_eq!(rows(&mut generator, 1, "+I[2000]", 4000), []);
+        assert_eq!(generator.on_tick(4999), None);
+        assert_eq!(generator.on_tick(5000), Some(2000));
+        assert_eq!(generator.finish_split(SplitId(1)), Some(9000));
+    }
+}

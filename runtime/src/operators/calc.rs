@@ -1,0 +1,69 @@
+//! The operators that look at one row at a time, and keep nothing.
+
+use arrow::array::{AsArray, BooleanArray};
+use arrow::buffer::BooleanBuffer;
+use arrow::datatypes::SchemaRef;
+use datafusion_physical_expr::PhysicalExprRef;
+
+use super::{Operator, Side};
+use crate::columns::evaluate;
+use crate::job::Context;
+use crate::{ChangeBatch, Result, RowKind};
+
+/// Keeps the rows for which `predicate` is true, with their kinds.
+#[derive(Debug, Clone)]
+pub struct FilterSpec {
+    /// A boolean expression.
+    pub predicate: PhysicalExprRef,
+    /// The columns to pass on, so that those which only the predicate needs are not copied.
+    pub columns: Vec<usize>,
+    /// The schema of those columns.
+    pub output: SchemaRef,
+}
+
+impl Operator for FilterSpec {
+    fn on_batch(&mut self, _: Side, batch: ChangeBatch, ctx: &mut Context<'_>) -> Result<()> {
+        let keep = evaluate(&self.predicate, batch.rows())?;
+        let columns = self.columns.iter().map(|&column| batch.rows().column(column).clone()).collect();
+        ctx.emit(batch.with_columns(self.output.clone(), columns)?.filter(keep.as_boolean())?)
+    }
+}
+
+/// Replaces each row's columns.
+#[derive(Debug, Clone)]
+pub struct ProjectSpec {
+    /// One expression for each output column.
+    pub exprs: Vec<PhysicalExprRef>,
+    /// Their names and types.
+    pub output: SchemaRef,
+}
+
+impl ProjectSpec {
+    pub(crate) fn apply(&self, batch: &ChangeBatch) -> Result<ChangeBatch> {
+        let columns = self.exprs.iter().map(|expr| evaluate(expr, batch.rows())).collect::<Result<_>>()?;
+        batch.with_columns(self.output.clone(), columns)
+    }
+}
+
+impl Operator for ProjectSpec {
+    fn on_batch(&mut self, _: Side, batch: ChangeBatch, ctx: &mut Context<'_>) -> Result<()> {
+        ctx.emit(self.apply(&batch)?)
+    }
+}
+
+pub(super) struct Union;
+
+impl Operator for Union {
+    fn on_batch(&mut self, _: Side, batch: ChangeBatch, ctx: &mut Context<'_>) -> Result<()> {
+        ctx.emit(batch)
+    }
+}
+
+pub(super) struct DropUpdateBefore;
+
+impl Operator for DropUpdateBefore {
+    fn on_batch(&mut self, _: Side, batch: ChangeBatch, ctx: &mut Context<'_>) -> Result<()> {
+        let keep = BooleanBuffer::collect_bool(batch.len(), |row| batch.kind(row) != RowKind::UpdateBefore);
+        ctx.emit(batch.filter(&BooleanArray::from(keep))?)
+    }
+}

@@ -1,0 +1,107 @@
+//! The first half of a two-phase aggregate: it folds the rows of each key ahead of an exchange.
+//!
+//! Input is insert-only. An output row is a key, then the number of rows folded into it, then each
+//! aggregate's exported state. No state: it flushes before any watermark that the second half could act on.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{Field, Schema, SchemaRef};
+
+use super::mini_batch::{Bundle, MiniBatch};
+use super::{Aggregation, END_OF_TIME, Operator, Side};
+use crate::aggregates::AccumulatorSet;
+use crate::job::Context;
+use crate::state::{KeyedState, Slot, SlotValues, State};
+use crate::{ChangeBatch, Result, record_batch};
+
+/// See [`Aggregation::is_combined`] for the second half.
+#[derive(Debug, Clone)]
+pub struct CombineSpec {
+    /// The keys and aggregates.
+    pub aggregation: Aggregation,
+    /// How long it may fold.
+    pub mini_batch: MiniBatch,
+    /// Whether anything downstream acts on watermarks.
+    pub flushes_on_watermark: bool,
+}
+
+impl CombineSpec {
+    /// The schema of what it emits.
+    pub fn output(&self) -> Result<SchemaRef> {
+        let Aggregation { input, keys, aggregates, .. } = &self.aggregation;
+        let states = AccumulatorSet::new(input, aggregates, false)?.export(&[])?;
+        let states = states
+            .iter()
+            .enumerate()
+            .map(|(index, state)| Field::new(format!("$state{index}"), state.data_type().clone(), true));
+        Ok(Arc::new(Schema::new(
+            keys.iter().map(|&key| input.field(key).clone()).chain(states).collect::<Vec<_>>(),
+        )))
+    }
+}
+
+pub(super) struct Combine {
+    groups: KeyedState<AccumulatorSet>,
+    /// The groups, in the order of their first rows.
+    slots: Vec<Slot>,
+    bundle: Bundle,
+    flushes_on_watermark: bool,
+    output: SchemaRef,
+}
+
+impl Combine {
+    pub(super) fn new(spec: &CombineSpec) -> Result<Self> {
+        Ok(Self {
+            groups: spec.aggregation.groups()?,
+            slots: Vec::new(),
+            bundle: Bundle::new(spec.mini_batch),
+            flushes_on_watermark: spec.flushes_on_watermark,
+            output: spec.output()?,
+        })
+    }
+}
+
+impl Operator for Combine {
+    fn on_batch(&mut self, _: Side, batch: ChangeBatch, ctx: &mut Context<'_>) -> Result<()> {
+        let slots = self.groups.slots_of(&batch)?;
+        for &slot in &slots {
+            let rows = &mut self.groups.values.row_counts[slot as usize];
+            if *rows == 0 {
+                self.slots.push(slot);
+            }
+            *rows += 1;
+        }
+        self.groups.values.update(batch.rows(), &slots, &AccumulatorSet::ops(&batch))?;
+        if self.bundle.add(batch.len(), ctx.processing_time()) { self.flush(ctx) } else { Ok(()) }
+    }
+
+    fn on_watermark(&mut self, watermark: i64, ctx: &mut Context<'_>) -> Result<()> {
+        if self.flushes_on_watermark || watermark == END_OF_TIME {
+            self.flush(ctx)?;
+        }
+        ctx.emit_watermark(watermark)
+    }
+
+    fn next_timer(&self) -> Option<i64> {
+        self.bundle.due()
+    }
+
+    fn on_timer(&mut self, _: i64, ctx: &mut Context<'_>) -> Result<()> {
+        self.flush(ctx)
+    }
+
+    fn flush(&mut self, ctx: &mut Context<'_>) -> Result<()> {
+        self.bundle.reset();
+        if self.groups.keys() == 0 {
+            return Ok(());
+        }
+        for slots in self.slots.chunks(ctx.job().batch_size) {
+            let mut columns = self.groups.decode_keys(slots)?;
+            columns.extend(self.groups.values.export(slots)?);
+            ctx.emit(record_batch(self.output.clone(), columns, slots.len())?.into())?;
+        }
+        // In reverse, so that the next keys get the slots in ascending order again.
+        self.slots.drain(..).rev().for_each(|slot| self.groups.remove(slot));
+        Ok(())
+    }
+}

@@ -1,0 +1,70 @@
+//! Dropping rows on purpose: they are counted, and go to the dead-letter file if there is one.
+
+use arrow::array::{BooleanArray, RecordBatch};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::not;
+use itertools::Itertools;
+
+use crate::connector::{RejectKind, Rejected};
+use crate::job::Context;
+use crate::text::{ColumnText, TextStyle, write_timestamp};
+use crate::time::TimeZone;
+use crate::types::TypeKind;
+use crate::{ChangeBatch, Error, Result};
+
+/// The batch without its late rows.
+pub(super) fn drop_late(
+    batch: ChangeBatch,
+    is_late: impl Fn(usize) -> bool,
+    ctx: &Context<'_>,
+) -> Result<ChangeBatch> {
+    let on_time = BooleanBuffer::collect_bool(batch.len(), |row| !is_late(row));
+    if on_time.count_set_bits() == batch.len() {
+        return Ok(batch);
+    }
+    let reason = || {
+        let (mut text, watermark) = ("the watermark had reached ".to_owned(), ctx.watermark());
+        write_timestamp(
+            &mut text,
+            watermark.div_euclid(1000),
+            watermark.rem_euclid(1000) as u32 * 1_000_000,
+            3,
+        );
+        text
+    };
+    keep_rows(&batch, &BooleanArray::from(on_time), (ctx.operator_name(), RejectKind::LateRow), reason, ctx)
+}
+
+/// The rows that `keep` selects. The others are rejected at a place, in a way, for a reason.
+pub(super) fn keep_rows(
+    batch: &ChangeBatch,
+    keep: &BooleanArray,
+    (place, kind): (&str, RejectKind),
+    reason: impl Fn() -> String,
+    ctx: &Context<'_>,
+) -> Result<ChangeBatch> {
+    let rejects = &ctx.job().rejects;
+    rejects.count(place, kind, keep.false_count() as u64);
+    if rejects.keeps_records() {
+        let (dropped, reason) = (batch.filter(&not(keep)?)?, reason());
+        let (schema, columns) = (dropped.rows().schema(), column_texts(dropped.rows())?);
+        for row in 0..dropped.len() {
+            let fields = schema.fields().iter().zip(&columns);
+            let values = fields.map(|(field, column)| (field.name().clone(), column.value(row).into()));
+            let record = serde_json::Value::Object(values.collect()).to_string();
+            rejects.keep(place, kind, Rejected { origin: place, reason: &reason, record: &record })?;
+        }
+    }
+    batch.filter(keep)
+}
+
+/// The text of columns whose SQL types are known only from how they are held.
+pub(super) fn column_texts(rows: &RecordBatch) -> Result<Vec<ColumnText>> {
+    let text = |column: &arrow::array::ArrayRef| {
+        let held = column.data_type();
+        let kind = TypeKind::from_arrow(held)
+            .ok_or_else(|| Error::internal(format!("a column is held as {held}")))?;
+        ColumnText::new(column, &kind, TimeZone::UTC, TextStyle::Result)
+    };
+    rows.columns().iter().map(text).try_collect()
+}

@@ -1,0 +1,93 @@
+//! `LIMIT` and `OFFSET` without an order, on insert-only input and one instance.
+//! State: the number of rows seen. Once it has passed its last row, its sources may stop.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, UInt64Array};
+use arrow::datatypes::{Schema, UInt64Type};
+
+use super::{Operator, Side};
+use crate::job::Context;
+use crate::state::{KeyedState, Slot, SlotValues, StateVisitor};
+use crate::{ChangeBatch, Result};
+
+/// Passes on `fetch` rows after the first `offset`.
+#[derive(Debug, Clone)]
+pub struct LimitSpec {
+    /// The number of rows to drop first.
+    pub offset: u64,
+    /// The number of rows to pass on, or `None` for all.
+    pub fetch: Option<u64>,
+}
+
+pub(super) struct Limit {
+    start: u64,
+    end: u64,
+    seen: KeyedState<RowsSeen>,
+}
+
+struct RowsSeen(u64);
+
+impl Limit {
+    pub(super) fn new(spec: &LimitSpec) -> Result<Self> {
+        let end = spec.offset.saturating_add(spec.fetch.unwrap_or(u64::MAX));
+        Ok(Self { start: spec.offset, end, seen: KeyedState::new(&Schema::empty(), &[], RowsSeen(0))? })
+    }
+}
+
+impl Operator for Limit {
+    fn on_batch(&mut self, _: Side, batch: ChangeBatch, ctx: &mut Context<'_>) -> Result<()> {
+        self.seen.find_or_insert(&[]);
+        let RowsSeen(seen) = &mut self.seen.values;
+        let within_batch = |position: u64| position.saturating_sub(*seen).min(batch.len() as u64) as usize;
+        let (from, to) = (within_batch(self.start), within_batch(self.end));
+        *seen += batch.len() as u64;
+        ctx.emit(batch.slice(from, to - from))
+    }
+
+    fn is_done(&self) -> bool {
+        self.seen.values.0 >= self.end
+    }
+
+    fn declare_state(&mut self, declare: &mut StateVisitor<'_>) {
+        declare("rows-seen", &mut self.seen);
+    }
+}
+
+impl SlotValues for RowsSeen {
+    fn grow(&mut self, _: usize) {}
+
+    fn clear(&mut self, _: Slot) {
+        self.0 = 0;
+    }
+
+    fn memory_size(&self) -> usize {
+        0
+    }
+
+    fn export(&self, slots: &[Slot]) -> Result<Vec<ArrayRef>> {
+        Ok(vec![Arc::new(UInt64Array::from_value(self.0, slots.len()))])
+    }
+
+    fn import(&mut self, _: &[Slot], columns: &[ArrayRef]) -> Result<()> {
+        self.0 += columns[0].as_primitive::<UInt64Type>().values().iter().sum::<u64>();
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::operators::OperatorSpec;
+    use crate::operators::harness::Harness;
+
+    #[test]
+    fn the_range_spans_batches_and_restores() {
+        let mut op = Harness::new("n INT", OperatorSpec::Limit(LimitSpec { offset: 2, fetch: Some(3) }));
+        op.push("+I[1]").emits("");
+        op.push("+I[2] +I[3]").emits("+I[3]");
+        op.checkpoint_and_restore();
+        op.push("+I[4] +I[5] +I[6]").emits("+I[4] +I[5]");
+        assert!(op.is_done());
+    }
+}

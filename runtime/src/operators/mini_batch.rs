@@ -1,0 +1,43 @@
+//! When an operator that folds changes must let them out.
+
+use std::time::Duration;
+
+use crate::time::millis;
+
+/// The bounds of `table.exec.mini-batch.*`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct MiniBatch {
+    /// The number of rows after which the changes go out. It is reached by whole batches.
+    pub size: usize,
+    /// The longest that a change waits.
+    pub latency: Duration,
+}
+
+/// The rows taken in since the last flush.
+pub(super) struct Bundle {
+    bounds: MiniBatch,
+    rows: usize,
+    due: Option<i64>,
+}
+
+impl Bundle {
+    pub(super) fn new(bounds: MiniBatch) -> Self {
+        Self { bounds, rows: 0, due: None }
+    }
+
+    /// Counts `rows` in at processing time `now`, and says whether the bundle is full.
+    pub(super) fn add(&mut self, rows: usize, now: i64) -> bool {
+        self.rows += rows;
+        self.due.get_or_insert(now.saturating_add(millis(self.bounds.latency)));
+        self.rows >= self.bounds.size
+    }
+
+    /// When the oldest row has waited long enough; `None` while there is none.
+    pub(super) fn due(&self) -> Option<i64> {
+        self.due
+    }
+
+    pub(super) fn reset(&mut self) {
+        (self.rows, self.due) = (0, None);
+    }
+}

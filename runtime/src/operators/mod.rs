@@ -1,0 +1,130 @@
+//! The operators, and the specs from which a planner has them made.
+//!
+//! An operator is synchronous and sees one batch, watermark or timer at a time. The task that it runs in
+//! owns the channels and combines the watermarks of its inputs.
+
+mod calc;
+mod combine;
+mod enforce;
+mod group_aggregate;
+#[cfg(test)]
+pub(crate) mod harness;
+mod late;
+mod limit;
+mod mini_batch;
+mod sink;
+mod window;
+
+pub use calc::{FilterSpec, ProjectSpec};
+pub use combine::CombineSpec;
+pub use enforce::{EnforceSpec, LengthPolicy, NullPolicy};
+pub use group_aggregate::{Aggregation, GroupAggregateSpec};
+pub use limit::LimitSpec;
+pub use mini_batch::MiniBatch;
+pub(crate) use sink::SinkOperator;
+pub use window::{WindowAggregateSpec, WindowAssignSpec, WindowShape, WindowTime};
+
+use crate::job::Context;
+use crate::state::StateVisitor;
+use crate::{ChangeBatch, Result};
+
+/// What an operator does. Columns are given by their position in its input.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub enum OperatorSpec {
+    /// Keeps the rows that meet a condition.
+    Filter(FilterSpec),
+    /// Computes new columns.
+    Project(ProjectSpec),
+    /// Passes on the rows of all its inputs.
+    Union,
+    /// Drops `-U` rows, for a consumer that finds rows by key.
+    DropUpdateBefore,
+    /// Passes on a range of rows.
+    Limit(LimitSpec),
+    /// Holds rows to a sink's `NOT NULL` and length constraints.
+    Enforce(EnforceSpec),
+    /// Aggregates partly, ahead of an exchange.
+    Combine(CombineSpec),
+    /// Aggregates by key, and updates its results.
+    GroupAggregate(GroupAggregateSpec),
+    /// Adds each row's windows to it.
+    WindowAssign(WindowAssignSpec),
+    /// Aggregates by key and window, and emits each result once.
+    WindowAggregate(WindowAggregateSpec),
+}
+
+impl OperatorSpec {
+    /// One instance of the operator.
+    pub(crate) fn create(&self) -> Result<Box<dyn Operator>> {
+        Ok(match self {
+            Self::Filter(spec) => Box::new(spec.clone()),
+            Self::Project(spec) => Box::new(spec.clone()),
+            Self::Union => Box::new(calc::Union),
+            Self::DropUpdateBefore => Box::new(calc::DropUpdateBefore),
+            Self::Limit(spec) => Box::new(limit::Limit::new(spec)?),
+            Self::Enforce(spec) => Box::new(spec.clone()),
+            Self::Combine(spec) => Box::new(combine::Combine::new(spec)?),
+            Self::GroupAggregate(spec) => Box::new(group_aggregate::GroupAggregate::new(spec)?),
+            Self::WindowAssign(spec) => Box::new(spec.clone()),
+            Self::WindowAggregate(spec) => Box::new(window::WindowAggregate::new(spec)?),
+        })
+    }
+}
+
+/// Which input of an operator a batch came on. All but joins have only a left one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Side {
+    /// The first or only input.
+    Left,
+    /// The second input.
+    Right,
+}
+
+/// The watermark after a bounded input's last row.
+pub(crate) const END_OF_TIME: i64 = i64::MAX;
+
+/// The watermark before the first one.
+pub(crate) const START_OF_TIME: i64 = i64::MIN;
+
+pub(crate) trait Operator: Send {
+    /// Takes a batch, which is never empty.
+    fn on_batch(&mut self, side: Side, batch: ChangeBatch, ctx: &mut Context<'_>) -> Result<()>;
+
+    /// Learns that [`Context::watermark`] has advanced, and passes it on after the results that it completes.
+    fn on_watermark(&mut self, watermark: i64, ctx: &mut Context<'_>) -> Result<()> {
+        ctx.emit_watermark(watermark)
+    }
+
+    /// The processing time at which [`on_timer`](Self::on_timer) is next due.
+    fn next_timer(&self) -> Option<i64> {
+        None
+    }
+
+    fn on_timer(&mut self, _now: i64, _ctx: &mut Context<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Emits whatever it holds back for efficiency alone, and so does not declare as state.
+    fn flush(&mut self, _ctx: &mut Context<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Learns that no more rows will come. It has been flushed.
+    fn on_end_of_input(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Whether further input can have no effect, so that its sources may stop.
+    fn is_done(&self) -> bool {
+        false
+    }
+
+    /// Shows the runtime each of its states, always in the same order.
+    fn declare_state(&mut self, _declare: &mut StateVisitor<'_>) {}
+
+    /// Drops the state that has outlived its TTL.
+    fn expire_state(&mut self, now: i64) {
+        self.declare_state(&mut |_, state| state.expire(now));
+    }
+}

@@ -1,0 +1,55 @@
+//! Time windows.
+//!
+//! Windows are laid out on the wall clock, so that a day of `TIMESTAMP_LTZ` starts at local midnight, and
+//! their bounds are `TIMESTAMP`s. [`WindowAssignSpec`] adds the bounds to each row as ordinary columns; the
+//! operators after it treat them as keys, and use the end to know when a window is complete.
+
+mod aggregate;
+mod assign;
+
+pub(super) use aggregate::WindowAggregate;
+pub use aggregate::WindowAggregateSpec;
+pub use assign::{WindowAssignSpec, WindowShape};
+
+use super::END_OF_TIME;
+use crate::job::Context;
+use crate::time::{MILLIS_PER_DAY, TimeZone};
+
+/// The time that windows follow.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct WindowTime {
+    /// Whether the clock closes windows, rather than the watermark.
+    pub is_processing_time: bool,
+    /// The wall clock of the bounds: UTC for a time attribute without a zone.
+    pub zone: TimeZone,
+}
+
+impl WindowTime {
+    /// The last instant of the window that ends at `end` on the wall clock. Where the clock is set back
+    /// and shows that time twice, the window lasts until the second.
+    pub(super) fn last_instant(self, end: i64) -> i64 {
+        let last = end.saturating_sub(1);
+        let earlier = self.zone.to_instant(last);
+        let later = last.saturating_sub(self.zone.offset_at(earlier.saturating_add(MILLIS_PER_DAY)));
+        if self.zone.to_local(later) == last { earlier.max(later) } else { earlier }
+    }
+
+    /// Whether a row comes too late for the window that ends at `end`.
+    pub(super) fn is_late(self, end: i64, ctx: &Context<'_>) -> bool {
+        // No zone is a day behind UTC, which settles most rows without a look at its rules.
+        let watermark = ctx.watermark();
+        !self.is_processing_time
+            && end.saturating_sub(MILLIS_PER_DAY) <= watermark
+            && self.last_instant(end) <= watermark
+    }
+
+    /// The time up to which `watermark` closes windows. The end of the input closes those of the clock too.
+    pub(super) fn closed_by(self, watermark: i64) -> Option<i64> {
+        (!self.is_processing_time || watermark == END_OF_TIME).then_some(watermark)
+    }
+
+    /// When the clock closes a window whose last instant is `timer`.
+    pub(super) fn clock_timer(self, timer: Option<i64>) -> Option<i64> {
+        timer.filter(|_| self.is_processing_time).map(|last| last.saturating_add(1))
+    }
+}

@@ -1,0 +1,188 @@
+//! A set of byte strings for each slot, in the order of insertion, each with a value such as a count.
+
+use std::hash::BuildHasher;
+
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
+use hashbrown::hash_table::Entry;
+
+use super::keyed::spread;
+use super::{Slab, Slot, vec_size};
+
+/// Names a member of a bag until it is removed.
+pub(crate) type EntryId = u32;
+
+const NONE: EntryId = EntryId::MAX;
+
+/// The members of all bags share one buffer and one hash table, and those of a bag form a linked list.
+/// So a bag costs no allocation of its own, and finding, adding or removing a member takes constant time.
+#[derive(Debug)]
+pub(crate) struct Bags<T> {
+    members: Slab,
+    links: Vec<Link<T>>,
+    /// The first and last member of each slot.
+    ends: Vec<(EntryId, EntryId)>,
+    index: HashTable<(EntryId, u32)>,
+    hasher: RandomState,
+}
+
+#[derive(Debug)]
+struct Link<T> {
+    slot: Slot,
+    previous: EntryId,
+    next: EntryId,
+    value: T,
+}
+
+impl<T> Default for Bags<T> {
+    fn default() -> Self {
+        let (members, hasher) = (Slab::default(), RandomState::default());
+        Self { members, links: Vec::new(), ends: Vec::new(), index: HashTable::new(), hasher }
+    }
+}
+
+impl<T: Default> Bags<T> {
+    pub(crate) fn grow(&mut self, slots: usize) {
+        self.ends.resize(slots, (NONE, NONE));
+    }
+
+    #[inline]
+    pub(crate) fn find(&self, slot: Slot, member: &[u8]) -> Option<EntryId> {
+        let hash = self.hash(slot, member);
+        let is_match = |&(id, other): &(EntryId, u32)| {
+            other == hash && self.links[id as usize].slot == slot && self.members.get(id) == member
+        };
+        self.index.find(spread(hash), is_match).map(|&(id, _)| id)
+    }
+
+    /// The entry of `member`, which starts with the default value if it is new.
+    #[inline]
+    pub(crate) fn find_or_insert(&mut self, slot: Slot, member: &[u8]) -> EntryId {
+        let hash = self.hash(slot, member);
+        let is_match = |&(id, other): &(EntryId, u32)| {
+            other == hash && self.links[id as usize].slot == slot && self.members.get(id) == member
+        };
+        match self.index.entry(spread(hash), is_match, |&(_, hash)| spread(hash)) {
+            Entry::Occupied(entry) => entry.get().0,
+            Entry::Vacant(entry) => {
+                let id = self.members.insert(member);
+                entry.insert((id, hash));
+                self.link(slot, id);
+                id
+            }
+        }
+    }
+
+    /// Adds `member` even if the bag has it, and without the cost of making it [`find`](Self::find)able.
+    #[inline]
+    pub(crate) fn push(&mut self, slot: Slot, member: &[u8]) -> EntryId {
+        let id = self.members.insert(member);
+        self.link(slot, id);
+        id
+    }
+
+    pub(crate) fn remove(&mut self, id: EntryId) {
+        let Link { slot, previous, next, .. } = self.links[id as usize];
+        if !self.index.is_empty() {
+            let hash = self.hash(slot, self.members.get(id));
+            if let Ok(entry) = self.index.find_entry(spread(hash), |&(other, _)| other == id) {
+                entry.remove();
+            }
+        }
+        match previous {
+            NONE => self.ends[slot as usize].0 = next,
+            _ => self.links[previous as usize].next = next,
+        }
+        match next {
+            NONE => self.ends[slot as usize].1 = previous,
+            _ => self.links[next as usize].previous = previous,
+        }
+        self.members.remove(id);
+    }
+
+    pub(crate) fn clear(&mut self, slot: Slot) {
+        while let Some(id) = self.first(slot) {
+            self.remove(id);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn first(&self, slot: Slot) -> Option<EntryId> {
+        Some(self.ends[slot as usize].0).filter(|&id| id != NONE)
+    }
+
+    #[inline]
+    pub(crate) fn last(&self, slot: Slot) -> Option<EntryId> {
+        Some(self.ends[slot as usize].1).filter(|&id| id != NONE)
+    }
+
+    #[inline]
+    pub(crate) fn next(&self, id: EntryId) -> Option<EntryId> {
+        Some(self.links[id as usize].next).filter(|&id| id != NONE)
+    }
+
+    /// The members of a bag, oldest first.
+    pub(crate) fn entries(&self, slot: Slot) -> impl Iterator<Item = EntryId> {
+        std::iter::successors(self.first(slot), |&id| self.next(id))
+    }
+
+    #[inline]
+    pub(crate) fn member(&self, id: EntryId) -> &[u8] {
+        self.members.get(id)
+    }
+
+    #[inline]
+    pub(crate) fn value(&self, id: EntryId) -> &T {
+        &self.links[id as usize].value
+    }
+
+    #[inline]
+    pub(crate) fn value_mut(&mut self, id: EntryId) -> &mut T {
+        &mut self.links[id as usize].value
+    }
+
+    pub(crate) fn memory_size(&self) -> usize {
+        self.members.memory_size()
+            + vec_size(&self.links)
+            + vec_size(&self.ends)
+            + self.index.allocation_size()
+    }
+
+    #[inline]
+    fn link(&mut self, slot: Slot, id: EntryId) {
+        let previous = std::mem::replace(&mut self.ends[slot as usize].1, id);
+        match previous {
+            NONE => self.ends[slot as usize].0 = id,
+            _ => self.links[previous as usize].next = id,
+        }
+        let link = Link { slot, previous, next: NONE, value: T::default() };
+        match self.links.get_mut(id as usize) {
+            Some(reused) => *reused = link,
+            None => self.links.push(link),
+        }
+    }
+
+    #[inline]
+    fn hash(&self, slot: Slot, member: &[u8]) -> u32 {
+        self.hasher.hash_one((slot, member)) as u32
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn bags_are_separate_and_keep_their_order_across_removals() {
+        let mut bags = Bags::<i64>::default();
+        bags.grow(2);
+        let ids = [b"a", b"b", b"c"].map(|member| bags.find_or_insert(0, member));
+        assert_ne!(bags.find_or_insert(1, b"b"), ids[1]);
+        bags.remove(ids[1]);
+        assert_eq!(bags.find(0, b"b"), None);
+        bags.find_or_insert(0, b"b");
+        assert_eq!(bags.entries(0).map(|id| bags.member(id)).collect::<Vec<_>>(), [b"a", b"c", b"b"]);
+        bags.clear(0);
+        assert_eq!((bags.first(0), bags.entries(1).count()), (None, 1));
+    }
+}

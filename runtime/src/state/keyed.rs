@@ -1,0 +1,238 @@
+//! The table from keys to slots, with each key's timer and time to live.
+
+use std::hash::BuildHasher;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array};
+use arrow::datatypes::{Int64Type, Schema};
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
+use hashbrown::hash_table::Entry;
+
+use super::timers::Timers;
+use super::{EncodedRows, Expiry, RowCodec, Slab, Slot, SlotValues, Snapshot, State, vec_size};
+use crate::time::millis;
+use crate::{ChangeBatch, Error, Result};
+
+/// Values by key. NULL is a key like any other, and with no key columns there is a single key.
+pub(crate) struct KeyedState<V> {
+    /// What belongs to each key, by slot.
+    pub(crate) values: V,
+    key_columns: Vec<usize>,
+    codec: RowCodec,
+    hasher: RandomState,
+    /// Each key's slot, beside the half of its hash that spares most comparisons and all rehashing.
+    table: HashTable<(Slot, u32)>,
+    /// The encoded keys. A key's id here is its slot.
+    keys: Slab,
+    timers: Timers,
+    ttl: Option<Ttl>,
+}
+
+struct Ttl {
+    millis: i64,
+    last_write: Vec<i64>,
+    /// When to look at each key next. A write does not move this, so it costs no more than a store.
+    checks: Timers,
+}
+
+impl<V: SlotValues> KeyedState<V> {
+    /// An empty state for input of `schema`, keyed by some of its columns.
+    pub(crate) fn new(schema: &Schema, key_columns: &[usize], values: V) -> Result<Self> {
+        Ok(Self {
+            values,
+            key_columns: key_columns.to_vec(),
+            codec: RowCodec::of_columns(schema, key_columns)?,
+            hasher: RandomState::default(),
+            table: HashTable::new(),
+            keys: Slab::default(),
+            timers: Timers::default(),
+            ttl: None,
+        })
+    }
+
+    /// Lets a key expire `ttl` after it was last [`touch`](Self::touch)ed.
+    pub(crate) fn with_ttl(self, ttl: Option<Duration>) -> Self {
+        let ttl =
+            ttl.map(|ttl| Ttl { millis: millis(ttl), last_write: Vec::new(), checks: Timers::default() });
+        Self { ttl, ..self }
+    }
+
+    pub(crate) fn has_ttl(&self) -> bool {
+        self.ttl.is_some()
+    }
+
+    /// The key of each row.
+    pub(crate) fn encode_keys(&self, batch: &ChangeBatch) -> Result<EncodedRows> {
+        self.codec.encode_columns(batch.rows(), &self.key_columns)
+    }
+
+    /// The key columns of `slots`.
+    pub(crate) fn decode_keys(&self, slots: &[Slot]) -> Result<Vec<ArrayRef>> {
+        self.codec.decode(slots.iter().map(|&slot| self.keys.get(slot)))
+    }
+
+    #[inline]
+    pub(crate) fn find(&self, key: &[u8]) -> Option<Slot> {
+        let hash = self.hash(key);
+        let found =
+            self.table.find(spread(hash), |&(slot, other)| other == hash && self.keys.get(slot) == key);
+        found.map(|&(slot, _)| slot)
+    }
+
+    /// The key's slot, and whether the key is new.
+    #[inline]
+    pub(crate) fn find_or_insert(&mut self, key: &[u8]) -> (Slot, bool) {
+        let hash = self.hash(key);
+        let is_match = |&(slot, other): &(Slot, u32)| other == hash && self.keys.get(slot) == key;
+        match self.table.entry(spread(hash), is_match, |&(_, hash)| spread(hash)) {
+            Entry::Occupied(entry) => (entry.get().0, false),
+            Entry::Vacant(entry) => {
+                let limit = self.keys.id_limit();
+                let slot = self.keys.insert(key);
+                entry.insert((slot, hash));
+                // Doubling keeps this off the path of most new keys.
+                if slot as usize == limit && (limit + 1).is_power_of_two() {
+                    self.values.grow((limit + 1) * 2);
+                }
+                (slot, true)
+            }
+        }
+    }
+
+    /// The slot of each row's key, adding the keys that are new.
+    pub(crate) fn slots_of(&mut self, batch: &ChangeBatch) -> Result<Vec<Slot>> {
+        let keys = self.encode_keys(batch)?;
+        Ok((0..batch.len()).map(|row| self.find_or_insert(keys.get(row)).0).collect())
+    }
+
+    /// Forgets the key, but keeps its slot readable and out of use until it is [`release`](Self::release)d.
+    pub(crate) fn detach(&mut self, slot: Slot) {
+        let hash = self.hash(self.keys.get(slot));
+        if let Ok(entry) = self.table.find_entry(spread(hash), |&(other, _)| other == slot) {
+            entry.remove();
+        }
+        self.timers.cancel(slot);
+        if let Some(ttl) = &mut self.ttl {
+            ttl.checks.cancel(slot);
+        }
+    }
+
+    /// Frees a detached slot.
+    pub(crate) fn release(&mut self, slot: Slot) {
+        self.values.clear(slot);
+        self.keys.remove(slot);
+    }
+
+    /// Forgets the key and its values.
+    pub(crate) fn remove(&mut self, slot: Slot) {
+        self.detach(slot);
+        self.release(slot);
+    }
+
+    /// Notes a write to the key at processing time `now`.
+    #[inline]
+    pub(crate) fn touch(&mut self, slot: Slot, now: i64) {
+        if let Some(ttl) = &mut self.ttl {
+            ttl.last_write.resize(self.keys.id_limit(), 0);
+            ttl.last_write[slot as usize] = now;
+            ttl.checks.set_at_latest(slot, now.saturating_add(ttl.millis));
+        }
+    }
+
+    /// Makes the key due at `time`, unless it is due earlier. A key has one timer; an operator that needs
+    /// more sets the next when the first fires.
+    #[inline]
+    pub(crate) fn set_timer(&mut self, slot: Slot, time: i64) {
+        self.timers.set_at_latest(slot, time);
+    }
+
+    /// No timer is due before this.
+    pub(crate) fn next_timer(&self) -> Option<i64> {
+        self.timers.next()
+    }
+
+    /// The keys whose timers are at or before `time`, earliest first. Their timers are unset.
+    pub(crate) fn take_due(&mut self, time: i64) -> Vec<Slot> {
+        self.timers.take_due(time)
+    }
+
+    #[inline]
+    fn hash(&self, key: &[u8]) -> u32 {
+        self.hasher.hash_one(key) as u32
+    }
+}
+
+/// The table takes its bucket from the low bits of a hash, and its tag from the high ones.
+#[inline]
+pub(super) fn spread(hash: u32) -> u64 {
+    u64::from(hash).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+}
+
+impl<V: SlotValues> State for KeyedState<V> {
+    fn keys(&self) -> usize {
+        self.table.len()
+    }
+
+    fn memory_size(&self) -> usize {
+        let ttl = self.ttl.as_ref().map_or(0, |ttl| vec_size(&ttl.last_write) + ttl.checks.memory_size());
+        self.table.allocation_size()
+            + self.keys.memory_size()
+            + self.timers.memory_size()
+            + ttl
+            + self.values.memory_size()
+    }
+
+    fn expire(&mut self, now: i64) {
+        let Some(ttl) = &mut self.ttl else { return };
+        let cutoff = now.saturating_sub(ttl.millis);
+        let mut expired = ttl.checks.take_due(now);
+        expired.retain(|&slot| {
+            let oldest = match self.values.expire(slot, cutoff) {
+                Expiry::WithKey => ttl.last_write[slot as usize],
+                Expiry::Oldest(time) => time,
+                Expiry::Empty => cutoff,
+            };
+            if oldest > cutoff {
+                ttl.checks.set_at_latest(slot, oldest.saturating_add(ttl.millis));
+            }
+            oldest <= cutoff
+        });
+        expired.into_iter().for_each(|slot| self.remove(slot));
+    }
+
+    fn snapshot(&self) -> Result<Snapshot> {
+        let mut slots: Vec<Slot> = self.table.iter().map(|&(slot, _)| slot).collect();
+        slots.sort_unstable();
+        let timers: Int64Array = slots.iter().map(|&slot| self.timers.get(slot)).collect();
+        let last_write = |&slot: &Slot| self.ttl.as_ref()?.last_write.get(slot as usize).copied();
+        let last_writes: Int64Array = slots.iter().map(last_write).collect();
+        let mut values: Vec<ArrayRef> = vec![Arc::new(timers), Arc::new(last_writes)];
+        values.extend(self.values.export(&slots)?);
+        Ok(Snapshot { len: slots.len(), keys: self.decode_keys(&slots)?, values })
+    }
+
+    fn restore(&mut self, snapshot: &Snapshot) -> Result<()> {
+        let [timers, last_writes, values @ ..] = snapshot.values.as_slice() else {
+            return Err(Error::internal("a snapshot lacks its timers"));
+        };
+        let (timers, last_writes) =
+            (timers.as_primitive::<Int64Type>(), last_writes.as_primitive::<Int64Type>());
+        let keys = self.codec.encode(&snapshot.keys)?;
+        let slots: Vec<Slot> = (0..snapshot.len).map(|row| self.find_or_insert(keys.get(row)).0).collect();
+        for (row, &slot) in slots.iter().enumerate() {
+            if timers.is_valid(row) {
+                self.set_timer(slot, timers.value(row));
+            }
+            if last_writes.is_valid(row) {
+                self.touch(slot, last_writes.value(row));
+            }
+            // Parts of the slot may be older than its last write, so the next sweep looks at it.
+            if let Some(ttl) = self.ttl.as_mut().filter(|_| last_writes.is_valid(row)) {
+                ttl.checks.set_at_latest(slot, i64::MIN);
+            }
+        }
+        self.values.import(&slots, values)
+    }
+}
