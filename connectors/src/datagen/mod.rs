@@ -1,0 +1,146 @@
+//! The `datagen` connector: rows of random values and sequences, at a set rate.
+//!
+//! Rows are numbered from zero, and reader `i` of `n` makes rows `i`, `i + n` and so on. A sequence is a
+//! function of that number, so the set of rows is the same at any parallelism.
+
+mod generator;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::datatypes::SchemaRef;
+use rand::rngs::SmallRng;
+use tamias_runtime::connector::{
+    ConnectorFactory, JobContext, ScanRequest, SourceEvent, SourceReader, SplitId, TableContext, TableSource,
+};
+use tamias_runtime::options::{ConfigOption, parse};
+use tamias_runtime::types::Field;
+use tamias_runtime::{Result, record_batch};
+
+use self::generator::{Generator, Moment};
+use crate::format::column::Column;
+
+const ROWS_PER_SECOND: ConfigOption<usize> = ConfigOption {
+    key: "rows-per-second",
+    default: Some("10000"),
+    parse: parse::positive,
+    doc: "The rate of all readers together.",
+};
+const NUMBER_OF_ROWS: ConfigOption<u64> = ConfigOption {
+    key: "number-of-rows",
+    default: None,
+    parse: parse::integer,
+    doc: "The rows of all readers together. By default there is no end but that of the shortest sequence.",
+};
+const SCAN_PARALLELISM: ConfigOption<usize> = ConfigOption {
+    key: "scan.parallelism",
+    default: None,
+    parse: parse::positive,
+    doc: "The number of readers. By default, `parallelism.default`.",
+};
+
+pub(crate) struct Datagen;
+
+impl ConnectorFactory for Datagen {
+    fn identifier(&self) -> &str {
+        "datagen"
+    }
+
+    fn create_source(&self, table: &TableContext<'_>) -> Result<Arc<dyn TableSource>> {
+        let generator = |column: &Field| {
+            Generator::for_column(&table.options.scoped(&format!("fields.{}.", column.name)), column)
+        };
+        let generators = table.columns.iter().map(generator).collect::<Result<Vec<_>>>()?;
+        let ends =
+            generators.iter().filter_map(Generator::len).chain(table.options.get_optional(&NUMBER_OF_ROWS)?);
+        Ok(Arc::new(DatagenSource {
+            total: ends.min(),
+            rows_per_second: table.options.get(&ROWS_PER_SECOND)? as u64,
+            parallelism: table.options.get_optional(&SCAN_PARALLELISM)?,
+            generators: generators.into(),
+            time_zone: table.time_zone,
+        }))
+    }
+}
+
+#[derive(Clone)]
+struct DatagenSource {
+    /// One for each column.
+    generators: Arc<[Generator]>,
+    total: Option<u64>,
+    rows_per_second: u64,
+    parallelism: Option<usize>,
+    time_zone: tamias_runtime::time::TimeZone,
+}
+
+impl TableSource for DatagenSource {
+    fn is_bounded(&self) -> bool {
+        self.total.is_some()
+    }
+
+    fn parallelism(&self) -> Option<usize> {
+        self.parallelism
+    }
+
+    fn open(&self, scan: &ScanRequest, job: &JobContext) -> Result<Vec<Box<dyn SourceReader>>> {
+        let readers = (0..scan.parallelism as u64).map(|first| {
+            Box::new(DatagenReader {
+                source: self.clone(),
+                job: job.clone(),
+                schema: scan.schema(),
+                table: Column::table(&scan.columns),
+                rng: rand::make_rng(),
+                next: first,
+                stride: scan.parallelism as u64,
+                started: None,
+            }) as _
+        });
+        Ok(readers.collect())
+    }
+}
+
+struct DatagenReader {
+    source: DatagenSource,
+    job: JobContext,
+    schema: SchemaRef,
+    table: Column,
+    rng: SmallRng,
+    /// The number of this reader's next row, and the distance to the one after it.
+    next: u64,
+    stride: u64,
+    /// The time of the first poll.
+    started: Option<i64>,
+}
+
+impl DatagenReader {
+    /// The milliseconds from the start until row `number` is due. As in Flink, the rows of each second are
+    /// due at its start, so a small table is there at once.
+    fn due(&self, number: u64) -> i64 {
+        i64::try_from(number / self.source.rows_per_second).unwrap_or(i64::MAX).saturating_mul(1000)
+    }
+}
+
+impl SourceReader for DatagenReader {
+    fn poll(&mut self, timeout: Duration) -> Result<SourceEvent> {
+        let end = self.source.total.unwrap_or(u64::MAX);
+        if self.next >= end {
+            return Ok(SourceEvent::Finished);
+        }
+        let now = self.job.clock.now();
+        let elapsed = now - *self.started.get_or_insert(now);
+        if let Ok(wait @ 1..) = u64::try_from(self.due(self.next).saturating_sub(elapsed)) {
+            std::thread::sleep(timeout.min(Duration::from_millis(wait)));
+            return Ok(SourceEvent::Pending);
+        }
+        let due = ((elapsed / 1000).unsigned_abs() + 1).saturating_mul(self.source.rows_per_second).min(end);
+        let len = (due - self.next).div_ceil(self.stride).min(self.job.batch_size as u64);
+        let moment = Moment { instant: now, local: self.source.time_zone.to_local(now) };
+        for (column, generator) in self.table.children.iter_mut().zip(self.source.generators.iter()) {
+            let numbers = (0..len).map(|row| self.next + row * self.stride);
+            generator.fill(column, numbers, moment, &mut self.rng)?;
+        }
+        self.next = self.next.saturating_add(len * self.stride);
+        let rows = record_batch(self.schema.clone(), self.table.finish_fields(len as usize)?, len as usize)?;
+        Ok(SourceEvent::Rows(SplitId::default(), rows.into()))
+    }
+}

@@ -1,0 +1,62 @@
+//! Files that are compressed whole, known by their extension.
+
+use std::fs::File;
+use std::io::{self, BufReader, Write};
+use std::path::Path;
+
+use flate2::bufread::{MultiGzDecoder, ZlibDecoder};
+use flate2::write::GzEncoder;
+
+use crate::format::Input;
+
+/// How a sink compresses its files.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Compression {
+    Gzip,
+    Zstd,
+}
+
+impl Compression {
+    pub(super) fn extension(self) -> &'static str {
+        match self {
+            Self::Gzip => "gz",
+            Self::Zstd => "zst",
+        }
+    }
+
+    /// `bytes` as one gzip member or zstd frame. A file is any number of those, end to end, so a writer
+    /// keeps no compressor for each of its files.
+    pub(super) fn compress(self, bytes: &[u8]) -> io::Result<Vec<u8>> {
+        match self {
+            Self::Gzip => {
+                let mut encoder = GzEncoder::new(Vec::new(), flate2::Compression::default());
+                encoder.write_all(bytes)?;
+                encoder.finish()
+            }
+            Self::Zstd => {
+                let mut compressor = zstd::bulk::Compressor::new(zstd::DEFAULT_COMPRESSION_LEVEL)?;
+                compressor.include_checksum(true)?;
+                compressor.compress(bytes)
+            }
+        }
+    }
+}
+
+/// Opens a file, through the decompressor that its extension calls for.
+pub(super) fn open(path: &Path) -> io::Result<Input> {
+    let file = File::open(path)?;
+    let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+    let buffered = |file| BufReader::with_capacity(1 << 16, file);
+    Ok(Input::Stream(match extension.as_str() {
+        _ if file.metadata()?.len() == 0 => return Ok(Input::File(file)),
+        "gz" | "gzip" => Box::new(MultiGzDecoder::new(buffered(file))),
+        "zst" | "zstd" => Box::new(zstd::Decoder::with_buffer(buffered(file))?),
+        "deflate" => Box::new(ZlibDecoder::new(buffered(file))),
+        "bz2" | "xz" | "lz4" | "snappy" | "zip" | "7z" => {
+            return Err(io::Error::other(format!(
+                "`.{extension}` files are not supported; gzip and zstd are"
+            )));
+        }
+        _ => return Ok(Input::File(file)),
+    }))
+}

@@ -1,0 +1,60 @@
+//! Writing files.
+//!
+//! A [`writer`] fills hidden files and hands each to the [`publisher`] when it is complete. In a bounded
+//! job that renames them all on commit; in an unbounded one, at once. Whatever is still hidden when the
+//! job ends is removed.
+
+mod options;
+mod partition_time;
+mod publisher;
+mod writer;
+
+use std::sync::Arc;
+
+use tamias_runtime::connector::{JobContext, OpenSink, TableSink, WriteRequest};
+use tamias_runtime::{ChangelogMode, Error, Result};
+
+pub(super) use self::options::SinkOptions;
+use self::publisher::Publisher;
+use self::writer::FilesWriter;
+use super::FileTable;
+
+pub(super) struct FileSink(Arc<FileTable>);
+
+impl FileSink {
+    pub(super) fn new(table: FileTable) -> Result<Self> {
+        table.format.check_writable()?;
+        table.sink.check(&table)?;
+        Ok(Self(Arc::new(table)))
+    }
+}
+
+impl TableSink for FileSink {
+    fn changelog_mode(&self, _produced: ChangelogMode) -> ChangelogMode {
+        self.0.format.changelog_mode()
+    }
+
+    fn supports_overwrite(&self) -> bool {
+        true
+    }
+
+    fn parallelism(&self) -> Option<usize> {
+        self.0.sink.parallelism
+    }
+
+    fn open(&self, write: &WriteRequest, job: &JobContext) -> Result<OpenSink> {
+        let FileTable { name, path, .. } = &*self.0;
+        if path.exists() && !path.is_dir() {
+            let message = format!("cannot write to table `{name}`: `{}` is a file", path.display());
+            return Err(
+                Error::invalid_option(message).help("the `path` of a table that is written is a folder")
+            );
+        }
+        let publisher = Publisher::new(self.0.clone(), write)?;
+        let run = super::names::new_run();
+        let writers = (0..write.parallelism).map(|index| {
+            Box::new(FilesWriter::new(self.0.clone(), publisher.clone(), job.clock.clone(), run, index)) as _
+        });
+        Ok(OpenSink::new(writers.collect()).with_committer(publisher.into_committer(job.clock.clone())))
+    }
+}

@@ -1,0 +1,341 @@
+//! Reading files. Each is one split, and a reader takes its files one after another, in name order.
+
+use std::collections::VecDeque;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::array::{
+    ArrayRef, Int64Array, RecordBatch, StringViewArray, TimestampMillisecondArray, UInt32Array,
+};
+use arrow::compute::take;
+use arrow::datatypes::SchemaRef;
+use hashbrown::HashSet;
+use itertools::Itertools;
+use tamias_runtime::connector::{
+    JobContext, PartitionFilter, ScanRequest, SourceEvent, SourceReader, SplitId, TableSource,
+};
+use tamias_runtime::options::{ConfigOption, OptionReader, parse};
+use tamias_runtime::types::{Field, TypeKind};
+use tamias_runtime::{ChangeBatch, ChangelogMode, Error, ErrorKind, Result};
+
+use super::listing::{Listed, is_glob, list};
+use super::{FileTable, compression, names};
+use crate::format::{Author, DecodeRequest, FileReader};
+use crate::pattern::WholeMatch;
+
+const MONITOR_INTERVAL: ConfigOption<Duration> = ConfigOption {
+    key: "source.monitor-interval",
+    default: None,
+    parse: |text| parse::duration_or_disabled(text)?.ok_or_else(|| "a duration above zero".to_owned()),
+    doc: "How often to look for new files. With it, the table has no end.",
+};
+const PATH_PATTERN: ConfigOption<WholeMatch> = ConfigOption {
+    key: "source.path.regex-pattern",
+    default: None,
+    parse: WholeMatch::new,
+    doc: "Reads only the files whose whole absolute path matches this regular expression.",
+};
+const REPORT_STATISTICS: ConfigOption<()> = ConfigOption {
+    key: "source.report-statistics",
+    default: Some("ALL"),
+    parse: |text| parse::one_of(text, &[("ALL", ()), ("NONE", ())]),
+    doc: "Whether Flink's optimiser gets row counts. It has no effect, because no plan here depends on them.",
+};
+
+const FILE_PATH: &str = "file.path";
+const FILE_NAME: &str = "file.name";
+const FILE_SIZE: &str = "file.size";
+const FILE_MODIFIED: &str = "file.modification-time";
+
+pub(super) struct SourceOptions {
+    monitor_interval: Option<Duration>,
+    path_pattern: Option<WholeMatch>,
+}
+
+impl SourceOptions {
+    pub(super) fn new(options: &OptionReader<'_>) -> Result<Self> {
+        options.get(&REPORT_STATISTICS)?;
+        Ok(Self {
+            monitor_interval: options.get_optional(&MONITOR_INTERVAL)?,
+            path_pattern: options.get_optional(&PATH_PATTERN)?,
+        })
+    }
+}
+
+pub(super) struct FileSource(pub(super) Arc<FileTable>);
+
+impl TableSource for FileSource {
+    fn is_bounded(&self) -> bool {
+        self.0.source.monitor_interval.is_none()
+    }
+
+    fn changelog_mode(&self) -> ChangelogMode {
+        self.0.format.changelog_mode()
+    }
+
+    fn readable_metadata(&self) -> Vec<Field> {
+        let own = [
+            (FILE_PATH, TypeKind::STRING),
+            (FILE_NAME, TypeKind::STRING),
+            (FILE_SIZE, TypeKind::BigInt),
+            (FILE_MODIFIED, TypeKind::TimestampLtz(3)),
+        ];
+        own.into_iter()
+            .map(|(key, kind)| Field::new(key, kind.not_null()))
+            .chain(self.0.format.readable_metadata())
+            .collect()
+    }
+
+    fn supports_projection(&self) -> bool {
+        true
+    }
+
+    /// Changes must apply in order. And while a folder is watched, a reader that gets no file would hold
+    /// event time back.
+    fn parallelism(&self) -> Option<usize> {
+        (!self.changelog_mode().is_insert_only() || !self.is_bounded()).then_some(1)
+    }
+
+    fn open(&self, scan: &ScanRequest, job: &JobContext) -> Result<Vec<Box<dyn SourceReader>>> {
+        let (table, mut seen) = (&self.0, HashSet::new());
+        let scanner = Arc::new(Scanner::new(table.clone(), scan, job));
+        let splits = match scanner.discover(&mut seen)? {
+            Some(splits) => splits,
+            // As in Flink, such a table is there before its first partition is.
+            None if !table.partitioning.keys.is_empty() || (is_glob(&table.path) && !self.is_bounded()) => {
+                tracing::warn!("table `{}` has no files at `{}`", table.name, table.path.display());
+                Vec::new()
+            }
+            None => {
+                let what = if is_glob(&table.path) { "matches no file" } else { "does not exist" };
+                let message =
+                    format!("cannot read table `{}`: `{}` {what}", table.name, table.path.display());
+                return Err(Error::new(ErrorKind::Io, message));
+            }
+        };
+        let mut monitor = table.source.monitor_interval.map(|interval| Monitor {
+            interval: interval.as_millis() as i64,
+            last_look: job.clock.now(),
+            seen,
+        });
+        let readers =
+            balance(splits, self.parallelism().unwrap_or(scan.parallelism)).into_iter().map(|found| {
+                let (scanner, monitor) = (scanner.clone(), monitor.take());
+                Box::new(FilesReader {
+                    scanner,
+                    found,
+                    queue: VecDeque::new(),
+                    next_id: 0,
+                    current: None,
+                    monitor,
+                }) as _
+            });
+        Ok(readers.collect())
+    }
+}
+
+/// Shares the files out among up to `readers`, largest first to whoever has least. Each share keeps its order.
+fn balance(splits: Vec<Split>, readers: usize) -> Vec<Vec<Split>> {
+    let mut loads = vec![0; readers.min(splits.len()).max(1)];
+    let mut owners = vec![0; splits.len()];
+    for index in (0..splits.len()).sorted_by_key(|&index| std::cmp::Reverse(splits[index].file.size)) {
+        owners[index] = loads.iter().position_min().unwrap_or(0);
+        loads[owners[index]] += splits[index].file.size + 1;
+    }
+    let mut shares: Vec<Vec<Split>> = loads.iter().map(|_| Vec::new()).collect();
+    splits.into_iter().zip(owners).for_each(|(split, owner)| shares[owner].push(split));
+    shares
+}
+
+/// A file to read.
+struct Split {
+    file: Listed,
+    /// One row: the values of the partition keys.
+    partition: RecordBatch,
+}
+
+/// What the readers of one scan share.
+struct Scanner {
+    table: Arc<FileTable>,
+    job: JobContext,
+    filter: Option<PartitionFilter>,
+    request: DecodeRequest,
+    schema: SchemaRef,
+    /// Where each column of `schema` comes from.
+    origins: Vec<Origin>,
+}
+
+enum Origin {
+    Format(usize),
+    PartitionKey(usize),
+    File(fn(&Listed) -> ArrayRef),
+}
+
+impl Scanner {
+    fn new(table: Arc<FileTable>, scan: &ScanRequest, job: &JobContext) -> Self {
+        let (mut columns, mut metadata, mut origins) = (Vec::new(), Vec::new(), Vec::new());
+        for column in &scan.columns {
+            origins.push(match table.partitioning.keys.iter().position(|key| key.name == column.name) {
+                Some(key) => Origin::PartitionKey(key),
+                None => {
+                    columns.push(column.clone());
+                    Origin::Format(columns.len() - 1)
+                }
+            });
+        }
+        for key in &scan.metadata {
+            origins.push(match key.name.as_str() {
+                FILE_PATH => Origin::File(|file| {
+                    Arc::new(StringViewArray::from_iter_values([file.path.to_string_lossy()]))
+                }),
+                FILE_NAME => Origin::File(|file| {
+                    Arc::new(StringViewArray::from_iter_values([file
+                        .path
+                        .file_name()
+                        .unwrap_or_default()
+                        .to_string_lossy()]))
+                }),
+                FILE_SIZE => {
+                    Origin::File(|file| Arc::new(Int64Array::from_value(file.size.cast_signed(), 1)))
+                }
+                FILE_MODIFIED => Origin::File(|file| {
+                    Arc::new(TimestampMillisecondArray::from_value(file.modified, 1).with_timezone("UTC"))
+                }),
+                _ => {
+                    metadata.push(key.clone());
+                    Origin::Format(columns.len() + metadata.len() - 1)
+                }
+            });
+        }
+        let request = DecodeRequest {
+            table: table.name.clone(),
+            columns,
+            metadata,
+            author: Author::Anyone,
+            batch_size: job.batch_size,
+            rejects: job.rejects.clone(),
+        };
+        Self {
+            table,
+            job: job.clone(),
+            filter: scan.partition_filter.clone(),
+            request,
+            schema: scan.schema(),
+            origins,
+        }
+    }
+
+    /// The files to read that are not among those `seen`, or `None` if the path leads nowhere.
+    fn discover(&self, seen: &mut HashSet<PathBuf>) -> Result<Option<Vec<Split>>> {
+        let Some(listed) = list(&self.table.path)? else { return Ok(None) };
+        let mut files = Vec::new();
+        for file in listed.into_iter().filter(|file| !seen.contains(&file.path)) {
+            let pattern = self.table.source.path_pattern.as_ref();
+            // A watched file that is still empty has most likely just been created.
+            let is_ready = file.size > 0 || self.table.source.monitor_interval.is_none();
+            if is_ready
+                && pattern.map_or(Ok(true), |pattern| pattern.matches(&file.path.to_string_lossy()))?
+            {
+                files.push(file);
+            }
+        }
+        seen.extend(files.iter().map(|file| file.path.clone()));
+        let partitions = self.table.partitioning.parse(files.iter().map(|file| file.path.as_path()))?;
+        let keeps = self
+            .filter
+            .as_ref()
+            .filter(|_| !files.is_empty())
+            .map(|filter| filter.keeps(&partitions))
+            .transpose()?;
+        let keeps: Option<Vec<_>> = keeps.map(|keeps| keeps.iter().collect());
+        let kept = files
+            .into_iter()
+            .enumerate()
+            .filter(|(row, _)| keeps.as_ref().is_none_or(|keeps| keeps[*row] == Some(true)));
+        Ok(Some(kept.map(|(row, file)| Split { file, partition: partitions.slice(row, 1) }).collect()))
+    }
+
+    fn open(&self, file: &Listed) -> Result<Box<dyn FileReader>> {
+        let origin = format!("`{}`", file.path.display());
+        let input = compression::open(&file.path)
+            .map_err(|cause| Error::io(format_args!("cannot read {origin}"), &cause))?;
+        let request = DecodeRequest { author: names::author(&file.path), ..self.request.clone() };
+        self.table.format.reader(input, &origin, &request)
+    }
+
+    /// Adds the columns that come from where the file is, rather than from what it holds.
+    fn complete(&self, batch: &ChangeBatch, split: &Split) -> Result<ChangeBatch> {
+        let repeat = |value: &ArrayRef| take(value, &UInt32Array::from_value(0, batch.len()), None);
+        let columns = self.origins.iter().map(|origin| match origin {
+            Origin::Format(index) => Ok(batch.rows().column(*index).clone()),
+            Origin::PartitionKey(index) => repeat(split.partition.column(*index)),
+            Origin::File(value) => repeat(&value(&split.file)),
+        });
+        batch.with_columns(self.schema.clone(), columns.try_collect()?)
+    }
+}
+
+struct FilesReader {
+    scanner: Arc<Scanner>,
+    /// Files that have not been announced yet.
+    found: Vec<Split>,
+    queue: VecDeque<(SplitId, Split)>,
+    next_id: usize,
+    /// The reader of the file at the front of the queue.
+    current: Option<Box<dyn FileReader>>,
+    monitor: Option<Monitor>,
+}
+
+struct Monitor {
+    interval: i64,
+    last_look: i64,
+    seen: HashSet<PathBuf>,
+}
+
+impl FilesReader {
+    fn announce(&mut self) -> SourceEvent {
+        let splits = self.found.drain(..).map(|split| {
+            let (id, name) = (SplitId(self.next_id), split.file.path.display().to_string());
+            self.next_id += 1;
+            self.queue.push_back((id, split));
+            (id, name)
+        });
+        SourceEvent::SplitsAdded(splits.collect())
+    }
+
+    fn watch(&mut self, timeout: Duration) -> Result<SourceEvent> {
+        let Some(monitor) = &mut self.monitor else { return Ok(SourceEvent::Finished) };
+        let now = self.scanner.job.clock.now();
+        if let Ok(wait @ 1..) = u64::try_from(monitor.last_look.saturating_add(monitor.interval.max(1)) - now)
+        {
+            std::thread::sleep(timeout.min(Duration::from_millis(wait)));
+            return Ok(SourceEvent::Pending);
+        }
+        monitor.last_look = now;
+        self.found = self.scanner.discover(&mut monitor.seen)?.unwrap_or_default();
+        Ok(if self.found.is_empty() { SourceEvent::Pending } else { self.announce() })
+    }
+}
+
+impl SourceReader for FilesReader {
+    fn poll(&mut self, timeout: Duration) -> Result<SourceEvent> {
+        if !self.found.is_empty() {
+            return Ok(self.announce());
+        }
+        let Some(&(id, ref split)) = self.queue.front() else { return self.watch(timeout) };
+        let reader = match &mut self.current {
+            Some(reader) => reader,
+            None => self.current.insert(self.scanner.open(&split.file)?),
+        };
+        while let Some(batch) = reader.next_batch()? {
+            if !batch.is_empty() {
+                return Ok(SourceEvent::Rows(id, self.scanner.complete(&batch, split)?));
+            }
+            self.scanner.job.cancel.check()?;
+        }
+        self.current = None;
+        self.queue.pop_front();
+        Ok(SourceEvent::SplitFinished(id))
+    }
+}

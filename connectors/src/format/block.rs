@@ -1,0 +1,153 @@
+//! A stretch of input that decoders work on, and that string values point into.
+
+use std::cell::Cell;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::buffer::Buffer;
+
+/// Bytes of a file or a message. They may end within a record, unless the block [is the last](Self::is_last).
+///
+/// UTF-8 is checked once for the whole block. A byte that is not valid shows as `?` in the text, at the
+/// same offset, so that a decoder finds its way as usual and refuses only the record that holds it.
+pub(crate) struct Block {
+    bytes: Buffer,
+    /// Always valid UTF-8, and as long as `bytes`. The same memory as `bytes` unless those are not.
+    text: Buffer,
+    is_last: bool,
+    origin: Arc<str>,
+    start: Place,
+    /// The last answer of [`place`](Self::place), so that many bad records cost one pass in all.
+    located: Cell<(usize, Place)>,
+}
+
+/// A line and a character within it, both counted from one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Place {
+    pub(crate) line: usize,
+    pub(crate) character: usize,
+}
+
+impl Place {
+    pub(crate) const START: Self = Self { line: 1, character: 1 };
+}
+
+impl Block {
+    /// A block that begins at `start` in `origin`, which is what messages call the input.
+    pub(crate) fn new(bytes: Buffer, is_last: bool, origin: Arc<str>, start: Place) -> Self {
+        let text = match simdutf8::basic::from_utf8(&bytes) {
+            Ok(_) => bytes.clone(),
+            Err(_) => Buffer::from_vec(mend(&bytes).into_bytes()),
+        };
+        Self { bytes, text, is_last, origin, start, located: Cell::new((0, start)) }
+    }
+
+    /// The bytes as they came.
+    pub(crate) fn bytes(&self) -> &Buffer {
+        &self.bytes
+    }
+
+    /// The bytes as text.
+    #[inline]
+    #[expect(unsafe_code, reason = "checking again would cost a pass over the block for each batch")]
+    pub(crate) fn text(&self) -> &str {
+        // SAFETY: `new` has validated `text` or built it from a `String`, and a `Buffer` is immutable.
+        unsafe { std::str::from_utf8_unchecked(&self.text) }
+    }
+
+    /// The memory behind [`text`](Self::text).
+    #[inline]
+    pub(crate) fn text_buffer(&self) -> &Buffer {
+        &self.text
+    }
+
+    /// Whether the input ends with this block.
+    pub(crate) fn is_last(&self) -> bool {
+        self.is_last
+    }
+
+    pub(crate) fn origin(&self) -> &str {
+        &self.origin
+    }
+
+    /// The offset of the first byte in `range` that is not valid UTF-8.
+    #[inline]
+    pub(crate) fn first_invalid(&self, mut range: Range<usize>) -> Option<usize> {
+        if self.bytes.as_ptr() == self.text.as_ptr() {
+            return None;
+        }
+        range.find(|&at| self.bytes[at] != self.text[at])
+    }
+
+    /// Where the byte at `offset` lies in the input.
+    pub(crate) fn place(&self, offset: usize) -> Place {
+        let (from, mut place) = self.located.get();
+        let characters = |bytes: &[u8]| bytes.iter().filter(|&&byte| !is_continuation(byte)).count();
+        // Old Mac files end their lines with a bare carriage return.
+        let head = &self.text[..self.text.len().min(4096)];
+        let is_mac = memchr::memchr(b'\n', head).is_none()
+            && memchr::memchr(b'\r', head).is_some_and(|at| at + 1 < head.len());
+        let line_end = if is_mac { b'\r' } else { b'\n' };
+        let passed = &self.text[from.min(offset)..from.max(offset)];
+        match (memchr::memrchr(line_end, passed), offset < from) {
+            (None, false) => place.character += characters(passed),
+            (None, true) => place.character -= characters(passed),
+            (Some(last), false) => {
+                place.line += memchr::memchr_iter(line_end, passed).count();
+                place.character = 1 + characters(&passed[last + 1..]);
+            }
+            (Some(_), true) => {
+                place.line -= memchr::memchr_iter(line_end, passed).count();
+                place.character = match memchr::memrchr(line_end, &self.text[..offset]) {
+                    Some(last) => 1 + characters(&self.text[last + 1..offset]),
+                    None => self.start.character + characters(&self.text[..offset]),
+                };
+            }
+        }
+        self.located.set((offset, place));
+        place
+    }
+
+    /// Gives the memory back, for the next block to use if no batch holds it any more.
+    pub(crate) fn into_bytes(self) -> Buffer {
+        self.bytes
+    }
+}
+
+/// Whether `byte` is within a UTF-8 character rather than at its start.
+pub(crate) fn is_continuation(byte: u8) -> bool {
+    byte & 0xC0 == 0x80
+}
+
+fn mend(bytes: &[u8]) -> String {
+    let mut text = String::with_capacity(bytes.len());
+    for chunk in bytes.utf8_chunks() {
+        text.push_str(chunk.valid());
+        text.extend(std::iter::repeat_n('?', chunk.invalid().len()));
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn block(bytes: &[u8]) -> Block {
+        Block::new(Buffer::from(bytes), true, "t".into(), Place::START)
+    }
+
+    #[test]
+    fn invalid_bytes_keep_their_offsets_and_never_reach_the_text() {
+        let block = block(b"a\xff\xe6\x9d,\xe6\x9d\xbe");
+        assert_eq!(block.text(), "a???,松");
+        assert_eq!(block.first_invalid(0..8), Some(1));
+        assert_eq!(block.first_invalid(4..8), None);
+    }
+
+    #[test]
+    fn places_count_characters_in_either_direction() {
+        let block = block("ab\n松鼠x\n\ny".as_bytes());
+        let places = [12, 9, 6, 1, 3].map(|offset| block.place(offset)).map(|at| (at.line, at.character));
+        assert_eq!(places, [(4, 1), (2, 3), (2, 2), (1, 2), (2, 1)]);
+    }
+}

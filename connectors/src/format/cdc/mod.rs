@@ -1,0 +1,86 @@
+//! Change data capture: JSON messages that each tell of a change to some rows of a database.
+//!
+//! A message is read in two passes. The first checks its syntax and notes where its members lie, in
+//! whatever order they come. Only if the message is wanted does the second convert any value.
+//!
+//! Like Flink, the encoders write an update as a delete and an insert.
+
+mod canal;
+mod debezium;
+mod envelope;
+mod maxwell;
+
+pub(super) use canal::Canal;
+pub(super) use debezium::Debezium;
+pub(super) use maxwell::Maxwell;
+use tamias_runtime::RowKind;
+use tamias_runtime::options::{ConfigOption, parse};
+
+use super::DecodeRequest;
+use super::json::JsonOptions;
+use super::json::cursor::{Cursor, Syntax};
+use super::json::decoder::Rows;
+use super::json::values::ValueReader;
+use super::problem::Problem;
+
+const IGNORE_TRUNCATE: ConfigOption<bool> = ConfigOption {
+    key: "ignore-truncate",
+    default: Some("false"),
+    parse: parse::boolean,
+    doc: "Skips a TRUNCATE of the table instead of failing. The rows that it removed stay in the results.",
+};
+
+/// Why a message gives no rows.
+enum Refusal {
+    Syntax(Syntax),
+    Problem(Problem),
+}
+
+impl From<Syntax> for Refusal {
+    fn from(syntax: Syntax) -> Self {
+        Self::Syntax(syntax)
+    }
+}
+
+impl From<Problem> for Refusal {
+    fn from(problem: Problem) -> Self {
+        Self::Problem(problem)
+    }
+}
+
+/// Ends the reading of a message as [`Record::read`](super::json::decoder::Record::read) does.
+fn conclude(outcome: Result<(), Refusal>, rows: &mut Rows) -> Result<(), Syntax> {
+    let problems = &mut rows.values.problems;
+    match outcome {
+        Ok(()) if problems.len() > 1 => {
+            // A value that two rows share is one problem.
+            let mut seen = hashbrown::HashSet::new();
+            problems.retain(|problem| seen.insert(problem.identity()));
+        }
+        Ok(()) => {}
+        Err(Refusal::Syntax(syntax)) => return Err(syntax),
+        Err(Refusal::Problem(problem)) => problems.insert(0, problem),
+    }
+    Ok(())
+}
+
+fn new_rows(options: &JsonOptions, request: &DecodeRequest) -> Rows {
+    Rows::new(ValueReader::new(options.read.spelling.clone()).normalising_numbers(true), request)
+}
+
+/// Adds an update, from the whole new row and the old values of the columns that changed. A column that
+/// `old` lacks is unchanged, and one that is `null` there was NULL. Both cursors pass their objects.
+fn push_update(rows: &mut Rows, new: &mut Cursor<'_>, old: &mut Cursor<'_>) -> Result<(), Syntax> {
+    let (Rows { values, table, shape, kinds, .. }, at) = (&mut *rows, old.at);
+    table.put_row(kinds.len());
+    values.read_fields(&mut new.clone(), shape, table, kinds.len())?;
+    values.read_fields(old, shape, table, kinds.len())?;
+    values.check_row(at, shape, table, kinds.len());
+    kinds.push(RowKind::UpdateBefore);
+    rows.push(new, RowKind::UpdateAfter)
+}
+
+fn truncated(at: usize) -> Problem {
+    Problem::fatal(at, "the table was emptied by TRUNCATE, and the message does not say which rows to retract")
+        .help("start again from a new snapshot, or set '{format}ignore-truncate' = 'true' to go on with the old rows")
+}

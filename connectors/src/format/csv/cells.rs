@@ -1,0 +1,163 @@
+//! Cells into columns.
+
+use std::sync::Arc;
+
+use arrow::buffer::Buffer;
+use tamias_runtime::types::{Field, TypeKind};
+use tamias_runtime::{Error, Result};
+
+use super::CsvOptions;
+use super::header::Layout;
+use super::split::Cell;
+use crate::format::Author;
+use crate::format::block::Block;
+use crate::format::column::Column;
+use crate::format::problem::{Problem, excerpt};
+use crate::format::value::trim;
+
+/// Converts the cells that a scan uses, and collects the problems of the record at hand.
+pub(super) struct CellReader {
+    pub(super) table: Column,
+    pub(super) problems: Vec<Problem>,
+    options: Arc<CsvOptions>,
+    author: Author,
+    /// For each column of `table`, its index among all the columns of a file.
+    sources: Vec<usize>,
+    scratch: String,
+}
+
+/// What converting one cell needs.
+struct Conversion<'a> {
+    options: &'a CsvOptions,
+    problems: &'a mut Vec<Problem>,
+    block: &'a Buffer,
+    at: usize,
+}
+
+impl CellReader {
+    pub(super) fn new(options: Arc<CsvOptions>, columns: &[Field], author: Author) -> Result<Self> {
+        let source = |column: &Field| {
+            let index = options.columns.iter().position(|known| known.name == column.name);
+            index.ok_or_else(|| Error::internal(format!("the table has no column {column}")))
+        };
+        let sources = columns.iter().map(source).collect::<Result<_>>()?;
+        Ok(Self {
+            table: Column::table(columns),
+            problems: Vec::new(),
+            options,
+            author,
+            sources,
+            scratch: String::new(),
+        })
+    }
+
+    /// Puts a record at `row`. The columns that it is too short for are NULL.
+    #[inline]
+    pub(super) fn read(&mut self, block: &Block, layout: &Layout, cells: &[Cell], row: usize) {
+        self.table.put_row(row);
+        for (column, &source) in self.table.children.iter_mut().zip(&self.sources) {
+            let (cell, known) = (cells.get(layout.cell_of[source]), self.problems.len());
+            if let Some(&cell) = cell {
+                let text = layout.dialect.value(block.text(), cell, &mut self.scratch);
+                let (options, problems) = (&*self.options, &mut self.problems);
+                let mut conversion =
+                    Conversion { options, problems, block: block.text_buffer(), at: cell.start };
+                // A sink puts quotes around a value that could be taken for NULL, and never around NULL.
+                let is_certain = cell.is_quoted && self.author != Author::Anyone;
+                conversion.put_cell(column, &options.columns[source].ty.kind, row, text, is_certain);
+            }
+            if self.problems.len() > known {
+                self.problems[known..].iter_mut().for_each(|problem| problem.enclose(&column.field.name));
+            }
+            if !column.field.ty.nullable && column.is_null(row) {
+                self.problems.push(Problem::null_in(
+                    &column.field,
+                    cell.or(cells.first()).map_or(0, |cell| cell.start),
+                ));
+            }
+        }
+    }
+}
+
+impl Conversion<'_> {
+    /// `declared` is the column's type before any fields were pruned. A NULL is left unput.
+    #[inline(always)]
+    fn put_cell(
+        &mut self,
+        column: &mut Column,
+        declared: &TypeKind,
+        row: usize,
+        text: &str,
+        is_certain: bool,
+    ) {
+        match declared {
+            _ if !is_certain && self.is_null_literal(text) => {}
+            TypeKind::Array(_) | TypeKind::Row(_) => self.put_parts(column, declared, row, text),
+            TypeKind::Binary(_) | TypeKind::VarBinary(_) if is_certain && text.is_empty() => {
+                column.put_bytes(row, &[], self.block)
+            }
+            _ => self.put_scalar(column, row, text),
+        }
+    }
+
+    #[inline(always)]
+    fn put_scalar(&mut self, column: &mut Column, row: usize, text: &str) {
+        if column.kind().is_string() {
+            if !(text.is_empty() && self.options.empty_string_is_null) {
+                column.put_string(row, text, self.block);
+            }
+        } else if !trim(text).is_empty()
+            && let Err(invalid) = self.options.read.spelling.put(column, row, text, self.block)
+            && !self.is_null_literal(trim(text))
+        {
+            self.problems.push(invalid.problem(self.at, text, column.kind()));
+        }
+    }
+
+    fn put_parts(&mut self, column: &mut Column, declared: &TypeKind, row: usize, text: &str) {
+        let parts = text.split(self.options.element_delimiter);
+        match declared {
+            TypeKind::Row(_) if text.is_empty() => {}
+            TypeKind::Row(fields) if parts.clone().count() != fields.len() => {
+                let reason =
+                    format!("{} does not have the {} fields of its ROW", excerpt(text), fields.len());
+                self.problems.push(
+                    Problem::in_field(self.at, reason).help("'{format}array-element-delimiter' parts them"),
+                );
+            }
+            TypeKind::Row(fields) => {
+                column.put_row(row);
+                for (part, field) in parts.zip(fields.iter()) {
+                    if let Some(child) =
+                        column.children.iter_mut().find(|child| child.field.name == field.name)
+                    {
+                        self.put_part(child, row, part);
+                    }
+                }
+            }
+            _ => {
+                let first = column.start_list(row);
+                for (element, part) in (first..).zip(parts.filter(|_| !text.is_empty())) {
+                    column.end_list(element + 1);
+                    self.put_part(&mut column.children[0], element, part);
+                    Problem::abridge(self.problems);
+                }
+            }
+        }
+    }
+
+    fn put_part(&mut self, column: &mut Column, row: usize, text: &str) {
+        let text = if self.options.dialect.trims_spaces { text.trim_ascii() } else { text };
+        if !self.is_null_literal(text) {
+            self.put_scalar(column, row, text);
+        }
+        if !column.field.ty.nullable && column.is_null(row) {
+            self.problems.push(Problem::null_in(&column.field, self.at));
+        }
+    }
+
+    #[inline(always)]
+    fn is_null_literal(&self, text: &str) -> bool {
+        self.options.null_literal.as_ref().is_some_and(|literal| literal == text)
+    }
+}

@@ -1,0 +1,249 @@
+//! A stream of CSV records.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use tamias_runtime::types::arrow_schema;
+use tamias_runtime::{ChangeBatch, Result, record_batch};
+
+use super::CsvOptions;
+use super::cells::CellReader;
+use super::header::{DELIMITERS, Layout, Probe, probe};
+use super::split::{Broken, Cell, MAX_CELLS, line_end};
+use crate::format::block::Block;
+use crate::format::problem::{BadRecords, Problem, excerpt};
+use crate::format::value::trim;
+use crate::format::{Author, DecodeRequest, Decoder};
+
+pub(super) struct CsvDecoder {
+    options: Arc<CsvOptions>,
+    author: Author,
+    bad: BadRecords,
+    schema: SchemaRef,
+    layout: Layout,
+    /// Until the start of the file has been probed: whether it is known to have a header.
+    awaits_header: Option<bool>,
+    reader: CellReader,
+    cells: Vec<Cell>,
+    len: usize,
+    /// Whether the rest of an overlong line is being passed over.
+    is_skipping_line: bool,
+}
+
+impl CsvDecoder {
+    pub(super) fn new(options: Arc<CsvOptions>, request: &DecodeRequest) -> Result<Self> {
+        let awaits_header = match (options.has_header, request.author) {
+            (Some(has_header), _) | (None, Author::Sink { wrote_header: has_header }) => {
+                has_header.then_some(true)
+            }
+            (None, Author::Anyone) => (!options.columns.is_empty()).then_some(false),
+        };
+        Ok(Self {
+            author: request.author,
+            bad: BadRecords::new(&options.read, request),
+            schema: arrow_schema(&request.columns),
+            layout: Layout::plain(&options, options.dialect),
+            awaits_header,
+            reader: CellReader::new(options.clone(), &request.columns, request.author)?,
+            cells: Vec::new(),
+            len: 0,
+            is_skipping_line: false,
+            options,
+        })
+    }
+
+    /// Deals with the line or record at `start`, and gives the offset of its end if the block has that.
+    #[inline]
+    fn step(&mut self, block: &Block, start: usize) -> Result<Option<usize>> {
+        let text = block.text();
+        if self.options.allows_comments && text[start..].trim_start_matches([' ', '\t']).starts_with('#') {
+            return Ok(Some(self.skip_line(block, start)));
+        }
+        match self.layout.dialect.split(block, start, &mut self.cells) {
+            Ok(end) if self.bad.check_size(start..end).is_none() => {
+                self.read_record(block, start..end).map(|()| Some(end))
+            }
+            outcome => self.pass_broken(block, start, outcome),
+        }
+    }
+
+    #[inline]
+    fn read_record(&mut self, block: &Block, record: Range<usize>) -> Result<()> {
+        if self.is_no_row(block.text(), &record) {
+            return Ok(());
+        }
+        match self.bad.check(block, record.clone()) {
+            Some(unfit) => self.reader.problems.push(unfit),
+            None if self.cells.len() == self.layout.width => {
+                self.reader.read(block, &self.layout, &self.cells, self.len)
+            }
+            None => self.read_ragged(block, &record),
+        }
+        if !self.reader.problems.is_empty() {
+            self.blame_header(block, &record);
+            let stays = self.bad.settle(block, record, &std::mem::take(&mut self.reader.problems));
+            if !matches!(stays, Ok(true)) {
+                self.reader.table.truncate(self.len);
+                return stays.map(drop);
+            }
+        }
+        self.len += 1;
+        Ok(())
+    }
+
+    /// Whether the record is a blank line, or an empty row or a repeat under a header.
+    #[inline]
+    fn is_no_row(&self, text: &str, record: &Range<usize>) -> bool {
+        let is_blank = |cell: &Cell| trim(&text[cell.start..cell.end]).is_empty();
+        let is_by_sink = self.author != Author::Anyone;
+        match (self.cells.as_slice(), &self.layout.header) {
+            ([only], _) if !only.is_quoted && is_blank(only) => match self.options.columns.as_slice() {
+                [] => !is_by_sink,
+                [column] => !is_by_sink && (record.is_empty() || !column.ty.kind.is_string()),
+                _ => true,
+            },
+            ([_], None) => false,
+            (_, Some(header)) if !is_by_sink => {
+                let line = text[record.clone()].trim_start_matches('\u{feff}');
+                (self.cells.len() > 1 && self.cells.iter().all(is_blank))
+                    || (self.layout.width > 1 && line == header)
+            }
+            _ => false,
+        }
+    }
+
+    /// A record with more or fewer cells than columns.
+    #[cold]
+    fn read_ragged(&mut self, block: &Block, record: &Range<usize>) {
+        let (options, found, width) = (&self.options, self.cells.len(), self.layout.width);
+        let surplus = self.cells.get(width..).unwrap_or_default();
+        let is_padding = surplus.iter().all(|cell| trim(&block.text()[cell.start..cell.end]).is_empty())
+            && (self.layout.header.is_some()
+                || width == 0
+                || (surplus.len() == 1 && options.allows_trailing_comma));
+        if found > width && (is_padding || options.ignores_trailing_cells) {
+            return self.reader.read(block, &self.layout, &self.cells, self.len);
+        }
+        let line = &block.text()[record.clone()];
+        let (count, s) = (
+            if found == MAX_CELLS { "too many".to_owned() } else { found.to_string() },
+            if found == 1 { "" } else { "s" },
+        );
+        let reason = format!("the record {} has {count} cell{s}, but should have {width}", excerpt(line));
+        let is_padded = found < width && !options.fails_on_missing_cells;
+        let problem = if is_padded {
+            Problem::in_field(record.start, reason)
+        } else {
+            Problem::in_record(record.start, reason)
+        };
+        let delimiter = self.layout.dialect.delimiter;
+        let is_rival = |other: &char| *other != delimiter && width > 1 && line.split(*other).count() >= width;
+        self.reader.problems.push(match DELIMITERS.into_iter().find(is_rival) {
+            Some(other) => problem.help(format!("if '{0}' parts the cells, set '{{format}}field-delimiter' = '{0}'", other.escape_default())),
+            None if found < width => problem.help(
+                "check '{format}field-delimiter'; under '{format}ignore-parse-errors' = 'true', missing cells are NULL",
+            ),
+            None => problem.help(
+                "put quotes around a cell that holds the delimiter, or drop the extra cells with \
+                 '{format}ignore-trailing-unmappable' = 'true'",
+            ),
+        });
+        if is_padded {
+            self.reader.read(block, &self.layout, &self.cells, self.len);
+        }
+    }
+
+    /// A bad first line without any digits is most likely a header that has other names than the table.
+    #[cold]
+    fn blame_header(&mut self, block: &Block, record: &Range<usize>) {
+        let is_suspect = !self.bad.is_lenient()
+            && self.layout.header.is_none()
+            && self.cells.len() == self.layout.width
+            && block.place(record.start).line == 1
+            && block.first_invalid(record.clone()).is_none()
+            && self
+                .cells
+                .iter()
+                .all(|cell| block.text()[cell.start..cell.end].trim().starts_with(char::is_alphabetic));
+        if is_suspect {
+            let first = self.reader.problems.remove(0);
+            self.reader
+                .problems
+                .insert(0, first.help("if the line is a header, set '{format}header' = 'true'"));
+        }
+    }
+
+    /// Where quotes go wrong, only the first line is given up: the others may well be records.
+    #[cold]
+    fn pass_broken(
+        &mut self,
+        block: &Block,
+        start: usize,
+        outcome: Result<usize, Broken>,
+    ) -> Result<Option<usize>> {
+        let text = block.text();
+        let (end, shown) = (line_end(text, start), || excerpt(&text[start..line_end(text, start)]));
+        let reached = match outcome {
+            Ok(at) | Err(Broken::TextAfterQuote { at }) => at,
+            Err(_) => text.len(),
+        };
+        let help = "double a quote within a quoted cell, or see '{format}escape-character' and '{format}disable-quote-character'";
+        let problem = match (self.bad.check_size(start..reached), outcome) {
+            (Some(too_large), _) => too_large,
+            (None, Ok(_) | Err(Broken::Incomplete)) => return Ok(None),
+            _ if end == text.len() && !block.is_last() && self.bad.check_size(start..end).is_none() => {
+                return Ok(None);
+            }
+            (None, Err(Broken::UnclosedQuote { at })) => {
+                Problem::in_record(at, format!("a quote in the record {} is never closed", shown()))
+                    .help(help)
+            }
+            (None, Err(Broken::TextAfterQuote { at })) => {
+                let reason = format!(
+                    "a closing quote in the record {} is followed by text, not by the delimiter",
+                    shown()
+                );
+                let help = format!("check '{{format}}field-delimiter'; {help}");
+                Problem::in_record(at.min(end), reason).help(help)
+            }
+        };
+        self.bad.settle(block, start..end, &[problem])?;
+        Ok(Some(self.skip_line(block, start)))
+    }
+
+    fn skip_line(&mut self, block: &Block, at: usize) -> usize {
+        let end = line_end(block.text(), at);
+        self.is_skipping_line = end == block.text().len();
+        end
+    }
+}
+
+impl Decoder for CsvDecoder {
+    fn decode(&mut self, block: &Block, at: &mut usize, max_rows: usize) -> Result<()> {
+        let len = block.text().len();
+        if let Some(must_have_one) = self.awaits_header {
+            match probe(&self.options, block, *at, must_have_one)? {
+                Probe::NeedsMore => return Ok(()),
+                Probe::Ambiguous(problem) => return Err(self.bad.error(block, &problem)),
+                Probe::Found(layout, end) => {
+                    self.is_skipping_line = layout.header.is_some();
+                    (self.layout, self.awaits_header, *at) = (layout, None, end);
+                }
+            }
+        }
+        if self.is_skipping_line {
+            *at = len.min(self.skip_line(block, *at) + 1);
+        }
+        while self.len < max_rows && *at < len {
+            let Some(end) = self.step(block, *at)? else { break };
+            *at = len.min(end + if block.text().as_bytes()[end..].starts_with(b"\r\n") { 2 } else { 1 });
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self) -> Result<ChangeBatch> {
+        let len = std::mem::take(&mut self.len);
+        Ok(record_batch(self.schema.clone(), self.reader.table.finish_fields(len)?, len)?.into())
+    }
+}

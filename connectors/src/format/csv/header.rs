@@ -1,0 +1,201 @@
+//! Working out, from the first rows of a file, which cell holds which column.
+//!
+//! A header is a row that names every column of the table. The search ends at the first row that reads as
+//! data, so a value that happens to equal a name is safe below it. The rows above a header are titles.
+
+use std::sync::Arc;
+
+use itertools::Itertools;
+use tamias_runtime::Result;
+use tamias_runtime::types::Field;
+
+use super::CsvOptions;
+use super::cells::CellReader;
+use super::split::{Broken, Cell, Dialect, line_end};
+use crate::format::Author;
+use crate::format::block::Block;
+use crate::format::problem::Problem;
+use crate::format::value::trim;
+
+/// The delimiters that a header can reveal.
+pub(super) const DELIMITERS: [char; 4] = [',', ';', '\t', '|'];
+/// The most rows that are searched for a header.
+const MAX_ROWS: usize = 50;
+
+/// How the records of one file are laid out.
+#[derive(Debug, Clone)]
+pub(super) struct Layout {
+    pub(super) dialect: Dialect,
+    /// For each column of the table, the index of its cell.
+    pub(super) cell_of: Vec<usize>,
+    /// The number of cells in a record.
+    pub(super) width: usize,
+    /// The header as it stands in the file.
+    pub(super) header: Option<String>,
+}
+
+/// What the start of a file shows.
+pub(super) enum Probe {
+    /// The layout, and the offset at which the data starts.
+    Found(Layout, usize),
+    Ambiguous(Problem),
+    NeedsMore,
+}
+
+impl Layout {
+    /// The table's columns in their order, without a header.
+    pub(super) fn plain(options: &CsvOptions, dialect: Dialect) -> Self {
+        let width = options.columns.len();
+        Self { dialect, cell_of: (0..width).collect(), width, header: None }
+    }
+}
+
+/// One of the first rows of a file.
+struct Row {
+    start: usize,
+    end: usize,
+    cells: Vec<Cell>,
+    /// For each column of the table, the cells that name it.
+    naming: Vec<Vec<usize>>,
+}
+
+/// Looks for a header in the file that starts at `at`.
+pub(super) fn probe(
+    options: &Arc<CsvOptions>,
+    block: &Block,
+    at: usize,
+    must_have_one: bool,
+) -> Result<Probe> {
+    let Dialect { delimiter, quote, escape, .. } = options.dialect;
+    let others = DELIMITERS.into_iter().filter(|other| {
+        !options.is_delimiter_set && ![Some(delimiter), quote, escape].contains(&Some(*other))
+    });
+    let mut data = CellReader::new(options.clone(), &options.columns, Author::Anyone)?;
+    let (mut doubt, mut first_row) = (None, None);
+    for delimiter in std::iter::once(delimiter).chain(others) {
+        let plain = Layout::plain(options, Dialect { delimiter, ..options.dialect });
+        let mut from = at;
+        for _ in 0..MAX_ROWS {
+            let row = match next_row(options, &plain.dialect, block, from) {
+                Some(row) => row,
+                None if block.is_last() || block.text().len() - at > options.read.max_record_size => break,
+                None => return Ok(Probe::NeedsMore),
+            };
+            if row.naming.iter().all(|cells| !cells.is_empty()) {
+                return Ok(by_names(options, plain.dialect, block, &row));
+            }
+            let is_data = !must_have_one && is_data(&mut data, &plain, block, &row.cells);
+            doubt = doubt.or_else(|| partial_header(&options.columns, &row, is_data, must_have_one));
+            if is_data {
+                break;
+            }
+            from = row.end;
+            first_row.get_or_insert(row);
+        }
+    }
+    let plain = Layout::plain(options, options.dialect);
+    Ok(match (doubt, first_row) {
+        (Some(problem), _) => Probe::Ambiguous(problem),
+        (None, Some(Row { start, end, .. })) if must_have_one => {
+            Probe::Found(Layout { header: Some(block.text()[start..end].to_owned()), ..plain }, end)
+        }
+        (None, _) => Probe::Found(plain, at),
+    })
+}
+
+/// The next row that is not blank or a comment. One with a stray quote is its line, without cells.
+fn next_row(options: &CsvOptions, dialect: &Dialect, block: &Block, mut start: usize) -> Option<Row> {
+    let (text, mut cells) = (block.text(), Vec::new());
+    let end = loop {
+        start += text[start..].bytes().take_while(|byte| matches!(byte, b'\n' | b'\r')).count();
+        let line = &text[start..line_end(text, start)];
+        match dialect.split(block, start, &mut cells) {
+            _ if start == text.len() => return None,
+            _ if line.trim().is_empty()
+                || (options.allows_comments && line.trim_start().starts_with('#')) =>
+            {
+                start += line.len();
+            }
+            Ok(end) => break end,
+            Err(Broken::Incomplete) => return None,
+            Err(_) if start + line.len() == text.len() && !block.is_last() => return None,
+            Err(_) => {
+                cells.clear();
+                break start + line.len();
+            }
+        }
+    };
+    let mut scratch = String::new();
+    let names =
+        cells.iter().enumerate().map(|(index, cell)| (fold(dialect.value(text, *cell, &mut scratch)), index));
+    let cells_by_name = names.into_group_map();
+    let naming = options.columns.iter().map(|column| {
+        let alike = cells_by_name.get(&fold(&column.name)).cloned().unwrap_or_default();
+        let is_exact = |index: &usize| trim(dialect.value(text, cells[*index], &mut scratch)) == column.name;
+        let exact: Vec<usize> = alike.iter().copied().filter(is_exact).collect();
+        if exact.is_empty() { alike } else { exact }
+    });
+    Some(Row { start, end, naming: naming.collect(), cells })
+}
+
+/// A name without what people vary: case, spaces, quotes, and `_` or `-` between words.
+fn fold(name: &str) -> String {
+    let name = name.trim_matches(|c: char| c.is_whitespace() || matches!(c, '"' | '\'' | '\u{feff}'));
+    let words = name.split(|c: char| c.is_whitespace() || matches!(c, '_' | '-'));
+    // `-a` and `a_` are not `a`.
+    if name.starts_with(['_', '-']) || name.ends_with(['_', '-']) {
+        name.to_lowercase()
+    } else {
+        words.flat_map(str::chars).flat_map(char::to_lowercase).collect()
+    }
+}
+
+fn by_names(options: &CsvOptions, dialect: Dialect, block: &Block, row: &Row) -> Probe {
+    let cell_of: Vec<usize> = row.naming.iter().map(|cells| cells[0]).collect();
+    let shared = cell_of.iter().duplicates().next();
+    let twice = row.naming.iter().position(|cells| cells.len() > 1 || Some(&cells[0]) == shared);
+    if let Some(column) = twice {
+        let reason = format!(
+            "the header does not show which cell is `{}`: the name is not unique",
+            options.columns[column].name
+        );
+        let help = "rename a column; or, if the row is data, set '{format}header' = 'false'";
+        return Probe::Ambiguous(Problem::fatal(row.start, reason).help(help));
+    }
+    let width = row.cells.iter().rposition(|cell| cell.end > cell.start).map_or(0, |last| last + 1);
+    Probe::Found(
+        Layout { dialect, cell_of, width, header: Some(block.text()[row.start..row.end].to_owned()) },
+        row.end,
+    )
+}
+
+/// Whether the cells are a row of the table. A spreadsheet pads a title with empty cells, so one piece of
+/// text alone does not count.
+fn is_data(reader: &mut CellReader, layout: &Layout, block: &Block, cells: &[Cell]) -> bool {
+    let is_filled = |cell: &Cell| cell.end > cell.start;
+    if cells.len() < layout.width || cells[layout.width..].iter().any(is_filled) {
+        return false;
+    }
+    reader.problems.clear();
+    reader.read(block, layout, cells, 0);
+    let filled = cells.iter().zip(&reader.table.children).filter(|(cell, _)| is_filled(cell));
+    let evidence: usize = filled.map(|(_, column)| if column.kind().is_string() { 1 } else { 2 }).sum();
+    reader.problems.is_empty() && evidence >= layout.width.min(2)
+}
+
+/// The problem of a row that names half of the columns or more, but not all.
+fn partial_header(columns: &[Field], row: &Row, is_data: bool, must_have_one: bool) -> Option<Problem> {
+    let named = || columns.iter().enumerate().filter(|(index, _)| !row.naming[*index].is_empty());
+    // Single letters are too likely as data to mean anything.
+    let count = named().filter(|(_, column)| !is_data || column.name.chars().count() > 1).count();
+    let is_in_order = named().all(|(index, _)| row.naming[index].contains(&index));
+    let is_likely = if must_have_one { !is_in_order } else { count >= 2 && count * 2 >= columns.len() };
+    is_likely.then(|| {
+        let missing = columns.iter().zip(&row.naming).filter(|(_, cells)| cells.is_empty());
+        let missing = missing.map(|(column, _)| format!("`{}`", column.name)).take(10).join(", ");
+        Problem::fatal(row.start, format!("the row looks like a header, but lacks {missing}")).help(
+            "name the table's columns as the file does. If they are in the same order, '{format}header' = 'true' \
+             skips the row; if it is data, '{format}header' = 'false' reads it",
+        )
+    })
+}

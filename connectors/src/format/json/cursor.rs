@@ -1,0 +1,336 @@
+//! The syntax of JSON: a position in a block, and the ways to move it past a token or a value.
+//!
+//! What is skipped is checked like what is read, so a record is valid or not whichever fields a query uses.
+//! As in Flink, a string may hold a raw control character, except a line feed.
+
+use std::borrow::Cow;
+
+use arrow::buffer::Buffer;
+
+use crate::format::block::Block;
+use crate::format::find::find_any;
+
+/// What is wrong at the cursor. If the cursor [is at the end](Cursor::is_at_end), more text may mend it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Syntax {
+    ExpectedValue,
+    ExpectedKey,
+    ExpectedColon,
+    ExpectedCommaOrEnd,
+    BadNumber,
+    BadEscape,
+    UnclosedString,
+    TooDeep,
+}
+
+/// The text between the quotes of a string.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct RawString<'a> {
+    text: &'a str,
+    has_escapes: bool,
+}
+
+/// A position in a block.
+#[derive(Clone)]
+pub(crate) struct Cursor<'a> {
+    pub(crate) at: usize,
+    text: &'a str,
+    buffer: &'a Buffer,
+    /// How many more objects and arrays may be opened.
+    levels_left: usize,
+}
+
+impl<'a> Cursor<'a> {
+    pub(crate) fn new(block: &'a Block, at: usize, max_depth: usize) -> Self {
+        Self { at, text: block.text(), buffer: block.text_buffer(), levels_left: max_depth }
+    }
+
+    /// A cursor at a value that this one has passed.
+    #[must_use]
+    pub(crate) fn back_at(&self, at: usize) -> Self {
+        Self { at, ..self.clone() }
+    }
+
+    pub(crate) fn is_at_end(&self) -> bool {
+        self.at >= self.text.len()
+    }
+
+    /// The memory that the text lies in.
+    #[inline(always)]
+    pub(crate) fn buffer(&self) -> &'a Buffer {
+        self.buffer
+    }
+
+    /// The bytes from the cursor on.
+    #[inline(always)]
+    pub(crate) fn rest(&self) -> &'a [u8] {
+        self.text.as_bytes().get(self.at..).unwrap_or_default()
+    }
+
+    /// The text from `start` up to the cursor.
+    #[inline(always)]
+    pub(crate) fn since(&self, start: usize) -> &'a str {
+        &self.text[start..self.at]
+    }
+
+    /// Skips white space and gives the next byte, or zero at the end.
+    #[inline(always)]
+    pub(crate) fn peek(&mut self) -> u8 {
+        loop {
+            match self.byte() {
+                byte @ b'!'.. => return byte,
+                b' ' | b'\n' | b'\r' | b'\t' => self.at += 1,
+                byte => return byte,
+            }
+        }
+    }
+
+    /// Counts an object or an array as open.
+    #[inline(always)]
+    pub(crate) fn descend(&mut self) -> Result<(), Syntax> {
+        self.levels_left = self.levels_left.checked_sub(1).ok_or(Syntax::TooDeep)?;
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub(crate) fn ascend(&mut self) {
+        self.levels_left += 1;
+    }
+
+    /// Passes the opening bracket, if `is_first`, or else a comma. Gives false after passing `closer` instead.
+    #[inline(always)]
+    pub(crate) fn next_item(&mut self, is_first: bool, closer: u8) -> Result<bool, Syntax> {
+        self.at += usize::from(is_first);
+        let byte = self.peek();
+        if byte != closer && is_first {
+            return Ok(true);
+        }
+        if byte != closer && byte != b',' {
+            return Err(Syntax::ExpectedCommaOrEnd);
+        }
+        self.at += 1;
+        Ok(byte == b',')
+    }
+
+    /// Passes a key and its colon.
+    #[inline(always)]
+    pub(crate) fn key(&mut self) -> Result<RawString<'a>, Syntax> {
+        if self.peek() != b'"' {
+            return Err(Syntax::ExpectedKey);
+        }
+        let key = self.string()?;
+        if self.peek() != b':' {
+            return Err(Syntax::ExpectedColon);
+        }
+        self.at += 1;
+        Ok(key)
+    }
+
+    /// Passes the string whose opening quote is at the cursor.
+    #[inline(always)]
+    pub(crate) fn string(&mut self) -> Result<RawString<'a>, Syntax> {
+        let start = self.at + 1;
+        let has_escapes = self.skip_string()?;
+        Ok(RawString { text: &self.text[start..self.at - 1], has_escapes })
+    }
+
+    /// The fast path for numbers: passes an integer of up to 18 digits, or does not move.
+    #[inline(always)]
+    pub(crate) fn small_integer(&mut self) -> Option<i64> {
+        let bytes = self.text.as_bytes();
+        let start = self.at + usize::from(self.byte() == b'-');
+        let (mut end, mut value) = (start, 0_i64);
+        while let digit @ b'0'..=b'9' = *bytes.get(end)? {
+            value = value.wrapping_mul(10).wrapping_add(i64::from(digit - b'0'));
+            end += 1;
+        }
+        let has_leading_zero = bytes[start] == b'0' && end - start > 1;
+        if !(1..=18).contains(&(end - start)) || has_leading_zero || matches!(bytes[end], b'.' | b'e' | b'E')
+        {
+            return None;
+        }
+        let value = if start > self.at { -value } else { value };
+        self.at = end;
+        Some(value)
+    }
+
+    /// Passes `word`, which is `null`, `true` or `false`.
+    #[inline(always)]
+    pub(crate) fn word(&mut self, word: &[u8]) -> Result<(), Syntax> {
+        if self.rest().starts_with(word) {
+            self.at += word.len();
+            return Ok(());
+        }
+        if word.starts_with(self.rest()) {
+            self.at = self.text.len();
+        }
+        Err(Syntax::ExpectedValue)
+    }
+
+    /// Passes any value.
+    #[inline(always)]
+    pub(crate) fn skip_value(&mut self) -> Result<(), Syntax> {
+        match self.peek() {
+            b'{' | b'[' => self.skip_nested(),
+            first => self.skip_scalar(first),
+        }
+    }
+
+    #[inline(always)]
+    fn byte(&self) -> u8 {
+        self.text.as_bytes().get(self.at).copied().unwrap_or(0)
+    }
+
+    #[inline(always)]
+    fn skip_scalar(&mut self, first: u8) -> Result<(), Syntax> {
+        match first {
+            b'"' => self.skip_string().map(drop),
+            b'n' => self.word(b"null"),
+            b'-' | b'0'..=b'9' => self.skip_number(),
+            b't' => self.word(b"true"),
+            b'f' => self.word(b"false"),
+            _ => Err(Syntax::ExpectedValue),
+        }
+    }
+
+    /// Keeps its own stack, one bit a level, so that no input can overflow the thread's.
+    fn skip_nested(&mut self) -> Result<(), Syntax> {
+        let (mut is_object, mut outer_words, mut depth) = (0_u64, Vec::new(), 0_usize);
+        loop {
+            let first = self.peek();
+            let mut is_first = matches!(first, b'{' | b'[');
+            if is_first {
+                if depth == self.levels_left {
+                    return Err(Syntax::TooDeep);
+                }
+                if depth > 0 && depth.is_multiple_of(64) {
+                    outer_words.push(is_object);
+                }
+                (is_object, depth) = (is_object << 1 | u64::from(first == b'{'), depth + 1);
+            } else {
+                self.skip_scalar(first)?;
+            }
+            while !self.next_item(is_first, if is_object & 1 == 1 { b'}' } else { b']' })? {
+                (is_object, depth, is_first) = (is_object >> 1, depth - 1, false);
+                if depth == 0 {
+                    return Ok(());
+                }
+                if depth.is_multiple_of(64) {
+                    is_object = outer_words.pop().unwrap_or_default();
+                }
+            }
+            if is_object & 1 == 1 {
+                self.key()?;
+            }
+        }
+    }
+
+    /// Gives whether the string has escapes.
+    #[inline(always)]
+    fn skip_string(&mut self) -> Result<bool, Syntax> {
+        self.at = find_any(self.text.as_bytes(), self.at + 1, [b'"', b'\\', b'\n']);
+        if self.byte() != b'"' {
+            return self.skip_escapes().map(|()| true);
+        }
+        self.at += 1;
+        Ok(false)
+    }
+
+    /// Passes the rest of a string, from its first escape on.
+    fn skip_escapes(&mut self) -> Result<(), Syntax> {
+        while self.byte() == b'\\' {
+            self.at += 1;
+            let hex_digits = match self.byte() {
+                b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't' => 0,
+                b'u' => 4,
+                _ => return Err(Syntax::BadEscape),
+            };
+            for _ in 0..hex_digits {
+                self.at += 1;
+                if !self.byte().is_ascii_hexdigit() {
+                    return Err(Syntax::BadEscape);
+                }
+            }
+            self.at = find_any(self.text.as_bytes(), self.at + 1, [b'"', b'\\', b'\n']);
+        }
+        if self.byte() != b'"' {
+            return Err(Syntax::UnclosedString);
+        }
+        self.at += 1;
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn skip_number(&mut self) -> Result<(), Syntax> {
+        self.at += usize::from(self.byte() == b'-');
+        let (start, first) = (self.at, self.byte());
+        self.skip_digits()?;
+        if first == b'0' && self.at > start + 1 {
+            self.at = start;
+            return Err(Syntax::BadNumber);
+        }
+        if self.byte() == b'.' {
+            self.at += 1;
+            self.skip_digits()?;
+        }
+        if matches!(self.byte(), b'e' | b'E') {
+            self.at += 1;
+            self.at += usize::from(matches!(self.byte(), b'+' | b'-'));
+            self.skip_digits()?;
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn skip_digits(&mut self) -> Result<(), Syntax> {
+        let count = self.rest().iter().take_while(|byte| byte.is_ascii_digit()).count();
+        self.at += count;
+        if count == 0 { Err(Syntax::BadNumber) } else { Ok(()) }
+    }
+}
+
+impl<'a> RawString<'a> {
+    /// The string's value, in `scratch` if it has escapes. Half a surrogate pair becomes `?`, as in Flink.
+    #[inline(always)]
+    pub(crate) fn value<'s>(self, scratch: &'s mut String) -> &'s str
+    where
+        'a: 's,
+    {
+        if !self.has_escapes {
+            return self.text;
+        }
+        unescape(self.text, scratch);
+        scratch
+    }
+
+    /// As [`value`](Self::value), for a caller that keeps several.
+    pub(crate) fn into_value(self) -> Cow<'a, str> {
+        if self.has_escapes { self.value(&mut String::new()).to_owned().into() } else { self.text.into() }
+    }
+}
+
+/// `text` has passed [`Cursor::skip_escapes`].
+fn unescape(mut text: &str, out: &mut String) {
+    let unit = |text: &str| u16::from_str_radix(text.strip_prefix("\\u")?.get(..4)?, 16).ok();
+    out.clear();
+    loop {
+        let plain;
+        (plain, text) = text.split_at(find_any(text.as_bytes(), 0, [b'\\']));
+        out.push_str(plain);
+        let (character, len) = match (text.as_bytes().get(1), unit(text)) {
+            (None, _) => return,
+            (_, Some(first)) => match char::decode_utf16([first, unit(&text[6..]).unwrap_or(0)]).next() {
+                Some(Ok(character)) => (character, 6 * character.len_utf16()),
+                _ => ('?', 6),
+            },
+            (Some(b'n'), _) => ('\n', 2),
+            (Some(b't'), _) => ('\t', 2),
+            (Some(b'r'), _) => ('\r', 2),
+            (Some(b'b'), _) => ('\u{8}', 2),
+            (Some(b'f'), _) => ('\u{c}', 2),
+            (Some(&other), _) => (other.into(), 2),
+        };
+        out.push(character);
+        text = &text[len..];
+    }
+}

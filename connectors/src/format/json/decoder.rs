@@ -1,0 +1,279 @@
+//! A stream of JSON records: one to a line, pretty-printed, run together, or the elements of arrays.
+
+use arrow::datatypes::SchemaRef;
+use tamias_runtime::types::arrow_schema;
+use tamias_runtime::{ChangeBatch, Result, RowKind, record_batch};
+
+use super::cursor::{Cursor, Syntax};
+use super::recovery::Recovery;
+use super::values::{Shape, ValueReader};
+use crate::format::block::Block;
+use crate::format::column::Column;
+use crate::format::problem::{BadRecords, Problem, excerpt};
+use crate::format::{DecodeRequest, Decoder};
+
+/// What the objects of a stream mean.
+pub(crate) trait Record: Send + 'static {
+    /// Whether a bare `null` is a record without rows, rather than a bad one.
+    const SKIPS_NULL: bool = false;
+
+    /// Passes the object at the cursor, and adds its rows and its problems to `rows`.
+    fn read(&mut self, cursor: &mut Cursor<'_>, rows: &mut Rows) -> Result<(), Syntax>;
+}
+
+/// The batch that is being built.
+pub(crate) struct Rows {
+    pub(crate) values: ValueReader,
+    pub(crate) table: Column,
+    pub(crate) shape: Shape,
+    pub(crate) metadata: Column,
+    /// One for each row.
+    pub(crate) kinds: Vec<RowKind>,
+}
+
+impl Rows {
+    pub(crate) fn new(values: ValueReader, request: &DecodeRequest) -> Self {
+        let table = Column::table(&request.columns);
+        let (shape, metadata) = (Shape::of(&table), Column::table(&request.metadata));
+        Self { values, table, shape, metadata, kinds: Vec::new() }
+    }
+
+    /// Adds the object at the cursor as a row.
+    #[inline]
+    pub(crate) fn push(&mut self, cursor: &mut Cursor<'_>, kind: RowKind) -> Result<(), Syntax> {
+        self.values.read_row(cursor, &mut self.shape, &mut self.table, self.kinds.len())?;
+        self.kinds.push(kind);
+        Ok(())
+    }
+
+    fn truncate(&mut self, len: usize) {
+        self.table.truncate(len);
+        self.metadata.truncate(len);
+        self.kinds.truncate(len);
+    }
+}
+
+pub(crate) struct JsonDecoder<R> {
+    record: R,
+    rows: Rows,
+    schema: SchemaRef,
+    bad: BadRecords,
+    max_depth: usize,
+    is_in_array: bool,
+    /// Set while the rest of a broken record is being passed over.
+    recovery: Option<Recovery>,
+}
+
+/// How far a step has come.
+enum Progress {
+    To(usize),
+    NeedsMore,
+}
+
+impl<R: Record> JsonDecoder<R> {
+    pub(super) fn new(
+        record: R,
+        rows: Rows,
+        bad: BadRecords,
+        max_depth: usize,
+        request: &DecodeRequest,
+    ) -> Self {
+        let schema = arrow_schema(request.columns.iter().chain(&request.metadata));
+        Self { record, rows, schema, bad, max_depth, is_in_array: false, recovery: None }
+    }
+
+    /// Reads the object at the cursor.
+    #[inline]
+    fn read_record(&mut self, block: &Block, mut cursor: Cursor<'_>) -> Result<Progress> {
+        let (start, len) = (cursor.at, self.rows.kinds.len());
+        if let Err(syntax) = self.record.read(&mut cursor, &mut self.rows) {
+            self.rows.truncate(len);
+            self.rows.values.problems.clear();
+            return self.pass_broken(block, start, &cursor, syntax);
+        }
+        let problems = &mut self.rows.values.problems;
+        if let Some(unfit) = self.bad.check(block, start..cursor.at) {
+            *problems = vec![unfit];
+        }
+        if !problems.is_empty() {
+            let stays = self.bad.settle(block, start..cursor.at, &std::mem::take(problems));
+            if !matches!(stays, Ok(true)) {
+                self.rows.truncate(len);
+            }
+            stays?;
+        }
+        Ok(Progress::To(cursor.at))
+    }
+
+    /// Deals with what starts at the cursor and is no object.
+    #[cold]
+    fn read_other(&mut self, block: &Block, mut cursor: Cursor<'_>) -> Result<Progress> {
+        let (start, rest) = (cursor.at, cursor.rest());
+        // Files that were joined end to end keep their byte-order marks.
+        if rest.starts_with("\u{feff}".as_bytes()) {
+            return Ok(Progress::To(start + 3));
+        }
+        match rest {
+            [b'[', ..] if self.is_in_array => {
+                self.reject(
+                    block,
+                    start,
+                    start + 1,
+                    "an array starts where an object or `]` should be".into(),
+                )?;
+            }
+            [b'[', ..] => self.is_in_array = true,
+            [b']', ..] if self.is_in_array => self.is_in_array = false,
+            // Commas part the elements of an array, and DOS ends its files with Ctrl-Z.
+            [b',' | 0x1A, ..] => {}
+            _ => {
+                if let Err(syntax) = cursor.skip_value() {
+                    return self.pass_broken(block, start, &cursor, syntax);
+                }
+                let (value, end) = (cursor.since(start), cursor.at);
+                let gap = cursor.rest().iter().take_while(|byte| matches!(byte, b' ' | b'\t')).count();
+                cursor.at += gap;
+                match cursor.rest() {
+                    [] if block.is_last() => {}
+                    [b'\n' | b'\r', ..] => {}
+                    [b',' | b']', ..] if self.is_in_array => {}
+                    [b'{', ..] if value == "null" => {}
+                    _ => return self.pass_broken(block, start, &cursor, Syntax::ExpectedCommaOrEnd),
+                }
+                if !(R::SKIPS_NULL && value == "null") {
+                    self.reject(
+                        block,
+                        start,
+                        end,
+                        format!("a record is a JSON object, not {}", excerpt(value)),
+                    )?;
+                }
+                return Ok(Progress::To(end));
+            }
+        }
+        Ok(Progress::To(start + 1))
+    }
+
+    /// Deals with the record at `start`, in which the cursor has stopped.
+    #[cold]
+    fn pass_broken(
+        &mut self,
+        block: &Block,
+        start: usize,
+        cursor: &Cursor<'_>,
+        syntax: Syntax,
+    ) -> Result<Progress> {
+        let problem = match self.bad.check_size(start..cursor.at) {
+            Some(too_large) => too_large,
+            None if cursor.is_at_end() && !block.is_last() => return Ok(Progress::NeedsMore),
+            None => self
+                .bad
+                .check(block, start..block.text().len().min(cursor.at + 1))
+                .unwrap_or_else(|| self.describe(block, start, cursor, syntax)),
+        };
+        let bytes = block.text().as_bytes();
+        let mut recovery = Recovery::new(bytes, start);
+        let end = recovery.find_end(bytes, start);
+        if end.is_none() && !block.is_last() && self.bad.is_lenient() {
+            // Wait for all of the record, so that its dead letter does not depend on where the block ends.
+            if self.bad.check_size(start..bytes.len()).is_none() {
+                return Ok(Progress::NeedsMore);
+            }
+            self.recovery = Some(recovery);
+        }
+        let end = end.unwrap_or(bytes.len());
+        self.bad.settle(block, start..end, &[problem])?;
+        Ok(Progress::To(end))
+    }
+
+    fn describe(&self, block: &Block, start: usize, cursor: &Cursor<'_>, syntax: Syntax) -> Problem {
+        let line = |at: usize| {
+            let near = block.text().get(at..block.text().floor_char_boundary(at + 400)).unwrap_or_default();
+            near.split(['\n', '\r']).next().unwrap_or_default()
+        };
+        if !line(start).starts_with('{') {
+            return Problem::in_record(
+                start,
+                format!("a record is a JSON object, not {}", excerpt(line(start))),
+            );
+        }
+        let expected = match syntax {
+            _ if cursor.is_at_end() => {
+                return Problem::in_record(
+                    start,
+                    format!("the input ends inside the record {}", excerpt(line(start))),
+                );
+            }
+            Syntax::TooDeep => {
+                let reason =
+                    format!("the record is nested deeper than the limit of {} levels", self.max_depth);
+                return Problem::in_record(cursor.at, reason).help("raise '{format}max-nesting-depth'");
+            }
+            Syntax::ExpectedValue => "a value",
+            Syntax::ExpectedKey => "a key in double quotes",
+            Syntax::ExpectedColon => "`:`",
+            Syntax::ExpectedCommaOrEnd => "`,` or a closing bracket",
+            Syntax::BadNumber => "a number without leading zeros or missing digits",
+            Syntax::BadEscape => "an escape such as \\n, \\\\ or \\u00e9",
+            Syntax::UnclosedString => "a closing quote",
+        };
+        let found = match line(cursor.at) {
+            "" => "the end of the line".to_owned(),
+            rest => excerpt(rest),
+        };
+        // A record that is cut short is only noticed in the next one, which is not to blame.
+        let (first_line, last_line) = (block.place(start).line, block.place(cursor.at).line);
+        let reason = format!("not valid JSON: expected {expected}, but found {found}");
+        match first_line == last_line {
+            true => Problem::in_record(cursor.at, reason),
+            false => Problem::in_record(start, format!("{reason} in line {last_line}")),
+        }
+    }
+
+    fn reject(&self, block: &Block, start: usize, end: usize, reason: String) -> Result<()> {
+        self.bad.settle(block, start..end, &[Problem::in_record(start, reason)]).map(drop)
+    }
+}
+
+impl<R: Record> Decoder for JsonDecoder<R> {
+    fn decode(&mut self, block: &Block, at: &mut usize, max_rows: usize) -> Result<()> {
+        let len = block.text().len();
+        if let Some(recovery) = &mut self.recovery {
+            let Some(end) = recovery.find_end(block.text().as_bytes(), *at) else {
+                *at = len;
+                return Ok(());
+            };
+            (*at, self.recovery) = (end, None);
+        }
+        while self.rows.kinds.len() < max_rows {
+            let mut cursor = Cursor::new(block, *at, self.max_depth);
+            let first = cursor.peek();
+            let start = cursor.at;
+            let progress = match first {
+                b'{' => self.read_record(block, cursor)?,
+                _ if start < len => self.read_other(block, cursor)?,
+                _ if block.is_last() && std::mem::take(&mut self.is_in_array) => {
+                    return self.reject(block, len, len, "the input ends before the `]` of its array".into());
+                }
+                _ => Progress::NeedsMore,
+            };
+            match progress {
+                Progress::To(end) => *at = end,
+                Progress::NeedsMore => {
+                    // Some indentation stays with the record, since recovery goes by it.
+                    *at = (*at).max(start.saturating_sub(64));
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self) -> Result<ChangeBatch> {
+        let kinds = std::mem::take(&mut self.rows.kinds);
+        self.rows.kinds.reserve(kinds.len());
+        let mut columns = self.rows.table.finish_fields(kinds.len())?;
+        columns.extend(self.rows.metadata.finish_fields(kinds.len())?);
+        ChangeBatch::new(record_batch(self.schema.clone(), columns, kinds.len())?, kinds)
+    }
+}

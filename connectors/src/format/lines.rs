@@ -1,0 +1,205 @@
+//! Files of a record format: read block by block, and written one record to a line.
+
+use std::io::{self, Read};
+use std::mem::{replace, take};
+use std::sync::Arc;
+
+use arrow::buffer::Buffer;
+use tamias_runtime::types::Field;
+use tamias_runtime::{ChangeBatch, ChangelogMode, Error, Result};
+
+use super::block::{Block, Place, is_continuation};
+use super::charset::Charset;
+use super::{DecodeRequest, Decoder, FileFormat, FileReader, FileWriter, Input, RecordFormat};
+
+/// Blocks start small, so that a small file costs little, and double. The largest stays in the processor's
+/// cache from the read to the last operator of the chain.
+const BLOCK_SIZES: (usize, usize) = (32 << 10, 512 << 10);
+
+/// A record format as a file format.
+pub(super) struct Lines(pub(super) Box<dyn RecordFormat>);
+
+impl FileFormat for Lines {
+    fn changelog_mode(&self) -> ChangelogMode {
+        self.0.changelog_mode()
+    }
+
+    fn readable_metadata(&self) -> Vec<Field> {
+        self.0.readable_metadata()
+    }
+
+    fn is_container(&self) -> bool {
+        false
+    }
+
+    fn check_writable(&self) -> Result<()> {
+        self.0.check_writable()
+    }
+
+    fn writes_header(&self) -> bool {
+        !matches!(self.0.header(), Ok(None))
+    }
+
+    fn reader(&self, input: Input, origin: &str, request: &DecodeRequest) -> Result<Box<dyn FileReader>> {
+        Ok(Box::new(LineReader::new(&*self.0, input.into_stream(), origin, request, BLOCK_SIZES)?))
+    }
+
+    fn writer(self: Arc<Self>) -> Result<Box<dyn FileWriter>> {
+        Ok(Box::new(LineWriter { format: self, is_started: false }))
+    }
+}
+
+pub(super) struct LineReader {
+    input: Box<dyn Read + Send>,
+    decoder: Box<dyn Decoder>,
+    origin: Arc<str>,
+    batch_size: usize,
+    max_record_size: usize,
+    /// The size of the next block and of the largest, unless a record needs more.
+    block_sizes: (usize, usize),
+    block: Block,
+    /// Where the next record starts in the block.
+    at: usize,
+    /// The start of a character that the end of the block would have cut.
+    cut_character: Vec<u8>,
+    /// Whether the block has no whole record left.
+    is_drained: bool,
+    /// Rows of the last record that were too many for its batch.
+    surplus: Option<ChangeBatch>,
+    /// Reported once the rows before it are out.
+    failure: Option<Error>,
+}
+
+impl LineReader {
+    pub(super) fn new(
+        format: &dyn RecordFormat,
+        mut input: Box<dyn Read + Send>,
+        origin: &str,
+        request: &DecodeRequest,
+        block_sizes: (usize, usize),
+    ) -> Result<Self> {
+        let options = format.read_options();
+        if format.is_text() {
+            input = options.charset.decode(input).map_err(|cause| cannot_read(origin, &cause))?;
+        }
+        Ok(Self {
+            input,
+            decoder: format.decoder(request)?,
+            origin: origin.into(),
+            batch_size: request.batch_size.max(1),
+            max_record_size: options.max_record_size,
+            block_sizes,
+            block: Block::new(Buffer::default(), false, origin.into(), Place::START),
+            at: 0,
+            cut_character: Vec::new(),
+            is_drained: true,
+            surplus: None,
+            failure: None,
+        })
+    }
+
+    /// Replaces the block with one that starts with what is left of it.
+    fn refill(&mut self) -> io::Result<()> {
+        let start = self.block.place(self.at);
+        let empty = Block::new(Buffer::default(), false, self.origin.clone(), start);
+        let old = replace(&mut self.block, empty).into_bytes();
+        let left = old.len() - self.at;
+        let (size, largest) = self.block_sizes;
+        self.block_sizes.0 = largest.min(size * 2);
+        // Doubling keeps the work of decoding a long record again and again linear.
+        let size = size.max(left + 8).max((2 * left).min(self.max_record_size + size));
+        let mut bytes = match old.into_vec::<u8>() {
+            Ok(mut bytes) => {
+                bytes.copy_within(self.at.., 0);
+                bytes.reserve_exact(size.saturating_sub(bytes.len()));
+                bytes.resize(size, 0);
+                bytes
+            }
+            Err(shared) => {
+                let mut bytes = vec![0; size];
+                bytes[..left].copy_from_slice(&shared[self.at..]);
+                bytes
+            }
+        };
+        let mut len = left + self.cut_character.len();
+        bytes[left..len].copy_from_slice(&take(&mut self.cut_character));
+        while len < size {
+            match self.input.read(&mut bytes[len..]) {
+                Ok(0) => break,
+                Ok(read) => len += read,
+                Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
+                Err(cause) => return Err(cause),
+            }
+        }
+        bytes.truncate(len);
+        let is_last = len < size;
+        if !is_last && !bytes[len - 1].is_ascii() {
+            let last_start = (len - 4..len).rev().find(|&at| !is_continuation(bytes[at]));
+            self.cut_character = bytes.split_off(last_start.unwrap_or(len));
+        }
+        (self.block, self.at) = (Block::new(Buffer::from_vec(bytes), is_last, self.origin.clone(), start), 0);
+        Ok(())
+    }
+
+    fn cut_to_size(&mut self, batch: ChangeBatch) -> ChangeBatch {
+        if batch.len() <= self.batch_size {
+            return batch;
+        }
+        self.surplus = Some(batch.slice(self.batch_size, batch.len() - self.batch_size));
+        batch.slice(0, self.batch_size)
+    }
+}
+
+impl FileReader for LineReader {
+    fn next_batch(&mut self) -> Result<Option<ChangeBatch>> {
+        if let Some(surplus) = self.surplus.take() {
+            return Ok(Some(self.cut_to_size(surplus)));
+        }
+        if let Some(failure) = &self.failure {
+            return Err(failure.clone());
+        }
+        if self.is_drained {
+            if self.block.is_last() {
+                return Ok(None);
+            }
+            self.refill().map_err(|cause| cannot_read(&self.origin, &cause))?;
+        }
+        self.failure = self.decoder.decode(&self.block, &mut self.at, self.batch_size).err();
+        let batch = self.decoder.finish()?;
+        self.is_drained = batch.len() < self.batch_size;
+        Ok(Some(self.cut_to_size(batch)))
+    }
+}
+
+struct LineWriter {
+    format: Arc<Lines>,
+    is_started: bool,
+}
+
+impl FileWriter for LineWriter {
+    fn write(&mut self, batch: &ChangeBatch, out: &mut Vec<u8>) -> Result<()> {
+        let format = &self.format.0;
+        let charset = if format.is_text() { format.read_options().charset } else { Charset::UTF_8 };
+        let is_first = !replace(&mut self.is_started, true);
+        if is_first && matches!(charset, Charset::Utf16 { .. }) {
+            charset.encode("\u{feff}", out)?;
+        }
+        let mut write_line = |record: &[u8]| {
+            if charset == Charset::UTF_8 {
+                out.extend_from_slice(record);
+                out.push(b'\n');
+                return Ok(());
+            }
+            charset.encode(&String::from_utf8_lossy(record), out)?;
+            charset.encode("\n", out)
+        };
+        if is_first && let Some(header) = format.header()? {
+            write_line(header.as_bytes())?;
+        }
+        format.encode(batch, &mut write_line)
+    }
+}
+
+fn cannot_read(origin: &str, cause: &io::Error) -> Error {
+    Error::io(format_args!("cannot read {origin}"), cause)
+}

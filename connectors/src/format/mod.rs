@@ -1,0 +1,271 @@
+//! Formats: how rows are spelled, apart from where the bytes are kept.
+//!
+//! A [`RecordFormat`] decodes blocks of bytes and encodes one record for each row, so it serves files and
+//! messages alike. A [`FileFormat`] reads and writes whole files: either a record format, line by line,
+//! or a container such as Parquet.
+
+#[cfg(feature = "avro")]
+mod avro;
+mod block;
+mod cdc;
+mod charset;
+pub(crate) mod column;
+#[cfg(any(feature = "avro", feature = "parquet"))]
+mod conform;
+mod csv;
+mod find;
+mod json;
+mod lines;
+#[cfg(feature = "parquet")]
+mod parquet;
+pub(crate) mod problem;
+mod raw;
+pub(crate) mod value;
+
+use std::fs::File;
+use std::io::Read;
+use std::sync::Arc;
+
+use tamias_runtime::connector::Rejects;
+use tamias_runtime::options::{ConfigOption, OptionReader, parse};
+use tamias_runtime::time::TimeZone;
+use tamias_runtime::types::Field;
+use tamias_runtime::{ChangeBatch, ChangelogMode, Error, Result};
+
+use self::block::Block;
+use self::charset::Charset;
+use self::value::Spelling;
+
+const FORMATS: [&str; 8] =
+    ["avro", "canal-json", "csv", "debezium-json", "json", "maxwell-json", "parquet", "raw"];
+const FLINK_ONLY: [&str; 5] = ["avro-confluent", "debezium-avro-confluent", "ogg-json", "orc", "protobuf"];
+
+const IGNORE_PARSE_ERRORS: ConfigOption<bool> = ConfigOption {
+    key: "ignore-parse-errors",
+    default: Some("false"),
+    parse: parse::boolean,
+    doc: "Reads a bad field as NULL and skips an unreadable record, and counts both, instead of failing.",
+};
+const MAX_RECORD_SIZE: ConfigOption<usize> = ConfigOption {
+    key: "max-record-size",
+    default: Some("64 mb"),
+    parse: |text| match parse::memory_size(text)? {
+        size @ 1..=0x4000_0000 => Ok(size as usize),
+        _ => Err("a size from 1 b to 1 gb".to_owned()),
+    },
+    doc: "The largest record that is read.",
+};
+
+/// The format `name` for files that hold `columns`. Its options are those under `name.`.
+pub(crate) fn file_format(
+    name: &str,
+    options: &OptionReader<'_>,
+    columns: &[Field],
+    #[cfg_attr(not(feature = "parquet"), expect(unused_variables))] time_zone: TimeZone,
+) -> Result<Arc<dyn FileFormat>> {
+    let options = options.scoped(&format!("{name}."));
+    Ok(match name {
+        #[cfg(feature = "avro")]
+        "avro" => Arc::new(avro::Avro::new(&options, columns)?),
+        #[cfg(feature = "parquet")]
+        "parquet" => Arc::new(parquet::Parquet::new(&options, columns, time_zone)?),
+        _ => Arc::new(lines::Lines(record_format(name, &options, columns)?)),
+    })
+}
+
+fn record_format(name: &str, options: &OptionReader<'_>, columns: &[Field]) -> Result<Box<dyn RecordFormat>> {
+    Ok(match name {
+        "csv" => Box::new(csv::Csv::new(options, columns)?),
+        "json" => Box::new(json::Json::new(options, columns)?),
+        "raw" => Box::new(raw::Raw::new(options, columns)?),
+        "canal-json" => Box::new(cdc::Canal::new(options, columns)?),
+        "debezium-json" => Box::new(cdc::Debezium::new(options, columns)?),
+        "maxwell-json" => Box::new(cdc::Maxwell::new(options, columns)?),
+        _ if FORMATS.contains(&name) => {
+            return Err(Error::unsupported(format!("this build leaves out the `{name}` format"))
+                .help(format!("turn on the `{name}` feature of `tamias-connectors`")));
+        }
+        _ => {
+            let help = format!("the formats are {}", FORMATS.join(", "));
+            return Err(match FLINK_ONLY.contains(&name) {
+                true => Error::unsupported(format!("the `{name}` format")).help(help),
+                false => Error::invalid_option(format!("there is no format `{name}`"))
+                    .help(help)
+                    .suggest(name, FORMATS),
+            });
+        }
+    })
+}
+
+/// A format whose records stand alone.
+pub(crate) trait RecordFormat: Send + Sync {
+    fn read_options(&self) -> &ReadOptions;
+
+    /// The row kinds that it can hold.
+    fn changelog_mode(&self) -> ChangelogMode {
+        ChangelogMode::INSERT_ONLY
+    }
+
+    /// The metadata keys that its decoders can fill.
+    fn readable_metadata(&self) -> Vec<Field> {
+        Vec::new()
+    }
+
+    /// Whether its records are text, so that a file of them may start with a byte-order mark.
+    fn is_text(&self) -> bool {
+        true
+    }
+
+    /// Fails if the options are such that it cannot write.
+    fn check_writable(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// The record that a file starts with, if any.
+    fn header(&self) -> Result<Option<String>> {
+        Ok(None)
+    }
+
+    /// A decoder for one file, or one run of messages.
+    fn decoder(&self, request: &DecodeRequest) -> Result<Box<dyn Decoder>>;
+
+    /// Passes the record of each row to `emit`, without a line end.
+    fn encode(&self, batch: &ChangeBatch, emit: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()>;
+}
+
+/// Turns records into rows.
+pub(crate) trait Decoder: Send {
+    /// Decodes the records from `at` on, and moves `at` past them, until it has `max_rows` rows or the
+    /// block has no whole record left. The next block starts with the bytes from `at` on.
+    ///
+    /// After an error, [`finish`](Self::finish) still gives the rows before the record at fault.
+    fn decode(&mut self, block: &Block, at: &mut usize, max_rows: usize) -> Result<()>;
+
+    /// The rows decoded since the last call.
+    fn finish(&mut self) -> Result<ChangeBatch>;
+}
+
+/// A format of whole files.
+pub(crate) trait FileFormat: Send + Sync {
+    /// See [`RecordFormat::changelog_mode`].
+    fn changelog_mode(&self) -> ChangelogMode {
+        ChangelogMode::INSERT_ONLY
+    }
+
+    /// See [`RecordFormat::readable_metadata`].
+    fn readable_metadata(&self) -> Vec<Field> {
+        Vec::new()
+    }
+
+    /// Whether files are compressed from within, so that compressing them whole would only hide them.
+    fn is_container(&self) -> bool {
+        true
+    }
+
+    /// See [`RecordFormat::check_writable`].
+    fn check_writable(&self) -> Result<()>;
+
+    /// Whether its files start with a header that a reader must look for.
+    fn writes_header(&self) -> bool {
+        false
+    }
+
+    /// Starts to read the file that messages call `origin`.
+    fn reader(&self, input: Input, origin: &str, request: &DecodeRequest) -> Result<Box<dyn FileReader>>;
+
+    /// Starts a file.
+    fn writer(self: Arc<Self>) -> Result<Box<dyn FileWriter>>;
+}
+
+/// The bytes of a file.
+pub(crate) enum Input {
+    /// As they are on disk.
+    File(File),
+    /// Out of a decompressor, so only in order.
+    Stream(Box<dyn Read + Send>),
+}
+
+impl Input {
+    fn into_stream(self) -> Box<dyn Read + Send> {
+        match self {
+            Self::File(file) => Box::new(file),
+            Self::Stream(stream) => stream,
+        }
+    }
+}
+
+/// The rows of one file.
+pub(crate) trait FileReader: Send {
+    /// Does a bounded amount of work, which may find no rows. `None` is the end of the file.
+    fn next_batch(&mut self) -> Result<Option<ChangeBatch>>;
+}
+
+/// Makes the bytes of one file. Each method appends those that are ready to `out`.
+pub(crate) trait FileWriter: Send {
+    fn write(&mut self, batch: &ChangeBatch, out: &mut Vec<u8>) -> Result<()>;
+
+    /// The memory that rows take which have not reached `out` yet.
+    fn held_bytes(&self) -> usize {
+        0
+    }
+
+    /// Lets go of the rows that it holds.
+    fn flush(&mut self, _out: &mut Vec<u8>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Ends the file.
+    fn finish(&mut self, _out: &mut Vec<u8>) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// What a scan wants of a format.
+#[derive(Debug, Clone)]
+pub(crate) struct DecodeRequest {
+    /// The table's name, for messages and counts.
+    pub(crate) table: String,
+    /// The columns that are used, pruned as in a `ScanRequest`.
+    pub(crate) columns: Vec<Field>,
+    /// The format's metadata that is used. It follows the columns.
+    pub(crate) metadata: Vec<Field>,
+    pub(crate) author: Author,
+    pub(crate) batch_size: usize,
+    pub(crate) rejects: Rejects,
+}
+
+/// Who made the input.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Author {
+    /// Perhaps a person or a spreadsheet, so there may be titles, a header and empty rows.
+    Anyone,
+    /// A sink, of Tamias or of Flink. Every line is a row, however it looks, apart from a declared header.
+    Sink { wrote_header: bool },
+}
+
+/// The options that all record formats read by.
+#[derive(Debug, Clone)]
+pub(crate) struct ReadOptions {
+    /// What the format's options start with, for messages.
+    prefix: String,
+    ignore_parse_errors: bool,
+    max_record_size: usize,
+    charset: Charset,
+    spelling: Spelling,
+}
+
+impl ReadOptions {
+    fn new(options: &OptionReader<'_>) -> Result<Self> {
+        Ok(Self { spelling: Spelling::new(options)?, ..Self::without_spelling(options)? })
+    }
+
+    fn without_spelling(options: &OptionReader<'_>) -> Result<Self> {
+        Ok(Self {
+            prefix: options.full_key(""),
+            ignore_parse_errors: options.get(&IGNORE_PARSE_ERRORS)?,
+            max_record_size: options.get(&MAX_RECORD_SIZE)?,
+            charset: options.get(&charset::CHARSET)?,
+            spelling: Spelling::default(),
+        })
+    }
+}

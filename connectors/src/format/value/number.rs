@@ -1,0 +1,185 @@
+//! Numbers from text. Integers and decimals never pass through a float.
+
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+
+use tamias_runtime::types::TypeKind;
+
+use super::Invalid;
+
+/// The values of an integer or interval type.
+#[inline]
+pub(crate) fn integer_range(kind: &TypeKind) -> RangeInclusive<i64> {
+    match kind {
+        TypeKind::TinyInt => i8::MIN.into()..=i8::MAX.into(),
+        TypeKind::SmallInt => i16::MIN.into()..=i16::MAX.into(),
+        TypeKind::Int | TypeKind::IntervalYearMonth => i32::MIN.into()..=i32::MAX.into(),
+        _ => i64::MIN..=i64::MAX,
+    }
+}
+
+/// An integer as a person or a spreadsheet writes it: `7`, `+007` or `7.00`.
+///
+/// `1.000` may be a thousand and `1.2E+15` has usually lost digits, so neither is taken.
+#[inline]
+pub(super) fn parse_integer(text: &str) -> Result<i64, Invalid> {
+    text.parse().or_else(|_| {
+        let is_doubtful =
+            text.contains(['e', 'E']) || text.split_once('.').is_some_and(|(_, end)| end.len() == 3);
+        if is_doubtful { Err(Invalid::Malformed) } else { parse_whole(text) }
+    })
+}
+
+/// Any number whose value is whole, such as `3.0` or `1.7e12`.
+pub(super) fn parse_whole(text: &str) -> Result<i64, Invalid> {
+    let (value, is_exact) = parse_scaled(text, 0)?;
+    let value = i64::try_from(value).map_err(|_| Invalid::OutOfRange)?;
+    if is_exact { Ok(value) } else { Err(Invalid::HasFraction) }
+}
+
+/// The unscaled value of a decimal, rounded half up.
+pub(crate) fn parse_decimal(text: &str, precision: u8, scale: u8) -> Result<i128, Invalid> {
+    within_precision(parse_scaled(text, scale)?.0, precision)
+}
+
+pub(super) fn parse_float<T: FromStr + Into<f64>>(text: &str) -> Result<f64, Invalid> {
+    let ends_in_digit = |text: &str| text.ends_with(|c: char| c.is_ascii_digit() || c == '.');
+    // Java allows a type suffix.
+    let text = text.strip_suffix(['d', 'D', 'f', 'F']).filter(|text| ends_in_digit(text)).unwrap_or(text);
+    let value: f64 = text.parse::<T>().map_err(|_| Invalid::Malformed)?.into();
+    if value.is_infinite() && ends_in_digit(text) { Err(Invalid::OutOfRange) } else { Ok(value) }
+}
+
+/// Rewrites `1.234,5` as `1234.5`. Groups must be whole, so that the wrong option is an error.
+pub(super) fn delocalise(text: &str, decimal_comma: bool, grouping: Option<char>) -> Result<String, Invalid> {
+    let (whole, fraction) = match text.split_once(if decimal_comma { ',' } else { '.' }) {
+        Some((whole, fraction)) => (whole, Some(fraction)),
+        None => (text, None),
+    };
+    let is_separator = |c: char| match grouping {
+        Some(' ') => c.is_whitespace(),
+        Some('\'') => c == '\'' || c == '’',
+        _ => Some(c) == grouping,
+    };
+    let groups: Vec<&str> = whole.split(is_separator).collect();
+    let first_digits = groups[0].trim_start_matches(['+', '-']).len();
+    let is_grouped = (1..=3).contains(&first_digits) && groups[1..].iter().all(|group| group.len() == 3);
+    let mut plain = groups.concat();
+    if (groups.len() > 1 && !is_grouped) || plain.contains('.') {
+        return Err(Invalid::Malformed);
+    }
+    plain.extend(fraction.into_iter().flat_map(|fraction| [".", fraction]));
+    Ok(plain)
+}
+
+fn within_precision(value: i128, precision: u8) -> Result<i128, Invalid> {
+    const POWERS: [u128; 39] = {
+        let (mut powers, mut exponent) = ([1; 39], 1);
+        while exponent < 39 {
+            powers[exponent] = powers[exponent - 1] * 10;
+            exponent += 1;
+        }
+        powers
+    };
+    let fits = POWERS.get(usize::from(precision)).is_some_and(|limit| value.unsigned_abs() < *limit);
+    if fits { Ok(value) } else { Err(Invalid::OutOfRange) }
+}
+
+/// The number times ten to the `scale`, rounded half up, and whether that needed no rounding.
+fn parse_scaled(text: &str, scale: u8) -> Result<(i128, bool), Invalid> {
+    let (is_negative, rest) = split_sign(text.as_bytes());
+    let (whole, rest) = split_digits(rest);
+    let (fraction, rest) = rest.strip_prefix(b".").map_or((&[][..], rest), split_digits);
+    let exponent = match rest {
+        [] => 0,
+        [b'e' | b'E', rest @ ..] => parse_exponent(rest).ok_or(Invalid::Malformed)?,
+        _ => return Err(Invalid::Malformed),
+    };
+    if whole.is_empty() && fraction.is_empty() {
+        return Err(Invalid::Malformed);
+    }
+    // How many of the digits come before the point once the number is scaled.
+    let mut kept = whole.len() as i64 + exponent + i64::from(scale);
+    let (mut value, mut round_up, mut is_exact) = (0_u128, false, true);
+    let append = |value: u128, digit: u8| match value < 10_u128.pow(37) {
+        true => Ok(value * 10 + u128::from(digit)),
+        false => Err(Invalid::OutOfRange),
+    };
+    for digit in whole.iter().chain(fraction).map(|digit| digit - b'0') {
+        if kept > 0 {
+            value = append(value, digit)?;
+        } else {
+            round_up |= kept == 0 && digit >= 5;
+            is_exact &= digit == 0;
+        }
+        kept -= 1;
+    }
+    while kept > 0 && value != 0 {
+        (value, kept) = (append(value, 0)?, kept - 1);
+    }
+    let value = (value + u128::from(round_up)).cast_signed();
+    Ok((if is_negative { -value } else { value }, is_exact))
+}
+
+fn parse_exponent(text: &[u8]) -> Option<i64> {
+    let (is_negative, rest) = split_sign(text);
+    let ([_, ..], []) = split_digits(rest) else { return None };
+    let size = rest.iter().fold(0, |size: i64, digit| (size * 10 + i64::from(digit - b'0')).min(1 << 40));
+    Some(if is_negative { -size } else { size })
+}
+
+fn split_sign(text: &[u8]) -> (bool, &[u8]) {
+    match text {
+        [sign @ (b'-' | b'+'), rest @ ..] => (*sign == b'-', rest),
+        _ => (false, text),
+    }
+}
+
+fn split_digits(text: &[u8]) -> (&[u8], &[u8]) {
+    text.split_at(text.iter().take_while(|byte| byte.is_ascii_digit()).count())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn decimals_round_half_up_and_refuse_to_overflow() {
+        let cases = [("1.005", 101), ("-2.675", -268), ("7", 700), ("25e-3", 3), ("4e-3", 0), (".5", 50)];
+        for (text, unscaled) in cases.into_iter().chain([("0e99999999999999999999", 0), ("5e-9999", 0)]) {
+            assert_eq!(parse_decimal(text, 6, 2), Ok(unscaled), "{text}");
+        }
+        assert_eq!(parse_decimal(&"9".repeat(38), 38, 0), Ok(10_i128.pow(38) - 1));
+        for text in ["9999.995", "1e4", "1e999999999999", &"9".repeat(60)] {
+            assert_eq!(parse_decimal(text, 6, 2), Err(Invalid::OutOfRange), "{text}");
+        }
+        for text in ["", ".", "-", "1e", "1e+", "1.2.3", "1 2", "NaN", "1_0"] {
+            assert_eq!(parse_decimal(text, 6, 2), Err(Invalid::Malformed), "{text}");
+        }
+    }
+
+    #[test]
+    fn integers_are_exact_or_refused() {
+        assert_eq!(parse_whole("-9223372036854775808.0"), Ok(i64::MIN));
+        assert_eq!(parse_integer("9223372036854775808"), Err(Invalid::OutOfRange));
+        assert_eq!(parse_integer("3.00"), Ok(3));
+        assert_eq!(parse_integer("2.5"), Err(Invalid::HasFraction));
+        assert_eq!(parse_integer("1.000"), Err(Invalid::Malformed));
+        assert_eq!(parse_integer("1.23457E+15"), Err(Invalid::Malformed));
+    }
+
+    #[test]
+    fn a_float_overflows_only_when_it_says_so() {
+        assert_eq!(parse_float::<f32>("1e39"), Err(Invalid::OutOfRange));
+        assert_eq!(parse_float::<f32>("-Infinity"), Ok(f64::NEG_INFINITY));
+        assert_eq!(parse_float::<f64>("1.5d"), Ok(1.5));
+    }
+
+    #[test]
+    fn separators_must_be_where_the_options_say() {
+        assert_eq!(delocalise("-1.234.567,5", true, Some('.')).as_deref(), Ok("-1234567.5"));
+        assert_eq!(delocalise("1\u{202f}234,5", true, Some(' ')).as_deref(), Ok("1234.5"));
+        assert_eq!(delocalise("1.234", true, None), Err(Invalid::Malformed));
+        assert_eq!(delocalise("12,5", false, Some(',')), Err(Invalid::Malformed));
+    }
+}

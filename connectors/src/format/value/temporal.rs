@@ -1,0 +1,260 @@
+//! Dates, times and timestamps from text. Digits beyond a column's precision are cut off.
+
+use arrow::datatypes::TimeUnit;
+use tamias_runtime::time::{CivilDate, units_per_second};
+use tamias_runtime::types::{TypeKind, time_unit};
+
+use super::{DatePattern, Invalid, Spelling, parse_decimal};
+
+const SECONDS_PER_DAY: i64 = 86_400;
+const NANOS_PER_SECOND: i64 = 1_000_000_000;
+/// The seconds from 0000-01-01 to the end of 9999, which is the range of Flink's timestamps.
+const SECONDS: std::ops::Range<i64> = -62_167_219_200..253_402_300_800;
+/// The nanoseconds in the last digit, for each precision.
+const LAST_DIGIT: [u32; 10] =
+    [1_000_000_000, 100_000_000, 10_000_000, 1_000_000, 100_000, 10_000, 1000, 100, 10, 1];
+
+/// A reading of the wall clock, and how far that clock is ahead of UTC if the text says so.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct DateTime {
+    pub(crate) second: i64,
+    pub(crate) nanos: u32,
+    pub(crate) offset: Option<i64>,
+}
+
+/// The value that a column of a temporal `kind` holds for `text`.
+#[inline]
+pub(crate) fn parse_temporal(text: &str, kind: &TypeKind, spelling: &Spelling) -> Result<i64, Invalid> {
+    let parsed = match kind {
+        TypeKind::Time(_) => parse_time(text.as_bytes()),
+        _ => parse_date_time(text, spelling.date_pattern.as_ref()),
+    };
+    let DateTime { second, nanos, offset } = match parsed {
+        Ok(parsed) => parsed,
+        Err(invalid) => return parse_epoch(text, kind, spelling.timestamp_unit).unwrap_or(Err(invalid)),
+    };
+    let second = match (kind, offset) {
+        (TypeKind::TimestampLtz(_), Some(offset)) => second - offset,
+        (TypeKind::TimestampLtz(_), None) => {
+            spelling.time_zone.ok_or(Invalid::NeedsOffset)?.to_instant(second * 1000).div_euclid(1000)
+        }
+        (_, Some(_)) => return Err(Invalid::HasOffset),
+        (_, None) => second,
+    };
+    to_column(second, nanos, kind)
+}
+
+/// The value that a column of a temporal `kind` holds for `count` units since the epoch or midnight.
+pub(crate) fn from_epoch(count: i64, unit: TimeUnit, kind: &TypeKind) -> Result<i64, Invalid> {
+    let per_second = units_per_second(unit);
+    let nanos = count.rem_euclid(per_second) * (NANOS_PER_SECOND / per_second);
+    to_column(count.div_euclid(per_second), nanos as u32, kind)
+}
+
+/// A date that starts with its year or follows `pattern`, then perhaps a time, then perhaps an offset.
+#[inline]
+pub(crate) fn parse_date_time(text: &str, pattern: Option<&DatePattern>) -> Result<DateTime, Invalid> {
+    if pattern.is_none()
+        && let Some(parsed) = parse_usual(text.as_bytes())
+    {
+        return Ok(parsed);
+    }
+    let by_pattern = pattern.and_then(|pattern| pattern.parse(text.as_bytes()));
+    let (date, rest) = by_pattern.or_else(|| parse_year_first(text.as_bytes())).ok_or(Invalid::Malformed)?;
+    let time = match rest {
+        [] => DateTime { second: 0, nanos: 0, offset: None },
+        [b'T' | b't' | b' ', time @ ..] => parse_time(time.trim_ascii_start())?,
+        _ => return Err(Invalid::Malformed),
+    };
+    let date = CivilDate::new(date.year, date.month, date.day).ok_or(Invalid::NoSuchDate)?;
+    Ok(DateTime { second: date.epoch_day() * SECONDS_PER_DAY + time.second, ..time })
+}
+
+/// The fast path: `yyyy-MM-dd HH:mm:ss`, with a space or a `T`, any fraction and perhaps a `Z`.
+#[inline(always)]
+fn parse_usual(text: &[u8]) -> Option<DateTime> {
+    const ZEROS: u128 = u128::from_le_bytes(*b"0000-00-00 00:00");
+    /// What overflows into a byte's top bit when the byte is more than the digit or separator allows.
+    const HEADROOM: u128 = u128::from_le_bytes(*b"vvvv\x7fvv\x7fvv\x7fvv\x7fvv");
+    const TOP_BITS: u128 = u128::MAX / 255 * 0x80;
+    let (head, [b':', tens @ b'0'..=b'5', ones @ b'0'..=b'9', rest @ ..]) = text.split_first_chunk::<16>()?
+    else {
+        return None;
+    };
+    let separator = if head[10] == b'T' { u128::from(b'T' ^ b' ') << 80 } else { 0 };
+    let digits = u128::from_le_bytes(*head) ^ ZEROS ^ separator;
+    if (digits | digits.wrapping_add(HEADROOM)) & TOP_BITS != 0 {
+        return None;
+    }
+    let digits = digits.to_le_bytes();
+    let pair = |at: usize| u32::from(digits[at]) * 10 + u32::from(digits[at + 1]);
+    let date = CivilDate::new((pair(0) * 100 + pair(2)).cast_signed(), pair(5), pair(8))?;
+    let (hour, minute, second) = (pair(11), pair(14), u32::from((tens - b'0') * 10 + (ones - b'0')));
+    let (nanos, offset) = match take_fraction(rest)? {
+        (nanos, []) => (nanos, None),
+        (nanos, [b'Z']) => (nanos, Some(0)),
+        _ => return None,
+    };
+    let second = date.epoch_day() * SECONDS_PER_DAY + i64::from(hour * 3600 + minute * 60 + second);
+    (hour < 24 && minute < 60).then_some(DateTime { second, nanos, offset })
+}
+
+/// A date that may not exist, and the text after it.
+fn parse_year_first(text: &[u8]) -> Option<(CivilDate, &[u8])> {
+    let (year, [separator @ (b'-' | b'/' | b'.'), rest @ ..]) = take_number(text, 4, 4)? else { return None };
+    let (month, rest) = take_number(rest, 1, 2)?;
+    let (day, rest) = take_number(rest.strip_prefix(&[*separator])?, 1, 2)?;
+    Some((CivilDate { year: year.cast_signed(), month, day }, rest))
+}
+
+/// `H:mm`, then perhaps seconds, a fraction, AM or PM, and an offset.
+fn parse_time(text: &[u8]) -> Result<DateTime, Invalid> {
+    let parts = || {
+        let (hour, rest) = take_number(text, 1, 2)?;
+        let (minute, rest) = take_number(rest.strip_prefix(b":")?, 2, 2)?;
+        let Some(rest) = rest.strip_prefix(b":") else { return Some((hour, minute, 0, (0, rest))) };
+        let (second, rest) = take_number(rest, 2, 2)?;
+        Some((hour, minute, second, take_fraction(rest)?))
+    };
+    let (hour, minute, second, (nanos, rest)) = parts().ok_or(Invalid::Malformed)?;
+    let (hour, rest) = match rest.strip_prefix("\u{202f}".as_bytes()).unwrap_or(rest).trim_ascii_start() {
+        [half @ (b'A' | b'a' | b'P' | b'p'), b'M' | b'm', rest @ ..] if (1..=12).contains(&hour) => {
+            (hour % 12 + if half.eq_ignore_ascii_case(&b'p') { 12 } else { 0 }, rest.trim_ascii_start())
+        }
+        rest => (hour, rest),
+    };
+    let offset = if rest.is_empty() { None } else { Some(parse_offset(rest).ok_or(Invalid::Malformed)?) };
+    let time = DateTime { second: (hour * 3600 + minute * 60 + second).into(), nanos, offset };
+    if hour < 24 && minute < 60 && second < 60 { Ok(time) } else { Err(Invalid::NoSuchDate) }
+}
+
+/// `Z`, `UTC`, `+08`, `+0800` or `+08:00`, in seconds.
+fn parse_offset(text: &[u8]) -> Option<i64> {
+    let unnamed = [&b"UTC"[..], b"GMT"].iter().find_map(|name| text.strip_prefix(*name)).unwrap_or(text);
+    let (sign, rest) = match unnamed {
+        [] | [b'Z' | b'z'] => return Some(0),
+        [sign @ (b'+' | b'-'), rest @ ..] => (if *sign == b'-' { -1 } else { 1 }, rest),
+        _ => return None,
+    };
+    let (hours, rest) = take_number(rest, 1, 2)?;
+    let (minutes, rest) = match rest {
+        [] => (0, rest),
+        _ => take_number(rest.strip_prefix(b":").unwrap_or(rest), 2, 2)?,
+    };
+    (rest.is_empty() && hours <= 18 && minutes < 60).then(|| sign * i64::from(hours * 3600 + minutes * 60))
+}
+
+/// The number in the first `min` to `max` digits, and the text after it.
+pub(super) fn take_number(text: &[u8], min: usize, max: usize) -> Option<(u32, &[u8])> {
+    let (digits, rest) =
+        text.split_at(text.iter().take(max).take_while(|byte| byte.is_ascii_digit()).count());
+    (digits.len() >= min)
+        .then(|| (digits.iter().fold(0, |sum, digit| sum * 10 + u32::from(digit - b'0')), rest))
+}
+
+/// The nanoseconds in a fraction of a second, if the text starts with one, and the text after it.
+#[inline(always)]
+fn take_fraction(text: &[u8]) -> Option<(u32, &[u8])> {
+    let [b'.' | b',', rest @ ..] = text else { return Some((0, text)) };
+    let (mut value, mut count) = (0, 0);
+    while let Some(digit @ b'0'..=b'9') = rest.get(count) {
+        if count < 9 {
+            value = value * 10 + u32::from(digit - b'0');
+        }
+        count += 1;
+    }
+    (count > 0).then(|| (value * LAST_DIGIT[count.min(9)], &rest[count..]))
+}
+
+/// `None` unless `text` is a bare number and `kind` could take one.
+#[cold]
+fn parse_epoch(text: &str, kind: &TypeKind, unit: Option<TimeUnit>) -> Option<Result<i64, Invalid>> {
+    let billionths = parse_decimal(text, 38, 9).ok().filter(|_| *kind != TypeKind::Date)?;
+    Some(unit.ok_or(Invalid::UnknownUnit).and_then(|unit| {
+        let nanos = billionths.div_euclid(units_per_second(unit).into());
+        let second =
+            i64::try_from(nanos.div_euclid(NANOS_PER_SECOND.into())).map_err(|_| Invalid::OutOfRange)?;
+        to_column(second, nanos.rem_euclid(NANOS_PER_SECOND.into()) as u32, kind)
+    }))
+}
+
+#[inline(always)]
+fn to_column(second: i64, nanos: u32, kind: &TypeKind) -> Result<i64, Invalid> {
+    let cut = |precision: u8| nanos - nanos % LAST_DIGIT[usize::from(precision.min(9))];
+    match *kind {
+        _ if !SECONDS.contains(&second) => Err(Invalid::OutOfRange),
+        TypeKind::Timestamp(3) | TypeKind::TimestampLtz(3) => {
+            Ok(second * 1000 + i64::from(nanos / 1_000_000))
+        }
+        TypeKind::Timestamp(precision) | TypeKind::TimestampLtz(precision) => {
+            let per_second = units_per_second(time_unit(precision));
+            let fraction = i64::from(cut(precision)) / (NANOS_PER_SECOND / per_second);
+            i64::try_from(i128::from(second) * i128::from(per_second) + i128::from(fraction))
+                .map_err(|_| Invalid::OutOfRange)
+        }
+        TypeKind::Time(precision) if (0..SECONDS_PER_DAY).contains(&second) => {
+            Ok(second * 1000 + i64::from(cut(precision) / 1_000_000))
+        }
+        TypeKind::Time(_) => Err(Invalid::OutOfRange),
+        TypeKind::Date if second % SECONDS_PER_DAY == 0 && nanos == 0 => Ok(second / SECONDS_PER_DAY),
+        _ => Err(Invalid::Malformed),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const NOON: i64 = 1_709_294_400_000;
+
+    fn read(text: &str, kind: TypeKind) -> Result<i64, Invalid> {
+        parse_temporal(text, &kind, &Spelling::default())
+    }
+
+    #[test]
+    fn year_first_spellings_agree() {
+        let spellings =
+            ["2024-03-01 12:00:00", "2024-03-01T12:00", "2024/3/1 12:00:00.0004", "2024-03-01 12:00 PM"];
+        assert_eq!(spellings.map(|text| read(text, TypeKind::Timestamp(3))), [Ok(NOON); 4]);
+        let instants = ["2024-03-01 12:00:00Z", "2024-03-01T20:00+08", "2024-03-01 06:30:00 -0530"];
+        assert_eq!(instants.map(|text| read(text, TypeKind::TimestampLtz(3))), [Ok(NOON); 3]);
+        assert_eq!(read("1969-12-31 23:59:59.999", TypeKind::Timestamp(1)), Ok(-100));
+        assert_eq!(read("1970-01-02 00:00:00", TypeKind::Date), Ok(1));
+    }
+
+    #[test]
+    fn what_would_need_a_guess_is_refused() {
+        let cases = [
+            ("2023-02-29 00:00:00", Invalid::NoSuchDate),
+            ("0000-00-00 00:00:00", Invalid::NoSuchDate),
+            ("2024-03-01 24:00:00", Invalid::NoSuchDate),
+            ("2024-03-01 12:60:00", Invalid::NoSuchDate),
+            ("01/02/2024 10:00:00", Invalid::Malformed),
+            ("2024-03-01 12:0::00", Invalid::Malformed),
+            ("2024-03-01 12:00:00+08:00", Invalid::HasOffset),
+            ("1709294400", Invalid::UnknownUnit),
+        ];
+        for (text, invalid) in cases {
+            assert_eq!(read(text, TypeKind::Timestamp(3)), Err(invalid), "{text}");
+        }
+        assert_eq!(read("2024-03-01 12:00:00", TypeKind::TimestampLtz(3)), Err(Invalid::NeedsOffset));
+        assert_eq!(read("9999-01-01 00:00:00", TypeKind::Timestamp(9)), Err(Invalid::OutOfRange));
+        assert_eq!(read("2024-03-01 12:00:00", TypeKind::Date), Err(Invalid::Malformed));
+    }
+
+    #[test]
+    fn options_settle_it() {
+        let spelling = Spelling {
+            date_pattern: DatePattern::new("d MMM yyyy").ok(),
+            timestamp_unit: Some(TimeUnit::Second),
+            time_zone: "Asia/Shanghai".parse().ok(),
+            ..Spelling::default()
+        };
+        assert_eq!(parse_temporal("1 Mar 2024 20:00", &TypeKind::TimestampLtz(3), &spelling), Ok(NOON));
+        assert_eq!(parse_temporal("1709294400.25", &TypeKind::Timestamp(3), &spelling), Ok(NOON + 250));
+        assert_eq!(
+            parse_temporal("1709294400000", &TypeKind::Timestamp(3), &spelling),
+            Err(Invalid::OutOfRange)
+        );
+    }
+}
