@@ -1,1 +1,5 @@
 //! The Flink SQL parser, catalog and planner of Tamias.
+
+mod expr;
+pub mod functions;
+mod parser;

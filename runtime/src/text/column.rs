@@ -98,7 +98,9 @@ fn value_writer(array: &ArrayRef, kind: &TypeKind, zone: TimeZone, style: TextSt
         TypeKind::Date => primitive::<Date32Type>(array, |out, days| write_date(out, days.into())),
         TypeKind::Time(precision) => primitive::<Time32MillisecondType>(array, move |out, millis| {
             let millis = millis.unsigned_abs();
-            write_time(out, millis / 1000, millis % 1000 * 1_000_000, precision.min(3));
+            // Unlike a timestamp, a time drops the trailing zeros of its fraction, down to one digit.
+            let needed = 1 + u8::from(millis % 100 != 0) + u8::from(millis % 10 != 0);
+            write_time(out, millis / 1000, millis % 1000 * 1_000_000, precision.min(needed));
         }),
         TypeKind::Timestamp(precision) | TypeKind::TimestampLtz(precision) => {
             let zone = if matches!(kind, TypeKind::Timestamp(_)) { TimeZone::UTC } else { zone };

@@ -4,9 +4,9 @@ use std::fmt::{self, Display};
 use std::str::FromStr;
 
 use chrono::{DateTime, Offset, TimeZone as _};
-use chrono_tz::Tz;
+use chrono_tz::{OffsetName, Tz, TzOffset};
 
-use super::MILLIS_PER_DAY;
+use super::{CivilDate, MILLIS_PER_DAY};
 
 /// A region such as `Asia/Shanghai`, or a fixed offset such as `GMT+05:30`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -34,8 +34,7 @@ impl TimeZone {
     pub fn offset_at(self, instant: i64) -> i64 {
         let seconds = match self.0 {
             Rules::Fixed { seconds } => seconds,
-            Rules::Region(tz) => DateTime::from_timestamp_millis(instant)
-                .map_or(0, |utc| tz.offset_from_utc_datetime(&utc.naive_utc()).fix().local_minus_utc()),
+            Rules::Region(tz) => region_offset(tz, instant).fix().local_minus_utc(),
         };
         i64::from(seconds) * 1000
     }
@@ -53,6 +52,23 @@ impl TimeZone {
         let after = self.offset_at(local.saturating_add(MILLIS_PER_DAY));
         let holds = |offset| self.offset_at(local.saturating_sub(offset)) == offset;
         local.saturating_sub(if before == after || holds(before) || !holds(after) { before } else { after })
+    }
+
+    /// As [`to_instant`](Self::to_instant), but a repeated time is the later instant.
+    pub fn to_later_instant(self, local: i64) -> i64 {
+        let after = self.offset_at(local.saturating_add(MILLIS_PER_DAY));
+        let later = local.saturating_sub(after);
+        if self.offset_at(later) == after { later } else { self.to_instant(local) }
+    }
+
+    /// The zone's short name at an instant, such as `EDT`, or its offset where it has none.
+    pub fn abbreviation_at(self, instant: i64) -> String {
+        let Rules::Region(tz) = self.0 else { return self.to_string() };
+        let offset = region_offset(tz, instant);
+        match offset.abbreviation().filter(|name| name.starts_with(char::is_alphabetic)) {
+            Some(name) => name.to_owned(),
+            None => Self(Rules::Fixed { seconds: offset.fix().local_minus_utc() }).to_string(),
+        }
     }
 }
 
@@ -86,6 +102,20 @@ impl Display for TimeZone {
     }
 }
 
+/// The zone database lists changes up to 2099. A later year follows one before that with the same calendar.
+fn region_offset(tz: Tz, mut instant: i64) -> TzOffset {
+    const START_OF_2099: i64 = 4_070_908_800_000;
+    if instant >= START_OF_2099 {
+        let new_year = |year| CivilDate { year, month: 1, day: 1 }.epoch_day();
+        let calendar = |year| (new_year(year).rem_euclid(7), CivilDate::days_in_month(year, 2));
+        let year = CivilDate::from_epoch_day(instant / MILLIS_PER_DAY).year;
+        let twin = (2071..2099).find(|twin| calendar(*twin) == calendar(year)).unwrap_or(year);
+        instant -= (new_year(year) - new_year(twin)) * MILLIS_PER_DAY;
+    }
+    let utc = DateTime::from_timestamp_millis(instant).unwrap_or(DateTime::<chrono::Utc>::MIN_UTC);
+    tz.offset_from_utc_datetime(&utc.naive_utc())
+}
+
 /// `+8`, `+08`, `+0800` or `+08:00`, in seconds.
 fn parse_offset(text: &str) -> Option<i32> {
     let (sign, digits) =
@@ -114,6 +144,14 @@ mod tests {
         assert_eq!(zone.to_instant(millis("2024-03-10T03:00")), millis("2024-03-10T07:00"));
         assert_eq!(zone.to_instant(millis("2024-11-03T01:30")), millis("2024-11-03T05:30"));
         assert_eq!(zone.to_instant(millis("2024-11-03T02:00")), millis("2024-11-03T07:00"));
+    }
+
+    #[test]
+    fn daylight_saving_goes_on_after_the_last_listed_year() {
+        let zone: TimeZone = "America/New_York".parse().unwrap();
+        assert_eq!(zone.abbreviation_at(millis("2200-03-09T06:59")), "EST");
+        assert_eq!(zone.abbreviation_at(millis("2200-03-09T07:00")), "EDT");
+        assert_eq!(zone.to_later_instant(millis("2200-11-02T01:30")), millis("2200-11-02T06:30"));
     }
 
     #[test]

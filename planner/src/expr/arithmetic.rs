@@ -1,0 +1,169 @@
+//! `+`, `-`, `*`, `/` and `%` on numbers. Integers wrap, and a DECIMAL that overflows is NULL.
+
+use arrow::compute::kernels::numeric;
+use tamias_runtime::types::TypeKind;
+use tamias_runtime::{Error, Result};
+
+use super::coerce::common_kind;
+use super::decimal::{self, Arithmetic};
+use super::kernel::Kernel;
+use super::operation::Form;
+use super::{ExprBinder, TypedExpr, constant};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Arith {
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+    Remainder,
+}
+
+impl Arith {
+    pub(super) fn symbol(self) -> &'static str {
+        match self {
+            Self::Add => "+",
+            Self::Subtract => "-",
+            Self::Multiply => "*",
+            Self::Divide => "/",
+            Self::Remainder => "%",
+        }
+    }
+}
+
+/// Makes a kernel for whichever integer type `$kind` is, with `$int` standing for its Rust type.
+macro_rules! for_integer {
+    ($kind:expr, $int:ident => $kernel:expr) => {
+        match $kind {
+            TypeKind::TinyInt => {
+                type $int = i8;
+                $kernel
+            }
+            TypeKind::SmallInt => {
+                type $int = i16;
+                $kernel
+            }
+            TypeKind::Int => {
+                type $int = i32;
+                $kernel
+            }
+            _ => {
+                type $int = i64;
+                $kernel
+            }
+        }
+    };
+}
+pub(crate) use for_integer;
+
+impl ExprBinder<'_> {
+    pub(crate) fn arithmetic(&self, op: Arith, left: TypedExpr, right: TypedExpr) -> Result<TypedExpr> {
+        let (left, right) = match (&left.ty.kind, &right.ty.kind) {
+            (TypeKind::Null, other) if other.is_numeric() => (self.convert(left, other)?, right),
+            (other, TypeKind::Null) if other.is_numeric() => {
+                let right = self.convert(right, other)?;
+                (left, right)
+            }
+            _ => (left, right),
+        };
+        let (a, b) = (left.ty.kind.clone(), right.ty.kind.clone());
+        let Some(common) = common_kind(&a, &b).filter(|_| a.is_numeric() && b.is_numeric()) else {
+            return self.temporal_arithmetic(op, left, right);
+        };
+        let divides = matches!(op, Arith::Divide | Arith::Remainder);
+        let may_divide_by_zero = divides && !is_nonzero_constant(&right);
+        if let (TypeKind::Decimal(..), Some(a), Some(b)) = (&common, decimal::shape(&a), decimal::shape(&b)) {
+            let result = match op {
+                Arith::Add | Arith::Subtract => decimal::sum_shape(a, b),
+                Arith::Multiply => decimal::product_shape(a, b),
+                Arith::Divide => decimal::quotient_shape(a, b),
+                Arith::Remainder if a.1 == 0 && b.1 == 0 => b,
+                Arith::Remainder => decimal::remainder_shape(a, b),
+            };
+            let divisor_kind = right.ty.kind.clone();
+            let args = vec![
+                self.convert(left, &TypeKind::Decimal(a.0, a.1))?,
+                self.convert(right, &TypeKind::Decimal(b.0, b.1))?,
+            ];
+            let kernel =
+                decimal_kernel(op, Arithmetic { left: a.1, right: b.1, result }).failing(may_divide_by_zero);
+            let value = Form::Operator(op.symbol())
+                .computed_by(kernel)
+                .strict(args, TypeKind::Decimal(result.0, result.1))?;
+            return if op == Arith::Remainder && result.1 == 0 {
+                self.convert(value, &divisor_kind)
+            } else {
+                Ok(value)
+            };
+        }
+        let kernel = match op {
+            Arith::Divide | Arith::Remainder if common.is_integer() => {
+                division_kernel(op, &common).failing(may_divide_by_zero)
+            }
+            _ => wrapping_kernel(op),
+        };
+        let args = vec![self.convert(left, &common)?, self.convert(right, &common)?];
+        let value = Form::Operator(op.symbol()).computed_by(kernel).strict(args, common.clone())?;
+        // A remainder is smaller than the divisor, and takes its type.
+        if op == Arith::Remainder && common.is_integer() { self.convert(value, &b) } else { Ok(value) }
+    }
+
+    pub(super) fn negate(&self, operand: TypedExpr) -> Result<TypedExpr> {
+        let kind = operand.ty.kind.clone();
+        let kernel = match kind {
+            TypeKind::IntervalYearMonth => Kernel::map(i32::wrapping_neg),
+            TypeKind::IntervalDayTime => Kernel::map(i64::wrapping_neg),
+            _ if kind.is_numeric() => Kernel::new(|batch| Ok(numeric::neg_wrapping(&batch.array(0)?)?)),
+            _ => return Err(Error::invalid_query(format!("cannot negate a value of type {kind}"))),
+        };
+        Form::Operator("-").computed_by(kernel).strict(vec![operand], kind)
+    }
+}
+
+fn is_nonzero_constant(divisor: &TypedExpr) -> bool {
+    let zero = datafusion_common::ScalarValue::new_zero(&divisor.ty.to_arrow());
+    matches!((constant(&divisor.expr), zero), (Ok(Some(value)), Ok(zero)) if value != zero)
+}
+
+/// Arrow's kernel, for two operands of one type.
+pub(super) fn wrapping_kernel(op: Arith) -> Kernel {
+    let kernel = match op {
+        Arith::Add => numeric::add_wrapping,
+        Arith::Subtract => numeric::sub_wrapping,
+        Arith::Multiply => numeric::mul_wrapping,
+        Arith::Divide => numeric::div,
+        Arith::Remainder => numeric::rem,
+    };
+    Kernel::new(move |batch| match &batch.args[..] {
+        [left, right] if !(left.is_constant && right.is_constant) => Ok(kernel(left, right)?),
+        _ => Ok(kernel(&batch.array(0)?, &batch.array(1)?)?),
+    })
+}
+
+/// Not Arrow's, which fails where the smallest integer is divided by -1.
+fn division_kernel(op: Arith, kind: &TypeKind) -> Kernel {
+    for_integer!(kind, Int => match op {
+        Arith::Divide => Kernel::map(|a: Int, b: Int| if b == 0 { Err(division_by_zero()) } else { Ok(a.wrapping_div(b)) }),
+        _ => Kernel::map(|a: Int, b: Int| if b == 0 { Err(division_by_zero()) } else { Ok(a.wrapping_rem(b)) }),
+    })
+}
+
+fn decimal_kernel(op: Arith, scales: Arithmetic) -> Kernel {
+    let dividing = |divide: fn(Arithmetic, i128, i128) -> Option<i128>| {
+        Kernel::map(
+            move |a: i128, b: i128| if b == 0 { Err(division_by_zero()) } else { Ok(divide(scales, a, b)) },
+        )
+    };
+    match op {
+        Arith::Add => Kernel::map(move |a: i128, b: i128| scales.add(a, b)),
+        Arith::Subtract => Kernel::map(move |a: i128, b: i128| scales.add(a, -b)),
+        Arith::Multiply => Kernel::map(move |a: i128, b: i128| scales.multiply(a, b)),
+        Arith::Divide => dividing(Arithmetic::divide),
+        Arith::Remainder => dividing(Arithmetic::remainder),
+    }
+}
+
+#[cold]
+pub(super) fn division_by_zero() -> Error {
+    Error::bad_data("division by zero").help("to get NULL instead, divide by NULLIF(divisor, 0)")
+}

@@ -1,0 +1,173 @@
+//! Scalar functions: Flink's built-in ones, and a user's own.
+//!
+//! A built-in function is an entry in one of this module's files: a signature, a plain function, a
+//! description and examples. `SHOW FUNCTIONS`, `docs/functions.md` and the tests come from the entries.
+
+mod like;
+#[cfg(test)]
+mod reference;
+mod registry;
+mod signature;
+mod strings;
+mod temporal;
+mod user;
+mod values;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use itertools::Itertools;
+use tamias_runtime::{Error, Result};
+
+pub(crate) use like::like_matches;
+use registry::{BUILT_INS, Call, Registry, mismatch};
+pub(crate) use signature::Argument;
+use signature::Signature;
+pub use user::ScalarFunction;
+
+use crate::expr::{ExprBinder, TypedExpr};
+
+/// The parts of the reference page, each with the function that makes its entries.
+const SECTIONS: &[(&str, fn(&mut Registry))] = &[
+    ("Conditions and types", values::register),
+    ("Strings", strings::register),
+    ("Patterns", like::register),
+    ("Dates and times", temporal::register),
+];
+
+/// Flink's functions that Tamias lacks, each with the feature that it belongs to.
+const REFUSED: &[(&str, &str)] = &[
+    ("BITMAP_", "the BITMAP type"),
+    ("PARSE_JSON", "the VARIANT type"),
+    ("TRY_PARSE_JSON", "the VARIANT type"),
+    ("OBJECT_OF", "structured types"),
+    ("OBJECT_UPDATE", "structured types"),
+    ("ML_", "models"),
+    ("VECTOR_SEARCH", "vector search"),
+];
+
+/// The functions that a statement can call: the built-in ones, and those that a user has registered.
+///
+/// Names ignore case. A user's function hides a built-in one of the same name.
+#[derive(Clone, Default)]
+pub struct FunctionCatalog {
+    /// By name in lower case.
+    users: Arc<BTreeMap<String, ScalarFunction>>,
+}
+
+/// How a function was written.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Notation {
+    Call,
+    /// With syntax of its own, which no user's function can take over.
+    Operator,
+}
+
+impl FunctionCatalog {
+    /// The names of all functions, sorted.
+    pub fn names(&self) -> Vec<String> {
+        let built_in = BUILT_INS.names().filter(|name| self.user_function(name).is_none());
+        built_in.map(str::to_owned).chain(self.user_names()).sorted().collect()
+    }
+
+    /// The names of the user's functions, sorted and in lower case.
+    pub fn user_names(&self) -> Vec<String> {
+        self.users.keys().cloned().collect()
+    }
+
+    /// Whether a function of either kind has this name.
+    pub fn contains(&self, name: &str) -> bool {
+        self.users.contains_key(&name.to_lowercase())
+            || BUILT_INS.overloads(&name.to_uppercase()).any(|entry| !entry.is_operator)
+    }
+
+    /// Adds a user's function, in place of any other of that name.
+    pub fn register(&mut self, name: &str, function: ScalarFunction) {
+        Arc::make_mut(&mut self.users).insert(name.to_lowercase(), function);
+    }
+
+    /// Removes a user's function, and says whether there was one.
+    pub fn remove(&mut self, name: &str) -> bool {
+        Arc::make_mut(&mut self.users).remove(&name.to_lowercase()).is_some()
+    }
+
+    /// The user's function of this name.
+    pub fn user_function(&self, name: &str) -> Option<ScalarFunction> {
+        self.users.get(&name.to_lowercase()).cloned()
+    }
+
+    /// Fails, with the best advice there is, unless a function has this name.
+    pub(crate) fn require(&self, name: &str) -> Result<()> {
+        let upper = name.to_uppercase();
+        if self.contains(name) || upper == "MAP" {
+            return Ok(());
+        }
+        if let Some((_, feature)) = REFUSED
+            .iter()
+            .find(|(start, _)| upper == *start || (start.ends_with('_') && upper.starts_with(start)))
+        {
+            return Err(Error::unsupported(format!("the function {upper}, which needs {feature}")));
+        }
+        let error = Error::invalid_query(format!("there is no scalar function `{name}`"));
+        Err(match foreign_equivalent(&upper) {
+            Some(ours) => error.help(format!("in Flink SQL it is {ours}")),
+            None => error.suggest(name, self.names()),
+        })
+    }
+}
+
+impl fmt::Debug for FunctionCatalog {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("FunctionCatalog").field("users", &self.users.keys()).finish()
+    }
+}
+
+/// What a function of Hive, Spark or MySQL is called here.
+fn foreign_equivalent(name: &str) -> Option<&'static str> {
+    Some(match name {
+        "NVL" => "IFNULL or COALESCE",
+        "LENGTH" | "LEN" => "CHAR_LENGTH",
+        "SIZE" | "ARRAY_LENGTH" => "CARDINALITY",
+        "DAY" => "DAYOFMONTH",
+        "DATEDIFF" | "DATE_DIFF" => "TIMESTAMPDIFF",
+        "DATE_ADD" | "DATEADD" | "DATE_SUB" => "TIMESTAMPADD",
+        "DATE_TRUNC" => "FLOOR(time TO unit)",
+        "TO_CHAR" | "STRFTIME" => "DATE_FORMAT",
+        "GET_JSON_OBJECT" | "JSON_EXTRACT" => "JSON_VALUE or JSON_QUERY",
+        "SPLIT_PART" => "SPLIT_INDEX, which counts from 0",
+        "POW" => "POWER",
+        _ => return None,
+    })
+}
+
+impl ExprBinder<'_> {
+    /// Calls the first overload of `name` that accepts the arguments.
+    pub(crate) fn call(&self, name: &str, notation: Notation, arguments: Vec<Argument>) -> Result<TypedExpr> {
+        let (mut args, mut symbols) = (Vec::new(), Vec::new());
+        for argument in arguments {
+            match argument {
+                Argument::Value(value) => args.push((None, value)),
+                Argument::Named(name, value) => args.push((Some(name), value)),
+                Argument::Symbol(words) => symbols.push(words),
+            }
+        }
+        if let Some(function) =
+            self.functions.user_function(name).filter(|_| notation == Notation::Call && symbols.is_empty())
+        {
+            return function.call(self, &name.to_lowercase(), args);
+        }
+        let name = name.to_uppercase();
+        let overloads = BUILT_INS.overloads(&name);
+        for entry in overloads.clone() {
+            let signature = Signature::parse(entry.signature)?;
+            if signature.accepts(&args) {
+                let args = signature.complete(self, args)?;
+                return entry.resolve(&signature, Call { binder: self, name: entry.name(), args, symbols });
+            }
+        }
+        let forms =
+            overloads.map(|entry| entry.signature.split(" -> ").next().unwrap_or_default()).join(" or ");
+        Err(mismatch(&name, args.iter().map(|(_, arg)| arg)).help(format!("it takes {forms}")))
+    }
+}

@@ -1,0 +1,65 @@
+//! The current time. The clock is read once for each batch.
+
+use tamias_runtime::Result;
+use tamias_runtime::time::{MILLIS_PER_DAY, TimeZone};
+use tamias_runtime::types::TypeKind;
+
+use crate::expr::TypedExpr;
+use crate::expr::kernel::{Kernel, primitive_array};
+use crate::functions::registry::{Call, Registry};
+
+pub(super) fn register(functions: &mut Registry) {
+    let instant = |call: Call| now(call, TypeKind::TimestampLtz(3), |now, _| now);
+    let time = |call: Call| {
+        now(call, TypeKind::Time(0), |now, zone| zone.to_local(now).rem_euclid(MILLIS_PER_DAY) / 1000 * 1000)
+    };
+    functions
+        .generic("CURRENT_TIMESTAMP() -> TIMESTAMP_LTZ(3)", instant)
+        .syntax("CURRENT_TIMESTAMP")
+        .doc("The instant at which the row is processed.")
+        .example("CURRENT_TIMESTAMP", "1970-01-01 00:00:00.000");
+    functions.alias("NOW", "CURRENT_TIMESTAMP");
+    functions.alias("CURRENT_ROW_TIMESTAMP", "CURRENT_TIMESTAMP");
+    functions
+        .generic("PROCTIME() -> TIMESTAMP_LTZ(3)", instant)
+        .doc("The same, as a processing-time attribute that windows and joins can use.")
+        .example("PROCTIME()", "1970-01-01 00:00:00.000");
+    functions
+        .generic("LOCALTIMESTAMP() -> TIMESTAMP(3)", |call| {
+            now(call, TypeKind::Timestamp(3), |now, zone| zone.to_local(now))
+        })
+        .syntax("LOCALTIMESTAMP")
+        .doc("The date and time now, in the session's zone.")
+        .example("LOCALTIMESTAMP", "1970-01-01 00:00:00.000");
+    functions
+        .generic("CURRENT_DATE() -> DATE", |call| {
+            now(call, TypeKind::Date, |now, zone| zone.to_local(now).div_euclid(MILLIS_PER_DAY))
+        })
+        .syntax("CURRENT_DATE")
+        .doc("Today, in the session's zone.")
+        .example("CURRENT_DATE", "1970-01-01");
+    functions
+        .generic("CURRENT_TIME() -> TIME(0)", time)
+        .syntax("CURRENT_TIME")
+        .doc("The time of day now, in the session's zone.")
+        .example("LOCALTIME", "00:00:00");
+    functions.alias("LOCALTIME", "CURRENT_TIME");
+    functions
+        .generic("UNIX_TIMESTAMP() -> BIGINT", |call| {
+            now(call, TypeKind::BigInt, |now, _| now.div_euclid(1000))
+        })
+        .doc("The seconds since 1970, now.")
+        .example("UNIX_TIMESTAMP()", "0");
+}
+
+fn now(call: Call, kind: TypeKind, value: fn(i64, TimeZone) -> i64) -> Result<TypedExpr> {
+    let clock = call.binder.clock.clone();
+    let kernel = Kernel::new(move |batch| {
+        let value = value(clock.now(), batch.zone);
+        match batch.output.primitive_width() {
+            Some(4) => primitive_array(batch.output, vec![value as i32; batch.rows], None),
+            _ => primitive_array(batch.output, vec![value; batch.rows], None),
+        }
+    });
+    call.draft(kernel).volatile(true).on(Vec::new(), kind.not_null())
+}

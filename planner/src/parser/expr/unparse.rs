@@ -1,0 +1,251 @@
+//! Expressions as Flink shows them in `DESCRIBE`: names in backticks, and only the parentheses that matter.
+
+use itertools::Itertools;
+use sqlparser::ast::{self, BinaryOperator, Expr, UnaryOperator, Value};
+use tamias_runtime::types::quote_identifier;
+
+use super::grammar::Level;
+use super::tree::{arguments, symbol};
+use super::{ANY_OF, BETWEEN_SYMMETRIC, TIME_BETWEEN};
+
+/// Functions that Flink resolves like a user's, and so shows as written and in backticks.
+const QUOTED_FUNCTIONS: &[&str] = &[
+    "BTRIM",
+    "CURRENT_WATERMARK",
+    "ELT",
+    "ENDSWITH",
+    "GREATEST",
+    "IFNULL",
+    "INET_ATON",
+    "INET_NTOA",
+    "JSON_QUOTE",
+    "JSON_STRING",
+    "JSON_UNQUOTE",
+    "LEAST",
+    "PRINTF",
+    "REGEXP_COUNT",
+    "REGEXP_EXTRACT_ALL",
+    "REGEXP_INSTR",
+    "REGEXP_SUBSTR",
+    "SOURCE_WATERMARK",
+    "SPLIT",
+    "STARTSWITH",
+    "TO_TIMESTAMP_LTZ",
+    "TYPEOF",
+    "UNHEX",
+    "URL_DECODE",
+    "URL_ENCODE",
+];
+
+/// Text that parses to an expression with the same meaning.
+pub(crate) fn unparse(expr: &Expr) -> String {
+    text(expr).0
+}
+
+/// The text, in parentheses unless it binds more tightly than `level`, or just as tightly if `or_equal`.
+fn operand(expr: &Expr, level: Level, or_equal: bool) -> String {
+    match text(expr) {
+        (text, Some(own)) if own < level || (own == level && !or_equal) => format!("({text})"),
+        (text, _) => text,
+    }
+}
+
+fn list<'a>(items: impl IntoIterator<Item = &'a Expr>) -> String {
+    items.into_iter().map(unparse).join(", ")
+}
+
+fn string(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
+}
+
+/// The text and the level of its outermost operator.
+#[recursive::recursive]
+fn text(expr: &Expr) -> (String, Option<Level>) {
+    let not = |negated: &bool| if *negated { "NOT " } else { "" };
+    let postfix =
+        |expr, words: &str| (format!("{} {words}", operand(expr, Level::Is, true)), Some(Level::Is));
+    let infix = |left, words: &str, right, level| {
+        (format!("{} {words} {}", operand(left, level, true), operand(right, level, false)), Some(level))
+    };
+    let term = |expr| operand(expr, Level::Predicate, false);
+    let text = match expr {
+        Expr::Nested(inner) => return text(inner),
+        Expr::BinaryOp { left, op, right } => {
+            let level = match op {
+                BinaryOperator::Or => Level::Or,
+                BinaryOperator::And => Level::And,
+                BinaryOperator::Plus | BinaryOperator::Minus => Level::Sum,
+                BinaryOperator::Multiply | BinaryOperator::Divide | BinaryOperator::Modulo => Level::Product,
+                BinaryOperator::StringConcat => Level::Product,
+                _ => Level::Comparison,
+            };
+            let is_chain =
+                matches!(op, BinaryOperator::Or | BinaryOperator::And | BinaryOperator::StringConcat)
+                    && matches!(&**right, Expr::BinaryOp { op: next, .. } if next == op);
+            let (left, right) = (operand(left, level, true), operand(right, level, is_chain));
+            return (format!("{left} {op} {right}"), Some(level));
+        }
+        Expr::UnaryOp { op: UnaryOperator::Not, expr } => {
+            return (format!("NOT {}", operand(expr, Level::Not, true)), Some(Level::Not));
+        }
+        Expr::UnaryOp { op, expr } => {
+            let space = if matches!(**expr, Expr::Value(_)) { "" } else { " " };
+            return (format!("{op}{space}{}", operand(expr, Level::Sign, true)), Some(Level::Sign));
+        }
+        Expr::IsNull(expr) => return postfix(expr, "IS NULL"),
+        Expr::IsNotNull(expr) => return postfix(expr, "IS NOT NULL"),
+        Expr::IsTrue(expr) => return postfix(expr, "IS TRUE"),
+        Expr::IsNotTrue(expr) => return postfix(expr, "IS NOT TRUE"),
+        Expr::IsFalse(expr) => return postfix(expr, "IS FALSE"),
+        Expr::IsNotFalse(expr) => return postfix(expr, "IS NOT FALSE"),
+        Expr::IsUnknown(expr) => return postfix(expr, "IS UNKNOWN"),
+        Expr::IsNotUnknown(expr) => return postfix(expr, "IS NOT UNKNOWN"),
+        Expr::IsJson { expr, kind, negated, .. } => {
+            let kind = kind.as_ref().unwrap_or(&ast::JsonPredicateType::Value);
+            return postfix(expr, &format!("IS {}JSON {kind}", not(negated)));
+        }
+        Expr::IsDistinctFrom(left, right) => {
+            return infix(left, "IS DISTINCT FROM", right, Level::Comparison);
+        }
+        Expr::IsNotDistinctFrom(left, right) => {
+            return infix(left, "IS NOT DISTINCT FROM", right, Level::Comparison);
+        }
+        Expr::Between { expr, negated, low, high } => {
+            let text =
+                format!("{} {}BETWEEN ASYMMETRIC {} AND {}", term(expr), not(negated), term(low), term(high));
+            return (text, Some(Level::Predicate));
+        }
+        Expr::InList { expr, list: items, negated } => {
+            return (format!("{} {}IN ({})", term(expr), not(negated), list(items)), Some(Level::Predicate));
+        }
+        Expr::Like { negated, expr: subject, pattern, escape_char, .. }
+        | Expr::SimilarTo { negated, expr: subject, pattern, escape_char } => {
+            let words = if matches!(expr, Expr::Like { .. }) { "LIKE" } else { "SIMILAR TO" };
+            let escape =
+                escape_char.as_deref().map(|escape| format!(" ESCAPE {}", term(escape))).unwrap_or_default();
+            let text = format!("{} {}{words} {}{escape}", term(subject), not(negated), term(pattern));
+            return (text, Some(Level::Predicate));
+        }
+        Expr::Function(function) => return call(function),
+        Expr::Identifier(name) => quote_identifier(&name.value),
+        Expr::CompoundIdentifier(names) => names.iter().map(|name| quote_identifier(&name.value)).join("."),
+        Expr::CompoundFieldAccess { root, access_chain } => {
+            let mut steps = access_chain.iter().map(|step| match step {
+                ast::AccessExpr::Dot(field) => format!(".{}", unparse(field)),
+                ast::AccessExpr::Subscript(ast::Subscript::Index { index }) => {
+                    format!("[{}]", unparse(index))
+                }
+                other => other.to_string(),
+            });
+            format!("{}{}", operand(root, Level::Sign, false), steps.join(""))
+        }
+        Expr::Value(value) => match &value.value {
+            Value::SingleQuotedString(text) => string(text),
+            other => other.to_string().to_uppercase(),
+        },
+        Expr::TypedString(ast::TypedString {
+            data_type: ast::DataType::Timestamp(_, ast::TimezoneInfo::Tz),
+            value,
+            ..
+        }) => {
+            format!("TIMESTAMP WITH LOCAL TIME ZONE {value}")
+        }
+        Expr::Cast { kind, expr, data_type, .. } => {
+            let name = if *kind == ast::CastKind::TryCast { "TRY_CAST" } else { "CAST" };
+            let target = data_type.to_string();
+            format!("{name}({} AS {})", unparse(expr), if target == "INT" { "INTEGER" } else { &target })
+        }
+        Expr::Case { operand: subject, conditions, else_result, .. } => {
+            let subject = subject.as_deref().map(|subject| operand(subject, Level::Comparison, false));
+            // Flink repeats the subject in each branch, which is harmless only if it is short.
+            let (head, repeated) = match subject {
+                Some(subject) if subject.contains("CASE") => (format!(" {subject}"), None),
+                subject => (String::new(), subject),
+            };
+            let mut branches = conditions.iter().map(|ast::CaseWhen { condition, result }| {
+                let values = match condition {
+                    Expr::Function(function) if function.name.to_string() == ANY_OF => arguments(function),
+                    single => vec![single],
+                };
+                let condition = match &repeated {
+                    Some(subject) => values
+                        .iter()
+                        .map(|value| format!("{subject} = {}", operand(value, Level::Comparison, false)))
+                        .join(" OR "),
+                    None => list(values),
+                };
+                format!(" WHEN {condition} THEN {}", unparse(result))
+            });
+            let otherwise = else_result.as_deref().map_or_else(|| "NULL".to_owned(), unparse);
+            format!("CASE{head}{} ELSE {otherwise} END", branches.join(""))
+        }
+        Expr::Tuple(items) => format!("ROW({})", list(items)),
+        Expr::Array(array) => format!("ARRAY[{}]", list(&array.elem)),
+        Expr::Interval(interval) => interval_text(interval),
+        other => other.to_string(),
+    };
+    (text, None)
+}
+
+fn interval_text(interval: &ast::Interval) -> String {
+    let precisions = |precisions: &[Option<u64>]| match precisions.iter().flatten().join(", ") {
+        digits if digits.is_empty() => digits,
+        digits => format!("({digits})"),
+    };
+    let (leading, fraction) = (interval.leading_precision, interval.fractional_seconds_precision);
+    let start = format!("INTERVAL {} {}", interval.value, interval.leading_field.iter().format(""));
+    match &interval.last_field {
+        Some(last) => format!("{start}{} TO {last}{}", precisions(&[leading]), precisions(&[fraction])),
+        None => format!("{start}{}", precisions(&[leading, fraction])),
+    }
+}
+
+fn call(function: &ast::Function) -> (String, Option<Level>) {
+    let args = arguments(function);
+    let parts = function.name.0.iter().filter_map(|part| part.as_ident()).collect_vec();
+    let upper = parts.iter().map(|part| part.value.to_uppercase()).join(".");
+    let is_plain = matches!(parts[..], [only] if only.quote_style.is_none());
+    let is_aggregate = function.over.is_some() || function.filter.is_some();
+    let text = match (upper.as_str(), &args[..]) {
+        (BETWEEN_SYMMETRIC, [subject, low, high]) => {
+            let [subject, low, high] =
+                [subject, low, high].map(|expr| operand(expr, Level::Predicate, false));
+            return (format!("{subject} BETWEEN SYMMETRIC {low} AND {high}"), Some(Level::Predicate));
+        }
+        (TIME_BETWEEN, [left, right, unit]) => {
+            format!("({} - {}) {unit}", operand(left, Level::Sum, true), operand(right, Level::Sum, false))
+        }
+        _ if function.args == ast::FunctionArguments::None => upper,
+        _ if is_aggregate
+            || !matches!(&function.args, ast::FunctionArguments::List(list) if list.args.len() == args.len()) =>
+        {
+            function.to_string()
+        }
+        _ if !is_plain
+            || QUOTED_FUNCTIONS.contains(&upper.as_str())
+            || upper.starts_with("ARRAY_")
+            || upper.starts_with("MAP_") =>
+        {
+            format!("{}({})", parts.iter().map(|part| quote_identifier(&part.value)).join("."), list(args))
+        }
+        ("MAP", _) => format!("MAP[{}]", list(args)),
+        ("YEAR" | "QUARTER" | "MONTH" | "WEEK" | "HOUR" | "MINUTE" | "SECOND", [only]) => {
+            format!("EXTRACT({upper} FROM {})", unparse(only))
+        }
+        ("TRIM", [only]) => format!("TRIM(BOTH ' ' FROM {})", unparse(only)),
+        ("SUBSTRING", _) => {
+            format!("SUBSTRING({})", list(args.into_iter().filter(|arg| symbol(arg).is_none())))
+        }
+        ("TIMESTAMPADD" | "TIMESTAMPDIFF", _) => format!("{upper}({})", list(args)),
+        _ => {
+            let mut inside = list(args.first().copied());
+            for (before, arg) in args.iter().tuple_windows() {
+                let has_comma = symbol(arg) == Some("KEY") || symbol(before).or(symbol(arg)).is_none();
+                inside += if has_comma { ", " } else { " " };
+                inside += &symbol(arg).map_or_else(|| unparse(arg), str::to_owned);
+            }
+            format!("{}({inside})", if upper == "CEILING" { "CEIL" } else { &upper })
+        }
+    };
+    (text, None)
+}
