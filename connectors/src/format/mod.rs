@@ -204,8 +204,13 @@ pub(crate) trait FileReader: Send {
 pub(crate) trait FileWriter: Send {
     fn write(&mut self, batch: &ChangeBatch, out: &mut Vec<u8>) -> Result<()>;
 
-    /// The memory that rows take which have not reached `out` yet.
-    fn held_bytes(&self) -> usize {
+    /// About how many bytes the rows that it holds will add to the file.
+    fn pending_bytes(&self) -> usize {
+        0
+    }
+
+    /// About how much memory it takes.
+    fn memory(&self) -> usize {
         0
     }
 

@@ -84,7 +84,7 @@ impl FilesWriter {
         if part.buffer.len() >= CHUNK_SIZE {
             part.append()?;
         }
-        if part.size + (part.buffer.len() + part.format.held_bytes()) as u64 >= self.table.sink.file_size {
+        if part.size + (part.buffer.len() + part.format.pending_bytes()) as u64 >= self.table.sink.file_size {
             return self.close(part, now);
         }
         self.memory += part.memory();
@@ -199,7 +199,7 @@ impl SinkWriter for FilesWriter {
 
 impl Part {
     fn memory(&self) -> usize {
-        self.buffer.capacity() + self.format.held_bytes()
+        self.buffer.capacity() + self.format.memory()
     }
 
     /// Moves the buffer's bytes to the file.

@@ -1,0 +1,85 @@
+//! The Avro schema of a table, with the names and unions that Flink gives it.
+
+use serde_json::{Value, json};
+use tamias_runtime::types::{Field, LogicalType, TypeKind};
+use tamias_runtime::{Error, Result};
+
+const ROOT_NAME: &str = "org.apache.flink.avro.generated.record";
+
+/// The schema of records of `columns`. `is_legacy` is Flink's `timestamp_mapping.legacy`.
+pub(super) fn derive(columns: &[Field], is_legacy: bool) -> Result<Value> {
+    Derivation { is_legacy, names: Vec::new() }.record(ROOT_NAME, columns, true)
+}
+
+struct Derivation {
+    is_legacy: bool,
+    /// The names of the records so far.
+    names: Vec<String>,
+}
+
+impl Derivation {
+    /// Only columns keep their NOT NULL: nothing checks the fields within them before they are written.
+    fn record(&mut self, name: &str, fields: &[Field], is_table: bool) -> Result<Value> {
+        let mut name = name.to_owned();
+        while self.names.contains(&name) {
+            name.push('_');
+        }
+        self.names.push(name.clone());
+        let fields = fields.iter().map(|field| {
+            let is_valid = |c: char| c.is_alphanumeric() || c == '_';
+            if field.name.starts_with(|c: char| c.is_ascii_digit()) || !field.name.chars().all(is_valid) {
+                return Err(Error::invalid_query(format!("Avro does not allow the name `{}`", field.name))
+                    .help("use letters, digits and `_`, and do not start with a digit"));
+            }
+            let schema = self.value(&format!("{name}_{}", field.name), &field.ty.kind)?;
+            Ok(match field.ty.nullable || !is_table {
+                true => json!({ "name": field.name, "type": ["null", schema], "default": null }),
+                false => json!({ "name": field.name, "type": schema }),
+            })
+        });
+        let fields = fields.collect::<Result<Vec<_>>>()?;
+        let (namespace, name) = name.rsplit_once('.').unwrap_or_default();
+        Ok(json!({ "type": "record", "name": name, "namespace": namespace, "fields": fields }))
+    }
+
+    fn value(&mut self, name: &str, kind: &TypeKind) -> Result<Value> {
+        let logical = |base: &str, logical: &str| json!({ "type": base, "logicalType": logical });
+        let timestamp = |prefix: &str, precision: u8| {
+            let unit = ["millis", "micros", "nanos"][usize::from(precision.clamp(1, 9) - 1) / 3];
+            logical("long", &format!("{prefix}timestamp-{unit}"))
+        };
+        Ok(match kind {
+            TypeKind::Boolean => json!("boolean"),
+            TypeKind::TinyInt | TypeKind::SmallInt | TypeKind::Int => json!("int"),
+            TypeKind::BigInt => json!("long"),
+            TypeKind::Float => json!("float"),
+            TypeKind::Double => json!("double"),
+            TypeKind::Decimal(precision, scale) => {
+                json!({ "type": "bytes", "logicalType": "decimal", "precision": precision, "scale": scale })
+            }
+            TypeKind::Char(_) | TypeKind::VarChar(_) => json!("string"),
+            TypeKind::Binary(_) | TypeKind::VarBinary(_) => json!("bytes"),
+            TypeKind::Date => logical("int", "date"),
+            TypeKind::Time(_) => logical("int", "time-millis"),
+            TypeKind::Timestamp(precision) if !self.is_legacy => timestamp("local-", *precision),
+            TypeKind::Timestamp(precision) | TypeKind::TimestampLtz(precision) => timestamp("", *precision),
+            TypeKind::Array(element) => json!({ "type": "array", "items": self.nullable(name, element)? }),
+            TypeKind::Map(key, value) if key.kind.is_string() => {
+                json!({ "type": "map", "values": self.nullable(name, value)? })
+            }
+            TypeKind::Multiset(element) if element.kind.is_string() => {
+                json!({ "type": "map", "values": ["null", "int"] })
+            }
+            TypeKind::Row(fields) => self.record(name, fields, false)?,
+            _ => {
+                return Err(Error::invalid_query(format!(
+                    "the `avro` format cannot hold {kind}: the keys of a map must be strings"
+                )));
+            }
+        })
+    }
+
+    fn nullable(&mut self, name: &str, ty: &LogicalType) -> Result<Value> {
+        Ok(json!(["null", self.value(name, &ty.kind)?]))
+    }
+}
