@@ -1,1 +1,71 @@
 //! Run Flink SQL from Rust, without the JVM.
+//!
+//! The names are those of Flink's Table API. A query's rows come back as Arrow batches or as rows:
+//!
+//! ```
+//! use tamias_table_api::{EnvironmentSettings, TableEnvironment};
+//!
+//! let tables = TableEnvironment::create(EnvironmentSettings::in_streaming_mode());
+//! tables.execute_sql(
+//!     "CREATE TABLE numbers (n INT) WITH (
+//!        'connector' = 'datagen', 'fields.n.kind' = 'sequence', 'fields.n.start' = '1', 'fields.n.end' = '3')",
+//! )?;
+//!
+//! let result = tables.execute_sql("SELECT SUM(n) AS total FROM numbers")?;
+//! let changes: Vec<String> = result.rows().map(|row| Ok(row?.to_string())).collect::<tamias_table_api::Result<_>>()?;
+//! assert_eq!(changes, ["+I[1]", "-U[1]", "+U[3]", "-U[3]", "+U[6]"]);
+//! # Ok::<(), tamias_table_api::Error>(())
+//! ```
+//!
+//! An `INSERT` starts a job and returns at once. The job takes its name from the configuration:
+//!
+//! ```
+//! # use tamias_table_api::{EnvironmentSettings, TableEnvironment};
+//! # let tables = TableEnvironment::create(EnvironmentSettings::in_streaming_mode());
+//! tables.config().set("job.name", "nightly")?;
+//! tables.execute_sql("CREATE TABLE drain (n INT) WITH ('connector' = 'blackhole')")?;
+//!
+//! let result = tables.execute_sql("INSERT INTO drain VALUES (1)")?;
+//! assert_eq!(result.job_client().map(|job| job.name()), Some("nightly"));
+//! result.wait()?;
+//! # Ok::<(), tamias_table_api::Error>(())
+//! ```
+
+mod collect;
+mod config;
+mod environment;
+mod feed;
+mod foreign;
+mod job;
+mod options;
+mod result;
+mod row;
+mod statement_set;
+mod stream_environment;
+mod submit;
+mod tableau;
+
+/// The version of Arrow whose batches this crate takes and gives.
+pub use arrow;
+pub use config::{EnvironmentSettings, TableConfig};
+pub use datafusion_common::ScalarValue;
+/// The version of DataFusion whose `ScalarUDF`s register as functions.
+pub use datafusion_expr;
+pub use environment::TableEnvironment;
+pub use feed::TableSender;
+pub use job::JobClient;
+pub use result::{Batches, ResultKind, Rows, TableResult};
+pub use row::Row;
+pub use statement_set::StatementSet;
+pub use stream_environment::{StreamExecutionEnvironment, StreamTableEnvironment};
+pub use tamias_planner::functions::ScalarFunction;
+pub use tamias_planner::{ScriptStatement, split_script};
+pub use tamias_runtime::job::{JobStatus, NodeMetrics};
+pub use tamias_runtime::{
+    ChangeBatch, ChangelogMode, Error, ErrorKind, Result, RowKind, Span, connector, types,
+};
+
+/// What a connector needs to declare and read its options.
+pub mod option {
+    pub use tamias_runtime::options::{ConfigOption, OptionReader, Options, parse};
+}

@@ -1,1 +1,57 @@
+//! SQL text to syntax trees: sqlparser's for queries and expressions, our own for Flink's other statements.
+
+mod commands;
+mod cursor;
+mod ddl;
+mod dml;
 pub(crate) mod expr;
+mod hints;
+mod rewrite;
+mod script;
+mod statement;
+
+use std::sync::Arc;
+
+use cursor::Cursor;
+use expr::{FlinkDialect, tokenize};
+pub(crate) use hints::{Hint, Hints};
+pub use script::{ScriptStatement, split_script};
+use sqlparser::parser::Parser;
+use sqlparser::tokenizer::Token;
+pub(crate) use statement::*;
+use tamias_runtime::{Error, Result};
+
+/// How deeply queries and parenthesised expressions may nest.
+const MAX_NESTING: usize = 500;
+
+/// Parses exactly one statement, which may end in a semicolon.
+pub(crate) fn parse_statement(sql: &str) -> Result<Statement> {
+    parse_all(sql, |cursor| {
+        if cursor.is_at_end() {
+            return Err(Error::syntax("there is no statement"));
+        }
+        let statement = cursor.statement()?;
+        let had_semicolon = cursor.eat_token(&Token::SemiColon);
+        while cursor.eat_token(&Token::SemiColon) {}
+        if had_semicolon && !cursor.is_at_end() {
+            let error = Error::syntax("only one statement can be executed at a time").at(cursor.next_span());
+            return Err(error.help("execute each on its own, or run INSERTs together in a statement set"));
+        }
+        Ok(statement)
+    })
+}
+
+/// Parses a possibly qualified name, such as `` db.`my table` ``.
+pub(crate) fn parse_name(text: &str) -> Result<Name> {
+    parse_all(text, |cursor| cursor.name())
+}
+
+fn parse_all<T>(sql: &str, parse: impl FnOnce(&mut Cursor<'_>) -> Result<T>) -> Result<T> {
+    let tokens = tokenize(sql)?;
+    let hints = Arc::new(Hints::collect(&tokens)?);
+    let parser = Parser::new(&FlinkDialect).with_recursion_limit(MAX_NESTING);
+    let mut cursor =
+        Cursor { parser: parser.with_tokens_with_locations(rewrite::rewrite(tokens)), sql, hints };
+    let parsed = parse(&mut cursor)?;
+    if cursor.is_at_end() { Ok(parsed) } else { Err(cursor.unexpected(&["the end of the statement"])) }
+}

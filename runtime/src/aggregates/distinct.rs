@@ -1,24 +1,21 @@
 //! `DISTINCT` in front of any aggregate: it counts each group's arguments, and lets through only the first
 //! row to bring a value and the last to take it away.
 
-use std::sync::Arc;
-
-use arrow::array::{ArrayRef, AsArray, Int64Array, UInt32Array};
+use arrow::array::{ArrayRef, AsArray, UInt32Array};
 use arrow::compute::take_arrays;
 use arrow::datatypes::{DataType, Int64Type};
 
 use super::{Accumulator, Changes, Op};
 use crate::Result;
-use crate::columns::{list_range, lists, pack};
-use crate::state::{Bags, RowCodec, Slot};
+use crate::columns::list_range;
+use crate::state::{RowBags, RowCodec, Slot, SlotValues};
 
 pub(super) fn accumulator(args: &[DataType], inner: Box<dyn Accumulator>) -> Result<Box<dyn Accumulator>> {
-    Ok(Box::new(Distinct { codec: RowCodec::new(args.iter().cloned())?, counts: Bags::default(), inner }))
+    Ok(Box::new(Distinct { counts: RowBags::indexed(RowCodec::new(args.iter().cloned())?), inner }))
 }
 
 struct Distinct {
-    codec: RowCodec,
-    counts: Bags<i64>,
+    counts: RowBags<1>,
     inner: Box<dyn Accumulator>,
 }
 
@@ -27,7 +24,7 @@ impl Distinct {
     #[inline]
     fn count(&mut self, slot: Slot, value: &[u8], delta: i64) -> Op {
         let id = self.counts.find_or_insert(slot, value);
-        let count = self.counts.value_mut(id);
+        let [count] = self.counts.value_mut(id);
         let (before, after) = (*count, *count + delta);
         *count = after;
         if after == 0 {
@@ -41,7 +38,7 @@ impl Distinct {
     }
 
     fn distinct_ops(&mut self, changes: Changes<'_>) -> Result<Vec<Op>> {
-        let values = self.codec.encode(changes.args)?;
+        let values = self.counts.codec.encode(changes.args)?;
         let op = |(row, (&slot, op)): (usize, (&Slot, &Op))| match op {
             Op::Add => self.count(slot, values.get(row), 1),
             Op::Retract => self.count(slot, values.get(row), -1),
@@ -78,18 +75,14 @@ impl Accumulator for Distinct {
 
     /// The counted values alone: merging them rebuilds the function's own state.
     fn export(&self, slots: &[Slot]) -> Result<ArrayRef> {
-        let ids: Vec<_> = slots.iter().flat_map(|&slot| self.counts.entries(slot)).collect();
-        let mut columns = self.codec.decode(ids.iter().map(|&id| self.counts.member(id)))?;
-        columns
-            .insert(0, Arc::new(Int64Array::from_iter_values(ids.iter().map(|&id| *self.counts.value(id)))));
-        lists(slots.iter().map(|&slot| self.counts.entries(slot).count()), pack(columns, ids.len())?, None)
+        Ok(self.counts.export(slots)?.remove(0))
     }
 
     fn merge(&mut self, slots: &[Slot], states: &ArrayRef) -> Result<()> {
         let states = states.as_list::<i32>();
         let columns = states.values().as_struct().columns();
         let (counts, args) = (columns[0].as_primitive::<Int64Type>(), &columns[1..]);
-        let values = self.codec.encode(args)?;
+        let values = self.counts.codec.encode(args)?;
         let (mut rows, mut changed_slots, mut ops) = (Vec::new(), Vec::new(), Vec::new());
         for (row, &slot) in slots.iter().enumerate() {
             for entry in list_range(states, row) {

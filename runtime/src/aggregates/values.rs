@@ -8,7 +8,7 @@ use arrow::compute::cast;
 use arrow::datatypes::{DataType, Int64Type};
 
 use crate::Result;
-use crate::state::{EncodedRows, RowCodec};
+use crate::state::{ByteStrings, EncodedRows, RowCodec};
 
 /// How the values of one column type are kept.
 pub(super) trait Domain: Send + 'static {
@@ -79,13 +79,6 @@ pub(super) struct Encoded {
     null: Vec<u8>,
 }
 
-/// Byte strings end to end.
-#[derive(Default)]
-pub(super) struct ByteStrings {
-    bytes: Vec<u8>,
-    ends: Vec<usize>,
-}
-
 impl Encoded {
     pub(super) fn new(data_type: &DataType) -> Result<Self> {
         let codec = RowCodec::new([data_type.clone()])?;
@@ -109,13 +102,11 @@ impl Domain for Encoded {
     }
 
     fn push(&self, builder: &mut ByteStrings, value: Option<&[u8]>) {
-        builder.bytes.extend_from_slice(value.unwrap_or(&self.null));
-        builder.ends.push(builder.bytes.len());
+        builder.push(value.unwrap_or(&self.null));
     }
 
-    fn finish(&self, ByteStrings { bytes, ends }: ByteStrings) -> Result<ArrayRef> {
-        let starts = std::iter::once(&0).chain(&ends);
-        Ok(self.codec.decode(starts.zip(&ends).map(|(&start, &end)| &bytes[start..end]))?.remove(0))
+    fn finish(&self, builder: ByteStrings) -> Result<ArrayRef> {
+        Ok(self.codec.decode(builder.iter())?.remove(0))
     }
 
     fn heap_size(value: &[u8]) -> usize {

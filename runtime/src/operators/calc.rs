@@ -1,14 +1,13 @@
 //! The operators that look at one row at a time, and keep nothing.
 
-use arrow::array::{AsArray, BooleanArray};
-use arrow::buffer::BooleanBuffer;
+use arrow::array::AsArray;
 use arrow::datatypes::SchemaRef;
 use datafusion_physical_expr::PhysicalExprRef;
 
 use super::{Operator, Side};
 use crate::columns::evaluate;
 use crate::job::Context;
-use crate::{ChangeBatch, Result, RowKind};
+use crate::{ChangeBatch, Result};
 
 /// Keeps the rows for which `predicate` is true, with their kinds.
 #[derive(Debug, Clone)]
@@ -56,14 +55,5 @@ pub(super) struct Union;
 impl Operator for Union {
     fn on_batch(&mut self, _: Side, batch: ChangeBatch, ctx: &mut Context<'_>) -> Result<()> {
         ctx.emit(batch)
-    }
-}
-
-pub(super) struct DropUpdateBefore;
-
-impl Operator for DropUpdateBefore {
-    fn on_batch(&mut self, _: Side, batch: ChangeBatch, ctx: &mut Context<'_>) -> Result<()> {
-        let keep = BooleanBuffer::collect_bool(batch.len(), |row| batch.kind(row) != RowKind::UpdateBefore);
-        ctx.emit(batch.filter(&BooleanArray::from(keep))?)
     }
 }

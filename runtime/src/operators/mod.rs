@@ -4,24 +4,31 @@
 //! owns the channels and combines the watermarks of its inputs.
 
 mod calc;
+mod changes;
 mod combine;
 mod enforce;
 mod group_aggregate;
 #[cfg(test)]
 pub(crate) mod harness;
+mod keep_last;
 mod late;
 mod limit;
+mod materialize;
 mod mini_batch;
 mod sink;
+mod upserts;
 mod window;
 
 pub use calc::{FilterSpec, ProjectSpec};
 pub use combine::CombineSpec;
 pub use enforce::{EnforceSpec, LengthPolicy, NullPolicy};
 pub use group_aggregate::{Aggregation, GroupAggregateSpec};
+pub use keep_last::KeepLastSpec;
 pub use limit::LimitSpec;
+pub use materialize::MaterializeSpec;
 pub use mini_batch::MiniBatch;
 pub(crate) use sink::SinkOperator;
+pub use upserts::UpsertSpec;
 pub use window::{WindowAggregateSpec, WindowAssignSpec, WindowShape, WindowTime};
 
 use crate::job::Context;
@@ -38,8 +45,12 @@ pub enum OperatorSpec {
     Project(ProjectSpec),
     /// Passes on the rows of all its inputs.
     Union,
-    /// Drops `-U` rows, for a consumer that finds rows by key.
-    DropUpdateBefore,
+    /// Does away with `-U` rows, for a consumer that finds rows by key.
+    ToUpserts(UpsertSpec),
+    /// Keeps one row for each key, and replaces it by later ones.
+    KeepLast(KeepLastSpec),
+    /// Gives a keyed sink one row for each of its keys, when the query's are others.
+    Materialize(MaterializeSpec),
     /// Passes on a range of rows.
     Limit(LimitSpec),
     /// Holds rows to a sink's `NOT NULL` and length constraints.
@@ -55,13 +66,25 @@ pub enum OperatorSpec {
 }
 
 impl OperatorSpec {
+    /// Whether it emits `-U` rows, if it makes updates and can leave those out.
+    pub fn emits_update_before(&mut self) -> Option<&mut bool> {
+        match self {
+            Self::KeepLast(spec) => Some(&mut spec.emits_update_before),
+            Self::Materialize(spec) => Some(&mut spec.emits_update_before),
+            Self::GroupAggregate(spec) => Some(&mut spec.emits_update_before),
+            _ => None,
+        }
+    }
+
     /// One instance of the operator.
     pub(crate) fn create(&self) -> Result<Box<dyn Operator>> {
         Ok(match self {
             Self::Filter(spec) => Box::new(spec.clone()),
             Self::Project(spec) => Box::new(spec.clone()),
             Self::Union => Box::new(calc::Union),
-            Self::DropUpdateBefore => Box::new(calc::DropUpdateBefore),
+            Self::ToUpserts(spec) => Box::new(upserts::ToUpserts::new(spec)?),
+            Self::KeepLast(spec) => Box::new(keep_last::KeepLast::new(spec)?),
+            Self::Materialize(spec) => Box::new(materialize::Materialize::new(spec)?),
             Self::Limit(spec) => Box::new(limit::Limit::new(spec)?),
             Self::Enforce(spec) => Box::new(spec.clone()),
             Self::Combine(spec) => Box::new(combine::Combine::new(spec)?),

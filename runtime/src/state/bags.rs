@@ -1,4 +1,4 @@
-//! A set of byte strings for each slot, in the order of insertion, each with a value such as a count.
+//! A set of byte strings for each slot, in the order of insertion, each with `N` numbers such as a count.
 
 use std::hash::BuildHasher;
 
@@ -17,9 +17,9 @@ const NONE: EntryId = EntryId::MAX;
 /// The members of all bags share one buffer and one hash table, and those of a bag form a linked list.
 /// So a bag costs no allocation of its own, and finding, adding or removing a member takes constant time.
 #[derive(Debug)]
-pub(crate) struct Bags<T> {
+pub(crate) struct Bags<const N: usize> {
     members: Slab,
-    links: Vec<Link<T>>,
+    links: Vec<Link<N>>,
     /// The first and last member of each slot.
     ends: Vec<(EntryId, EntryId)>,
     index: HashTable<(EntryId, u32)>,
@@ -27,21 +27,21 @@ pub(crate) struct Bags<T> {
 }
 
 #[derive(Debug)]
-struct Link<T> {
+struct Link<const N: usize> {
     slot: Slot,
     previous: EntryId,
     next: EntryId,
-    value: T,
+    value: [i64; N],
 }
 
-impl<T> Default for Bags<T> {
+impl<const N: usize> Default for Bags<N> {
     fn default() -> Self {
         let (members, hasher) = (Slab::default(), RandomState::default());
         Self { members, links: Vec::new(), ends: Vec::new(), index: HashTable::new(), hasher }
     }
 }
 
-impl<T: Default> Bags<T> {
+impl<const N: usize> Bags<N> {
     pub(crate) fn grow(&mut self, slots: usize) {
         self.ends.resize(slots, (NONE, NONE));
     }
@@ -55,7 +55,7 @@ impl<T: Default> Bags<T> {
         self.index.find(spread(hash), is_match).map(|&(id, _)| id)
     }
 
-    /// The entry of `member`, which starts with the default value if it is new.
+    /// The entry of `member`, which starts with zeros if it is new.
     #[inline]
     pub(crate) fn find_or_insert(&mut self, slot: Slot, member: &[u8]) -> EntryId {
         let hash = self.hash(slot, member);
@@ -121,6 +121,11 @@ impl<T: Default> Bags<T> {
         Some(self.links[id as usize].next).filter(|&id| id != NONE)
     }
 
+    #[inline]
+    pub(crate) fn previous(&self, id: EntryId) -> Option<EntryId> {
+        Some(self.links[id as usize].previous).filter(|&id| id != NONE)
+    }
+
     /// The members of a bag, oldest first.
     pub(crate) fn entries(&self, slot: Slot) -> impl Iterator<Item = EntryId> {
         std::iter::successors(self.first(slot), |&id| self.next(id))
@@ -132,12 +137,12 @@ impl<T: Default> Bags<T> {
     }
 
     #[inline]
-    pub(crate) fn value(&self, id: EntryId) -> &T {
+    pub(crate) fn value(&self, id: EntryId) -> &[i64; N] {
         &self.links[id as usize].value
     }
 
     #[inline]
-    pub(crate) fn value_mut(&mut self, id: EntryId) -> &mut T {
+    pub(crate) fn value_mut(&mut self, id: EntryId) -> &mut [i64; N] {
         &mut self.links[id as usize].value
     }
 
@@ -155,7 +160,7 @@ impl<T: Default> Bags<T> {
             NONE => self.ends[slot as usize].0 = id,
             _ => self.links[previous as usize].next = id,
         }
-        let link = Link { slot, previous, next: NONE, value: T::default() };
+        let link = Link { slot, previous, next: NONE, value: [0; N] };
         match self.links.get_mut(id as usize) {
             Some(reused) => *reused = link,
             None => self.links.push(link),
@@ -174,7 +179,7 @@ mod tests {
 
     #[test]
     fn bags_are_separate_and_keep_their_order_across_removals() {
-        let mut bags = Bags::<i64>::default();
+        let mut bags = Bags::<0>::default();
         bags.grow(2);
         let ids = [b"a", b"b", b"c"].map(|member| bags.find_or_insert(0, member));
         assert_ne!(bags.find_or_insert(1, b"b"), ids[1]);

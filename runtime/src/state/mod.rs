@@ -8,14 +8,16 @@
 mod bags;
 mod codec;
 mod keyed;
+mod rows;
 mod slab;
 mod timers;
 
 use arrow::array::{ArrayRef, UInt32Array};
 use arrow::compute::take_arrays;
 pub(crate) use bags::{Bags, EntryId};
-pub(crate) use codec::{EncodedRows, RowCodec};
+pub(crate) use codec::{ByteStrings, EncodedRows, RowCodec};
 pub(crate) use keyed::KeyedState;
+pub(crate) use rows::{RowBags, RowOutput};
 pub(crate) use slab::Slab;
 
 use crate::Result;

@@ -1,0 +1,134 @@
+//! Syntax trees to typed logical plans, by Flink's rules. Names are resolved here, and every cast is made
+//! explicit. A clause that is not bound is refused by name.
+
+mod aggregate;
+mod aggregate_functions;
+mod from;
+mod insert;
+mod query;
+mod relation;
+mod scope;
+mod select;
+mod table;
+mod window;
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::rc::Rc;
+use std::sync::Arc;
+
+pub(crate) use aggregate_functions::AGGREGATE_NAMES;
+pub(crate) use insert::BoundInsert;
+pub(crate) use relation::Relation;
+use sqlparser::ast::{self, Spanned};
+use sqlparser::tokenizer::Location;
+pub(crate) use table::substitute;
+use tamias_runtime::options::Options;
+use tamias_runtime::{Error, Result};
+
+use crate::catalog::{Identifier, Path};
+use crate::expr::ExprBinder;
+use crate::functions::FunctionCatalog;
+use crate::parser::expr::to_span;
+use crate::parser::{Hint, Hints, Query};
+use crate::session::Environment;
+
+/// Hints that choose among a cluster's join algorithms. They cannot change a result.
+const TUNING_HINTS: [&str; 6] =
+    ["BROADCAST", "SHUFFLE_HASH", "SHUFFLE_MERGE", "NEST_LOOP", "MULTI_JOIN", "LOOKUP"];
+
+/// Binds one statement, or a part of one. A nested part works on a modified clone.
+#[derive(Clone)]
+pub(crate) struct Binder<'a> {
+    env: &'a Environment<'a>,
+    /// Where unqualified names are looked up.
+    path: Path,
+    functions: Rc<FunctionCatalog>,
+    hints: Arc<Hints>,
+    /// The places whose hints have been taken.
+    honoured_hints: Rc<RefCell<BTreeSet<(Location, String)>>>,
+    /// The `WITH` queries in scope, innermost last.
+    named_queries: Vec<Rc<(String, Relation)>>,
+    /// The views being expanded.
+    views: Vec<Identifier>,
+}
+
+impl<'a> Binder<'a> {
+    pub(crate) fn new(env: &'a Environment<'a>) -> Self {
+        Self::at(env, env.catalogs.current.clone())
+    }
+
+    fn at(env: &'a Environment<'a>, path: Path) -> Self {
+        Self {
+            env,
+            functions: Rc::new(env.functions_at(&path)),
+            path,
+            hints: Arc::default(),
+            honoured_hints: Rc::default(),
+            named_queries: Vec::new(),
+            views: Vec::new(),
+        }
+    }
+
+    /// Binds a statement's query.
+    pub(crate) fn bind(&self, query: &Query) -> Result<Relation> {
+        Self { hints: query.hints.clone(), ..self.clone() }.query(&query.ast)
+    }
+
+    /// Refuses the hints that nothing took, once all of their statement is bound.
+    pub(crate) fn reject_unused(&self, hints: &Hints) -> Result<()> {
+        for (place, Hint { name, span, .. }) in hints.iter() {
+            if TUNING_HINTS.contains(&name.as_str()) {
+                self.env.note_no_effect(&format!("the hint {name}"));
+            } else if !self.honoured_hints.borrow().contains(&(place, name.clone())) {
+                let misplaced = |help: &str| {
+                    Error::invalid_query(format!("the hint {name} does not apply here")).help(help)
+                };
+                return Err(match name.as_str() {
+                    "OPTIONS" => misplaced("it goes directly after the name of a table, not of a view"),
+                    "STATE_TTL" => misplaced("it goes directly after SELECT, and names the tables in FROM"),
+                    _ => Error::invalid_query(format!("there is no hint {name}"))
+                        .suggest(name, TUNING_HINTS.iter().chain(&["OPTIONS", "STATE_TTL"])),
+                }
+                .at(*span));
+            }
+        }
+        Ok(())
+    }
+
+    /// The arguments of the hints called `name` that follow the word which ends at `end`.
+    fn take_hint(&self, name: &str, end: Location) -> Options {
+        self.honoured_hints.borrow_mut().insert((end, name.to_owned()));
+        self.hints
+            .after(end)
+            .iter()
+            .filter(|hint| hint.name == name)
+            .flat_map(|hint| hint.options.iter())
+            .collect()
+    }
+
+    fn exprs(&self) -> ExprBinder<'_> {
+        ExprBinder {
+            functions: &self.functions,
+            time_zone: self.env.settings.time_zone,
+            clock: self.env.clock,
+        }
+    }
+}
+
+fn invalid(message: impl Into<String>, at: &impl Spanned) -> Error {
+    Error::invalid_query(message).at(to_span(at.span()))
+}
+
+fn invalid_name(message: impl Into<String>, at: &ast::Ident) -> Error {
+    Error::invalid_query(message).at(to_span(at.span))
+}
+
+fn unsupported(feature: impl Into<String>, at: &impl Spanned) -> Error {
+    Error::unsupported(feature).at(to_span(at.span()))
+}
+
+/// Refuses the first of the `clauses` that is present.
+fn refuse(clauses: &[(&str, bool)], at: &impl Spanned) -> Result<()> {
+    clauses.iter().find(|(_, is_present)| *is_present).map_or(Ok(()), |(name, _)| Err(unsupported(*name, at)))
+}

@@ -1,0 +1,174 @@
+//! A plan together with the names and types by which SQL knows its columns.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use datafusion_expr::{EmptyRelation, Expr, Filter, LogicalPlan, Projection};
+use sqlparser::ast::TableAlias;
+use tamias_runtime::Result;
+use tamias_runtime::types::{Field, LogicalType};
+
+use super::invalid_name;
+use crate::expr::TypedExpr;
+use crate::logical::{column, unique_name};
+
+/// The plan has at least the relation's columns, and may have more.
+#[derive(Debug, Clone)]
+pub(crate) struct Relation {
+    pub(crate) plan: LogicalPlan,
+    pub(super) columns: Vec<RelationColumn>,
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct RelationColumn {
+    /// The table's full name, an alias, or nothing.
+    pub(super) table: Arc<[String]>,
+    pub(super) name: String,
+    /// Its label in the plan.
+    pub(super) label: String,
+    pub(super) ty: LogicalType,
+    /// The fields of a `ROW`, where the plan has them as columns of their own.
+    pub(super) fields: Vec<RelationColumn>,
+}
+
+impl RelationColumn {
+    pub(super) fn new(name: &str, label: String, ty: LogicalType) -> Self {
+        Self { table: Arc::default(), name: name.to_owned(), label, ty, fields: Vec::new() }
+    }
+
+    pub(super) fn value(&self) -> TypedExpr {
+        TypedExpr { expr: column(&self.label), ty: self.ty.clone() }
+    }
+}
+
+impl Relation {
+    /// One row without columns, as under a `SELECT` without `FROM`.
+    pub(super) fn unit() -> Self {
+        let plan = LogicalPlan::EmptyRelation(EmptyRelation {
+            produce_one_row: true,
+            schema: Arc::new(datafusion_common::DFSchema::empty()),
+        });
+        Self { plan, columns: Vec::new() }
+    }
+
+    /// Its columns' names and types.
+    pub(crate) fn fields(&self) -> Vec<Field> {
+        self.columns.iter().map(|column| Field::new(&column.name, column.ty.clone())).collect()
+    }
+
+    /// As the result of a statement: repeated names get numbers, and the plan has exactly these columns.
+    pub(crate) fn into_result(self) -> Result<Self> {
+        let mut outputs = Outputs::default();
+        for column in &self.columns {
+            let label = outputs.add(&column.name, column.value()).label.clone();
+            outputs.last().name = label;
+        }
+        outputs.project(self.plan)
+    }
+
+    pub(super) fn filter(self, predicate: Expr) -> Result<Self> {
+        Ok(Self { plan: LogicalPlan::Filter(Filter::try_new(predicate, Arc::new(self.plan))?), ..self })
+    }
+
+    pub(super) fn qualified(mut self, table: &[&str]) -> Self {
+        let table: Arc<[String]> = table.iter().map(|part| (*part).to_owned()).collect();
+        self.columns.iter_mut().for_each(|column| column.table = table.clone());
+        self
+    }
+
+    pub(super) fn aliased(mut self, alias: Option<&TableAlias>) -> Result<Self> {
+        let Some(TableAlias { name, columns, .. }) = alias else { return Ok(self) };
+        if !columns.is_empty() && columns.len() != self.columns.len() {
+            let message = format!(
+                "`{}` names {} columns, but its table has {}",
+                name.value,
+                columns.len(),
+                self.columns.len()
+            );
+            return Err(invalid_name(message, name));
+        }
+        self.columns
+            .iter_mut()
+            .zip(columns)
+            .for_each(|(column, alias)| column.name.clone_from(&alias.name.value));
+        Ok(self.qualified(&[&name.value]))
+    }
+
+    /// A label like `wanted` that the plan does not have.
+    pub(super) fn free_label(&self, wanted: &str) -> String {
+        unique_name(wanted, |label| self.plan.schema().has_column_with_unqualified_name(label))
+    }
+}
+
+/// The columns of a projection, as they are gathered.
+#[derive(Default)]
+pub(super) struct Outputs {
+    exprs: Vec<Expr>,
+    labels: HashSet<String>,
+    columns: Vec<RelationColumn>,
+}
+
+impl Outputs {
+    /// Adds a column that SQL sees.
+    pub(super) fn add(&mut self, name: &str, value: TypedExpr) -> &mut RelationColumn {
+        let label = self.add_hidden(name, value.expr);
+        self.columns.push(RelationColumn::new(name, label, value.ty));
+        self.last()
+    }
+
+    /// Passes a column on under `name`, with its fields.
+    pub(super) fn pass(&mut self, name: &str, column: &RelationColumn) {
+        let passed =
+            RelationColumn { name: name.to_owned(), table: Arc::default(), ..self.relabel(name, column) };
+        self.columns.push(passed);
+    }
+
+    /// Adds a column that only the plan has, and returns its label.
+    pub(super) fn add_hidden(&mut self, name: &str, expr: Expr) -> String {
+        let label = unique_name(name, |label| self.labels.contains(label));
+        self.labels.insert(label.clone());
+        self.exprs.push(if expr == column(&label) { expr } else { expr.alias(&label) });
+        label
+    }
+
+    /// The label of `expr`, which is added unless it is there already.
+    pub(super) fn operand(&mut self, expr: &Expr) -> String {
+        let found = self.exprs.iter().find_map(|output| match output {
+            Expr::Alias(alias) => (*alias.expr == *expr).then(|| alias.name.clone()),
+            Expr::Column(column) => (output == expr).then(|| column.name.clone()),
+            _ => None,
+        });
+        found.unwrap_or_else(|| match expr {
+            Expr::Column(column) => self.add_hidden(&column.name, expr.clone()),
+            _ => self.add_hidden(&format!("$f{}", self.exprs.len()), expr.clone()),
+        })
+    }
+
+    pub(super) fn project(self, input: LogicalPlan) -> Result<Relation> {
+        Ok(Relation {
+            plan: LogicalPlan::Projection(Projection::try_new(self.exprs, Arc::new(input))?),
+            columns: self.columns,
+        })
+    }
+
+    fn last(&mut self) -> &mut RelationColumn {
+        let last = self.columns.len() - 1;
+        &mut self.columns[last]
+    }
+
+    fn relabel(&mut self, wanted: &str, column: &RelationColumn) -> RelationColumn {
+        let label = self.add_hidden(wanted, column.value().expr);
+        let fields = column
+            .fields
+            .iter()
+            .map(|field| self.relabel(&format!("{wanted}.{}", field.name), field))
+            .collect();
+        RelationColumn {
+            label,
+            fields,
+            table: column.table.clone(),
+            name: column.name.clone(),
+            ty: column.ty.clone(),
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! The windowing table functions.
+
+use datafusion_common::ScalarValue;
+use sqlparser::ast::{self, FunctionArg, FunctionArgExpr, FunctionArguments, Ident};
+use tamias_runtime::operators::WindowShape;
+use tamias_runtime::types::{Field, TypeKind};
+use tamias_runtime::{Error, Result};
+
+use super::relation::{Relation, RelationColumn};
+use super::scope::{RowScope, resolve};
+use super::{Binder, invalid, invalid_name, unsupported};
+use crate::expr::constant;
+use crate::logical::{StreamNode, StreamOp};
+use crate::parser::Name;
+use crate::parser::expr::TABLE_ARGUMENT;
+use crate::stream::time_attributes;
+
+/// The most windows that one row may be in.
+const MAX_OVERLAP: i64 = 1_000_000;
+
+/// Each function's parameters. The last is optional.
+const FUNCTIONS: [(&str, &[&str]); 3] = [
+    ("TUMBLE", &["DATA", "TIMECOL", "SIZE", "OFFSET"]),
+    ("HOP", &["DATA", "TIMECOL", "SLIDE", "SIZE", "OFFSET"]),
+    ("CUMULATE", &["DATA", "TIMECOL", "STEP", "SIZE", "OFFSET"]),
+];
+
+impl Binder<'_> {
+    pub(super) fn table_function(&self, name: &Name, args: &[FunctionArg]) -> Result<Relation> {
+        let function = name.to_string().to_uppercase();
+        let Some((_, parameters)) = FUNCTIONS.iter().find(|(known, _)| *known == function) else {
+            let error = Error::unsupported(format!("the table function {name}")).at(name.span());
+            return Err(error.suggest(&function, FUNCTIONS.map(|(known, _)| known)));
+        };
+        let (args, offset) = arrange(&function, parameters, args).map_err(|error| error.at(name.span()))?;
+        let input = self.table_argument(args[0])?;
+        let time = self.time_column(&input, args[1])?.clone();
+        let lengths: Vec<i64> =
+            args[2..].iter().map(|length| self.window_length(length)).collect::<Result<_>>()?;
+        let shape = match (function.as_str(), lengths[0], lengths[lengths.len() - 1]) {
+            ("TUMBLE", size, _) => WindowShape::Tumble { size },
+            (_, step, size) if size / step > MAX_OVERLAP => {
+                return Err(invalid(
+                    format!("{function} would put each row into more than {MAX_OVERLAP} windows"),
+                    args[2],
+                ));
+            }
+            ("HOP", slide, size) => WindowShape::Hop { slide, size },
+            (_, step, size) if size % step == 0 => WindowShape::Cumulate { step, size },
+            _ => return Err(invalid("the size of CUMULATE must be a multiple of its step", args[3])),
+        };
+        let offset = offset.map_or(Ok(0), |offset| self.interval_millis(offset))?;
+
+        let time_kind = if matches!(time.ty.kind, TypeKind::TimestampLtz(_)) {
+            TypeKind::TimestampLtz(3)
+        } else {
+            TypeKind::Timestamp(3)
+        };
+        let added = [
+            ("window_start", TypeKind::Timestamp(3)),
+            ("window_end", TypeKind::Timestamp(3)),
+            ("window_time", time_kind),
+        ];
+        let added =
+            added.map(|(name, kind)| RelationColumn::new(name, input.free_label(name), kind.not_null()));
+        let fields = added.iter().map(|column| Field::new(&column.label, column.ty.clone())).collect();
+        let plan =
+            StreamNode::plan(StreamOp::Window { time: time.label, shape, offset }, vec![input.plan], fields)?;
+        Ok(Relation { plan, columns: input.columns.into_iter().chain(added).collect() }.qualified(&[]))
+    }
+
+    fn table_argument(&self, argument: &ast::Expr) -> Result<Relation> {
+        match call_arguments(argument, TABLE_ARGUMENT).unwrap_or_else(|| vec![argument]).as_slice() {
+            [ast::Expr::Subquery(query)] => self.query(query),
+            [ast::Expr::Identifier(name)] if call_arguments(argument, TABLE_ARGUMENT).is_some() => {
+                self.named_relation(&Name(vec![name.clone()]))
+            }
+            [ast::Expr::CompoundIdentifier(parts)] => self.named_relation(&Name(parts.clone())),
+            [_, partition, ..] => Err(invalid("only SESSION takes PARTITION BY", *partition)),
+            _ => Err(invalid("a window function's first argument is a table", argument)
+                .help(format!("write TABLE {argument}"))),
+        }
+    }
+
+    fn time_column<'r>(&self, input: &'r Relation, descriptor: &ast::Expr) -> Result<&'r RelationColumn> {
+        let name: &Ident = match call_arguments(descriptor, "DESCRIPTOR").as_deref() {
+            Some([ast::Expr::Identifier(name)]) => name,
+            _ => {
+                return Err(invalid(
+                    "a window function's second argument is DESCRIPTOR(time_column)",
+                    descriptor,
+                ));
+            }
+        };
+        let (column, _) = resolve(&input.columns, std::slice::from_ref(name))?;
+        if time_attributes(self.env, &input.plan)?.iter().any(|(label, _)| *label == column.label) {
+            return Ok(column);
+        }
+        let error = invalid_name(format!("`{}` is not a time attribute", name.value), name);
+        Err(error.help(format!(
+            "declare it in the table, with WATERMARK FOR {0} AS {0} - INTERVAL '5' SECOND, and pass it on unchanged",
+            name.value
+        )))
+    }
+
+    fn window_length(&self, interval: &ast::Expr) -> Result<i64> {
+        Some(self.interval_millis(interval)?)
+            .filter(|millis| *millis > 0)
+            .ok_or_else(|| invalid("a window's length must be positive", interval))
+    }
+
+    fn interval_millis(&self, interval: &ast::Expr) -> Result<i64> {
+        let bound =
+            self.exprs().bind(interval, &mut RowScope { columns: &[], clause: "a window's length" })?;
+        match constant(&bound.expr)? {
+            Some(ScalarValue::DurationMillisecond(Some(millis))) => Ok(millis),
+            _ if bound.ty.kind == TypeKind::IntervalYearMonth => {
+                Err(unsupported("windows of months or years", interval))
+            }
+            _ => Err(invalid("expected a constant interval, such as INTERVAL '10' MINUTE", interval)),
+        }
+    }
+}
+
+/// The required arguments in the order of `parameters`, and the optional one.
+fn arrange<'e>(
+    function: &str,
+    parameters: &[&str],
+    args: &'e [FunctionArg],
+) -> Result<(Vec<&'e ast::Expr>, Option<&'e ast::Expr>)> {
+    let usage = |problem: String| {
+        Error::invalid_query(problem)
+            .help(format!("its parameters are {}; the last is optional", parameters.join(", ")))
+    };
+    let mut slots = vec![None; parameters.len()];
+    for (position, arg) in args.iter().enumerate() {
+        let (name, value) = match arg {
+            FunctionArg::Unnamed(value) => (None, value),
+            FunctionArg::Named { name, arg, .. }
+            | FunctionArg::ExprNamed { name: ast::Expr::Identifier(name), arg, .. } => (Some(name), arg),
+            FunctionArg::ExprNamed { .. } => return Err(usage(format!("{function} cannot take `{arg}`"))),
+        };
+        let position = name.map_or(Some(position), |name| {
+            parameters.iter().position(|known| known.eq_ignore_ascii_case(&name.value))
+        });
+        match (position.and_then(|position| slots.get_mut(position)), value) {
+            (Some(slot @ None), FunctionArgExpr::Expr(value)) => *slot = Some(value),
+            _ => return Err(usage(format!("{function} cannot take `{arg}`"))),
+        }
+    }
+    let optional = slots.pop().flatten();
+    let required = slots
+        .into_iter()
+        .zip(parameters)
+        .map(|(slot, name)| slot.ok_or_else(|| usage(format!("{function} lacks its {name}"))));
+    Ok((required.collect::<Result<_>>()?, optional))
+}
+
+/// The arguments of `expr`, if it is a call of `function` with plain ones.
+pub(super) fn call_arguments<'e>(expr: &'e ast::Expr, function: &str) -> Option<Vec<&'e ast::Expr>> {
+    let ast::Expr::Function(ast::Function { name, args: FunctionArguments::List(list), .. }) = expr else {
+        return None;
+    };
+    let plain = |arg: &'e FunctionArg| match arg {
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => Some(expr),
+        _ => None,
+    };
+    Name::from(name)
+        .to_string()
+        .eq_ignore_ascii_case(function)
+        .then(|| list.args.iter().map(plain).collect())?
+}

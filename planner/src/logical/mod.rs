@@ -1,0 +1,42 @@
+//! What Tamias adds to DataFusion's logical plans, and the optimizer rules that it trusts.
+//!
+//! Within a plan, a column's name is unique in its node's schema and is only a label; the names that SQL
+//! sees are the binder's affair. Operands of anything but projections, filters and join conditions are plain
+//! columns.
+
+mod aggregate;
+mod node;
+mod table;
+
+use std::sync::Arc;
+
+pub(crate) use aggregate::AggregateCall;
+use datafusion_common::Column;
+use datafusion_expr::{Expr, LogicalPlan};
+use datafusion_optimizer::optimize_projections::OptimizeProjections;
+use datafusion_optimizer::push_down_filter::PushDownFilter;
+use datafusion_optimizer::{Optimizer, OptimizerContext};
+pub(crate) use node::{StreamNode, StreamOp};
+pub(crate) use table::{Origin, ScanColumn, ScanTable, TableReference};
+use tamias_runtime::Result;
+
+/// Pushes filters toward the sources, and drops the columns that nothing reads.
+///
+/// The other rules either fold expressions by DataFusion's semantics rather than Flink's, or rewrite a plan
+/// into one that is only equal on a finished table.
+pub(crate) fn optimize(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let optimizer =
+        Optimizer::with_rules(vec![Arc::new(PushDownFilter::new()), Arc::new(OptimizeProjections::new())]);
+    Ok(optimizer.optimize(plan, &OptimizerContext::new(), |_, _| {})?)
+}
+
+/// The column with this label. Unlike DataFusion's `col`, it does not parse the name.
+pub(crate) fn column(label: &str) -> Expr {
+    Expr::Column(Column::new_unqualified(label))
+}
+
+/// `wanted`, or else the first of `wanted0`, `wanted1` and so on that is free, as Flink numbers columns.
+pub(crate) fn unique_name(wanted: &str, is_taken: impl Fn(&str) -> bool) -> String {
+    let numbered = (0..).map(|number| format!("{wanted}{number}"));
+    std::iter::once(wanted.to_owned()).chain(numbered).find(|name| !is_taken(name)).unwrap_or_default()
+}

@@ -1,0 +1,112 @@
+//! A catalog table as the source of a `TableScan`.
+
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use datafusion_expr::{Expr, TableProviderFilterPushDown, TableScan, TableSource};
+use tamias_runtime::connector::{ConnectorFactory, ConnectorRegistry, TableContext};
+use tamias_runtime::options::Options;
+use tamias_runtime::types::{Field, arrow_schema};
+use tamias_runtime::{Error, Result};
+
+use crate::catalog::{Identifier, TableDefinition};
+use crate::config::Settings;
+
+/// One use of a table, to read or to write.
+#[derive(Debug, Clone)]
+pub(crate) struct TableReference {
+    pub(crate) id: Identifier,
+    pub(crate) definition: Arc<TableDefinition>,
+    /// The `OPTIONS` hint.
+    pub(crate) hinted: Options,
+}
+
+impl TableReference {
+    /// Has the table's connector make a source or a sink, and refuses the options that it did not read.
+    pub(crate) fn connect<T>(
+        &self,
+        connectors: &ConnectorRegistry,
+        settings: &Settings,
+        create: impl FnOnce(&dyn ConnectorFactory, &TableContext<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let mut options = self.definition.properties.options.clone();
+        options.extend(self.hinted.iter());
+        let (columns, primary_key) = (self.definition.physical_fields(), self.definition.key_names());
+        let partition_keys = self.definition.partition_names();
+        let mut table = TableContext::new(&self.id.name, &columns, &options, &settings.options);
+        (table.primary_key, table.partition_keys, table.time_zone) =
+            (&primary_key, &partition_keys, settings.time_zone);
+        let connect = || {
+            let missing = || {
+                Error::invalid_option("the required option `connector` is missing")
+                    .help("add WITH ('connector' = '..')")
+            };
+            let connector = table.options.text("connector").ok_or_else(missing)?;
+            let created = create(connectors.get(connector)?.as_ref(), &table)?;
+            table.options.reject_unread(&format!("the `{connector}` connector")).map(|()| created)
+        };
+        connect().map_err(|error| error.context(format!("in table `{}`", self.id)))
+    }
+}
+
+/// Everything that a scan of the table can give. Projection pushdown picks among these columns, so a field
+/// of a `ROW` is a column of its own here, and the rest of the `ROW` need not be decoded.
+#[derive(Debug)]
+pub(crate) struct ScanTable {
+    pub(crate) table: TableReference,
+    pub(crate) columns: Vec<ScanColumn>,
+    /// The position of the time attribute, and the watermark as an expression of the columns.
+    pub(crate) watermark: Option<(usize, Expr)>,
+}
+
+#[derive(Debug)]
+pub(crate) struct ScanColumn {
+    pub(crate) field: Field,
+    pub(crate) origin: Origin,
+}
+
+#[derive(Debug)]
+pub(crate) enum Origin {
+    /// A physical column's name, and those of the fields within it.
+    Physical(Vec<String>),
+    Metadata(String),
+    /// A computed time attribute, from the other columns. The scan computes it, as the watermark needs it.
+    Computed(Expr),
+}
+
+impl ScanTable {
+    pub(crate) fn of(scan: &TableScan) -> Result<&Self> {
+        scan.source
+            .downcast_ref()
+            .ok_or_else(|| Error::internal("a scan of a table that is not in the catalog"))
+    }
+
+    pub(crate) fn position(&self, label: &str) -> Option<usize> {
+        self.columns.iter().position(|column| column.field.name == label)
+    }
+}
+
+impl TableSource for ScanTable {
+    fn schema(&self) -> SchemaRef {
+        arrow_schema(self.columns.iter().map(|column| &column.field))
+    }
+
+    /// Conditions on partition columns may spare whole partitions, unless the watermark depends on their rows.
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> datafusion_common::Result<Vec<TableProviderFilterPushDown>> {
+        let keys = self.table.definition.partition_names();
+        let support = |filter: &&Expr| {
+            let columns = filter.column_refs();
+            match self.watermark.is_none()
+                && !columns.is_empty()
+                && columns.iter().all(|column| keys.contains(&column.name))
+            {
+                true => TableProviderFilterPushDown::Inexact,
+                false => TableProviderFilterPushDown::Unsupported,
+            }
+        };
+        Ok(filters.iter().map(support).collect())
+    }
+}

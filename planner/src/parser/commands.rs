@@ -1,0 +1,225 @@
+//! The first word of a statement, and the statements that neither define nor move data.
+
+use sqlparser::tokenizer::Token;
+use tamias_runtime::{Error, Result};
+
+use super::{Cursor, Ddl, Like, Name, ObjectKind, Show, Statement, Text};
+
+const NO_JVM: &str = "JVM code cannot run here; register Rust functions and connectors through the table API";
+pub(super) const NO_PLANS: &str = "compiled plans are Flink's own format; run the INSERT itself";
+pub(super) const NO_MODELS: &str = "models need a provider that runs in the JVM";
+pub(super) const NO_MATERIALIZED_TABLES: &str = "run the query as an INSERT INTO a table instead";
+const ONLY_CORE: &str = "the only module is `core`";
+const NO_ROW_CHANGES: &str = "no connector changes rows in place; use INSERT INTO or INSERT OVERWRITE";
+
+impl Cursor<'_> {
+    pub(super) fn statement(&mut self) -> Result<Statement> {
+        self.refuse(
+            "",
+            &[
+                ("ADD JAR", NO_JVM),
+                ("REMOVE JAR", NO_JVM),
+                ("CALL", NO_JVM),
+                ("LOAD MODULE", ONLY_CORE),
+                ("UNLOAD MODULE", ONLY_CORE),
+                ("COMPILE", NO_PLANS),
+                ("EXECUTE PLAN", NO_PLANS),
+                ("UPDATE", NO_ROW_CHANGES),
+                ("DELETE", NO_ROW_CHANGES),
+                ("MERGE", NO_ROW_CHANGES),
+                ("TRUNCATE", NO_ROW_CHANGES),
+                ("ANALYZE", "the planner uses no statistics"),
+            ],
+        )?;
+        if *self.peek(0) == Token::LParen
+            || ["SELECT", "WITH", "VALUES", "INSERT", "EXECUTE", "BEGIN"].iter().any(|word| self.sees(word))
+        {
+            return self.data_statement();
+        }
+        type Parse<'a> = fn(&mut Cursor<'a>) -> Result<Statement>;
+        let statements: [(&str, Parse<'_>); 12] = [
+            ("CREATE", Self::create),
+            ("REPLACE TABLE", Self::replace_table),
+            ("ALTER", |cursor| cursor.alter().map(Statement::Ddl)),
+            ("DROP", |cursor| cursor.drop().map(Statement::Ddl)),
+            ("USE", Self::use_),
+            ("SHOW", Self::show),
+            ("DESCRIBE", Self::describe),
+            ("DESC", Self::describe),
+            ("EXPLAIN", Self::explain),
+            ("SET", Self::set),
+            ("RESET", |cursor| {
+                Ok(Statement::Reset(
+                    (!cursor.is_at_statement_end()).then(|| cursor.key_or_value()).transpose()?,
+                ))
+            }),
+            ("STOP JOB", Self::stop_job),
+        ];
+        match self.eat_one_of(&statements) {
+            Some(parse) => parse(self),
+            None => {
+                let starts = [
+                    "SELECT", "INSERT", "CREATE", "ALTER", "DROP", "USE", "SHOW", "DESCRIBE", "EXPLAIN",
+                    "SET", "RESET",
+                ];
+                let word = self.peek(0).to_string();
+                Err(self.unexpected(&["a statement"]).suggest(&word, starts))
+            }
+        }
+    }
+
+    fn use_(&mut self) -> Result<Statement> {
+        self.refuse("USE", &[("MODULES", ONLY_CORE)])?;
+        Ok(Statement::Ddl(if self.eat("CATALOG") {
+            Ddl::UseCatalog(self.name()?)
+        } else {
+            Ddl::UseDatabase(self.name()?)
+        }))
+    }
+
+    fn show(&mut self) -> Result<Statement> {
+        self.refuse(
+            "SHOW",
+            &[
+                ("JARS", NO_JVM),
+                ("PROCEDURES", NO_JVM),
+                ("MODELS", NO_MODELS),
+                ("CREATE MODEL", NO_MODELS),
+                ("MATERIALIZED TABLES", NO_MATERIALIZED_TABLES),
+                ("CREATE MATERIALIZED TABLE", NO_MATERIALIZED_TABLES),
+                (
+                    "PARTITIONS",
+                    "the catalog does not track partitions; use SELECT DISTINCT on the partition columns",
+                ),
+            ],
+        )?;
+        if self.eat("JOBS") {
+            return Ok(Statement::ShowJobs);
+        }
+        type Parse<'a> = fn(&mut Cursor<'a>) -> Result<Show>;
+        let objects: [(&str, Parse<'_>); 12] = [
+            ("CATALOGS", |c| Ok(Show::Catalogs(c.like()?))),
+            ("DATABASES", |c| Ok(Show::Databases { catalog: c.place()?, like: c.like()? })),
+            ("TABLES", |c| Ok(Show::Tables { only_views: false, database: c.place()?, like: c.like()? })),
+            ("VIEWS", |c| Ok(Show::Tables { only_views: true, database: c.place()?, like: c.like()? })),
+            ("FUNCTIONS", |c| {
+                Ok(Show::Functions { only_user: false, database: c.place()?, like: c.like()? })
+            }),
+            ("USER FUNCTIONS", |c| {
+                Ok(Show::Functions { only_user: true, database: c.place()?, like: c.like()? })
+            }),
+            ("COLUMNS", |c| {
+                Ok(Show::Columns {
+                    table: c.place()?.ok_or_else(|| c.unexpected(&["FROM", "IN"]))?,
+                    like: c.like()?,
+                })
+            }),
+            ("CURRENT CATALOG", |_| Ok(Show::CurrentCatalog)),
+            ("CURRENT DATABASE", |_| Ok(Show::CurrentDatabase)),
+            ("CREATE", |c| {
+                let kinds = [
+                    ("TABLE", ObjectKind::Table),
+                    ("VIEW", ObjectKind::View),
+                    ("CATALOG", ObjectKind::Catalog),
+                ];
+                Ok(Show::Create(c.expect_one_of(&kinds)?, c.name()?))
+            }),
+            ("MODULES", |_| Ok(Show::Modules { is_full: false })),
+            ("FULL MODULES", |_| Ok(Show::Modules { is_full: true })),
+        ];
+        self.expect_one_of(&objects)?(self).map(Statement::Show)
+    }
+
+    fn place(&mut self) -> Result<Option<Name>> {
+        (self.eat("FROM") || self.eat("IN")).then(|| self.name()).transpose()
+    }
+
+    fn like(&mut self) -> Result<Option<Like>> {
+        let forms = [
+            ("LIKE", (false, false)),
+            ("NOT LIKE", (true, false)),
+            ("ILIKE", (false, true)),
+            ("NOT ILIKE", (true, true)),
+        ];
+        let Some((is_negated, ignores_case)) = self.eat_one_of(&forms) else { return Ok(None) };
+        Ok(Some(Like { pattern: self.string()?, is_negated, ignores_case }))
+    }
+
+    fn describe(&mut self) -> Result<Statement> {
+        // A table may be called `job` or `catalog`, and then nothing follows its name.
+        if !matches!(self.peek(1), Token::EOF | Token::SemiColon | Token::Period) {
+            self.refuse(
+                "DESCRIBE",
+                &[("MODEL", NO_MODELS), ("FUNCTION", "the manual's function reference describes each")],
+            )?;
+            if self.eat("JOB") {
+                return Ok(Statement::DescribeJob(self.text()?));
+            }
+            if self.eat("CATALOG") {
+                return Ok(Statement::Show(Show::DescribeCatalog {
+                    is_extended: self.eat("EXTENDED"),
+                    name: self.name()?,
+                }));
+            }
+            self.eat("EXTENDED");
+        }
+        Ok(Statement::Show(Show::Columns { table: self.name()?, like: None }))
+    }
+
+    fn explain(&mut self) -> Result<Statement> {
+        if !self.eat("PLAN FOR") {
+            // Changelog modes are always shown.
+            loop {
+                let reason = "EXPLAIN shows the operators, their chains and their changelog modes";
+                self.refuse(
+                    "EXPLAIN",
+                    &[("ESTIMATED_COST", reason), ("JSON_EXECUTION_PLAN", reason), ("PLAN_ADVICE", reason)],
+                )?;
+                if !self.eat("CHANGELOG_MODE") || !self.eat_token(&Token::Comma) {
+                    break;
+                }
+            }
+        }
+        if self.sees("EXPLAIN") {
+            return Err(self.unexpected(&["a query"]));
+        }
+        let explained = if self.sees("STATEMENT SET") { self.data_statement() } else { self.statement() };
+        Ok(Statement::Explain(Box::new(explained?)))
+    }
+
+    fn set(&mut self) -> Result<Statement> {
+        if self.is_at_statement_end() {
+            return Ok(Statement::Set(None));
+        }
+        if matches!(self.peek(0), Token::SingleQuotedString(_)) {
+            let key = self.text()?;
+            self.expect_token(&Token::Eq)?;
+            return Ok(Statement::Set(Some((key, self.key_or_value()?.value))));
+        }
+        // The SQL client's older form, without quotes.
+        let Text { value: pair, span } = self.rest_as_text();
+        let (key, value) =
+            pair.split_once('=').ok_or_else(|| Error::syntax("expected SET 'key' = 'value'").at(span))?;
+        let value = value.trim();
+        let value = value
+            .strip_prefix('\'')
+            .and_then(|rest| rest.strip_suffix('\''))
+            .map_or(value.to_owned(), |text| text.replace("''", "'"));
+        Ok(Statement::Set(Some((Text { value: key.trim().to_owned(), span }, value))))
+    }
+
+    fn key_or_value(&mut self) -> Result<Text> {
+        if matches!(self.peek(0), Token::Word(_) | Token::Number(..)) {
+            Ok(self.rest_as_text())
+        } else {
+            self.text()
+        }
+    }
+
+    fn stop_job(&mut self) -> Result<Statement> {
+        let id = self.text()?;
+        let reason = "there are no savepoints yet; STOP JOB without WITH cancels the job";
+        self.refuse("STOP JOB", &[("WITH SAVEPOINT", reason), ("WITH DRAIN", reason)])?;
+        Ok(Statement::StopJob(id))
+    }
+}

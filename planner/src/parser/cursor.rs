@@ -1,0 +1,213 @@
+//! The primitives from which the statement grammar is built.
+//!
+//! Words are matched by their text, because many of Flink's are not among sqlparser's keywords.
+
+use std::sync::Arc;
+
+use itertools::Itertools;
+use sqlparser::ast::{self, Ident};
+use sqlparser::parser::Parser;
+use sqlparser::tokenizer::{Location, Token};
+use tamias_runtime::options::Options;
+use tamias_runtime::{Error, Result, Span};
+
+use super::expr::{syntax_error, to_span};
+use super::{Hints, Name, Query, Text};
+
+pub(super) struct Cursor<'a> {
+    pub(super) parser: Parser<'a>,
+    pub(super) sql: &'a str,
+    pub(super) hints: Arc<Hints>,
+}
+
+/// Whether `token` is the unquoted `word`, in any case.
+pub(super) fn is_word(token: &Token, word: &str) -> bool {
+    matches!(token, Token::Word(found) if found.quote_style.is_none() && found.value.eq_ignore_ascii_case(word))
+}
+
+impl Cursor<'_> {
+    pub(super) fn peek(&self, ahead: usize) -> &Token {
+        &self.parser.peek_nth_token_ref(ahead).token
+    }
+
+    pub(super) fn is_at_end(&self) -> bool {
+        *self.peek(0) == Token::EOF
+    }
+
+    pub(super) fn is_at_statement_end(&self) -> bool {
+        matches!(self.peek(0), Token::EOF | Token::SemiColon)
+    }
+
+    /// The next token, or else the place just after the last.
+    pub(super) fn next_span(&self) -> Option<Span> {
+        to_span(self.parser.peek_token_ref().span).or_else(|| {
+            let text = self.sql.trim_end();
+            let end = (text.lines().count(), text.lines().last()?.chars().count() + 1);
+            Some(Span { start: end, end })
+        })
+    }
+
+    /// Whether these words, separated by spaces, come next.
+    pub(super) fn sees(&self, words: &str) -> bool {
+        words.split(' ').enumerate().all(|(ahead, word)| is_word(self.peek(ahead), word))
+    }
+
+    /// Takes these words if they come next.
+    pub(super) fn eat(&mut self, words: &str) -> bool {
+        let is_next = self.sees(words);
+        if is_next {
+            words.split(' ').for_each(|_| self.parser.advance_token());
+        }
+        is_next
+    }
+
+    pub(super) fn expect(&mut self, words: &str) -> Result<()> {
+        words
+            .split(' ')
+            .try_for_each(|word| if self.eat(word) { Ok(()) } else { Err(self.unexpected(&[word])) })
+    }
+
+    /// Takes the first of `choices` whose words come next.
+    pub(super) fn eat_one_of<T: Copy>(&mut self, choices: &[(&str, T)]) -> Option<T> {
+        choices.iter().find(|(words, _)| self.eat(words)).map(|(_, value)| *value)
+    }
+
+    pub(super) fn expect_one_of<T: Copy>(&mut self, choices: &[(&str, T)]) -> Result<T> {
+        self.eat_one_of(choices)
+            .ok_or_else(|| self.unexpected(&choices.iter().map(|(words, _)| *words).collect_vec()))
+    }
+
+    pub(super) fn eat_token(&mut self, token: &Token) -> bool {
+        self.parser.consume_token(token)
+    }
+
+    pub(super) fn expect_token(&mut self, token: &Token) -> Result<()> {
+        if self.eat_token(token) { Ok(()) } else { Err(self.unexpected(&[&format!("`{token}`")])) }
+    }
+
+    /// The error for a next token that is none of `expected`.
+    pub(super) fn unexpected(&self, expected: &[&str]) -> Error {
+        let wanted = match expected {
+            [first @ .., last] if !first.is_empty() => format!("{} or {last}", first.join(", ")),
+            _ => expected.concat(),
+        };
+        let found = if self.is_at_end() { "the end".to_owned() } else { format!("`{}`", self.peek(0)) };
+        let error = Error::syntax(format!("expected {wanted}, but found {found}")).at(self.next_span());
+        match self.peek(0) {
+            Token::Word(word) => error.suggest(
+                &word.value,
+                expected.iter().filter(|words| words.chars().all(|c| !c.is_lowercase())),
+            ),
+            _ => error,
+        }
+    }
+
+    /// Refuses the first of `features` whose words come next. Each comes with the reason.
+    pub(super) fn refuse(&self, statement: &str, features: &[(&str, &str)]) -> Result<()> {
+        match features.iter().find(|(words, _)| self.sees(words)) {
+            Some((words, reason)) => Err(Error::unsupported(format!("{statement} {words}").trim())
+                .at(self.next_span())
+                .help(*reason)),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn identifier(&mut self) -> Result<Ident> {
+        let next = self.parser.peek_token();
+        let Token::Word(word) = next.token else { return Err(self.unexpected(&["a name"])) };
+        self.parser.advance_token();
+        Ok(word.into_ident(next.span))
+    }
+
+    pub(super) fn name(&mut self) -> Result<Name> {
+        let mut parts = vec![self.identifier()?];
+        while self.eat_token(&Token::Period) {
+            parts.push(self.identifier()?);
+        }
+        Ok(Name(parts))
+    }
+
+    pub(super) fn text(&mut self) -> Result<Text> {
+        let span = self.next_span();
+        let (Token::SingleQuotedString(value) | Token::UnicodeStringLiteral(value)) = self.peek(0).clone()
+        else {
+            return Err(self.unexpected(&["text in single quotes"]));
+        };
+        self.parser.advance_token();
+        Ok(Text { value, span })
+    }
+
+    pub(super) fn string(&mut self) -> Result<String> {
+        Ok(self.text()?.value)
+    }
+
+    /// What follows `words`, if they come next.
+    pub(super) fn after<T>(
+        &mut self,
+        words: &str,
+        parse: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<Option<T>> {
+        self.eat(words).then(|| parse(self)).transpose()
+    }
+
+    /// Items in parentheses, separated by commas.
+    pub(super) fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        self.expect_token(&Token::LParen)?;
+        let mut items = Vec::new();
+        while !self.eat_token(&Token::RParen) {
+            if !items.is_empty() && !self.eat_token(&Token::Comma) {
+                return Err(self.unexpected(&["`,`", "`)`"]));
+            }
+            items.push(item(self)?);
+        }
+        Ok(items)
+    }
+
+    /// One item, or a [`list`](Self::list) of them.
+    pub(super) fn one_or_list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        if *self.peek(0) == Token::LParen { self.list(item) } else { Ok(vec![item(self)?]) }
+    }
+
+    /// `('key' = 'value', ..)`. A repeated key keeps its last value.
+    pub(super) fn options(&mut self) -> Result<Options> {
+        let pairs = self.list(|cursor| {
+            let key = cursor.string()?;
+            cursor.expect_token(&Token::Eq)?;
+            Ok((key, cursor.string()?))
+        })?;
+        Ok(pairs.into_iter().collect())
+    }
+
+    pub(super) fn expr(&mut self) -> Result<ast::Expr> {
+        self.parser.parse_expr().map_err(|error| syntax_error(error).at(self.next_span()))
+    }
+
+    pub(super) fn query(&mut self) -> Result<Query> {
+        let start = self.parser.peek_token_ref().span.start;
+        let ast = self.parser.parse_query().map_err(|error| syntax_error(error).at(self.next_span()))?;
+        let text = self.sql[self.offset(start)..self.offset(self.parser.peek_token_ref().span.start)]
+            .trim_end()
+            .to_owned();
+        Ok(Query { ast: ast.into(), hints: self.hints.clone(), text })
+    }
+
+    /// The rest of the statement as it was written.
+    pub(super) fn rest_as_text(&mut self) -> Text {
+        let (span, start) = (self.next_span(), self.offset(self.parser.peek_token_ref().span.start));
+        while !self.is_at_statement_end() {
+            self.parser.advance_token();
+        }
+        Text {
+            value: self.sql[start..self.offset(self.parser.peek_token_ref().span.start)].trim().to_owned(),
+            span,
+        }
+    }
+
+    /// The byte at `location`, which is empty at the end of the text.
+    fn offset(&self, location: Location) -> usize {
+        let Some(lines_before) = (location.line as usize).checked_sub(1) else { return self.sql.len() };
+        let line: usize = self.sql.split_inclusive('\n').take(lines_before).map(str::len).sum();
+        let column = self.sql[line..].char_indices().nth(location.column as usize - 1);
+        column.map_or(self.sql.len(), |(offset, _)| line + offset)
+    }
+}

@@ -1,0 +1,300 @@
+//! `CREATE`, `ALTER` and `DROP`.
+
+use std::sync::Arc;
+
+use sqlparser::ast::Ident;
+use sqlparser::tokenizer::Token;
+use tamias_runtime::{Error, Result};
+
+use super::commands::{NO_MATERIALIZED_TABLES, NO_MODELS};
+use super::expr::{parse_data_type, syntax_error};
+use super::{
+    ColumnDef, ColumnKind, CreateTable, Cursor, Ddl, Distribution, Feature, Merge, Name, ObjectKind,
+    Position, PrimaryKey, Properties, PropertyChange, Replace, Statement, TableChange, TableElement, Target,
+    WatermarkDef,
+};
+
+const KINDS: [(&str, ObjectKind); 6] = [
+    ("TABLE", ObjectKind::Table),
+    ("VIEW", ObjectKind::View),
+    ("DATABASE", ObjectKind::Database),
+    ("CATALOG", ObjectKind::Catalog),
+    ("FUNCTION", ObjectKind::Function),
+    ("SYSTEM FUNCTION", ObjectKind::SystemFunction),
+];
+
+impl Cursor<'_> {
+    pub(super) fn create(&mut self) -> Result<Statement> {
+        let replace = self.eat("OR REPLACE").then_some(Replace::OrCreate);
+        self.refuse("CREATE", &[("OR ALTER MATERIALIZED TABLE", NO_MATERIALIZED_TABLES)])?;
+        if replace.is_some() && !self.sees("TABLE") {
+            return Err(self
+                .unexpected(&["TABLE"])
+                .help("only a table can be replaced; drop anything else first"));
+        }
+        let (kind, target) = self.target("CREATE", "IF NOT EXISTS")?;
+        Ok(Statement::Ddl(match kind {
+            ObjectKind::Table => return self.create_table(target, replace),
+            ObjectKind::Database => Ddl::CreateDatabase { target, properties: self.properties()? },
+            ObjectKind::Catalog => Ddl::CreateCatalog { target, properties: self.properties()? },
+            ObjectKind::View => {
+                let columns =
+                    if *self.peek(0) == Token::LParen { self.list(Self::identifier)? } else { Vec::new() };
+                let comment = self.after("COMMENT", Self::string)?;
+                self.expect("AS")?;
+                Ddl::CreateView { target, columns, comment, query: self.query()? }
+            }
+            ObjectKind::Function | ObjectKind::SystemFunction => {
+                self.expect("AS")?;
+                let class = self.text()?;
+                // The language and the jars say where Flink finds the class. Here its name alone finds the function.
+                self.after("LANGUAGE", |cursor| {
+                    cursor.expect_one_of(&[("JAVA", ()), ("SCALA", ()), ("PYTHON", ())])
+                })?;
+                if self.eat("USING") {
+                    while self.after("JAR", Self::string)?.is_some() && self.eat_token(&Token::Comma) {}
+                }
+                Ddl::CreateFunction { target, is_system: kind == ObjectKind::SystemFunction, class }
+            }
+        }))
+    }
+
+    pub(super) fn replace_table(&mut self) -> Result<Statement> {
+        let target = Target { name: self.name()?, is_temporary: false, is_conditional: false };
+        self.create_table(target, Some(Replace::Existing))
+    }
+
+    pub(super) fn drop(&mut self) -> Result<Ddl> {
+        let (kind, target) = self.target("DROP", "IF EXISTS")?;
+        let cascade = kind == ObjectKind::Database
+            && self.eat_one_of(&[("CASCADE", true), ("RESTRICT", false)]) == Some(true);
+        Ok(Ddl::Drop { kind, target, cascade })
+    }
+
+    pub(super) fn alter(&mut self) -> Result<Ddl> {
+        let span = self.next_span();
+        let (kind, target) = self.target("ALTER", "IF EXISTS")?;
+        match kind {
+            ObjectKind::Table | ObjectKind::View if self.eat("RENAME TO") => {
+                Ok(Ddl::Rename { kind, target, to: self.name()? })
+            }
+            ObjectKind::Table => Ok(Ddl::AlterTable { target, change: self.table_change()? }),
+            ObjectKind::View => {
+                self.expect("AS").and_then(|()| Ok(Ddl::AlterView { target, query: self.query()? }))
+            }
+            ObjectKind::Database | ObjectKind::Catalog => {
+                Ok(Ddl::AlterProperties { kind, target, change: self.property_change()? })
+            }
+            ObjectKind::Function | ObjectKind::SystemFunction => Err(Error::unsupported("ALTER FUNCTION")
+                .at(span)
+                .help("drop the function and create it again")),
+        }
+    }
+
+    /// `[TEMPORARY] kind [condition] name`.
+    fn target(&mut self, verb: &str, condition: &str) -> Result<(ObjectKind, Target)> {
+        let span = self.next_span();
+        let is_temporary = self.eat("TEMPORARY");
+        self.refuse(verb, &[("MATERIALIZED TABLE", NO_MATERIALIZED_TABLES), ("MODEL", NO_MODELS)])?;
+        let kind = self.expect_one_of(&KINDS)?;
+        if is_temporary && matches!(kind, ObjectKind::Database | ObjectKind::Catalog) {
+            return Err(Error::syntax(format!("a {kind} cannot be temporary")).at(span));
+        }
+        Ok((kind, Target { is_temporary, is_conditional: self.eat(condition), name: self.name()? }))
+    }
+
+    fn properties(&mut self) -> Result<Properties> {
+        Ok(Properties {
+            comment: self.after("COMMENT", Self::string)?,
+            options: self.after("WITH", Self::options)?.unwrap_or_default(),
+        })
+    }
+
+    fn create_table(&mut self, target: Target, replace: Option<Replace>) -> Result<Statement> {
+        let (mut elements, mut column_order) = (Vec::new(), Vec::new());
+        if *self.peek(0) == Token::LParen && matches!(self.peek(2), Token::Comma | Token::RParen) {
+            column_order = self.list(Self::identifier)?;
+        } else if *self.peek(0) == Token::LParen {
+            elements = self.list(|cursor| cursor.element(false))?.concat();
+        }
+        let comment = self.after("COMMENT", Self::string)?;
+        let distribution = self.after("DISTRIBUTED", Self::distribution)?;
+        let partition_keys =
+            self.after("PARTITIONED BY", |cursor| cursor.list(Self::identifier))?.unwrap_or_default();
+        let properties =
+            Properties { comment, options: self.after("WITH", Self::options)?.unwrap_or_default() };
+        let like = self.after("LIKE", Self::like_clause)?;
+        if (replace.is_some() || !column_order.is_empty()) && !self.sees("AS") {
+            let error = self.unexpected(&["AS"]);
+            return Err(column_order
+                .first()
+                .map_or(error.clone(), |name| error.help(format!("give `{}` a type", name.value))));
+        }
+        let query = if like.is_none() { self.after("AS", Self::query)? } else { None };
+        let create = CreateTable {
+            target,
+            replace,
+            elements,
+            column_order,
+            properties,
+            distribution,
+            partition_keys,
+            like,
+            query,
+        };
+        Ok(Statement::CreateTable(Box::new(create)))
+    }
+
+    /// A column, watermark or constraint. A column with a constraint of its own gives two elements.
+    fn element(&mut self, takes_position: bool) -> Result<Vec<TableElement>> {
+        if self.eat("WATERMARK FOR") {
+            let column = self.identifier()?;
+            self.expect("AS")?;
+            return Ok(vec![TableElement::Watermark(WatermarkDef { column, expr: Arc::new(self.expr()?) })]);
+        }
+        if let Some(key) = self.primary_key(None)? {
+            return Ok(vec![key]);
+        }
+        let name = self.identifier()?;
+        let kind = if self.eat("AS") {
+            ColumnKind::Computed(Arc::new(self.expr()?))
+        } else {
+            let ty = parse_data_type(&mut self.parser)
+                .map_err(|error| syntax_error(error).at(self.next_span()))?;
+            match self.eat("METADATA") {
+                true => ColumnKind::Metadata {
+                    ty,
+                    key: self.after("FROM", Self::string)?,
+                    is_virtual: self.eat("VIRTUAL"),
+                },
+                false => ColumnKind::Physical(ty),
+            }
+        };
+        let key = self.primary_key(Some(&name))?;
+        let comment = self.after("COMMENT", Self::string)?;
+        let position = match takes_position {
+            true if self.eat("FIRST") => Some(Position::First),
+            true => self.after("AFTER", Self::identifier)?.map(Position::After),
+            false => None,
+        };
+        Ok([TableElement::Column(ColumnDef { name, kind, comment }, position)]
+            .into_iter()
+            .chain(key)
+            .collect())
+    }
+
+    /// A constraint on `column`, or else on the columns that it lists.
+    fn primary_key(&mut self, column: Option<&Ident>) -> Result<Option<TableElement>> {
+        let name = self.after("CONSTRAINT", Self::identifier)?.map(|name| name.value);
+        self.refuse("the constraint", &[("UNIQUE", "the only constraint is PRIMARY KEY .. NOT ENFORCED")])?;
+        if name.is_none() && !self.sees("PRIMARY KEY") {
+            return Ok(None);
+        }
+        let span = self.next_span();
+        self.expect("PRIMARY KEY")?;
+        let columns =
+            column.map_or_else(|| self.list(Self::identifier), |column| Ok(vec![column.clone()]))?;
+        if columns.is_empty() {
+            return Err(Error::syntax("a primary key needs a column").at(span));
+        }
+        if !self.eat("NOT ENFORCED") {
+            let error =
+                Error::invalid_query("a primary key cannot be enforced, as the data lives outside the job");
+            return Err(error.at(span).help("add NOT ENFORCED after it"));
+        }
+        Ok(Some(TableElement::PrimaryKey(PrimaryKey { name, columns })))
+    }
+
+    fn distribution(&mut self) -> Result<Distribution> {
+        let (mut algorithm, mut columns) = (None, Vec::new());
+        if self.eat("BY") {
+            algorithm = self.eat_one_of(&[("HASH", "HASH"), ("RANGE", "RANGE")]);
+            columns = self.list(Self::identifier)?;
+        } else if !self.sees("INTO") {
+            return Err(self.unexpected(&["BY", "INTO"]));
+        }
+        let buckets = self.after("INTO", |cursor| {
+            let count = cursor.parser.parse_literal_uint().map_err(syntax_error)?;
+            cursor.expect("BUCKETS").map(|()| count)
+        })?;
+        Ok(Distribution { algorithm, columns, buckets })
+    }
+
+    fn like_clause(&mut self) -> Result<(Name, Vec<(Merge, Feature)>)> {
+        let merges = [
+            ("INCLUDING", Merge::Including),
+            ("EXCLUDING", Merge::Excluding),
+            ("OVERWRITING", Merge::Overwriting),
+        ];
+        let features = [
+            ("GENERATED", Feature::Generated),
+            ("METADATA", Feature::Metadata),
+            ("OPTIONS", Feature::Options),
+            ("WATERMARKS", Feature::Watermarks),
+            ("ALL", Feature::All),
+            ("CONSTRAINTS", Feature::Constraints),
+            ("DISTRIBUTION", Feature::Distribution),
+            ("PARTITIONS", Feature::Partitions),
+        ];
+        let (source, mut options) = (self.name()?, Vec::new());
+        if self.eat_token(&Token::LParen) {
+            while !self.eat_token(&Token::RParen) {
+                let merge = self.expect_one_of(&merges)?;
+                // Only the first four can be overwritten.
+                options.push((
+                    merge,
+                    self.expect_one_of(&features[..if merge == Merge::Overwriting { 4 } else { 8 }])?,
+                ));
+                self.eat_token(&Token::Comma);
+            }
+        }
+        Ok((source, options))
+    }
+
+    fn table_change(&mut self) -> Result<TableChange> {
+        let reason =
+            "the catalog does not track partitions; the filesystem connector finds them in its folder";
+        let partitions =
+            ["ADD PARTITION", "ADD IF NOT EXISTS PARTITION", "DROP PARTITION", "DROP IF EXISTS PARTITION"];
+        self.refuse("ALTER TABLE", &partitions.map(|words| (words, reason)))?;
+        let elements =
+            |cursor: &mut Self| Ok::<_, Error>(cursor.one_or_list(|cursor| cursor.element(true))?.concat());
+        Ok(if self.eat("ADD DISTRIBUTION") || self.eat("MODIFY DISTRIBUTION") {
+            TableChange::Distribution(Some(self.distribution()?))
+        } else if self.eat("DROP DISTRIBUTION") {
+            TableChange::Distribution(None)
+        } else if self.eat("ADD") {
+            TableChange::Add(elements(self)?)
+        } else if self.eat("MODIFY") {
+            TableChange::Modify(elements(self)?)
+        } else if self.eat("DROP PRIMARY KEY") {
+            TableChange::DropPrimaryKey(None)
+        } else if self.eat("DROP CONSTRAINT") {
+            TableChange::DropPrimaryKey(Some(self.identifier()?))
+        } else if self.eat("DROP WATERMARK") {
+            TableChange::DropWatermark
+        } else if self.eat("DROP") {
+            TableChange::DropColumns(self.one_or_list(Self::identifier)?)
+        } else if self.eat("RENAME") {
+            let from = self.identifier()?;
+            self.expect("TO")?;
+            TableChange::RenameColumn(from, self.identifier()?)
+        } else if self.sees("SET") || self.sees("RESET") {
+            TableChange::Properties(self.property_change()?)
+        } else {
+            return Err(self.unexpected(&["ADD", "MODIFY", "DROP", "RENAME", "SET", "RESET"]));
+        })
+    }
+
+    fn property_change(&mut self) -> Result<PropertyChange> {
+        if self.eat("SET") {
+            self.options().map(PropertyChange::Set)
+        } else if self.eat("RESET") {
+            self.list(Self::string).map(PropertyChange::Reset)
+        } else if self.eat("COMMENT") {
+            self.string().map(PropertyChange::Comment)
+        } else {
+            Err(self.unexpected(&["SET", "RESET", "COMMENT"]))
+        }
+    }
+}

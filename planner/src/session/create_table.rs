@@ -1,0 +1,141 @@
+//! `CREATE TABLE`, with `LIKE` and `AS`.
+
+use std::sync::Arc;
+
+use itertools::Itertools;
+use sqlparser::ast::Ident;
+use tamias_runtime::options::Options;
+use tamias_runtime::types::{Field, TypeKind};
+use tamias_runtime::{Error, Result};
+
+use super::{Environment, Insert, Operation, Planner};
+use crate::binder::Binder;
+use crate::catalog::{Identifier, Object, TableDefinition};
+use crate::logical::TableReference;
+use crate::parser::{ColumnDef, CreateTable, Properties, Query, Replace, Target, parse_name};
+
+impl Planner {
+    /// Creates a temporary table, as `CREATE TEMPORARY TABLE name (columns) WITH (table_options)` would.
+    pub fn create_temporary_table(
+        &mut self,
+        name: &str,
+        columns: &[Field],
+        table_options: Options,
+    ) -> Result<()> {
+        if let Some(twice) = columns.iter().duplicates_by(|field| &field.name).next() {
+            return Err(Error::invalid_query(format!("the table has two columns `{}`", twice.name)));
+        }
+        let columns =
+            columns.iter().map(|field| ColumnDef::physical(&field.name, field.ty.clone())).collect();
+        let table = TableDefinition {
+            columns,
+            properties: Properties { comment: None, options: table_options },
+            ..TableDefinition::default()
+        };
+        let create = parse_name(name).and_then(|name| {
+            self.catalogs.create(
+                &Target { name, is_temporary: true, is_conditional: false },
+                Object::Table(Arc::new(table)),
+            )
+        });
+        create.map_err(|error| error.in_sql(name))
+    }
+
+    pub(super) fn create_table(&mut self, create: &CreateTable, options: &Options) -> Result<Operation> {
+        let env = self.environment(options)?;
+        let mut table = TableDefinition::declared_by(create)?;
+        if let Some(query) = &create.query {
+            return Ok(Operation::Insert(vec![env.create_table_as(create, table, query)?]));
+        }
+        if let Some((source, like_options)) = &create.like {
+            table = table
+                .like(self.catalogs.resolve_table(source)?.1, like_options)
+                .map_err(|error| error.at(source.span()))?;
+        }
+        let id = self.catalogs.current.qualify(&create.target.name)?;
+        let table = env.checked(&id, table).map_err(|error| match &create.like {
+            // The fault may be in the copied table's own SQL.
+            Some((source, _)) => error.without_position().at(source.span()),
+            None => error.at(create.target.name.span()),
+        })?;
+        self.catalogs.create(&create.target, Object::Table(table.definition)).map(|()| Operation::Done)
+    }
+}
+
+impl Environment<'_> {
+    /// The table, if its keys and expressions are sound. Its options are checked only when it is used.
+    pub(super) fn checked(&self, id: &Identifier, table: TableDefinition) -> Result<TableReference> {
+        let table = TableReference {
+            id: id.clone(),
+            definition: Arc::new(table.validated()?),
+            hinted: Options::default(),
+        };
+        if table.definition.columns.is_empty() {
+            return Err(Error::invalid_query(format!("the table `{}` needs at least one column", id.name)));
+        }
+        Binder::new(self).scan(table.clone())?;
+        Ok(table)
+    }
+
+    fn create_table_as(
+        &self,
+        create: &CreateTable,
+        mut table: TableDefinition,
+        query: &Query,
+    ) -> Result<Insert> {
+        let (binder, target) = (Binder::new(self), &create.target);
+        let rows = binder.bind(query)?.into_result()?;
+        binder.reject_unused(&query.hints)?;
+        let fields = rows.fields();
+        let names = fields.iter().map(|field| Ident::new(&field.name)).collect_vec();
+        let at_name = |error: Error| error.at(target.name.span());
+
+        let id = self.catalogs.current.qualify(&target.name)?;
+        match create.replace {
+            Some(Replace::Existing) => drop(self.catalogs.resolve_table(&target.name)?),
+            Some(Replace::OrCreate) if self.catalogs.find(&id).is_some() => {
+                drop(self.catalogs.resolve_table(&target.name)?)
+            }
+            _ if self.catalogs.vacancy(target)?.is_some() => {}
+            _ => {
+                let definition = self.catalogs.resolve_table(&target.name)?.1.clone();
+                let existing = TableReference { id, definition, hinted: Options::default() };
+                return Ok(Insert::new(binder.fit(existing, rows, &[], &[]).map_err(at_name)?, None));
+            }
+        }
+
+        // Declared columns that the query lacks come first; the others take the place of the query's.
+        let declared = std::mem::take(&mut table.columns);
+        table.columns.extend(
+            declared
+                .iter()
+                .filter(|column| !names.iter().any(|name| name.value == column.name.value))
+                .cloned(),
+        );
+        for field in &fields {
+            let own = declared.iter().find(|column| column.name.value == field.name).cloned();
+            if own.is_none() && field.ty.kind == TypeKind::Null {
+                return Err(at_name(
+                    Error::invalid_query(format!("the column `{}` has no type", field.name))
+                        .help("CAST the NULL"),
+                ));
+            }
+            table.columns.push(own.unwrap_or_else(|| ColumnDef::physical(&field.name, field.ty.clone())));
+        }
+        if !create.column_order.is_empty() {
+            let order: Vec<usize> =
+                create.column_order.iter().map(|name| table.index_of(name)).try_collect()?;
+            if order.len() != fields.len() || !order.iter().all_unique() {
+                return Err(at_name(Error::invalid_query(
+                    "the list must name each of the query's columns once",
+                )));
+            }
+            table.columns = order.into_iter().map(|index| table.columns[index].clone()).collect();
+        }
+        let is_temporary = target.is_temporary
+            || (create.replace.is_some()
+                && self.catalogs.find(&id).is_some_and(|(_, is_temporary)| is_temporary));
+        let insert = self.checked(&id, table).and_then(|table| binder.fit(table, rows, &names, &[]));
+        Ok(Insert::new(insert.map_err(at_name)?, Some(is_temporary)))
+    }
+}

@@ -1,0 +1,129 @@
+//! The statements that change the catalog and answer `OK`.
+
+use std::sync::Arc;
+
+use itertools::Itertools;
+use sqlparser::ast::Ident;
+use tamias_runtime::options::Options;
+use tamias_runtime::{Error, Result};
+
+use super::Planner;
+use crate::binder::Binder;
+use crate::catalog::{Object, TableDefinition, View, single_part};
+use crate::parser::expr::to_span;
+use crate::parser::{Ddl, Name, ObjectKind, Query, TableChange, Target, Text};
+
+impl Planner {
+    pub(super) fn ddl(&mut self, ddl: Ddl, options: &Options) -> Result<()> {
+        let at = |name: &Name, result: Result<()>| result.map_err(|error| error.at(name.span()));
+        match ddl {
+            Ddl::CreateView { target, columns, comment, query } => {
+                let view = self.view(query, &columns, comment, options)?;
+                self.catalogs.create(&target, view)
+            }
+            Ddl::AlterView { target, query } => {
+                let Some((id, Object::View(old))) = self.catalogs.existing(ObjectKind::View, &target)? else {
+                    return Ok(());
+                };
+                let view = self.view(query, &[], old.comment.clone(), options)?;
+                self.catalogs.put(id, target.is_temporary, view);
+                Ok(())
+            }
+            Ddl::AlterTable { target, change } => {
+                at(&target.name, self.alter_table(&target, &change, options))
+            }
+            Ddl::CreateDatabase { target, properties } => {
+                at(&target.name, self.catalogs.create_database(&target, &properties))
+            }
+            Ddl::CreateCatalog { target, properties } => {
+                at(&target.name, self.catalogs.create_catalog(&target, &properties))
+            }
+            Ddl::CreateFunction { target, is_system, class } => {
+                at(&target.name, self.create_function(&target, is_system, &class))
+            }
+            Ddl::Drop { kind, target, cascade } => at(&target.name, self.drop(kind, &target, cascade)),
+            Ddl::Rename { kind, target, to } => at(&to, self.catalogs.rename(kind, &target, &to)),
+            Ddl::AlterProperties { kind, target, change } => {
+                at(&target.name, self.catalogs.alter_properties(kind, &target.name, &change))
+            }
+            Ddl::UseCatalog(name) => at(&name, self.catalogs.use_catalog(&name)),
+            Ddl::UseDatabase(name) => at(&name, self.catalogs.use_database(&name)),
+        }
+    }
+
+    fn view(
+        &self,
+        query: Query,
+        aliases: &[Ident],
+        comment: Option<String>,
+        options: &Options,
+    ) -> Result<Object> {
+        let env = self.environment(options)?;
+        let binder = Binder::new(&env);
+        let rows = binder.bind(&query)?;
+        binder.reject_unused(&query.hints)?;
+        let names = match aliases {
+            [] => rows.fields().into_iter().map(|field| Ident::new(field.name)).collect(),
+            _ => aliases.to_vec(),
+        };
+        let in_query = rows.into_result()?.fields();
+        if names.len() != in_query.len() {
+            let message =
+                format!("the view names {} columns, but its query has {}", names.len(), in_query.len());
+            return Err(Error::invalid_query(message).at(to_span(names[0].span)));
+        }
+        if let Some(twice) = names.iter().duplicates_by(|name| &name.value).next() {
+            let error = Error::invalid_query(format!("the view has two columns `{}`", twice.value));
+            return Err(error.at(to_span(twice.span)).help("give one of them an alias"));
+        }
+        let columns = in_query.into_iter().zip(names).map(|(field, name)| (field.name, name.value)).collect();
+        Ok(Object::View(Arc::new(View { query, path: self.catalogs.current.clone(), columns, comment })))
+    }
+
+    fn alter_table(&mut self, target: &Target, change: &TableChange, options: &Options) -> Result<()> {
+        let Some((id, Object::Table(old))) = self.catalogs.existing(ObjectKind::Table, target)? else {
+            return Ok(());
+        };
+        let altered = TableDefinition::clone(&old).altered(change)?;
+        // The fault may be in SQL that an earlier statement gave.
+        let table = self.environment(options)?.checked(&id, altered).map_err(Error::without_position)?;
+        self.catalogs.put(id, target.is_temporary, Object::Table(table.definition));
+        Ok(())
+    }
+
+    fn create_function(&mut self, target: &Target, is_system: bool, class: &Text) -> Result<()> {
+        let function = self.functions.user_function(&class.value).ok_or_else(|| {
+            Error::unsupported(format!("the class `{}` is JVM code, which cannot run here", class.value)).at(class.span).help(format!(
+                "write the function in Rust, and register it with create_temporary_system_function(\"{}\", ..); or use built-in functions",
+                class.value
+            ))
+        })?;
+        if !is_system {
+            return self.catalogs.create_function(target, function);
+        }
+        let name = single_part(&target.name)?;
+        if self.functions.user_function(name).is_none() {
+            self.functions.register(name, function);
+        } else if !target.is_conditional && !name.eq_ignore_ascii_case(&class.value) {
+            return Err(Error::invalid_query(format!("the system function `{name}` already exists")));
+        }
+        Ok(())
+    }
+
+    fn drop(&mut self, kind: ObjectKind, target: &Target, cascade: bool) -> Result<()> {
+        match kind {
+            ObjectKind::Table | ObjectKind::View => self.catalogs.drop_object(kind, target),
+            ObjectKind::Database => self.catalogs.drop_database(target, cascade),
+            ObjectKind::Catalog => self.catalogs.drop_catalog(target),
+            ObjectKind::Function => self.catalogs.drop_function(target),
+            ObjectKind::SystemFunction
+                if self.functions.remove(single_part(&target.name)?) || target.is_conditional =>
+            {
+                Ok(())
+            }
+            ObjectKind::SystemFunction => {
+                Err(Error::invalid_query(format!("there is no system function `{}`", target.name)))
+            }
+        }
+    }
+}

@@ -1,0 +1,217 @@
+//! `DESCRIBE` and `SHOW CREATE`: one object, in Flink's words.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray, StringViewArray};
+use itertools::Itertools;
+use sqlparser::ast::Ident;
+use tamias_runtime::options::Options;
+use tamias_runtime::types::{Field, LogicalType, MAX_LENGTH, TypeKind, quote_identifier};
+use tamias_runtime::{Error, Result};
+
+use super::show::is_listed;
+use super::{Environment, TextRows};
+use crate::binder::Binder;
+use crate::catalog::{Object, TableDefinition, single_part};
+use crate::logical::TableReference;
+use crate::parser::expr::unparse;
+use crate::parser::{ColumnDef, ColumnKind, Distribution, Like, Name, ObjectKind, Properties};
+use crate::stream::{TimeAttribute, time_attributes};
+
+impl Environment<'_> {
+    pub(super) fn describe(&self, name: &Name, like: &Option<Like>) -> Result<TextRows> {
+        let ((id, object), binder) =
+            (self.catalogs.resolve(&self.catalogs.current, name)?, Binder::new(self));
+        let (rows, table) = match object {
+            Object::View(view) => (binder.view(&id, view), Arc::default()),
+            Object::Table(table) => (
+                binder.scan(TableReference { id, definition: table.clone(), hinted: Options::default() }),
+                table.clone(),
+            ),
+        };
+        let rows = rows.map_err(|error| error.without_position().at(name.span()))?.into_result()?;
+        // A view that cannot run, for now, still has columns.
+        let attributes = time_attributes(self, &rows.plan).unwrap_or_default();
+        let fields = rows.fields().into_iter().filter(|field| is_listed(&field.name, like)).collect_vec();
+
+        let type_of = |field: &Field| match attributes.iter().find(|(label, _)| *label == field.name) {
+            Some((_, TimeAttribute::Rowtime)) => format!("{} *ROWTIME*", field.ty.kind),
+            Some((_, TimeAttribute::Proctime)) => format!("{} *PROCTIME*", field.ty.kind),
+            None => field.ty.kind.to_string(),
+        };
+        let strings = |text: &dyn Fn(&ColumnDef) -> Option<String>| -> ArrayRef {
+            Arc::new(
+                fields
+                    .iter()
+                    .map(|field| text(&table.columns[table.position(&field.name)?]))
+                    .collect::<StringViewArray>(),
+            )
+        };
+        let key = table.key_names();
+        let watermark = |column: &ColumnDef| {
+            Some(unparse(
+                &table.watermark.as_ref().filter(|mark| mark.column.value == column.name.value)?.expr,
+            ))
+        };
+        let described =
+            TextRows::new(["name", "type"], fields.iter().map(|field| [field.name.clone(), type_of(field)]))
+                .with(
+                    "null",
+                    TypeKind::Boolean,
+                    Arc::new(fields.iter().map(|field| field.ty.nullable).collect::<BooleanArray>()),
+                )
+                .with(
+                    "key",
+                    TypeKind::STRING,
+                    strings(&|column| {
+                        key.contains(&column.name.value).then(|| format!("PRI({})", key.join(", ")))
+                    }),
+                )
+                .with("extras", TypeKind::STRING, strings(&extras))
+                .with("watermark", TypeKind::STRING, strings(&watermark));
+        Ok(match table.columns.iter().any(|column| column.comment.is_some()) {
+            true => described.with("comment", TypeKind::STRING, strings(&|column| column.comment.clone())),
+            false => described,
+        })
+    }
+
+    pub(super) fn describe_catalog(&self, name: &Name, is_extended: bool) -> Result<TextRows> {
+        let Properties { comment, options } = &self.catalogs.catalog(single_part(name)?)?.properties;
+        let basics = [
+            ["name", name.last()],
+            ["type", options.text("type").unwrap_or_default()],
+            ["comment", comment.as_deref().unwrap_or_default()],
+        ];
+        let others = options
+            .iter()
+            .filter(|(key, _)| is_extended && *key != "type")
+            .map(|(key, value)| [format!("option:{key}"), value.to_owned()]);
+        Ok(TextRows::new(
+            ["info name", "info value"],
+            basics.into_iter().map(|row| row.map(str::to_owned)).chain(others),
+        ))
+    }
+
+    pub(super) fn show_create(&self, kind: ObjectKind, name: &Name) -> Result<String> {
+        if kind == ObjectKind::Catalog {
+            let Properties { comment, options } = &self.catalogs.catalog(single_part(name)?)?.properties;
+            return Ok(format!(
+                "CREATE CATALOG {}\n{}{}",
+                quote_identifier(name.last()),
+                comment_line(comment),
+                with_clause(options)
+            ));
+        }
+        let (id, object) = self.catalogs.resolve(&self.catalogs.current, name)?;
+        let (found, word) = (object.kind(), object.kind().to_string().to_uppercase());
+        if found != kind {
+            return Err(Error::invalid_query(format!("`{id}` is a {found}"))
+                .at(name.span())
+                .help(format!("use SHOW CREATE {word}")));
+        }
+        let (elements, rest) = match object {
+            Object::Table(table) => (table_elements(table), table_clauses(table)),
+            Object::View(view) => {
+                let names = view.columns.iter().map(|(_, name)| quote_identifier(name)).collect();
+                (names, format!("{}AS {}\n", comment_line(&view.comment), view.query.text))
+            }
+        };
+        let temporary = if self.catalogs.find(&id).is_some_and(|(_, is_temporary)| is_temporary) {
+            "TEMPORARY "
+        } else {
+            ""
+        };
+        Ok(format!("CREATE {temporary}{word} {} (\n  {}\n)\n{rest}", id.quoted(), elements.join(",\n  ")))
+    }
+}
+
+/// What follows a column's name and type in its declaration.
+fn extras(column: &ColumnDef) -> Option<String> {
+    match &column.kind {
+        ColumnKind::Physical(_) => None,
+        ColumnKind::Computed(expr) => Some(format!("AS {}", unparse(expr))),
+        ColumnKind::Metadata { key, is_virtual, .. } => {
+            let from = key.as_ref().map(|key| format!(" FROM {}", quote(key))).unwrap_or_default();
+            Some(format!("METADATA{from}{}", if *is_virtual { " VIRTUAL" } else { "" }))
+        }
+    }
+}
+
+fn table_elements(table: &TableDefinition) -> Vec<String> {
+    let column = |column: &ColumnDef| {
+        let ty = match &column.kind {
+            ColumnKind::Physical(ty) | ColumnKind::Metadata { ty, .. } => Some(declared_type(ty)),
+            ColumnKind::Computed(_) => None,
+        };
+        let comment = column.comment.as_ref().map(|comment| format!("COMMENT {}", quote(comment)));
+        [Some(quote_identifier(&column.name.value)), ty, extras(column), comment]
+            .into_iter()
+            .flatten()
+            .join(" ")
+    };
+    let watermark = table.watermark.iter().map(|mark| {
+        format!("WATERMARK FOR {} AS {}", quote_identifier(&mark.column.value), unparse(&mark.expr))
+    });
+    let key = table.primary_key.iter().map(|key| {
+        format!(
+            "CONSTRAINT {} PRIMARY KEY {} NOT ENFORCED",
+            quote_identifier(key.name.as_deref().unwrap_or_default()),
+            name_list(&key.columns)
+        )
+    });
+    table.columns.iter().map(column).chain(watermark).chain(key).collect()
+}
+
+fn table_clauses(table: &TableDefinition) -> String {
+    let mut text = comment_line(&table.properties.comment);
+    if let Some(Distribution { algorithm, columns, buckets }) = &table.distribution {
+        let by = (!columns.is_empty())
+            .then(|| format!(" BY {}{}", algorithm.unwrap_or_default(), name_list(columns)));
+        let into = buckets.map(|count| format!(" INTO {count} BUCKETS"));
+        text += &format!("DISTRIBUTED{}{}\n", by.unwrap_or_default(), into.unwrap_or_default());
+    }
+    if !table.partition_keys.is_empty() {
+        text += &format!("PARTITIONED BY {}\n", name_list(&table.partition_keys));
+    }
+    text + &with_clause(&table.properties.options)
+}
+
+/// A type as Flink writes it into DDL, where `STRING`, `BYTES` and `TIMESTAMP_LTZ` have their long forms.
+fn declared_type(ty: &LogicalType) -> String {
+    let kind = match &ty.kind {
+        TypeKind::VarChar(MAX_LENGTH) => format!("VARCHAR({MAX_LENGTH})"),
+        TypeKind::VarBinary(MAX_LENGTH) => format!("VARBINARY({MAX_LENGTH})"),
+        TypeKind::TimestampLtz(precision) => format!("TIMESTAMP({precision}) WITH LOCAL TIME ZONE"),
+        TypeKind::Array(element) => format!("ARRAY<{}>", declared_type(element)),
+        TypeKind::Multiset(element) => format!("MULTISET<{}>", declared_type(element)),
+        TypeKind::Map(key, value) => format!("MAP<{}, {}>", declared_type(key), declared_type(value)),
+        TypeKind::Row(fields) => {
+            format!(
+                "ROW<{}>",
+                fields
+                    .iter()
+                    .map(|field| format!("{} {}", quote_identifier(&field.name), declared_type(&field.ty)))
+                    .join(", ")
+            )
+        }
+        other => other.to_string(),
+    };
+    if ty.nullable { kind } else { kind + " NOT NULL" }
+}
+
+fn comment_line(comment: &Option<String>) -> String {
+    comment.as_ref().map(|comment| format!("COMMENT {}\n", quote(comment))).unwrap_or_default()
+}
+
+fn with_clause(options: &Options) -> String {
+    let pairs = options.iter().map(|(key, value)| format!("  {} = {}", quote(key), quote(value))).join(",\n");
+    if pairs.is_empty() { pairs } else { format!("WITH (\n{pairs}\n)\n") }
+}
+
+fn name_list(names: &[Ident]) -> String {
+    format!("({})", names.iter().map(|name| quote_identifier(&name.value)).join(", "))
+}
+
+fn quote(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
+}

@@ -1,0 +1,216 @@
+//! A session's catalog, functions and connectors, and what each statement does with them.
+
+mod create_table;
+mod ddl;
+mod describe;
+mod operation;
+mod show;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+pub use operation::{Insert, Operation, Query, TextRows};
+use parking_lot::Mutex;
+use tamias_runtime::connector::{ConnectorFactory, ConnectorRegistry};
+use tamias_runtime::job::JobGraph;
+use tamias_runtime::options::Options;
+use tamias_runtime::time::{Clock, SystemClock};
+use tamias_runtime::{Error, Result};
+
+use crate::binder::Binder;
+use crate::catalog::{Catalogs, Object, Path};
+use crate::config::Settings;
+use crate::expr::ExprBinder;
+use crate::functions::{FunctionCatalog, ScalarFunction};
+use crate::parser::{Statement, parse_statement};
+use crate::stream::StreamPlan;
+
+/// Plans the statements of one session. It runs nothing, and starts no thread.
+pub struct Planner {
+    catalogs: Catalogs,
+    /// The built-in and the system functions.
+    functions: FunctionCatalog,
+    connectors: ConnectorRegistry,
+    clock: Arc<dyn Clock>,
+    /// What has been said to have no effect.
+    noted: Mutex<BTreeSet<String>>,
+}
+
+/// A session as one statement sees it.
+pub(crate) struct Environment<'a> {
+    pub(crate) catalogs: &'a Catalogs,
+    pub(crate) connectors: &'a ConnectorRegistry,
+    pub(crate) clock: &'a Arc<dyn Clock>,
+    pub(crate) settings: Settings,
+    planner: &'a Planner,
+}
+
+impl Default for Planner {
+    /// A session in `default_catalog.default_database`, without connectors.
+    fn default() -> Self {
+        Self::new("default_catalog", "default_database", ConnectorRegistry::default())
+    }
+}
+
+impl Planner {
+    /// A session with one catalog, which has one database.
+    pub fn new(catalog: &str, database: &str, connectors: ConnectorRegistry) -> Self {
+        let (catalogs, functions) = (Catalogs::new(catalog, database), FunctionCatalog::default());
+        Self { catalogs, functions, connectors, clock: Arc::new(SystemClock), noted: Mutex::default() }
+    }
+
+    /// Adds a connector, replacing any with the same identifier.
+    pub fn register_connector(&mut self, factory: Arc<dyn ConnectorFactory>) {
+        self.connectors.register(factory);
+    }
+
+    /// Adds a function that every catalog and database sees, replacing any of that name.
+    pub fn register_function(&mut self, name: &str, function: ScalarFunction) {
+        self.functions.register(name, function);
+    }
+
+    /// Takes one statement under `options`. DDL takes effect here; anything else is for the caller to carry out.
+    pub fn prepare(&mut self, sql: &str, options: &Options) -> Result<Operation> {
+        parse_statement(sql)
+            .and_then(|statement| self.statement(statement, options))
+            .map_err(|error| error.in_sql(sql))
+    }
+
+    /// As [`prepare`](Self::prepare), but refuses anything other than an `INSERT`, before it has any effect.
+    pub fn prepare_inserts(&mut self, sql: &str, options: &Options) -> Result<Vec<Insert>> {
+        let inserts = parse_statement(sql).and_then(|statement| match statement {
+            Statement::Insert(inserts) => self.inserts(&inserts, options),
+            _ => Err(Error::invalid_query("a statement set takes only INSERT statements")),
+        });
+        inserts.map_err(|error| error.in_sql(sql))
+    }
+
+    /// The job that carries out all of `inserts`. A `CREATE TABLE AS` among them creates its table now.
+    pub fn compile(&mut self, inserts: &[Insert], options: &Options) -> Result<JobGraph> {
+        let graph = self.plan(inserts, options, |plan| plan.graph())?;
+        for (table, is_temporary) in inserts.iter().filter_map(Insert::created_table) {
+            self.catalogs.put(table.id.clone(), is_temporary, Object::Table(table.definition.clone()));
+        }
+        Ok(graph)
+    }
+
+    /// The operators, chains and changelog modes of the job that [`compile`](Self::compile) would give.
+    pub fn explain(&self, inserts: &[Insert], options: &Options) -> Result<String> {
+        self.plan(inserts, options, |plan| plan.explain())
+    }
+
+    /// As [`explain`](Self::explain), for the text of a query or an `INSERT`.
+    pub fn explain_sql(&mut self, sql: &str, options: &Options) -> Result<String> {
+        parse_statement(sql)
+            .and_then(|statement| self.explain_statement(statement, options))
+            .map_err(|error| error.in_sql(sql))
+    }
+
+    fn statement(&mut self, statement: Statement, options: &Options) -> Result<Operation> {
+        Ok(match statement {
+            Statement::Query(query) => {
+                let env = self.environment(options)?;
+                let binder = Binder::new(&env);
+                let rows = binder.bind(&query)?.into_result()?;
+                binder.reject_unused(&query.hints)?;
+                Operation::Query(Query::new(rows))
+            }
+            Statement::Insert(inserts) => Operation::Insert(self.inserts(&inserts, options)?),
+            Statement::Explain(explained) => {
+                Operation::Rows(TextRows::single("result", self.explain_statement(*explained, options)?))
+            }
+            Statement::CreateTable(create) => self.create_table(&create, options)?,
+            Statement::Ddl(ddl) => self.ddl(ddl, options).map(|()| Operation::Done)?,
+            Statement::Show(show) => Operation::Rows(self.environment(options)?.show(&show)?),
+            Statement::Set(None) => Operation::ShowOptions,
+            Statement::Set(Some((key, value))) => Operation::Set { key: key.value, value, span: key.span },
+            Statement::Reset(key) => Operation::Reset(key.map(|key| key.value)),
+            Statement::ShowJobs => Operation::ShowJobs(None),
+            Statement::DescribeJob(id) => Operation::ShowJobs(Some(id.value)),
+            Statement::StopJob(id) => Operation::StopJob(id.value),
+        })
+    }
+
+    fn explain_statement(&mut self, statement: Statement, options: &Options) -> Result<String> {
+        let has_job = match &statement {
+            Statement::CreateTable(create) => create.query.is_some(),
+            other => matches!(other, Statement::Query(_) | Statement::Insert(_)),
+        };
+        match has_job.then(|| self.statement(statement, options)).transpose()? {
+            Some(Operation::Query(query)) => {
+                self.explain(&[query.into_sink(Arc::new(operation::Unopened))], options)
+            }
+            Some(Operation::Insert(inserts)) => self.explain(&inserts, options),
+            _ => Err(Error::invalid_query(
+                "EXPLAIN takes a query, an INSERT, a statement set or CREATE TABLE AS",
+            )),
+        }
+    }
+
+    fn inserts(&self, inserts: &[crate::parser::Insert], options: &Options) -> Result<Vec<Insert>> {
+        let env = self.environment(options)?;
+        let binder = Binder::new(&env);
+        let bound = inserts
+            .iter()
+            .map(|insert| Ok(Insert::new(binder.insert(insert)?, None)))
+            .collect::<Result<_>>()?;
+        inserts.iter().take(1).try_for_each(|insert| binder.reject_unused(&insert.query.hints))?;
+        Ok(bound)
+    }
+
+    fn plan<T>(
+        &self,
+        inserts: &[Insert],
+        options: &Options,
+        read: impl FnOnce(&StreamPlan<'_>) -> T,
+    ) -> Result<T> {
+        let writes: Vec<_> = inserts.iter().map(|insert| (&insert.plan, &insert.destination)).collect();
+        Ok(read(&StreamPlan::new(&self.environment(options)?, &writes)?))
+    }
+
+    fn environment(&self, options: &Options) -> Result<Environment<'_>> {
+        let Self { catalogs, connectors, clock, .. } = self;
+        Ok(Environment { catalogs, connectors, clock, settings: Settings::new(options)?, planner: self })
+    }
+}
+
+impl Environment<'_> {
+    /// Every function that SQL can call from `path`, under each name that it has there.
+    pub(crate) fn functions_at(&self, path: &Path) -> FunctionCatalog {
+        let mut functions = self.planner.functions.clone();
+        for (id, function) in self.catalogs.functions() {
+            let parts = id.parts();
+            let spellings = if id.path == *path {
+                3
+            } else if id.path.catalog == path.catalog {
+                2
+            } else {
+                1
+            };
+            // A built-in or system function comes before a catalog function of the same name.
+            for name in (0..spellings)
+                .map(|skipped| parts[skipped..].join("."))
+                .filter(|name| !self.planner.functions.contains(name))
+            {
+                functions.register(&name, function.clone());
+            }
+        }
+        functions
+    }
+
+    /// For expressions that call no function by name.
+    pub(crate) fn exprs(&self) -> ExprBinder<'_> {
+        ExprBinder {
+            functions: &self.planner.functions,
+            time_zone: self.settings.time_zone,
+            clock: self.clock,
+        }
+    }
+
+    /// Says once in a session that something which only tunes Flink has no effect.
+    pub(crate) fn note_no_effect(&self, what: &str) {
+        if self.planner.noted.lock().insert(what.to_owned()) {
+            tracing::warn!("{what} has no effect here");
+        }
+    }
+}

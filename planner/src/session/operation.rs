@@ -1,0 +1,155 @@
+//! What a statement leaves for the planner's caller to do.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, StringViewArray};
+use datafusion_expr::LogicalPlan;
+use tamias_runtime::connector::{JobContext, OpenSink, TableSink, WriteRequest};
+use tamias_runtime::types::{Field, TypeKind, arrow_schema};
+use tamias_runtime::{Error, Result, Span, record_batch};
+
+use crate::binder::{BoundInsert, Relation};
+use crate::logical::TableReference;
+use crate::stream::Destination;
+
+/// A statement that has been checked against the catalog.
+#[non_exhaustive]
+pub enum Operation {
+    /// It has taken effect, and its answer is `OK`.
+    Done,
+    /// It has been answered from the catalog.
+    Rows(TextRows),
+    /// A query whose rows go back to the caller.
+    Query(Query),
+    /// One `INSERT`, a statement set or a `CREATE TABLE AS`: one job.
+    Insert(Vec<Insert>),
+    /// `SET 'key' = 'value'`.
+    Set {
+        /// The option.
+        key: String,
+        /// Its new value.
+        value: String,
+        /// Where the key is in the statement.
+        span: Option<Span>,
+    },
+    /// `RESET`, of one option or of all.
+    Reset(Option<String>),
+    /// `SET` alone.
+    ShowOptions,
+    /// `SHOW JOBS`, or `DESCRIBE JOB` with the job's id.
+    ShowJobs(Option<String>),
+    /// `STOP JOB`, with the job's id.
+    StopJob(String),
+}
+
+/// A small result that needs no job.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct TextRows {
+    /// The columns.
+    pub fields: Vec<Field>,
+    /// Their values.
+    pub columns: Vec<ArrayRef>,
+}
+
+impl TextRows {
+    /// A table of strings.
+    pub fn new<const N: usize, S: AsRef<str>>(
+        names: [&str; N],
+        rows: impl IntoIterator<Item = [S; N]>,
+    ) -> Self {
+        let rows: Vec<[S; N]> = rows.into_iter().collect();
+        let column = |index: usize| {
+            Arc::new(StringViewArray::from_iter_values(rows.iter().map(|row| &row[index]))) as ArrayRef
+        };
+        Self {
+            fields: names.map(|name| Field::new(name, TypeKind::STRING.nullable())).into(),
+            columns: (0..N).map(column).collect(),
+        }
+    }
+
+    /// One string.
+    pub fn single(name: &str, text: impl AsRef<str>) -> Self {
+        Self::new([name], [[text]])
+    }
+
+    /// Appends a column.
+    #[must_use]
+    pub fn with(mut self, name: &str, kind: TypeKind, column: ArrayRef) -> Self {
+        self.fields.push(Field::new(name, kind.nullable()));
+        self.columns.push(column);
+        self
+    }
+
+    /// The rows.
+    pub fn to_batch(&self) -> Result<RecordBatch> {
+        record_batch(
+            arrow_schema(&self.fields),
+            self.columns.clone(),
+            self.columns.first().map_or(0, |column| column.len()),
+        )
+    }
+}
+
+/// A bound query.
+pub struct Query(Relation);
+
+impl Query {
+    pub(super) fn new(rows: Relation) -> Self {
+        Self(rows)
+    }
+
+    /// The columns of its result.
+    pub fn fields(&self) -> Vec<Field> {
+        self.0.fields()
+    }
+
+    /// The write of its whole changelog to one writer of `sink`.
+    pub fn into_sink(self, sink: Arc<dyn TableSink>) -> Insert {
+        Insert { plan: self.0.plan, destination: Destination::Caller(sink), creates_temporary: None }
+    }
+}
+
+/// A bound write of a query's rows. It no longer depends on the catalog.
+#[derive(Clone)]
+pub struct Insert {
+    pub(super) plan: LogicalPlan,
+    pub(super) destination: Destination,
+    /// For `CREATE TABLE AS`, whether the new table is temporary.
+    creates_temporary: Option<bool>,
+}
+
+impl Insert {
+    pub(super) fn new(insert: BoundInsert, creates_temporary: Option<bool>) -> Self {
+        Self {
+            plan: insert.rows.plan.clone(),
+            destination: Destination::Table(Box::new(insert)),
+            creates_temporary,
+        }
+    }
+
+    /// The table that it writes, as `catalog.database.table`.
+    pub fn table_name(&self) -> Option<String> {
+        self.table().map(|table| table.id.to_string())
+    }
+
+    pub(super) fn created_table(&self) -> Option<(&TableReference, bool)> {
+        self.table().zip(self.creates_temporary)
+    }
+
+    fn table(&self) -> Option<&TableReference> {
+        match &self.destination {
+            Destination::Table(insert) => Some(&insert.table),
+            Destination::Caller(_) => None,
+        }
+    }
+}
+
+/// The sink of a query that is only explained.
+pub(super) struct Unopened;
+
+impl TableSink for Unopened {
+    fn open(&self, _: &WriteRequest, _: &JobContext) -> Result<OpenSink> {
+        Err(Error::internal("an explained query was run"))
+    }
+}

@@ -1,0 +1,89 @@
+//! `SHOW`: lists of what the catalog holds.
+
+use std::sync::Arc;
+
+use arrow::array::BooleanArray;
+use itertools::Itertools;
+use tamias_runtime::Result;
+use tamias_runtime::types::TypeKind;
+
+use super::{Environment, TextRows};
+use crate::binder::AGGREGATE_NAMES;
+use crate::catalog::{Object, Path, single_part};
+use crate::expr::like_matches;
+use crate::parser::{Like, Name, Show};
+
+impl Environment<'_> {
+    pub(super) fn show(&self, show: &Show) -> Result<TextRows> {
+        let current = &self.catalogs.current;
+        Ok(match show {
+            Show::Catalogs(like) => names("catalog name", self.catalogs.catalog_names(), like),
+            Show::Databases { catalog, like } => {
+                let name = catalog.as_ref().map_or(Ok(current.catalog.as_str()), single_part)?;
+                names("database name", self.catalogs.catalog(name)?.databases.keys(), like)
+            }
+            Show::Tables { only_views, database, like } => {
+                let objects = self.catalogs.objects_in(&self.database(database.as_ref())?);
+                let listed = objects
+                    .into_iter()
+                    .filter(|(_, object)| !only_views || matches!(object, Object::View(_)));
+                names(
+                    if *only_views { "view name" } else { "table name" },
+                    listed.map(|(name, _)| name),
+                    like,
+                )
+            }
+            Show::Functions { only_user, database, like } => {
+                let (path, functions) = (self.database(database.as_ref())?, &self.planner.functions);
+                let mut listed = functions.user_names();
+                listed.extend(
+                    self.catalogs
+                        .functions()
+                        .filter(|(id, _)| id.path == path)
+                        .map(|(id, _)| id.name.clone()),
+                );
+                if !only_user {
+                    listed.extend(
+                        functions
+                            .names()
+                            .into_iter()
+                            .chain(AGGREGATE_NAMES.iter().map(|name| (*name).to_owned())),
+                    );
+                }
+                names("function name", listed, like)
+            }
+            Show::CurrentCatalog => TextRows::single("current catalog name", &current.catalog),
+            Show::CurrentDatabase => TextRows::single("current database name", &current.database),
+            Show::Modules { is_full: false } => TextRows::single("module name", "core"),
+            Show::Modules { is_full: true } => TextRows::single("module name", "core").with(
+                "used",
+                TypeKind::Boolean,
+                Arc::new(BooleanArray::from(vec![true])),
+            ),
+            Show::Columns { table, like } => self.describe(table, like)?,
+            Show::Create(kind, name) => TextRows::single("result", self.show_create(*kind, name)?),
+            Show::DescribeCatalog { name, is_extended } => self.describe_catalog(name, *is_extended)?,
+        })
+    }
+
+    fn database(&self, name: Option<&Name>) -> Result<Path> {
+        let Some(name) = name else { return Ok(self.catalogs.current.clone()) };
+        let path = self.catalogs.current.database(name)?;
+        self.catalogs.check_database(&path).map(|()| path).map_err(|error| error.at(name.span()))
+    }
+}
+
+pub(super) fn is_listed(name: &str, like: &Option<Like>) -> bool {
+    like.as_ref().is_none_or(|like| like_matches(&like.pattern, name, like.ignores_case) != like.is_negated)
+}
+
+fn names<S: AsRef<str> + Ord>(
+    heading: &str,
+    names: impl IntoIterator<Item = S>,
+    like: &Option<Like>,
+) -> TextRows {
+    TextRows::new(
+        [heading],
+        names.into_iter().filter(|name| is_listed(name.as_ref(), like)).sorted().dedup().map(|name| [name]),
+    )
+}

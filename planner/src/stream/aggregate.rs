@@ -1,0 +1,126 @@
+//! Lowering of aggregates: by window if the keys hold one, and otherwise updating.
+
+use datafusion_common::DFSchema;
+use datafusion_expr::{Aggregate, Expr};
+use itertools::Itertools;
+use tamias_runtime::aggregates::AggregateSpec;
+use tamias_runtime::job::WatermarkPrecision;
+use tamias_runtime::operators::{
+    Aggregation, CombineSpec, GroupAggregateSpec, MiniBatch, OperatorSpec, WindowAggregateSpec,
+};
+use tamias_runtime::{ChangelogMode, Error, Result, RowKind};
+
+use super::properties::{Properties, Role};
+use super::{Draft, Stream, StreamPlan, UpdateBefore, batch_schema, position, unaliased};
+use crate::logical::AggregateCall;
+
+impl StreamPlan<'_> {
+    pub(super) fn aggregate(&mut self, aggregate: &Aggregate) -> Result<Stream> {
+        let (mut input, schema) = (self.lower(&aggregate.input)?, aggregate.input.schema());
+        let keys: Vec<usize> = aggregate.group_expr.iter().map(|key| position(schema, key)).try_collect()?;
+        let (aggregates, calls): (Vec<_>, Vec<_>) =
+            aggregate.aggr_expr.iter().map(|call| spec_of(call, schema)).collect::<Result<_>>()?;
+        let details = format!("keys=[{}] aggregates=[{}]", input.names(&keys), calls.join(", "));
+        let (output, settings) = (batch_schema(&aggregate.schema), &self.env.settings);
+        let retracts = input.properties.is_updating();
+        let mut aggregation = Aggregation {
+            input: input.schema.clone(),
+            keys: keys.clone(),
+            aggregates,
+            retracts,
+            is_combined: false,
+        };
+        let mut properties = Properties {
+            upsert_keys: vec![(0..keys.len()).collect()],
+            ..Properties::inserts(output.fields().len())
+        };
+
+        if let Some((window, end_key)) = input.properties.window_among(&keys) {
+            for (role, &key) in properties.roles.iter_mut().zip(&keys) {
+                *role = input.properties.roles[key].filter(|role| matches!(role, Role::WindowStart(own) | Role::WindowEnd(own) | Role::WindowTime(own) if *own == window));
+            }
+            let spec = OperatorSpec::WindowAggregate(WindowAggregateSpec {
+                aggregation,
+                end_key,
+                time: window.time,
+                output: output.clone(),
+            });
+            let draft =
+                Draft::operator("WindowAggregate", details, spec).keyed(&input, &keys, settings.parallelism);
+            return Ok(self.add(
+                draft.update_before(UpdateBefore::Needs).precision(WatermarkPrecision::Lateness),
+                output,
+                properties,
+            ));
+        }
+
+        let (state_ttl, mini_batch) =
+            (input.properties.state_ttl(settings.state_ttl), settings.mini_batch()?);
+        // Keys without aggregates never change, unless a TTL has them sent again.
+        if !aggregation.aggregates.is_empty() || state_ttl.is_some() {
+            properties.mode = ChangelogMode::ALL.without(RowKind::Delete);
+        }
+        if retracts {
+            properties.mode = properties.mode.with(RowKind::Delete);
+        }
+        let mut exchange_keys = keys;
+        if let Some(mini_batch) = mini_batch.filter(|_| settings.may_combine && !retracts) {
+            input = self.combine(input, &aggregation, mini_batch, details.clone())?;
+            (aggregation.is_combined, exchange_keys) = (true, (0..exchange_keys.len()).collect());
+        }
+        let spec = GroupAggregateSpec {
+            aggregation,
+            output: output.clone(),
+            emits_update_before: true,
+            state_ttl,
+            mini_batch,
+        };
+        let details = details + &state_ttl.map(|ttl| format!(" ttl={ttl:?}")).unwrap_or_default();
+        let draft = Draft::operator("GroupAggregate", details, OperatorSpec::GroupAggregate(spec));
+        Ok(self.add(
+            draft.keyed(&input, &exchange_keys, settings.parallelism).update_before(UpdateBefore::Needs),
+            output,
+            properties,
+        ))
+    }
+
+    fn combine(
+        &mut self,
+        input: Stream,
+        aggregation: &Aggregation,
+        mini_batch: MiniBatch,
+        details: String,
+    ) -> Result<Stream> {
+        let spec = CombineSpec { aggregation: aggregation.clone(), mini_batch, flushes_on_watermark: false };
+        let output = spec.output()?;
+        let properties = Properties::inserts(output.fields().len());
+        Ok(self.add(
+            Draft::operator("Combine", details, OperatorSpec::Combine(spec)).after(&input),
+            output,
+            properties,
+        ))
+    }
+}
+
+/// The runtime's form of a call, and its text.
+fn spec_of(call: &Expr, input: &DFSchema) -> Result<(AggregateSpec, String)> {
+    let foreign = || Error::internal(format!("{call} is not an aggregate of ours"));
+    let Expr::AggregateFunction(function) = unaliased(call) else { return Err(foreign()) };
+    let (call, params) = (AggregateCall::of(&function.func).ok_or_else(foreign)?, &function.params);
+    let spec = AggregateSpec {
+        function: call.function.clone(),
+        args: params.args.iter().map(|arg| position(input, arg)).try_collect()?,
+        filter: params.filter.as_ref().map(|filter| position(input, filter)).transpose()?,
+        distinct: params.distinct,
+        result: call.result.clone(),
+    };
+    let args = if spec.args.is_empty() {
+        "*".to_owned()
+    } else {
+        spec.args.iter().map(|&arg| input.field(arg).name()).join(", ")
+    };
+    let filter =
+        spec.filter.map(|filter| format!(" FILTER {}", input.field(filter).name())).unwrap_or_default();
+    let text = format!("{}({}{args}){filter}", call.name, if spec.distinct { "DISTINCT " } else { "" });
+    Ok((spec, text))
+}

@@ -1,0 +1,185 @@
+//! Lowering of values, projections, filters, unions and limits.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, new_empty_array};
+use arrow::compute::concat;
+use arrow::datatypes::Schema;
+use datafusion_common::DFSchema;
+use datafusion_expr::{Expr, FetchType, Filter, Limit, LogicalPlan, Projection, SkipType, Union};
+use itertools::Itertools;
+use tamias_runtime::job::Step;
+use tamias_runtime::operators::{FilterSpec, LimitSpec, OperatorSpec, ProjectSpec};
+use tamias_runtime::{Error, Result, record_batch};
+
+use super::properties::{Properties, Role, TimeAttribute};
+use super::{Draft, Stream, StreamPlan, UpdateBefore, batch_schema, position, unaliased};
+use crate::expr::{compile, display, is_proctime};
+
+impl StreamPlan<'_> {
+    pub(super) fn values(&mut self, schema: &DFSchema, rows: &[Vec<Expr>]) -> Result<Stream> {
+        let (schema, one_row) =
+            (batch_schema(schema), record_batch(Arc::new(Schema::empty()), Vec::new(), 1)?);
+        // Which columns are time attributes does not depend on the values, nor on whether they can be computed.
+        let rows = if self.is_tentative { &[] } else { rows };
+        let column = |index: usize| -> Result<ArrayRef> {
+            let cell = |row: &Vec<Expr>| {
+                Ok(compile(&row[index], &DFSchema::empty())?.evaluate(&one_row)?.into_array(1)?)
+            };
+            let mut cells = vec![new_empty_array(schema.field(index).data_type())];
+            cells.extend(rows.iter().map(cell).collect::<Result<Vec<_>>>()?);
+            Ok(concat(&cells.iter().map(AsRef::as_ref).collect::<Vec<&dyn Array>>())?)
+        };
+        let batch =
+            record_batch(schema.clone(), (0..schema.fields().len()).map(column).try_collect()?, rows.len())?;
+        let draft = Draft::new("Values", format!("rows={}", rows.len()), Step::Values(batch.into()));
+        Ok(self.add(draft, schema.clone(), Properties::inserts(schema.fields().len())))
+    }
+
+    pub(super) fn projection(
+        &mut self,
+        Projection { expr: exprs, input, schema, .. }: &Projection,
+    ) -> Result<Stream> {
+        let LogicalPlan::Filter(filter) = input.as_ref() else {
+            let stream = self.lower(input)?;
+            return self.project(stream, input.schema(), exprs, schema);
+        };
+        let used = exprs
+            .iter()
+            .flat_map(Expr::column_refs)
+            .filter_map(|column| input.schema().maybe_index_of_column(column));
+        let used = used.sorted().dedup().collect_vec();
+        let fields = used
+            .iter()
+            .map(|&index| input.schema().qualified_field(index))
+            .map(|(table, field)| (table.cloned(), field.clone()));
+        let kept = DFSchema::new_with_metadata(fields.collect(), HashMap::new())?;
+        let stream = self.filter(filter, Some(used))?;
+        self.project(stream, &kept, exprs, schema)
+    }
+
+    /// Computes `exprs` over `input`, whose columns are those of `input_schema`.
+    pub(super) fn project(
+        &mut self,
+        input: Stream,
+        input_schema: &DFSchema,
+        exprs: &[Expr],
+        schema: &DFSchema,
+    ) -> Result<Stream> {
+        let (output, sources) =
+            (batch_schema(schema), exprs.iter().map(|expr| position(input_schema, expr).ok()).collect_vec());
+        if output == input.schema && sources.iter().copied().eq((0..sources.len()).map(Some)) {
+            return Ok(input);
+        }
+        let mut properties = input.properties.projected(&sources);
+        for (role, _) in
+            properties.roles.iter_mut().zip(exprs).filter(|(_, expr)| is_proctime(unaliased(expr)))
+        {
+            *role = Some(Role::Time(TimeAttribute::Proctime));
+        }
+        let describe = |(expr, field): (&Expr, &Arc<arrow::datatypes::Field>)| match unaliased(expr) {
+            Expr::Column(column) if column.name == *field.name() => column.name.clone(),
+            other => format!("{} AS {}", display(other), field.name()),
+        };
+        let details = exprs.iter().zip(output.fields()).map(describe).join(", ");
+        let exprs = exprs.iter().map(|expr| compile(unaliased(expr), input_schema)).try_collect()?;
+        let spec = OperatorSpec::Project(ProjectSpec { exprs, output: output.clone() });
+        Ok(self.add(Draft::operator("Project", details, spec).after(&input), output, properties))
+    }
+
+    /// A filter that passes on `columns`, or else all.
+    pub(super) fn filter(&mut self, filter: &Filter, columns: Option<Vec<usize>>) -> Result<Stream> {
+        let input = self.lower(&filter.input)?;
+        self.keep_where(input, filter.input.schema(), &filter.predicate, columns)
+    }
+
+    pub(super) fn keep_where(
+        &mut self,
+        input: Stream,
+        schema: &DFSchema,
+        predicate: &Expr,
+        columns: Option<Vec<usize>>,
+    ) -> Result<Stream> {
+        let columns = columns.unwrap_or_else(|| (0..schema.fields().len()).collect());
+        let tested = predicate
+            .column_refs()
+            .into_iter()
+            .filter_map(|column| schema.maybe_index_of_column(column))
+            .collect_vec();
+        // A row can leave the result by an update, which then shows only as its `-U`.
+        let treats_pairs_alike = !predicate.is_volatile()
+            && input
+                .properties
+                .upsert_keys
+                .iter()
+                .any(|key| tested.iter().all(|column| key.contains(column)));
+        let mut properties = input.properties.projected(&columns.iter().copied().map(Some).collect_vec());
+        properties.pairs_updates &= treats_pairs_alike || !properties.has_update_before();
+        let output = Arc::new(input.schema.project(&columns)?);
+        let spec = OperatorSpec::Filter(FilterSpec {
+            predicate: compile(predicate, schema)?,
+            columns,
+            output: output.clone(),
+        });
+        let update_before = if properties.pairs_updates { UpdateBefore::Passes } else { UpdateBefore::Needs };
+        Ok(self.add(
+            Draft::operator("Filter", display(predicate), spec).after(&input).update_before(update_before),
+            output,
+            properties,
+        ))
+    }
+
+    pub(super) fn union(&mut self, union: &Union) -> Result<Stream> {
+        let (schema, mut inputs) = (batch_schema(&union.schema), Vec::new());
+        for input in &union.inputs {
+            // Renames the columns where a branch has other labels, as batches are merged after the union.
+            let (stream, columns) =
+                (self.lower(input)?, input.schema().columns().into_iter().map(Expr::Column).collect_vec());
+            inputs.push(self.project(stream, input.schema(), &columns, &union.schema)?);
+        }
+        let mut properties =
+            Properties { upsert_keys: Vec::new(), hinted_ttl: None, ..inputs[0].properties.clone() };
+        for other in inputs.iter().map(|input| &input.properties) {
+            properties.mode = properties.mode.union(other.mode);
+            properties.pairs_updates &= other.pairs_updates;
+            properties
+                .roles
+                .iter_mut()
+                .zip(&other.roles)
+                .filter(|(role, other)| role != other)
+                .for_each(|(role, _)| *role = None);
+        }
+        let draft =
+            inputs.iter().fold(Draft::operator("Union", String::new(), OperatorSpec::Union), Draft::after);
+        Ok(self.add(draft, schema, properties))
+    }
+
+    pub(super) fn limit(&mut self, limit: &Limit) -> Result<Stream> {
+        let (SkipType::Literal(offset), FetchType::Literal(fetch)) =
+            (limit.get_skip_type()?, limit.get_fetch_type()?)
+        else {
+            return Err(Error::internal("a limit that is not a number"));
+        };
+        let input = self.lower(&limit.input)?;
+        if fetch == Some(0) {
+            let nothing = self.values(limit.input.schema(), &[])?;
+            return Ok(Stream {
+                properties: Properties { roles: input.properties.roles, ..nothing.properties },
+                ..nothing
+            });
+        }
+        if input.properties.is_updating() {
+            return Err(Error::unsupported("LIMIT on an updating result"));
+        }
+        let details =
+            format!("offset={offset}{}", fetch.map(|fetch| format!(" fetch={fetch}")).unwrap_or_default());
+        let spec =
+            OperatorSpec::Limit(LimitSpec { offset: offset as u64, fetch: fetch.map(|fetch| fetch as u64) });
+        Ok(self.add(
+            Draft::operator("Limit", details, spec).keyed(&input, &[], 1),
+            input.schema.clone(),
+            input.properties,
+        ))
+    }
+}

@@ -1,0 +1,235 @@
+//! Optimised logical plans to the runtime's transformations.
+//!
+//! Lowering goes bottom-up. For each node it infers the [`Properties`] of its output, and picks the cheapest
+//! operator that is right for those of its input. A sub-plan that occurs twice is lowered once. A second pass
+//! then goes top-down, and tells each node what its consumers need of it.
+
+mod aggregate;
+mod calc;
+mod explain;
+mod needs;
+mod properties;
+mod scan;
+mod sink;
+mod window;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use datafusion_common::DFSchema;
+use datafusion_expr::{Expr, LogicalPlan};
+use needs::UpdateBefore;
+use properties::Properties;
+pub(crate) use properties::TimeAttribute;
+pub(crate) use sink::Destination;
+use tamias_runtime::job::{Edge, JobGraph, NodeId, Partitioning, Step, Transformation, WatermarkPrecision};
+use tamias_runtime::operators::OperatorSpec;
+use tamias_runtime::{Error, Result};
+
+use crate::logical::{StreamNode, StreamOp, optimize};
+use crate::session::Environment;
+
+/// The transformations of one job, each after its inputs.
+pub(crate) struct StreamPlan<'a> {
+    env: &'a Environment<'a>,
+    /// Whether it is only after [`Properties`], and so does without the tables whose connectors fail.
+    is_tentative: bool,
+    nodes: Vec<Node>,
+    lowered: HashMap<LogicalPlan, Stream>,
+    scans: scan::Scans,
+}
+
+struct Node {
+    transformation: Transformation,
+    /// What `EXPLAIN` shows after the name.
+    details: String,
+    output: Stream,
+    update_before: UpdateBefore,
+    /// What it needs of its inputs' watermarks.
+    precision: WatermarkPrecision,
+}
+
+/// A node's output.
+#[derive(Clone)]
+struct Stream {
+    node: NodeId,
+    schema: SchemaRef,
+    properties: Properties,
+}
+
+/// A node before it is added.
+struct Draft {
+    name: String,
+    details: String,
+    step: Step,
+    inputs: Vec<Edge>,
+    parallelism: Option<usize>,
+    update_before: UpdateBefore,
+    precision: WatermarkPrecision,
+}
+
+impl Draft {
+    /// A step without inputs, as parallel as they will be, that passes kinds through.
+    fn new(name: &str, details: String, step: Step) -> Self {
+        let (update_before, precision) = (UpdateBefore::Passes, WatermarkPrecision::AfterBatch);
+        Self {
+            name: name.to_owned(),
+            details,
+            step,
+            inputs: Vec::new(),
+            parallelism: None,
+            update_before,
+            precision,
+        }
+    }
+
+    fn operator(name: &str, details: String, spec: OperatorSpec) -> Self {
+        Self::new(name, details, Step::Operator(Box::new(spec)))
+    }
+
+    /// Adds an input whose rows stay on their instance.
+    fn after(mut self, input: &Stream) -> Self {
+        self.inputs.push(Edge::new(input.node, Partitioning::Forward));
+        self
+    }
+
+    /// Adds the next input, dealt out by `keys`. Without keys, all rows go to one instance.
+    fn keyed(mut self, input: &Stream, keys: &[usize], parallelism: usize) -> Self {
+        use tamias_runtime::operators::Side;
+        let side = if self.inputs.is_empty() { Side::Left } else { Side::Right };
+        let partitioning =
+            if keys.is_empty() { Partitioning::Forward } else { Partitioning::Hash(keys.to_vec()) };
+        self.inputs.push(Edge { from: input.node, side, partitioning });
+        Self { parallelism: Some(if keys.is_empty() { 1 } else { parallelism }), ..self }
+    }
+
+    fn update_before(self, update_before: UpdateBefore) -> Self {
+        Self { update_before, ..self }
+    }
+
+    fn precision(self, precision: WatermarkPrecision) -> Self {
+        Self { precision, ..self }
+    }
+}
+
+impl<'a> StreamPlan<'a> {
+    /// The job that writes each plan to its destination.
+    pub(crate) fn new(env: &'a Environment<'a>, writes: &[(&LogicalPlan, &Destination)]) -> Result<Self> {
+        if env.settings.is_batch {
+            return Err(Error::unsupported("batch mode").help("SET 'execution.runtime-mode' = 'streaming'"));
+        }
+        let plans: Vec<LogicalPlan> =
+            writes.iter().map(|(plan, _)| optimize((*plan).clone())).collect::<Result<_>>()?;
+        let mut job = Self::over(env, &plans, false)?;
+        for (plan, (_, destination)) in plans.iter().zip(writes) {
+            let stream = job.lower(plan)?;
+            job.write(stream, destination)?;
+        }
+        job.propagate_needs();
+        Ok(job)
+    }
+
+    pub(crate) fn graph(&self) -> JobGraph {
+        let mut graph = JobGraph::default();
+        graph.chains_operators = self.env.settings.chains_operators;
+        for node in &self.nodes {
+            graph.add(node.transformation.clone());
+        }
+        graph
+    }
+
+    fn over(env: &'a Environment<'a>, plans: &[LogicalPlan], is_tentative: bool) -> Result<Self> {
+        Ok(Self {
+            env,
+            is_tentative,
+            nodes: Vec::new(),
+            lowered: HashMap::new(),
+            scans: scan::Scans::of(plans)?,
+        })
+    }
+
+    #[recursive::recursive]
+    fn lower(&mut self, plan: &LogicalPlan) -> Result<Stream> {
+        if let Some(stream) = self.lowered.get(plan) {
+            return Ok(stream.clone());
+        }
+        let stream = match plan {
+            LogicalPlan::TableScan(scan) => self.scan(scan)?,
+            LogicalPlan::Values(values) => self.values(&values.schema, &values.values)?,
+            LogicalPlan::EmptyRelation(empty) => {
+                self.values(&empty.schema, &vec![Vec::new(); usize::from(empty.produce_one_row)])?
+            }
+            LogicalPlan::Projection(projection) => self.projection(projection)?,
+            LogicalPlan::Filter(filter) => self.filter(filter, None)?,
+            LogicalPlan::Union(union) => self.union(union)?,
+            LogicalPlan::Limit(limit) => self.limit(limit)?,
+            LogicalPlan::Aggregate(aggregate) => self.aggregate(aggregate)?,
+            _ => {
+                let node = StreamNode::of(plan)
+                    .ok_or_else(|| Error::internal(format!("cannot run {}", plan.display())))?;
+                match &node.op {
+                    StreamOp::Window { time, shape, offset } => self.window(node, time, *shape, *offset)?,
+                    StreamOp::StateTtl(ttl) => {
+                        let mut stream = self.lower(&node.inputs[0])?;
+                        stream.properties.hinted_ttl = Some(*ttl);
+                        stream
+                    }
+                }
+            }
+        };
+        self.lowered.insert(plan.clone(), stream.clone());
+        Ok(stream)
+    }
+
+    fn add(&mut self, draft: Draft, schema: SchemaRef, properties: Properties) -> Stream {
+        let Draft { name, details, step, inputs, parallelism, update_before, precision } = draft;
+        let output = Stream { node: NodeId(self.nodes.len()), schema, properties };
+        let transformation =
+            Transformation { name: format!("{name}[{}]", self.nodes.len() + 1), step, inputs, parallelism };
+        self.nodes.push(Node { transformation, details, output: output.clone(), update_before, precision });
+        output
+    }
+}
+
+/// The labels of the columns of `plan` that are time attributes.
+pub(crate) fn time_attributes(
+    env: &Environment<'_>,
+    plan: &LogicalPlan,
+) -> Result<Vec<(String, TimeAttribute)>> {
+    let plan = optimize(plan.clone())?;
+    let stream = StreamPlan::over(env, std::slice::from_ref(&plan), true)?.lower(&plan)?;
+    let attribute = |(index, field): (usize, &Arc<arrow::datatypes::Field>)| {
+        Some((field.name().clone(), stream.properties.time_attribute(index)?))
+    };
+    Ok(plan.schema().fields().iter().enumerate().filter_map(attribute).collect())
+}
+
+/// The schema of the batches that a plan of this schema gives. In those, any column may be NULL.
+fn batch_schema(schema: &DFSchema) -> SchemaRef {
+    let fields = schema
+        .fields()
+        .iter()
+        .map(|field| arrow::datatypes::Field::new(field.name(), field.data_type().clone(), true));
+    Arc::new(arrow::datatypes::Schema::new(fields.collect::<Vec<_>>()))
+}
+
+/// The position of an operand, which the binder has made a plain column.
+fn position(schema: &DFSchema, operand: &Expr) -> Result<usize> {
+    let found = unaliased(operand).try_as_col().and_then(|column| schema.maybe_index_of_column(column));
+    found.ok_or_else(|| Error::internal(format!("the operand {operand} is not a column")))
+}
+
+fn unaliased(expr: &Expr) -> &Expr {
+    match expr {
+        Expr::Alias(alias) => unaliased(&alias.expr),
+        _ => expr,
+    }
+}
+
+impl Stream {
+    /// The names of some columns, for `EXPLAIN`.
+    fn names(&self, columns: &[usize]) -> String {
+        columns.iter().map(|&column| self.schema.field(column).name().as_str()).collect::<Vec<_>>().join(", ")
+    }
+}

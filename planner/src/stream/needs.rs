@@ -1,0 +1,57 @@
+//! The top-down pass: `-U` rows are made only where a consumer needs them, and watermarks are placed only as
+//! exactly as some operator can tell.
+
+use tamias_runtime::RowKind;
+use tamias_runtime::job::{Step, WatermarkPrecision};
+
+use super::StreamPlan;
+
+/// What a node has to do with `-U` rows.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum UpdateBefore {
+    /// It needs them if its consumers do.
+    Passes,
+    /// It needs them. If it makes updates of its own, it can leave those out.
+    Needs,
+    /// It does without them.
+    Spares,
+}
+
+impl StreamPlan<'_> {
+    pub(super) fn propagate_needs(&mut self) {
+        let mut wants_update_before = vec![false; self.nodes.len()];
+        let mut precisions = vec![WatermarkPrecision::AfterBatch; self.nodes.len()];
+        for (index, node) in self.nodes.iter_mut().enumerate().rev() {
+            let is_wanted = wants_update_before[index];
+            match &mut node.transformation.step {
+                Step::Source(source) => {
+                    source.watermark.iter_mut().for_each(|watermark| watermark.precision = precisions[index])
+                }
+                Step::Operator(spec) => {
+                    spec.emits_update_before().into_iter().for_each(|emits| *emits = is_wanted)
+                }
+                _ => {}
+            }
+            let needs = node.update_before == UpdateBefore::Needs
+                || (node.update_before == UpdateBefore::Passes && is_wanted);
+            for edge in &node.transformation.inputs {
+                wants_update_before[edge.from.0] |= needs;
+                precisions[edge.from.0] = precisions[edge.from.0].max(precisions[index]).max(node.precision);
+            }
+        }
+        // What each node really emits, for EXPLAIN.
+        for index in 0..self.nodes.len() {
+            let inputs = &self.nodes[index].transformation.inputs;
+            let is_fed = inputs.is_empty()
+                || inputs.iter().any(|edge| self.nodes[edge.from.0].output.properties.has_update_before());
+            let node = &mut self.nodes[index];
+            let own = match &mut node.transformation.step {
+                Step::Operator(spec) => spec.emits_update_before().copied(),
+                _ => None,
+            };
+            if !own.unwrap_or(is_fed) {
+                node.output.properties.mode = node.output.properties.mode.without(RowKind::UpdateBefore);
+            }
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! What is known of a stream before it runs.
+
+use std::time::Duration;
+
+use tamias_runtime::operators::{WindowShape, WindowTime};
+use tamias_runtime::{ChangelogMode, RowKind};
+
+#[derive(Debug, Clone)]
+pub(super) struct Properties {
+    /// The kinds that it holds if its consumers want `-U`.
+    pub(super) mode: ChangelogMode,
+    /// Sets of columns that no two rows of its table share, and by which its changes are in order.
+    pub(super) upsert_keys: Vec<Vec<usize>>,
+    /// Whether each `-U` is followed by the `+U` of the same upsert key, and so can be left out.
+    pub(super) pairs_updates: bool,
+    /// What each column has to do with time.
+    pub(super) roles: Vec<Option<Role>>,
+    /// The `STATE_TTL` hint for the next stateful operator.
+    pub(super) hinted_ttl: Option<Option<Duration>>,
+}
+
+/// A column that time advances through.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum TimeAttribute {
+    /// The watermark is about this column.
+    Rowtime,
+    /// The clock, when the row passed.
+    Proctime,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Role {
+    Time(TimeAttribute),
+    WindowStart(Window),
+    WindowEnd(Window),
+    /// A time attribute that stays one when its window is complete.
+    WindowTime(Window),
+}
+
+/// Two streams' windows line up if this is equal.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Window {
+    pub(super) time: WindowTime,
+    pub(super) shape: WindowShape,
+    pub(super) offset: i64,
+}
+
+impl Properties {
+    /// Of an insert-only stream about which nothing else is known.
+    pub(super) fn inserts(width: usize) -> Self {
+        Self {
+            mode: ChangelogMode::INSERT_ONLY,
+            upsert_keys: Vec::new(),
+            pairs_updates: true,
+            roles: vec![None; width],
+            hinted_ttl: None,
+        }
+    }
+
+    /// Of the stream whose columns are these of this one, where `None` is a computed column.
+    pub(super) fn projected(&self, sources: &[Option<usize>]) -> Self {
+        let moved = |column: &usize| sources.iter().position(|source| *source == Some(*column));
+        Self {
+            upsert_keys: self.upsert_keys.iter().filter_map(|key| key.iter().map(moved).collect()).collect(),
+            roles: sources.iter().map(|source| self.roles[(*source)?]).collect(),
+            ..self.clone()
+        }
+    }
+
+    pub(super) fn is_updating(&self) -> bool {
+        !self.mode.is_insert_only()
+    }
+
+    pub(super) fn has_update_before(&self) -> bool {
+        self.mode.contains(RowKind::UpdateBefore)
+    }
+
+    /// Whether `columns` include an upsert key.
+    pub(super) fn is_unique_by(&self, columns: &[usize]) -> bool {
+        self.upsert_keys.iter().any(|key| key.iter().all(|column| columns.contains(column)))
+    }
+
+    pub(super) fn time_attribute(&self, column: usize) -> Option<TimeAttribute> {
+        match self.roles[column]? {
+            Role::Time(attribute) => Some(attribute),
+            Role::WindowTime(window) if window.time.is_processing_time => Some(TimeAttribute::Proctime),
+            Role::WindowTime(_) => Some(TimeAttribute::Rowtime),
+            Role::WindowStart(_) | Role::WindowEnd(_) => None,
+        }
+    }
+
+    /// The window whose start and end are both among `columns`, and the position there of its end.
+    pub(super) fn window_among(&self, columns: &[usize]) -> Option<(Window, usize)> {
+        columns.iter().enumerate().find_map(|(position, &end)| match self.roles[end]? {
+            Role::WindowEnd(window)
+                if columns.iter().any(|&start| self.roles[start] == Some(Role::WindowStart(window))) =>
+            {
+                Some((window, position))
+            }
+            _ => None,
+        })
+    }
+
+    /// How long the next operator keeps its state of this stream.
+    pub(super) fn state_ttl(&self, default: Option<Duration>) -> Option<Duration> {
+        self.hinted_ttl.unwrap_or(default)
+    }
+}

@@ -1,0 +1,253 @@
+//! Lowering of scans. All of a job's scans of one table share a source, which reads what any of them needs.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use arrow::array::AsArray;
+use datafusion_common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion_common::{DFSchema, TableReference as ScanName};
+use datafusion_expr::expr_rewriter::unnormalize_col;
+use datafusion_expr::utils::conjunction;
+use datafusion_expr::{Expr, LogicalPlan, TableScan};
+use itertools::Itertools;
+use tamias_runtime::connector::{PartitionFilter, ScanRequest, TableSource};
+use tamias_runtime::job::{SourceSpec, Step, WatermarkPrecision, WatermarkSpec};
+use tamias_runtime::operators::ProjectSpec;
+use tamias_runtime::types::{Field, LogicalType, TypeKind, arrow_schema};
+use tamias_runtime::{ChangelogMode, Error, Result};
+
+use super::properties::{Properties, Role, TimeAttribute};
+use super::{Draft, Stream, StreamPlan};
+use crate::binder::substitute;
+use crate::expr::{TypedExpr, compile, display, field_access};
+use crate::logical::{Origin, ScanTable, column};
+
+/// For each table and partition filter, the columns that are read and the source once it is lowered.
+pub(super) struct Scans(HashMap<(ScanName, Vec<Expr>), (BTreeSet<usize>, Option<Stream>)>);
+
+impl Scans {
+    pub(super) fn of(plans: &[LogicalPlan]) -> Result<Self> {
+        let mut scans = Self(HashMap::new());
+        for plan in plans {
+            plan.apply(|node| {
+                if let LogicalPlan::TableScan(scan) = node {
+                    let all = || (0..scan.source.schema().fields().len()).collect();
+                    scans.entry(scan).0.extend(scan.projection.clone().unwrap_or_else(all));
+                }
+                Ok(TreeNodeRecursion::Continue)
+            })?;
+        }
+        Ok(scans)
+    }
+
+    fn entry(&mut self, scan: &TableScan) -> &mut (BTreeSet<usize>, Option<Stream>) {
+        self.0.entry((scan.table_name.clone(), scan.filters.clone())).or_default()
+    }
+}
+
+impl StreamPlan<'_> {
+    pub(super) fn scan(&mut self, scan: &TableScan) -> Result<Stream> {
+        let (used, lowered) = self.scans.entry(scan).clone();
+        let source = lowered.map_or_else(|| self.source(ScanTable::of(scan)?, used, &scan.filters), Ok)?;
+        self.scans.entry(scan).1 = Some(source.clone());
+        let columns = scan.projected_schema.fields().iter().map(|field| column(field.name())).collect_vec();
+        let schema = DFSchema::try_from(source.schema.clone())?;
+        self.project(source, &schema, &columns, &scan.projected_schema)
+    }
+
+    fn source(&mut self, table: &ScanTable, mut used: BTreeSet<usize>, filters: &[Expr]) -> Result<Stream> {
+        let settings = &self.env.settings;
+        let source =
+            table.table.connect(self.env.connectors, settings, |factory, table| factory.create_source(table));
+        let mode = source.as_ref().map_or(ChangelogMode::INSERT_ONLY, |source| source.changelog_mode());
+        let primary_key =
+            table.table.definition.key_names().iter().filter_map(|name| table.position(name)).collect_vec();
+        let needs_normalizing = self.needs_normalizing(table, mode)?;
+        if needs_normalizing || self.is_tentative {
+            used.extend(&primary_key);
+        }
+        if let Some((time, watermark)) = &table.watermark {
+            used.extend(columns_in(table, watermark).chain([*time]));
+        }
+        let output = arrow_schema(used.iter().map(|&index| &table.columns[index].field));
+        let position = |column: &usize| used.iter().position(|used| used == column);
+        let mut properties = Properties { mode, ..Properties::inserts(used.len()) };
+        properties.upsert_keys.extend(
+            primary_key.iter().map(position).collect::<Option<Vec<_>>>().filter(|key| !key.is_empty()),
+        );
+        // An update may change the primary key, and then its `-U` is all that tells of the old one.
+        properties.pairs_updates = !properties.has_update_before();
+        let time_column = table.watermark.as_ref().and_then(|(time, _)| position(time));
+        time_column
+            .into_iter()
+            .for_each(|time| properties.roles[time] = Some(Role::Time(TimeAttribute::Rowtime)));
+
+        let source = match source {
+            Err(_) if self.is_tentative => {
+                return Ok(Stream { properties, ..self.values(&DFSchema::try_from(output)?, &[])? });
+            }
+            other => other?,
+        };
+        let (mut scan, exprs) = self
+            .request(table, source.as_ref(), &used)
+            .map_err(|error| error.context(format!("in table `{}`", table.table.id)))?;
+        scan.partition_filter = partition_filter(table, filters)?;
+        let mut details = format!(
+            "{} fields=[{}]",
+            table.table.id,
+            output.fields().iter().map(|field| field.name()).join(", ")
+        );
+        details.extend(
+            conjunction(filters.to_vec())
+                .map(|filter| format!(" partitions=[{}]", display(&unnormalize_col(filter)))),
+        );
+        let watermark = table.watermark.as_ref().zip(time_column).map(|((_, expr), time_column)| {
+            details += &format!(" watermark=[{}]", display(expr));
+            let (interval, idle_timeout) = (settings.watermark_interval, settings.idle_timeout);
+            let expr = compile(expr, &DFSchema::try_from(output.clone())?)?;
+            Ok::<_, Error>(WatermarkSpec {
+                time_column,
+                expr,
+                interval,
+                idle_timeout,
+                precision: WatermarkPrecision::AfterBatch,
+            })
+        });
+        let parallelism = Some(source.parallelism().unwrap_or(settings.parallelism));
+        let spec = SourceSpec {
+            source,
+            scan,
+            columns: Some(ProjectSpec { exprs, output: output.clone() }),
+            watermark: watermark.transpose()?,
+        };
+        let stream = self.add(
+            Draft { parallelism, ..Draft::new("Source", details, Step::Source(Box::new(spec))) },
+            output,
+            properties,
+        );
+        if needs_normalizing { self.normalize(stream) } else { Ok(stream) }
+    }
+
+    /// What to ask of the connector, and how the `used` columns come from that.
+    fn request(
+        &self,
+        table: &ScanTable,
+        source: &dyn TableSource,
+        used: &BTreeSet<usize>,
+    ) -> Result<(ScanRequest, Vec<datafusion_physical_expr::PhysicalExprRef>)> {
+        let inputs = used.iter().flat_map(|&index| match &table.columns[index].origin {
+            Origin::Computed(expr) => columns_in(table, expr).collect(),
+            _ => vec![index],
+        });
+        let inputs = inputs.sorted().dedup().map(|index| &table.columns[index]).collect_vec();
+        let paths = inputs.iter().filter_map(|input| {
+            if let Origin::Physical(path) = &input.origin { Some(path.as_slice()) } else { None }
+        });
+        let physical = table.table.definition.physical_fields();
+        let mut scan = ScanRequest::new(if source.supports_projection() {
+            prune(&physical, &paths.collect_vec())
+        } else {
+            physical
+        });
+        let readable = source.readable_metadata();
+        for (_, key) in table.table.definition.metadata_columns() {
+            metadata_field(&readable, key, "read")?;
+        }
+
+        // The connector's columns are labelled by position, as a metadata key may be a column's name too.
+        let raw = |index: usize, field: &Field| TypedExpr {
+            expr: column(&index.to_string()),
+            ty: field.ty.clone(),
+        };
+        let mut values = Vec::new();
+        for input in inputs {
+            let value = match &input.origin {
+                Origin::Physical(path) => {
+                    let (index, field) = scan
+                        .columns
+                        .iter()
+                        .find_position(|field| field.name == path[0])
+                        .ok_or_else(|| Error::internal("a column was pruned"))?;
+                    path[1..].iter().try_fold(raw(index, field), |row, name| field_access(row, name))?
+                }
+                Origin::Metadata(key) => {
+                    let field = metadata_field(&readable, key, "read")?;
+                    scan.metadata.push(field.clone());
+                    let cast = self
+                        .env
+                        .exprs()
+                        .cast(raw(scan.columns.len() + scan.metadata.len() - 1, field), &input.field.ty);
+                    cast.map_err(|error| {
+                        error.context(format!("in the metadata column `{}`", input.field.name))
+                    })?
+                }
+                Origin::Computed(_) => continue,
+            };
+            values.push((input.field.name.clone(), value.expr));
+        }
+        let raw_fields = scan
+            .columns
+            .iter()
+            .chain(&scan.metadata)
+            .enumerate()
+            .map(|(index, field)| Field::new(index.to_string(), field.ty.clone()));
+        let raw_schema = DFSchema::try_from(arrow_schema(&raw_fields.collect_vec()))?;
+        let expr = |&index: &usize| match &table.columns[index].origin {
+            Origin::Computed(expr) => expr.clone(),
+            _ => column(&table.columns[index].field.name),
+        };
+        let exprs = used
+            .iter()
+            .map(|index| compile(&substitute(expr(index), &values)?, &raw_schema))
+            .try_collect()?;
+        Ok((scan, exprs))
+    }
+}
+
+pub(super) fn metadata_field<'f>(available: &'f [Field], key: &str, verb: &str) -> Result<&'f Field> {
+    available.iter().find(|field| field.name == key).ok_or_else(|| {
+        let keys = available.iter().map(|field| &field.name);
+        let help = match verb {
+            "write" => "declare the column VIRTUAL if it is only to be read".to_owned(),
+            _ if available.is_empty() => "it has no metadata".to_owned(),
+            _ => format!("its metadata keys are {}", keys.clone().join(", ")),
+        };
+        Error::invalid_query(format!("the connector cannot {verb} the metadata '{key}'"))
+            .help(help)
+            .suggest(key, keys)
+    })
+}
+
+fn columns_in(table: &ScanTable, expr: &Expr) -> impl Iterator<Item = usize> {
+    expr.column_refs().into_iter().filter_map(|column| table.position(&column.name))
+}
+
+/// Those of `fields`, and of the fields within them, that are on one of `paths`.
+fn prune(fields: &[Field], paths: &[&[String]]) -> Vec<Field> {
+    let pruned = |field: &Field| {
+        let within = paths.iter().filter(|path| path[0] == field.name).map(|path| &path[1..]).collect_vec();
+        match &field.ty.kind {
+            _ if within.is_empty() => None,
+            TypeKind::Row(inner) if within.iter().all(|path| !path.is_empty()) => Some(Field::new(
+                &field.name,
+                LogicalType {
+                    kind: TypeKind::Row(prune(inner, &within).into()),
+                    nullable: field.ty.nullable,
+                },
+            )),
+            _ => Some(field.clone()),
+        }
+    };
+    fields.iter().filter_map(pruned).collect()
+}
+
+fn partition_filter(table: &ScanTable, filters: &[Expr]) -> Result<Option<PartitionFilter>> {
+    let Some(filter) = conjunction(filters.to_vec()) else { return Ok(None) };
+    let keys =
+        table.table.definition.partition_names().iter().filter_map(|name| table.position(name)).collect_vec();
+    let schema = DFSchema::try_from(arrow_schema(keys.iter().map(|&key| &table.columns[key].field)))?;
+    let predicate = Arc::new(compile(&unnormalize_col(filter), &schema)?);
+    Ok(Some(PartitionFilter::new(move |partitions| {
+        Ok(predicate.evaluate(partitions)?.into_array(partitions.num_rows())?.as_boolean().clone())
+    })))
+}

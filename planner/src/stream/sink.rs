@@ -1,0 +1,267 @@
+//! Lowering of writes: a stream is brought into the changelog form that its sink takes.
+
+use std::sync::Arc;
+
+use datafusion_common::DFSchema;
+use itertools::Itertools;
+use tamias_runtime::connector::{TableSink, WriteRequest};
+use tamias_runtime::job::{Edge, Partitioning, SinkSpec, Step};
+use tamias_runtime::operators::{
+    EnforceSpec, KeepLastSpec, LengthPolicy, MaterializeSpec, OperatorSpec, UpsertSpec,
+};
+use tamias_runtime::types::{Field, arrow_schema};
+use tamias_runtime::{ChangelogMode, Error, Result, RowKind};
+
+use super::properties::Properties;
+use super::scan::metadata_field;
+use super::{Draft, Stream, StreamPlan, UpdateBefore};
+use crate::binder::BoundInsert;
+use crate::expr::TypedExpr;
+use crate::logical::{ScanTable, column};
+
+/// Where a query's rows go.
+#[derive(Clone)]
+pub(crate) enum Destination {
+    Table(Box<BoundInsert>),
+    /// Back to the caller, with all four kinds.
+    Caller(Arc<dyn TableSink>),
+}
+
+impl StreamPlan<'_> {
+    pub(super) fn write(&mut self, stream: Stream, destination: &Destination) -> Result<()> {
+        match destination {
+            Destination::Table(insert) => self.insert(stream, insert),
+            Destination::Caller(sink) => {
+                // It takes whatever comes, but this is how it learns what that is.
+                sink.changelog_mode(stream.properties.mode);
+                let step = Step::Sink(SinkSpec { sink: sink.clone(), write: WriteRequest::default() });
+                let draft = Draft::new("Collect", String::new(), step)
+                    .keyed(&stream, &[], 1)
+                    .update_before(UpdateBefore::Needs);
+                self.add(draft, stream.schema, stream.properties);
+                Ok(())
+            }
+        }
+    }
+
+    fn insert(&mut self, mut stream: Stream, insert: &BoundInsert) -> Result<()> {
+        let (table, settings) = (&insert.table, &self.env.settings);
+        let (name, fields) = (&table.id.name, insert.rows.fields());
+        let sink =
+            table.connect(self.env.connectors, settings, |factory, table| factory.create_sink(table))?;
+        if table.definition.distribution.is_some() {
+            return Err(Error::unsupported(format!("writing to `{name}`, which is DISTRIBUTED"))
+                .help("no connector writes buckets"));
+        }
+        if insert.overwrite && !sink.supports_overwrite() {
+            return Err(Error::invalid_query(format!("the connector of `{name}` cannot overwrite"))
+                .help("use INSERT INTO"));
+        }
+        if insert.overwrite && !self.graph().is_bounded() {
+            return Err(Error::invalid_query(format!(
+                "INSERT OVERWRITE into `{name}` needs input that ends"
+            ))
+            .help("use INSERT INTO"));
+        }
+
+        if settings.lengths != LengthPolicy::Ignore || fields.iter().any(|field| !field.ty.nullable) {
+            let spec = EnforceSpec {
+                table: name.clone(),
+                columns: fields.clone(),
+                nulls: settings.nulls,
+                lengths: settings.lengths,
+            };
+            let required = fields.iter().positions(|field| !field.ty.nullable).collect_vec();
+            let draft = Draft::operator(
+                "Enforce",
+                format!("not null=[{}]", stream.names(&required)),
+                OperatorSpec::Enforce(spec),
+            );
+            stream = self.add(draft.after(&stream), stream.schema.clone(), stream.properties.clone());
+        }
+        let mut write = WriteRequest::default();
+        (write.overwrite, write.static_partition) = (insert.overwrite, insert.static_partition.clone());
+        (stream, write.metadata) = self
+            .cast_metadata(stream, insert, sink.as_ref())
+            .map_err(|error| error.context(format!("in table `{}`", table.id)))?;
+
+        let key = table
+            .definition
+            .key_names()
+            .iter()
+            .filter_map(|name| fields.iter().position(|field| field.name == *name))
+            .collect_vec();
+        let accepted = sink.changelog_mode(stream.properties.mode);
+        let is_updating = stream.properties.is_updating();
+        if is_updating {
+            self.check_accepts(&stream, accepted, name)?;
+            stream = self.as_changes_by_key(stream, &key, accepted)?;
+        }
+        let partitioning = match sink.parallelism() {
+            Some(2..) if !key.is_empty() => Partitioning::Hash(key),
+            Some(2..) if !is_updating => Partitioning::Rebalance,
+            _ => Partitioning::Forward,
+        };
+        let update_before =
+            if accepted.contains(RowKind::UpdateBefore) { UpdateBefore::Needs } else { UpdateBefore::Spares };
+        let (inputs, parallelism) = (vec![Edge::new(stream.node, partitioning)], sink.parallelism());
+        let draft = Draft::new("Sink", table.id.to_string(), Step::Sink(SinkSpec { sink, write }));
+        self.add(Draft { inputs, parallelism, update_before, ..draft }, stream.schema, stream.properties);
+        Ok(())
+    }
+
+    /// Brings the metadata columns from their declared types to the connector's.
+    fn cast_metadata(
+        &mut self,
+        stream: Stream,
+        insert: &BoundInsert,
+        sink: &dyn TableSink,
+    ) -> Result<(Stream, Vec<Field>)> {
+        let (writable, mut fields, mut metadata) =
+            (sink.writable_metadata(), insert.rows.fields(), Vec::new());
+        let mut exprs = Vec::new();
+        for (field, label) in fields.iter_mut().zip(stream.schema.fields()) {
+            let mut value = TypedExpr { expr: column(label.name()), ty: field.ty.clone() };
+            if let Some((_, key)) =
+                insert.table.definition.metadata_columns().find(|(column, _)| column.name.value == field.name)
+            {
+                let target = metadata_field(&writable, key, "write")?;
+                (value, field.ty) = (self.env.exprs().cast(value, &target.ty)?, target.ty.clone());
+                metadata.push(target.clone());
+            }
+            exprs.push(value.expr);
+        }
+        let (input, output) =
+            (DFSchema::try_from(stream.schema.clone())?, DFSchema::try_from(arrow_schema(&fields))?);
+        Ok((self.project(stream, &input, &exprs, &output)?, metadata))
+    }
+
+    fn check_accepts(&self, stream: &Stream, accepted: ChangelogMode, table: &str) -> Result<()> {
+        let mode = stream.properties.mode;
+        if mode.without(RowKind::UpdateBefore).union(accepted) == accepted {
+            return Ok(());
+        }
+        // The node nearest to the sink that makes changes out of inserts.
+        let mut cause = &self.nodes[stream.node.0];
+        while let Some(input) = cause
+            .transformation
+            .inputs
+            .iter()
+            .map(|edge| &self.nodes[edge.from.0])
+            .find(|input| input.output.properties.is_updating())
+        {
+            cause = input;
+        }
+        let operator = cause.transformation.name.split('[').next().unwrap_or_default();
+        Err(Error::invalid_query(format!(
+            "`{table}` takes the changes [{accepted}], but the query makes [{mode}]"
+        ))
+        .context(format!("they come from {operator} {}", cause.details))
+        .help("write to a sink that takes updates, or use a window so that each result is final"))
+    }
+
+    /// Makes sure that a sink which finds rows by `key`, or takes no `-U`, ends equal to the query's result.
+    fn as_changes_by_key(
+        &mut self,
+        mut stream: Stream,
+        key: &[usize],
+        accepted: ChangelogMode,
+    ) -> Result<Stream> {
+        if !key.is_empty() && !stream.properties.is_unique_by(key) {
+            stream = self.materialize(stream, key)?;
+        }
+        if accepted.contains(RowKind::UpdateBefore) || !stream.properties.has_update_before() {
+            return Ok(stream);
+        }
+        Ok(self.upserts(stream, key))
+    }
+
+    /// The stream without `-U` rows. One that no `+U` of the same `key` follows becomes a `-D`.
+    fn upserts(&mut self, stream: Stream, key: &[usize]) -> Stream {
+        let mode = stream.properties.mode.without(RowKind::UpdateBefore);
+        let (details, spec, update_before, mode) = match stream.properties.pairs_updates {
+            true => (String::new(), UpsertSpec::Paired, UpdateBefore::Spares, mode),
+            false => {
+                let spec = UpsertSpec::ByKey { schema: stream.schema.clone(), key: key.to_vec() };
+                (
+                    format!("key=[{}]", stream.names(key)),
+                    spec,
+                    UpdateBefore::Needs,
+                    mode.with(RowKind::Delete),
+                )
+            }
+        };
+        let draft = Draft::operator("DropUpdateBefore", details, OperatorSpec::ToUpserts(spec))
+            .after(&stream)
+            .update_before(update_before);
+        self.add(draft, stream.schema, Properties { mode, pairs_updates: true, ..stream.properties })
+    }
+
+    fn materialize(&mut self, stream: Stream, key: &[usize]) -> Result<Stream> {
+        let spec = MaterializeSpec {
+            schema: stream.schema.clone(),
+            key: key.to_vec(),
+            upsert_key: stream.properties.upsert_keys.first().cloned(),
+            emits_update_before: true,
+            state_ttl: self.env.settings.state_ttl,
+        };
+        let draft = Draft::operator(
+            "Materialize",
+            format!("key=[{}]", stream.names(key)),
+            OperatorSpec::Materialize(spec),
+        );
+        let draft =
+            draft.keyed(&stream, key, self.env.settings.parallelism).update_before(UpdateBefore::Needs);
+        let properties = Properties {
+            mode: ChangelogMode::ALL,
+            upsert_keys: vec![key.to_vec()],
+            ..Properties::inserts(stream.schema.fields().len())
+        };
+        Ok(self.add(draft, stream.schema, properties))
+    }
+
+    /// Whether a source's changes must be completed, or rid of replays, by its primary key.
+    pub(super) fn needs_normalizing(&self, table: &ScanTable, mode: ChangelogMode) -> Result<bool> {
+        let is_upsert = mode.contains(RowKind::UpdateAfter) && !mode.contains(RowKind::UpdateBefore);
+        let reason = match is_upsert {
+            true => "its updates come without the old row",
+            false if !mode.is_insert_only() && self.env.settings.cdc_events_duplicate => {
+                "`table.exec.source.cdc-events-duplicate` is set"
+            }
+            false => return Ok(false),
+        };
+        match table.table.definition.primary_key {
+            Some(_) => Ok(true),
+            None => Err(Error::invalid_query(format!(
+                "`{}` needs a primary key, because {reason}",
+                table.table.id.name
+            ))
+            .help("declare PRIMARY KEY (..) NOT ENFORCED")),
+        }
+    }
+
+    /// Turns a source's stream, whose first upsert key is its primary key, into a full changelog.
+    pub(super) fn normalize(&mut self, stream: Stream) -> Result<Stream> {
+        let key = stream.properties.upsert_keys[0].clone();
+        let stream = if stream.properties.has_update_before() { self.upserts(stream, &key) } else { stream };
+        let spec = KeepLastSpec {
+            schema: stream.schema.clone(),
+            key: key.clone(),
+            time_column: None,
+            emits_update_before: true,
+            state_ttl: self.env.settings.state_ttl,
+        };
+        let draft = Draft::operator(
+            "Normalize",
+            format!("key=[{}]", stream.names(&key)),
+            OperatorSpec::KeepLast(spec),
+        );
+        let draft =
+            draft.keyed(&stream, &key, self.env.settings.parallelism).update_before(UpdateBefore::Needs);
+        Ok(self.add(
+            draft,
+            stream.schema,
+            Properties { mode: ChangelogMode::ALL, pairs_updates: true, ..stream.properties },
+        ))
+    }
+}

@@ -1,0 +1,46 @@
+//! The output of an operator that emits its input's rows, now or later, under kinds of its own.
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+
+use crate::job::Context;
+use crate::state::{RowCodec, RowOutput};
+use crate::{ChangeBatch, Result, RowKind, record_batch};
+
+#[derive(Default)]
+pub(super) struct RowChanges {
+    kinds: Vec<RowKind>,
+    rows: RowOutput,
+}
+
+impl RowChanges {
+    #[inline]
+    pub(super) fn input(&mut self, kind: RowKind, row: usize) {
+        self.kinds.push(kind);
+        self.rows.push_input(row);
+    }
+
+    #[inline]
+    pub(super) fn stored(&mut self, kind: RowKind, row: &[u8]) {
+        self.kinds.push(kind);
+        self.rows.push_stored(row);
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.rows.len()
+    }
+
+    /// Emits the changes so far. Any columns that `codec` has ahead of those of `schema` are left out.
+    pub(super) fn emit(
+        &mut self,
+        schema: &SchemaRef,
+        codec: &RowCodec,
+        input: Option<&RecordBatch>,
+        ctx: &mut Context<'_>,
+    ) -> Result<()> {
+        let mut columns = self.rows.finish(codec, input)?;
+        columns.drain(..columns.len() - schema.fields().len());
+        let rows = record_batch(schema.clone(), columns, self.kinds.len())?;
+        ctx.emit(ChangeBatch::new(rows, std::mem::take(&mut self.kinds))?)
+    }
+}

@@ -1,0 +1,190 @@
+//! A session: where statements come in.
+
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, TimestampMillisecondArray};
+use arrow::datatypes::SchemaRef;
+use parking_lot::Mutex;
+use tamias_planner::functions::ScalarFunction;
+use tamias_planner::{Insert, Operation, Planner, TextRows};
+use tamias_runtime::connector::{ConnectorFactory, ConnectorRegistry};
+use tamias_runtime::options::Options;
+use tamias_runtime::types::TypeKind;
+use tamias_runtime::{ChangelogMode, Error, Result};
+
+use crate::feed::{Feed, Feeds, TableSender};
+use crate::{EnvironmentSettings, JobClient, StatementSet, TableConfig, TableResult};
+
+/// A session, with its catalog, configuration and jobs. Clones share it, also across threads.
+///
+/// Jobs run on threads of this process, and end with it: wait for them before `main` returns.
+#[derive(Clone)]
+pub struct TableEnvironment(pub(crate) Arc<Session>);
+
+pub(crate) struct Session {
+    pub(crate) config: TableConfig,
+    pub(crate) planner: Mutex<Planner>,
+    pub(crate) jobs: Mutex<Vec<JobClient>>,
+    /// What `sql_update` has gathered.
+    buffered: Mutex<Vec<Insert>>,
+    feeds: Arc<Feeds>,
+}
+
+impl TableEnvironment {
+    /// A session with the built-in connectors and functions, and an empty catalog.
+    pub fn create(settings: EnvironmentSettings) -> Self {
+        let (mut connectors, feeds) = (ConnectorRegistry::default(), Arc::new(Feeds::default()));
+        tamias_connectors::register_builtin(&mut connectors);
+        connectors.register(feeds.clone());
+        let planner = Mutex::new(Planner::new(&settings.catalog, &settings.database, connectors));
+        Self(Arc::new(Session {
+            config: settings.config.fork(),
+            planner,
+            jobs: Mutex::default(),
+            buffered: Mutex::default(),
+            feeds,
+        }))
+    }
+
+    /// The session's options.
+    pub fn config(&self) -> &TableConfig {
+        &self.0.config
+    }
+
+    /// Executes exactly one statement.
+    ///
+    /// A query starts a job whose rows the result yields. An `INSERT` starts a job and returns at once,
+    /// unless `table.dml-sync` is set. Anything else has taken effect when this returns.
+    pub fn execute_sql(&self, statement: &str) -> Result<TableResult> {
+        let options = self.config().snapshot();
+        let operation = self.0.planner.lock().prepare(statement, &options)?;
+        self.carry_out(operation, &options).map_err(|error| error.in_sql(statement))
+    }
+
+    /// The operators, chains and changelog modes of a query or an `INSERT`.
+    pub fn explain_sql(&self, statement: &str) -> Result<String> {
+        self.0.planner.lock().explain_sql(statement, &self.config().snapshot())
+    }
+
+    /// An empty set of `INSERT`s that will run as one job.
+    pub fn create_statement_set(&self) -> StatementSet {
+        StatementSet::new(self.clone(), None)
+    }
+
+    /// Flink's older style: an `INSERT` waits for [`execute`](Self::execute), and DDL takes effect at once.
+    pub fn sql_update(&self, statement: &str) -> Result<()> {
+        let options = self.config().snapshot();
+        let operation = self.0.planner.lock().prepare(statement, &options)?;
+        match operation {
+            Operation::Insert(inserts) => self.0.buffered.lock().extend(inserts),
+            Operation::Query(_) | Operation::Rows(_) | Operation::ShowOptions | Operation::ShowJobs(_) => {
+                return Err(Error::invalid_query("sql_update cannot return rows").help("use execute_sql"));
+            }
+            other => drop(self.carry_out(other, &options).map_err(|error| error.in_sql(statement))?),
+        }
+        Ok(())
+    }
+
+    /// Runs the `INSERT`s that [`sql_update`](Self::sql_update) has gathered as one job, and waits for its
+    /// end. Unless `name` is blank, it comes before the `job.name` and `pipeline.name` options.
+    pub fn execute(&self, name: &str) -> Result<JobClient> {
+        let inserts = std::mem::take(&mut *self.0.buffered.lock());
+        let job = self.execute_internal(&inserts, Some(name), &self.config().snapshot())?;
+        job.wait().map(|()| job)
+    }
+
+    /// Every job that this session has started, oldest first.
+    pub fn jobs(&self) -> Vec<JobClient> {
+        self.0.jobs.lock().clone()
+    }
+
+    /// Makes `'connector' = '<its identifier>'` available, in place of any connector of that name.
+    pub fn register_connector(&self, factory: impl ConnectorFactory + 'static) {
+        self.0.planner.lock().register_connector(Arc::new(factory));
+    }
+
+    /// Makes a Rust function callable as `name`, and as the class `name` in `CREATE FUNCTION`.
+    pub fn create_temporary_system_function(&self, name: &str, function: impl Into<ScalarFunction>) {
+        self.0.planner.lock().register_function(name, function.into());
+    }
+
+    /// Creates a temporary table that holds `batches`, whose columns are those of `schema`.
+    ///
+    /// For a watermark or a primary key, declare a second table `LIKE` this one.
+    pub fn create_table_from_batches(
+        &self,
+        name: &str,
+        schema: &SchemaRef,
+        batches: impl IntoIterator<Item = RecordBatch>,
+    ) -> Result<()> {
+        self.create_fed_table(name, Feed::of_batches(schema, batches)?)
+    }
+
+    /// Creates a temporary, unbounded table of what is sent to it. It ends when all its senders are dropped,
+    /// and one job can read it, once. `mode` says which kinds of row will be sent.
+    pub fn create_table_from_channel(
+        &self,
+        name: &str,
+        schema: &SchemaRef,
+        mode: ChangelogMode,
+    ) -> Result<TableSender> {
+        let (feed, sender) = Feed::of_channel(schema, mode)?;
+        self.create_fed_table(name, feed).map(|()| sender)
+    }
+
+    fn create_fed_table(&self, name: &str, feed: Feed) -> Result<()> {
+        let fields = feed.fields().to_vec();
+        self.0.planner.lock().create_temporary_table(name, &fields, self.0.feeds.add(feed))
+    }
+
+    fn carry_out(&self, operation: Operation, options: &Options) -> Result<TableResult> {
+        match operation {
+            Operation::Query(query) => return self.submit_query(query, options),
+            Operation::Insert(inserts) => return self.submit_inserts(&inserts, options),
+            Operation::Rows(rows) => return TableResult::of_rows(&rows, options),
+            Operation::ShowOptions => {
+                return TableResult::of_rows(
+                    &TextRows::new(["key", "value"], options.iter().map(<[&str; 2]>::from)),
+                    options,
+                );
+            }
+            Operation::ShowJobs(id) => {
+                let jobs = id.map_or_else(|| Ok(self.jobs()), |id| self.job(&id).map(|job| vec![job]))?;
+                return TableResult::of_rows(&job_list(&jobs), options);
+            }
+            Operation::Set { key, value, span } => {
+                drop(self.config().set(&key, &value).map_err(|error| error.at(span))?)
+            }
+            Operation::Reset(Some(key)) => self.config().reset(&key),
+            Operation::Reset(None) => self.config().reset_all(),
+            Operation::StopJob(id) => {
+                let job = self.job(&id)?;
+                job.stop();
+                // How it ended is the job's to tell, not this statement's.
+                let _ = job.wait();
+            }
+            Operation::Done => {}
+            _ => return Err(Error::internal("a statement that the table API does not know")),
+        }
+        TableResult::ok(options)
+    }
+
+    fn job(&self, id: &str) -> Result<JobClient> {
+        let missing = || {
+            Error::invalid_query(format!("there is no job with the id '{id}'"))
+                .help("SHOW JOBS lists the ids")
+        };
+        self.jobs().into_iter().find(|job| job.id() == id).ok_or_else(missing)
+    }
+}
+
+fn job_list(jobs: &[JobClient]) -> TextRows {
+    let starts = TimestampMillisecondArray::from_iter_values(jobs.iter().map(|job| job.0.start_time()))
+        .with_timezone("UTC");
+    let rows = jobs.iter().map(|job| [job.id().to_owned(), job.name().to_owned(), job.status().to_string()]);
+    TextRows::new(["job id", "job name", "status"], rows).with(
+        "start time",
+        TypeKind::TimestampLtz(3),
+        Arc::new(starts),
+    )
+}

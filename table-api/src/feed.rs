@@ -1,0 +1,163 @@
+//! Tables that a Rust program feeds, from batches or a channel.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::Schema;
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
+use parking_lot::Mutex;
+use tamias_runtime::connector::{
+    ConnectorFactory, JobContext, ScanRequest, SourceEvent, SourceReader, SplitId, TableContext, TableSource,
+};
+use tamias_runtime::options::{ConfigOption, Options, parse};
+use tamias_runtime::types::{Field, arrow_schema};
+use tamias_runtime::{ChangeBatch, ChangelogMode, Error, ErrorKind, Result};
+
+use crate::foreign::{conform, fields_of};
+
+const CONNECTOR: &str = "program";
+
+const FEED: ConfigOption<usize> = ConfigOption {
+    key: "feed",
+    default: None,
+    parse: parse::integer,
+    doc: "Set by the table API, which creates such tables.",
+};
+
+/// The batches that may wait for the job, before the sender waits for it.
+const CAPACITY: usize = 16;
+
+/// The sending end of [`create_table_from_channel`](crate::TableEnvironment::create_table_from_channel).
+#[derive(Debug, Clone)]
+pub struct TableSender {
+    channel: Sender<ChangeBatch>,
+    fields: Arc<[Field]>,
+}
+
+impl TableSender {
+    /// Sends a `RecordBatch` of inserts, or a [`ChangeBatch`].
+    ///
+    /// This blocks while 16 batches wait, so start the job first or send from another thread. It fails once
+    /// the job has ended.
+    pub fn send(&self, batch: impl Into<ChangeBatch>) -> Result<()> {
+        let batch = batch.into();
+        let rows = conform(batch.rows(), &self.fields)?;
+        let sent = self.channel.send(batch.with_columns(rows.schema(), rows.columns().to_vec())?);
+        sent.map_err(|_| Error::new(ErrorKind::OutputClosed, "the job that read this table has ended"))
+    }
+}
+
+/// A session's fed tables, as the connector that they name.
+#[derive(Default)]
+pub(crate) struct Feeds(Mutex<Vec<Arc<Feed>>>);
+
+pub(crate) struct Feed {
+    fields: Arc<[Field]>,
+    mode: ChangelogMode,
+    rows: FeedRows,
+}
+
+enum FeedRows {
+    Batches(Vec<ChangeBatch>),
+    /// Taken by the job that reads it.
+    Channel(Mutex<Option<Receiver<ChangeBatch>>>),
+}
+
+impl Feeds {
+    /// Returns the options of a table that reads `feed`.
+    pub(crate) fn add(&self, feed: Feed) -> Options {
+        let mut feeds = self.0.lock();
+        feeds.push(Arc::new(feed));
+        Options::from_iter([("connector", CONNECTOR.to_owned()), (FEED.key, (feeds.len() - 1).to_string())])
+    }
+}
+
+impl ConnectorFactory for Feeds {
+    fn identifier(&self) -> &str {
+        CONNECTOR
+    }
+
+    fn create_source(&self, table: &TableContext<'_>) -> Result<Arc<dyn TableSource>> {
+        let feed = self.0.lock().get(table.options.get(&FEED)?).cloned();
+        match feed.filter(|feed| arrow_schema(feed.fields.iter()) == arrow_schema(table.columns)) {
+            Some(feed) => Ok(feed),
+            None => Err(Error::invalid_query(format!(
+                "the program feeds no table with the physical columns of `{}`",
+                table.name
+            ))),
+        }
+    }
+}
+
+impl Feed {
+    pub(crate) fn of_batches(
+        schema: &Schema,
+        batches: impl IntoIterator<Item = RecordBatch>,
+    ) -> Result<Self> {
+        let fields = fields_of(schema)?;
+        let batches = batches
+            .into_iter()
+            .map(|batch| conform(&batch, &fields).map(ChangeBatch::inserts))
+            .collect::<Result<_>>()?;
+        Ok(Self { fields: fields.into(), mode: ChangelogMode::INSERT_ONLY, rows: FeedRows::Batches(batches) })
+    }
+
+    pub(crate) fn of_channel(schema: &Schema, mode: ChangelogMode) -> Result<(Self, TableSender)> {
+        let (fields, (channel, receiver)): (Arc<[Field]>, _) = (fields_of(schema)?.into(), bounded(CAPACITY));
+        Ok((
+            Self { fields: fields.clone(), mode, rows: FeedRows::Channel(Mutex::new(Some(receiver))) },
+            TableSender { channel, fields },
+        ))
+    }
+
+    pub(crate) fn fields(&self) -> &[Field] {
+        &self.fields
+    }
+}
+
+impl TableSource for Feed {
+    fn is_bounded(&self) -> bool {
+        matches!(self.rows, FeedRows::Batches(_))
+    }
+
+    fn changelog_mode(&self) -> ChangelogMode {
+        self.mode
+    }
+
+    fn parallelism(&self) -> Option<usize> {
+        Some(1)
+    }
+
+    fn open(&self, _: &ScanRequest, _: &JobContext) -> Result<Vec<Box<dyn SourceReader>>> {
+        Ok(vec![match &self.rows {
+            FeedRows::Batches(batches) => Box::new(BatchReader(batches.clone().into_iter())),
+            FeedRows::Channel(channel) => {
+                Box::new(ChannelReader(channel.lock().take().ok_or_else(|| {
+                    Error::invalid_query("a table that is fed by a channel can be read only once")
+                        .help("put its INSERTs into one statement set")
+                })?))
+            }
+        }])
+    }
+}
+
+struct BatchReader(std::vec::IntoIter<ChangeBatch>);
+
+impl SourceReader for BatchReader {
+    fn poll(&mut self, _: Duration) -> Result<SourceEvent> {
+        Ok(self.0.next().map_or(SourceEvent::Finished, |batch| SourceEvent::Rows(SplitId(0), batch)))
+    }
+}
+
+struct ChannelReader(Receiver<ChangeBatch>);
+
+impl SourceReader for ChannelReader {
+    fn poll(&mut self, timeout: Duration) -> Result<SourceEvent> {
+        Ok(match self.0.recv_timeout(timeout) {
+            Ok(batch) => SourceEvent::Rows(SplitId(0), batch),
+            Err(RecvTimeoutError::Timeout) => SourceEvent::Pending,
+            Err(RecvTimeoutError::Disconnected) => SourceEvent::Finished,
+        })
+    }
+}

@@ -1,0 +1,270 @@
+//! The options of a session: those that concern whole jobs, and what becomes of any key that a user sets.
+
+use std::path::PathBuf;
+
+use tamias_runtime::options::{AnyOption, ConfigOption, parse};
+use tamias_runtime::{Error, Result};
+
+pub(crate) const JOB_NAME: ConfigOption<String> = ConfigOption {
+    key: "job.name",
+    default: None,
+    parse: parse::string,
+    doc: "The name of the jobs that are submitted from now on.",
+};
+
+pub(crate) const PIPELINE_NAME: ConfigOption<String> = ConfigOption {
+    key: "pipeline.name",
+    default: None,
+    parse: parse::string,
+    doc: "Names jobs where `job.name` is unset or blank.",
+};
+
+pub(crate) const DML_SYNC: ConfigOption<bool> = ConfigOption {
+    key: "table.dml-sync",
+    default: Some("false"),
+    parse: parse::boolean,
+    doc: "Whether an `INSERT` waits for its job to end.",
+};
+
+pub(crate) const BATCH_SIZE: ConfigOption<usize> = ConfigOption {
+    key: "tamias.batch-size",
+    default: Some("4096"),
+    parse: |text| {
+        parse::positive(text)
+            .ok()
+            .filter(|rows| *rows <= 1 << 20)
+            .ok_or_else(|| "a whole number from 1 to 1048576".to_owned())
+    },
+    doc: "The most rows that a source puts into one batch. It never waits to fill one, and results do not depend on it.",
+};
+
+pub(crate) const DEAD_LETTER_PATH: ConfigOption<PathBuf> = ConfigOption {
+    key: "tamias.dead-letter.path",
+    default: None,
+    parse: |text| if text.is_empty() { Err("the path of a file".to_owned()) } else { Ok(text.into()) },
+    doc: "A file to which each skipped record, bad field and late row is appended, as a line of JSON.",
+};
+
+pub(crate) const MAX_COLUMN_WIDTH: ConfigOption<usize> = ConfigOption {
+    key: "table.display.max-column-width",
+    default: Some("30"),
+    parse: |text| {
+        parse::positive(text)
+            .ok()
+            .filter(|width| *width <= 10_000)
+            .ok_or_else(|| "a whole number from 1 to 10000".to_owned())
+    },
+    doc: "The width at which a query's printed table cuts a value short.",
+};
+
+/// The SQL client's own spelling of [`MAX_COLUMN_WIDTH`].
+pub(crate) const CLIENT_COLUMN_WIDTH: ConfigOption<usize> = ConfigOption {
+    key: "sql-client.display.max-column-width",
+    default: None,
+    doc: "An older name of `table.display.max-column-width`.",
+    ..MAX_COLUMN_WIDTH
+};
+
+const RESULT_MODE: ConfigOption<()> = ConfigOption {
+    key: "sql-client.execution.result-mode",
+    default: Some("tableau"),
+    parse: |text| parse::one_of(text, &[("table", ()), ("changelog", ()), ("tableau", ())]),
+    doc: "How an interactive shell shows results. A script always prints a tableau.",
+};
+
+const SQL_DIALECT: ConfigOption<()> = ConfigOption {
+    key: "table.sql-dialect",
+    default: Some("default"),
+    parse: |text| parse::one_of(text, &[("default", ())]),
+    doc: "The only dialect is Flink's own.",
+};
+
+const LEGACY_CAST: ConfigOption<()> = ConfigOption {
+    key: "table.exec.legacy-cast-behaviour",
+    default: Some("DISABLED"),
+    parse: |text| parse::one_of(text, &[("DISABLED", ())]),
+    doc: "A failing `CAST` always fails its job; `TRY_CAST` gives NULL.",
+};
+
+const OWN: &[&dyn AnyOption] = &[
+    &JOB_NAME,
+    &PIPELINE_NAME,
+    &DML_SYNC,
+    &BATCH_SIZE,
+    &DEAD_LETTER_PATH,
+    &MAX_COLUMN_WIDTH,
+    &CLIENT_COLUMN_WIDTH,
+    &RESULT_MODE,
+    &SQL_DIALECT,
+    &LEGACY_CAST,
+];
+
+/// Keys, and prefixes that end in a dot or dash, that tune a JVM, a cluster or Flink's optimizer. They cannot
+/// change a result.
+const TUNING: &[&str] = &[
+    "akka.",
+    "blob.",
+    "classloader.",
+    "cluster.",
+    "containerized.",
+    "env.",
+    "heartbeat.",
+    "high-availability",
+    "high-availability.",
+    "historyserver.",
+    "io.tmp.dirs",
+    "jobmanager.",
+    "kubernetes.",
+    "metrics.",
+    "pekko.",
+    "python.",
+    "resourcemanager.",
+    "slot.",
+    "slotmanager.",
+    "taskmanager.",
+    "web.",
+    "yarn.",
+    "state.backend",
+    "state.backend.",
+    "state.changelog.",
+    "state.latency-track.",
+    "state.storage.",
+    "execution.attached",
+    "execution.batch.",
+    "execution.batch-shuffle-mode",
+    "execution.buffer-timeout",
+    "execution.buffer-timeout.",
+    "pipeline.auto-generate-uids",
+    "pipeline.classpaths",
+    "pipeline.closure-cleaner-level",
+    "pipeline.force-",
+    "pipeline.generic-types",
+    "pipeline.jars",
+    "pipeline.max-parallelism",
+    "pipeline.object-reuse",
+    "pipeline.operator-chaining.chain-",
+    "pipeline.vertex-",
+    "sql-client.verbose",
+    "sql-client.display.",
+    "sql-client.execution.max-table-result.rows",
+    "table.exec.async-",
+    "table.exec.disabled-operators",
+    "table.exec.operator-fusion-codegen.",
+    "table.exec.resource.",
+    "table.exec.simplify-operator-name-enabled",
+    "table.exec.sink.keyed-shuffle",
+    "table.exec.sink.require-on-conflict",
+    "table.exec.sink.upsert-materialize",
+    "table.exec.sink.upsert-materialize-",
+    "table.exec.sort.",
+    "table.exec.spill-compression.",
+    "table.exec.rank.topn-cache-size",
+    "table.exec.uid.",
+    "table.exec.window-agg.buffer-size-limit",
+    "table.generated-code.",
+    "table.optimizer.",
+];
+
+/// Prefixes of Flink's options for features that are not built, each with what that means for the user.
+const REFUSED: &[(&[&str], &str)] = &[
+    (
+        &[
+            "execution.checkpointing.",
+            "execution.savepoint.",
+            "execution.state-recovery.",
+            "state.checkpoints.",
+            "state.savepoints.",
+            "restart-strategy",
+        ],
+        "there are no checkpoints or restarts yet, so a job that stops must start over; remove the option to run it on those terms",
+    ),
+    (&["table.exec.emit."], "a window emits its result once, when it is complete"),
+    (&["execution.target", "rest."], "jobs run in this process"),
+];
+
+/// Where an unknown key is a mistake, rather than a parameter of the user's own.
+const NAMESPACES: [&str; 8] =
+    ["execution.", "job.", "parallelism.", "pipeline.", "sql-client.", "state.", "table.", "tamias."];
+
+/// What setting an option comes to.
+#[derive(PartialEq)]
+pub(crate) enum Effect {
+    Honoured,
+    None,
+}
+
+pub(crate) fn all() -> impl Iterator<Item = &'static dyn AnyOption> {
+    OWN.iter().chain(tamias_planner::config::OPTIONS).copied()
+}
+
+/// Whether `key` may be set to `value`.
+pub(crate) fn check(key: &str, value: &str) -> Result<Effect> {
+    if let Some(option) = all().find(|option| option.key() == key) {
+        return option.check(value).map(|()| Effect::Honoured);
+    }
+    if let Some((_, reason)) =
+        REFUSED.iter().find(|(prefixes, _)| prefixes.iter().any(|prefix| key.starts_with(prefix)))
+    {
+        return Err(Error::unsupported(format!("the option `{key}`")).help(*reason));
+    }
+    let unknown = Error::invalid_option(format!("there is no option `{key}`"));
+    let suggested = unknown.clone().suggest(key, all().map(|option| option.key()));
+    let is_tuning =
+        TUNING.iter().any(|known| key == *known || (known.ends_with(['.', '-']) && key.starts_with(known)));
+    let is_mistake = suggested != unknown
+        || key.trim().is_empty()
+        || NAMESPACES.iter().any(|namespace| key.starts_with(namespace));
+    if is_mistake && !is_tuning { Err(suggested) } else { Ok(Effect::None) }
+}
+
+#[cfg(test)]
+mod tests {
+    use itertools::Itertools;
+
+    use super::*;
+
+    #[test]
+    fn a_key_is_honoured_or_refused_unless_it_cannot_matter() {
+        assert!(check("table.dml-sync", "TRUE") == Ok(Effect::Honoured));
+        assert!(check("taskmanager.memory.process.size", "4g") == Ok(Effect::None));
+        assert!(check("team.owner", "ads") == Ok(Effect::None));
+        let refusal = |key, value| check(key, value).err().unwrap().to_string();
+        assert_eq!(
+            refusal("jobname", "x"),
+            "invalid option: there is no option `jobname`\nhelp: did you mean `job.name`?"
+        );
+        assert_eq!(
+            refusal("table.dml-sync", "yes"),
+            "invalid option: `table.dml-sync` is 'yes', but must be true or false"
+        );
+        assert!(
+            refusal("table.exec.emit.early-fire.enabled", "true")
+                .starts_with("not supported: the option `table.exec.emit.")
+        );
+    }
+
+    /// `UPDATE_DOCS=1` rewrites the table.
+    #[test]
+    fn the_manual_lists_every_option() {
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/options.md");
+        let page = std::fs::read_to_string(path).unwrap();
+        let row = |option: &dyn AnyOption| {
+            format!(
+                "| `{}` | {} | {} |\n",
+                option.key(),
+                option.default().map(|text| format!("`{text}`")).unwrap_or_default(),
+                option.doc()
+            )
+        };
+        let (heading, rows) = (
+            "| option | default | meaning |\n| --- | --- | --- |\n",
+            all().sorted_by_key(|option| option.key()).map(row).join(""),
+        );
+        let expected = format!("{}{heading}{rows}", page.split_once(heading).unwrap().0);
+        if std::env::var_os("UPDATE_DOCS").is_some() {
+            std::fs::write(path, &expected).unwrap();
+        } else {
+            assert_eq!(page, expected, "run the tests with UPDATE_DOCS=1");
+        }
+    }
+}

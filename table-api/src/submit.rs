@@ -1,0 +1,95 @@
+//! Submitting a job, and naming it.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Int64Array};
+use itertools::Itertools;
+use tamias_planner::{Insert, Query};
+use tamias_runtime::connector::{JobContext, Rejects};
+use tamias_runtime::job::Job;
+use tamias_runtime::options::Options;
+use tamias_runtime::types::{Field, TypeKind, arrow_schema};
+use tamias_runtime::{Error, Result, record_batch};
+
+use crate::collect::collector;
+use crate::options::{BATCH_SIZE, DEAD_LETTER_PATH, DML_SYNC, JOB_NAME, PIPELINE_NAME};
+use crate::{JobClient, TableEnvironment, TableResult};
+
+impl TableEnvironment {
+    /// Starts the job that carries out `inserts`. Every job starts here, and nowhere else gets a name.
+    ///
+    /// The name is the first that is not blank of `name`, `job.name` and `pipeline.name`; or else it is made
+    /// from the sinks.
+    pub(crate) fn execute_internal(
+        &self,
+        inserts: &[Insert],
+        name: Option<&str>,
+        options: &Options,
+    ) -> Result<JobClient> {
+        if inserts.is_empty() {
+            return Err(nothing_to_execute());
+        }
+        let chosen = [name, options.text(JOB_NAME.key), options.text(PIPELINE_NAME.key)]
+            .into_iter()
+            .flatten()
+            .find(|name| !name.trim().is_empty());
+        let name = chosen.map_or_else(|| default_name(&sink_names(inserts)), str::to_owned);
+
+        let graph = self
+            .0
+            .planner
+            .lock()
+            .compile(inserts, options)
+            .map_err(|error| error.context(format!("in job `{name}`")))?;
+        let mut context = JobContext::new(&name);
+        context.batch_size = options.get(&BATCH_SIZE)?;
+        if let Some(path) = options.get_optional(&DEAD_LETTER_PATH)? {
+            context.rejects = Rejects::with_dead_letters(&name, path);
+        }
+        let job = JobClient(Job::start(&graph, context)?);
+        self.0.jobs.lock().push(job.clone());
+        Ok(job)
+    }
+
+    /// Answers as Flink does: -1 for each sink, as the number of rows is not known yet.
+    pub(crate) fn submit_inserts(&self, inserts: &[Insert], options: &Options) -> Result<TableResult> {
+        let job = self.execute_internal(inserts, None, options)?;
+        if options.get(&DML_SYNC)? {
+            job.wait()?;
+        }
+        let fields = sink_names(inserts)
+            .into_iter()
+            .map(|name| Field::new(name, TypeKind::BigInt.nullable()))
+            .collect_vec();
+        let unknown: ArrayRef = Arc::new(Int64Array::from(vec![-1]));
+        let row = record_batch(arrow_schema(&fields), vec![unknown; fields.len()], 1)?;
+        TableResult::of_insert(fields, row, job, options)
+    }
+
+    pub(crate) fn submit_query(&self, query: Query, options: &Options) -> Result<TableResult> {
+        let (fields, (sink, batches)) = (query.fields(), collector());
+        let job = self.execute_internal(&[query.into_sink(sink.clone())], None, options)?;
+        TableResult::of_query(fields, sink.changelog_mode_of_query(), batches, job, options)
+    }
+}
+
+fn default_name(sinks: &[String]) -> String {
+    if sinks.is_empty() { "collect".to_owned() } else { format!("insert-into_{}", sinks.join(",")) }
+}
+
+/// The sinks' full names. One that is written several times is numbered.
+fn sink_names(inserts: &[Insert]) -> Vec<String> {
+    let names = inserts.iter().filter_map(Insert::table_name).collect_vec();
+    let numbered = |(index, name): (usize, &String)| {
+        let count = |among: &[String]| among.iter().filter(|other| *other == name).count();
+        if count(&names) == 1 { name.clone() } else { format!("{name}_{}", count(&names[..=index])) }
+    };
+    names.iter().enumerate().map(numbered).collect()
+}
+
+pub(crate) fn nothing_to_execute() -> Error {
+    Error::invalid_query("No operators defined in streaming topology. Cannot execute.").help(
+        "execute_sql(\"INSERT ..\") starts its job by itself. To name that job, set the option `job.name` before the call; \
+         to wait for it, call wait() on the result",
+    )
+}
