@@ -1,0 +1,46 @@
+//! What the tests share.
+
+use std::collections::BTreeMap;
+
+use tamias_table_api::{EnvironmentSettings, Result, TableEnvironment, TableResult, split_script};
+
+/// A change as text: its kind, and its values.
+pub(crate) type Change = (String, Vec<Option<String>>);
+
+/// A session in UTC whose INSERTs wait for their jobs, with `options` on top.
+pub(crate) fn session(options: &[(&str, &str)]) -> TableEnvironment {
+    let options = [("table.local-time-zone", "UTC"), ("table.dml-sync", "true")].iter().chain(options);
+    let settings = options.fold(EnvironmentSettings::in_streaming_mode(), |settings, (key, value)| {
+        settings.with_option(key, value).unwrap()
+    });
+    TableEnvironment::create(settings)
+}
+
+/// Runs a script, and returns the result of its last statement.
+pub(crate) fn run(tables: &TableEnvironment, script: &str) -> Result<TableResult> {
+    let statements = split_script(script);
+    let (last, earlier) = statements.split_last().unwrap();
+    for statement in earlier {
+        changes(tables.execute_sql(statement.text)?)?;
+    }
+    tables.execute_sql(last.text)
+}
+
+pub(crate) fn changes(result: TableResult) -> Result<Vec<Change>> {
+    result.rows().map(|row| row.map(|row| (row.kind().to_string(), row.texts().collect()))).collect()
+}
+
+/// The sorted table that a changelog leaves, or `None` if it ever retracts a row that is not there.
+pub(crate) fn final_table(changelog: &[Change]) -> Option<Vec<Change>> {
+    let mut counts = BTreeMap::<_, usize>::new();
+    for (kind, values) in changelog {
+        let count = counts.entry(values).or_default();
+        *count = if kind.starts_with('+') { *count + 1 } else { count.checked_sub(1)? };
+    }
+    Some(
+        counts
+            .into_iter()
+            .flat_map(|(values, count)| vec![("+I".to_owned(), values.clone()); count])
+            .collect(),
+    )
+}
