@@ -43,11 +43,17 @@ mod filesystem;
 mod format;
 mod pattern;
 mod print;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 
 use tamias_runtime::connector::ConnectorRegistry;
 use tamias_runtime::options::{ConfigOption, parse};
+
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub use self::format::invariants::{check_avro, check_decoder};
 
 /// Adds the connectors of this crate to `registry`.
 pub fn register_builtin(registry: &mut ConnectorRegistry) {

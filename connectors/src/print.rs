@@ -211,3 +211,37 @@ fn write_joined<T>(
     }
     out.push(brackets.1);
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tests::support::Table;
+
+    /// The expected line is what Flink 2.3.0 printed for these values.
+    #[test]
+    fn values_look_as_in_flink() {
+        let columns = "a BOOLEAN, b DECIMAL(20, 10), c DOUBLE, d DATE, e TIME(3), e2 TIME(0), f TIMESTAMP(3), \
+            f2 TIMESTAMP(9), g TIMESTAMP_LTZ(3), h BYTES, i ARRAY<TIMESTAMP(3)>, j MAP<STRING, INT>, \
+            k ROW<x INT, y STRING>, l STRING, o ARRAY<BYTES>";
+        let table = Table::of("print", columns);
+        let batch = table.batch(
+            r#"{"a":true,"b":1e-8,"c":1e10,"d":"2024-01-02","e":"10:00:00.12","e2":"10:00","f":"2024-01-02 03:04",
+            "f2":"2024-01-02 03:04:05.1234","g":"2024-06-30 16:00Z","h":"AP8=","i":["2024-01-02 03:04:05.1",null],
+            "j":{"b":1,"q":2,"a":3},"k":{"x":1},"o":["AQ=="]}"#,
+        );
+        let expected = "id> +I[true, 1.00E-8, 1.0E10, 2024-01-02, 10:00:00.120, 10:00, 2024-01-02T03:04, \
+            2024-01-02T03:04:05.123400, 2024-06-30T16:00:00Z, [0, -1], [2024-01-02T03:04:05.100, null], \
+            {q=2, a=3, b=1}, +I[1, null], null, [[1]]]\n";
+        assert_eq!(lines(&batch, &table.columns, "id> ").unwrap(), expected);
+    }
+
+    #[test]
+    fn the_prefix_has_the_identifier_the_partition_and_the_writer() {
+        let mut write = WriteRequest::default();
+        assert_eq!([prefix(None, &write, 0), prefix(Some("id"), &write, 0)], ["", "id> "]);
+        write.parallelism = 2;
+        assert_eq!(prefix(None, &write, 1), "2> ");
+        write.static_partition = vec![("b".into(), "1".into())];
+        assert_eq!(prefix(Some("id"), &write, 0), "id:b=1:1> ");
+    }
+}

@@ -219,10 +219,16 @@ pub(super) fn export_schema(
 fn export_type(kind: &TypeKind, unit_of: &dyn Fn(u8) -> TimeUnit) -> Option<DataType> {
     let field =
         |name: &str, ty: &LogicalType| Some(types::Field::new(name, export_type(&ty.kind, unit_of)?, true));
-    let map = |key, value| {
+    let map = |key: &LogicalType, value| {
+        // The Avro writer takes no views as keys.
+        let key = if key.kind.is_string() {
+            types::Field::new("key", DataType::Utf8, false)
+        } else {
+            field("key", key)?
+        };
         let entries = types::Field::new_struct(
             "key_value",
-            vec![field("key", key)?.with_nullable(false), field("value", value)?],
+            vec![key.with_nullable(false), field("value", value)?],
             false,
         );
         Some(DataType::Map(entries.into(), false))

@@ -6,7 +6,7 @@
 
 #[cfg(feature = "avro")]
 mod avro;
-mod block;
+pub(crate) mod block;
 mod cdc;
 mod charset;
 pub(crate) mod column;
@@ -14,7 +14,9 @@ pub(crate) mod column;
 mod conform;
 mod csv;
 mod find;
-mod json;
+#[cfg(any(test, feature = "fuzzing"))]
+pub(crate) mod invariants;
+pub(crate) mod json;
 mod lines;
 #[cfg(feature = "parquet")]
 mod parquet;

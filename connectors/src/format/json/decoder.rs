@@ -5,7 +5,7 @@ use tamias_runtime::types::arrow_schema;
 use tamias_runtime::{ChangeBatch, Result, RowKind, record_batch};
 
 use super::cursor::{Cursor, Syntax};
-use super::recovery::Recovery;
+use super::recovery::{MAX_INDENT, Recovery};
 use super::values::{Shape, ValueReader};
 use crate::format::block::Block;
 use crate::format::column::Column;
@@ -261,7 +261,7 @@ impl<R: Record> Decoder for JsonDecoder<R> {
                 Progress::To(end) => *at = end,
                 Progress::NeedsMore => {
                     // Some indentation stays with the record, since recovery goes by it.
-                    *at = (*at).max(start.saturating_sub(64));
+                    *at = (*at).max(start.saturating_sub(MAX_INDENT));
                     break;
                 }
             }

@@ -3,7 +3,7 @@
 //! From the bottom up: [`cursor`] knows the syntax, [`keys`] predicts the next key, [`values`] fills
 //! columns, and [`decoder`] finds records and settles their problems.
 
-pub(super) mod cursor;
+pub(crate) mod cursor;
 pub(super) mod decoder;
 mod encoder;
 pub(super) mod keys;

@@ -1,0 +1,5 @@
+//! Any bytes as `canal-json`.
+
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| tamias_connectors::check_decoder("canal-json", input));

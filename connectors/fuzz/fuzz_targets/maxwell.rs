@@ -1,0 +1,5 @@
+//! Any bytes as `maxwell-json`.
+
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| tamias_connectors::check_decoder("maxwell-json", input));

@@ -1,0 +1,149 @@
+//! The `csv` and `raw` formats.
+
+use tamias_runtime::connector::ScanRequest;
+
+use super::support::{Table, assert_fails, fields};
+
+const ROWS: &str = "+I[1, Zoë, 19.90] +I[2, 北京, NULL]";
+
+fn table() -> Table {
+    Table::new("csv", "order_id INT, shop STRING, amount DECIMAL(6, 2)")
+}
+
+#[test]
+fn files_as_people_save_them_give_the_clean_rows() {
+    let files = [
+        "1,Zoë,19.90\r2,北京,\r",
+        "\n  \n1,Zoë, 19.90 \r\n\r\n2,北京, \r\n",
+        "Amount|Order ID|note|SHOP\n19.9|1|x|Zoë\n|2||北京",
+        "sep=;\nOrders;;\n\"by \"me\n;;\norder_id;shop;amount;;\n1;Zoë;19.90;;\n;;;;\n2;北京;\n",
+        ",order_id,shop,amount\n0,1.0,Zoë,19.90\n1,2.0,北京,\n",
+        "order_id,shop,amount\n1,Zoë,19.90\n\u{feff}order_id,shop,amount\n2,北京,\n",
+    ];
+    for file in files {
+        assert_eq!(table().read(file), ROWS, "{file}");
+    }
+}
+
+#[test]
+fn other_encodings_are_read_by_their_mark_or_by_the_option() {
+    let text = "1,Zoë,19.90\n2,北京,\n";
+    let units = || std::iter::once(0xFEFF).chain(text.encode_utf16());
+    assert_eq!(table().read(units().flat_map(u16::to_le_bytes).collect::<Vec<_>>()), ROWS);
+    assert_eq!(table().read(units().flat_map(u16::to_be_bytes).collect::<Vec<_>>()), ROWS);
+    let gb = encoding_rs::GB18030.encode(text).0;
+    table().refuses(&gb, &["line 1", "csv.charset"]);
+    assert_eq!(table().set("charset", "GB18030").read(&gb), ROWS);
+    assert_eq!(table().set("charset", "Windows-1252").read(b"1,\x80\xe9,"), "+I[1, €é, NULL]");
+    table().set("charset", "GBK").refuses(b"1,a,\n2,\x81,", &["line 2"]);
+}
+
+#[test]
+fn an_ambiguous_file_names_the_option_that_settles_it() {
+    let cases = [
+        ("1;Zoë;19.90\n2;北京;", "field-delimiter", ";"),
+        ("\"1\";\"Zoë\";19.90\n2;北京;", "field-delimiter", ";"),
+        ("1,Zoë,\"19,90\"\n2,北京,", "decimal-separator", ","),
+        ("Nr,Laden,Betrag\n1,Zoë,19.90\n2,北京,", "header", "true"),
+        ("order_id,shop,total\n1,Zoë,19.90\n2,北京,", "header", "true"),
+        ("1,Zoë,19.90,x\n2,北京,", "ignore-trailing-unmappable", "true"),
+    ];
+    for (file, option, value) in cases {
+        table().refuses(file, &[&format!("csv.{option}")]);
+        assert_eq!(table().set(option, value).read(file), ROWS, "{file}");
+    }
+    let dates = Table::new("csv", "d DATE, ts TIMESTAMP(0)");
+    dates.refuses("01/02/2024,", &["column `d`", "csv.date-pattern"]);
+    assert_eq!(
+        dates.set("date-pattern", "dd/MM/yyyy").read("01/02/2024,1/2/2024 1:05 PM"),
+        "+I[2024-02-01, 2024-02-01 13:05:00]"
+    );
+}
+
+#[test]
+fn a_header_that_does_not_fit_is_not_hidden_by_ignoring_parse_errors() {
+    table().lenient().refuses("shop,order_id\na,1", &["lacks `amount`"]);
+    table().set("header", "true").refuses("shop,order_id,total\na,1,2", &["lacks `amount`"]);
+    table().refuses("order_id,shop,amount,shop\n", &["`shop`", "not unique"]);
+}
+
+#[test]
+fn names_are_data_below_the_first_row_or_when_the_option_says_so() {
+    let table = Table::new("csv", "city STRING, zone STRING");
+    assert_eq!(table.read("Oslo,north\ncity,zone\n"), "+I[Oslo, north] +I[city, zone]");
+    assert_eq!(table.set("header", "false").read("city,zone\n"), "+I[city, zone]");
+    assert_eq!(Table::new("csv", "a STRING, A STRING").read("A,a\n1,2"), "+I[2, 1]");
+}
+
+#[test]
+fn a_stray_quote_costs_only_its_own_line() {
+    for bad in ["9,\"open,1", "9,\"a\"b,1", &format!("9,{},1", "x".repeat(200_000))] {
+        let table = table().lenient().set("max-record-size", "1 kb");
+        assert_eq!(table.read(format!("1,Zoë,19.90\n{bad}\n2,\"北京\",\n")), ROWS);
+        assert_eq!(table.counts(), "table `t` skipped 1 unreadable record");
+    }
+    table().refuses("1,a,1\n2,\"b,2\n3,c,3\n", &["line 2", "never closed"]);
+}
+
+#[test]
+fn whatever_is_written_reads_back_whole() {
+    let cases = [
+        ("n INT", r#"{"n":null} {"n":1} {}"#),
+        ("s STRING", r#"{"s":"s"} {"s":""} {"s":" "} {"s":"\ufeff#"}"#),
+        ("b BYTES", r#"{"b":""} {} {"b":"AA=="}"#),
+        (
+            "a STRING, b STRING",
+            r#"{"a":"x","b":""} {"a":"a","b":"b"} {"a":"","b":""} {"a":"\r","b":"\",\n"}"#,
+        ),
+        ("n INT, d DATE, r ROW<x INT, y INT>", r#"{} {"n":1,"r":{}} {}"#),
+    ];
+    for ((columns, json), header) in itertools::iproduct!(cases, ["auto", "true"]) {
+        let table = Table::new("csv", columns);
+        let batch = table.batch(json);
+        table.set("header", header).write(&batch).unwrap();
+        assert_eq!(table.batches(&table.scan().unwrap()).unwrap(), [batch], "{json}");
+    }
+    let table = Table::new("csv", "s STRING").set("null-literal", "N");
+    assert_eq!((&*table.written(r#"{"s":"N"} {}"#), &*table.rows()), ("\"N\"\nN\n", "+I[N] +I[NULL]"));
+}
+
+#[test]
+fn what_would_not_read_back_is_not_written() {
+    let bare = Table::new("csv", "s STRING").set("disable-quote-character", "true");
+    assert_fails(bare.write(&bare.batch(r#"{"s":"a,b"}"#)), &["'a,b'", "csv.escape-character"]);
+    assert_eq!(bare.set("escape-character", "\\").written(r#"{"s":"a,b\\"}"#), "a\\,b\\\\\n");
+    let list = Table::new("csv", "a ARRAY<STRING>");
+    assert_fails(list.write(&list.batch(r#"{"a":["x;y"]}"#)), &["'x;y'", "csv.array-element-delimiter"]);
+    assert_fails(list.set("charset", "ISO-8859-1").write(&list.batch(r#"{"a":["松"]}"#)), &["charset"]);
+}
+
+#[test]
+fn decimals_are_plain_on_request() {
+    let table = Table::new("csv", "d DECIMAL(10, 2)").set("write-bigdecimal-in-scientific-notation", "false");
+    assert_eq!(table.written(r#"{"d":100}"#), "100.00\n");
+}
+
+#[test]
+fn a_pruned_row_keeps_the_places_of_its_fields() {
+    let table = Table::new("csv", "id INT, r ROW<a INT, b STRING, c INT>");
+    assert_eq!(
+        table.put("file", "x,y;z;3").rows_of(&ScanRequest::new(fields("r ROW<c INT>"))).unwrap(),
+        "+I[(3)]"
+    );
+}
+
+#[test]
+fn a_null_in_a_not_null_column_is_an_error() {
+    Table::new("csv", "s STRING, id INT!").refuses("a,1\nb,\n", &["line 2, column `id`", "NOT NULL"]);
+}
+
+#[test]
+fn raw_lines_are_text_or_exact_bytes() {
+    let lines = Table::new("raw", "line STRING");
+    assert_eq!(lines.read("\u{feff}a\n\nb\r\r\n"), "+I[a] +I[] +I[b\r]");
+    lines.refuses(b"a\n\xff", &["line 2", "raw.charset"]);
+    assert_eq!(lines.declared("b BYTES").read(b"\xff\xfe\n"), "+I[x'fffe']");
+    let numbers = lines.declared("n SMALLINT");
+    assert_eq!(numbers.read(b"\x00\x0d\n\xff\xff\r\n"), "+I[13] +I[-1]");
+    numbers.refuses(b"\x01\n", &["has 1 bytes"]);
+}

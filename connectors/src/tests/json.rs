@@ -1,0 +1,133 @@
+//! The `json` format.
+
+use serde_json::Value;
+use tamias_runtime::connector::{Rejects, ScanRequest};
+
+use super::support::{Table, fields};
+
+fn table() -> Table {
+    Table::new("json", "id INT, s STRING")
+}
+
+#[test]
+fn an_error_gives_the_file_the_line_the_column_and_the_value() {
+    let table = Table::new("json", "id INT, p ROW<a ARRAY<ROW<n TINYINT>>>");
+    let text = "{\"id\":1}\n".repeat(100_000) + r#"{"p":{"a":[{"n":1},{"n":300}]}}"#;
+    table.refuses(
+        text,
+        &[
+            "t/file`, line 100001, column `p.a.n`: '300' is out of range for TINYINT",
+            "json.ignore-parse-errors",
+        ],
+    );
+    table.refuses("{}\n{\"松\" 1}", &["line 2, column 6: not valid JSON: expected `:`, but found '1}'"]);
+    table.refuses("{\"id\":1,\n{\"id\":2}", &["line 1, column 1", "in line 2"]);
+}
+
+#[test]
+fn what_flink_would_misread_is_an_error() {
+    let table = Table::new("json", "n INT, d DECIMAL(3, 1), b BOOLEAN, ts TIMESTAMP(3), x DOUBLE");
+    table.refuses(r#"{"n":3.7}"#, &["'3.7' has a fraction"]);
+    table.refuses(r#"{"d":1000}"#, &["'1000' is out of range for DECIMAL(3, 1)"]);
+    table.refuses(r#"{"x":1e999}"#, &["out of range"]);
+    table.refuses(r#"{"b":"maybe"}"#, &["'maybe'", "yes or no"]);
+    table.refuses(r#"{"ts":"2023-02-30 00:00:00"}"#, &["not a date or time that exists"]);
+    table.refuses(r#"{"ts":1710403200}"#, &["json.timestamp-unit"]);
+    assert_eq!(
+        table.set("timestamp-unit", "s").read(r#"{"b":1,"ts":86400.5}"#),
+        "+I[NULL, NULL, TRUE, 1970-01-02 00:00:00.500, NULL]"
+    );
+}
+
+#[test]
+fn a_repeated_key_keeps_its_last_value_whatever_the_first_was() {
+    let table = Table::new("json", "id INT, r ROW<a INT, b ARRAY<INT>>, m MAP<STRING, INT>");
+    let json = r#"{"id":"bad","r":{"a":1,"b":[1,"x"]},"m":{"k":"x","j":1,"k":2},"r":{"b":[3]},"id":7} {"id":1,"id":null}"#;
+    assert_eq!(table.read(json), "+I[7, (NULL, [3]), {k=2, j=1}] +I[NULL, NULL, NULL]");
+}
+
+#[test]
+fn a_nested_value_in_a_string_column_is_compact_and_loses_no_digits() {
+    let json = r#"{"s": {"x": 1.50, "y": [1e3, -0, "\u00e9\/", true], "z": 12345678901234567890.123}}"#;
+    assert_eq!(
+        table().read(json),
+        r#"+I[NULL, {"x":1.5,"y":[1000.0,0,"é/",true],"z":12345678901234567890.123}]"#
+    );
+    assert_eq!(table().set("decode.json-parser.enabled", "false").read(r#"{"s":1.50}"#), "+I[NULL, 1.5]");
+}
+
+#[test]
+fn skipping_a_broken_record_never_costs_a_neighbour_or_invents_one() {
+    let layouts = [
+        "{\"id\":1}\n{\"id\":9,\"s\":\n{\"id\":2}\n",
+        "{\"id\":1}\n{\"id\":9,\"s\":[\n  {\"id\":2}\n",
+        "{\"id\":1}\n{\"id\":9,\"s\":\"cut\n{\"id\":2}\n",
+        "{\"id\":1}{\"id\":9,,\"s\":{\"id\":8}}{\"id\":2}",
+        "[{\"id\":1},{id:9},{\"id\":2}]",
+        "[{\"id\":1},42,{\"id\":2}]",
+        "{\"id\":1}\n2024-01-01 WARN {\"id\":9}\n{\"id\":2}",
+        "{\n  \"id\": 1\n}\n{\n  \"id\": 9 oops\n  \"s\": [\n    {\"id\": 8}\n  ]\n}\n{\n  \"id\": 2\n}\n",
+        "[\n  {\n    \"id\": 1\n  },\n  {\n    \"id\": \"9\n  {\n    \"id\": 2\n  }\n]",
+    ];
+    for layout in layouts {
+        let table = table().lenient();
+        assert_eq!(table.read(layout), "+I[1, NULL] +I[2, NULL]", "{layout}");
+        assert_eq!(table.counts(), "table `t` skipped 1 unreadable record", "{layout}");
+    }
+}
+
+#[test]
+fn rejected_records_are_counted_and_kept_with_origin_and_reason() {
+    let mut table = Table::new("json", "id INT!, a INT, b INT").lenient();
+    let letters = table.path("_rejects/letters.jsonl");
+    table.job.rejects = Rejects::with_dead_letters("test", letters.clone());
+    let bytes = b"{\"id\":1,\"a\":\"x\",\"b\":[]}\n{\"a\":1}\n{\"id\":3,\"s\":\"\xff\"}\n{\"id\":4}";
+    assert_eq!(table.read(bytes), "+I[1, NULL, NULL] +I[4, NULL, NULL]");
+    assert_eq!(table.counts(), "table `t` skipped 2 unreadable records; table `t` read 2 bad fields as NULL");
+    let letters = std::fs::read_to_string(letters).unwrap();
+    let letters: Vec<Value> = letters.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert_eq!(letters.len(), 3);
+    assert_eq!(letters[0]["reason"], "`a`: 'x' is not a valid INT; `b`: '[]' is not a valid INT");
+    assert_eq!(letters[1]["record"], r#"{"a":1}"#);
+    assert!(letters[1]["origin"].as_str().unwrap().contains("line 2"));
+}
+
+#[test]
+fn a_record_past_a_limit_is_refused_alone() {
+    let nested =
+        |depth: usize| format!("{{\"id\":9,\"x\":{}{}}}\n", "[".repeat(depth - 1), "]".repeat(depth - 1));
+    assert_eq!(table().read(nested(1000)), "+I[9, NULL]");
+    table().refuses(nested(1001), &["1000 levels", "json.max-nesting-depth"]);
+    table().refuses("[".repeat(100_000), &["an array starts"]);
+
+    let large = format!("{{\"id\":9,\"s\":\"{}\"}}", "x".repeat(2 << 20));
+    let limited = table().set("max-record-size", "100 kb");
+    limited.refuses(&large, &["102400 bytes", "json.max-record-size"]);
+    let all = format!("{{\"id\":1}}{large}{{\"id\":2}}\n{}{{\"id\":3}}", nested(100_000));
+    assert_eq!(limited.lenient().read(all), "+I[1, NULL] +I[2, NULL] +I[3, NULL]");
+    assert_eq!(limited.counts(), "table `t` skipped 2 unreadable records");
+    assert_eq!(table().read(&large).len(), (2 << 20) + "+I[9, ]".len());
+}
+
+#[test]
+fn an_array_that_is_cut_off_between_records_is_an_error() {
+    table().refuses("[{\"id\":1},\n", &["before the `]`"]);
+}
+
+#[test]
+fn only_the_fields_in_use_are_converted() {
+    let table = Table::new("json", "id INT, r ROW<a INT, b INT>");
+    table.put("file", r#"{"id":"bad","r":{"a":"bad","b":2}} {"r":null}"#);
+    assert_eq!(table.rows_of(&ScanRequest::new(fields("r ROW<b INT>"))).unwrap(), "+I[(2)] +I[NULL]");
+    assert_eq!(table.rows_of(&ScanRequest::new(Vec::new())).unwrap(), "+I[] +I[]");
+}
+
+#[test]
+fn special_floats_and_emoji_are_written_as_flink_does() {
+    let table = Table::new("json", "x DOUBLE, t TIME(3), s STRING");
+    let written = table.written(r#"{"x":"NaN","t":"10:00:00.120","s":"松🐿"} {"x":1e10}"#);
+    assert_eq!(
+        written,
+        "{\"x\":\"NaN\",\"t\":\"10:00:00.12\",\"s\":\"松\\uD83D\\uDC3F\"}\n{\"x\":1.0E10,\"t\":null,\"s\":null}\n"
+    );
+}

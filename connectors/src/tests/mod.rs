@@ -1,0 +1,13 @@
+//! Tests of the connectors through the runtime's traits, on real files. The SQL side of the same features is
+//! in the conformance suites.
+
+mod cdc;
+#[cfg(all(feature = "avro", feature = "parquet"))]
+mod containers;
+mod csv;
+mod datagen;
+mod json;
+mod properties;
+mod reading;
+pub(crate) mod support;
+mod writing;

@@ -1,0 +1,176 @@
+//! Writing and publishing files.
+
+use std::time::Duration;
+
+use itertools::Itertools;
+use tamias_runtime::time::Clock;
+
+use super::support::{Table, assert_fails, finish};
+
+fn table() -> Table {
+    Table::new("csv", "n INT")
+}
+
+fn partitioned() -> Table {
+    Table::new("csv", "n INT, p STRING").partitioned_by(&["p"])
+}
+
+fn success_files(table: &Table) -> Vec<String> {
+    table.files().into_iter().filter(|name| name.ends_with("_SUCCESS")).collect()
+}
+
+#[test]
+fn a_bounded_job_shows_nothing_before_its_commit_and_leaves_nothing_if_it_fails() {
+    let table = partitioned().with("sink.rolling-policy.file-size", "1 b");
+    table.put("p=a/old", "0");
+    let mut sink = table.open(|write| write.overwrite = true).unwrap();
+    sink.writers[0].write(&table.batch(r#"{"n":1,"p":"a"} {"n":2,"p":"b"}"#)).unwrap();
+    sink.writers[0].finish().unwrap();
+    assert_eq!((table.files().len(), &*table.rows()), (3, "+I[0, a]"));
+    drop(sink);
+    assert_eq!(table.files(), ["p=a/old"]);
+    assert!(!table.path("p=b").exists());
+}
+
+#[test]
+fn an_overwrite_replaces_the_table_or_the_partitions_that_it_writes() {
+    let table = partitioned().with("sink.partition-commit.policy.kind", "success-file");
+    table.put("p=a/old", "0").put("p=a/deep/old", "0").put("p=b/old", "0");
+    let mut sink = table.open(|write| (write.overwrite, write.parallelism) = (true, 2)).unwrap();
+    sink.writers[0].write(&table.batch(r#"{"n":1,"p":"a"}"#)).unwrap();
+    sink.writers[1].write(&table.batch(r#"{"n":2,"p":"a"}"#)).unwrap();
+    finish(sink).unwrap();
+    assert_eq!(table.rows(), "+I[1, a] +I[2, a] +I[0, b]");
+    assert_eq!(success_files(&table), ["p=a/_SUCCESS"]);
+
+    let whole = self::table();
+    finish(whole.put("old", "0").put("_notes", "").open(|write| write.overwrite = true).unwrap()).unwrap();
+    assert_eq!(whole.files(), ["_notes"]);
+}
+
+#[test]
+fn a_commit_that_fails_half_way_takes_its_files_back() {
+    let table = partitioned();
+    let mut sink = table.put("p=a/old", "0").open(|write| write.overwrite = true).unwrap();
+    sink.writers[0].write(&table.batch(r#"{"n":1,"p":"a"} {"n":2,"p":"b"}"#)).unwrap();
+    sink.writers[0].finish().unwrap();
+    std::fs::remove_file(table.path(table.files().last().unwrap())).unwrap();
+    assert_fails(finish(sink), &["cannot publish"]);
+    assert_eq!(table.files(), ["p=a/old"]);
+}
+
+#[test]
+fn no_partition_value_leaves_the_folder_and_each_reads_back() {
+    let values = ["..", "../../x", "/etc", "a=b%41", "_hidden", " ", "\u{0}\n\\", "华东 🐿"];
+    let table = partitioned();
+    table
+        .write(&table.batch(&values.iter().map(|p| serde_json::json!({ "n": 1, "p": p })).join("\n")))
+        .unwrap();
+    assert!(table.files().iter().all(|name| name.starts_with("p=") && name.matches('/').count() == 1));
+    let rows = table.rows();
+    assert!(values.iter().all(|value| rows.contains(&format!("+I[1, {value}]"))), "{rows}");
+
+    let typed = Table::new("json", "ts TIMESTAMP(3), at TIMESTAMP_LTZ(3), d DECIMAL(5, 2)")
+        .partitioned_by(&["ts", "at", "d"]);
+    typed.write(&typed.batch(r#"{"ts":"2024-01-01 10:00:00","at":"2024-01-01 10:00:00Z","d":1.5}"#)).unwrap();
+    assert!(typed.files()[0].starts_with("ts=2024-01-01T10%3A00/at=2024-01-01T10%3A00%3A00Z/d=1.50/"));
+    assert_eq!(typed.rows(), "+I[2024-01-01 10:00:00.000, 2024-01-01 10:00:00.000, 1.50]");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn no_file_stays_open_however_many_partitions_there_are() {
+    let (table, large) = (partitioned().declared("n STRING, p STRING"), "x".repeat(1 << 20));
+    let mut sink = table.open(|_| {}).unwrap();
+    sink.writers[0]
+        .write(&table.batch(&(0..3).map(|p| format!(r#"{{"n":"{large}","p":{p}}}"#)).join("")))
+        .unwrap();
+    let open =
+        std::fs::read_dir("/proc/self/fd").unwrap().filter_map(|entry| entry.ok()?.path().read_link().ok());
+    assert_eq!((table.files().len(), open.filter(|path| path.starts_with(table.path(""))).count()), (3, 0));
+}
+
+#[test]
+fn files_of_later_rows_and_later_jobs_sort_later() {
+    let table = table().with("sink.rolling-policy.file-size", "1 b");
+    for job in 0..3 {
+        let mut sink = table.open(|_| {}).unwrap();
+        (job * 11..job * 11 + 11)
+            .for_each(|n| sink.writers[0].write(&table.batch(&format!(r#"{{"n":{n}}}"#))).unwrap());
+        finish(sink).unwrap();
+    }
+    assert_eq!((table.files().len(), table.rows()), (33, (0..33).map(|n| format!("+I[{n}]")).join(" ")));
+}
+
+#[test]
+fn an_unbounded_job_publishes_files_as_they_roll() {
+    let table = table()
+        .with("sink.rolling-policy.rollover-interval", "3 min")
+        .with("sink.rolling-policy.inactivity-interval", "2 min");
+    let mut sink = table.open(|write| write.is_bounded = false).unwrap();
+    let mut minute = |json: Option<&str>| {
+        let writer = &mut sink.writers[0];
+        json.into_iter().for_each(|json| writer.write(&table.batch(json)).unwrap());
+        table.clock.advance(Duration::from_secs(60));
+        assert_eq!(writer.next_timer(), Some(table.clock.now()));
+        writer.on_timer(table.clock.now()).unwrap();
+        table.rows().matches("+I").count()
+    };
+    let row = Some(r#"{"n":1}"#);
+    assert_eq!([minute(row), minute(row), minute(row), minute(row), minute(None)], [0, 0, 3, 3, 4]);
+    assert_eq!(sink.writers[0].next_timer(), None);
+}
+
+#[test]
+fn a_partition_is_complete_when_every_writers_watermark_has_passed_it() {
+    let table = partitioned()
+        .with("sink.partition-commit.policy.kind", "success-file")
+        .with("sink.partition-commit.trigger", "partition-time")
+        .with("partition.time-extractor.timestamp-formatter", "yyyyMMddHH")
+        .with("sink.partition-commit.delay", "1 h");
+    let mut sink = table.open(|write| (write.is_bounded, write.parallelism) = (false, 2)).unwrap();
+    sink.writers[0].write(&table.batch(r#"{"n":1,"p":"1970010100"} {"n":2,"p":"1970010101"}"#)).unwrap();
+    sink.writers[0].on_watermark(3_600_001).unwrap();
+    assert_eq!((&*table.rows(), success_files(&table).len()), ("+I[1, 1970010100]", 0));
+    sink.writers[1].on_watermark(3_600_001).unwrap();
+    finish(sink).unwrap();
+    assert_eq!(table.rows(), "+I[1, 1970010100] +I[2, 1970010101]");
+    assert_eq!(success_files(&table), ["p=1970010100/_SUCCESS"]);
+}
+
+#[test]
+fn by_the_clock_a_partition_is_complete_after_the_delay() {
+    let table = partitioned()
+        .with("sink.partition-commit.policy.kind", "success-file")
+        .with("sink.partition-commit.delay", "90 s")
+        .with("sink.rolling-policy.file-size", "1 b");
+    let mut sink = table.open(|write| write.is_bounded = false).unwrap();
+    sink.writers[0].write(&table.batch(r#"{"n":1,"p":"a"}"#)).unwrap();
+    let marked = std::iter::from_fn(|| {
+        let due = sink.writers[0].next_timer()?;
+        sink.writers[0].on_timer(due).unwrap();
+        Some((due, success_files(&table).len()))
+    });
+    assert_eq!(marked.collect_vec(), [(60_000, 0), (120_000, 1)]);
+}
+
+#[test]
+fn compressed_output_reads_back() {
+    for (codec, extension) in [("gzip", ".gz"), ("zstd", ".zst")] {
+        let table = Table::new("json", "s STRING").with("sink.compression", codec);
+        let batch = table.batch(&format!(r#"{{"s":"{}"}}"#, "x".repeat(1 << 20)));
+        let mut sink = table.open(|_| {}).unwrap();
+        (0..2).for_each(|_| sink.writers[0].write(&batch).unwrap());
+        finish(sink).unwrap();
+        assert!(table.files()[0].ends_with(extension));
+        assert_eq!(table.batches(&table.scan().unwrap()).unwrap(), [batch.clone(), batch]);
+    }
+}
+
+#[test]
+fn what_needs_java_or_a_metastore_is_refused_only_for_writing() {
+    let table = partitioned().with("sink.partition-commit.policy.kind", "metastore,success-file");
+    assert!(table.source().is_ok());
+    assert_fails(table.sink(), &["not supported", "'metastore'"]);
+    assert_fails(self::table().put("a", "1").at("a").open(|_| {}), &["is a file"]);
+}
