@@ -17,6 +17,8 @@ use arrow::datatypes::{self as types, DataType, TimeUnit};
 use tamias_runtime::types::{Field, TypeKind};
 use tamias_runtime::{Error, Result};
 
+use super::value::LastMinute;
+
 /// The longest string that a view holds in itself.
 const MAX_INLINE: usize = 12;
 
@@ -25,6 +27,8 @@ pub(crate) struct Column {
     pub(crate) field: Field,
     /// The fields of a row, the element of an array, or the `key` and `value` row of a map.
     pub(crate) children: Vec<Column>,
+    /// For the parser of timestamps.
+    pub(crate) last_minute: LastMinute,
     len: usize,
     /// The runs of NULLs, in order.
     nulls: Vec<Range<usize>>,
@@ -54,6 +58,7 @@ impl Column {
         Self {
             field,
             children: children.into_iter().map(Self::new).collect(),
+            last_minute: LastMinute::default(),
             len: 0,
             nulls: Vec::new(),
             narrow: Vec::new(),

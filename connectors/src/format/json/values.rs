@@ -16,7 +16,7 @@ use super::text::{write_compact, write_number};
 use crate::format::column::Column;
 use crate::format::problem::Problem;
 use crate::format::value::{
-    Invalid, Spelling, from_epoch, parse_base64, parse_temporal, put_in_range, put_number,
+    Invalid, Spelling, from_epoch, parse_base64, put_in_range, put_number, put_temporal,
 };
 
 /// What a decoder knows about the JSON of one column. It has the same children as the column.
@@ -186,18 +186,16 @@ impl ValueReader {
                 column.put_string(row, value, cursor.buffer());
                 return Ok(());
             }
-            (b'"', kind @ (TypeKind::Timestamp(_) | TypeKind::TimestampLtz(_))) => {
-                let text = cursor.string()?.value(&mut self.scratch);
-                let value = parse_temporal(text, kind, &self.spelling);
-                value.map(|value| column.put_integer(row, value))
+            (b'"', TypeKind::Timestamp(_) | TypeKind::TimestampLtz(_)) => {
+                put_temporal(column, row, cursor.string()?.value(&mut self.scratch), &self.spelling)
             }
             (
                 b'-' | b'0'..=b'9',
                 TypeKind::BigInt | TypeKind::Int | TypeKind::SmallInt | TypeKind::TinyInt,
-            ) => cursor
-                .small_integer()
-                .ok_or(Invalid::Malformed)
-                .and_then(|value| put_in_range(column, row, value)),
+            ) => match cursor.small_integer() {
+                Some(value) => put_in_range(column, row, value),
+                None => Err(Invalid::Malformed),
+            },
             _ => Err(Invalid::Malformed),
         };
         if outcome.is_ok() {

@@ -18,7 +18,7 @@ use tamias_runtime::Result;
 use tamias_runtime::options::{ConfigOption, OptionReader, parse};
 use tamias_runtime::time::TimeZone;
 use tamias_runtime::types::TypeKind;
-pub(crate) use temporal::{from_epoch, parse_date_time, parse_temporal};
+pub(crate) use temporal::{LastMinute, from_epoch, parse_date_time, put_temporal};
 
 use super::column::Column;
 use super::problem::{Problem, excerpt};
@@ -114,14 +114,14 @@ impl Spelling {
         match *column.kind() {
             TypeKind::Char(_) | TypeKind::VarChar(_) => column.put_string(row, text, block),
             TypeKind::TinyInt | TypeKind::SmallInt | TypeKind::Int | TypeKind::BigInt => {
-                let value = number::parse_integer(&self.plain_number(text)?)?;
+                let value = text.parse().or_else(|_| number::parse_integer(&self.plain_number(text)?))?;
                 put_in_range(column, row, value)?;
             }
             TypeKind::Float | TypeKind::Double | TypeKind::Decimal(..) => {
                 put_number(column, row, &self.plain_number(text)?)?;
             }
             TypeKind::Timestamp(_) | TypeKind::TimestampLtz(_) | TypeKind::Date | TypeKind::Time(_) => {
-                column.put_integer(row, parse_temporal(trim(text), column.kind(), self)?);
+                put_temporal(column, row, text, self)?;
             }
             TypeKind::Boolean => column.put_integer(row, parse_boolean(trim(text))?.into()),
             TypeKind::Binary(_) | TypeKind::VarBinary(_) => {
@@ -157,7 +157,7 @@ pub(crate) fn put_number(column: &mut Column, row: usize, text: &str) -> Result<
     Ok(())
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn put_in_range(column: &mut Column, row: usize, value: i64) -> Result<(), Invalid> {
     if !integer_range(column.kind()).contains(&value) {
         return Err(Invalid::OutOfRange);

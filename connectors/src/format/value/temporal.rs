@@ -4,7 +4,8 @@ use arrow::datatypes::TimeUnit;
 use tamias_runtime::time::{CivilDate, units_per_second};
 use tamias_runtime::types::{TypeKind, time_unit};
 
-use super::{DatePattern, Invalid, Spelling, parse_decimal};
+use super::{DatePattern, Invalid, Spelling, parse_decimal, trim};
+use crate::format::column::Column;
 
 const SECONDS_PER_DAY: i64 = 86_400;
 const NANOS_PER_SECOND: i64 = 1_000_000_000;
@@ -22,9 +23,47 @@ pub(crate) struct DateTime {
     pub(crate) offset: Option<i64>,
 }
 
-/// The value that a column of a temporal `kind` holds for `text`.
-#[inline]
-pub(crate) fn parse_temporal(text: &str, kind: &TypeKind, spelling: &Spelling) -> Result<i64, Invalid> {
+/// The last `yyyy-MM-dd HH:mm` that a column had, and its seconds since the epoch. The times in a stream
+/// lie close together, so most timestamps need only their seconds parsed.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct LastMinute {
+    text: [u8; 16],
+    second: i64,
+}
+
+impl Default for LastMinute {
+    fn default() -> Self {
+        Self { text: *b"1970-01-01 00:00", second: 0 }
+    }
+}
+
+/// Puts the value that `text` spells into a column of a temporal type.
+#[inline(always)]
+pub(crate) fn put_temporal(
+    column: &mut Column,
+    row: usize,
+    text: &str,
+    spelling: &Spelling,
+) -> Result<(), Invalid> {
+    let usual = if spelling.date_pattern.is_none() {
+        parse_usual(text.as_bytes(), &mut column.last_minute)
+    } else {
+        None
+    };
+    let value = match (column.kind(), usual) {
+        (kind @ TypeKind::Timestamp(_), Some(DateTime { second, nanos, offset: None }))
+        | (kind @ TypeKind::TimestampLtz(_), Some(DateTime { second, nanos, offset: Some(0) })) => {
+            to_column(second, nanos, kind)?
+        }
+        (kind, _) => parse_temporal(trim(text), kind, spelling)?,
+    };
+    column.put_integer(row, value);
+    Ok(())
+}
+
+/// The general path.
+#[inline(never)]
+fn parse_temporal(text: &str, kind: &TypeKind, spelling: &Spelling) -> Result<i64, Invalid> {
     let parsed = match kind {
         TypeKind::Time(_) => parse_time(text.as_bytes()),
         _ => parse_date_time(text, spelling.date_pattern.as_ref()),
@@ -54,11 +93,6 @@ pub(crate) fn from_epoch(count: i64, unit: TimeUnit, kind: &TypeKind) -> Result<
 /// A date that starts with its year or follows `pattern`, then perhaps a time, then perhaps an offset.
 #[inline]
 pub(crate) fn parse_date_time(text: &str, pattern: Option<&DatePattern>) -> Result<DateTime, Invalid> {
-    if pattern.is_none()
-        && let Some(parsed) = parse_usual(text.as_bytes())
-    {
-        return Ok(parsed);
-    }
     let by_pattern = pattern.and_then(|pattern| pattern.parse(text.as_bytes()));
     let (date, rest) = by_pattern.or_else(|| parse_year_first(text.as_bytes())).ok_or(Invalid::Malformed)?;
     let time = match rest {
@@ -72,31 +106,38 @@ pub(crate) fn parse_date_time(text: &str, pattern: Option<&DatePattern>) -> Resu
 
 /// The fast path: `yyyy-MM-dd HH:mm:ss`, with a space or a `T`, any fraction and perhaps a `Z`.
 #[inline(always)]
-fn parse_usual(text: &[u8]) -> Option<DateTime> {
+fn parse_usual(text: &[u8], last: &mut LastMinute) -> Option<DateTime> {
+    let (head, [b':', tens @ b'0'..=b'5', ones @ b'0'..=b'9', rest @ ..]) = text.split_first_chunk()? else {
+        return None;
+    };
+    if *head != last.text {
+        *last = LastMinute { text: *head, second: parse_minute(head)? };
+    }
+    let second = last.second + i64::from((tens - b'0') * 10 + (ones - b'0'));
+    match take_fraction(rest)? {
+        (nanos, []) => Some(DateTime { second, nanos, offset: None }),
+        (nanos, [b'Z']) => Some(DateTime { second, nanos, offset: Some(0) }),
+        _ => None,
+    }
+}
+
+/// The seconds since the epoch at `yyyy-MM-dd HH:mm`, with all sixteen bytes checked at once.
+fn parse_minute(text: &[u8; 16]) -> Option<i64> {
     const ZEROS: u128 = u128::from_le_bytes(*b"0000-00-00 00:00");
     /// What overflows into a byte's top bit when the byte is more than the digit or separator allows.
     const HEADROOM: u128 = u128::from_le_bytes(*b"vvvv\x7fvv\x7fvv\x7fvv\x7fvv");
     const TOP_BITS: u128 = u128::MAX / 255 * 0x80;
-    let (head, [b':', tens @ b'0'..=b'5', ones @ b'0'..=b'9', rest @ ..]) = text.split_first_chunk::<16>()?
-    else {
-        return None;
-    };
-    let separator = if head[10] == b'T' { u128::from(b'T' ^ b' ') << 80 } else { 0 };
-    let digits = u128::from_le_bytes(*head) ^ ZEROS ^ separator;
+    let separator = if text[10] == b'T' { u128::from(b'T' ^ b' ') << 80 } else { 0 };
+    let digits = u128::from_le_bytes(*text) ^ ZEROS ^ separator;
     if (digits | digits.wrapping_add(HEADROOM)) & TOP_BITS != 0 {
         return None;
     }
     let digits = digits.to_le_bytes();
     let pair = |at: usize| u32::from(digits[at]) * 10 + u32::from(digits[at + 1]);
     let date = CivilDate::new((pair(0) * 100 + pair(2)).cast_signed(), pair(5), pair(8))?;
-    let (hour, minute, second) = (pair(11), pair(14), u32::from((tens - b'0') * 10 + (ones - b'0')));
-    let (nanos, offset) = match take_fraction(rest)? {
-        (nanos, []) => (nanos, None),
-        (nanos, [b'Z']) => (nanos, Some(0)),
-        _ => return None,
-    };
-    let second = date.epoch_day() * SECONDS_PER_DAY + i64::from(hour * 3600 + minute * 60 + second);
-    (hour < 24 && minute < 60).then_some(DateTime { second, nanos, offset })
+    let (hour, minute) = (pair(11), pair(14));
+    (hour < 24 && minute < 60)
+        .then(|| date.epoch_day() * SECONDS_PER_DAY + i64::from(hour * 3600 + minute * 60))
 }
 
 /// A date that may not exist, and the text after it.
@@ -163,7 +204,7 @@ fn take_fraction(text: &[u8]) -> Option<(u32, &[u8])> {
         }
         count += 1;
     }
-    (count > 0).then(|| (value * LAST_DIGIT[count.min(9)], &rest[count..]))
+    if count == 0 { None } else { Some((value * LAST_DIGIT[count.min(9)], &rest[count..])) }
 }
 
 /// `None` unless `text` is a bare number and `kind` could take one.
@@ -240,6 +281,19 @@ mod tests {
         assert_eq!(read("2024-03-01 12:00:00", TypeKind::TimestampLtz(3)), Err(Invalid::NeedsOffset));
         assert_eq!(read("9999-01-01 00:00:00", TypeKind::Timestamp(9)), Err(Invalid::OutOfRange));
         assert_eq!(read("2024-03-01 12:00:00", TypeKind::Date), Err(Invalid::Malformed));
+    }
+
+    #[test]
+    fn the_fast_path_agrees_with_the_general_one_whatever_byte_is_changed() {
+        let mut last = LastMinute::default();
+        for (at, byte) in itertools::iproduct!(0..24, 0..128) {
+            let mut text = *b"2024-02-29T23:59:59.125Z";
+            text[at] = byte;
+            if let Some(fast) = parse_usual(&text, &mut last) {
+                assert_eq!(parse_date_time(str::from_utf8(&text).unwrap(), None), Ok(fast));
+            }
+        }
+        assert_eq!(&last.text, b"2024-02-29T23:59");
     }
 
     #[test]
