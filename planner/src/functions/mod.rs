@@ -3,10 +3,20 @@
 //! A built-in function is an entry in one of this module's files: a signature, a plain function, a
 //! description and examples. `SHOW FUNCTIONS`, `docs/functions.md` and the tests come from the entries.
 
+mod collections;
+mod encoding;
+mod json;
 mod like;
+mod math;
+mod network;
+mod printf;
+mod random;
 #[cfg(test)]
 mod reference;
+mod regex;
 mod registry;
+mod rounding;
+mod search;
 mod signature;
 mod strings;
 mod temporal;
@@ -28,13 +38,21 @@ pub use user::ScalarFunction;
 
 use crate::expr::{ExprBinder, TypedExpr};
 
-/// The parts of the reference page, each with the function that makes its entries.
-const SECTIONS: &[(&str, fn(&mut Registry))] = &[
-    ("Conditions and types", values::register),
-    ("Strings", strings::register),
-    ("Patterns", like::register),
-    ("Dates and times", temporal::register),
+/// The parts of the reference page, each with the functions that make its entries.
+const SECTIONS: &[(&str, &[Register])] = &[
+    ("Conditions and types", &[values::register]),
+    ("Numbers", &[rounding::register, math::register, random::register]),
+    ("Strings", &[strings::register, search::register, printf::register]),
+    ("Patterns", &[like::register, regex::register]),
+    ("Encodings and hashes", &[encoding::register]),
+    ("URLs and addresses", &[network::register]),
+    ("Dates and times", &[temporal::register]),
+    ("Arrays", &[collections::register_arrays]),
+    ("Maps", &[collections::register_maps]),
+    ("JSON", &[json::register]),
 ];
+
+type Register = fn(&mut Registry);
 
 /// Flink's functions that Tamias lacks, each with the feature that it belongs to.
 const REFUSED: &[(&str, &str)] = &[

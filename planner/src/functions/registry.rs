@@ -15,9 +15,9 @@ use crate::expr::{ExprBinder, TypedExpr};
 /// Making an entry parses nothing, so making them all takes some tens of microseconds.
 pub(super) static BUILT_INS: LazyLock<Registry> = LazyLock::new(|| {
     let mut registry = Registry::default();
-    for (section, register) in super::SECTIONS {
+    for (section, registers) in super::SECTIONS {
         registry.section = section;
-        register(&mut registry);
+        registers.iter().for_each(|register| register(&mut registry));
     }
     registry
 });
