@@ -153,7 +153,7 @@ impl TableEnvironment {
                 return TableResult::of_rows(&job_list(&jobs), options);
             }
             Operation::Set { key, value, span } => {
-                drop(self.config().set(&key, &value).map_err(|error| error.at(span))?)
+                self.config().set(&key, &value).map(|_| ()).map_err(|error| error.at(span))?
             }
             Operation::Reset(Some(key)) => self.config().reset(&key),
             Operation::Reset(None) => self.config().reset_all(),

@@ -69,3 +69,7 @@ pub use tamias_runtime::{
 pub mod option {
     pub use tamias_runtime::options::{ConfigOption, OptionReader, Options, parse};
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/embedding.md")]
+struct EmbeddingPage;

@@ -1,5 +1,12 @@
 //! Conformance, end-to-end and property tests of Tamias, all in process and in one binary.
 #![cfg(test)]
 
+mod api;
 mod conformance;
+mod determinism;
+mod errors;
+mod job_names;
+mod lifecycle;
+mod plans;
+mod statements;
 mod support;

@@ -44,3 +44,26 @@ pub(crate) fn final_table(changelog: &[Change]) -> Option<Vec<Change>> {
             .collect(),
     )
 }
+
+/// The changelog of a script's last statement, as in `+I[a, 1] -D[a, 1]`.
+pub(crate) fn changelog(tables: &TableEnvironment, script: &str) -> String {
+    run(tables, script).unwrap().rows().map(|row| row.unwrap().to_string()).collect::<Vec<_>>().join(" ")
+}
+
+/// The error of a script, whether it comes from planning or from the job.
+pub(crate) fn failure(tables: &TableEnvironment, script: &str) -> String {
+    run(tables, script).and_then(changes).unwrap_err().to_string()
+}
+
+/// DDL for a table `name` of the numbers `n` from 1 to `last`.
+pub(crate) fn numbers(name: &str, last: u64) -> String {
+    format!(
+        "CREATE TABLE {name} (n BIGINT) WITH ('connector' = 'datagen', 'rows-per-second' = '1000000000',
+           'fields.n.kind' = 'sequence', 'fields.n.start' = '1', 'fields.n.end' = '{last}');"
+    )
+}
+
+/// DDL for a table `name` of random numbers `n` that never ends.
+pub(crate) fn endless(name: &str) -> String {
+    format!("CREATE TABLE {name} (n BIGINT) WITH ('connector' = 'datagen');")
+}

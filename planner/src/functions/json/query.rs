@@ -231,7 +231,9 @@ fn query(call: Call) -> Result<TypedExpr> {
             (TypeKind::Array(TypeKind::STRING.nullable().into()), kernel)
         }
         Some(other) => {
-            return Err(Error::invalid_query(format!("with these clauses, JSON_QUERY cannot return {other}")));
+            return Err(Error::invalid_query(format!(
+                "with these clauses, JSON_QUERY cannot return {other}"
+            )));
         }
     };
     let kernel = kernel.failing(call.has_symbol("ERROR"));

@@ -1,0 +1,145 @@
+//! The binary, as a shell would run it.
+#![cfg(test)]
+
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Child, Command, Stdio};
+
+const ENDLESS: &str = "CREATE TABLE feed (n INT) WITH ('connector' = 'datagen');";
+
+fn spawn(args: &[&str]) -> Child {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_tamias"));
+    command.args(args).current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."));
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+}
+
+/// The exit status, standard output and standard error.
+fn finish(child: Child) -> (i32, String, String) {
+    let output = child.wait_with_output().unwrap();
+    (
+        output.status.code().unwrap(),
+        String::from_utf8(output.stdout).unwrap(),
+        String::from_utf8(output.stderr).unwrap(),
+    )
+}
+
+fn tamias(args: &[&str]) -> (i32, String, String) {
+    finish(spawn(args))
+}
+
+#[test]
+fn the_readme_example_prints_what_the_readme_shows() {
+    let (status, out, _) = tamias(&["-f", "examples/revenue.sql"]);
+    assert_eq!(status, 0);
+    assert!(include_str!("../../README.md").contains(&out), "{out}");
+}
+
+#[test]
+fn the_canal_example_shows_its_name() {
+    let (status, out, err) = tamias(&["-f", "examples/ods_canal_ingress.sql"]);
+    assert_eq!(status, 0, "{err}");
+    assert!(out.contains("| OdsCanalIngressStream |") && out.contains("+U[1, ann, paid, 12.50]"), "{out}");
+    assert!(err.contains("job `OdsCanalIngressStream` finished"), "{err}");
+}
+
+#[test]
+fn jsonl_and_csv_tell_null_from_empty() {
+    let query = "USE default_database; SELECT k, COUNT(*) AS n FROM (VALUES ('a,\"b'), (''), (NULL)) AS v (k) GROUP BY k";
+    assert_eq!(tamias(&["--output", "csv", "-e", query]).1, "op,k,n\n+I,\"a,\"\"b\",1\n+I,\"\",1\n+I,,1\n");
+    let lines = [r#"{"columns":[{"name":"k","type":"STRING"}]}"#, r#"{"op":"+I","values":[null]}"#, ""];
+    assert_eq!(tamias(&["--output", "jsonl", "-e", "SELECT CAST(NULL AS STRING) AS k"]).1, lines.join("\n"));
+}
+
+#[test]
+fn standard_input_runs_after_the_init_file_and_under_the_options() {
+    let folder = tempfile::tempdir().unwrap();
+    let init = folder.path().join("init.sql");
+    std::fs::write(&init, "\u{feff}CREATE VIEW v AS SELECT 7 AS n;\r\n").unwrap();
+    let mut child = spawn(&[
+        "-i",
+        init.to_str().unwrap(),
+        "-Djob.name=a=b",
+        "-D",
+        "taskmanager.numberOfTaskSlots=4",
+        "--output",
+        "csv",
+    ]);
+    child
+        .stdin
+        .take()
+        .unwrap()
+        .write_all(b"SET 'taskmanager.numberOfTaskSlots' = '2'; SELECT n FROM v")
+        .unwrap();
+    let (status, out, err) = finish(child);
+    assert_eq!((status, out.as_str()), (0, "n\n7\n"));
+    assert_eq!(err.matches("has no effect").count(), 1, "{err}");
+    assert!(err.contains("job `a=b` started"), "{err}");
+}
+
+#[test]
+fn a_failed_statement_is_shown_at_its_line_and_stops_the_script() {
+    let (status, out, err) = tamias(&["-e", "-- first\nUSE default_database;\n  SELECT nope; SELECT 1"]);
+    assert_eq!((status, out.as_str()), (1, ""));
+    assert!(err.contains("  3 |   SELECT nope; SELECT 1\n    |          ^^^^"), "{err}");
+}
+
+#[test]
+fn a_failed_job_stops_the_others() {
+    let script = format!(
+        "{ENDLESS} CREATE TABLE drain (n INT) WITH ('connector' = 'blackhole'); INSERT INTO drain SELECT n FROM feed;
+         SET 'job.name' = 'broken'; INSERT INTO drain SELECT CAST(CAST(n AS STRING) || 'x' AS INT) FROM feed;"
+    );
+    let (status, _, err) = tamias(&["-e", &script]);
+    assert_eq!((status, err.matches("in job `broken`").count()), (1, 1), "{err}");
+}
+
+#[test]
+fn wrong_usage_is_status_two() {
+    for args in [
+        &["--output", "xml"][..],
+        &["-f", "missing.sql"],
+        &["-Dnovalue"],
+        &["-Dparallelism.default=0", "-e", "SELECT 1"],
+    ] {
+        assert_eq!(tamias(args).0, 2, "{args:?}");
+    }
+}
+
+#[test]
+fn a_closed_pipe_ends_quietly() {
+    for sink in
+        ["SELECT n FROM feed", "CREATE TABLE console WITH ('connector' = 'print') AS SELECT n FROM feed"]
+    {
+        let mut child = spawn(&["-e", &format!("{ENDLESS} {sink}")]);
+        assert_eq!(BufReader::new(child.stdout.take().unwrap()).lines().take(10).count(), 10);
+        let (status, _, err) = finish(child);
+        assert!(status == 0 && err.lines().all(|line| line.starts_with("job `")), "{status} {err}");
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn an_interrupt_publishes_what_an_unbounded_job_has_read() {
+    let folder = tempfile::tempdir().unwrap();
+    let script = format!(
+        "{ENDLESS} CREATE TABLE console (n INT) WITH ('connector' = 'print');
+         CREATE TABLE kept (n INT) WITH ('connector' = 'filesystem', 'path' = '{}', 'format' = 'csv');
+         EXECUTE STATEMENT SET BEGIN INSERT INTO console SELECT n FROM feed; INSERT INTO kept SELECT n FROM feed; END",
+        folder.path().display()
+    );
+    let mut child = spawn(&["--output", "jsonl", "-e", &script]);
+    let mut printed = BufReader::new(child.stdout.take().unwrap())
+        .lines()
+        .filter(|line| line.as_ref().unwrap().starts_with("+I"));
+    printed.next().unwrap().unwrap();
+    assert!(
+        Command::new("sh").args(["-c", "kill -INT $0", &child.id().to_string()]).status().unwrap().success()
+    );
+    let printed = 1 + printed.count();
+    assert_eq!(finish(child).0, 0);
+    let files = std::fs::read_dir(folder.path()).unwrap().map(Result::unwrap);
+    let visible = files.filter(|file| !file.file_name().to_string_lossy().starts_with(['.', '_']));
+    assert_eq!(
+        visible.map(|file| std::fs::read_to_string(file.path()).unwrap().lines().count()).sum::<usize>(),
+        printed
+    );
+}

@@ -1,0 +1,57 @@
+//! `EXPLAIN` snapshots. `cargo insta review` updates them; read that diff.
+
+use itertools::Itertools;
+
+use crate::support::{run, session};
+
+const TABLES: &str = "
+    CREATE TABLE clicks (
+      page STRING, n INT, who ROW<id BIGINT, name STRING>, ts TIMESTAMP(3), pt AS PROCTIME(),
+      WATERMARK FOR ts AS ts - INTERVAL '5' SECOND
+    ) WITH ('connector' = 'filesystem', 'path' = 'clicks', 'format' = 'json');
+    CREATE TABLE sales (n INT, dt STRING) PARTITIONED BY (dt) WITH ('connector' = 'filesystem', 'path' = 'sales', 'format' = 'csv');
+    CREATE TABLE drain (page STRING, n BIGINT) WITH ('connector' = 'blackhole');
+    CREATE TABLE keyed (page STRING, n BIGINT, PRIMARY KEY (page) NOT ENFORCED) WITH ('connector' = 'blackhole');
+    CREATE VIEW counts AS SELECT page, COUNT(*) AS n FROM clicks GROUP BY page;";
+
+const MINI_BATCH: &str = "SET 'table.exec.mini-batch.enabled' = 'true'; SET 'table.exec.mini-batch.size' = '9'; \
+                          SET 'table.exec.mini-batch.allow-latency' = '1 s';";
+
+fn plans(scripts: &[&str]) -> String {
+    let plan = |script: &&str| {
+        let rows =
+            run(&session(&[("parallelism.default", "2")]), &format!("{TABLES} {script}")).unwrap().rows();
+        format!("> {script}\n{}", rows.map(|row| row.unwrap().text(0).unwrap()).join(""))
+    };
+    scripts.iter().map(plan).join("\n")
+}
+
+#[test]
+fn scans() {
+    insta::assert_snapshot!(plans(&[
+        "EXPLAIN SELECT who.id + 1 AS next FROM clicks WHERE n > 0",
+        "EXPLAIN SELECT who.name FROM (SELECT * FROM clicks WHERE n > 0) LIMIT 3",
+        "EXPLAIN SELECT n FROM sales WHERE dt > '2026' AND n > 0",
+        "EXPLAIN SELECT page FROM clicks UNION ALL SELECT who.name FROM clicks",
+    ]));
+}
+
+#[test]
+fn aggregates() {
+    insta::assert_snapshot!(plans(&[
+        "EXPLAIN SELECT page, COUNT(DISTINCT n) FILTER (WHERE n > 0) FROM clicks GROUP BY page HAVING page <> 'bot'",
+        "EXPLAIN SELECT /*+ STATE_TTL('counts' = '1h') */ n, COUNT(*) FROM counts GROUP BY n",
+        &format!("{MINI_BATCH} EXPLAIN SELECT * FROM counts"),
+        "EXPLAIN SELECT window_end, SUM(n) FROM TUMBLE(TABLE clicks, DESCRIPTOR(ts), INTERVAL '1' MINUTE) GROUP BY window_start, window_end",
+    ]));
+}
+
+#[test]
+fn sinks() {
+    insta::assert_snapshot!(plans(&[
+        "EXPLAIN INSERT INTO keyed SELECT * FROM counts",
+        "EXPLAIN INSERT INTO keyed SELECT * FROM counts WHERE n < 5",
+        "EXPLAIN INSERT INTO keyed SELECT UPPER(page), n FROM counts",
+        "EXPLAIN STATEMENT SET BEGIN INSERT INTO keyed SELECT * FROM counts; INSERT INTO drain SELECT page, n * 2 FROM counts; END",
+    ]));
+}
