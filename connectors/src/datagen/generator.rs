@@ -14,6 +14,8 @@ use tamias_runtime::{Error, Result};
 use crate::format::column::Column;
 use crate::format::value::{from_epoch, integer_range, parse_decimal};
 
+const MAX_GENERATED: u32 = 64 << 20;
+
 const IS_SEQUENCE: ConfigOption<bool> = ConfigOption {
     key: "kind",
     default: Some("random"),
@@ -43,8 +45,8 @@ const LENGTH: ConfigOption<u32> = ConfigOption {
     parse: |text| {
         parse::integer(text)
             .ok()
-            .filter(|length| *length <= 1 << 18)
-            .ok_or_else(|| "a length up to 262144".to_owned())
+            .filter(|length| *length <= MAX_GENERATED)
+            .ok_or_else(|| format!("a length up to {MAX_GENERATED}"))
     },
     doc: "The length of a string, of bytes or of a collection.",
 };
@@ -127,6 +129,17 @@ impl Generator {
         match &self.values {
             Values::Sequence(range) => Some(range.end().abs_diff(*range.start()).saturating_add(1)),
             _ => None,
+        }
+    }
+
+    /// About the most bytes that a value takes.
+    pub(super) fn weight(&self) -> u64 {
+        let sum = |parts: &[Self]| parts.iter().map(Self::weight).fold(0, u64::saturating_add);
+        match &self.values {
+            Values::Text(lengths) => 16 + u64::from(*lengths.end()),
+            Values::Row(fields) => sum(fields),
+            Values::Collection { length, parts } => sum(parts).saturating_mul((*length).into()),
+            _ => 8,
         }
     }
 
@@ -235,7 +248,8 @@ fn lengths(options: &OptionReader<'_>, declared: u32, is_fixed: bool) -> Result<
             (LENGTH.key, format!("is more than the type's length of {declared}"))
         }
         _ => {
-            let length = length.unwrap_or(if declared == MAX_LENGTH { 100 } else { declared.min(1 << 18) });
+            let length =
+                length.unwrap_or(if declared == MAX_LENGTH { 100 } else { declared.min(MAX_GENERATED) });
             return Ok(if varies { length.min(1)..=length } else { length..=length });
         }
     };

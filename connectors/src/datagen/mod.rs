@@ -14,8 +14,9 @@ use tamias_runtime::connector::{
     ConnectorFactory, JobContext, ScanRequest, SourceEvent, SourceReader, SplitId, TableContext, TableSource,
 };
 use tamias_runtime::options::{ConfigOption, parse};
+use tamias_runtime::time::TimeZone;
 use tamias_runtime::types::Field;
-use tamias_runtime::{Result, record_batch};
+use tamias_runtime::{Error, Result, record_batch};
 
 use self::generator::{Generator, Moment};
 use crate::format::column::Column;
@@ -39,6 +40,10 @@ const SCAN_PARALLELISM: ConfigOption<usize> = ConfigOption {
     doc: "The number of readers. By default, `parallelism.default`.",
 };
 
+/// The size beyond which a batch takes no further row, and that of the largest row.
+const BATCH_BYTES: u64 = 8 << 20;
+const MAX_ROW_SIZE: u64 = 1 << 30;
+
 pub(crate) struct Datagen;
 
 impl ConnectorFactory for Datagen {
@@ -53,7 +58,15 @@ impl ConnectorFactory for Datagen {
         let generators = table.columns.iter().map(generator).collect::<Result<Vec<_>>>()?;
         let ends =
             generators.iter().filter_map(Generator::len).chain(table.options.get_optional(&NUMBER_OF_ROWS)?);
+        let weight = generators.iter().map(Generator::weight).fold(1, u64::saturating_add);
+        if weight > MAX_ROW_SIZE {
+            return Err(Error::invalid_option(format!(
+                "the `length` options of `{}` make rows of more than 1 GiB",
+                table.name
+            )));
+        }
         Ok(Arc::new(DatagenSource {
+            max_batch: BATCH_BYTES.div_ceil(weight),
             total: ends.min(),
             rows_per_second: table.options.get(&ROWS_PER_SECOND)? as u64,
             parallelism: table.options.get_optional(&SCAN_PARALLELISM)?,
@@ -67,10 +80,12 @@ impl ConnectorFactory for Datagen {
 struct DatagenSource {
     /// One for each column.
     generators: Arc<[Generator]>,
+    /// The rows that make [`BATCH_BYTES`].
+    max_batch: u64,
     total: Option<u64>,
     rows_per_second: u64,
     parallelism: Option<usize>,
-    time_zone: tamias_runtime::time::TimeZone,
+    time_zone: TimeZone,
 }
 
 impl TableSource for DatagenSource {
@@ -133,7 +148,10 @@ impl SourceReader for DatagenReader {
             return Ok(SourceEvent::Pending);
         }
         let due = ((elapsed / 1000).unsigned_abs() + 1).saturating_mul(self.source.rows_per_second).min(end);
-        let len = (due - self.next).div_ceil(self.stride).min(self.job.batch_size as u64);
+        let len = (due - self.next)
+            .div_ceil(self.stride)
+            .min(self.source.max_batch)
+            .min(self.job.batch_size as u64);
         let moment = Moment { instant: now, local: self.source.time_zone.to_local(now) };
         for (column, generator) in self.table.children.iter_mut().zip(self.source.generators.iter()) {
             let numbers = (0..len).map(|row| self.next + row * self.stride);

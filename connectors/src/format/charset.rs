@@ -26,8 +26,10 @@ pub(super) enum Charset {
     Direct {
         last: u8,
     },
+    /// `is_marked` is for plain `UTF-16`, whose text starts with a byte-order mark.
     Utf16 {
         is_big_endian: bool,
+        is_marked: bool,
     },
     Other(&'static Encoding),
 }
@@ -40,8 +42,9 @@ impl Charset {
         let label = match name.replace(['-', '_'], "").as_str() {
             "iso88591" | "latin1" => return Ok(Self::Direct { last: 0xFF }),
             "usascii" | "ascii" => return Ok(Self::Direct { last: 0x7F }),
-            "utf16" | "utf16be" => return Ok(Self::Utf16 { is_big_endian: true }),
-            "utf16le" => return Ok(Self::Utf16 { is_big_endian: false }),
+            "utf16" => return Ok(Self::Utf16 { is_big_endian: true, is_marked: true }),
+            "utf16be" => return Ok(Self::of(UTF_16BE)),
+            "utf16le" => return Ok(Self::of(UTF_16LE)),
             "cp936" | "ms936" => "gbk",
             "cp932" => "shift_jis",
             "cp949" | "ms949" => "euc-kr",
@@ -57,7 +60,7 @@ impl Charset {
 
     fn of(encoding: &'static Encoding) -> Self {
         match encoding == UTF_16BE || encoding == UTF_16LE {
-            true => Self::Utf16 { is_big_endian: encoding == UTF_16BE },
+            true => Self::Utf16 { is_big_endian: encoding == UTF_16BE, is_marked: false },
             false => Self::Other(encoding),
         }
     }
@@ -84,7 +87,7 @@ impl Charset {
                     }
                 }
             }),
-            Self::Utf16 { is_big_endian } => step_of(if is_big_endian { UTF_16BE } else { UTF_16LE }),
+            Self::Utf16 { is_big_endian, .. } => step_of(utf_16(is_big_endian)),
             Self::Other(encoding) => step_of(encoding),
         };
         let input = BufReader::with_capacity(1 << 16, Box::new(input) as Box<dyn Read + Send>);
@@ -98,7 +101,7 @@ impl Charset {
                 out.extend(text.chars().map(|character| character as u8));
                 text.chars().all(|character| character <= char::from(last))
             }
-            Self::Utf16 { is_big_endian } => {
+            Self::Utf16 { is_big_endian, .. } => {
                 let to_bytes = if is_big_endian { u16::to_be_bytes } else { u16::to_le_bytes };
                 out.extend(text.encode_utf16().flat_map(to_bytes));
                 true
@@ -114,6 +117,10 @@ impl Charset {
                 .help("write UTF-8, which holds every character")
         })
     }
+}
+
+pub(super) fn utf_16(is_big_endian: bool) -> &'static Encoding {
+    if is_big_endian { UTF_16BE } else { UTF_16LE }
 }
 
 /// Appends the UTF-8 of the next bytes. No bytes mean the end.

@@ -91,7 +91,7 @@ fn table(format: &str, choice: u8) -> (Vec<Field>, Vec<(&'static str, &'static s
                 &[("endianness", "little-endian")],
                 &[("charset", "GBK")],
                 &[("max-record-size", "40")],
-                &[],
+                &[("charset", "UTF-16LE")],
                 &[],
             ]
         }

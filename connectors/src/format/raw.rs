@@ -9,6 +9,7 @@ use tamias_runtime::types::{Field, TypeKind, arrow_schema};
 use tamias_runtime::{ChangeBatch, Error, Result, record_batch};
 
 use super::block::Block;
+use super::charset::{Charset, utf_16};
 use super::column::Column;
 use super::problem::{BadRecords, Problem};
 use super::{DecodeRequest, Decoder, ReadOptions, RecordFormat};
@@ -49,8 +50,9 @@ impl RecordFormat for Raw {
         &self.read
     }
 
+    /// As in Flink, each record is UTF-16 by itself, and a line still ends with a single byte.
     fn is_text(&self) -> bool {
-        self.column.ty.kind.is_string()
+        self.column.ty.kind.is_string() && !matches!(self.read.charset, Charset::Utf16 { .. })
     }
 
     fn decoder(&self, request: &DecodeRequest) -> Result<Box<dyn Decoder>> {
@@ -59,6 +61,7 @@ impl RecordFormat for Raw {
             schema: arrow_schema(&request.columns),
             bad: BadRecords::new(&self.read, request),
             is_big_endian: self.is_big_endian,
+            charset: self.read.charset,
             len: 0,
             is_skipping_line: false,
         }))
@@ -72,6 +75,13 @@ impl RecordFormat for Raw {
         }
         let (mut rows, data) = (0..batch.len(), array.to_data());
         match width(&ty.kind) {
+            None if ty.kind.is_string() && !self.is_text() => rows.try_for_each(|row| {
+                let (charset, mut record) = (self.read.charset, Vec::new());
+                let mark =
+                    if matches!(charset, Charset::Utf16 { is_marked: true, .. }) { "\u{feff}" } else { "" };
+                charset.encode(&[mark, array.as_string_view().value(row)].concat(), &mut record)?;
+                emit(&record)
+            }),
             None if ty.kind.is_string() => {
                 rows.try_for_each(|row| emit(array.as_string_view().value(row).as_bytes()))
             }
@@ -100,6 +110,7 @@ struct RawDecoder {
     schema: SchemaRef,
     bad: BadRecords,
     is_big_endian: bool,
+    charset: Charset,
     len: usize,
     /// Whether the rest of an overlong line is being passed over.
     is_skipping_line: bool,
@@ -109,13 +120,25 @@ impl RawDecoder {
     /// Puts the record, unless it has a problem.
     fn put(&mut self, block: &Block, record: Range<usize>) -> Option<Problem> {
         let (kind, bytes) = (self.column.kind(), &block.bytes()[record.clone()]);
-        let unfit = if kind.is_string() {
+        let wide = match self.charset {
+            Charset::Utf16 { is_big_endian, .. } if kind.is_string() => Some(utf_16(is_big_endian)),
+            _ => None,
+        };
+        let unfit = if kind.is_string() && wide.is_none() {
             self.bad.check(block, record.clone())
         } else {
             self.bad.check_size(record.clone())
         };
         match width(kind) {
             _ if unfit.is_some() => return unfit,
+            None if let Some(encoding) = wide => match encoding.decode(bytes) {
+                (text, _, false) => self.column.put_string(self.len, &text, block.bytes()),
+                _ => {
+                    return Some(Problem::in_record(record.start, "the line is not valid UTF-16").help(
+                        "if the whole file is UTF-16, unset '{format}charset': its byte-order mark tells",
+                    ));
+                }
+            },
             None if kind.is_string() => {
                 self.column.put_string(self.len, &block.text()[record], block.text_buffer())
             }

@@ -96,6 +96,17 @@ fn an_avro_block_that_miscounts_its_records_is_an_error() {
 }
 
 #[test]
+fn avro_records_may_be_in_a_union_with_null_as_flink_writes_them() {
+    let schema = r#"["null",{"type":"record","name":"r","fields":[{"name":"n","type":"int"}]}]"#;
+    let len = schema.len() as u8 * 2;
+    let header = [&b"Obj\x01\x02\x16avro.schema"[..], &[len, 1], schema.as_bytes(), &[0], &[7; 16]].concat();
+    let file = |block: &[u8]| [&header, block, &[7; 16]].concat();
+    let table = Table::new("avro", "n INT");
+    assert_eq!(table.read(file(&[4, 8, 2, 10, 2, 12])), "+I[5] +I[6]");
+    table.refuses(file(&[2, 2, 0]), &["not one of its records"]);
+}
+
+#[test]
 fn what_a_format_cannot_hold_is_refused_by_name() {
     assert_fails(Table::new("avro", "m MAP<INT, INT>").sink(), &["must be strings"]);
     assert_fails(Table::new("avro", "a-b INT").sink(), &["`a-b`"]);

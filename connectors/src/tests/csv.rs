@@ -17,6 +17,7 @@ fn files_as_people_save_them_give_the_clean_rows() {
         "\n  \n1,Zoë, 19.90 \r\n\r\n2,北京, \r\n",
         "Amount|Order ID|note|SHOP\n19.9|1|x|Zoë\n|2||北京",
         "sep=;\nOrders;;\n\"by \"me\n;;\norder_id;shop;amount;;\n1;Zoë;19.90;;\n;;;;\n2;北京;\n",
+        "order_id, shop, amount\n1, \"Zoë\", 19.90\n2, 北京, \n",
         ",order_id,shop,amount\n0,1.0,Zoë,19.90\n1,2.0,北京,\n",
         "order_id,shop,amount\n1,Zoë,19.90\n\u{feff}order_id,shop,amount\n2,北京,\n",
     ];
@@ -46,6 +47,7 @@ fn an_ambiguous_file_names_the_option_that_settles_it() {
         ("1,Zoë,\"19,90\"\n2,北京,", "decimal-separator", ","),
         ("Nr,Laden,Betrag\n1,Zoë,19.90\n2,北京,", "header", "true"),
         ("order_id,shop,total\n1,Zoë,19.90\n2,北京,", "header", "true"),
+        ("1,Zoë,19.90\n2,北京,N/A", "null-literal", "N/A"),
         ("1,Zoë,19.90,x\n2,北京,", "ignore-trailing-unmappable", "true"),
     ];
     for (file, option, value) in cases {
@@ -143,6 +145,10 @@ fn raw_lines_are_text_or_exact_bytes() {
     assert_eq!(lines.read("\u{feff}a\n\nb\r\r\n"), "+I[a] +I[] +I[b\r]");
     lines.refuses(b"a\n\xff", &["line 2", "raw.charset"]);
     assert_eq!(lines.declared("b BYTES").read(b"\xff\xfe\n"), "+I[x'fffe']");
+    let wide = Table::new("raw", "line STRING").set("charset", "UTF-16");
+    wide.write(&wide.batch(r#"{"line":"a"} {"line":"松"}"#)).unwrap();
+    assert_eq!(wide.rows(), "+I[a] +I[松]");
+    assert_eq!(wide.declared("b BYTES").rows(), "+I[x'feff0061'] +I[x'feff677e']");
     let numbers = lines.declared("n SMALLINT");
     assert_eq!(numbers.read(b"\x00\x0d\n\xff\xff\r\n"), "+I[13] +I[-1]");
     numbers.refuses(b"\x01\n", &["has 1 bytes"]);

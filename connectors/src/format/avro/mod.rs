@@ -94,9 +94,11 @@ impl FileFormat for Avro {
         let Some(container) = container.map_err(|cause| damaged(origin, cause))? else {
             return Ok(Box::new(Empty));
         };
+        let (record, branch) =
+            schema::find_record(container.schema()).map_err(|cause| damaged(origin, cause))?;
         let decoder = |projection: Option<Vec<usize>>| {
             let mut schemas = SchemaStore::new_with_type(FingerprintAlgorithm::Id);
-            schemas.set(Fingerprint::Id(0), AvroSchema::new(container.schema().to_owned()))?;
+            schemas.set(Fingerprint::Id(0), AvroSchema::new(record.clone()))?;
             let builder = ReaderBuilder::new()
                 .with_writer_schema_store(schemas)
                 .with_decoder_mode(DecoderMode::UnframedDatum);
@@ -122,6 +124,7 @@ impl FileFormat for Avro {
             block: Vec::new(),
             at: 0,
             records_left: 0,
+            branch,
         }))
     }
 
@@ -150,6 +153,8 @@ struct AvroReader {
     block: Vec<u8>,
     at: usize,
     records_left: usize,
+    /// See [`schema::find_record`].
+    branch: Option<u8>,
 }
 
 impl AvroReader {
@@ -158,6 +163,10 @@ impl AvroReader {
         let mut taken = 0;
         while !self.decoder.batch_is_full() && taken < BLOCK_SIZE {
             if self.records_left > 0 {
+                if self.branch.is_some_and(|branch| self.block.get(self.at) != Some(&branch)) {
+                    return Err(io::Error::other("it holds a value that is not one of its records"));
+                }
+                self.at += usize::from(self.branch.is_some());
                 let len = self.decoder.decode(&self.block[self.at..]).map_err(io::Error::other)?;
                 (self.at, self.records_left, taken) = (self.at + len, self.records_left - 1, taken + len);
             } else if self.at < self.block.len() {

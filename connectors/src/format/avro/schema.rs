@@ -1,4 +1,4 @@
-//! The Avro schema of a table, with the names and unions that Flink gives it.
+//! Avro schemas, with the names and unions that Flink gives them.
 
 use serde_json::{Value, json};
 use tamias_runtime::types::{Field, LogicalType, TypeKind};
@@ -9,6 +9,20 @@ const ROOT_NAME: &str = "org.apache.flink.avro.generated.record";
 /// The schema of records of `columns`. `is_legacy` is Flink's `timestamp_mapping.legacy`.
 pub(super) fn derive(columns: &[Field], is_legacy: bool) -> Result<Value> {
     Derivation { is_legacy, names: Vec::new() }.record(ROOT_NAME, columns, true)
+}
+
+/// The schema of the records in a file, and the byte before each if the file's schema is a union with
+/// them. Flink writes `["null", record]`.
+pub(super) fn find_record(schema: &str) -> Result<(String, Option<u8>), String> {
+    let schema: Value =
+        serde_json::from_str(schema).map_err(|cause| format!("its schema is not JSON: {cause}"))?;
+    let is_record = |schema: &Value| schema["type"] == "record";
+    match schema.as_array().map(Vec::as_slice) {
+        None if is_record(&schema) => Ok((schema.to_string(), None)),
+        Some([record, ..]) if is_record(record) => Ok((record.to_string(), Some(0))),
+        Some([_, record]) if is_record(record) => Ok((record.to_string(), Some(2))),
+        _ => Err("it holds something other than records".to_owned()),
+    }
 }
 
 struct Derivation {

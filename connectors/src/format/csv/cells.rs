@@ -13,7 +13,10 @@ use crate::format::Author;
 use crate::format::block::Block;
 use crate::format::column::Column;
 use crate::format::problem::{Problem, excerpt};
-use crate::format::value::trim;
+use crate::format::value::{Invalid, trim};
+
+/// What various programs write for a missing value.
+const NULL_WORDS: [&str; 9] = ["null", "\\N", "NA", "N/A", "#N/A", "NaN", "None", "nil", "-"];
 
 /// Converts the cells that a scan uses, and collects the problems of the record at hand.
 pub(super) struct CellReader {
@@ -110,7 +113,7 @@ impl Conversion<'_> {
             && let Err(invalid) = self.options.read.spelling.put(column, row, text, self.block)
             && !self.is_null_literal(trim(text))
         {
-            self.problems.push(invalid.problem(self.at, text, column.kind()));
+            self.note(invalid, text, column.kind());
         }
     }
 
@@ -118,14 +121,15 @@ impl Conversion<'_> {
         let parts = text.split(self.options.element_delimiter);
         match declared {
             TypeKind::Row(_) if text.is_empty() => {}
-            TypeKind::Row(fields) if parts.clone().count() != fields.len() => {
-                let reason =
-                    format!("{} does not have the {} fields of its ROW", excerpt(text), fields.len());
-                self.problems.push(
-                    Problem::in_field(self.at, reason).help("'{format}array-element-delimiter' parts them"),
-                );
-            }
             TypeKind::Row(fields) => {
+                if parts.clone().count() != fields.len() {
+                    let reason =
+                        format!("{} does not have the {} fields of its ROW", excerpt(text), fields.len());
+                    self.problems.push(
+                        Problem::in_field(self.at, reason)
+                            .help("'{format}array-element-delimiter' parts them"),
+                    );
+                }
                 column.put_row(row);
                 for (part, field) in parts.zip(fields.iter()) {
                     if let Some(child) =
@@ -154,6 +158,17 @@ impl Conversion<'_> {
         if !column.field.ty.nullable && column.is_null(row) {
             self.problems.push(Problem::null_in(&column.field, self.at));
         }
+    }
+
+    #[cold]
+    fn note(&mut self, invalid: Invalid, text: &str, kind: &TypeKind) {
+        let problem = invalid.problem(self.at, text, kind);
+        self.problems.push(match NULL_WORDS.iter().any(|word| word.eq_ignore_ascii_case(trim(text))) {
+            true => {
+                problem.help(format!("if that means NULL, set '{{format}}null-literal' = '{}'", trim(text)))
+            }
+            false => problem,
+        });
     }
 
     #[inline(always)]

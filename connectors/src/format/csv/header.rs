@@ -150,7 +150,7 @@ fn fold(name: &str) -> String {
     }
 }
 
-fn by_names(options: &CsvOptions, dialect: Dialect, block: &Block, row: &Row) -> Probe {
+fn by_names(options: &CsvOptions, mut dialect: Dialect, block: &Block, row: &Row) -> Probe {
     let cell_of: Vec<usize> = row.naming.iter().map(|cells| cells[0]).collect();
     let shared = cell_of.iter().duplicates().next();
     let twice = row.naming.iter().position(|cells| cells.len() > 1 || Some(&cells[0]) == shared);
@@ -163,6 +163,10 @@ fn by_names(options: &CsvOptions, dialect: Dialect, block: &Block, row: &Row) ->
         return Probe::Ambiguous(Problem::fatal(row.start, reason).help(help));
     }
     let width = row.cells.iter().rposition(|cell| cell.end > cell.start).map_or(0, |last| last + 1);
+    // Whoever typed a space after each delimiter of the header did so in the rows too.
+    let is_spaced = |cell: &Cell| !cell.is_quoted && block.text()[cell.start..].starts_with(' ');
+    dialect.trims_spaces |=
+        !options.is_trimming_set && width > 1 && row.cells[1..width].iter().all(is_spaced);
     Probe::Found(
         Layout { dialect, cell_of, width, header: Some(block.text()[row.start..row.end].to_owned()) },
         row.end,

@@ -64,7 +64,11 @@ const DISABLE_QUOTE: ConfigOption<bool> =
     flag("disable-quote-character", "false", "Makes quotes ordinary text.");
 const ALLOW_COMMENTS: ConfigOption<bool> =
     flag("allow-comments", "false", "Skips the lines that start with `#`.");
-const TRIM_SPACES: ConfigOption<bool> = flag("trim-spaces", "false", "Drops the spaces around cells.");
+const TRIM_SPACES: ConfigOption<bool> = flag(
+    "trim-spaces",
+    "false",
+    "Drops the spaces around cells. If it is not set, a header may reveal them.",
+);
 const EMPTY_AS_NULL: ConfigOption<bool> =
     flag("empty-string-as-null", "false", "Reads an empty string as NULL.");
 const ALLOW_TRAILING_COMMA: ConfigOption<bool> =
@@ -88,6 +92,7 @@ struct CsvOptions {
     columns: Vec<Field>,
     dialect: Dialect,
     is_delimiter_set: bool,
+    is_trimming_set: bool,
     has_header: Option<bool>,
     element_delimiter: char,
     null_literal: Option<String>,
@@ -107,6 +112,7 @@ impl Csv {
             columns: columns.to_vec(),
             dialect: dialect(options)?,
             is_delimiter_set: options.text(FIELD_DELIMITER.key).is_some(),
+            is_trimming_set: options.text(TRIM_SPACES.key).is_some(),
             has_header: options.get(&HEADER)?,
             element_delimiter: options.get(&ELEMENT_DELIMITER)?,
             null_literal: options.get_optional(&NULL_LITERAL)?,

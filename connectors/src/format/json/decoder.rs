@@ -209,6 +209,9 @@ impl<R: Record> JsonDecoder<R> {
                     format!("the record is nested deeper than the limit of {} levels", self.max_depth);
                 return Problem::in_record(cursor.at, reason).help("raise '{format}max-nesting-depth'");
             }
+            Syntax::ExpectedValue | Syntax::BadNumber if line(cursor.at).starts_with(['N', 'I']) => {
+                "a value, with NaN and Infinity in quotes"
+            }
             Syntax::ExpectedValue => "a value",
             Syntax::ExpectedKey => "a key in double quotes",
             Syntax::ExpectedColon => "`:`",

@@ -138,7 +138,7 @@ impl Spelling {
     #[inline]
     fn plain_number<'a>(&self, text: &'a str) -> Result<Cow<'a, str>, Invalid> {
         match (self.decimal_comma, self.grouping) {
-            (false, None) => Ok(trim(text).into()),
+            (false, None) if text.is_ascii() => Ok(trim(text).into()),
             (comma, grouping) => number::delocalise(trim(text), comma, grouping).map(Cow::Owned),
         }
     }
@@ -203,7 +203,7 @@ impl Invalid {
             Self::HasFraction => problem(&format!("has a fraction, which {kind} cannot hold")),
             Self::NoSuchDate => problem("is not a date or time that exists"),
             Self::UnknownUnit => problem(&format!("is a bare number, whose unit as a {kind} is unknown"))
-                .help("set '{format}timestamp-unit' to 's', 'ms', 'us' or 'ns'"),
+                .help("set '{format}timestamp-unit' to 's', 'ms', 'us' or 'ns'; a spreadsheet's day number must be saved as a date"),
             Self::NeedsOffset => problem(&format!("has no `Z` or offset, which {kind} needs"))
                 .help("name its zone, as in '{format}time-zone' = 'Asia/Shanghai', or declare a TIMESTAMP"),
             Self::HasOffset => problem(&format!("has a time zone, which {kind} cannot hold"))

@@ -50,8 +50,15 @@ pub(super) fn parse_float<T: FromStr + Into<f64>>(text: &str) -> Result<f64, Inv
     if value.is_infinite() && ends_in_digit(text) { Err(Invalid::OutOfRange) } else { Ok(value) }
 }
 
-/// Rewrites `1.234,5` as `1234.5`. Groups must be whole, so that the wrong option is an error.
+/// Rewrites `1.234,5` as `1234.5`, and full-width digits and the typographic minus in ASCII. Groups must
+/// be whole, so that the wrong option is an error.
 pub(super) fn delocalise(text: &str, decimal_comma: bool, grouping: Option<char>) -> Result<String, Invalid> {
+    let to_ascii = |c: char| match c {
+        '\u{2212}' => '-',
+        '\u{FF01}'..='\u{FF5E}' => char::from((u32::from(c) - 0xFEE0) as u8),
+        _ => c,
+    };
+    let text = &*text.chars().map(to_ascii).collect::<String>();
     let (whole, fraction) = match text.split_once(if decimal_comma { ',' } else { '.' }) {
         Some((whole, fraction)) => (whole, Some(fraction)),
         None => (text, None),
@@ -179,6 +186,7 @@ mod tests {
     fn separators_must_be_where_the_options_say() {
         assert_eq!(delocalise("-1.234.567,5", true, Some('.')).as_deref(), Ok("-1234567.5"));
         assert_eq!(delocalise("1\u{202f}234,5", true, Some(' ')).as_deref(), Ok("1234.5"));
+        assert_eq!(delocalise("\u{2212}１２．５", false, None).as_deref(), Ok("-12.5"));
         assert_eq!(delocalise("1.234", true, None), Err(Invalid::Malformed));
         assert_eq!(delocalise("12,5", false, Some(',')), Err(Invalid::Malformed));
     }
