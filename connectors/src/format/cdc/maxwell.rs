@@ -100,7 +100,14 @@ impl Messages {
         match &*envelope.string(cursor, TYPE).ok_or_else(|| envelope.lacks(TYPE, "a string"))? {
             "insert" | "bootstrap-insert" => rows.push(&mut object(DATA)?, RowKind::Insert)?,
             "delete" => rows.push(&mut object(DATA)?, RowKind::Delete)?,
-            "update" => push_update(rows, &mut object(DATA)?, &mut object(OLD)?)?,
+            "update" => {
+                let help = "an update needs the old values; run Maxwell against binlog_row_image=FULL";
+                push_update(
+                    rows,
+                    &mut object(DATA)?,
+                    &mut object(OLD).map_err(|problem| problem.help(help))?,
+                )?;
+            }
             other if WITHOUT_ROWS.contains(&other) => {}
             other => {
                 let reason = format!("{} is not a `type` of Maxwell's", excerpt(other));

@@ -9,6 +9,7 @@ use arrow::buffer::Buffer;
 
 use crate::format::block::Block;
 use crate::format::find::find_any;
+use crate::format::value::leading_digits;
 
 /// What is wrong at the cursor. If the cursor [is at the end](Cursor::is_at_end), more text may mend it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -308,20 +309,6 @@ impl<'a> RawString<'a> {
     pub(crate) fn into_value(self) -> Cow<'a, str> {
         if self.has_escapes { self.value(&mut String::new()).to_owned().into() } else { self.text.into() }
     }
-}
-
-/// How many digits `bytes` start with, and their number. It has no branch to mispredict, which a loop over
-/// numbers of varying length has.
-#[inline(always)]
-fn leading_digits(bytes: [u8; 8]) -> (usize, i64) {
-    const ONES: u64 = u64::MAX / 255;
-    let word = u64::from_le_bytes(bytes) ^ (ONES * u64::from(b'0'));
-    let count = ((word | word.wrapping_add(ONES * 0x76)) & (ONES * 0x80)).trailing_zeros() / 8;
-    // With leading zeros in place of the other bytes, fold neighbours: digits, then pairs, then fours.
-    let digits = word.unbounded_shl(64 - 8 * count);
-    let pairs = (digits.wrapping_mul(10 << 8 | 1) >> 8) & 0x00FF_00FF_00FF_00FF;
-    let fours = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_FFFF_0000_FFFF;
-    (count as usize, (fours.wrapping_mul(10_000 << 32 | 1) >> 32).cast_signed())
 }
 
 /// `text` has passed [`Cursor::skip_escapes`].

@@ -12,7 +12,7 @@ use arrow::datatypes::TimeUnit;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT;
 use number::parse_whole;
-pub(crate) use number::{integer_range, parse_decimal};
+pub(crate) use number::{integer_range, leading_digits, parse_decimal};
 pub(crate) use pattern::DatePattern;
 use tamias_runtime::Result;
 use tamias_runtime::options::{ConfigOption, OptionReader, parse};
@@ -114,7 +114,10 @@ impl Spelling {
         match *column.kind() {
             TypeKind::Char(_) | TypeKind::VarChar(_) => column.put_string(row, text, block),
             TypeKind::TinyInt | TypeKind::SmallInt | TypeKind::Int | TypeKind::BigInt => {
-                let value = text.parse().or_else(|_| number::parse_integer(&self.plain_number(text)?))?;
+                let value = match number::plain_integer(text) {
+                    Some(value) => value,
+                    None => number::parse_integer(&self.plain_number(text)?)?,
+                };
                 put_in_range(column, row, value)?;
             }
             TypeKind::Float | TypeKind::Double | TypeKind::Decimal(..) => {

@@ -7,6 +7,16 @@ use tamias_runtime::types::TypeKind;
 
 use super::Invalid;
 
+/// The powers of ten.
+const POWERS: [u128; 39] = {
+    let (mut powers, mut exponent) = ([1; 39], 1);
+    while exponent < 39 {
+        powers[exponent] = powers[exponent - 1] * 10;
+        exponent += 1;
+    }
+    powers
+};
+
 /// The values of an integer or interval type.
 #[inline]
 pub(crate) fn integer_range(kind: &TypeKind) -> RangeInclusive<i64> {
@@ -18,10 +28,56 @@ pub(crate) fn integer_range(kind: &TypeKind) -> RangeInclusive<i64> {
     }
 }
 
+/// How many digits `bytes` start with, and their number. It has no branch to mispredict, which a loop over
+/// numbers of varying length has.
+#[inline(always)]
+pub(crate) fn leading_digits(bytes: [u8; 8]) -> (usize, i64) {
+    const ONES: u64 = u64::MAX / 255;
+    let word = u64::from_le_bytes(bytes) ^ (ONES * u64::from(b'0'));
+    let count = ((word | word.wrapping_add(ONES * 0x76)) & (ONES * 0x80)).trailing_zeros() / 8;
+    // With leading zeros in place of the other bytes, fold neighbours: digits, then pairs, then fours.
+    let digits = word.unbounded_shl(64 - 8 * count);
+    let pairs = (digits.wrapping_mul(10 << 8 | 1) >> 8) & 0x00FF_00FF_00FF_00FF;
+    let fours = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_FFFF_0000_FFFF;
+    (count as usize, (fours.wrapping_mul(10_000 << 32 | 1) >> 32).cast_signed())
+}
+
+/// The fast path for integers: up to 19 digits, perhaps after a minus sign.
+#[inline(always)]
+pub(super) fn plain_integer(text: &str) -> Option<i64> {
+    let (is_negative, digits) = split_sign(text.as_bytes());
+    let (chunks, rest) = (1..=19).contains(&digits.len()).then(|| digits.as_chunks())?;
+    let mut value = 0_u64;
+    for chunk in chunks {
+        let (8, number) = leading_digits(*chunk) else { return None };
+        value = value * 100_000_000 + number.cast_unsigned();
+    }
+    for digit in rest {
+        value = value * 10 + u64::from(digit.is_ascii_digit().then(|| digit - b'0')?);
+    }
+    if is_negative { 0_i64.checked_sub_unsigned(value) } else { value.try_into().ok() }
+}
+
+/// The fast path for decimals: a short number that needs no rounding, as its unscaled value.
+#[inline(always)]
+fn plain_decimal(text: &str, scale: u8) -> Option<i128> {
+    let (is_negative, bytes) = split_sign(text.as_bytes());
+    let (mut value, mut point) = (0_i64, None);
+    for (at, byte) in bytes.iter().enumerate() {
+        match byte {
+            b'0'..=b'9' if at < 18 => value = value * 10 + i64::from(byte - b'0'),
+            b'.' if point.is_none() && at > 0 => point = Some(at + 1),
+            _ => return None,
+        }
+    }
+    let missing = usize::from(scale).checked_sub(point.map_or(0, |point| bytes.len() - point))?;
+    let factor = POWERS.get(missing).filter(|_| missing < 19 && !bytes.is_empty())?.cast_signed();
+    Some(i128::from(if is_negative { -value } else { value }) * factor)
+}
+
 /// An integer as a person or a spreadsheet writes it: `7`, `+007` or `7.00`.
 ///
 /// `1.000` may be a thousand and `1.2E+15` has usually lost digits, so neither is taken.
-#[inline]
 pub(super) fn parse_integer(text: &str) -> Result<i64, Invalid> {
     text.parse().or_else(|_| {
         let is_doubtful =
@@ -38,8 +94,12 @@ pub(super) fn parse_whole(text: &str) -> Result<i64, Invalid> {
 }
 
 /// The unscaled value of a decimal, rounded half up.
+#[inline]
 pub(crate) fn parse_decimal(text: &str, precision: u8, scale: u8) -> Result<i128, Invalid> {
-    within_precision(parse_scaled(text, scale)?.0, precision)
+    match plain_decimal(text, scale) {
+        Some(value) => within_precision(value, precision),
+        None => within_precision(parse_scaled(text, scale)?.0, precision),
+    }
 }
 
 pub(super) fn parse_float<T: FromStr + Into<f64>>(text: &str) -> Result<f64, Invalid> {
@@ -80,14 +140,6 @@ pub(super) fn delocalise(text: &str, decimal_comma: bool, grouping: Option<char>
 }
 
 fn within_precision(value: i128, precision: u8) -> Result<i128, Invalid> {
-    const POWERS: [u128; 39] = {
-        let (mut powers, mut exponent) = ([1; 39], 1);
-        while exponent < 39 {
-            powers[exponent] = powers[exponent - 1] * 10;
-            exponent += 1;
-        }
-        powers
-    };
     let fits = POWERS.get(usize::from(precision)).is_some_and(|limit| value.unsigned_abs() < *limit);
     if fits { Ok(value) } else { Err(Invalid::OutOfRange) }
 }
@@ -135,6 +187,7 @@ fn parse_exponent(text: &[u8]) -> Option<i64> {
     Some(if is_negative { -size } else { size })
 }
 
+#[inline(always)]
 fn split_sign(text: &[u8]) -> (bool, &[u8]) {
     match text {
         [sign @ (b'-' | b'+'), rest @ ..] => (*sign == b'-', rest),
@@ -173,6 +226,26 @@ mod tests {
         assert_eq!(parse_integer("2.5"), Err(Invalid::HasFraction));
         assert_eq!(parse_integer("1.000"), Err(Invalid::Malformed));
         assert_eq!(parse_integer("1.23457E+15"), Err(Invalid::Malformed));
+    }
+
+    #[test]
+    fn the_fast_paths_agree_with_the_general_ones() {
+        let whole = "-9223372036854775808";
+        for (start, end, at, byte) in itertools::iproduct!(0..2, 2..=whole.len(), 0..whole.len(), *b"09.:/+")
+        {
+            let mut text = whole.as_bytes().to_vec();
+            text[at] = byte;
+            let text = str::from_utf8(&text[start..end]).unwrap();
+            assert_eq!(
+                plain_integer(text),
+                text.parse().ok().filter(|_| text.len() < 20 || text.starts_with(['-', '+'])),
+                "{text}"
+            );
+            assert!(
+                plain_decimal(text, 4).is_none_or(|fast| parse_scaled(text, 4) == Ok((fast, true))),
+                "{text}"
+            );
+        }
     }
 
     #[test]
