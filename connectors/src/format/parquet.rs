@@ -1,6 +1,7 @@
 //! The `parquet` format, on the `parquet` crate.
 
 use std::fmt::Display;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use arrow::datatypes::{self as types, DataType, FieldRef, Fields, Schema, SchemaRef, TimeUnit};
@@ -10,6 +11,8 @@ use parquet::arrow::arrow_reader::{
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::arrow::{ArrowWriter, ProjectionMask};
 use parquet::basic::{Compression, GzipLevel, Type as PhysicalType, ZstdLevel};
+use parquet::errors::ParquetError;
+use parquet::file::metadata::ParquetMetaData;
 use parquet::file::properties::{WriterProperties, WriterVersion};
 use parquet::schema::types::SchemaDescriptor;
 use tamias_runtime::options::{ConfigOption, OptionReader, parse};
@@ -167,6 +170,7 @@ impl FileFormat for Parquet {
         // Parquet's own types are enough, and there are fewer of them than of Arrow's.
         let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
         let plain = ArrowReaderMetadata::load(&file, options).map_err(damaged)?;
+        check_ranges(plain.metadata()).map_err(damaged)?;
         importer.check_overlap(&self.columns, plain.schema().fields())?;
         let mut plan = LeafPlan { descriptor: plain.parquet_schema(), next: 0, used: Vec::new() };
         let schema = Schema::new(plan.fields(plain.schema().fields(), &request.columns));
@@ -270,7 +274,10 @@ struct ParquetReader {
 
 impl FileReader for ParquetReader {
     fn next_batch(&mut self) -> Result<Option<ChangeBatch>> {
-        let batch = self.batches.as_mut().and_then(Iterator::next).transpose();
+        // The crate also panics where a page refers to a dictionary that is not there, which no footer shows.
+        let batch =
+            catch_unwind(AssertUnwindSafe(|| self.batches.as_mut().and_then(Iterator::next).transpose()));
+        let batch = batch.map_err(|_| damaged(&self.origin, "a page is damaged"))?;
         batch
             .map_err(|cause| damaged(&self.origin, cause))?
             .map(|batch| self.importer.import(batch))
@@ -309,6 +316,20 @@ impl FileWriter for ParquetWriter {
     fn finish(&mut self, out: &mut Vec<u8>) -> Result<()> {
         self.writer.finish().map_err(cannot_write)?;
         out.extend(std::mem::take(self.writer.inner_mut()));
+        Ok(())
+    }
+}
+
+/// The crate panics on a negative offset or size.
+fn check_ranges(metadata: &ParquetMetaData) -> Result<(), ParquetError> {
+    let mut chunks = metadata.row_groups().iter().flat_map(|group| group.columns());
+    let is_damaged = chunks.any(|chunk| {
+        chunk.dictionary_page_offset().unwrap_or(0).min(chunk.data_page_offset()).min(chunk.compressed_size())
+            < 0
+    });
+    if is_damaged {
+        Err(ParquetError::General("a column's offset or size is negative".to_owned()))
+    } else {
         Ok(())
     }
 }

@@ -1,6 +1,9 @@
 //! Parquet and Avro. `interop/check.py` compares them with other implementations.
 
 use itertools::Itertools;
+use rand::rngs::SmallRng;
+use rand::{RngExt, SeedableRng};
+use tamias_runtime::ErrorKind;
 use tamias_runtime::connector::ScanRequest;
 
 use super::support::{Table, assert_fails, fields, text};
@@ -77,6 +80,27 @@ fn a_file_that_is_cut_off_is_an_error() {
         let whole = std::fs::read(table.path(&name)).unwrap();
         for len in [3, 50, whole.len() - 100, whole.len() - 16, whole.len() - 1] {
             assert_fails(table.put(&name, &whole[..len]).try_rows(), &["bad data", &name]);
+        }
+    }
+}
+
+#[test]
+fn a_damaged_file_gives_rows_or_says_that_it_is_bad() {
+    for (format, key, codec) in [("parquet", "compression", "UNCOMPRESSED"), ("avro", "codec", "null")] {
+        let (table, mut rng) = (Table::new(format, COLUMNS).set(key, codec), SmallRng::seed_from_u64(7));
+        table.write(&table.batch(ROWS)).unwrap();
+        let name = table.files().remove(0);
+        let whole = std::fs::read(table.path(&name)).unwrap();
+        for _ in 0..200 {
+            let mut bytes = whole.clone();
+            // An Avro file's records are all at its end.
+            let at = rng.random_range(if format == "avro" { whole.len() - 220 } else { 0 }..whole.len());
+            bytes[at] = [0, 1, 0x7F, 0xFF, rng.random()][rng.random_range(0..5)];
+            let outcome = table.put(&name, bytes).try_rows();
+            assert!(
+                outcome.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::BadData),
+                "{outcome:?}"
+            );
         }
     }
 }

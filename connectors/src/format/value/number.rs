@@ -46,14 +46,14 @@ pub(crate) fn leading_digits(bytes: [u8; 8]) -> (usize, i64) {
 #[inline(always)]
 pub(super) fn plain_integer(text: &str) -> Option<i64> {
     let (is_negative, digits) = split_sign(text.as_bytes());
-    let (chunks, rest) = (1..=19).contains(&digits.len()).then(|| digits.as_chunks())?;
+    let (chunks, rest) = Some(digits).filter(|digits| (1..=19).contains(&digits.len()))?.as_chunks();
     let mut value = 0_u64;
     for chunk in chunks {
         let (8, number) = leading_digits(*chunk) else { return None };
         value = value * 100_000_000 + number.cast_unsigned();
     }
     for digit in rest {
-        value = value * 10 + u64::from(digit.is_ascii_digit().then(|| digit - b'0')?);
+        value = value * 10 + u64::from(char::from(*digit).to_digit(10)?);
     }
     if is_negative { 0_i64.checked_sub_unsigned(value) } else { value.try_into().ok() }
 }
