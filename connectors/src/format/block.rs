@@ -79,6 +79,11 @@ impl Block {
         range.find(|&at| self.bytes[at] != self.text[at])
     }
 
+    /// Whether the input starts like ASCII text in UTF-16, where every other byte is zero.
+    pub(crate) fn looks_like_utf_16(&self) -> bool {
+        self.start == Place::START && matches!(*self.bytes, [1.., 0, 1.., 0, ..] | [0, 1.., 0, 1.., ..])
+    }
+
     /// Where the byte at `offset` lies in the input.
     pub(crate) fn place(&self, offset: usize) -> Place {
         let (from, mut place) = self.located.get();

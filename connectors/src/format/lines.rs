@@ -106,8 +106,8 @@ impl LineReader {
         let left = old.len() - self.at;
         let (size, largest) = self.block_sizes;
         self.block_sizes.0 = largest.min(size * 2);
-        // Doubling keeps the work of decoding a long record again and again linear.
-        let size = size.max(left + 8).max((2 * left).min(self.max_record_size + size));
+        // Growing by a factor keeps the work of decoding a long record again and again linear.
+        let size = size.max(left + 8).max(left.saturating_mul(4).min(self.max_record_size + size));
         let mut bytes = match old.into_vec::<u8>() {
             Ok(mut bytes) => {
                 bytes.copy_within(self.at.., 0);

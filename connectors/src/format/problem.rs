@@ -55,6 +55,12 @@ impl Problem {
         Self { reach: Reach::Job, ..Self::in_field(at, reason) }
     }
 
+    /// For a block that [looks like UTF-16](Block::looks_like_utf_16). No record of it would be readable.
+    pub(crate) fn utf_16(at: usize) -> Self {
+        Self::fatal(at, "the text seems to be UTF-16, but has no byte-order mark")
+            .help("set '{format}charset' to 'UTF-16LE' or 'UTF-16BE'")
+    }
+
     /// A NULL where `field` allows none.
     pub(crate) fn null_in(field: &Field, at: usize) -> Self {
         Self::in_record(at, "the value is NULL or missing, but the column is NOT NULL").within(&field.name)

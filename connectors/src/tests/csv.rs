@@ -32,6 +32,9 @@ fn other_encodings_are_read_by_their_mark_or_by_the_option() {
     let units = || std::iter::once(0xFEFF).chain(text.encode_utf16());
     assert_eq!(table().read(units().flat_map(u16::to_le_bytes).collect::<Vec<_>>()), ROWS);
     assert_eq!(table().read(units().flat_map(u16::to_be_bytes).collect::<Vec<_>>()), ROWS);
+    let unmarked: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    table().declared("a STRING, b STRING, c STRING").refuses(&unmarked, &["UTF-16", "csv.charset"]);
+    assert_eq!(table().set("charset", "UTF-16LE").read(&unmarked), ROWS);
     let gb = encoding_rs::GB18030.encode(text).0;
     table().refuses(&gb, &["line 1", "csv.charset"]);
     assert_eq!(table().set("charset", "GB18030").read(&gb), ROWS);

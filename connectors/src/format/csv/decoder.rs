@@ -60,7 +60,13 @@ impl CsvDecoder {
         if self.options.allows_comments && text[start..].trim_start_matches([' ', '\t']).starts_with('#') {
             return Ok(Some(self.skip_line(block, start)));
         }
-        match self.layout.dialect.split(block, start, &mut self.cells) {
+        // Only a record at the start of a block can be long, and its cells are of no use until it has an end.
+        let is_endless = start == 0 && !block.is_last() && line_end(text, start) == text.len();
+        match if is_endless {
+            Err(Broken::Incomplete)
+        } else {
+            self.layout.dialect.split(block, start, &mut self.cells)
+        } {
             Ok(end) if self.bad.check_size(start..end).is_none() => {
                 self.read_record(block, start..end).map(|()| Some(end))
             }

@@ -21,6 +21,8 @@ use crate::format::value::trim;
 pub(super) const DELIMITERS: [char; 4] = [',', ';', '\t', '|'];
 /// The most rows that are searched for a header.
 const MAX_ROWS: usize = 50;
+/// The search also gives up on a row that ends beyond so many bytes.
+const MAX_BYTES: usize = 1 << 20;
 
 /// How the records of one file are laid out.
 #[derive(Debug, Clone)]
@@ -71,14 +73,22 @@ pub(super) fn probe(
         !options.is_delimiter_set && ![Some(delimiter), quote, escape].contains(&Some(*other))
     });
     let mut data = CellReader::new(options.clone(), &options.columns, Author::Anyone)?;
-    let (mut doubt, mut first_row) = (None, None);
+    if delimiter != '\0' && block.looks_like_utf_16() {
+        return Ok(Probe::Ambiguous(Problem::utf_16(at)));
+    }
+    let (mut doubt, mut first_row, mut first_data) = (None, None, usize::MAX);
     for delimiter in std::iter::once(delimiter).chain(others) {
         let plain = Layout::plain(options, Dialect { delimiter, ..options.dialect });
         let mut from = at;
         for _ in 0..MAX_ROWS {
             let row = match next_row(options, &plain.dialect, block, from) {
+                Some(row) if row.start > first_data => break,
                 Some(row) => row,
-                None if block.is_last() || block.text().len() - at > options.read.max_record_size => break,
+                None if block.is_last()
+                    || block.text().len() - at > MAX_BYTES.min(options.read.max_record_size) =>
+                {
+                    break;
+                }
                 None => return Ok(Probe::NeedsMore),
             };
             if row.naming.iter().all(|cells| !cells.is_empty()) {
@@ -87,6 +97,7 @@ pub(super) fn probe(
             let is_data = !must_have_one && is_data(&mut data, &plain, block, &row.cells);
             doubt = doubt.or_else(|| partial_header(&options.columns, &row, is_data, must_have_one));
             if is_data {
+                first_data = row.start;
                 break;
             }
             from = row.end;

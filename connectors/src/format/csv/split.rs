@@ -121,7 +121,7 @@ impl Dialect {
 
 /// The offset of the end of the line that `at` is in, or of the text.
 pub(super) fn line_end(text: &str, at: usize) -> usize {
-    find_any(text.as_bytes(), at, [b'\n', b'\r'])
+    memchr::memchr2(b'\n', b'\r', &text.as_bytes()[at..]).map_or(text.len(), |len| at + len)
 }
 
 /// A special character as UTF-8.

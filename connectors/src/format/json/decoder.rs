@@ -191,6 +191,7 @@ impl<R: Record> JsonDecoder<R> {
             let near = block.text().get(at..block.text().floor_char_boundary(at + 400)).unwrap_or_default();
             near.split(['\n', '\r']).next().unwrap_or_default()
         };
+
         if !line(start).starts_with('{') {
             return Problem::in_record(
                 start,
@@ -241,6 +242,9 @@ impl<R: Record> JsonDecoder<R> {
 impl<R: Record> Decoder for JsonDecoder<R> {
     fn decode(&mut self, block: &Block, at: &mut usize, max_rows: usize) -> Result<()> {
         let len = block.text().len();
+        if block.looks_like_utf_16() {
+            return Err(self.bad.error(block, &Problem::utf_16(0)));
+        }
         if let Some(recovery) = &mut self.recovery {
             let Some(end) = recovery.find_end(block.text().as_bytes(), *at) else {
                 *at = len;
