@@ -81,7 +81,8 @@ impl Block {
 
     /// Whether the input starts like ASCII text in UTF-16, where every other byte is zero.
     pub(crate) fn looks_like_utf_16(&self) -> bool {
-        self.start == Place::START && matches!(*self.bytes, [1.., 0, 1.., 0, ..] | [0, 1.., 0, 1.., ..])
+        self.start == Place::START
+            && matches!(*self.bytes, [1..=255, 0, 1..=255, 0, ..] | [0, 1..=255, 0, 1..=255, ..])
     }
 
     /// Where the byte at `offset` lies in the input.

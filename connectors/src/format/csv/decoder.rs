@@ -62,11 +62,10 @@ impl CsvDecoder {
         }
         // Only a record at the start of a block can be long, and its cells are of no use until it has an end.
         let is_endless = start == 0 && !block.is_last() && line_end(text, start) == text.len();
-        match if is_endless {
-            Err(Broken::Incomplete)
-        } else {
-            self.layout.dialect.split(block, start, &mut self.cells)
-        } {
+        if is_endless {
+            return self.pass_broken(block, start, Err(Broken::Incomplete));
+        }
+        match self.layout.dialect.split(block, start, &mut self.cells) {
             Ok(end) if self.bad.check_size(start..end).is_none() => {
                 self.read_record(block, start..end).map(|()| Some(end))
             }
@@ -160,7 +159,7 @@ impl CsvDecoder {
         }
     }
 
-    /// A bad first line without any digits is most likely a header that has other names than the table.
+    /// A bad first line of nothing but words is most likely a header that has other names than the table.
     #[cold]
     fn blame_header(&mut self, block: &Block, record: &Range<usize>) {
         let is_suspect = !self.bad.is_lenient()
