@@ -1,7 +1,9 @@
 //! Writing and publishing files.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use arrow::array::Int32Array;
 use itertools::Itertools;
 use tamias_runtime::time::Clock;
 
@@ -88,6 +90,19 @@ fn no_file_stays_open_however_many_partitions_there_are() {
     let open =
         std::fs::read_dir("/proc/self/fd").unwrap().filter_map(|entry| entry.ok()?.path().read_link().ok());
     assert_eq!((table.files().len(), open.filter(|path| path.starts_with(table.path(""))).count()), (3, 0));
+}
+
+#[test]
+fn buffers_go_to_disk_when_many_partitions_fill_the_budget() {
+    let table = Table::new("raw", "line STRING, p INT").partitioned_by(&["p"]);
+    let batch = table.batch(&format!(r#"{{"line":"{}"}}"#, "x".repeat(999_999)));
+    let on_disk = || table.files().iter().map(|name| table.path(name).metadata().unwrap().len()).sum::<u64>();
+    let mut sink = table.open(|_| {}).unwrap();
+    for p in 0..70 {
+        let columns = vec![batch.rows().column(0).clone(), Arc::new(Int32Array::from(vec![p]))];
+        sink.writers[0].write(&batch.with_columns(batch.rows().schema(), columns).unwrap()).unwrap();
+    }
+    assert!((30_000_000..70_000_000).contains(&on_disk()), "{}", on_disk());
 }
 
 #[test]

@@ -16,6 +16,13 @@ use crate::format::problem::{BadRecords, Problem, excerpt};
 use crate::format::value::trim;
 use crate::format::{Author, DecodeRequest, Decoder};
 
+const TOO_FEW_CELLS: &str =
+    "check '{format}field-delimiter'; under '{format}ignore-parse-errors' = 'true', missing cells are NULL";
+const TOO_MANY_CELLS: &str = "put quotes around a cell that holds the delimiter, \
+    or drop the extra cells with '{format}ignore-trailing-unmappable' = 'true'";
+const STRAY_QUOTE: &str = "double a quote within a quoted cell, \
+    or see '{format}escape-character' and '{format}disable-quote-character'";
+
 pub(super) struct CsvDecoder {
     options: Arc<CsvOptions>,
     author: Author,
@@ -144,15 +151,9 @@ impl CsvDecoder {
         };
         let delimiter = self.layout.dialect.delimiter;
         let is_rival = |other: &char| *other != delimiter && width > 1 && line.split(*other).count() >= width;
-        self.reader.problems.push(match DELIMITERS.into_iter().find(is_rival) {
-            Some(other) => problem.help(format!("if '{0}' parts the cells, set '{{format}}field-delimiter' = '{0}'", other.escape_default())),
-            None if found < width => problem.help(
-                "check '{format}field-delimiter'; under '{format}ignore-parse-errors' = 'true', missing cells are NULL",
-            ),
-            None => problem.help(
-                "put quotes around a cell that holds the delimiter, or drop the extra cells with \
-                 '{format}ignore-trailing-unmappable' = 'true'",
-            ),
+        self.reader.problems.push(match DELIMITERS.into_iter().find(is_rival).map(char::escape_default) {
+            Some(other) => problem.help(format!("did you mean '{{format}}field-delimiter' = '{other}'?")),
+            None => problem.help(if found < width { TOO_FEW_CELLS } else { TOO_MANY_CELLS }),
         });
         if is_padded {
             self.reader.read(block, &self.layout, &self.cells, self.len);
@@ -193,7 +194,6 @@ impl CsvDecoder {
             Ok(at) | Err(Broken::TextAfterQuote { at }) => at,
             Err(_) => text.len(),
         };
-        let help = "double a quote within a quoted cell, or see '{format}escape-character' and '{format}disable-quote-character'";
         let problem = match (self.bad.check_size(start..reached), outcome) {
             (Some(too_large), _) => too_large,
             (None, Ok(_) | Err(Broken::Incomplete)) => return Ok(None),
@@ -202,14 +202,14 @@ impl CsvDecoder {
             }
             (None, Err(Broken::UnclosedQuote { at })) => {
                 Problem::in_record(at, format!("a quote in the record {} is never closed", shown()))
-                    .help(help)
+                    .help(STRAY_QUOTE)
             }
             (None, Err(Broken::TextAfterQuote { at })) => {
                 let reason = format!(
                     "a closing quote in the record {} is followed by text, not by the delimiter",
                     shown()
                 );
-                let help = format!("check '{{format}}field-delimiter'; {help}");
+                let help = format!("check '{{format}}field-delimiter'; {STRAY_QUOTE}");
                 Problem::in_record(at.min(end), reason).help(help)
             }
         };

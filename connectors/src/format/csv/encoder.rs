@@ -33,7 +33,7 @@ pub(super) fn encode(
     let columns = columns
         .map(|(array, column)| Values::new(array, &column.ty.kind, style))
         .collect::<Result<Vec<_>>>()?;
-    let (mut record, mut cell) = (String::new(), String::new());
+    let (mut record, mut cell, usual) = (String::new(), String::new(), UsualCells::new(options));
     for row in 0..batch.len() {
         record.clear();
         for (index, (values, column)) in columns.iter().zip(&options.columns).enumerate() {
@@ -48,6 +48,9 @@ pub(super) fn encode(
             let looks_null =
                 options.null_literal.as_ref() == Some(&cell) || (cell.is_empty() && kind.is_binary());
             let is_text = !kind.is_numeric() && *kind != TypeKind::Boolean;
+            if !looks_null && usual.write(&mut record, &cell, is_text) {
+                continue;
+            }
             let must_quote = looks_null || (is_text && is_quoted_by_flink(&cell, &options.dialect));
             write_cell(&mut record, options, column, &cell, must_quote)?;
         }
@@ -62,6 +65,49 @@ pub(super) fn encode(
         emit(record.as_bytes())?;
     }
     Ok(())
+}
+
+/// The fast path for quoting: ASCII text in which nothing needs doubling, judged by one look at each byte.
+struct UsualCells {
+    /// For each byte, which of the three flags hold.
+    classes: [u8; 256],
+    quote: char,
+}
+
+impl UsualCells {
+    const QUOTED_IN_TEXT: u8 = 1;
+    const ALWAYS_QUOTED: u8 = 2;
+    const UNUSUAL: u8 = 4;
+
+    fn new(options: &CsvOptions) -> Self {
+        let dialect @ Dialect { delimiter, quote, escape, trims_spaces } = &options.dialect;
+        let is_usual = quote.is_some() && !trims_spaces && !options.allows_comments;
+        let classes = std::array::from_fn(|byte| match char::from(byte as u8) {
+            other if !is_usual || !other.is_ascii() || [*quote, *escape].contains(&Some(other)) => {
+                Self::UNUSUAL
+            }
+            other if [*delimiter, '\n', '\r'].contains(&other) => Self::ALWAYS_QUOTED,
+            other if is_quoted_by_flink(other.encode_utf8(&mut [0; 4]), dialect) => Self::QUOTED_IN_TEXT,
+            _ => 0,
+        });
+        Self { classes, quote: quote.unwrap_or_default() }
+    }
+
+    /// Gives false, and writes nothing, if the cell is not a usual one.
+    fn write(&self, out: &mut String, cell: &str, is_text: bool) -> bool {
+        let flags = cell.bytes().fold(0, |flags, byte| flags | self.classes[usize::from(byte)]);
+        if flags & Self::UNUSUAL != 0 {
+            return false;
+        }
+        if flags & Self::ALWAYS_QUOTED != 0 || (is_text && (flags != 0 || cell.len() > MAX_UNQUOTED)) {
+            out.push(self.quote);
+            out.push_str(cell);
+            out.push(self.quote);
+        } else {
+            out.push_str(cell);
+        }
+        true
+    }
 }
 
 /// Jackson's loose check: anything up to the delimiter or the quote in the code table is suspect.

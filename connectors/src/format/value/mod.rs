@@ -206,7 +206,10 @@ impl Invalid {
             Self::HasFraction => problem(&format!("has a fraction, which {kind} cannot hold")),
             Self::NoSuchDate => problem("is not a date or time that exists"),
             Self::UnknownUnit => problem(&format!("is a bare number, whose unit as a {kind} is unknown"))
-                .help("set '{format}timestamp-unit' to 's', 'ms', 'us' or 'ns'; a spreadsheet's day number must be saved as a date"),
+                .help(
+                    "set '{format}timestamp-unit' to 's', 'ms', 'us' or 'ns'; \
+                     a spreadsheet's day number must be saved as a date",
+                ),
             Self::NeedsOffset => problem(&format!("has no `Z` or offset, which {kind} needs"))
                 .help("name its zone, as in '{format}time-zone' = 'Asia/Shanghai', or declare a TIMESTAMP"),
             Self::HasOffset => problem(&format!("has a time zone, which {kind} cannot hold"))
