@@ -12,6 +12,7 @@ pub const OPTIONS: &[&dyn AnyOption] = &[
     &PARALLELISM,
     &RUNTIME_MODE,
     &LOCAL_TIME_ZONE,
+    &LEGACY_CAST,
     &STATE_TTL,
     &MINI_BATCH_ENABLED,
     &MINI_BATCH_LATENCY,
@@ -56,6 +57,13 @@ const LOCAL_TIME_ZONE: ConfigOption<TimeZone> = ConfigOption {
     default: Some("default"),
     parse: |text| if text == "default" { Ok(TimeZone::system()) } else { text.parse() },
     doc: "The zone in which `TIMESTAMP_LTZ` values are shown, converted and windowed. `default` is the machine's.",
+};
+
+const LEGACY_CAST: ConfigOption<bool> = ConfigOption {
+    key: "table.exec.legacy-cast-behaviour",
+    default: Some("DISABLED"),
+    parse: |text| parse::one_of(text, &[("DISABLED", false), ("ENABLED", true)]),
+    doc: "`ENABLED` casts as Flink did before 1.15: a failure is NULL, and nothing is padded or trimmed.",
 };
 
 const STATE_TTL: ConfigOption<Option<Duration>> = ConfigOption {
@@ -160,6 +168,7 @@ pub(crate) struct Settings {
     pub(crate) parallelism: usize,
     pub(crate) is_batch: bool,
     pub(crate) time_zone: TimeZone,
+    pub(crate) has_legacy_casts: bool,
     pub(crate) state_ttl: Option<Duration>,
     pub(crate) may_combine: bool,
     pub(crate) watermark_interval: Duration,
@@ -178,6 +187,7 @@ impl Settings {
             parallelism: options.get(&TABLE_PARALLELISM)?.map_or_else(|| options.get(&PARALLELISM), Ok)?,
             is_batch: options.get(&RUNTIME_MODE)?,
             time_zone: options.get(&LOCAL_TIME_ZONE)?,
+            has_legacy_casts: options.get(&LEGACY_CAST)?,
             state_ttl: options.get(&STATE_TTL)?,
             may_combine: options.get(&AGG_PHASE_STRATEGY)?,
             watermark_interval: options.get(&WATERMARK_INTERVAL)?,

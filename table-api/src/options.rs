@@ -79,13 +79,6 @@ const SQL_DIALECT: ConfigOption<()> = ConfigOption {
     doc: "The only dialect is Flink's own.",
 };
 
-const LEGACY_CAST: ConfigOption<()> = ConfigOption {
-    key: "table.exec.legacy-cast-behaviour",
-    default: Some("DISABLED"),
-    parse: |text| parse::one_of(text, &[("DISABLED", ())]),
-    doc: "A failing `CAST` always fails its job; `TRY_CAST` gives NULL.",
-};
-
 const OWN: &[&dyn AnyOption] = &[
     &JOB_NAME,
     &PIPELINE_NAME,
@@ -96,7 +89,6 @@ const OWN: &[&dyn AnyOption] = &[
     &CLIENT_COLUMN_WIDTH,
     &RESULT_MODE,
     &SQL_DIALECT,
-    &LEGACY_CAST,
 ];
 
 /// Keys, and prefixes that end in a dot or dash, that tune a JVM, a cluster or Flink's optimizer. They cannot

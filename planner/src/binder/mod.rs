@@ -108,11 +108,7 @@ impl<'a> Binder<'a> {
     }
 
     fn exprs(&self) -> ExprBinder<'_> {
-        ExprBinder {
-            functions: &self.functions,
-            time_zone: self.env.settings.time_zone,
-            clock: self.env.clock,
-        }
+        ExprBinder { functions: &self.functions, ..self.env.exprs() }
     }
 }
 

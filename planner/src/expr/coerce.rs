@@ -35,10 +35,9 @@ pub(crate) fn common_kind(left: &TypeKind, right: &TypeKind) -> Option<TypeKind>
         (K::Char(a) | K::VarChar(a), K::Char(b) | K::VarChar(b)) => K::VarChar(*a.max(b)),
         (K::Binary(a) | K::VarBinary(a), K::Binary(b) | K::VarBinary(b)) => K::VarBinary(*a.max(b)),
         (K::Time(a), K::Time(b)) => K::Time(*a.max(b)),
-        (K::Timestamp(a), K::Timestamp(b)) => K::Timestamp(*a.max(b)),
-        (K::Timestamp(a) | K::TimestampLtz(a), K::Timestamp(b) | K::TimestampLtz(b)) => {
-            K::TimestampLtz(*a.max(b))
-        }
+        // With a zone or without, as the first is.
+        (K::Timestamp(a), K::Timestamp(b) | K::TimestampLtz(b)) => K::Timestamp(*a.max(b)),
+        (K::TimestampLtz(a), K::Timestamp(b) | K::TimestampLtz(b)) => K::TimestampLtz(*a.max(b)),
         (K::Date, other @ (K::Timestamp(_) | K::TimestampLtz(_)))
         | (other @ (K::Timestamp(_) | K::TimestampLtz(_)), K::Date) => other.clone(),
         (K::Array(a), K::Array(b)) => K::Array(inner(a, b)?),

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, make_comparator};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::SortOptions;
+use datafusion_common::ScalarValue;
 use datafusion_common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion_expr::expr::InList;
 use datafusion_expr::{Expr, Operator, binary_expr};
@@ -13,6 +14,7 @@ use itertools::Itertools;
 use tamias_runtime::types::TypeKind;
 use tamias_runtime::{Error, Result};
 
+use super::arithmetic::Arith;
 use super::coerce::common_kind;
 use super::interval::is_point_in_time;
 use super::kernel::{Kernel, Timestamp};
@@ -109,13 +111,27 @@ impl ExprBinder<'_> {
     }
 
     pub(super) fn in_list(&self, subject: TypedExpr, mut values: Vec<TypedExpr>) -> Result<TypedExpr> {
-        // Unlike `=`, IN reads its values as the type of its subject.
+        // Unlike `=`, Flink's IN casts its values to the type of its subject. An exact constant is spared,
+        // so that 1 is not in (1.5).
         for value in &mut values {
             let (from, to) = (&value.ty.kind, &subject.ty.kind);
-            if (from.is_string() && to.is_numeric()) || (from.is_numeric() && to.is_string()) {
-                *value =
-                    self.convert(value.clone(), &if to.is_string() { TypeKind::STRING } else { to.clone() })?;
+            let is_spared =
+                matches!(value.expr, Expr::Literal(..)) && from.is_numeric() && decimal::shape(to).is_some();
+            let differs = std::mem::discriminant(from) != std::mem::discriminant(to);
+            if from.is_numeric() && to.is_string() {
+                *value = self.convert(value.clone(), &TypeKind::STRING)?;
+            } else if to.is_numeric() && (from.is_numeric() || from.is_string()) && differs && !is_spared {
+                *value = self.convert(value.clone(), to)?;
             }
+        }
+        let is_float = matches!(subject.ty.kind, TypeKind::Float | TypeKind::Double);
+        if is_float && let Some(list) = values.iter().map(ordinary_float).collect::<Option<Vec<_>>>() {
+            // Adding zero leaves one zero, and then equal numbers have equal bytes.
+            let TypedExpr { expr, ty } = self.arithmetic(Arith::Add, subject, TypedExpr::int(0))?;
+            return Ok(TypedExpr::boolean(
+                Expr::InList(InList::new(Box::new(expr), list, false)),
+                ty.nullable,
+            ));
         }
         let nullable = subject.ty.nullable || values.iter().any(|value| value.ty.nullable);
         let Some(common) = plain_equality_kind(&subject, &values).filter(|_| values.len() > 1) else {
@@ -132,6 +148,16 @@ impl ExprBinder<'_> {
         let subject = Box::new(self.convert(subject, &common)?.expr);
         Ok(TypedExpr::boolean(Expr::InList(InList::new(subject, list, false)), nullable))
     }
+}
+
+/// A floating-point literal other than NaN and the negative zero.
+fn ordinary_float(value: &TypedExpr) -> Option<Expr> {
+    let number = match value.expr {
+        Expr::Literal(ScalarValue::Float32(number), _) => number?.into(),
+        Expr::Literal(ScalarValue::Float64(number), _) => number?,
+        _ => return None,
+    };
+    (!number.is_nan() && (number != 0.0 || number.is_sign_positive())).then(|| value.expr.clone())
 }
 
 /// The type in which two values are compared. A string is read as whatever it is compared with.

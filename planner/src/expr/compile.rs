@@ -11,7 +11,7 @@ use datafusion_common::tree_node::TreeNode;
 use datafusion_common::{DFSchema, DataFusionError, ScalarValue};
 use datafusion_expr::execution_props::ExecutionProps;
 use datafusion_expr::physical_planning_context::PhysicalPlanningContext;
-use datafusion_expr::{BinaryExpr, Case, ColumnarValue, Expr, ExprSchemable, Operator};
+use datafusion_expr::{BinaryExpr, Case, ColumnarValue, Expr, ExprSchemable, Operator, ScalarUDFImpl};
 use datafusion_physical_expr::{PhysicalExpr, create_physical_expr};
 use itertools::Itertools;
 use tamias_runtime::Result;
@@ -33,7 +33,7 @@ pub(crate) fn compile(expr: &Expr, schema: &DFSchema) -> Result<Arc<dyn Physical
     if let Step::Input(index) = root.step {
         return Ok(inputs.swap_remove(index));
     }
-    let program = Arc::new(Program { root, source: expr.clone(), data_type: expr.get_type(schema)? });
+    let program = Arc::new(Program { root, source: expr.clone(), data_type: data_type(expr, schema)? });
     Ok(Arc::new(CompiledExpr { program, inputs }))
 }
 
@@ -62,6 +62,23 @@ pub(crate) fn can_fail(expr: &Expr) -> bool {
         None => !is_evaluated_here(node) && !matches!(node, Expr::Column(_)),
     };
     expr.exists(|node| Ok(fails(node))).unwrap_or(true)
+}
+
+/// As DataFusion's `get_type`, which would name every subexpression on the way, in quadratic time.
+#[recursive::recursive]
+fn data_type(expr: &Expr, schema: &DFSchema) -> Result<DataType> {
+    Ok(match (Operation::of(expr), expr) {
+        (Some((operation @ Operation { form: Form::Field(_), .. }, [row])), _) => {
+            operation.return_type(&[data_type(row, schema)?])?
+        }
+        (Some((operation, _)), _) => operation.output.to_arrow(),
+        (_, Expr::Alias(alias)) => data_type(&alias.expr, schema)?,
+        (_, Expr::Case(case)) if !case.when_then_expr.is_empty() => {
+            data_type(&case.when_then_expr[0].1, schema)?
+        }
+        _ if is_evaluated_here(expr) && !matches!(expr, Expr::Literal(..)) => DataType::Boolean,
+        _ => expr.get_type(schema)?,
+    })
 }
 
 /// Whether the node is one that the binder produces, other than a column.
@@ -93,6 +110,16 @@ pub(super) fn as_test(expr: &Expr) -> Option<(&Expr, Test, bool)> {
     })
 }
 
+const JOIN: Form = Form::Operator("||");
+
+/// The operands of a chain of `||`, whose kernel takes any number and so copies each string once.
+fn joined_strings(chain: &Expr) -> Vec<&Expr> {
+    match Operation::of(chain) {
+        Some((operation, args)) if operation.form == JOIN => args.iter().flat_map(joined_strings).collect(),
+        _ => vec![chain],
+    }
+}
+
 struct Compiler<'a> {
     schema: &'a DFSchema,
     /// Columns, and whatever else is left to DataFusion.
@@ -119,11 +146,16 @@ impl<'a> Compiler<'a> {
                 let step = Step::In(self.boxed(&test.expr)?, self.choice(&test.list.iter().collect_vec())?);
                 if test.negated { Step::Not(Box::new(Node::new(step))) } else { step }
             }
-            Expr::Case(case) => self.case(case, expr.get_type(self.schema)?)?,
+            Expr::Case(case) => self.case(case, data_type(expr, self.schema)?)?,
             _ => match (as_test(expr), Operation::of(expr), expr) {
                 (Some((operand, test, negated)), ..) => Step::Test(self.boxed(operand)?, test, negated),
                 (_, Some((operation, args)), _) if operation.form == Form::Coalesce => {
                     Step::Coalesce(self.nodes(args)?, operation.output.to_arrow())
+                }
+                (_, Some((operation, _)), Expr::ScalarFunction(call))
+                    if operation.form == JOIN && operation.output.is_string() =>
+                {
+                    Step::Apply(call.func.clone(), self.nodes(joined_strings(expr))?)
                 }
                 (_, Some(_), Expr::ScalarFunction(call)) => {
                     Step::Apply(call.func.clone(), self.nodes(&call.args)?)

@@ -62,7 +62,13 @@ impl ExprBinder<'_> {
         self.case(None, conditions.try_collect()?, results)
     }
 
-    pub(crate) fn coalesce(&self, name: &str, args: Vec<TypedExpr>) -> Result<TypedExpr> {
+    pub(crate) fn coalesce(&self, name: &str, mut args: Vec<TypedExpr>) -> Result<TypedExpr> {
+        // Here an instant decides the type wherever it stands.
+        if args.iter().any(|arg| matches!(arg.ty.kind, TypeKind::TimestampLtz(_)))
+            && let TypeKind::Timestamp(precision) = args[0].ty.kind
+        {
+            args[0] = self.convert(args[0].clone(), &TypeKind::TimestampLtz(precision))?;
+        }
         let nullable = args.iter().all(|arg| arg.ty.nullable);
         let (mut args, ty) = self.unify(&format!("the arguments of {name}"), args)?;
         if args.len() == 1 || ty.kind == TypeKind::Null {

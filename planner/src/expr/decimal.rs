@@ -223,3 +223,71 @@ pub(crate) fn to_double(value: i128, scale: u8) -> f64 {
 pub(crate) fn from_double(value: f64, shape: Shape) -> Option<i128> {
     parse(ryu::Buffer::new().format(value), shape)
 }
+
+#[cfg(test)]
+mod tests {
+    use num_bigint::BigInt;
+    use num_traits::{Signed, ToPrimitive};
+    use rand::rngs::StdRng;
+    use rand::{RngExt, SeedableRng};
+
+    use super::*;
+
+    fn ten_to(exponent: u8) -> BigInt {
+        BigInt::from(10).pow(exponent.into())
+    }
+
+    fn half_up(numerator: BigInt, denominator: BigInt) -> BigInt {
+        (numerator.abs() * 2 + denominator.abs()) / (denominator.abs() * 2)
+            * numerator.signum()
+            * denominator.signum()
+    }
+
+    fn rounded(numerator: BigInt, denominator: BigInt, (precision, scale): Shape) -> Option<i128> {
+        within(half_up(numerator * ten_to(scale), denominator).to_i128()?, precision)
+    }
+
+    /// To 38 significant digits first, as Flink divides.
+    fn quotient(numerator: BigInt, denominator: BigInt, shape: Shape) -> Option<i128> {
+        let digits = |shift| (numerator.abs() * ten_to(shift) / denominator.abs()).to_string().len();
+        let shift = (0..160).find(|shift| digits(*shift) >= 38).unwrap_or(0);
+        rounded(half_up(&numerator * ten_to(shift), denominator), ten_to(shift), shape)
+    }
+
+    #[test]
+    fn agrees_with_exact_fractions() {
+        let mut random = StdRng::seed_from_u64(1);
+        let mut number = || {
+            let precision = [38, random.random_range(1..=38)][random.random_range(0..2)];
+            let limit = pow10(random.random_range(1..=precision));
+            (random.random_range(1 - limit..limit), (precision, random.random_range(0..=precision)))
+        };
+        for _ in 0..1500 {
+            let ((a, left), (b, right)) = (number(), number());
+            let with = |result| Arithmetic { left: left.1, right: right.1, result };
+            // Both over the same denominator.
+            let (x, y, unit) = (a * ten_to(right.1), b * ten_to(left.1), ten_to(left.1 + right.1));
+            let case = format!("{a} {left:?}, {b} {right:?}");
+            let shape = sum_shape(left, right);
+            assert_eq!(with(shape).add(a, b), rounded(&x + &y, unit.clone(), shape), "{case}");
+            let shape = product_shape(left, right);
+            assert_eq!(
+                with(shape).multiply(a, b),
+                rounded(BigInt::from(a) * b, unit.clone(), shape),
+                "{case}"
+            );
+            assert_eq!(
+                parse(&format!("{a}E-{}", left.1), right),
+                rounded(a.into(), ten_to(left.1), right),
+                "{case}"
+            );
+            assert_eq!(rescale(a, left.1, right), rounded(a.into(), ten_to(left.1), right), "{case}");
+            if b != 0 {
+                let shape = remainder_shape(left, right);
+                assert_eq!(with(shape).remainder(a, b), rounded(&x % &y, unit, shape), "{case}");
+                let shape = quotient_shape(left, right);
+                assert_eq!(with(shape).divide(a, b), quotient(x, y, shape), "{case}");
+            }
+        }
+    }
+}

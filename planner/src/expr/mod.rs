@@ -22,6 +22,8 @@ mod lookup;
 pub(crate) mod operation;
 #[cfg(test)]
 pub(crate) mod testing;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 
@@ -64,6 +66,10 @@ pub(crate) trait Scope {
 pub(crate) struct ExprBinder<'a> {
     pub functions: &'a FunctionCatalog,
     pub time_zone: TimeZone,
+    /// `table.exec.legacy-cast-behaviour`.
+    pub has_legacy_casts: bool,
+    /// What `CURRENT_DATABASE()` gives.
+    pub database: &'a str,
     pub clock: &'a Arc<dyn Clock>,
 }
 

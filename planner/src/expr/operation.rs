@@ -9,6 +9,7 @@ use datafusion_common::DataFusionError;
 use datafusion_expr::{
     ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
+use itertools::Itertools;
 use tamias_runtime::time::TimeZone;
 use tamias_runtime::types::{LogicalType, TypeKind};
 use tamias_runtime::{Error, ErrorKind, Result};
@@ -157,6 +158,11 @@ impl Hash for Operation {
 impl ScalarUDFImpl for Operation {
     fn name(&self) -> &str {
         &self.name
+    }
+
+    #[recursive::recursive]
+    fn schema_name(&self, args: &[Expr]) -> Result<String, DataFusionError> {
+        Ok(format!("{}({})", self.name, args.iter().map(Expr::schema_name).format(", ")))
     }
 
     /// The binder has checked and cast the arguments, so any will do.

@@ -47,9 +47,21 @@ impl Table {
         self
     }
 
+    /// Some of the rows.
+    pub(crate) fn slice(&self, offset: usize, rows: usize) -> Self {
+        let columns = self.columns.iter().map(|column| column.slice(offset, rows)).collect();
+        Self { fields: self.fields.clone(), columns, functions: self.functions.clone(), zone: self.zone }
+    }
+
     pub(crate) fn bind(&self, sql: &str) -> Result<TypedExpr> {
         let clock: Arc<dyn Clock> = Arc::new(ManualClock::default());
-        let binder = ExprBinder { functions: &self.functions, time_zone: self.zone, clock: &clock };
+        let binder = ExprBinder {
+            functions: &self.functions,
+            time_zone: self.zone,
+            has_legacy_casts: false,
+            database: "default_database",
+            clock: &clock,
+        };
         binder.bind(&parse_expression(sql)?, &mut &self.fields[..])
     }
 

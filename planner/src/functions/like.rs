@@ -3,6 +3,7 @@
 use memchr::memmem::Finder;
 use tamias_runtime::{Error, Result};
 
+use super::regex::LINE_ENDS;
 use super::registry::{Call, Registry};
 use super::{Argument, Notation};
 use crate::expr::kernel::{Compiled, Kernel, Pattern};
@@ -13,7 +14,7 @@ pub(super) fn register(functions: &mut Registry) {
     functions
         .generic("LIKE(text STRING, pattern STRING, [escape STRING]) -> BOOLEAN", pattern_test::<Like>)
         .operator("text [NOT] LIKE pattern [ESCAPE character]")
-        .doc("Whether all of `text` matches: `%` is any characters and `_` is one. A backslash is special only if ESCAPE names it.")
+        .doc("Whether all of `text` matches: `%` is any characters and `_` is one, but no line break. A backslash is special only if ESCAPE names it.")
         .example("'order_7' LIKE 'ord%_'", "TRUE")
         .example("'50 off' LIKE '%!%%' ESCAPE '!'", "FALSE");
 }
@@ -159,5 +160,5 @@ impl Run {
 }
 
 fn fits(wanted: Option<char>, found: Option<char>) -> bool {
-    found.is_some() && (wanted.is_none() || wanted == found)
+    found.is_some_and(|found| wanted.map_or(!LINE_ENDS.contains(&found), |wanted| wanted == found))
 }

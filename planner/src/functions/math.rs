@@ -15,7 +15,7 @@ use crate::expr::{TypedExpr, decimal};
 type Real = (&'static str, fn(f64) -> f64, &'static str, [&'static str; 2]);
 
 const REALS: &[Real] = &[
-    ("SQRT(x DOUBLE) -> DOUBLE", f64::sqrt, "The square root; NaN below zero.", ["SQRT(2.25)", "1.5"]),
+    ("SQRT(x DOUBLE) -> DOUBLE", square_root, "The square root; NaN below zero.", ["SQRT(2.25)", "1.5"]),
     ("EXP(x DOUBLE) -> DOUBLE", f64::exp, "e to the power of `x`.", ["EXP(0)", "1.0"]),
     ("LN(x DOUBLE) -> DOUBLE", f64::ln, "The natural logarithm.", ["LN(0)", "-Infinity"]),
     ("LOG(x DOUBLE) -> DOUBLE", f64::ln, "The same as LN.", ["LOG(E())", "1.0"]),
@@ -97,6 +97,11 @@ fn sign(call: Call) -> Result<TypedExpr> {
         _ => for_integer!(kind, Int => Kernel::map(Int::signum)),
     };
     call.strict(kernel, kind)
+}
+
+/// Flink takes the power of a half, which differs from the root at the negative zero and infinity.
+fn square_root(x: f64) -> f64 {
+    if x.is_infinite() { f64::INFINITY } else { x.sqrt() + 0.0 }
 }
 
 /// Java leaves undefined what C defines as one.

@@ -10,6 +10,8 @@ mod like;
 mod math;
 mod network;
 mod printf;
+#[cfg(test)]
+mod properties;
 mod random;
 #[cfg(test)]
 mod reference;
@@ -62,6 +64,8 @@ const REFUSED: &[(&str, &str)] = &[
     ("OBJECT_OF", "structured types"),
     ("OBJECT_UPDATE", "structured types"),
     ("ML_", "models"),
+    ("CURRENT_WATERMARK", "watermarks to reach expressions"),
+    ("SOURCE_WATERMARK", "a source that makes its own watermarks"),
     ("VECTOR_SEARCH", "vector search"),
 ];
 

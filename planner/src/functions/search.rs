@@ -93,7 +93,7 @@ fn find_occurrence(text: &str, search: &str, start: i32, occurrence: i32) -> Res
     let skipped = skipped
         .ok_or_else(|| Error::bad_data(format!("the occurrence must be positive, not {occurrence}")))?;
     let (Some(first), Some(last)) = (search.chars().next(), search.chars().next_back()) else {
-        return Ok((start != 0).into());
+        return Ok(if start < 0 { position_of(text, text.len()) } else { start.signum() });
     };
     let found = match start {
         0 => None,

@@ -186,7 +186,7 @@ impl Family {
         })
     }
 
-    fn accepts(&self, kind: &TypeKind) -> bool {
+    pub(super) fn accepts(&self, kind: &TypeKind) -> bool {
         match self {
             Self::Array => matches!(kind, TypeKind::Array(_)),
             Self::Map => matches!(kind, TypeKind::Map(..)),

@@ -264,3 +264,77 @@ fn relayout(array: &ArrayRef, target: &DataType) -> Result<ArrayRef> {
             .map_err(|error| Error::bad_data(error.to_string()))?,
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use datafusion_expr::create_udf;
+
+    use super::*;
+    use crate::expr::testing::Table;
+
+    fn table_with(name: &str, function: impl Into<ScalarFunction>) -> Table {
+        let mut table = Table::new().with("s", "STRING", &["'ab'", "NULL", "''"]);
+        table.functions.register(name, function.into());
+        table
+    }
+
+    #[test]
+    fn a_closure_gets_converted_named_and_default_arguments() {
+        let scaled = |text: Option<&str>, factor: i64| text.map_or(-1, |text| text.len() as i64 * factor);
+        table_with(
+            "db.Scaled",
+            ScalarFunction::new("(text STRING, factor BIGINT = 2) -> BIGINT", scaled).unwrap(),
+        )
+        .check(&[
+            ("DB.scaled(s)", "4 | -1 | 0"),
+            ("db.scaled(factor => 5, text => s)", "10 | -1 | 0"),
+            ("db.scaled(s, NULL)", "NULL | NULL | NULL"),
+            ("db.scaled(1)", "error: it takes (text STRING, factor BIGINT = 2) -> BIGINT"),
+        ]);
+    }
+
+    #[test]
+    fn a_signature_must_match_its_closure() {
+        for signature in [
+            "(n BIGINT) -> INT",
+            "(n INT) -> STRING",
+            "(n FLOAT) -> INT",
+            "(n INT, m INT) -> INT",
+            "(n ANY) -> INT",
+            "n INT",
+        ] {
+            assert!(ScalarFunction::new(signature, |n: i32| n).is_err(), "{signature}");
+        }
+    }
+
+    #[test]
+    fn an_error_or_a_panic_fails_only_a_row_that_reaches_it() {
+        let first = |text: &str| {
+            if text == "ab" {
+                Err(Error::bad_data("not that one"))
+            } else {
+                Ok(i32::from(text.as_bytes()[0]))
+            }
+        };
+        table_with("upper", ScalarFunction::new("(text STRING) -> INT", first).unwrap()).check(&[
+            ("UPPER(s)", "error: not that one\n  for the arguments ('ab')\n  of the function upper"),
+            ("UPPER('')", "error: a user's function panicked: index out of bounds"),
+            ("IF(s IS NULL, UPPER('a'), 0)", "0 | 97 | 0"),
+        ]);
+    }
+
+    #[test]
+    fn a_datafusion_function_gets_the_arrow_types_that_it_asks_for() {
+        let echo = |data_type: DataType| {
+            let body = |args: &[ColumnarValue]| Ok(args[0].clone());
+            create_udf("echo", vec![data_type.clone()], data_type, Volatility::Immutable, Arc::new(body))
+        };
+        table_with("echo", echo(DataType::LargeUtf8)).check(&[("echo(s) || echo('!')", "ab! | NULL | !")]);
+        let map =
+            native_type(&TypeKind::Map(TypeKind::STRING.nullable().into(), TypeKind::Int.nullable().into()));
+        table_with("echo", echo(map)).check(&[
+            ("echo(MAP['k', CHAR_LENGTH(s)])", "{k=2} | {k=NULL} | {k=0}"),
+            ("echo(s, s)", "error: cannot apply echo"),
+        ]);
+    }
+}

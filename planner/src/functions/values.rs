@@ -52,6 +52,12 @@ pub(super) fn register(functions: &mut Registry) {
         .example("TYPEOF(1.50)", "DECIMAL(3, 2) NOT NULL")
         .example("TYPEOF(CAST(NULL AS STRING), TRUE)", "VARCHAR(2147483647)");
     functions
+        .generic("CURRENT_DATABASE() -> STRING", |call| {
+            call.binder.convert(TypedExpr::string(call.binder.database), &TypeKind::STRING)
+        })
+        .doc("The name of the database in use.")
+        .example("CURRENT_DATABASE()", "default_database");
+    functions
         .generic("ROW(value ANY...) -> ROW", row)
         .syntax("ROW(value, ...) or (value, value, ...)")
         .doc("A row whose fields are named `EXPR$0`, `EXPR$1` and so on. A CAST renames them.")

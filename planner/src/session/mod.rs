@@ -203,6 +203,8 @@ impl Environment<'_> {
         ExprBinder {
             functions: &self.planner.functions,
             time_zone: self.settings.time_zone,
+            has_legacy_casts: self.settings.has_legacy_casts,
+            database: &self.catalogs.current.database,
             clock: self.clock,
         }
     }

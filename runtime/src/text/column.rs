@@ -15,13 +15,16 @@ use crate::time::{MILLIS_PER_DAY, TimeZone, units_per_second};
 use crate::types::{TypeKind, time_unit};
 use crate::{Error, Result};
 
-/// Which of Flink's two text forms to write. They differ only in binary values.
+/// Which of Flink's text forms to write.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum TextStyle {
     /// For a result table: bytes are `x'00ff'`.
     Result,
     /// For a cast: bytes are read as UTF-8.
     Cast,
+    /// For a cast before Flink 1.15: also `true`, `false` and `null` in lower case, and rows as `(1,a)`.
+    LegacyCast,
 }
 
 type WriteValue = Box<dyn Fn(&mut String, usize) + Send + Sync>;
@@ -29,6 +32,7 @@ type WriteValue = Box<dyn Fn(&mut String, usize) + Send + Sync>;
 /// Writes the values of one column. The type is inspected once, not for each row.
 pub struct ColumnText {
     nulls: Option<NullBuffer>,
+    null: &'static str,
     write_value: WriteValue,
 }
 
@@ -38,7 +42,8 @@ impl ColumnText {
         if array.data_type() != &kind.to_arrow() {
             return Err(Error::internal(format!("a {kind} column is held as {}", array.data_type())));
         }
-        Ok(Self { nulls: array.logical_nulls(), write_value: value_writer(array, kind, zone, style)? })
+        let null = if style == TextStyle::LegacyCast { "null" } else { "NULL" };
+        Ok(Self { nulls: array.logical_nulls(), null, write_value: value_writer(array, kind, zone, style)? })
     }
 
     /// Whether the value is NULL.
@@ -48,7 +53,7 @@ impl ColumnText {
 
     /// Appends the value, or `NULL`.
     pub fn write(&self, out: &mut String, row: usize) {
-        if self.is_null(row) { out.push_str("NULL") } else { (self.write_value)(out, row) }
+        if self.is_null(row) { out.push_str(self.null) } else { (self.write_value)(out, row) }
     }
 
     /// The value, or `None` for NULL.
@@ -77,7 +82,8 @@ fn value_writer(array: &ArrayRef, kind: &TypeKind, zone: TimeZone, style: TextSt
         TypeKind::Null => Box::new(|_, _| {}),
         TypeKind::Boolean => {
             let array = array.as_boolean().clone();
-            Box::new(move |out, row| out.push_str(if array.value(row) { "TRUE" } else { "FALSE" }))
+            let words = if style == TextStyle::LegacyCast { ["false", "true"] } else { ["FALSE", "TRUE"] };
+            Box::new(move |out, row| out.push_str(words[usize::from(array.value(row))]))
         }
         TypeKind::TinyInt | TypeKind::SmallInt | TypeKind::Int | TypeKind::BigInt => {
             primitive::<Int64Type>(&as_i64()?, |out, value| out.push_str(itoa::Buffer::new().format(value)))
@@ -132,8 +138,9 @@ fn value_writer(array: &ArrayRef, kind: &TypeKind, zone: TimeZone, style: TextSt
             let columns = array.as_struct().columns().iter().zip(fields.iter());
             let fields =
                 columns.map(|(column, field)| child(column, &field.ty.kind)).collect::<Result<Vec<_>>>()?;
+            let separator = if style == TextStyle::LegacyCast { "," } else { ", " };
             Box::new(move |out, row| {
-                write_joined(out, ('(', ')'), &fields, |out, field| field.write(out, row))
+                write_joined(out, ('(', ')'), separator, &fields, |out, field| field.write(out, row))
             })
         }
     })
@@ -154,20 +161,21 @@ fn list(
 ) -> WriteValue {
     let offsets = array.as_list::<i32>().offsets().clone();
     Box::new(move |out, row| {
-        write_joined(out, brackets, offsets[row] as usize..offsets[row + 1] as usize, &write)
+        write_joined(out, brackets, ", ", offsets[row] as usize..offsets[row + 1] as usize, &write)
     })
 }
 
 fn write_joined<T>(
     out: &mut String,
     brackets: (char, char),
+    separator: &str,
     items: impl IntoIterator<Item = T>,
     write: impl Fn(&mut String, T),
 ) {
     out.push(brackets.0);
     for (index, item) in items.into_iter().enumerate() {
         if index > 0 {
-            out.push_str(", ");
+            out.push_str(separator);
         }
         write(out, item);
     }
@@ -176,7 +184,7 @@ fn write_joined<T>(
 
 fn write_bytes(out: &mut String, bytes: &[u8], style: TextStyle) {
     match style {
-        TextStyle::Cast => out.push_str(&String::from_utf8_lossy(bytes)),
+        TextStyle::Cast | TextStyle::LegacyCast => out.push_str(&String::from_utf8_lossy(bytes)),
         TextStyle::Result => {
             out.push_str("x'");
             for byte in bytes {

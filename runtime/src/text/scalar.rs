@@ -13,18 +13,18 @@ pub fn write_padded(out: &mut String, value: u64, width: usize) {
     out.push_str(digits);
 }
 
-/// As Java's `Double.toString`: `100.0`, `1.0E7`, `NaN`, `-Infinity`.
+/// As Java 17's `Double.toString`: `100.0`, `1.0E7`, `NaN`, `-Infinity`.
 pub fn write_double(out: &mut String, value: f64) {
-    write_java_number(out, value, ryu::Buffer::new().format(value.abs()));
+    write_java_number(out, value, f64::MANTISSA_DIGITS, ryu::Buffer::new().format(value.abs()));
 }
 
 /// As Java's `Float.toString`.
 pub fn write_float(out: &mut String, value: f32) {
-    write_java_number(out, value.into(), ryu::Buffer::new().format(value.abs()));
+    write_java_number(out, value.into(), f32::MANTISSA_DIGITS, ryu::Buffer::new().format(value.abs()));
 }
 
 /// Lays out `shortest`, the fewest digits that identify the magnitude of `value`.
-fn write_java_number(out: &mut String, value: f64, shortest: &str) {
+fn write_java_number(out: &mut String, value: f64, bits: u32, shortest: &str) {
     if value.is_nan() {
         return out.push_str("NaN");
     }
@@ -37,6 +37,8 @@ fn write_java_number(out: &mut String, value: f64, shortest: &str) {
     if value == 0.0 || (1e-3..1e7).contains(&value.abs()) {
         return out.push_str(shortest);
     }
+    let whole_number = whole_number_digits(value.abs(), bits);
+    let shortest = whole_number.as_deref().unwrap_or(shortest);
     let (mantissa, exponent) = shortest.split_once('e').unwrap_or((shortest, "0"));
     let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
     let all_digits = format!("{whole}{fraction}");
@@ -44,6 +46,13 @@ fn write_java_number(out: &mut String, value: f64, shortest: &str) {
     let exponent = exponent.parse::<i32>().unwrap_or(0) + digits.len() as i32 - fraction.len() as i32 - 1;
     let (first, rest) = digits.trim_end_matches('0').split_at(1);
     let _ = write!(out, "{first}.{}E{exponent}", if rest.is_empty() { "0" } else { rest });
+}
+
+/// Java shows a whole number below 2^63 in full, but for the digits that `bits` of mantissa cannot affect.
+fn whole_number_digits(magnitude: f64, bits: u32) -> Option<String> {
+    let number = (magnitude.fract() == 0.0 && magnitude < 2_f64.powi(63)).then_some(magnitude as u64)?;
+    let unit = 10_u64.pow((1_u64 << number.ilog2().saturating_sub(bits + 1)).ilog10());
+    Some(((number + unit / 2) / unit * unit).to_string())
 }
 
 /// A decimal with all the digits of its scale and no exponent.
@@ -119,7 +128,11 @@ mod tests {
         for (value, expected) in cases.into_iter().chain(more) {
             assert_eq!(text(|out| write_double(out, value)), expected);
         }
-        assert_eq!(text(|out| write_float(out, 16_777_216.0)), "1.6777216E7");
+        for (value, expected) in
+            [(16_777_216.0, "1.6777216E7"), (2_f32.powi(31), "2.14748365E9"), (1.7e10, "1.69999995E10")]
+        {
+            assert_eq!(text(|out| write_float(out, value)), expected);
+        }
     }
 
     #[test]

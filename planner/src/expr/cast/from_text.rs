@@ -94,6 +94,7 @@ pub(crate) fn parse_date(text: &str) -> Option<i32> {
 /// `hour[:minute[:second[.fraction]]]` as milliseconds, to the nearest.
 pub(crate) fn parse_time(text: &str) -> Option<i32> {
     let (whole, fraction) = java_trim(text).split_once('.').unwrap_or((text, ""));
+    (fraction.is_empty() || whole.split(':').count() == 3).then_some(())?;
     let mut fields = whole.splitn(3, ':').map(field);
     let mut next = |limit| fields.next().unwrap_or(Some(0)).filter(|value| *value < limit);
     let second = (next(24)? * 60 + next(60)?) * 60 + next(60)?;

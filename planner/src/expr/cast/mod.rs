@@ -28,6 +28,8 @@ enum Mode {
     TryCast,
     /// Like a cast, but strings and bytes keep their length.
     Assign,
+    /// Like TRY_CAST, but strings and bytes keep their length, and text is in an older style.
+    Legacy,
 }
 
 impl ExprBinder<'_> {
@@ -55,13 +57,17 @@ impl ExprBinder<'_> {
         if value.ty.kind == TypeKind::Null {
             return null_of(&ty);
         }
+        let mode = if self.has_legacy_casts { Mode::Legacy } else { mode };
         let conversion = Conversion::plan(&value.ty.kind, target, mode)
             .ok_or_else(|| impossible(&value.ty.kind, target))?;
         if matches!(conversion, Conversion::Same) {
             return Ok(TypedExpr { expr: value.expr, ty });
         }
-        let (is_literal, can_fail) =
-            (matches!(value.expr, Expr::Literal(..)), mode != Mode::TryCast && conversion.can_reject());
+        let (is_literal, can_fail) = (
+            matches!(value.expr, Expr::Literal(..)),
+            matches!(mode, Mode::Cast | Mode::Assign) && conversion.can_reject(),
+        );
+        let ty = ty.with_nullable(ty.nullable || (conversion.can_reject() && !can_fail));
         let wanted = target.clone();
         let kernel = Kernel::new(move |batch| {
             let values = batch.array(0)?;
@@ -76,6 +82,7 @@ impl ExprBinder<'_> {
         });
         let name = match mode {
             Mode::TryCast => "TRY_CAST",
+            Mode::Legacy => "LEGACY_CAST",
             Mode::Assign if target.is_string() || target.is_binary() || target.is_nested() => "CONVERT",
             _ => "CAST",
         };
@@ -174,7 +181,7 @@ impl Conversion {
                 Some(if is_same { Self::Same } else { Self::Fields(each) })
             }
             _ => {
-                let steps = scalar::steps(from, to, mode != Mode::Assign)?;
+                let steps = scalar::steps(from, to, mode)?;
                 Some(if steps.is_empty() { Self::Same } else { Self::Steps(from.clone(), steps) })
             }
         }

@@ -8,30 +8,33 @@ use tamias_runtime::Result;
 use tamias_runtime::text::{ColumnText, TextStyle};
 use tamias_runtime::types::{MAX_LENGTH, TypeKind, time_unit};
 
-use super::{Step, from_text};
+use super::{Mode, Step, from_text};
 use crate::expr::arithmetic::for_integer;
 use crate::expr::decimal;
 use crate::expr::kernel::{Batch, Kernel, SessionZone, Timestamp, primitive_array};
 
-/// The steps from one type to another, of which there are none if the data stays as it is. Strings and
-/// bytes are padded and trimmed only if `fits_length`.
-pub(super) fn steps(from: &TypeKind, to: &TypeKind, fits_length: bool) -> Option<Vec<Step>> {
+/// The steps from one type to another, of which there are none if the data stays as it is.
+pub(super) fn steps(from: &TypeKind, to: &TypeKind, mode: Mode) -> Option<Vec<Step>> {
     use TypeKind as K;
     let total = |kernel| vec![Step { kernel, to: to.clone(), rejects: false }];
     let partial = |kernel| vec![Step { kernel, to: to.clone(), rejects: true }];
     let via = |middle: K| {
-        let mut all = steps(from, &middle, false)?;
-        all.extend(steps(&middle, to, fits_length)?);
+        let mut all = steps(from, &middle, mode)?;
+        all.extend(steps(&middle, to, mode)?);
         Some(all)
     };
     Some(match (from, to) {
         _ if from == to => Vec::new(),
 
         (K::Char(_) | K::VarChar(_), K::Char(_) | K::VarChar(_))
-        | (K::Binary(_) | K::VarBinary(_), K::Binary(_) | K::VarBinary(_)) => {
-            length_kernel(from, to).filter(|_| fits_length).map(total).unwrap_or_default()
+        | (K::Binary(_) | K::VarBinary(_), K::Binary(_) | K::VarBinary(_)) => length_kernel(from, to)
+            .filter(|_| matches!(mode, Mode::Cast | Mode::TryCast))
+            .map(total)
+            .unwrap_or_default(),
+        (_, K::VarChar(MAX_LENGTH)) => {
+            let style = if mode == Mode::Legacy { TextStyle::LegacyCast } else { TextStyle::Cast };
+            total(Kernel::new(move |batch| to_text(batch, style)))
         }
-        (_, K::VarChar(MAX_LENGTH)) => total(Kernel::new(to_text)),
         (_, K::Char(_) | K::VarChar(_)) => via(K::STRING)?,
         (K::Char(_) | K::VarChar(_), K::VarBinary(MAX_LENGTH)) => total(Kernel::new(|batch| {
             Ok(Arc::new(batch.args[0].array.as_string_view().clone().to_binary_view()))
@@ -133,8 +136,8 @@ pub(super) fn truncate_time(millis: i64, precision: u8) -> i32 {
     Timestamp::from_millis(millis).truncate(precision).millis as i32
 }
 
-fn to_text(batch: Batch) -> Result<ArrayRef> {
-    let column = ColumnText::new(&batch.args[0].array, &batch.arg_types[0], batch.zone, TextStyle::Cast)?;
+fn to_text(batch: Batch, style: TextStyle) -> Result<ArrayRef> {
+    let column = ColumnText::new(&batch.args[0].array, &batch.arg_types[0], batch.zone, style)?;
     let (mut strings, mut text) = (StringViewBuilder::with_capacity(batch.rows), String::new());
     for row in 0..batch.rows {
         if column.is_null(row) {
@@ -158,7 +161,7 @@ fn length_kernel(from: &TypeKind, to: &TypeKind) -> Option<Kernel> {
         _ => usize::MAX,
     };
     let (length, pads) = (length_of(to), matches!(to, TypeKind::Char(_) | TypeKind::Binary(_)));
-    if !pads && length >= length_of(from) {
+    if length == MAX_LENGTH as usize || (!pads && length >= length_of(from)) {
         return None;
     }
     Some(if to.is_string() {

@@ -200,8 +200,8 @@ fn with_element(call: &mut Call) -> Result<()> {
 
 fn edit(mut call: Call, kernel: fn(Batch) -> Result<ArrayRef>) -> Result<TypedExpr> {
     with_element(&mut call)?;
-    let ty = call.args[0].ty.clone();
-    call.typed(Kernel::new(kernel), ty)
+    let kind = call.kind(0);
+    call.strict(Kernel::new(kernel), kind)
 }
 
 /// For arguments that are converted to their common type, which is the result's.

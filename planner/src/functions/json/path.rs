@@ -119,6 +119,7 @@ impl Steps {
                 [Step::Keys(keys)] if current.kind() == Kind::Object => {
                     break Cow::Owned(members_named(current, keys));
                 }
+                [Step::Slice(..) | Step::Indices(_), ..] if current.kind() != Kind::Array => return None,
                 _ => break Cow::Owned(format!("[{}]", all_matches(steps, current, root).iter().format(","))),
             };
             steps = &steps[1..];

@@ -16,7 +16,8 @@ use super::like::pattern_test;
 use super::registry::Registry;
 use super::search::position_of;
 use crate::expr::kernel::{Compiled, Items, Pattern};
-use translate::{Fault, LINE_ENDS, translate};
+pub(super) use translate::LINE_ENDS;
+use translate::{Fault, translate};
 
 const MAX_BACKTRACKING_STEPS: usize = 2_000_000;
 
@@ -28,9 +29,9 @@ pub(super) fn register(functions: &mut Registry) {
         .example("'AB-12' SIMILAR TO '[A-Z]{2}-%'", "TRUE");
     functions
         .scalar("REGEXP(text STRING, pattern STRING) -> BOOLEAN", |text: &str, pattern: Compiled<JavaRegex>| {
-            Ok(pattern.find(text, 0, 0)?.is_some())
+            Ok(!pattern.source.is_empty() && pattern.find(text, 0, 0)?.is_some())
         })
-        .doc("Whether the pattern matches anywhere. As in Flink, a malformed pattern gives FALSE here and NULL in the functions below.")
+        .doc("Whether the pattern matches anywhere. As in Flink, an empty or malformed pattern gives FALSE, and a malformed one gives NULL in the functions below.")
         .example(r"REGEXP('order 42', '\d+')", "TRUE");
     functions
         .scalar("REGEXP_EXTRACT(text STRING, pattern STRING, group INT = 0) -> STRING NULL", extract)
@@ -119,8 +120,8 @@ pub(super) struct JavaRegex {
     source: String,
     /// `None` if Java would reject the pattern.
     engine: Option<Engine>,
-    /// Java's `$` also matches before a final line break, which takes a look-ahead. So a pattern that has
-    /// one is compiled a second time, for the few texts that end in a line break.
+    /// Java's `$` also matches before a final line break, and its `(?m)^` not after one, which takes a
+    /// look-ahead. So such a pattern is compiled a second time, for the few texts that end in a line break.
     before_line_break: Option<OnceCell<Result<Option<Engine>>>>,
 }
 
@@ -131,7 +132,7 @@ enum Engine {
 
 impl Pattern for JavaRegex {
     fn compile(source: &str) -> Result<Self> {
-        let before_line_break = (source.contains('$') || source.contains(r"\Z")).then(OnceCell::new);
+        let before_line_break = (source.contains(['$', '^']) || source.contains(r"\Z")).then(OnceCell::new);
         Ok(Self { source: source.to_owned(), engine: Engine::new(source, false)?, before_line_break })
     }
 }
@@ -177,7 +178,7 @@ impl JavaRegex {
     /// The first match at or after byte `start`. A malformed pattern has none.
     pub(super) fn find(&self, text: &str, start: usize, group: usize) -> Result<Option<Found>> {
         let engine = match &self.before_line_break {
-            Some(exact) if text.ends_with(LINE_ENDS) => {
+            Some(exact) if text.is_empty() || text.ends_with(LINE_ENDS) => {
                 exact.get_or_init(|| Engine::new(&self.source, true)).as_ref().map_err(Clone::clone)?
             }
             _ => &self.engine,

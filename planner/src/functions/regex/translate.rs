@@ -7,7 +7,7 @@
 use std::fmt::Write;
 
 /// The characters that end a line.
-pub(super) const LINE_ENDS: [char; 5] = ['\n', '\r', '\u{85}', '\u{2028}', '\u{2029}'];
+pub(crate) const LINE_ENDS: [char; 5] = ['\n', '\r', '\u{85}', '\u{2028}', '\u{2029}'];
 
 /// Each POSIX class by its name in Java: its ASCII members, and its Unicode ones.
 const POSIX_CLASSES: &[(&str, &str, &str)] = &[
@@ -62,7 +62,7 @@ pub(super) enum Fault {
 
 type Step<T = ()> = Result<T, Fault>;
 
-/// Unless `allows_final_line_break`, the result is right only for texts that do not end in one.
+/// Unless `allows_final_line_break`, the result is right only for texts that end in another character.
 pub(super) fn translate(source: &str, allows_final_line_break: bool) -> Step<Translation> {
     let source = without_quotations(source);
     let mut translator = Translator {
@@ -184,6 +184,7 @@ impl<'a> Translator<'a> {
             '.' if self.flags.dot_matches_all => self.out.push_str("(?s:.)"),
             '.' if self.flags.unix_lines => self.out.push('.'),
             '.' => self.out.push_str(r"[^\n\r\x{85}\x{2028}\x{2029}]"),
+            '^' if self.flags.multiline && self.allows_final_line_break => self.backtracking(r"(?m:^)(?!\z)"),
             '^' if self.flags.multiline => self.out.push_str("(?m:^)"),
             '^' => self.out.push_str(r"\A"),
             '$' if self.flags.multiline => self.backtracking(r"(?=[\r\x{85}\x{2028}\x{2029}]|(?<!\r)\n|\z)"),

@@ -116,12 +116,8 @@ fn write_instant(out: &mut String, millis: i64, pattern: &Legacy, zone: TimeZone
     Moment::new(Timestamp::from_millis(millis), zone, true).write(out, &pattern.0);
 }
 
-fn reformat(
-    out: &mut String,
-    text: &str,
-    pattern: Compiled<Legacy>,
-    SessionZone(zone): SessionZone,
-) -> Option<()> {
+fn reformat(out: &mut String, text: &str, pattern: Compiled<Legacy>) -> Option<()> {
+    let zone = TimeZone::UTC;
     write_instant(
         out,
         Compiled::<Legacy>::get(DEFAULT_PATTERN).ok()?.read_instant(text, zone)?,

@@ -66,7 +66,7 @@ pub(super) fn register(functions: &mut Registry) {
     functions
         .generic("CEIL(time TEMPORAL) -> the type of time", |call| round(call, true))
         .syntax("CEIL(time TO unit)")
-        .doc("The first start of a unit that is not before `time`.")
+        .doc("The first start of a unit that is not before `time`. As in Flink, for a week or longer only the date counts, and a quarter always moves on.")
         .example("CEIL(DATE '2024-02-29' TO MONTH)", "2024-03-01");
     functions.alias("CEILING", "CEIL");
     functions
@@ -211,7 +211,7 @@ fn interval_field(unit: &str, kind: &TypeKind) -> Option<Kernel> {
     })
 }
 
-/// The start of the unit that holds `time`, or if `is_up` the first start that is not before it.
+/// The start of the unit that holds `time`, or if `is_up` the one that CEIL gives.
 fn rounded(time: Timestamp, length: Length, is_up: bool) -> i64 {
     let start = |later: i64| match length {
         Length::Millis(size) => {
@@ -236,7 +236,12 @@ fn rounded(time: Timestamp, length: Length, is_up: bool) -> i64 {
         }
     };
     let floor = start(0);
-    if is_up && Timestamp::from_millis(floor) < time { start(1) } else { floor }
+    let is_past_start = match length {
+        Length::Millis(..=MILLIS_PER_DAY) => Timestamp::from_millis(floor) < time,
+        Length::Months(3) => true,
+        _ => floor / MILLIS_PER_DAY < time.epoch_day(),
+    };
+    if is_up && is_past_start { start(1) } else { floor }
 }
 
 fn round(mut call: Call, is_up: bool) -> Result<TypedExpr> {
@@ -265,7 +270,8 @@ fn round(mut call: Call, is_up: bool) -> Result<TypedExpr> {
         }),
         _ => return Err(unfit(&call, &unit, &kind)),
     };
-    call.strict(kernel, kind)
+    let may_leave_range = matches!(kind, TypeKind::Timestamp(4..) | TypeKind::TimestampLtz(4..));
+    call.strict(kernel.failing(may_leave_range), kind)
 }
 
 fn add(mut call: Call) -> Result<TypedExpr> {

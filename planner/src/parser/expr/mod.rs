@@ -8,6 +8,8 @@
 mod call;
 mod data_type;
 mod grammar;
+#[cfg(test)]
+mod tests;
 mod tokens;
 mod tree;
 mod unparse;

@@ -141,6 +141,7 @@ fn text(expr: &Expr) -> (String, Option<Level>) {
         }
         Expr::Value(value) => match &value.value {
             Value::SingleQuotedString(text) => string(text),
+            Value::Placeholder(words) => words.clone(),
             other => other.to_string().to_uppercase(),
         },
         Expr::TypedString(ast::TypedString {
@@ -179,7 +180,7 @@ fn text(expr: &Expr) -> (String, Option<Level>) {
             let otherwise = else_result.as_deref().map_or_else(|| "NULL".to_owned(), unparse);
             format!("CASE{head}{} ELSE {otherwise} END", branches.join(""))
         }
-        Expr::Tuple(items) => format!("ROW({})", list(items)),
+        Expr::Tuple(items) => format!("({})", list(items)),
         Expr::Array(array) => format!("ARRAY[{}]", list(&array.elem)),
         Expr::Interval(interval) => interval_text(interval),
         other => other.to_string(),
@@ -204,48 +205,66 @@ fn call(function: &ast::Function) -> (String, Option<Level>) {
     let args = arguments(function);
     let parts = function.name.0.iter().filter_map(|part| part.as_ident()).collect_vec();
     let upper = parts.iter().map(|part| part.value.to_uppercase()).join(".");
-    let is_plain = matches!(parts[..], [only] if only.quote_style.is_none());
-    let is_aggregate = function.over.is_some() || function.filter.is_some();
+    let is_quoted = !matches!(parts[..], [only] if only.quote_style.is_none())
+        || QUOTED_FUNCTIONS.contains(&upper.as_str())
+        || upper.starts_with("ARRAY_")
+        || upper.starts_with("MAP_");
+    let ast::FunctionArguments::List(written) = &function.args else { return (upper, None) };
+    let is_scalar =
+        function.over.is_none() && function.filter.is_none() && written.duplicate_treatment.is_none();
+    let term = |expr| operand(expr, Level::Predicate, false);
     let text = match (upper.as_str(), &args[..]) {
+        _ if !is_scalar || written.args.len() != args.len() => function.to_string(),
         (BETWEEN_SYMMETRIC, [subject, low, high]) => {
-            let [subject, low, high] =
-                [subject, low, high].map(|expr| operand(expr, Level::Predicate, false));
-            return (format!("{subject} BETWEEN SYMMETRIC {low} AND {high}"), Some(Level::Predicate));
+            return (
+                format!("{} BETWEEN SYMMETRIC {} AND {}", term(subject), term(low), term(high)),
+                Some(Level::Predicate),
+            );
         }
         (TIME_BETWEEN, [left, right, unit]) => {
             format!("({} - {}) {unit}", operand(left, Level::Sum, true), operand(right, Level::Sum, false))
         }
-        _ if function.args == ast::FunctionArguments::None => upper,
-        _ if is_aggregate
-            || !matches!(&function.args, ast::FunctionArguments::List(list) if list.args.len() == args.len()) =>
-        {
-            function.to_string()
-        }
-        _ if !is_plain
-            || QUOTED_FUNCTIONS.contains(&upper.as_str())
-            || upper.starts_with("ARRAY_")
-            || upper.starts_with("MAP_") =>
-        {
-            format!("{}({})", parts.iter().map(|part| quote_identifier(&part.value)).join("."), list(args))
-        }
+        _ if is_quoted => format!(
+            "{}({})",
+            parts.iter().map(|part| quote_identifier(&part.value)).join("."),
+            argument_list(written)
+        ),
         ("MAP", _) => format!("MAP[{}]", list(args)),
         ("YEAR" | "QUARTER" | "MONTH" | "WEEK" | "HOUR" | "MINUTE" | "SECOND", [only]) => {
             format!("EXTRACT({upper} FROM {})", unparse(only))
+        }
+        ("POSITION", [search, rest @ ..]) => {
+            format!("POSITION({} {})", term(search), rest.iter().map(|part| unparse(part)).join(" "))
         }
         ("TRIM", [only]) => format!("TRIM(BOTH ' ' FROM {})", unparse(only)),
         ("SUBSTRING", _) => {
             format!("SUBSTRING({})", list(args.into_iter().filter(|arg| symbol(arg).is_none())))
         }
         ("TIMESTAMPADD" | "TIMESTAMPDIFF", _) => format!("{upper}({})", list(args)),
-        _ => {
-            let mut inside = list(args.first().copied());
-            for (before, arg) in args.iter().tuple_windows() {
-                let has_comma = symbol(arg) == Some("KEY") || symbol(before).or(symbol(arg)).is_none();
-                inside += if has_comma { ", " } else { " " };
-                inside += &symbol(arg).map_or_else(|| unparse(arg), str::to_owned);
-            }
-            format!("{}({inside})", if upper == "CEILING" { "CEIL" } else { &upper })
-        }
+        ("CEILING", _) => format!("CEIL({})", argument_list(written)),
+        _ => format!("{upper}({})", argument_list(written)),
     };
     (text, None)
+}
+
+/// A comma stands between two operands and before a KEY, and a space beside any other symbol.
+fn argument_list(list: &ast::FunctionArgumentList) -> String {
+    let (mut text, mut follows_operand) = (String::new(), false);
+    for arg in &list.args {
+        let (name, value) = match arg {
+            ast::FunctionArg::Named { name, arg: ast::FunctionArgExpr::Expr(value), .. } => {
+                (Some(name), value)
+            }
+            ast::FunctionArg::Unnamed(ast::FunctionArgExpr::Expr(value)) => (None, value),
+            _ => continue,
+        };
+        if !text.is_empty() {
+            text +=
+                if follows_operand && symbol(value).is_none_or(|words| words == "KEY") { ", " } else { " " };
+        }
+        text.extend(name.map(|name| format!("{} => ", quote_identifier(&name.value))));
+        text += &unparse(value);
+        follows_operand = symbol(value).is_none();
+    }
+    text
 }
