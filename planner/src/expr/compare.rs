@@ -44,6 +44,11 @@ impl ExprBinder<'_> {
         }
         let common =
             comparison_kind(&a, &b).filter(|kind| is_equality || !kind.is_nested()).ok_or_else(mismatch)?;
+        // As in Flink, a timestamp is ordered against an instant as an instant, whichever comes first.
+        let common = match (common, &b) {
+            (TypeKind::Timestamp(precision), TypeKind::TimestampLtz(_)) if !is_equality => TypeKind::TimestampLtz(precision),
+            (common, _) => common,
+        };
         let holds = predicate(op);
         let (kernel, args) = match (&common, decimal::shape(&a), decimal::shape(&b)) {
             // No DECIMAL holds both.

@@ -66,7 +66,7 @@ pub(super) fn register(functions: &mut Registry) {
     functions
         .generic("CEIL(time TEMPORAL) -> the type of time", |call| round(call, true))
         .syntax("CEIL(time TO unit)")
-        .doc("The first start of a unit that is not before `time`. As in Flink, for a week or longer only the date counts, and a quarter always moves on.")
+        .doc("The first start of a unit that is not before `time`. As in Flink, for a week or longer only the date counts, and only January 1 stays in its quarter.")
         .example("CEIL(DATE '2024-02-29' TO MONTH)", "2024-03-01");
     functions.alias("CEILING", "CEIL");
     functions
@@ -238,7 +238,7 @@ fn rounded(time: Timestamp, length: Length, is_up: bool) -> i64 {
     let floor = start(0);
     let is_past_start = match length {
         Length::Millis(..=MILLIS_PER_DAY) => Timestamp::from_millis(floor) < time,
-        Length::Months(3) => true,
+        Length::Months(3) => day_of_year(time.epoch_day()) > 1,
         _ => floor / MILLIS_PER_DAY < time.epoch_day(),
     };
     if is_up && is_past_start { start(1) } else { floor }
