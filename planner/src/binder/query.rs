@@ -12,6 +12,7 @@ use tamias_runtime::{Error, Result};
 
 use super::relation::{Outputs, Relation, RelationColumn};
 use super::scope::RowScope;
+use super::select::distinct;
 use super::window::call_arguments;
 use super::{Binder, invalid, invalid_name, refuse, unsupported};
 use crate::expr::{TypedExpr, common_type};
@@ -70,6 +71,12 @@ impl Binder<'_> {
                 branches.reverse();
                 union_all(self.aligned("UNION ALL", &branches)?)
             }
+            SetExpr::SetOperation {
+                op: SetOperator::Union,
+                set_quantifier: SetQuantifier::None | SetQuantifier::Distinct,
+                left,
+                right,
+            } => distinct(union_all(self.aligned("UNION", &[left, right])?)?),
             SetExpr::SetOperation { op, set_quantifier, .. } => {
                 Err(unsupported(format!("{op} {set_quantifier}").trim_end(), body))
             }
