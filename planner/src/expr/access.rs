@@ -10,7 +10,7 @@ use tamias_runtime::{Error, Result};
 
 use super::coerce::common_kind;
 use super::kernel::{Batch, Kernel, Values, with_nulls};
-use super::operation::{Form, Operation};
+use super::operation::Form;
 use super::{ExprBinder, TypedExpr, constant_integer, constant_text};
 
 /// `row.name`. The field is found by its name in each batch, since a scan may have left others out.
@@ -36,14 +36,6 @@ pub(crate) fn field_access(row: TypedExpr, name: &str) -> Result<TypedExpr> {
         )
     });
     Form::Field(name.to_owned()).computed_by(kernel).on(vec![row], ty)
-}
-
-/// The row and the field's name, if `expr` is a [`field_access`].
-pub(crate) fn as_field_access(expr: &Expr) -> Option<(&Expr, &str)> {
-    match Operation::of(expr)? {
-        (Operation { form: Form::Field(name), .. }, [row]) => Some((row, name)),
-        _ => None,
-    }
 }
 
 impl ExprBinder<'_> {

@@ -134,7 +134,7 @@ pub(super) fn wrapping_kernel(op: Arith) -> Kernel {
         Arith::Divide => numeric::div,
         Arith::Remainder => numeric::rem,
     };
-    Kernel::new(move |batch| match &batch.args[..] {
+    Kernel::new(move |batch| match batch.args {
         [left, right] if !(left.is_constant && right.is_constant) => Ok(kernel(left, right)?),
         _ => Ok(kernel(&batch.array(0)?, &batch.array(1)?)?),
     })

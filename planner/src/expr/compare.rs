@@ -46,7 +46,9 @@ impl ExprBinder<'_> {
             comparison_kind(&a, &b).filter(|kind| is_equality || !kind.is_nested()).ok_or_else(mismatch)?;
         // As in Flink, a timestamp is ordered against an instant as an instant, whichever comes first.
         let common = match (common, &b) {
-            (TypeKind::Timestamp(precision), TypeKind::TimestampLtz(_)) if !is_equality => TypeKind::TimestampLtz(precision),
+            (TypeKind::Timestamp(precision), TypeKind::TimestampLtz(_)) if !is_equality => {
+                TypeKind::TimestampLtz(precision)
+            }
             (common, _) => common,
         };
         let holds = predicate(op);

@@ -5,6 +5,7 @@
 //! live rows alone. The values of the other rows are arbitrary. So a CASE costs no copying unless a branch
 //! really needs shielding.
 
+use std::cell::OnceCell;
 use std::sync::Arc;
 
 use arrow::array::{
@@ -130,7 +131,7 @@ pub(super) fn operand(value: ColumnarValue) -> Result<Operand> {
 }
 
 pub(super) fn evaluate(root: &Node, inputs: &[Operand], rows: usize) -> Result<Operand> {
-    Evaluator { inputs, rows }.value(root, None)
+    Evaluator { inputs, rows, now: OnceCell::new() }.value(root, None)
 }
 
 /// The rows whose value is needed; `None` is all of them.
@@ -139,6 +140,7 @@ type Live<'a> = Option<&'a BooleanBuffer>;
 struct Evaluator<'a> {
     inputs: &'a [Operand],
     rows: usize,
+    now: OnceCell<i64>,
 }
 
 impl Evaluator<'_> {
@@ -194,16 +196,16 @@ impl Evaluator<'_> {
             return Ok(Operand::constant(new_null_array(&operation.output.to_arrow(), 1)));
         }
         if !operation.is_volatile && args.iter().all(|arg| arg.is_constant) {
-            return operation.run(args, 1).map(Operand::constant);
+            return operation.run(args, 1, &self.now).map(Operand::constant);
         }
         let Some(mask) = mask.filter(|_| needed < self.rows) else {
-            return operation.run(args, self.rows).map(Operand::column);
+            return operation.run(args, self.rows, &self.now).map(Operand::column);
         };
         let selection = BooleanArray::new(mask.clone(), None);
         let narrowed = args.iter().map(|arg| {
             Ok(if arg.is_constant { arg.clone() } else { Operand::column(filter(&arg.array, &selection)?) })
         });
-        let values = operation.run(&narrowed.collect::<Result<Vec<_>>>()?, needed)?;
+        let values = operation.run(&narrowed.collect::<Result<Vec<_>>>()?, needed, &self.now)?;
         let mut positions = vec![0; self.rows];
         mask.set_indices().zip(0..).for_each(|(row, position)| positions[row] = position);
         let positions = UInt32Array::new(positions.into(), Some(NullBuffer::new(mask.clone())));

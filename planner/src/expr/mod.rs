@@ -34,7 +34,7 @@ use tamias_runtime::Result;
 use tamias_runtime::time::{Clock, TimeZone};
 use tamias_runtime::types::{LogicalType, TypeKind};
 
-pub(crate) use access::{as_field_access, field_access};
+pub(crate) use access::field_access;
 pub(crate) use coerce::{can_assign, common_type};
 pub(crate) use compile::{can_fail, compile, constant};
 pub(crate) use display::display;

@@ -1,5 +1,6 @@
 //! The one DataFusion function behind every operator, cast and function that DataFusion has no node for.
 
+use std::cell::OnceCell;
 use std::hash::{Hash, Hasher};
 use std::sync::{Arc, LazyLock};
 
@@ -131,8 +132,9 @@ impl Operation {
         function.inner().downcast_ref()
     }
 
-    pub(super) fn run(&self, args: &[Operand], rows: usize) -> Result<ArrayRef> {
-        let batch = Batch { args, arg_types: &self.inputs, rows, output: &self.data_type, zone: self.zone };
+    pub(super) fn run(&self, args: &[Operand], rows: usize, now: &OnceCell<i64>) -> Result<ArrayRef> {
+        let batch =
+            Batch { args, arg_types: &self.inputs, rows, output: &self.data_type, zone: self.zone, now };
         self.kernel.run(batch)
     }
 
@@ -203,6 +205,6 @@ impl ScalarUDFImpl for Operation {
     /// For DataFusion's own executor. [`compile`](super::compile) calls the kernel directly.
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue, DataFusionError> {
         let args = call.args.into_iter().map(super::evaluate::operand).collect::<Result<Vec<_>>>()?;
-        Ok(ColumnarValue::Array(self.run(&args, call.number_rows)?))
+        Ok(ColumnarValue::Array(self.run(&args, call.number_rows, &OnceCell::new())?))
     }
 }

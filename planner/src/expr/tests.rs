@@ -10,7 +10,7 @@ use datafusion_expr::Expr;
 use itertools::Itertools;
 
 use super::testing::Table;
-use super::{as_field_access, can_fail, compile, constant, display, is_proctime, like_matches};
+use super::{can_fail, compile, constant, display, is_proctime, like_matches};
 
 fn table() -> Table {
     Table::new()
@@ -219,7 +219,6 @@ fn the_planner_can_see_what_an_expression_is() {
 #[test]
 fn a_field_is_found_by_name_in_a_narrower_row_and_takes_its_nulls() {
     let bound = Table::new().with("r", "ROW<a STRING, b INT>", &["NULL"]).bind("r.b").unwrap().expr;
-    assert_eq!(as_field_access(&bound).map(|(_, name)| name), Some("b"));
     let only_b = vec![ArrowField::new("b", DataType::Int32, true)];
     let rows = StructArray::new(
         only_b.into(),

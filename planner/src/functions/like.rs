@@ -81,6 +81,8 @@ pub(super) fn pattern_test<T: Escapable>(mut call: Call) -> Result<TypedExpr> {
 struct Like(Vec<Run>);
 
 enum Run {
+    /// Before a leading `%`, or after a trailing one. Comparing no bytes is not free.
+    Empty,
     Literal(Box<Finder<'static>>),
     /// `None` is `_`.
     Wild(Vec<Option<char>>),
@@ -95,7 +97,7 @@ impl Escapable for Like {
                     Some(next) if next == c || next == '%' || next == '_' => run.push(Some(next)),
                     _ => {
                         return Err(Error::bad_data(format!(
-                            "in the pattern '{pattern}', `{c}` must be followed by `%`, `_` or itself"
+                            "in the pattern '{pattern}', the escape character `{c}` must be followed by `%`, `_` or itself"
                         )));
                     }
                 },
@@ -123,6 +125,7 @@ impl Escapable for Like {
 impl Run {
     fn new(chars: Vec<Option<char>>) -> Self {
         match chars.iter().copied().collect::<Option<String>>() {
+            Some(text) if text.is_empty() => Self::Empty,
             Some(text) => Self::Literal(Box::new(Finder::new(&text).into_owned())),
             None => Self::Wild(chars),
         }
@@ -131,21 +134,23 @@ impl Run {
     fn strip_prefix<'a>(&self, text: &'a str) -> Option<&'a str> {
         let mut rest = text.chars();
         match self {
+            Self::Empty => Some(text),
             Self::Literal(run) => {
                 text.as_bytes().starts_with(run.needle()).then(|| &text[run.needle().len()..])
             }
-            Self::Wild(run) => run.iter().all(|wanted| fits(*wanted, rest.next())).then(|| rest.as_str()),
+            Self::Wild(run) => run.iter().all(|wanted| fits(*wanted, rest.next())).then_some(rest.as_str()),
         }
     }
 
     fn strip_suffix<'a>(&self, text: &'a str) -> Option<&'a str> {
         let mut rest = text.chars();
         match self {
+            Self::Empty => Some(text),
             Self::Literal(run) => {
                 text.as_bytes().ends_with(run.needle()).then(|| &text[..text.len() - run.needle().len()])
             }
             Self::Wild(run) => {
-                run.iter().rev().all(|wanted| fits(*wanted, rest.next_back())).then(|| rest.as_str())
+                run.iter().rev().all(|wanted| fits(*wanted, rest.next_back())).then_some(rest.as_str())
             }
         }
     }
@@ -153,6 +158,7 @@ impl Run {
     /// What follows the first place in `text` where the run fits.
     fn skip_past<'a>(&self, text: &'a str) -> Option<&'a str> {
         match self {
+            Self::Empty => Some(text),
             Self::Literal(run) => run.find(text.as_bytes()).map(|start| &text[start + run.needle().len()..]),
             Self::Wild(_) => text.char_indices().find_map(|(start, _)| self.strip_prefix(&text[start..])),
         }

@@ -1,8 +1,6 @@
 //! PRINTF, with the format strings of `java.util.Formatter`. A format that does not fit gives NULL.
 
-use std::sync::Arc;
-
-use arrow::array::{ArrayRef, StringViewBuilder};
+use arrow::array::ArrayRef;
 use itertools::Itertools;
 use tamias_runtime::text::{ColumnText, TextStyle};
 use tamias_runtime::types::TypeKind;
@@ -16,8 +14,7 @@ use crate::expr::kernel::{Batch, Compiled, Input, Kernel, Pattern, Values};
 const MAX_WIDTH: usize = 1 << 20;
 
 pub(super) fn register(functions: &mut Registry) {
-    let mut kernel = Kernel::new(format_rows);
-    kernel.patterns.extend(Compiled::<Format>::CHECK.map(|check| (0, check)));
+    let kernel = Kernel::new(format_rows).with_pattern::<Format>(0);
     functions
         .kernel("PRINTF(format STRING, [value ANY...]) -> STRING NULL", kernel)
         .doc("The values laid out by a Java format string, with the conversions `s`, `b`, `c`, `d`, `o`, `x`, `e`, `f`, `g`, `n` and `%`. NULL if they do not fit it.")
@@ -114,33 +111,32 @@ fn pieces(mut rest: &str) -> Option<Vec<Piece>> {
 }
 
 fn format_rows(batch: Batch) -> Result<ArrayRef> {
-    let (formats, has_format) = (Compiled::<Format>::reader(batch, 0), batch.args[0].valid(batch.rows));
+    let formats = Compiled::<Format>::reader(batch, 0);
     let columns = (1..batch.args.len()).map(|index| {
         let text =
             ColumnText::new(&batch.array(index)?, &batch.arg_types[index], batch.zone, TextStyle::Cast)?;
         Ok((text, value_reader(batch, index)))
     });
     let columns = columns.collect::<Result<Vec<_>>>()?;
-    let (mut strings, mut out) = (StringViewBuilder::with_capacity(batch.rows), String::new());
-    for row in 0..batch.rows {
-        let format = has_format.value(row).then(|| Compiled::<Format>::read(&formats, row)).transpose()?;
-        out.clear();
-        let written = format.as_ref().and_then(|format| format.0.as_ref()).and_then(|pieces| {
-            pieces.iter().try_for_each(|piece| match piece {
-                Piece::Text(text) => Some(out.push_str(text)),
+    let write = |out: &mut String, pieces: &[Piece], row| {
+        for piece in pieces {
+            match piece {
+                Piece::Text(text) => out.push_str(text),
                 Piece::Value(specifier) => {
                     let (text, value) = columns.get(specifier.argument)?;
                     specifier.write(
-                        &mut out,
+                        out,
                         &if text.is_null(row) { Value::Null } else { value(row) },
                         || text.value(row),
-                    )
+                    )?;
                 }
-            })
-        });
-        strings.append_option(written.map(|()| &out));
-    }
-    Ok(Arc::new(strings.finish()))
+            }
+        }
+        Some(())
+    };
+    batch.write_strings(batch.args[0].nulls(batch.rows), |out, row| {
+        Ok(Compiled::<Format>::read(&formats, row)?.0.as_ref().and_then(|pieces| write(out, pieces, row)))
+    })
 }
 
 fn value_reader<'a>(batch: Batch<'a>, index: usize) -> Box<dyn Fn(usize) -> Value + 'a> {

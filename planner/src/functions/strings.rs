@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BinaryViewBuilder, StringViewBuilder};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryViewBuilder};
 use arrow::buffer::BooleanBuffer;
 use itertools::Itertools;
 use tamias_runtime::types::{MAX_LENGTH, TypeKind};
@@ -189,30 +189,9 @@ pub(super) fn skip_chars(text: &str, count: usize) -> usize {
     }
 }
 
-/// Makes a string for each row in which `is_null` is false.
-fn build(
-    batch: Batch,
-    is_null: impl Fn(usize) -> bool,
-    write: impl Fn(&mut String, usize),
-) -> Result<ArrayRef> {
-    let (mut strings, mut text) = (StringViewBuilder::with_capacity(batch.rows), String::new());
-    for row in 0..batch.rows {
-        if is_null(row) {
-            strings.append_null();
-        } else {
-            text.clear();
-            write(&mut text, row);
-            strings.try_append_value(&text)?;
-        }
-    }
-    Ok(Arc::new(strings.finish()))
-}
-
 fn concat(batch: Batch) -> Result<ArrayRef> {
-    let (parts, nulls) =
-        (batch.args.iter().map(|arg| (arg, arg.array.as_string_view())).collect_vec(), batch.nulls());
-    let is_null = |row| nulls.as_ref().is_some_and(|nulls| nulls.is_null(row));
-    build(batch, is_null, |out, row| {
+    let parts = batch.args.iter().map(|arg| (arg, arg.array.as_string_view())).collect_vec();
+    batch.write_strings(batch.nulls(), |out, row| {
         out.extend(parts.iter().map(|(arg, strings)| strings.value(arg.index(row))))
     })
 }
@@ -223,14 +202,10 @@ fn concat_with_separator(batch: Batch) -> Result<ArrayRef> {
         let (arg, strings) = args[arg];
         strings.is_valid(arg.index(row)).then(|| strings.value(arg.index(row)))
     };
-    build(
-        batch,
-        |row| value(0, row).is_none(),
-        |out, row| {
-            let parts = (1..args.len()).filter_map(|arg| value(arg, row));
-            out.extend(Itertools::intersperse(parts, value(0, row).unwrap_or_default()));
-        },
-    )
+    batch.write_strings(batch.args[0].nulls(batch.rows), |out, row| {
+        let parts = (1..args.len()).filter_map(|arg| value(arg, row));
+        out.extend(Itertools::intersperse(parts, value(0, row).unwrap_or_default()));
+    })
 }
 
 fn concat_bytes(batch: Batch) -> Result<ArrayRef> {

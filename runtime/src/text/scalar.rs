@@ -7,6 +7,14 @@ use crate::time::CivilDate;
 /// `value` with leading zeros up to `width` digits.
 #[inline]
 pub fn write_padded(out: &mut String, value: u64, width: usize) {
+    // The fields of a date or a time, without a copy.
+    let digit = |place: u64| char::from(b'0' + (value / place % 10) as u8);
+    match (width, value) {
+        (2, ..100) => return out.extend([digit(10), digit(1)]),
+        (3, ..1000) => return out.extend([digit(100), digit(10), digit(1)]),
+        (4, ..10_000) => return out.extend([digit(1000), digit(100), digit(10), digit(1)]),
+        _ => {}
+    }
     let mut buffer = itoa::Buffer::new();
     let digits = buffer.format(value);
     out.extend(std::iter::repeat_n('0', width.saturating_sub(digits.len())));

@@ -1,5 +1,6 @@
 //! Time zones, with Java's answers where the wall clock skips or repeats.
 
+use std::cell::Cell;
 use std::fmt::{self, Display};
 use std::str::FromStr;
 
@@ -34,7 +35,7 @@ impl TimeZone {
     pub fn offset_at(self, instant: i64) -> i64 {
         let seconds = match self.0 {
             Rules::Fixed { seconds } => seconds,
-            Rules::Region(tz) => region_offset(tz, instant).fix().local_minus_utc(),
+            Rules::Region(tz) => recent_offset(tz, instant),
         };
         i64::from(seconds) * 1000
     }
@@ -100,6 +101,29 @@ impl Display for TimeZone {
             }
         }
     }
+}
+
+/// A zone, a day of UTC, and the offset in seconds if it is the same all that day.
+type KnownDay = Cell<Option<(Tz, i64, Option<i32>)>>;
+
+/// The offset in seconds. Rows come in runs of the same few days, so each thread remembers the last ones.
+fn recent_offset(tz: Tz, instant: i64) -> i32 {
+    const DAYS: usize = 8;
+    thread_local!(static KNOWN: [KnownDay; DAYS] = const { [const { Cell::new(None) }; DAYS] });
+    let look_up = |instant| region_offset(tz, instant).fix().local_minus_utc();
+    let day = instant.div_euclid(MILLIS_PER_DAY);
+    let all_day = KNOWN.with(|known| {
+        let slot = &known[day as usize % DAYS];
+        if let Some((_, _, offset)) = slot.get().filter(|known| (known.0, known.1) == (tz, day)) {
+            return offset;
+        }
+        let start = day.saturating_mul(MILLIS_PER_DAY);
+        let offset =
+            Some(look_up(start)).filter(|offset| *offset == look_up(start.saturating_add(MILLIS_PER_DAY)));
+        slot.set(Some((tz, day, offset)));
+        offset
+    });
+    all_day.unwrap_or_else(|| look_up(instant))
 }
 
 /// The zone database lists changes up to 2099. A later year follows one before that with the same calendar.

@@ -6,7 +6,6 @@ use tamias_runtime::time::{CivilDate, MILLIS_PER_DAY};
 use tamias_runtime::types::TypeKind;
 
 use super::scalar::truncate_time;
-use crate::expr::arithmetic::for_integer;
 use crate::expr::decimal;
 use crate::expr::kernel::{Kernel, SessionZone, Timestamp};
 
@@ -14,9 +13,10 @@ use crate::expr::kernel::{Kernel, SessionZone, Timestamp};
 pub(super) fn kernel(to: &TypeKind) -> Option<Kernel> {
     Some(match *to {
         TypeKind::Boolean => Kernel::map(parse_boolean),
-        _ if to.is_integer() => {
-            for_integer!(to, Int => Kernel::map(|text: &str| parse_integer(text).and_then(|value| value.try_into().ok()) as Option<Int>))
-        }
+        TypeKind::TinyInt => Kernel::map(parse_narrow::<i8>),
+        TypeKind::SmallInt => Kernel::map(parse_narrow::<i16>),
+        TypeKind::Int => Kernel::map(parse_narrow::<i32>),
+        TypeKind::BigInt => Kernel::map(parse_integer),
         TypeKind::Float => Kernel::map(parse_float::<f32>),
         TypeKind::Double => Kernel::map(parse_float::<f64>),
         TypeKind::Decimal(precision, scale) => {
@@ -63,6 +63,10 @@ fn parse_integer(text: &str) -> Option<i64> {
         return None;
     }
     if matches!(whole, "" | "+" | "-") && !fraction.is_empty() { Some(0) } else { whole.parse().ok() }
+}
+
+fn parse_narrow<T: TryFrom<i64>>(text: &str) -> Option<T> {
+    parse_integer(text)?.try_into().ok()
 }
 
 /// As Java reads it: `NaN` and `Infinity` in just that spelling, and an optional `f` or `d` at the end.

@@ -7,6 +7,7 @@
 pub(crate) mod from_text;
 mod scalar;
 
+use std::cell::OnceCell;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, ListArray, StructArray, new_null_array};
@@ -211,8 +212,14 @@ impl Conversion {
                 for step in steps {
                     let (args, output) = ([Operand::column(current)], step.to.to_arrow());
                     let arg_types = std::slice::from_ref(kind);
-                    current =
-                        step.kernel.run(Batch { args: &args, arg_types, rows, output: &output, zone })?;
+                    current = step.kernel.run(Batch {
+                        args: &args,
+                        arg_types,
+                        rows,
+                        output: &output,
+                        zone,
+                        now: &OnceCell::new(),
+                    })?;
                     if step.rejects && current.null_count() > args[0].array.null_count() {
                         reject(&valid(&args[0].array) ^ &valid(&current));
                     }

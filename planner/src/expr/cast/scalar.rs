@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, StringViewBuilder};
+use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::Int64Type;
 use tamias_runtime::Result;
 use tamias_runtime::text::{ColumnText, TextStyle};
@@ -138,17 +138,7 @@ pub(super) fn truncate_time(millis: i64, precision: u8) -> i32 {
 
 fn to_text(batch: Batch, style: TextStyle) -> Result<ArrayRef> {
     let column = ColumnText::new(&batch.args[0].array, &batch.arg_types[0], batch.zone, style)?;
-    let (mut strings, mut text) = (StringViewBuilder::with_capacity(batch.rows), String::new());
-    for row in 0..batch.rows {
-        if column.is_null(row) {
-            strings.append_null();
-        } else {
-            text.clear();
-            column.write(&mut text, row);
-            strings.try_append_value(&text)?;
-        }
-    }
-    Ok(Arc::new(strings.finish()))
+    batch.write_strings(batch.nulls(), |out, row| column.write(out, row))
 }
 
 /// Trims to the target's length and, if that is fixed, pads to it. `None` if every value fits as it is.

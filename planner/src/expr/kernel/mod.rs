@@ -10,6 +10,7 @@ mod pattern;
 mod row_function;
 mod select;
 
+use std::cell::OnceCell;
 use std::fmt;
 use std::sync::Arc;
 
@@ -27,6 +28,7 @@ pub(crate) use input::{Input, SessionZone, Timestamp, Values};
 pub(crate) use output::{Items, Output, primitive_array};
 pub(crate) use pattern::{Compiled, Pattern};
 pub(crate) use row_function::{RowFunction, TextFunction};
+use row_function::{Written, for_each_row};
 pub(crate) use select::merge;
 
 /// A column, or one value that stands for every row.
@@ -46,6 +48,8 @@ pub(crate) struct Batch<'a> {
     /// The type of the array to return.
     pub output: &'a DataType,
     pub zone: TimeZone,
+    /// The clock's reading, once a function has asked for it, so that all of an expression sees one time.
+    pub now: &'a OnceCell<i64>,
 }
 
 /// Checks that a pattern is well-formed.
@@ -81,6 +85,13 @@ impl Kernel {
     #[must_use]
     pub(crate) fn failing(self, can_fail: bool) -> Self {
         Self { can_fail, ..self }
+    }
+
+    /// Says that the kernel reads the argument at `index` as a [`Compiled`] pattern.
+    #[must_use]
+    pub(crate) fn with_pattern<T: Pattern>(mut self, index: usize) -> Self {
+        self.patterns.extend(Compiled::<T>::CHECK.map(|check| (index, check)));
+        self
     }
 
     pub(crate) fn run(&self, batch: Batch) -> Result<ArrayRef> {
@@ -144,6 +155,20 @@ impl Batch<'_> {
     /// An argument, with a value for each row.
     pub(crate) fn array(&self, index: usize) -> Result<ArrayRef> {
         self.args[index].expand(self.rows)
+    }
+
+    /// A string for each row outside `nulls`, as [`Kernel::write`] makes them, for a kernel that reads
+    /// its own arguments.
+    pub(crate) fn write_strings<R: Written>(
+        self,
+        nulls: Option<NullBuffer>,
+        mut write: impl FnMut(&mut String, usize) -> R,
+    ) -> Result<ArrayRef> {
+        let mut text = String::new();
+        for_each_row::<&str>(self, &[nulls], |row, builder| {
+            text.clear();
+            write(&mut text, row).has_value()?.then_some(text.as_str()).push(builder)
+        })
     }
 
     /// Adds the arguments of the row that caused `error` to it.

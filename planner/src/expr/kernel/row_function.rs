@@ -28,17 +28,17 @@ pub(crate) trait TextFunction<Params> {
 pub(crate) trait Written {
     const CAN_FAIL: bool = false;
 
-    fn is_written(self) -> Result<bool>;
+    fn has_value(self) -> Result<bool>;
 }
 
 impl Written for () {
-    fn is_written(self) -> Result<bool> {
+    fn has_value(self) -> Result<bool> {
         Ok(true)
     }
 }
 
 impl Written for Option<()> {
-    fn is_written(self) -> Result<bool> {
+    fn has_value(self) -> Result<bool> {
         Ok(self.is_some())
     }
 }
@@ -46,8 +46,8 @@ impl Written for Option<()> {
 impl<T: Written> Written for Result<T> {
     const CAN_FAIL: bool = true;
 
-    fn is_written(self) -> Result<bool> {
-        self?.is_written()
+    fn has_value(self) -> Result<bool> {
+        self?.has_value()
     }
 }
 
@@ -71,7 +71,7 @@ where
 }
 
 #[inline]
-fn for_each_row<R: Output>(
+pub(super) fn for_each_row<R: Output>(
     batch: Batch,
     nulls: &[Option<NullBuffer>],
     mut push: impl FnMut(usize, &mut R::Builder) -> Result<()>,
@@ -138,11 +138,8 @@ macro_rules! row_functions {
 
             fn apply(&self, batch: Batch<'a>) -> Result<ArrayRef> {
                 let readers = ($($param::reader(batch, $index),)+);
-                let mut text = String::new();
-                for_each_row::<&str>(batch, &[$($param::nulls(batch, $index)),+], |row, builder| {
-                    text.clear();
-                    let is_written = self(&mut text, $($param::read(&readers.$index, row)?),+).is_written()?;
-                    is_written.then_some(text.as_str()).push(builder)
+                batch.write_strings(union(&[$($param::nulls(batch, $index)),+]), |out, row| {
+                    Ok(self(out, $($param::read(&readers.$index, row)?),+))
                 })
             }
         }

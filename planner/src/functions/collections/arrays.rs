@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int32Array, StringViewBuilder};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int32Array};
 use arrow::buffer::BooleanBuffer;
 use datafusion_common::HashSet;
 use itertools::Itertools;
@@ -333,22 +333,14 @@ fn sort(batch: Batch) -> Result<ArrayRef> {
 
 fn join(batch: Batch) -> Result<ArrayRef> {
     let (lists, separators) = (Lists::new(&batch.args[0]), <&str>::reader(batch, 1));
-    let (elements, for_nulls) =
-        (lists.values().as_string_view(), (batch.args.len() > 2).then(|| <&str>::reader(batch, 2)));
-    let (nulls, mut strings, mut text) =
-        (batch.nulls(), StringViewBuilder::with_capacity(batch.rows), String::new());
-    for row in 0..batch.rows {
-        if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
-            strings.append_null();
-            continue;
-        }
+    let elements = lists.values().as_string_view();
+    let for_nulls = (batch.args.len() > 2).then(|| <&str>::reader(batch, 2));
+    batch.write_strings(batch.nulls(), |out, row| {
         let for_null = for_nulls.as_ref().map(|reader| <&str>::read(reader, row)).transpose()?;
         let parts = lists
             .range(row)
             .filter_map(|at| if elements.is_valid(at) { Some(elements.value(at)) } else { for_null });
-        text.clear();
-        text.extend(Itertools::intersperse(parts, <&str>::read(&separators, row)?));
-        strings.try_append_value(&text)?;
-    }
-    Ok(Arc::new(strings.finish()))
+        out.extend(Itertools::intersperse(parts, <&str>::read(&separators, row)?));
+        Ok(())
+    })
 }

@@ -2,9 +2,8 @@
 
 use std::borrow::Cow;
 use std::fmt::Write;
-use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, StringViewBuilder};
+use arrow::array::{Array, ArrayRef, AsArray};
 use itertools::Itertools;
 use tamias_runtime::types::TypeKind;
 use tamias_runtime::{Error, Result};
@@ -98,32 +97,22 @@ fn write_rows(batch: Batch, shape: Shape, keeps_nulls: bool, nested: &[usize]) -
     );
     let writers = writers.collect::<Result<Vec<_>>>()?;
     let valid = batch.args.iter().map(|arg| arg.valid(batch.rows)).collect_vec();
-    let (mut strings, mut out) = (StringViewBuilder::with_capacity(batch.rows), String::new());
-    for row in 0..batch.rows {
+    batch.write_strings(batch.nulls().filter(|_| shape == Shape::Value), |out, row| {
         let write = |out: &mut String, index: usize| writers[index](out, batch.args[index].index(row));
         let is_written = |index: &usize| keeps_nulls || valid[*index].value(row);
         let member = |index: usize| {
             let key = &batch.args[index - 1];
             valid[index - 1].value(row).then(|| (key.array.as_string_view().value(key.index(row)), index))
         };
-        out.clear();
-        let written = match shape {
-            Shape::Value if !valid[0].value(row) => {
-                strings.append_null();
-                continue;
-            }
-            Shape::Value => write(&mut out, 0),
-            Shape::Array => write_array(&mut out, (0..writers.len()).filter(is_written), write),
+        match shape {
+            Shape::Value => write(out, 0),
+            Shape::Array => write_array(out, (0..writers.len()).filter(is_written), write),
             Shape::Object => {
-                let members =
-                    (1..writers.len()).step_by(2).filter(is_written).map(member).collect::<Option<_>>();
-                members.ok_or_else(null_key).and_then(|members| write_object(&mut out, members, write))
+                let members = (1..writers.len()).step_by(2).filter(is_written).map(member);
+                write_object(out, members.collect::<Option<_>>().ok_or_else(null_key)?, write)
             }
-        };
-        written.map_err(|error| batch.blame(row, error))?;
-        strings.try_append_value(&out)?;
-    }
-    Ok(Arc::new(strings.finish()))
+        }
+    })
 }
 
 fn normalize(out: &mut String, text: &str) -> Result<Option<()>> {

@@ -159,9 +159,8 @@ fn value(mut call: Call) -> Result<TypedExpr> {
     call.binder.convert(TypedExpr::string(""), &kind)?;
     (2..call.args.len()).try_for_each(|index| call.convert(index, &kind))?;
     let ty = kind.clone().nullable();
-    let mut kernel =
-        Kernel::new(move |batch| scalars(batch, &clauses, &kind)).failing(call.has_symbol("ERROR"));
-    kernel.patterns.extend(Compiled::<JsonPath>::CHECK.map(|check| (1, check)));
+    let kernel = Kernel::new(move |batch| scalars(batch, &clauses, &kind)).with_pattern::<JsonPath>(1);
+    let kernel = kernel.failing(call.has_symbol("ERROR"));
     call.typed(kernel, ty)
 }
 

@@ -1,4 +1,4 @@
-//! The current time. The clock is read once for each batch.
+//! The current time. The clock is read once for each expression and batch.
 
 use tamias_runtime::Result;
 use tamias_runtime::time::{MILLIS_PER_DAY, TimeZone};
@@ -55,7 +55,7 @@ pub(super) fn register(functions: &mut Registry) {
 fn now(call: Call, kind: TypeKind, value: fn(i64, TimeZone) -> i64) -> Result<TypedExpr> {
     let clock = call.binder.clock.clone();
     let kernel = Kernel::new(move |batch| {
-        let value = value(clock.now(), batch.zone);
+        let value = value(*batch.now.get_or_init(|| clock.now()), batch.zone);
         match batch.output.primitive_width() {
             Some(4) => primitive_array(batch.output, vec![value as i32; batch.rows], None),
             _ => primitive_array(batch.output, vec![value; batch.rows], None),

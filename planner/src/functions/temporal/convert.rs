@@ -78,9 +78,7 @@ fn date_format(mut call: Call) -> Result<TypedExpr> {
     if matches!(call.kind(0), TypeKind::Date | TypeKind::Time(_)) {
         call.convert(0, &TypeKind::Timestamp(3))?;
     }
-    let mut kernel = Kernel::new(format_column);
-    kernel.patterns.extend(Compiled::<Modern>::CHECK.map(|check| (1, check)));
-    call.typed(kernel, TypeKind::STRING.nullable())
+    call.typed(Kernel::new(format_column).with_pattern::<Modern>(1), TypeKind::STRING.nullable())
 }
 
 /// Neighbouring rows mostly fall on the same day or minute, so the last text is kept while it holds.

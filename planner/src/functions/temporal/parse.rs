@@ -241,7 +241,8 @@ impl Reader<'_> {
 fn is_numeric(letter: u8, count: usize) -> bool {
     match letter {
         b'M' | b'L' | b'Q' | b'q' | b'e' | b'c' => count < 3,
-        _ => !b"EaGBVzOXxZ".contains(&letter),
+        b'E' | b'a' | b'G' | b'B' | b'V' | b'z' | b'O' | b'X' | b'x' | b'Z' => false,
+        _ => true,
     }
 }
 
