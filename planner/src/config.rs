@@ -92,7 +92,7 @@ const MINI_BATCH_SIZE: ConfigOption<Option<usize>> = ConfigOption {
     key: "table.exec.mini-batch.size",
     default: Some("-1"),
     parse: |text| (text.trim() != "-1").then(|| parse::positive(text)).transpose(),
-    doc: "The number of rows after which a mini-batch ends. It ends only between batches.",
+    doc: "The number of rows after which a mini-batch ends.",
 };
 
 const AGG_PHASE_STRATEGY: ConfigOption<bool> = ConfigOption {

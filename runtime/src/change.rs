@@ -32,6 +32,11 @@ impl RowKind {
         matches!(self, Self::UpdateBefore | Self::Delete)
     }
 
+    /// The kind that `kind as i64` gave.
+    pub(crate) const fn from_code(code: i64) -> Self {
+        Self::ALL[code as usize % 4]
+    }
+
     /// `+I`, `-U`, `+U` or `-D`.
     pub const fn short_string(self) -> &'static str {
         match self {

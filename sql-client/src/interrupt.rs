@@ -1,36 +1,35 @@
-//! Ctrl-C and SIGTERM: the first stops the jobs cleanly, and the second ends the process at once.
+//! Stops all jobs cleanly when one fails, or on Ctrl-C or SIGTERM. A second signal ends the process at once.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use signal_hook::consts::{SIGINT, SIGTERM};
-use signal_hook::iterator::Signals;
-use tamias_table_api::{JobClient, TableEnvironment};
+use signal_hook::flag;
+use tamias_table_api::{JobClient, JobStatus, TableEnvironment};
 
 /// Whether a signal has come.
 #[derive(Clone, Default)]
 pub(crate) struct Interrupt(Arc<AtomicBool>);
 
 impl Interrupt {
+    /// Watches on a thread of its own, as the script's may be waiting for rows. It goes on after it has acted,
+    /// because a statement that was being planned may yet start a job.
     pub(crate) fn watch(tables: TableEnvironment) -> Self {
         let interrupt = Self::default();
-        let flag = interrupt.clone();
-        // Without a handler the signals keep their default, which ends the process.
-        let Ok(mut signals) = Signals::new([SIGINT, SIGTERM]) else { return interrupt };
+        for signal in [SIGINT, SIGTERM] {
+            // Without a handler a signal keeps its default, which ends the process.
+            let _ = flag::register_conditional_shutdown(signal, 128 + signal, interrupt.0.clone())
+                .and_then(|_| flag::register(signal, interrupt.0.clone()));
+        }
+        let watched = interrupt.clone();
         std::thread::spawn(move || {
-            for signal in &mut signals {
-                if flag.0.swap(true, Ordering::SeqCst) {
-                    std::process::exit(128 + signal);
+            loop {
+                std::thread::sleep(Duration::from_millis(100));
+                let jobs = tables.jobs();
+                if watched.has_come() || jobs.iter().any(|job| job.status() == JobStatus::Failed) {
+                    jobs.iter().for_each(JobClient::stop);
                 }
-                tracing::info!("stopping; interrupt again to quit at once");
-                // A statement that was being planned may yet start a job.
-                let tables = tables.clone();
-                std::thread::spawn(move || {
-                    loop {
-                        tables.jobs().iter().for_each(JobClient::stop);
-                        std::thread::sleep(std::time::Duration::from_millis(50));
-                    }
-                });
             }
         });
         interrupt

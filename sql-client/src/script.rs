@@ -115,12 +115,7 @@ impl Runner {
     }
 
     fn wait_for_jobs(&self) -> Result<()> {
-        for job in self.tables.jobs() {
-            // An unbounded job must not keep another's failure from being seen.
-            while job.wait_timeout(Duration::from_millis(100)).is_none() {
-                self.check_jobs()?;
-            }
-        }
+        self.tables.jobs().iter().for_each(|job| drop(job.wait()));
         self.check_jobs()
     }
 

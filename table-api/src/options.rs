@@ -134,6 +134,7 @@ const TUNING: &[&str] = &[
     "pipeline.jars",
     "pipeline.max-parallelism",
     "pipeline.object-reuse",
+    "pipeline.time-characteristic",
     "pipeline.operator-chaining.chain-",
     "pipeline.vertex-",
     "sql-client.verbose",
@@ -169,6 +170,10 @@ const REFUSED: &[(&[&str], &str)] = &[
             "restart-strategy",
         ],
         "there are no checkpoints or restarts yet, so a job that stops must start over; remove the option to run it on those terms",
+    ),
+    (
+        &["table.column-expansion-strategy"],
+        "`*` stands for all columns, virtual metadata too; list those that you want",
     ),
     (&["table.exec.emit."], "a window emits its result once, when it is complete"),
     (&["execution.target", "rest."], "jobs run in this process"),

@@ -1,39 +1,59 @@
 //! `GROUP BY`, and the aggregates of a select list.
+//!
+//! With several grouping sets, each row is repeated with the number of each set, and a key is NULL in the copies
+//! whose set lacks it. A window in `GROUP BY` is its table function, with the bounds as further keys.
 
 use std::sync::Arc;
 
 use datafusion_common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion_expr::expr::AggregateFunction;
-use datafusion_expr::{Aggregate, AggregateUDF, Expr, LogicalPlan};
+use datafusion_expr::{Aggregate, Expr, LogicalPlan};
 use itertools::Itertools;
 use sqlparser::ast::{self, GroupByExpr};
+use tamias_runtime::types::{Field, TypeKind};
 use tamias_runtime::{Error, Result, Span};
 
 use super::aggregate_functions::BoundAggregate;
+use super::grouping_sets::grouping_sets;
 use super::relation::{Outputs, Relation, RelationColumn};
 use super::scope::RowScope;
-use super::{Binder, unsupported};
+use super::subquery::Correlated;
+use super::window::{call_arguments, window_columns, window_plan};
+use super::{Binder, invalid, substitute, unsupported};
 use crate::expr::TypedExpr;
-use crate::logical::{column, unique_name};
+use crate::logical::{Unnest, WindowKind, column};
+
+/// The label, name and place of a column that is used outside an aggregate.
+type Use = (String, String, Option<Span>);
+
+const WINDOW_FUNCTIONS: [&str; 3] = ["TUMBLE", "HOP", "SESSION"];
 
 /// The keys and aggregates of one `SELECT`, as they are found.
 pub(super) struct Grouping {
-    /// `None` without a `GROUP BY`.
-    keys: Option<Vec<Expr>>,
+    keys: Vec<TypedExpr>,
+    /// For each set, the positions of its keys. There are none without a `GROUP BY`.
+    sets: Vec<Vec<usize>>,
+    window: Option<GroupWindow>,
     /// Each with its placeholder's label.
     aggregates: Vec<(String, BoundAggregate)>,
-    /// The label, name and place of each column that is used outside an aggregate.
-    uses: Vec<(String, String, Option<Span>)>,
+    uses: Vec<Use>,
     /// A prefix that none of the input's labels has.
     prefix: String,
+}
+
+/// `TUMBLE`, `HOP` or `SESSION` in `GROUP BY`.
+struct GroupWindow {
+    time: RelationColumn,
+    kind: WindowKind,
+    /// Its start, end and time.
+    bounds: [RelationColumn; 3],
 }
 
 /// The result of grouping, and how expressions over the rows become expressions over it.
 pub(super) struct Groups {
     pub(super) relation: Relation,
-    /// Each key or placeholder, with its label in the result.
-    columns: Vec<(Expr, String)>,
-    uses: Vec<(String, String, Option<Span>)>,
+    /// Each key, with its label in the result.
+    keys: Vec<(Expr, String)>,
+    uses: Vec<Use>,
 }
 
 impl Grouping {
@@ -42,48 +62,62 @@ impl Grouping {
             GroupByExpr::Expressions(keys, modifiers) if modifiers.is_empty() => keys,
             other => return Err(unsupported(other.to_string(), select)),
         };
-        let mut keys = Vec::new();
-        for key in listed {
-            let parts = match key {
-                ast::Expr::Tuple(parts) => parts.as_slice(),
-                ast::Expr::Rollup(_) | ast::Expr::Cube(_) | ast::Expr::GroupingSets(_) => {
-                    return Err(unsupported("grouping sets", key));
-                }
-                _ => std::slice::from_ref(key),
-            };
-            for part in parts {
-                keys.push(
-                    binder
-                        .exprs()
-                        .bind(part, &mut RowScope { columns: &input.columns, clause: "GROUP BY" })?
-                        .expr,
-                );
-            }
-        }
-        let labels = input.plan.schema().fields();
-        let prefix =
-            unique_name("$agg", |prefix| labels.iter().any(|field| field.name().starts_with(prefix)));
-        Ok(Self {
-            keys: (!listed.is_empty()).then(|| keys.into_iter().unique().collect()),
+        let prefix = input.free_prefix("$agg");
+        let mut grouping = Self {
+            keys: Vec::new(),
+            sets: Vec::new(),
+            window: None,
             aggregates: Vec::new(),
             uses: Vec::new(),
             prefix,
-        })
+        };
+        for set in if listed.is_empty() { Vec::new() } else { grouping_sets(listed)? } {
+            let mut positions = Vec::new();
+            for key in set {
+                if let Some((name, kind)) = WINDOW_FUNCTIONS
+                    .iter()
+                    .find_map(|function| window_call(binder, key, function, function).transpose())
+                    .transpose()?
+                {
+                    let time = binder.time_column(input, name)?;
+                    if grouping
+                        .window
+                        .as_ref()
+                        .is_some_and(|other| other.time.label != time.label || other.kind != kind)
+                    {
+                        return Err(invalid("GROUP BY can have only one window", key));
+                    }
+                    grouping.window = Some(GroupWindow {
+                        bounds: window_columns(input, &time, &grouping.prefix),
+                        time,
+                        kind,
+                    });
+                    continue;
+                }
+                let key = binder
+                    .exprs()
+                    .bind(key, &mut RowScope { columns: &input.columns, clause: "GROUP BY" })?;
+                positions.push(grouping.position(&key.expr).unwrap_or(grouping.keys.len()));
+                grouping.keys.extend((positions.last() == Some(&grouping.keys.len())).then_some(key));
+            }
+            grouping.sets.push(positions.into_iter().sorted().dedup().collect());
+        }
+        Ok(grouping)
     }
 
     pub(super) fn is_grouped(&self) -> bool {
-        self.keys.is_some() || !self.aggregates.is_empty()
+        !self.sets.is_empty() || !self.aggregates.is_empty()
     }
 
     pub(super) fn has_key(&self, column: &RelationColumn) -> bool {
-        self.keys.as_ref().is_some_and(|keys| keys.contains(&column.value().expr))
+        self.position(&column.value().expr).is_some()
     }
 
     pub(super) fn note_use(&mut self, column: &RelationColumn, span: Option<Span>) {
         self.uses.push((column.label.clone(), column.name.clone(), span));
     }
 
-    /// Binds a call, and returns the placeholder for its value.
+    /// Binds a call, and returns its value in terms of a placeholder.
     pub(super) fn bind_aggregate(
         &mut self,
         binder: &Binder<'_>,
@@ -91,56 +125,218 @@ impl Grouping {
         name: &str,
         call: &ast::Function,
     ) -> Result<TypedExpr> {
-        let has_keys = self.keys.as_ref().is_some_and(|keys| !keys.is_empty());
-        let bound = BoundAggregate::bind(
+        let has_rows =
+            self.window.is_some() || (!self.sets.is_empty() && self.sets.iter().all(|set| !set.is_empty()));
+        let (bound, finish) = BoundAggregate::bind(
             binder,
             &mut RowScope { columns, clause: "another aggregate" },
             name,
             call,
-            has_keys,
+            has_rows,
         )?;
         let ty = bound.call.result.clone();
         let index = self.aggregates.iter().position(|(_, known)| *known == bound).unwrap_or_else(|| {
             self.aggregates.push((format!("{}{}", self.prefix, self.aggregates.len()), bound));
             self.aggregates.len() - 1
         });
-        Ok(TypedExpr { expr: column(&self.aggregates[index].0), ty })
+        finish.apply(binder, TypedExpr { expr: column(&self.aggregates[index].0), ty })
     }
 
-    pub(super) fn aggregate(self, input: LogicalPlan) -> Result<Groups> {
-        let mut operands = Outputs::default();
-        let mut columns =
-            self.keys.into_iter().flatten().map(|key| (key.clone(), operands.operand(&key))).collect_vec();
-        let keys = columns.iter().map(|(_, label)| column(label)).collect();
-        let mut calls = Vec::new();
-        for (label, BoundAggregate { call, args, filter, is_distinct }) in self.aggregates {
-            let args = args.iter().map(|arg| column(&operands.operand(arg))).collect();
-            let filter = filter.map(|filter| Box::new(column(&operands.operand(&filter))));
-            let function = Arc::new(AggregateUDF::new_from_impl(call));
-            calls.push(
-                Expr::AggregateFunction(AggregateFunction::new_udf(
-                    function,
-                    args,
-                    is_distinct,
-                    filter,
-                    Vec::new(),
-                    None,
-                ))
-                .alias(&label),
-            );
-            columns.push((column(&label), label));
+    /// The value of `expr`, if it asks about the group: for its window's bounds, its set, or a key that some set lacks.
+    pub(super) fn bind_auxiliary(
+        &self,
+        binder: &Binder<'_>,
+        columns: &[RelationColumn],
+        expr: &ast::Expr,
+    ) -> Result<Option<TypedExpr>> {
+        let bind = |key: &ast::Expr| binder.exprs().bind(key, &mut RowScope { columns, clause: "GROUP BY" });
+        if let ast::Expr::Function(call) = expr
+            && let name = call.name.to_string().to_uppercase()
+            && let Some((function, bound)) =
+                name.split_once('_').filter(|(function, _)| WINDOW_FUNCTIONS.contains(function))
+            && let Some(bound) =
+                ["START", "END", "ROWTIME", "PROCTIME"].iter().position(|known| *known == bound)
+            && let Some((time, kind)) = window_call(binder, expr, &name, function)?
+        {
+            let time = bind(&ast::Expr::CompoundIdentifier(time.to_vec()))?.expr;
+            let window =
+                self.window.as_ref().filter(|window| window.kind == kind && window.time.value().expr == time);
+            let window = window.ok_or_else(|| {
+                invalid(format!("{name} needs a {function} with the same arguments in GROUP BY"), expr)
+            })?;
+            return Ok(Some(window.bounds[bound.min(2)].value()));
         }
-        let plan =
-            LogicalPlan::Aggregate(Aggregate::try_new(Arc::new(operands.project(input)?.plan), keys, calls)?);
-        Ok(Groups { relation: Relation { plan, columns: Vec::new() }, columns, uses: self.uses })
+        let by_set: Vec<usize> = if let Some(args) =
+            call_arguments(expr, "GROUPING").or_else(|| call_arguments(expr, "GROUPING_ID"))
+        {
+            let position = |arg: &ast::Expr| {
+                self.position(&bind(arg)?.expr)
+                    .ok_or_else(|| invalid(format!("`{arg}` is not in GROUP BY"), arg))
+            };
+            let keys: Vec<usize> = args.into_iter().take(63).map(position).try_collect()?;
+            self.sets
+                .iter()
+                .map(|set| keys.iter().fold(0, |bits, key| bits << 1 | usize::from(!set.contains(key))))
+                .collect()
+        } else if call_arguments(expr, "GROUP_ID").is_some() {
+            self.sets
+                .iter()
+                .enumerate()
+                .map(|(index, set)| self.sets[..index].iter().filter(|other| *other == set).count())
+                .collect()
+        } else {
+            let key = (self.sets.len() > 1)
+                .then(|| bind(expr).ok())
+                .flatten()
+                .and_then(|value| self.position(&value.expr));
+            return Ok(key
+                .filter(|key| !self.is_in_all_sets(*key))
+                .map(|key| self.keys[key].clone().with_nullable(true)));
+        };
+        let value = match by_set.as_slice() {
+            [] => return Err(invalid(format!("`{expr}` needs a GROUP BY"), expr)),
+            [only] => binder.template(&only.to_string(), [])?,
+            _ => binder.template(
+                &format!("ARRAY[{}][n + 1]", by_set.iter().join(", ")),
+                [("n", self.set_number())],
+            )?,
+        };
+        Ok(Some(binder.exprs().cast(value, &TypeKind::BigInt.nullable())?.with_nullable(false)))
+    }
+
+    /// Groups `input`, also by the inner side of `correlated`. `first_item` is the first of the select list.
+    pub(super) fn aggregate(
+        mut self,
+        binder: &Binder<'_>,
+        input: LogicalPlan,
+        correlated: &mut Correlated,
+        first_item: Option<&TypedExpr>,
+    ) -> Result<Groups> {
+        let correlated_keys = correlated.inner_keys("an aggregate in a subquery")?;
+        correlated.is_single_row = self.sets.is_empty();
+        if let Some(item) =
+            first_item.filter(|_| correlated.is_single_row && !correlated.conditions.is_empty())
+        {
+            let empty: Vec<_> = self
+                .aggregates
+                .iter()
+                .map(|(label, aggregate)| Ok::<_, Error>((label.clone(), aggregate.of_no_rows()?)))
+                .try_collect()?;
+            correlated.when_empty = Some(substitute(item.expr.clone(), &empty)?);
+        }
+
+        let (mut operands, mut input) = (Outputs::default(), Relation { plan: input, columns: Vec::new() });
+        let mut keys: Vec<(Expr, Expr)> = correlated_keys.into_iter().map(|key| (key.clone(), key)).collect();
+        if self.sets.len() > 1 {
+            let numbers;
+            (input, numbers) = input.with_operand(
+                binder.template(&format!("ARRAY[{}]", (0..self.sets.len()).join(", ")), [])?.expr,
+            )?;
+            let unnest = Unnest {
+                column: numbers,
+                is_multiset: false,
+                has_ordinality: false,
+                is_outer: false,
+                condition: None,
+            };
+            input.plan =
+                unnest.plan(input.plan, vec![Field::new(self.set_label(), TypeKind::Int.not_null())])?;
+            keys.push((self.set_number().expr, self.set_number().expr));
+        }
+        for (position, key) in self.keys.iter().enumerate() {
+            let sets = self.sets.iter().positions(|set| set.contains(&position)).join(", ");
+            let masked = || {
+                binder.template(
+                    &format!("CASE WHEN n IN ({sets}) THEN k END"),
+                    [("n", self.set_number()), ("k", key.clone())],
+                )
+            };
+            keys.push((
+                key.expr.clone(),
+                if self.is_in_all_sets(position) { key.expr.clone() } else { masked()?.expr },
+            ));
+        }
+        let keys = keys.into_iter().map(|(key, value)| (key, operands.operand(&value))).collect_vec();
+        let mut labels = keys.iter().map(|(_, label)| label.clone()).unique().collect_vec();
+        let with_operands = |(label, aggregate): (String, BoundAggregate)| {
+            Ok::<_, Error>(
+                aggregate.with_operands(&mut |expr| Ok(operands.operand(&expr)))?.into_expr(&label),
+            )
+        };
+        let calls = self.aggregates.drain(..).map(with_operands).try_collect()?;
+
+        let time = self.window.as_ref().map(|window| operands.operand(&window.time.value().expr));
+        let mut plan = operands.project(input.plan)?.plan;
+        if let Some((GroupWindow { mut kind, bounds, .. }, time)) = self.window.zip(time) {
+            if let WindowKind::Session { keys, .. } = &mut kind {
+                keys.clone_from(&labels);
+            }
+            plan = window_plan(plan, time, kind, &bounds)?;
+            labels.extend(bounds.map(|bound| bound.label));
+        }
+        let plan = LogicalPlan::Aggregate(Aggregate::try_new(
+            Arc::new(plan),
+            labels.iter().map(|label| column(label)).collect(),
+            calls,
+        )?);
+        let groups = Groups { relation: Relation { plan, columns: Vec::new() }, keys, uses: self.uses };
+        correlated.conditions =
+            correlated.conditions.drain(..).map(|condition| groups.rewrite(condition)).try_collect()?;
+        Ok(groups)
+    }
+
+    fn position(&self, expr: &Expr) -> Option<usize> {
+        self.keys.iter().position(|key| key.expr == *expr)
+    }
+
+    fn is_in_all_sets(&self, key: usize) -> bool {
+        self.sets.iter().all(|set| set.contains(&key))
+    }
+
+    fn set_label(&self) -> String {
+        format!("{}set", self.prefix)
+    }
+
+    fn set_number(&self) -> TypedExpr {
+        TypedExpr { expr: column(&self.set_label()), ty: TypeKind::Int.not_null() }
     }
 }
 
+/// The time column and the windows, if `expr` calls `name` with the arguments of the group window `function`.
+fn window_call<'e>(
+    binder: &Binder<'_>,
+    expr: &'e ast::Expr,
+    name: &str,
+    function: &str,
+) -> Result<Option<(&'e [ast::Ident], WindowKind)>> {
+    let Some(args) = call_arguments(expr, name) else { return Ok(None) };
+    let lengths = if function == "HOP" { 2 } else { 1 };
+    let time = match args.first().filter(|_| args.len() == 1 + lengths) {
+        Some(ast::Expr::Identifier(name)) => std::slice::from_ref(name),
+        Some(ast::Expr::CompoundIdentifier(name)) => name,
+        _ => {
+            return Err(invalid(
+                format!(
+                    "{name} takes a time attribute and {}",
+                    ["an interval", "two intervals"][lengths - 1]
+                ),
+                expr,
+            ));
+        }
+    };
+    Ok(Some((time, binder.window_kind(function, &args[1..], None)?)))
+}
+
 impl Groups {
+    /// The rows themselves, where the query is not grouped.
+    pub(super) fn none(relation: Relation) -> Self {
+        Self { relation, keys: Vec::new(), uses: Vec::new() }
+    }
+
     /// `expr` in terms of the keys and aggregates. It is an error if it needs a single row's column.
     pub(super) fn rewrite(&self, expr: Expr) -> Result<Expr> {
         let rewritten =
-            expr.transform_down(|expr| match self.columns.iter().find(|(known, _)| *known == expr) {
+            expr.transform_down(|expr| match self.keys.iter().find(|(known, _)| *known == expr) {
                 Some((_, label)) => Ok(Transformed::new(column(label), true, TreeNodeRecursion::Jump)),
                 None => match expr
                     .try_as_col()

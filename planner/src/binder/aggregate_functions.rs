@@ -1,17 +1,46 @@
 //! The aggregate functions' names, arguments and result types.
 
-use datafusion_expr::Expr;
+use std::sync::Arc;
+
+use datafusion_common::ScalarValue;
+use datafusion_expr::{AggregateUDF, Expr, lit};
 use itertools::Itertools;
-use sqlparser::ast::{self, DuplicateTreatment, FunctionArg, FunctionArgExpr, FunctionArguments};
+use sqlparser::ast::{
+    self, DuplicateTreatment, FunctionArg, FunctionArgExpr, FunctionArgumentClause, FunctionArguments,
+    NullTreatment,
+};
 use tamias_runtime::Result;
 use tamias_runtime::aggregates::AggregateFunction;
 use tamias_runtime::types::{LogicalType, TypeKind};
 
 use super::{Binder, invalid, refuse};
-use crate::expr::{Scope, TypedExpr};
-use crate::logical::AggregateCall;
+use crate::expr::{Scope, TypedExpr, constant, constant_text, null_of};
+use crate::logical::{AggregateCall, column};
+use crate::parser::expr::symbol;
 
-pub(crate) const AGGREGATE_NAMES: &[&str] = &["AVG", "COUNT", "MAX", "MIN", "SUM"];
+pub(crate) const AGGREGATE_NAMES: &[&str] = &[
+    "ARRAY_AGG",
+    "AVG",
+    "COLLECT",
+    "COUNT",
+    "FIRST_VALUE",
+    "JSON_ARRAYAGG",
+    "JSON_OBJECTAGG",
+    "LAST_VALUE",
+    "LISTAGG",
+    "MAX",
+    "MIN",
+    "PERCENTILE",
+    "SINGLE_VALUE",
+    "STDDEV",
+    "STDDEV_POP",
+    "STDDEV_SAMP",
+    "SUM",
+    "SUM0",
+    "VARIANCE",
+    "VAR_POP",
+    "VAR_SAMP",
+];
 
 /// The name and the call, if `expr` is an aggregate without `OVER`.
 pub(super) fn aggregate_call(expr: &ast::Expr) -> Option<(&'static str, &ast::Function)> {
@@ -29,44 +58,96 @@ pub(super) struct BoundAggregate {
     pub(super) is_distinct: bool,
 }
 
+/// What turns the runtime's aggregate `a` into the value of the SQL call, and that value's type.
+pub(super) struct Finish(Option<(&'static str, LogicalType)>);
+
+impl Finish {
+    pub(super) fn apply(self, binder: &Binder<'_>, value: TypedExpr) -> Result<TypedExpr> {
+        let Some((template, ty)) = self.0 else { return Ok(value) };
+        Ok(binder.exprs().cast(binder.template(template, [("a", value)])?, &ty)?.with_nullable(ty.nullable))
+    }
+}
+
+/// A call's arguments, without the keywords among them.
+pub(super) fn operands(
+    binder: &Binder<'_>,
+    scope: &mut dyn Scope,
+    name: &str,
+    call: &ast::Function,
+) -> Result<Vec<TypedExpr>> {
+    let FunctionArguments::List(list) = &call.args else {
+        return Err(invalid(format!("{name} needs parentheses"), call));
+    };
+    let is_null_treatment =
+        |clause: &&FunctionArgumentClause| matches!(clause, FunctionArgumentClause::IgnoreOrRespectNulls(_));
+    let other_clauses = list.clauses.iter().filter(|clause| !is_null_treatment(clause)).join(" ");
+    // These pass over NULL anyway, and `ARRAY_AGG` can do either.
+    let takes_treatment = |treatment| {
+        name == "ARRAY_AGG" || (treatment == NullTreatment::IgnoreNulls && name.ends_with("ST_VALUE"))
+    };
+    let clauses = [
+        (format!("WITHIN GROUP after {name}"), !call.within_group.is_empty()),
+        (
+            format!("{} with {name}", null_treatment(call).iter().join("")),
+            null_treatment(call).is_some_and(|treatment| !takes_treatment(treatment)),
+        ),
+        (format!("{other_clauses} within {name}"), !other_clauses.is_empty()),
+    ];
+    refuse(&clauses.each_ref().map(|(clause, is_present)| (clause.as_str(), *is_present)), call)?;
+    let mut args = Vec::new();
+    for arg in &list.args {
+        match arg {
+            FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) if symbol(expr).is_some() => {}
+            FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => args.push(binder.exprs().bind(expr, scope)?),
+            FunctionArg::Unnamed(FunctionArgExpr::Wildcard)
+                if name == "COUNT" && list.args.len() == 1 && list.duplicate_treatment.is_none() =>
+            {
+                args.push(TypedExpr::int(1));
+            }
+            _ => return Err(invalid(format!("{name} cannot take `{arg}`"), call)),
+        }
+    }
+    Ok(args)
+}
+
+fn null_treatment(call: &ast::Function) -> Option<NullTreatment> {
+    let FunctionArguments::List(list) = &call.args else { return call.null_treatment };
+    let within = list.clauses.iter().find_map(|clause| {
+        if let FunctionArgumentClause::IgnoreOrRespectNulls(treatment) = clause {
+            Some(*treatment)
+        } else {
+            None
+        }
+    });
+    call.null_treatment.or(within)
+}
+
+fn has_keywords(call: &ast::Function, words: &str) -> bool {
+    let is_them = |arg: &FunctionArg| matches!(arg, FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) if symbol(expr) == Some(words));
+    matches!(&call.args, FunctionArguments::List(list) if list.args.iter().any(is_them))
+}
+
 impl BoundAggregate {
-    /// `has_rows` says that no group is empty, so that the value is NULL only if an argument is.
+    /// `has_rows` says that no group is empty, so that most values are NULL only if an argument is.
     pub(super) fn bind(
         binder: &Binder<'_>,
         scope: &mut dyn Scope,
         name: &str,
         call: &ast::Function,
         has_rows: bool,
-    ) -> Result<Self> {
-        let FunctionArguments::List(list) = &call.args else {
-            return Err(invalid(format!("{name} needs arguments"), call));
-        };
-        let clauses = [
-            (format!("WITHIN GROUP after {name}"), !call.within_group.is_empty()),
-            (format!("IGNORE NULLS or RESPECT NULLS after {name}"), call.null_treatment.is_some()),
-            (format!("{} within {name}", list.clauses.iter().join(" ")), !list.clauses.is_empty()),
-        ];
-        refuse(&clauses.each_ref().map(|(clause, is_present)| (clause.as_str(), *is_present)), call)?;
-        let is_distinct = list.duplicate_treatment == Some(DuplicateTreatment::Distinct);
-        let mut args = Vec::new();
-        for arg in &list.args {
-            match arg {
-                FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => {
-                    args.push(binder.exprs().bind(expr, scope)?)
-                }
-                FunctionArg::Unnamed(FunctionArgExpr::Wildcard)
-                    if name == "COUNT" && list.args.len() == 1 && !is_distinct => {}
-                _ => return Err(invalid(format!("{name} cannot take `{arg}`"), call)),
-            }
-        }
+    ) -> Result<(Self, Finish)> {
+        let is_distinct = matches!(&call.args, FunctionArguments::List(list) if list.duplicate_treatment == Some(DuplicateTreatment::Distinct));
+        let given = operands(binder, scope, name, call)?;
         let filter =
             call.filter.as_ref().map(|filter| binder.exprs().bind_condition(filter, scope)).transpose()?;
-        let Some((function, mut result)) = resolve(name, &args).filter(|_| !list.args.is_empty()) else {
-            let message = format!("{name} cannot take ({})", args.iter().map(|arg| &arg.ty.kind).join(", "));
+        let nullable = !has_rows || filter.is_some() || given.first().is_some_and(|arg| arg.ty.nullable);
+        let Some(Resolved { function, mut args, result, finish }) =
+            resolve(binder, name, call, &given, nullable)?
+        else {
+            let message = format!("{name} cannot take ({})", given.iter().map(|arg| &arg.ty.kind).join(", "));
             return Err(invalid(message, call).help(format!("it takes {}", usage(name))));
         };
-        result.nullable |= function != AggregateFunction::Count && (!has_rows || filter.is_some());
-        // Counting a value that is never NULL counts the rows, and spares computing it.
+        // Counting a constant counts the rows.
         args.retain(|arg| {
             function != AggregateFunction::Count
                 || is_distinct
@@ -74,37 +155,208 @@ impl BoundAggregate {
         });
         let (args, filter) =
             (args.into_iter().map(|arg| arg.expr).collect(), filter.map(|filter| filter.expr));
-        Ok(Self { call: AggregateCall::new(name, function, result), args, filter, is_distinct })
+        Ok((
+            Self { call: AggregateCall::new(name, function, result), args, filter, is_distinct },
+            Finish(finish),
+        ))
+    }
+
+    /// The call on the columns that `operand` makes of its arguments and filter.
+    pub(super) fn with_operands(self, operand: &mut dyn FnMut(Expr) -> Result<String>) -> Result<Self> {
+        let mut as_column = |expr| operand(expr).map(|label| column(&label));
+        Ok(Self {
+            args: self.args.into_iter().map(&mut as_column).try_collect()?,
+            filter: self.filter.map(as_column).transpose()?,
+            ..self
+        })
+    }
+
+    pub(super) fn into_expr(self, label: &str) -> Expr {
+        let function = Arc::new(AggregateUDF::new_from_impl(self.call));
+        let call = datafusion_expr::expr::AggregateFunction::new_udf(
+            function,
+            self.args,
+            self.is_distinct,
+            self.filter.map(Box::new),
+            Vec::new(),
+            None,
+        );
+        Expr::AggregateFunction(call).alias(label)
+    }
+
+    pub(super) fn of_no_rows(&self) -> Result<Expr> {
+        if self.call.function == AggregateFunction::Count {
+            Ok(lit(0_i64))
+        } else {
+            Ok(null_of(&self.call.result)?.expr)
+        }
     }
 }
 
-/// The function and its type, where every group has a row.
-fn resolve(name: &str, args: &[TypedExpr]) -> Option<(AggregateFunction, LogicalType)> {
-    let with_kind = |arg: &TypedExpr, kind| LogicalType { kind, nullable: arg.ty.nullable };
-    Some(match (name, args) {
-        ("COUNT", _) => (AggregateFunction::Count, TypeKind::BigInt.not_null()),
-        ("SUM", [arg]) if arg.ty.kind.is_numeric() => match arg.ty.kind {
-            TypeKind::Decimal(_, scale) => {
-                (AggregateFunction::Sum, with_kind(arg, TypeKind::Decimal(38, scale)))
-            }
-            _ => (AggregateFunction::Sum, arg.ty.clone()),
+struct Resolved {
+    function: AggregateFunction,
+    args: Vec<TypedExpr>,
+    result: LogicalType,
+    finish: Option<(&'static str, LogicalType)>,
+}
+
+/// How the runtime computes a call, or `None` if the function does not take such arguments.
+fn resolve(
+    binder: &Binder<'_>,
+    name: &str,
+    call: &ast::Function,
+    args: &[TypedExpr],
+    nullable: bool,
+) -> Result<Option<Resolved>> {
+    use AggregateFunction as F;
+    let Some((value, others)) = args.split_first() else { return Ok(None) };
+    let (kind, string) = (value.ty.kind.clone(), TypeKind::STRING.nullable());
+    let of = |function, args: Vec<TypedExpr>, kind: TypeKind| Resolved {
+        function,
+        args,
+        result: LogicalType { kind, nullable },
+        finish: None,
+    };
+    let plain = |function, kind| of(function, vec![value.clone()], kind);
+    let always_nullable =
+        |resolved: Resolved| Resolved { result: resolved.result.with_nullable(true), ..resolved };
+    let widened = |least_scale: u8| {
+        if let TypeKind::Decimal(_, scale) = kind {
+            TypeKind::Decimal(38, scale.max(least_scale))
+        } else {
+            kind.clone()
+        }
+    };
+    let as_double = |value: &TypedExpr| binder.exprs().cast(value.clone(), &TypeKind::Double.nullable());
+    let json = |value: &TypedExpr, keeps_null| {
+        binder.template(
+            if keeps_null { "COALESCE(JSON_STRING(a), 'null')" } else { "JSON_STRING(a)" },
+            [("a", value.clone())],
+        )
+    };
+    Ok(Some(match (name, others) {
+        ("COUNT", _) => {
+            Resolved { result: TypeKind::BigInt.not_null(), ..of(F::Count, args.to_vec(), TypeKind::BigInt) }
+        }
+        ("SUM", []) if kind.is_numeric() => plain(F::Sum, widened(0)),
+        ("SUM0", []) if kind.is_numeric() => Resolved {
+            finish: Some(("COALESCE(a, 0)", widened(0).not_null())),
+            ..always_nullable(plain(F::Sum, widened(0)))
         },
-        ("AVG", [arg]) if arg.ty.kind.is_numeric() => match arg.ty.kind {
-            TypeKind::Decimal(_, scale) => {
-                (AggregateFunction::Avg, with_kind(arg, TypeKind::Decimal(38, scale.max(6))))
-            }
-            _ => (AggregateFunction::Avg, arg.ty.clone()),
+        ("AVG", []) if kind.is_numeric() => plain(F::Avg, widened(6)),
+        ("MIN", []) if !kind.is_nested() => plain(F::Min, kind),
+        ("MAX", []) if !kind.is_nested() => plain(F::Max, kind),
+        ("FIRST_VALUE", []) => plain(F::FirstValue, kind),
+        ("LAST_VALUE", []) => plain(F::LastValue, kind),
+        ("SINGLE_VALUE", []) => plain(F::SingleValue, kind),
+        ("COLLECT", []) => Resolved {
+            result: TypeKind::Multiset(Arc::new(value.ty.clone())).not_null(),
+            ..plain(F::Collect, kind)
         },
-        ("MIN", [arg]) if !arg.ty.kind.is_nested() => (AggregateFunction::Min, arg.ty.clone()),
-        ("MAX", [arg]) if !arg.ty.kind.is_nested() => (AggregateFunction::Max, arg.ty.clone()),
-        _ => return None,
-    })
+        ("ARRAY_AGG", []) => {
+            let ignores_nulls = null_treatment(call) == Some(NullTreatment::IgnoreNulls);
+            always_nullable(plain(F::ArrayAgg { ignores_nulls }, TypeKind::Array(Arc::new(value.ty.clone()))))
+        }
+        ("LISTAGG", [] | [_]) if kind.is_string() => {
+            let Some(separator) =
+                others.first().map_or(Some(",".to_owned()), |separator| constant_text(&separator.expr))
+            else {
+                return Ok(None);
+            };
+            always_nullable(plain(F::ListAgg(separator), TypeKind::STRING))
+        }
+        ("JSON_ARRAYAGG", []) => {
+            let elements = always_nullable(of(
+                F::ListAgg(",".to_owned()),
+                vec![json(value, has_keywords(call, "NULL ON NULL"))?],
+                TypeKind::STRING,
+            ));
+            Resolved {
+                finish: Some(("'[' || COALESCE(a, '') || ']'", string.with_nullable(false))),
+                ..elements
+            }
+        }
+        ("JSON_OBJECTAGG", [member]) if kind.is_string() => {
+            let args = vec![value.clone(), json(member, !has_keywords(call, "ABSENT ON NULL"))?];
+            Resolved { result: string.with_nullable(false), ..of(F::JsonObjectAgg, args, TypeKind::STRING) }
+        }
+        ("VARIANCE" | "VAR_POP" | "VAR_SAMP" | "STDDEV" | "STDDEV_POP" | "STDDEV_SAMP", [])
+            if kind.is_numeric() =>
+        {
+            let (is_sample, is_root) = (!name.ends_with("_POP"), name.starts_with("STDDEV"));
+            let finish = Some(("a", LogicalType { kind: widened(6), nullable: nullable || is_sample }));
+            Resolved {
+                finish,
+                ..always_nullable(of(
+                    F::Variance { is_sample, is_root },
+                    vec![as_double(value)?],
+                    TypeKind::Double,
+                ))
+            }
+        }
+        ("PERCENTILE", [fractions, frequency @ ..])
+            if kind.is_numeric()
+                && matches!(
+                    frequency,
+                    [] | [TypedExpr {
+                        ty: LogicalType {
+                            kind: TypeKind::TinyInt | TypeKind::SmallInt | TypeKind::Int | TypeKind::BigInt,
+                            ..
+                        },
+                        ..
+                    }]
+                ) =>
+        {
+            let (is_array, doubles) = (
+                matches!(fractions.ty.kind, TypeKind::Array(_)),
+                TypeKind::Array(Arc::new(TypeKind::Double.nullable())),
+            );
+            let listed =
+                binder.template(if is_array { "a" } else { "ARRAY[a]" }, [("a", fractions.clone())])?;
+            let Some(fractions) =
+                constant_fractions(&binder.exprs().cast(listed, &doubles.clone().nullable())?)?
+            else {
+                return Ok(None);
+            };
+            let frequency = frequency.first().cloned().unwrap_or(TypedExpr::int(1));
+            let args = vec![
+                as_double(value)?,
+                binder.template("CASE WHEN a > 0 THEN CAST(a AS BIGINT) END", [("a", frequency)])?,
+            ];
+            always_nullable(of(
+                F::Percentile { fractions, is_array },
+                args,
+                if is_array { doubles } else { TypeKind::Double },
+            ))
+        }
+        _ => return Ok(None),
+    }))
+}
+
+/// The bits of each element of a constant array of numbers from zero to one.
+fn constant_fractions(array: &TypedExpr) -> Result<Option<Vec<u64>>> {
+    use arrow::array::AsArray;
+    let Some(ScalarValue::List(list)) = constant(&array.expr)? else { return Ok(None) };
+    let fractions = list.value(0);
+    let bits = fractions
+        .as_primitive::<arrow::datatypes::Float64Type>()
+        .iter()
+        .map(|fraction| fraction.filter(|fraction| (0.0..=1.0).contains(fraction)).map(f64::to_bits));
+    Ok(bits.collect())
 }
 
 fn usage(name: &str) -> &'static str {
     match name {
         "COUNT" => "* or values",
         "MIN" | "MAX" => "one value of a scalar type",
+        "FIRST_VALUE" | "LAST_VALUE" | "SINGLE_VALUE" | "COLLECT" | "ARRAY_AGG" | "JSON_ARRAYAGG" => {
+            "one value"
+        }
+        "LISTAGG" => "a string, and perhaps a constant separator",
+        "JSON_OBJECTAGG" => "KEY string VALUE value",
+        "PERCENTILE" => {
+            "a number, a constant from 0 to 1 or an array of them, and perhaps an integer frequency"
+        }
         _ => "one number",
     }
 }

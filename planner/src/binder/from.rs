@@ -2,56 +2,97 @@
 
 use std::rc::Rc;
 
-use sqlparser::ast::{self, TableFactor, TableWithJoins};
+use datafusion_expr::JoinType;
+use sqlparser::ast::{self, JoinConstraint, TableFactor, TableWithJoins};
 use sqlparser::tokenizer::Location;
-use tamias_runtime::options::Options;
+use tamias_runtime::options::{Options, parse};
 use tamias_runtime::{Error, Result};
 
 use super::relation::{Outputs, Relation};
-use super::{Binder, refuse, unsupported};
+use super::{Binder, invalid, refuse, unsupported};
 use crate::catalog::{Identifier, Object, View};
-use crate::logical::TableReference;
+use crate::logical::{StreamNode, StreamOp, TableReference};
 use crate::parser::Name;
+use crate::parser::expr::to_span;
 
 impl Binder<'_> {
-    pub(super) fn from(&self, tables: &[TableWithJoins]) -> Result<Relation> {
-        match tables {
-            [] => Ok(Relation::unit()),
-            [only] if only.joins.is_empty() => self.table_factor(&only.relation),
-            [.., last] => Err(unsupported("JOIN", last)),
+    pub(super) fn from(&self, select: &ast::Select) -> Result<Relation> {
+        let keyword = select.select_token.0.span;
+        let binder = Self { state_ttls: self.take_hint("STATE_TTL", keyword.end), ..self.clone() };
+        let Some((first, others)) = select.from.split_first() else { return Ok(Relation::unit()) };
+        let mut relation = binder.joined(first)?;
+        for TableWithJoins { relation: next, joins } in others {
+            relation = binder.join(relation, next, JoinType::Inner, &JoinConstraint::None)?;
+            relation = joins.iter().try_fold(relation, |left, join| binder.join_clause(left, join))?;
+        }
+        match binder.state_ttls.iter().find(|(table, _)| {
+            !relation.columns.iter().any(|column| column.table.last().is_some_and(|name| name == table))
+        }) {
+            Some((table, _)) => {
+                Err(Error::invalid_query(format!("STATE_TTL names `{table}`, which is not in FROM"))
+                    .at(to_span(keyword)))
+            }
+            None => Ok(relation),
         }
     }
 
-    fn table_factor(&self, factor: &TableFactor) -> Result<Relation> {
-        match factor {
-            TableFactor::Table {
-                name, alias, args, with_hints, version, with_ordinality, sample, ..
-            } => {
+    fn joined(&self, TableWithJoins { relation, joins }: &TableWithJoins) -> Result<Relation> {
+        refuse(
+            &[(
+                "FOR SYSTEM_TIME AS OF on the left of a join",
+                matches!(relation, TableFactor::Table { version: Some(_), .. }),
+            )],
+            relation,
+        )?;
+        let first = self
+            .join_unnest(&Relation::unit(), relation, JoinType::Inner, &JoinConstraint::None)?
+            .map_or_else(|| self.table_factor(relation), Ok)?;
+        joins.iter().try_fold(first, |left, join| self.join_clause(left, join))
+    }
+
+    pub(super) fn table_factor(&self, factor: &TableFactor) -> Result<Relation> {
+        let (relation, alias) = match factor {
+            TableFactor::Table { name, alias, args, with_hints, with_ordinality, sample, .. } => {
                 let clauses = [
                     ("WITH after a table; write a hint as /*+ OPTIONS(..) */", !with_hints.is_empty()),
-                    ("FOR SYSTEM_TIME AS OF", version.is_some()),
-                    ("WITH ORDINALITY", *with_ordinality),
+                    ("WITH ORDINALITY after anything but UNNEST", *with_ordinality),
                     ("TABLESAMPLE", sample.is_some()),
                 ];
                 refuse(&clauses, factor)?;
-                match args {
-                    Some(args) => self.table_function(&name.into(), &args.args),
-                    None => self.named_relation(&name.into()),
-                }?
-                .aliased(alias.as_ref())
+                (
+                    args.as_ref().map_or_else(
+                        || self.named_relation(&name.into()),
+                        |args| self.table_function(&name.into(), &args.args),
+                    )?,
+                    alias,
+                )
             }
-            TableFactor::Derived { lateral, subquery, alias, sample } => {
-                refuse(&[("LATERAL", *lateral), ("TABLESAMPLE", sample.is_some())], factor)?;
-                self.query(subquery)?.qualified(&[]).aliased(alias.as_ref())
+            TableFactor::Derived { subquery, alias, sample, .. } => {
+                refuse(&[("TABLESAMPLE", sample.is_some())], factor)?;
+                (self.query(subquery)?.qualified(&[]), alias)
             }
+            TableFactor::NestedJoin { table_with_joins, alias } => (self.joined(table_with_joins)?, alias),
             TableFactor::TableFunction {
                 expr:
                     ast::Expr::Function(ast::Function { name, args: ast::FunctionArguments::List(list), .. }),
                 alias,
-            } => self.table_function(&name.into(), &list.args)?.aliased(alias.as_ref()),
-            TableFactor::MatchRecognize { .. } => Err(unsupported("MATCH_RECOGNIZE", factor)),
-            _ => Err(unsupported(format!("`{factor}` in FROM"), factor)),
+            } => (self.table_function(&name.into(), &list.args)?, alias),
+            TableFactor::MatchRecognize { .. } => return Err(unsupported("MATCH_RECOGNIZE", factor)),
+            _ => return Err(unsupported(format!("`{factor}` in FROM"), factor)),
+        };
+        let mut relation = relation.aliased(alias.as_ref())?;
+        if let Some((table, ttl)) = relation
+            .columns
+            .first()
+            .and_then(|column| column.table.last())
+            .and_then(|table| Some((table, self.state_ttls.text(table)?)))
+        {
+            let ttl = parse::duration_or_disabled(ttl).map_err(|expected| {
+                invalid(format!("the STATE_TTL of `{table}` must be {expected}"), factor)
+            })?;
+            relation.plan = StreamNode::plan(StreamOp::StateTtl(ttl), vec![relation.plan], Vec::new())?;
         }
+        Ok(relation)
     }
 
     /// A `WITH` query, a view or a table.

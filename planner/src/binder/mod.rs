@@ -4,12 +4,19 @@
 mod aggregate;
 mod aggregate_functions;
 mod from;
+mod grouping_sets;
 mod insert;
+mod join;
+mod order;
+mod over;
 mod query;
 mod relation;
 mod scope;
 mod select;
+mod set_operation;
+mod subquery;
 mod table;
+mod unnest;
 mod window;
 
 use std::cell::RefCell;
@@ -19,6 +26,7 @@ use std::sync::Arc;
 
 pub(crate) use aggregate_functions::AGGREGATE_NAMES;
 pub(crate) use insert::BoundInsert;
+pub(crate) use order::OrderKey;
 pub(crate) use relation::Relation;
 use sqlparser::ast::{self, Spanned};
 use sqlparser::tokenizer::Location;
@@ -27,9 +35,9 @@ use tamias_runtime::options::Options;
 use tamias_runtime::{Error, Result};
 
 use crate::catalog::{Identifier, Path};
-use crate::expr::ExprBinder;
+use crate::expr::{ExprBinder, TypedExpr};
 use crate::functions::FunctionCatalog;
-use crate::parser::expr::to_span;
+use crate::parser::expr::{parse_expression, to_span};
 use crate::parser::{Hint, Hints, Query};
 use crate::session::Environment;
 
@@ -49,6 +57,8 @@ pub(crate) struct Binder<'a> {
     honoured_hints: Rc<RefCell<BTreeSet<(Location, String)>>>,
     /// The `WITH` queries in scope, innermost last.
     named_queries: Vec<Rc<(String, Relation)>>,
+    /// The `STATE_TTL` hint of the `SELECT` whose `FROM` is being bound, by table.
+    state_ttls: Options,
     /// The views being expanded.
     views: Vec<Identifier>,
 }
@@ -66,11 +76,20 @@ impl<'a> Binder<'a> {
             hints: Arc::default(),
             honoured_hints: Rc::default(),
             named_queries: Vec::new(),
+            state_ttls: Options::default(),
             views: Vec::new(),
         }
     }
 
-    /// Binds a statement's query.
+    /// Binds a query whose rows go back to the caller, in their order.
+    pub(crate) fn bind_result(&self, query: &Query) -> Result<Relation> {
+        Self { hints: query.hints.clone(), ..self.clone() }
+            .query_within(&query.ast, &[], true)?
+            .0
+            .into_result()
+    }
+
+    /// Binds any other statement's query.
     pub(crate) fn bind(&self, query: &Query) -> Result<Relation> {
         Self { hints: query.hints.clone(), ..self.clone() }.query(&query.ast)
     }
@@ -105,6 +124,17 @@ impl<'a> Binder<'a> {
             .filter(|hint| hint.name == name)
             .flat_map(|hint| hint.options.iter())
             .collect()
+    }
+
+    /// Binds the built-in expression `sql`, in which each name stands for one of `values`.
+    fn template<const N: usize>(&self, sql: &str, values: [(&str, TypedExpr); N]) -> Result<TypedExpr> {
+        let items = values.map(|(name, value)| (name.to_owned(), value));
+        let mut scope = order::AliasScope {
+            items: &items,
+            rest: &mut scope::RowScope { columns: &[], clause: "a built-in expression" },
+        };
+        let binder = ExprBinder { functions: &FunctionCatalog::default(), ..self.exprs() };
+        binder.bind(&parse_expression(sql)?, &mut scope).map_err(Error::without_position)
     }
 
     fn exprs(&self) -> ExprBinder<'_> {

@@ -29,11 +29,25 @@ pub(super) struct RelationColumn {
     pub(super) ty: LogicalType,
     /// The fields of a `ROW`, where the plan has them as columns of their own.
     pub(super) fields: Vec<RelationColumn>,
+    /// Whether only a name with its table finds it, as after `USING`.
+    pub(super) needs_table: bool,
 }
 
 impl RelationColumn {
     pub(super) fn new(name: &str, label: String, ty: LogicalType) -> Self {
-        Self { table: Arc::default(), name: name.to_owned(), label, ty, fields: Vec::new() }
+        Self {
+            table: Arc::default(),
+            name: name.to_owned(),
+            label,
+            ty,
+            fields: Vec::new(),
+            needs_table: false,
+        }
+    }
+
+    pub(super) fn make_nullable(&mut self) {
+        self.ty.nullable = true;
+        self.fields.iter_mut().for_each(Self::make_nullable);
     }
 
     pub(super) fn value(&self) -> TypedExpr {
@@ -96,7 +110,36 @@ impl Relation {
 
     /// A label like `wanted` that the plan does not have.
     pub(super) fn free_label(&self, wanted: &str) -> String {
-        unique_name(wanted, |label| self.plan.schema().has_column_with_unqualified_name(label))
+        unique_name(wanted, |label| self.has_label(label))
+    }
+
+    /// A prefix like `wanted` that none of the plan's labels has.
+    pub(super) fn free_prefix(&self, wanted: &str) -> String {
+        let longer = (0..).map(|extra| "$".repeat(extra) + wanted);
+        longer
+            .into_iter()
+            .find(|prefix| !self.plan.schema().fields().iter().any(|field| field.name().starts_with(prefix)))
+            .unwrap_or_default()
+    }
+
+    pub(super) fn has_label(&self, label: &str) -> bool {
+        self.plan.schema().has_column_with_unqualified_name(label)
+    }
+
+    /// The relation with more columns in its plan, under labels that are free.
+    pub(super) fn with_columns(self, added: impl IntoIterator<Item = (String, Expr)>) -> Result<Self> {
+        let kept = self.plan.schema().columns().into_iter().map(Expr::Column);
+        let exprs = kept.chain(added.into_iter().map(|(label, expr)| expr.alias(label))).collect();
+        Ok(Self { plan: LogicalPlan::Projection(Projection::try_new(exprs, Arc::new(self.plan))?), ..self })
+    }
+
+    /// The relation with `expr` as a column of its plan, and that column's label.
+    pub(super) fn with_operand(self, expr: Expr) -> Result<(Self, String)> {
+        if let Expr::Column(column) = expr {
+            return Ok((self, column.name));
+        }
+        let label = self.free_label("$f");
+        Ok((self.with_columns([(label.clone(), expr)])?, label))
     }
 }
 
@@ -109,6 +152,25 @@ pub(super) struct Outputs {
 }
 
 impl Outputs {
+    /// Outputs whose labels will differ from those of `other`.
+    pub(super) fn avoiding(other: &LogicalPlan) -> Self {
+        Self {
+            labels: other.schema().fields().iter().map(|field| field.name().clone()).collect(),
+            ..Self::default()
+        }
+    }
+
+    /// The number of columns, hidden ones too.
+    pub(super) fn len(&self) -> usize {
+        self.exprs.len()
+    }
+
+    /// Passes a column on as SQL knows it.
+    pub(super) fn keep(&mut self, column: &RelationColumn) {
+        let kept = self.relabel(&column.label, column);
+        self.columns.push(kept);
+    }
+
     /// Adds a column that SQL sees.
     pub(super) fn add(&mut self, name: &str, value: TypedExpr) -> &mut RelationColumn {
         let label = self.add_hidden(name, value.expr);
@@ -118,8 +180,12 @@ impl Outputs {
 
     /// Passes a column on under `name`, with its fields.
     pub(super) fn pass(&mut self, name: &str, column: &RelationColumn) {
-        let passed =
-            RelationColumn { name: name.to_owned(), table: Arc::default(), ..self.relabel(name, column) };
+        let passed = RelationColumn {
+            name: name.to_owned(),
+            table: Arc::default(),
+            needs_table: false,
+            ..self.relabel(name, column)
+        };
         self.columns.push(passed);
     }
 
@@ -163,12 +229,6 @@ impl Outputs {
             .iter()
             .map(|field| self.relabel(&format!("{wanted}.{}", field.name), field))
             .collect();
-        RelationColumn {
-            label,
-            fields,
-            table: column.table.clone(),
-            name: column.name.clone(),
-            ty: column.ty.clone(),
-        }
+        RelationColumn { label, fields, ..column.clone() }
     }
 }

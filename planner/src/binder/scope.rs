@@ -29,6 +29,10 @@ impl Scope for RowScope<'_> {
                 let error = invalid(format!("the aggregate {name} is not allowed in {}", self.clause), expr);
                 Err(if self.clause == "WHERE" { error.help("filter groups with HAVING") } else { error })
             }
+            None if matches!(expr, ast::Expr::Function(ast::Function { over: Some(_), .. })) => {
+                Err(invalid(format!("OVER is not allowed in {}", self.clause), expr)
+                    .help("filter on it with QUALIFY, or in an outer query"))
+            }
             None => Ok(None),
         }
     }
@@ -72,7 +76,8 @@ pub(super) fn descend<'a>(column: &'a RelationColumn, path: &[Ident]) -> (&'a Re
 }
 
 pub(super) fn is_of_table(column: &RelationColumn, table: &[Ident]) -> bool {
-    table.len() <= column.table.len()
+    (!table.is_empty() || !column.needs_table)
+        && table.len() <= column.table.len()
         && column.table.iter().rev().zip(table.iter().rev()).all(|(own, part)| *own == part.value)
 }
 

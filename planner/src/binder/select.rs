@@ -1,38 +1,55 @@
 //! One `SELECT`.
 //!
-//! The select list and `HAVING` are bound over the rows of `FROM`, with a placeholder for each aggregate.
-//! If the query turns out to be grouped, they are then rewritten in terms of the groups.
+//! The select list, `HAVING`, `QUALIFY` and `ORDER BY` are bound over the rows of `FROM`, with a placeholder for
+//! each aggregate, subquery and `OVER` call. The plan is then built in SQL's order, and if the query turns out to be
+//! grouped, each expression is rewritten in terms of the groups.
 
 use std::sync::Arc;
 
-use datafusion_expr::{Aggregate, LogicalPlan};
+use datafusion_expr::{Aggregate, Expr, LogicalPlan};
 use sqlparser::ast::{
     self, Distinct, Ident, SelectItem, SelectItemQualifiedWildcardKind, WildcardAdditionalOptions,
 };
-use tamias_runtime::options::parse;
 use tamias_runtime::types::TypeKind;
-use tamias_runtime::{Error, Result, Span};
+use tamias_runtime::{Error, Result};
 
-use super::aggregate::Grouping;
+use super::aggregate::{Grouping, Groups};
 use super::aggregate_functions::aggregate_call;
+use super::order::{self, OrderKey};
+use super::over::Windows;
 use super::relation::{Outputs, Relation, RelationColumn};
-use super::scope::{RowScope, descend, is_of_table, resolve};
+use super::scope::{descend, is_of_table, resolve};
+use super::subquery::{Correlated, HasSubqueries, Subqueries, bind_subquery};
 use super::{Binder, invalid, refuse};
 use crate::expr::{Scope, TypedExpr, field_access};
-use crate::logical::{StreamNode, StreamOp};
 use crate::parser::Name;
 use crate::parser::expr::to_span;
 
 /// The clauses that come after grouping.
 pub(super) struct SelectScope<'a> {
-    binder: &'a Binder<'a>,
+    pub(super) binder: &'a Binder<'a>,
     columns: &'a [RelationColumn],
+    outer: &'a [RelationColumn],
     grouping: Grouping,
+    subqueries: Subqueries,
+    pub(super) windows: Windows<'a>,
+}
+
+/// A bound `SELECT`, before its `ORDER BY` and `LIMIT` are applied.
+pub(super) struct Selected {
+    pub(super) relation: Relation,
+    pub(super) order: Vec<OrderKey>,
+    pub(super) correlated: Correlated,
 }
 
 impl Scope for SelectScope<'_> {
     fn column(&mut self, name: &[Ident]) -> Result<(TypedExpr, usize)> {
-        let (column, parts) = resolve(self.columns, name)?;
+        let (column, parts) =
+            resolve(self.columns, name).map_err(|error| match resolve(self.outer, name) {
+                Ok(_) => Error::unsupported("a column of the outer query outside a subquery's WHERE")
+                    .at(error.span()),
+                Err(_) => error,
+            })?;
         // A field of a key comes from the key.
         let (field, depth) =
             if self.grouping.has_key(column) { (column, 0) } else { descend(column, &name[parts..]) };
@@ -41,14 +58,34 @@ impl Scope for SelectScope<'_> {
     }
 
     fn intercept(&mut self, expr: &ast::Expr) -> Result<Option<TypedExpr>> {
-        aggregate_call(expr)
-            .map(|(name, call)| self.grouping.bind_aggregate(self.binder, self.columns, name, call))
-            .transpose()
+        let (binder, columns) = (self.binder, self.columns);
+        if let Some((name, call)) = aggregate_call(expr) {
+            return self.grouping.bind_aggregate(binder, columns, name, call).map(Some);
+        }
+        if let ast::Expr::Function(call @ ast::Function { over: Some(window), .. }) = expr {
+            return self.bind_over(call, window).map(Some);
+        }
+        if let Some(value) = self.grouping.bind_auxiliary(binder, columns, expr)? {
+            return Ok(Some(value));
+        }
+        bind_subquery(self, expr)
+    }
+}
+
+impl<'a> HasSubqueries<'a> for SelectScope<'a> {
+    fn parts(&mut self) -> (&'a Binder<'a>, &'a [RelationColumn], &mut Subqueries) {
+        (self.binder, self.columns, &mut self.subqueries)
     }
 }
 
 impl Binder<'_> {
-    pub(super) fn select(&self, select: &ast::Select) -> Result<Relation> {
+    /// `outer` has the columns of the query that this one is a subquery of.
+    pub(super) fn select(
+        &self,
+        select: &ast::Select,
+        order_by: &[ast::OrderByExpr],
+        outer: &[RelationColumn],
+    ) -> Result<Selected> {
         let clauses = [
             ("TOP", select.top.is_some()),
             ("SELECT INTO", select.into.is_some()),
@@ -59,20 +96,20 @@ impl Binder<'_> {
             ("CLUSTER BY", !select.cluster_by.is_empty()),
             ("DISTRIBUTE BY", !select.distribute_by.is_empty()),
             ("SORT BY", !select.sort_by.is_empty()),
-            ("WINDOW", !select.named_window.is_empty()),
-            ("QUALIFY", select.qualify.is_some()),
         ];
         refuse(&clauses, select)?;
-        let mut input = self.with_state_ttl(self.from(&select.from)?, select)?;
-        if let Some(condition) = &select.selection {
-            let condition = self
-                .exprs()
-                .bind_condition(condition, &mut RowScope { columns: &input.columns, clause: "WHERE" })?;
-            input = input.filter(condition.expr)?;
-        }
-
-        let grouping = Grouping::new(self, &input, select)?;
-        let mut scope = SelectScope { binder: self, columns: &input.columns, grouping };
+        let (input, mut correlated) =
+            self.filter_where(self.from(select)?, select.selection.as_ref(), outer)?;
+        let (grouping, windows) =
+            (Grouping::new(self, &input, select)?, Windows::new(&select.named_window, &input));
+        let mut scope = SelectScope {
+            binder: self,
+            columns: &input.columns,
+            outer,
+            grouping,
+            subqueries: Subqueries::over(&input),
+            windows,
+        };
         let mut items = Vec::new();
         for item in &select.projection {
             scope.bind_item(item, &mut items)?;
@@ -82,46 +119,61 @@ impl Binder<'_> {
             .as_ref()
             .map(|having| self.exprs().bind_condition(having, &mut scope))
             .transpose()?;
+        let mut aliased = order::AliasScope { items: &items, rest: &mut scope };
+        let qualify = select
+            .qualify
+            .as_ref()
+            .map(|qualify| self.exprs().bind_condition(qualify, &mut aliased))
+            .transpose()?;
+        let order = self.order_by(order_by, &mut aliased)?;
 
-        let SelectScope { grouping, .. } = scope;
-        let mut outputs = Outputs::default();
-        let plan = if grouping.is_grouped() || having.is_some() {
-            let groups = grouping.aggregate(input.plan)?;
-            for (name, value) in items {
-                outputs.add(&name, TypedExpr { expr: groups.rewrite(value.expr)?, ty: value.ty });
-            }
-            let having = having.map(|having| groups.rewrite(having.expr)).transpose()?;
-            having.into_iter().try_fold(groups.relation, Relation::filter)?.plan
-        } else {
-            for (name, value) in items {
-                match input
-                    .columns
-                    .iter()
-                    .find(|column| !column.fields.is_empty() && column.value().expr == value.expr)
-                {
-                    Some(row) => outputs.pass(&name, row),
-                    None => drop(outputs.add(&name, value)),
-                }
-            }
-            input.plan
+        let SelectScope { grouping, subqueries, windows, .. } = scope;
+        let groups = match grouping.is_grouped() || having.is_some() {
+            true => grouping.aggregate(
+                self,
+                input.plan.clone(),
+                &mut correlated,
+                items.first().map(|(_, value)| value),
+            )?,
+            false => Groups::none(input.clone()),
         };
-        let relation = outputs.project(plan)?;
-        if matches!(select.distinct, Some(Distinct::Distinct)) { distinct(relation) } else { Ok(relation) }
-    }
+        let rewrite = |expr| groups.rewrite(expr);
+        let mut relation = subqueries.attach(groups.relation.clone(), &rewrite)?;
+        relation = having
+            .into_iter()
+            .try_fold(relation, |relation, having| relation.filter(rewrite(having.expr)?))?;
+        correlated
+            .refuse_if(!windows.is_empty(), "OVER")
+            .map_err(|error| error.at(to_span(select.select_token.0.span)))?;
+        relation = windows.attach(relation, &rewrite)?;
+        relation = qualify
+            .into_iter()
+            .try_fold(relation, |relation, qualify| relation.filter(rewrite(qualify.expr)?))?;
 
-    /// Applies the `STATE_TTL` hint of `select` to its input.
-    fn with_state_ttl(&self, mut input: Relation, select: &ast::Select) -> Result<Relation> {
-        let keyword = select.select_token.0.span;
-        for (table, ttl) in self.take_hint("STATE_TTL", keyword.end).iter() {
-            let refusal = |message: String| Error::invalid_query(message).at(to_span(keyword));
-            if !input.columns.iter().any(|column| column.table.last().is_some_and(|name| name == table)) {
-                return Err(refusal(format!("STATE_TTL names `{table}`, which is not in FROM")));
+        let (mut outputs, is_distinct) =
+            (Outputs::default(), matches!(select.distinct, Some(Distinct::Distinct)));
+        for (name, value) in items {
+            match groups
+                .relation
+                .columns
+                .iter()
+                .find(|column| !is_distinct && !column.fields.is_empty() && column.value().expr == value.expr)
+            {
+                Some(row) => outputs.pass(&name, row),
+                None => drop(outputs.add(&name, TypedExpr { expr: rewrite(value.expr)?, ty: value.ty })),
             }
-            let ttl = parse::duration_or_disabled(ttl)
-                .map_err(|expected| refusal(format!("the STATE_TTL of `{table}` must be {expected}")))?;
-            input.plan = StreamNode::plan(StreamOp::StateTtl(ttl), vec![input.plan], Vec::new())?;
         }
-        Ok(input)
+        let visible = outputs.len();
+        let order = order
+            .into_iter()
+            .map(|(expr, options)| Ok((outputs.operand(&rewrite(expr)?), options)))
+            .collect::<Result<_>>()?;
+        if is_distinct && outputs.len() > visible {
+            return Err(invalid("with DISTINCT, ORDER BY can use only what is selected", &order_by[0]));
+        }
+        correlated.expose(&mut outputs)?;
+        let relation = outputs.project(relation.plan)?;
+        Ok(Selected { relation: if is_distinct { distinct(relation)? } else { relation }, order, correlated })
     }
 }
 
@@ -152,12 +204,15 @@ impl SelectScope<'_> {
         options: &WildcardAdditionalOptions,
         items: &mut Vec<(String, TypedExpr)>,
     ) -> Result<()> {
-        let span: Option<Span> = to_span(options.wildcard_token.0.span);
+        let (span, before) = (to_span(options.wildcard_token.0.span), items.len());
         refuse(&[(&format!("`*{options}`"), !options.to_string().is_empty())], options)?;
-        let before = items.len();
         for column in self.columns.iter().filter(|column| is_of_table(column, prefix)) {
             self.grouping.note_use(column, span);
-            items.push((column.name.clone(), column.value()));
+            // A `*` over a join numbers the names that clash, so that a view of it has no two alike.
+            let name = crate::logical::unique_name(&column.name, |name| {
+                items[before..].iter().any(|(other, _)| other == name)
+            });
+            items.push((name, column.value()));
         }
         if items.len() > before {
             return Ok(());
@@ -170,9 +225,10 @@ impl SelectScope<'_> {
         let TypeKind::Row(fields) = &row.ty.kind else {
             return Err(invalid(format!("`{path}` is neither a table nor a ROW"), &path));
         };
-        fields.iter().try_for_each(|field| {
-            Ok(items.push((field.name.clone(), field_access(row.clone(), &field.name)?)))
-        })
+        for field in fields.iter() {
+            items.push((field.name.clone(), field_access(row.clone(), &field.name)?));
+        }
+        Ok(())
     }
 }
 
@@ -186,9 +242,9 @@ fn column_name(expr: &ast::Expr) -> Option<&str> {
     }
 }
 
-pub(super) fn distinct(mut relation: Relation) -> Result<Relation> {
-    relation.columns.iter_mut().for_each(|column| column.fields.clear());
-    let keys = relation.columns.iter().map(|column| column.value().expr).collect();
+/// The distinct rows of a relation's plan.
+pub(super) fn distinct(relation: Relation) -> Result<Relation> {
+    let keys = relation.plan.schema().columns().into_iter().map(Expr::Column).collect();
     Ok(Relation {
         plan: LogicalPlan::Aggregate(Aggregate::try_new(Arc::new(relation.plan), keys, Vec::new())?),
         ..relation

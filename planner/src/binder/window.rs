@@ -1,6 +1,7 @@
 //! The windowing table functions.
 
 use datafusion_common::ScalarValue;
+use datafusion_expr::LogicalPlan;
 use sqlparser::ast::{self, FunctionArg, FunctionArgExpr, FunctionArguments, Ident};
 use tamias_runtime::operators::WindowShape;
 use tamias_runtime::types::{Field, TypeKind};
@@ -10,7 +11,7 @@ use super::relation::{Relation, RelationColumn};
 use super::scope::{RowScope, resolve};
 use super::{Binder, invalid, invalid_name, unsupported};
 use crate::expr::constant;
-use crate::logical::{StreamNode, StreamOp};
+use crate::logical::{StreamNode, StreamOp, WindowKind};
 use crate::parser::Name;
 use crate::parser::expr::TABLE_ARGUMENT;
 use crate::stream::time_attributes;
@@ -19,83 +20,113 @@ use crate::stream::time_attributes;
 const MAX_OVERLAP: i64 = 1_000_000;
 
 /// Each function's parameters. The last is optional.
-const FUNCTIONS: [(&str, &[&str]); 3] = [
+pub(super) const FUNCTIONS: [(&str, &[&str]); 4] = [
     ("TUMBLE", &["DATA", "TIMECOL", "SIZE", "OFFSET"]),
     ("HOP", &["DATA", "TIMECOL", "SLIDE", "SIZE", "OFFSET"]),
     ("CUMULATE", &["DATA", "TIMECOL", "STEP", "SIZE", "OFFSET"]),
+    ("SESSION", &["DATA", "TIMECOL", "GAP", "OFFSET"]),
 ];
 
 impl Binder<'_> {
     pub(super) fn table_function(&self, name: &Name, args: &[FunctionArg]) -> Result<Relation> {
         let function = name.to_string().to_uppercase();
         let Some((_, parameters)) = FUNCTIONS.iter().find(|(known, _)| *known == function) else {
-            let error = Error::unsupported(format!("the table function {name}")).at(name.span());
+            let error =
+                Error::unsupported(format!("the table function {name} with these arguments")).at(name.span());
             return Err(error.suggest(&function, FUNCTIONS.map(|(known, _)| known)));
         };
         let (args, offset) = arrange(&function, parameters, args).map_err(|error| error.at(name.span()))?;
-        let input = self.table_argument(args[0])?;
-        let time = self.time_column(&input, args[1])?.clone();
+        let (input, partition) = self.table_argument(args[0])?;
+        let time = match call_arguments(args[1], "DESCRIPTOR").as_deref() {
+            Some([ast::Expr::Identifier(name)]) => self.time_column(&input, std::slice::from_ref(name))?,
+            _ => {
+                return Err(invalid(
+                    "a window function's second argument is DESCRIPTOR(time_column)",
+                    args[1],
+                ));
+            }
+        };
+        let mut kind = self.window_kind(&function, &args[2..], offset)?;
+        match (&mut kind, partition.first()) {
+            (WindowKind::Session { keys, .. }, _) => {
+                for key in partition {
+                    let bound = self
+                        .exprs()
+                        .bind(key, &mut RowScope { columns: &input.columns, clause: "PARTITION BY" })?;
+                    keys.push(
+                        bound
+                            .expr
+                            .try_as_col()
+                            .ok_or_else(|| invalid("PARTITION BY takes columns here", key))?
+                            .name
+                            .clone(),
+                    );
+                }
+            }
+            (_, Some(key)) => return Err(invalid("only SESSION takes PARTITION BY", *key)),
+            _ => {}
+        }
+        let added = window_columns(&input, &time, "window_");
+        let plan = window_plan(input.plan, time.label, kind, &added)?;
+        Ok(Relation { plan, columns: input.columns.into_iter().chain(added).collect() }.qualified(&[]))
+    }
+
+    /// The windows that a function's lengths describe. A session has no keys yet.
+    pub(super) fn window_kind(
+        &self,
+        function: &str,
+        args: &[&ast::Expr],
+        offset: Option<&ast::Expr>,
+    ) -> Result<WindowKind> {
         let lengths: Vec<i64> =
-            args[2..].iter().map(|length| self.window_length(length)).collect::<Result<_>>()?;
-        let shape = match (function.as_str(), lengths[0], lengths[lengths.len() - 1]) {
+            args.iter().map(|length| self.window_length(length)).collect::<Result<_>>()?;
+        let shape = match (function, lengths[0], lengths[lengths.len() - 1]) {
+            ("SESSION", gap, _) => {
+                return offset.map_or(Ok(WindowKind::Session { keys: Vec::new(), gap }), |offset| {
+                    Err(invalid("a session has no offset", offset))
+                });
+            }
             ("TUMBLE", size, _) => WindowShape::Tumble { size },
             (_, step, size) if size / step > MAX_OVERLAP => {
                 return Err(invalid(
                     format!("{function} would put each row into more than {MAX_OVERLAP} windows"),
-                    args[2],
+                    args[0],
                 ));
             }
             ("HOP", slide, size) => WindowShape::Hop { slide, size },
             (_, step, size) if size % step == 0 => WindowShape::Cumulate { step, size },
-            _ => return Err(invalid("the size of CUMULATE must be a multiple of its step", args[3])),
+            _ => return Err(invalid("the size of CUMULATE must be a multiple of its step", args[1])),
         };
-        let offset = offset.map_or(Ok(0), |offset| self.interval_millis(offset))?;
-
-        let time_kind = if matches!(time.ty.kind, TypeKind::TimestampLtz(_)) {
-            TypeKind::TimestampLtz(3)
-        } else {
-            TypeKind::Timestamp(3)
-        };
-        let added = [
-            ("window_start", TypeKind::Timestamp(3)),
-            ("window_end", TypeKind::Timestamp(3)),
-            ("window_time", time_kind),
-        ];
-        let added =
-            added.map(|(name, kind)| RelationColumn::new(name, input.free_label(name), kind.not_null()));
-        let fields = added.iter().map(|column| Field::new(&column.label, column.ty.clone())).collect();
-        let plan =
-            StreamNode::plan(StreamOp::Window { time: time.label, shape, offset }, vec![input.plan], fields)?;
-        Ok(Relation { plan, columns: input.columns.into_iter().chain(added).collect() }.qualified(&[]))
+        Ok(WindowKind::Aligned {
+            shape,
+            offset: offset.map_or(Ok(0), |offset| self.interval_millis(offset))?,
+        })
     }
 
-    fn table_argument(&self, argument: &ast::Expr) -> Result<Relation> {
-        match call_arguments(argument, TABLE_ARGUMENT).unwrap_or_else(|| vec![argument]).as_slice() {
-            [ast::Expr::Subquery(query)] => self.query(query),
-            [ast::Expr::Identifier(name)] if call_arguments(argument, TABLE_ARGUMENT).is_some() => {
-                self.named_relation(&Name(vec![name.clone()]))
+    /// The table, and its `PARTITION BY`.
+    fn table_argument<'e>(&self, argument: &'e ast::Expr) -> Result<(Relation, Vec<&'e ast::Expr>)> {
+        let parts = call_arguments(argument, TABLE_ARGUMENT);
+        let relation = match parts.as_ref().and_then(|parts| parts.first()).unwrap_or(&argument) {
+            ast::Expr::Subquery(query) => self.query(query),
+            ast::Expr::Identifier(name) if parts.is_some() => self.named_relation(&Name(vec![name.clone()])),
+            ast::Expr::CompoundIdentifier(name) if parts.is_some() => {
+                self.named_relation(&Name(name.clone()))
             }
-            [ast::Expr::CompoundIdentifier(parts)] => self.named_relation(&Name(parts.clone())),
-            [_, partition, ..] => Err(invalid("only SESSION takes PARTITION BY", *partition)),
             _ => Err(invalid("a window function's first argument is a table", argument)
                 .help(format!("write TABLE {argument}"))),
-        }
+        };
+        Ok((relation?, parts.into_iter().flatten().skip(1).collect()))
     }
 
-    fn time_column<'r>(&self, input: &'r Relation, descriptor: &ast::Expr) -> Result<&'r RelationColumn> {
-        let name: &Ident = match call_arguments(descriptor, "DESCRIPTOR").as_deref() {
-            Some([ast::Expr::Identifier(name)]) => name,
-            _ => {
-                return Err(invalid(
-                    "a window function's second argument is DESCRIPTOR(time_column)",
-                    descriptor,
-                ));
-            }
-        };
-        let (column, _) = resolve(&input.columns, std::slice::from_ref(name))?;
-        if time_attributes(self.env, &input.plan)?.iter().any(|(label, _)| *label == column.label) {
-            return Ok(column);
+    /// The column `name`, which must be a time attribute.
+    pub(super) fn time_column(&self, input: &Relation, name: &[Ident]) -> Result<RelationColumn> {
+        let (column, parts) = resolve(&input.columns, name)?;
+        if parts == name.len()
+            && time_attributes(self.env, &input.plan)?.iter().any(|(label, _)| *label == column.label)
+        {
+            return Ok(column.clone());
         }
+        let name = &name[name.len() - 1];
         let error = invalid_name(format!("`{}` is not a time attribute", name.value), name);
         Err(error.help(format!(
             "declare it in the table, with WATERMARK FOR {0} AS {0} - INTERVAL '5' SECOND, and pass it on unchanged",
@@ -109,7 +140,7 @@ impl Binder<'_> {
             .ok_or_else(|| invalid("a window's length must be positive", interval))
     }
 
-    fn interval_millis(&self, interval: &ast::Expr) -> Result<i64> {
+    pub(super) fn interval_millis(&self, interval: &ast::Expr) -> Result<i64> {
         let bound =
             self.exprs().bind(interval, &mut RowScope { columns: &[], clause: "a window's length" })?;
         match constant(&bound.expr)? {
@@ -120,6 +151,31 @@ impl Binder<'_> {
             _ => Err(invalid("expected a constant interval, such as INTERVAL '10' MINUTE", interval)),
         }
     }
+}
+
+/// The start, end and time of the windows over `time`.
+pub(super) fn window_columns(input: &Relation, time: &RelationColumn, stem: &str) -> [RelationColumn; 3] {
+    let time_kind = if matches!(time.ty.kind, TypeKind::TimestampLtz(_)) {
+        TypeKind::TimestampLtz(3)
+    } else {
+        TypeKind::Timestamp(3)
+    };
+    [("start", TypeKind::Timestamp(3)), ("end", TypeKind::Timestamp(3)), ("time", time_kind)].map(
+        |(part, kind)| {
+            let name = format!("{stem}{part}");
+            RelationColumn::new(&name, input.free_label(&name), kind.not_null())
+        },
+    )
+}
+
+pub(super) fn window_plan(
+    input: LogicalPlan,
+    time: String,
+    kind: WindowKind,
+    added: &[RelationColumn],
+) -> Result<LogicalPlan> {
+    let fields = added.iter().map(|column| Field::new(&column.label, column.ty.clone())).collect();
+    Ok(StreamNode::plan(StreamOp::Window { time, kind }, vec![input], fields)?)
 }
 
 /// The required arguments in the order of `parameters`, and the optional one.

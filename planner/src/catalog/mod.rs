@@ -212,7 +212,9 @@ impl Catalogs {
             Some((object, is_temporary)) if is_temporary == target.is_temporary && object.kind() == kind => {
                 Ok(Some((id, object.clone())))
             }
-            Some((object, true)) if !target.is_temporary => {
+            Some((object, true))
+                if !target.is_temporary && (object.kind() == kind || !target.is_conditional) =>
+            {
                 refusal(format!("`{id}` is a temporary {}", object.kind())).map_err(|error| {
                     error.help("a temporary object cannot be altered, and is removed by DROP TEMPORARY")
                 })
@@ -231,6 +233,11 @@ impl Catalogs {
             self.objects.remove(&(id, target.is_temporary));
         }
         Ok(())
+    }
+
+    /// Drops what `CREATE OR REPLACE` would replace.
+    pub(crate) fn make_room(&mut self, kind: ObjectKind, target: &Target) -> Result<()> {
+        self.drop_object(kind, &Target { is_conditional: true, ..target.clone() })
     }
 
     pub(crate) fn rename(&mut self, kind: ObjectKind, target: &Target, to: &Name) -> Result<()> {
@@ -325,6 +332,10 @@ impl Catalogs {
             let mut properties = catalog.properties.clone();
             change.apply(&mut properties);
             check_catalog_options(&properties)?;
+            if let Some(database) = properties.options.text("default-database") {
+                catalog.databases.entry(database.to_owned()).or_default();
+                database.clone_into(&mut catalog.default_database);
+            }
             catalog.properties = properties;
         } else {
             let path = self.current.database(name)?;

@@ -16,7 +16,7 @@ use datafusion_expr::{Expr, LogicalPlan};
 use datafusion_optimizer::optimize_projections::OptimizeProjections;
 use datafusion_optimizer::push_down_filter::PushDownFilter;
 use datafusion_optimizer::{Optimizer, OptimizerContext};
-pub(crate) use node::{StreamNode, StreamOp};
+pub(crate) use node::{OverCalls, StreamNode, StreamOp, Unnest, WindowKind};
 pub(crate) use table::{Origin, ScanColumn, ScanTable, TableReference};
 use tamias_runtime::Result;
 

@@ -8,10 +8,12 @@ use std::time::Duration;
 
 use datafusion_common::{DFSchema, DFSchemaRef};
 use datafusion_expr::{Expr, Extension, LogicalPlan, UserDefinedLogicalNodeCore};
-use tamias_runtime::operators::WindowShape;
+use itertools::Itertools;
+use tamias_runtime::operators::{Frame, RankFunction, WindowShape};
 use tamias_runtime::types::Field;
 
 use super::column;
+use crate::binder::OrderKey;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) struct StreamNode {
@@ -25,9 +27,68 @@ pub(crate) struct StreamNode {
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Hash)]
 pub(crate) enum StreamOp {
     /// A windowing table function. It appends the window's start, end and time.
-    Window { time: String, shape: WindowShape, offset: i64 },
+    Window {
+        time: String,
+        kind: WindowKind,
+    },
+    /// Calls with one `OVER` clause. It appends their values.
+    Over {
+        keys: Vec<String>,
+        order: Vec<OrderKey>,
+        calls: OverCalls,
+    },
+    /// `ORDER BY` on event time.
+    Sort(Vec<OrderKey>),
+    Unnest(Unnest),
+    /// `FOR SYSTEM_TIME AS OF`, with each side's time attribute.
+    TemporalJoin {
+        times: [String; 2],
+        is_outer: bool,
+        condition: Expr,
+    },
+    /// Appends to each left row whether it has a match. The right side's columns are in its schema, but have no values.
+    MarkJoin {
+        condition: Expr,
+    },
+    /// Appends the watermark of a time attribute.
+    Watermark {
+        time: String,
+    },
     /// The `STATE_TTL` hint, for the state that the next stateful operator keeps of this input.
     StateTtl(Option<Duration>),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Hash)]
+pub(crate) enum WindowKind {
+    Aligned { shape: WindowShape, offset: i64 },
+    Session { keys: Vec<String>, gap: i64 },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Hash)]
+pub(crate) enum OverCalls {
+    /// One rank, which a filter on it makes a Top-N.
+    Rank(RankFunction),
+    Aggregates(Frame, Vec<Expr>),
+}
+
+/// It appends the elements' columns, and their number if it `has_ordinality`.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Hash)]
+pub(crate) struct Unnest {
+    pub(crate) column: String,
+    pub(crate) is_multiset: bool,
+    pub(crate) has_ordinality: bool,
+    pub(crate) is_outer: bool,
+    pub(crate) condition: Option<Expr>,
+}
+
+impl Unnest {
+    pub(crate) fn plan(
+        self,
+        input: LogicalPlan,
+        appended: Vec<Field>,
+    ) -> datafusion_common::Result<LogicalPlan> {
+        StreamNode::plan(StreamOp::Unnest(self), vec![input], appended)
+    }
 }
 
 impl StreamNode {
@@ -65,10 +126,7 @@ impl PartialOrd for StreamNode {
 
 impl UserDefinedLogicalNodeCore for StreamNode {
     fn name(&self) -> &str {
-        match self.op {
-            StreamOp::Window { .. } => "Window",
-            StreamOp::StateTtl(_) => "StateTtl",
-        }
+        "StreamNode"
     }
 
     fn inputs(&self) -> Vec<&LogicalPlan> {
@@ -81,14 +139,41 @@ impl UserDefinedLogicalNodeCore for StreamNode {
 
     /// The columns that it reads, which must not be pruned.
     fn expressions(&self) -> Vec<Expr> {
-        match &self.op {
-            StreamOp::Window { time, .. } => vec![column(time)],
-            StreamOp::StateTtl(_) => Vec::new(),
+        fn labels<'e>(exprs: impl IntoIterator<Item = &'e Expr>) -> impl Iterator<Item = &'e String> {
+            exprs.into_iter().flat_map(Expr::column_refs).map(|column| &column.name)
         }
+        let read: Vec<&String> = match &self.op {
+            StreamOp::Window { time, kind: WindowKind::Session { keys, .. } } => {
+                keys.iter().chain([time]).collect()
+            }
+            StreamOp::Window { time, .. } | StreamOp::Watermark { time } => vec![time],
+            StreamOp::Over { keys, order, calls } => {
+                let calls = if let OverCalls::Aggregates(_, calls) = calls { calls.as_slice() } else { &[] };
+                keys.iter().chain(order.iter().map(|(label, _)| label)).chain(labels(calls)).collect()
+            }
+            StreamOp::Sort(order) => order.iter().map(|(label, _)| label).collect(),
+            StreamOp::Unnest(unnest) => labels(&unnest.condition).chain([&unnest.column]).collect(),
+            StreamOp::TemporalJoin { times, condition, .. } => labels([condition]).chain(times).collect(),
+            StreamOp::MarkJoin { condition } => labels([condition]).collect(),
+            StreamOp::StateTtl(_) => Vec::new(),
+        };
+        read.into_iter()
+            .filter(|label| self.appended.iter().all(|field| field.name != **label))
+            .sorted()
+            .map(|label| column(label))
+            .collect()
     }
 
+    /// A filter may go first only where the rows that it drops have no bearing on the others.
     fn prevent_predicate_push_down_columns(&self) -> HashSet<String> {
-        self.appended.iter().map(|field| field.name.clone()).collect()
+        let all = self.schema.fields().iter().map(|field| field.name().clone());
+        match &self.op {
+            StreamOp::Window { kind: WindowKind::Session { keys, .. }, .. } | StreamOp::Over { keys, .. } => {
+                all.filter(|label| !keys.contains(label)).collect()
+            }
+            StreamOp::Sort(_) | StreamOp::TemporalJoin { .. } | StreamOp::MarkJoin { .. } => all.collect(),
+            _ => self.appended.iter().map(|field| field.name.clone()).collect(),
+        }
     }
 
     fn fmt_for_explain(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

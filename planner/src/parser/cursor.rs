@@ -194,13 +194,12 @@ impl Cursor<'_> {
     /// The rest of the statement as it was written.
     pub(super) fn rest_as_text(&mut self) -> Text {
         let (span, start) = (self.next_span(), self.offset(self.parser.peek_token_ref().span.start));
+        let mut end = start;
         while !self.is_at_statement_end() {
-            self.parser.advance_token();
+            let last = self.parser.next_token().span.end;
+            end = self.offset(last);
         }
-        Text {
-            value: self.sql[start..self.offset(self.parser.peek_token_ref().span.start)].trim().to_owned(),
-            span,
-        }
+        Text { value: self.sql[start..end].to_owned(), span }
     }
 
     /// The byte at `location`, which is empty at the end of the text.

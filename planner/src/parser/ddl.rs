@@ -27,12 +27,12 @@ impl Cursor<'_> {
     pub(super) fn create(&mut self) -> Result<Statement> {
         let replace = self.eat("OR REPLACE").then_some(Replace::OrCreate);
         self.refuse("CREATE", &[("OR ALTER MATERIALIZED TABLE", NO_MATERIALIZED_TABLES)])?;
-        if replace.is_some() && !self.sees("TABLE") {
-            return Err(self
-                .unexpected(&["TABLE"])
-                .help("only a table can be replaced; drop anything else first"));
-        }
         let (kind, target) = self.target("CREATE", "IF NOT EXISTS")?;
+        if replace.is_some() && !matches!(kind, ObjectKind::Table | ObjectKind::View) {
+            return Err(Error::syntax(format!("a {kind} cannot be replaced"))
+                .at(target.name.span())
+                .help("drop it first"));
+        }
         Ok(Statement::Ddl(match kind {
             ObjectKind::Table => return self.create_table(target, replace),
             ObjectKind::Database => Ddl::CreateDatabase { target, properties: self.properties()? },
@@ -42,7 +42,13 @@ impl Cursor<'_> {
                     if *self.peek(0) == Token::LParen { self.list(Self::identifier)? } else { Vec::new() };
                 let comment = self.after("COMMENT", Self::string)?;
                 self.expect("AS")?;
-                Ddl::CreateView { target, columns, comment, query: self.query()? }
+                Ddl::CreateView {
+                    target,
+                    replaces: replace.is_some(),
+                    columns,
+                    comment,
+                    query: self.query()?,
+                }
             }
             ObjectKind::Function | ObjectKind::SystemFunction => {
                 self.expect("AS")?;
@@ -124,7 +130,7 @@ impl Cursor<'_> {
         let properties =
             Properties { comment, options: self.after("WITH", Self::options)?.unwrap_or_default() };
         let like = self.after("LIKE", Self::like_clause)?;
-        if (replace.is_some() || !column_order.is_empty()) && !self.sees("AS") {
+        if (replace == Some(Replace::Existing) || !column_order.is_empty()) && !self.sees("AS") {
             let error = self.unexpected(&["AS"]);
             return Err(column_order
                 .first()

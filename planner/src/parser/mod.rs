@@ -47,7 +47,7 @@ pub(crate) fn parse_name(text: &str) -> Result<Name> {
 }
 
 fn parse_all<T>(sql: &str, parse: impl FnOnce(&mut Cursor<'_>) -> Result<T>) -> Result<T> {
-    let tokens = tokenize(sql)?;
+    let tokens = tokenize(&script::with_standard_comments(sql))?;
     let hints = Arc::new(Hints::collect(&tokens)?);
     let parser = Parser::new(&FlinkDialect).with_recursion_limit(MAX_NESTING);
     let mut cursor =

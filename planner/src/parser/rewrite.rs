@@ -1,23 +1,73 @@
 //! Spells the query forms that sqlparser lacks in tokens that it knows. Each keeps its place in the text.
 
-use sqlparser::tokenizer::{Token, TokenWithSpan};
+use sqlparser::keywords::Keyword;
+use sqlparser::tokenizer::{Token, TokenWithSpan, Word};
 
 use super::cursor::is_word;
+
+/// Words that start a clause in some other dialect, and are plain names in Flink.
+const NOT_KEYWORDS: [&str; 17] = [
+    "ANALYZE",
+    "ANTI",
+    "ASOF",
+    "CLUSTER",
+    "DISTRIBUTE",
+    "EXCLUDE",
+    "FORMAT",
+    "OUTPUT",
+    "PREWHERE",
+    "RETURNING",
+    "SAMPLE",
+    "SEMI",
+    "SETTINGS",
+    "SORT",
+    "STRAIGHT_JOIN",
+    "TOP",
+    "VIEW",
+];
+
+/// What may follow the last row of `VALUES`.
+const AFTER_VALUES: [&str; 8] = ["UNION", "INTERSECT", "EXCEPT", "ORDER", "LIMIT", "OFFSET", "FETCH", "ON"];
 
 pub(super) fn rewrite(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
     let tokens: Vec<_> =
         tokens.into_iter().filter(|token| !matches!(token.token, Token::Whitespace(_))).collect();
     let (mut rewritten, mut depth, mut is_in_insert) = (Vec::with_capacity(tokens.len()), 0_i32, false);
-    for (index, token) in tokens.iter().enumerate() {
-        depth += i32::from(token.token == Token::LParen) - i32::from(token.token == Token::RParen);
-        is_in_insert |= is_word(&token.token, "INSERT");
-        let is_table_name = is_word(&token.token, "TABLE")
-            && matches!(tokens.get(index + 1).map(|next| &next.token), Some(Token::Word(_)));
-        if is_table_name && ((is_in_insert && depth == 0) || starts_query(&tokens[..index])) {
-            let select_all = [Token::make_keyword("SELECT"), Token::Mul, Token::make_keyword("FROM")];
-            rewritten.extend(select_all.map(|word| TokenWithSpan::new(word, token.span)));
-        } else {
-            rewritten.push(token.clone());
+    // The depth of the `VALUES 1, 2` that is being given the parentheses of `VALUES (1), (2)`.
+    let mut bare_values = None;
+    for (index, TokenWithSpan { token, span }) in tokens.iter().enumerate() {
+        let next = tokens.get(index + 1).map_or(&Token::EOF, |next| &next.token);
+        let mut push = |token: Token| rewritten.push(TokenWithSpan::new(token, *span));
+        depth += i32::from(matches!(token, Token::LParen | Token::LBracket))
+            - i32::from(matches!(token, Token::RParen | Token::RBracket));
+        is_in_insert |= is_word(token, "INSERT");
+        match token {
+            Token::Word(_)
+                if is_word(token, "TABLE")
+                    && matches!(next, Token::Word(_))
+                    && ((is_in_insert && depth == 0) || starts_query(&tokens[..index])) =>
+            {
+                [Token::make_keyword("SELECT"), Token::Mul, Token::make_keyword("FROM")]
+                    .into_iter()
+                    .for_each(&mut push);
+            }
+            Token::Word(word) if NOT_KEYWORDS.iter().any(|name| is_word(token, name)) => {
+                push(Token::Word(Word { keyword: Keyword::NoKeyword, ..word.clone() }))
+            }
+            Token::Word(_) if is_word(token, "VALUES") && *next != Token::LParen && !is_word(next, "ROW") => {
+                bare_values = Some(depth);
+                [token.clone(), Token::LParen].into_iter().for_each(&mut push);
+                continue;
+            }
+            Token::Comma if bare_values == Some(depth) => {
+                [Token::RParen, Token::Comma, Token::LParen].into_iter().for_each(&mut push)
+            }
+            _ => push(token.clone()),
+        }
+        let ends_values = matches!(next, Token::EOF | Token::SemiColon | Token::RParen)
+            || AFTER_VALUES.iter().any(|word| is_word(next, word));
+        if bare_values.take_if(|own| *own == depth && ends_values).is_some() {
+            push(Token::RParen);
         }
     }
     rewritten

@@ -45,6 +45,17 @@ pub fn split_script(script: &str) -> Vec<ScriptStatement<'_>> {
     statements
 }
 
+/// `sql` with its `//` comments as `--` ones, which is the only kind that the tokenizer knows.
+pub(super) fn with_standard_comments(mut sql: &str) -> String {
+    let mut standard = String::with_capacity(sql.len());
+    while !sql.is_empty() {
+        let (piece, _) = next_piece(sql);
+        standard.extend(piece.strip_prefix("//").map_or(["", piece], |comment| ["--", comment]));
+        sql = &sql[piece.len()..];
+    }
+    standard
+}
+
 fn opens_set(words: &[&str]) -> bool {
     let is = |word: &str, wanted: &str| word.eq_ignore_ascii_case(wanted);
     words.first().is_some_and(|first| {
@@ -62,7 +73,7 @@ fn next_piece(rest: &str) -> (&str, bool) {
     let first = rest.chars().next().unwrap_or(' ');
     let (end, is_significant) = match first {
         '\'' | '`' | '"' => (through(1, &rest[..1]), true),
-        '-' if rest.starts_with("--") => (through(2, "\n"), false),
+        '-' | '/' if rest.starts_with("--") || rest.starts_with("//") => (through(2, "\n"), false),
         '/' if rest.starts_with("/*") => (through(2, "*/"), through(2, "*/").is_none()),
         _ if is_word(first) => (rest.find(|c| !is_word(c)), true),
         _ => (Some(first.len_utf8()), !first.is_whitespace() && first != '\u{feff}'),

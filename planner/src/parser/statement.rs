@@ -33,7 +33,7 @@ pub(crate) enum Statement {
 /// A statement that changes the catalog, or the place in it, and answers `OK`.
 #[derive(Debug)]
 pub(crate) enum Ddl {
-    CreateView { target: Target, columns: Vec<Ident>, comment: Option<String>, query: Query },
+    CreateView { target: Target, replaces: bool, columns: Vec<Ident>, comment: Option<String>, query: Query },
     CreateDatabase { target: Target, properties: Properties },
     CreateCatalog { target: Target, properties: Properties },
     CreateFunction { target: Target, is_system: bool, class: Text },
@@ -99,7 +99,7 @@ pub(crate) enum Show {
     },
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Like {
     pub(crate) pattern: String,
     pub(crate) is_negated: bool,

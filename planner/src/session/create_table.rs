@@ -12,7 +12,7 @@ use super::{Environment, Insert, Operation, Planner};
 use crate::binder::Binder;
 use crate::catalog::{Identifier, Object, TableDefinition};
 use crate::logical::TableReference;
-use crate::parser::{ColumnDef, CreateTable, Properties, Query, Replace, Target, parse_name};
+use crate::parser::{ColumnDef, CreateTable, ObjectKind, Properties, Query, Replace, Target, parse_name};
 
 impl Planner {
     /// Creates a temporary table, as `CREATE TEMPORARY TABLE name (columns) WITH (table_options)` would.
@@ -58,6 +58,9 @@ impl Planner {
             Some((source, _)) => error.without_position().at(source.span()),
             None => error.at(create.target.name.span()),
         })?;
+        if create.replace.is_some() {
+            self.catalogs.make_room(ObjectKind::Table, &create.target)?;
+        }
         self.catalogs.create(&create.target, Object::Table(table.definition)).map(|()| Operation::Done)
     }
 }
@@ -70,9 +73,6 @@ impl Environment<'_> {
             definition: Arc::new(table.validated()?),
             hinted: Options::default(),
         };
-        if table.definition.columns.is_empty() {
-            return Err(Error::invalid_query(format!("the table `{}` needs at least one column", id.name)));
-        }
         Binder::new(self).scan(table.clone())?;
         Ok(table)
     }

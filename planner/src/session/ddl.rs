@@ -17,8 +17,11 @@ impl Planner {
     pub(super) fn ddl(&mut self, ddl: Ddl, options: &Options) -> Result<()> {
         let at = |name: &Name, result: Result<()>| result.map_err(|error| error.at(name.span()));
         match ddl {
-            Ddl::CreateView { target, columns, comment, query } => {
+            Ddl::CreateView { target, replaces, columns, comment, query } => {
                 let view = self.view(query, &columns, comment, options)?;
+                if replaces {
+                    self.catalogs.make_room(ObjectKind::View, &target)?;
+                }
                 self.catalogs.create(&target, view)
             }
             Ddl::AlterView { target, query } => {

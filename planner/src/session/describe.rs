@@ -77,18 +77,18 @@ impl Environment<'_> {
 
     pub(super) fn describe_catalog(&self, name: &Name, is_extended: bool) -> Result<TextRows> {
         let Properties { comment, options } = &self.catalogs.catalog(single_part(name)?)?.properties;
-        let basics = [
-            ["name", name.last()],
-            ["type", options.text("type").unwrap_or_default()],
-            ["comment", comment.as_deref().unwrap_or_default()],
-        ];
+        let basics =
+            [("name", Some(name.last())), ("type", options.text("type")), ("comment", comment.as_deref())];
         let others = options
             .iter()
             .filter(|(key, _)| is_extended && *key != "type")
-            .map(|(key, value)| [format!("option:{key}"), value.to_owned()]);
-        Ok(TextRows::new(
-            ["info name", "info value"],
-            basics.into_iter().map(|row| row.map(str::to_owned)).chain(others),
+            .map(|(key, value)| (format!("option:{key}"), Some(value)));
+        let (names, values): (Vec<_>, Vec<_>) =
+            basics.into_iter().map(|(name, value)| (name.to_owned(), value)).chain(others).unzip();
+        Ok(TextRows::new(["info name"], names.into_iter().map(|name| [name])).with(
+            "info value",
+            TypeKind::STRING,
+            Arc::new(StringViewArray::from(values)),
         ))
     }
 

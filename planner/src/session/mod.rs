@@ -111,7 +111,7 @@ impl Planner {
             Statement::Query(query) => {
                 let env = self.environment(options)?;
                 let binder = Binder::new(&env);
-                let rows = binder.bind(&query)?.into_result()?;
+                let rows = binder.bind_result(&query)?;
                 binder.reject_unused(&query.hints)?;
                 Operation::Query(Query::new(rows))
             }
@@ -164,6 +164,15 @@ impl Planner {
         options: &Options,
         read: impl FnOnce(&StreamPlan<'_>) -> T,
     ) -> Result<T> {
+        if let Some(name) =
+            inserts.iter().filter(|insert| insert.overwrites()).filter_map(Insert::table_name).find(|name| {
+                inserts.iter().filter(|insert| insert.table_name().as_ref() == Some(name)).count() > 1
+            })
+        {
+            let error =
+                Error::invalid_query(format!("one job cannot both overwrite `{name}` and write to it again"));
+            return Err(error.help("join the queries with UNION ALL"));
+        }
         let writes: Vec<_> = inserts.iter().map(|insert| (&insert.plan, &insert.destination)).collect();
         Ok(read(&StreamPlan::new(&self.environment(options)?, &writes)?))
     }

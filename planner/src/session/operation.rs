@@ -133,6 +133,11 @@ impl Insert {
         self.table().map(|table| table.id.to_string())
     }
 
+    /// Whether it replaces more than one partition that it names.
+    pub(super) fn overwrites(&self) -> bool {
+        matches!(&self.destination, Destination::Table(insert) if insert.overwrite && insert.static_partition.is_empty())
+    }
+
     pub(super) fn created_table(&self) -> Option<(&TableReference, bool)> {
         self.table().zip(self.creates_temporary)
     }

@@ -50,7 +50,8 @@ impl Environment<'_> {
                             .chain(AGGREGATE_NAMES.iter().map(|name| (*name).to_owned())),
                     );
                 }
-                names("function name", listed, like)
+                // A function's name has no case.
+                names("function name", listed, &like.clone().map(|like| Like { ignores_case: true, ..like }))
             }
             Show::CurrentCatalog => TextRows::single("current catalog name", &current.catalog),
             Show::CurrentDatabase => TextRows::single("current database name", &current.database),

@@ -10,7 +10,7 @@ use tamias_runtime::operators::{
 };
 use tamias_runtime::{ChangelogMode, Error, Result, RowKind};
 
-use super::properties::{Properties, Role};
+use super::properties::Properties;
 use super::{Draft, Stream, StreamPlan, UpdateBefore, batch_schema, position, unaliased};
 use crate::logical::AggregateCall;
 
@@ -36,13 +36,16 @@ impl StreamPlan<'_> {
         };
 
         if let Some((window, end_key)) = input.properties.window_among(&keys) {
-            for (role, &key) in properties.roles.iter_mut().zip(&keys) {
-                *role = input.properties.roles[key].filter(|role| matches!(role, Role::WindowStart(own) | Role::WindowEnd(own) | Role::WindowTime(own) if *own == window));
-            }
+            properties
+                .roles
+                .iter_mut()
+                .zip(&keys)
+                .for_each(|(role, &key)| *role = input.properties.roles[key]);
+            properties.keep_only(window);
             let spec = OperatorSpec::WindowAggregate(WindowAggregateSpec {
                 aggregation,
                 end_key,
-                time: window.time,
+                time: window.time(),
                 output: output.clone(),
             });
             let draft =
@@ -63,7 +66,7 @@ impl StreamPlan<'_> {
         if retracts {
             properties.mode = properties.mode.with(RowKind::Delete);
         }
-        let mut exchange_keys = keys;
+        let (emits_empty_group, mut exchange_keys) = (keys.is_empty() && input.properties.is_empty, keys);
         if let Some(mini_batch) = mini_batch.filter(|_| settings.may_combine && !retracts) {
             input = self.combine(input, &aggregation, mini_batch, details.clone())?;
             (aggregation.is_combined, exchange_keys) = (true, (0..exchange_keys.len()).collect());
@@ -74,6 +77,7 @@ impl StreamPlan<'_> {
             emits_update_before: true,
             state_ttl,
             mini_batch,
+            emits_empty_group,
         };
         let details = details + &state_ttl.map(|ttl| format!(" ttl={ttl:?}")).unwrap_or_default();
         let draft = Draft::operator("GroupAggregate", details, OperatorSpec::GroupAggregate(spec));
@@ -91,7 +95,7 @@ impl StreamPlan<'_> {
         mini_batch: MiniBatch,
         details: String,
     ) -> Result<Stream> {
-        let spec = CombineSpec { aggregation: aggregation.clone(), mini_batch, flushes_on_watermark: false };
+        let spec = CombineSpec { aggregation: aggregation.clone(), mini_batch };
         let output = spec.output()?;
         let properties = Properties::inserts(output.fields().len());
         Ok(self.add(
@@ -103,7 +107,7 @@ impl StreamPlan<'_> {
 }
 
 /// The runtime's form of a call, and its text.
-fn spec_of(call: &Expr, input: &DFSchema) -> Result<(AggregateSpec, String)> {
+pub(super) fn spec_of(call: &Expr, input: &DFSchema) -> Result<(AggregateSpec, String)> {
     let foreign = || Error::internal(format!("{call} is not an aggregate of ours"));
     let Expr::AggregateFunction(function) = unaliased(call) else { return Err(foreign()) };
     let (call, params) = (AggregateCall::of(&function.func).ok_or_else(foreign)?, &function.params);

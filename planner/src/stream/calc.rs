@@ -6,16 +6,20 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, new_empty_array};
 use arrow::compute::concat;
 use arrow::datatypes::Schema;
-use datafusion_common::DFSchema;
+use datafusion_common::{DFSchema, ScalarValue};
+use datafusion_expr::utils::split_conjunction;
 use datafusion_expr::{Expr, FetchType, Filter, Limit, LogicalPlan, Projection, SkipType, Union};
 use itertools::Itertools;
 use tamias_runtime::job::Step;
-use tamias_runtime::operators::{FilterSpec, LimitSpec, OperatorSpec, ProjectSpec};
-use tamias_runtime::{Error, Result, record_batch};
+use tamias_runtime::operators::{FilterSpec, LimitSpec, OperatorSpec, ProjectSpec, RankFunction};
+use tamias_runtime::{ChangelogMode, Error, Result, record_batch};
 
+use super::join::labels;
 use super::properties::{Properties, Role, TimeAttribute};
+use super::rank::Ranking;
 use super::{Draft, Stream, StreamPlan, UpdateBefore, batch_schema, position, unaliased};
-use crate::expr::{compile, display, is_proctime};
+use crate::expr::{compile, constant, display, is_proctime};
+use crate::logical::column;
 
 impl StreamPlan<'_> {
     pub(super) fn values(&mut self, schema: &DFSchema, rows: &[Vec<Expr>]) -> Result<Stream> {
@@ -34,7 +38,11 @@ impl StreamPlan<'_> {
         let batch =
             record_batch(schema.clone(), (0..schema.fields().len()).map(column).try_collect()?, rows.len())?;
         let draft = Draft::new("Values", format!("rows={}", rows.len()), Step::Values(batch.into()));
-        Ok(self.add(draft, schema.clone(), Properties::inserts(schema.fields().len())))
+        Ok(self.add(
+            draft,
+            schema.clone(),
+            Properties { is_empty: rows.is_empty(), ..Properties::inserts(schema.fields().len()) },
+        ))
     }
 
     pub(super) fn projection(
@@ -90,8 +98,36 @@ impl StreamPlan<'_> {
 
     /// A filter that passes on `columns`, or else all.
     pub(super) fn filter(&mut self, filter: &Filter, columns: Option<Vec<usize>>) -> Result<Stream> {
+        let all = labels(filter.input.schema());
+        let wanted = columns.as_ref().map_or_else(
+            || all.clone(),
+            |columns| columns.iter().map(|&column| all[column].clone()).collect(),
+        );
+        if let Some(ranked) = self.filter_on_rank(filter, &wanted)? {
+            return Ok(ranked);
+        }
         let input = self.lower(&filter.input)?;
-        self.keep_where(input, filter.input.schema(), &filter.predicate, columns)
+        let stream = self.keep_where(input, filter.input.schema(), &filter.predicate, columns)?;
+        let is_never_true = |condition: &&Expr| {
+            matches!(constant(condition), Ok(Some(ScalarValue::Boolean(None | Some(false)))))
+        };
+        Ok(if split_conjunction(&filter.predicate).iter().any(is_never_true) {
+            self.take_rows(stream, 0, Some(0))
+        } else {
+            stream
+        })
+    }
+
+    /// The columns of `input` with these labels.
+    pub(super) fn select(&mut self, input: Stream, labels: &[String]) -> Result<Stream> {
+        let (schema, output) =
+            (DFSchema::try_from(input.schema.clone())?, input.schema.project(&input.positions(labels)?)?);
+        self.project(
+            input,
+            &schema,
+            &labels.iter().map(|label| column(label)).collect_vec(),
+            &DFSchema::try_from(output)?,
+        )
     }
 
     pub(super) fn keep_where(
@@ -143,6 +179,7 @@ impl StreamPlan<'_> {
         for other in inputs.iter().map(|input| &input.properties) {
             properties.mode = properties.mode.union(other.mode);
             properties.pairs_updates &= other.pairs_updates;
+            properties.is_empty &= other.is_empty;
             properties
                 .roles
                 .iter_mut()
@@ -162,24 +199,30 @@ impl StreamPlan<'_> {
             return Err(Error::internal("a limit that is not a number"));
         };
         let input = self.lower(&limit.input)?;
-        if fetch == Some(0) {
-            let nothing = self.values(limit.input.schema(), &[])?;
-            return Ok(Stream {
-                properties: Properties { roles: input.properties.roles, ..nothing.properties },
-                ..nothing
-            });
+        if !input.properties.is_updating() || fetch == Some(0) {
+            return Ok(self.take_rows(input, offset as u64, fetch.map(|fetch| fetch as u64)));
         }
-        if input.properties.is_updating() {
-            return Err(Error::unsupported("LIMIT on an updating result"));
-        }
+        // When a row is retracted, the next one takes its place.
+        let (ranks, labels) = (
+            offset as u64 + 1..=fetch.map_or(u64::MAX, |fetch| (offset as u64).saturating_add(fetch as u64)),
+            labels(limit.input.schema()),
+        );
+        let ranking =
+            Ranking { keys: &[], order: &[], function: RankFunction::RowNumber, ranks, label: None };
+        let ranked = self.top_n(input, &ranking, &labels.iter().collect_vec())?;
+        self.select(ranked, &labels)
+    }
+
+    fn take_rows(&mut self, input: Stream, offset: u64, fetch: Option<u64>) -> Stream {
         let details =
             format!("offset={offset}{}", fetch.map(|fetch| format!(" fetch={fetch}")).unwrap_or_default());
-        let spec =
-            OperatorSpec::Limit(LimitSpec { offset: offset as u64, fetch: fetch.map(|fetch| fetch as u64) });
-        Ok(self.add(
-            Draft::operator("Limit", details, spec).keyed(&input, &[], 1),
-            input.schema.clone(),
-            input.properties,
-        ))
+        let draft = Draft::operator("Limit", details, OperatorSpec::Limit(LimitSpec { offset, fetch }))
+            .keyed(&input, &[], 1);
+        let is_empty = input.properties.is_empty || fetch == Some(0);
+        self.add(
+            draft,
+            input.schema,
+            Properties { is_empty, mode: ChangelogMode::INSERT_ONLY, ..input.properties },
+        )
     }
 }

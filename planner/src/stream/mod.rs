@@ -7,8 +7,10 @@
 mod aggregate;
 mod calc;
 mod explain;
+mod join;
 mod needs;
 mod properties;
+mod rank;
 mod scan;
 mod sink;
 mod window;
@@ -24,9 +26,10 @@ use properties::Properties;
 pub(crate) use properties::TimeAttribute;
 pub(crate) use sink::Destination;
 use tamias_runtime::job::{Edge, JobGraph, NodeId, Partitioning, Step, Transformation, WatermarkPrecision};
-use tamias_runtime::operators::OperatorSpec;
+use tamias_runtime::operators::{OperatorSpec, Side, SortKey};
 use tamias_runtime::{Error, Result};
 
+use crate::binder::OrderKey;
 use crate::logical::{StreamNode, StreamOp, optimize};
 use crate::session::Environment;
 
@@ -96,7 +99,6 @@ impl Draft {
 
     /// Adds the next input, dealt out by `keys`. Without keys, all rows go to one instance.
     fn keyed(mut self, input: &Stream, keys: &[usize], parallelism: usize) -> Self {
-        use tamias_runtime::operators::Side;
         let side = if self.inputs.is_empty() { Side::Left } else { Side::Right };
         let partitioning =
             if keys.is_empty() { Partitioning::Forward } else { Partitioning::Hash(keys.to_vec()) };
@@ -121,7 +123,7 @@ impl<'a> StreamPlan<'a> {
         }
         let plans: Vec<LogicalPlan> =
             writes.iter().map(|(plan, _)| optimize((*plan).clone())).collect::<Result<_>>()?;
-        let mut job = Self::over(env, &plans, false)?;
+        let mut job = Self::empty(env, &plans, false)?;
         for (plan, (_, destination)) in plans.iter().zip(writes) {
             let stream = job.lower(plan)?;
             job.write(stream, destination)?;
@@ -139,7 +141,7 @@ impl<'a> StreamPlan<'a> {
         graph
     }
 
-    fn over(env: &'a Environment<'a>, plans: &[LogicalPlan], is_tentative: bool) -> Result<Self> {
+    fn empty(env: &'a Environment<'a>, plans: &[LogicalPlan], is_tentative: bool) -> Result<Self> {
         Ok(Self {
             env,
             is_tentative,
@@ -162,6 +164,7 @@ impl<'a> StreamPlan<'a> {
             }
             LogicalPlan::Projection(projection) => self.projection(projection)?,
             LogicalPlan::Filter(filter) => self.filter(filter, None)?,
+            LogicalPlan::Join(join) => self.join(join)?,
             LogicalPlan::Union(union) => self.union(union)?,
             LogicalPlan::Limit(limit) => self.limit(limit)?,
             LogicalPlan::Aggregate(aggregate) => self.aggregate(aggregate)?,
@@ -169,7 +172,15 @@ impl<'a> StreamPlan<'a> {
                 let node = StreamNode::of(plan)
                     .ok_or_else(|| Error::internal(format!("cannot run {}", plan.display())))?;
                 match &node.op {
-                    StreamOp::Window { time, shape, offset } => self.window(node, time, *shape, *offset)?,
+                    StreamOp::Window { time, kind } => self.window(node, time, kind)?,
+                    StreamOp::Over { keys, order, calls } => self.over(node, keys, order, calls)?,
+                    StreamOp::Sort(order) => self.sort(node, order)?,
+                    StreamOp::Unnest(unnest) => self.unnest(node, unnest)?,
+                    StreamOp::TemporalJoin { times, is_outer, condition } => {
+                        self.temporal_join(node, times, *is_outer, condition)?
+                    }
+                    StreamOp::MarkJoin { condition } => self.mark_join(node, condition)?,
+                    StreamOp::Watermark { time } => self.current_watermark(node, time)?,
                     StreamOp::StateTtl(ttl) => {
                         let mut stream = self.lower(&node.inputs[0])?;
                         stream.properties.hinted_ttl = Some(*ttl);
@@ -180,6 +191,33 @@ impl<'a> StreamPlan<'a> {
         };
         self.lowered.insert(plan.clone(), stream.clone());
         Ok(stream)
+    }
+
+    fn require_inserts(&self, input: &Stream, feature: &str) -> Result<()> {
+        match input.properties.is_updating() && !self.is_tentative {
+            true => Err(Error::unsupported(format!("{feature} on input that updates"))
+                .context(self.cause_of_updates(input))),
+            false => Ok(()),
+        }
+    }
+
+    /// Names the node nearest to `stream` that makes changes out of inserts.
+    fn cause_of_updates(&self, stream: &Stream) -> String {
+        let mut cause = &self.nodes[stream.node.0];
+        while let Some(input) = cause
+            .transformation
+            .inputs
+            .iter()
+            .map(|edge| &self.nodes[edge.from.0])
+            .find(|input| input.output.properties.is_updating())
+        {
+            cause = input;
+        }
+        format!(
+            "the updates come from {} {}",
+            cause.transformation.name.split('[').next().unwrap_or_default(),
+            cause.details
+        )
     }
 
     fn add(&mut self, draft: Draft, schema: SchemaRef, properties: Properties) -> Stream {
@@ -198,7 +236,7 @@ pub(crate) fn time_attributes(
     plan: &LogicalPlan,
 ) -> Result<Vec<(String, TimeAttribute)>> {
     let plan = optimize(plan.clone())?;
-    let stream = StreamPlan::over(env, std::slice::from_ref(&plan), true)?.lower(&plan)?;
+    let stream = StreamPlan::empty(env, std::slice::from_ref(&plan), true)?.lower(&plan)?;
     let attribute = |(index, field): (usize, &Arc<arrow::datatypes::Field>)| {
         Some((field.name().clone(), stream.properties.time_attribute(index)?))
     };
@@ -228,6 +266,22 @@ fn unaliased(expr: &Expr) -> &Expr {
 }
 
 impl Stream {
+    fn position(&self, label: &str) -> Result<usize> {
+        self.schema
+            .fields()
+            .iter()
+            .position(|field| field.name() == label)
+            .ok_or_else(|| Error::internal(format!("the column {label} was pruned")))
+    }
+
+    fn positions(&self, labels: &[String]) -> Result<Vec<usize>> {
+        labels.iter().map(|label| self.position(label)).collect()
+    }
+
+    fn sort_keys(&self, order: &[OrderKey]) -> Result<Vec<SortKey>> {
+        order.iter().map(|(label, options)| Ok((self.position(label)?, *options))).collect()
+    }
+
     /// The names of some columns, for `EXPLAIN`.
     fn names(&self, columns: &[usize]) -> String {
         columns.iter().map(|&column| self.schema.field(column).name().as_str()).collect::<Vec<_>>().join(", ")

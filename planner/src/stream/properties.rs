@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use tamias_runtime::operators::{WindowShape, WindowTime};
+use tamias_runtime::time::TimeZone;
 use tamias_runtime::{ChangelogMode, RowKind};
 
 #[derive(Debug, Clone)]
@@ -17,6 +18,8 @@ pub(super) struct Properties {
     pub(super) roles: Vec<Option<Role>>,
     /// The `STATE_TTL` hint for the next stateful operator.
     pub(super) hinted_ttl: Option<Option<Duration>>,
+    /// Whether the query alone shows that it has no rows.
+    pub(super) is_empty: bool,
 }
 
 /// A column that time advances through.
@@ -40,9 +43,26 @@ pub(super) enum Role {
 /// Two streams' windows line up if this is equal.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct Window {
-    pub(super) time: WindowTime,
-    pub(super) shape: WindowShape,
-    pub(super) offset: i64,
+    pub(super) zone: TimeZone,
+    /// The shape and the offset, or `None` for sessions.
+    pub(super) layout: Option<(WindowShape, i64)>,
+}
+
+impl Window {
+    /// Once they are assigned, all windows are closed by the watermark: those on the clock bring their own.
+    pub(super) fn time(self) -> WindowTime {
+        WindowTime { is_processing_time: false, zone: self.zone }
+    }
+}
+
+impl Role {
+    pub(super) fn time_attribute(self) -> Option<TimeAttribute> {
+        match self {
+            Self::Time(attribute) => Some(attribute),
+            Self::WindowTime(_) => Some(TimeAttribute::Rowtime),
+            Self::WindowStart(_) | Self::WindowEnd(_) => None,
+        }
+    }
 }
 
 impl Properties {
@@ -54,6 +74,7 @@ impl Properties {
             pairs_updates: true,
             roles: vec![None; width],
             hinted_ttl: None,
+            is_empty: false,
         }
     }
 
@@ -81,12 +102,29 @@ impl Properties {
     }
 
     pub(super) fn time_attribute(&self, column: usize) -> Option<TimeAttribute> {
-        match self.roles[column]? {
-            Role::Time(attribute) => Some(attribute),
-            Role::WindowTime(window) if window.time.is_processing_time => Some(TimeAttribute::Proctime),
-            Role::WindowTime(_) => Some(TimeAttribute::Rowtime),
-            Role::WindowStart(_) | Role::WindowEnd(_) => None,
-        }
+        self.roles[column]?.time_attribute()
+    }
+
+    /// The upsert keys whose changes stay in order through an exchange by `columns`.
+    pub(super) fn upsert_keys_with(&self, columns: &[usize]) -> Vec<Vec<usize>> {
+        self.upsert_keys
+            .iter()
+            .filter(|key| columns.iter().all(|column| key.contains(column)))
+            .cloned()
+            .collect()
+    }
+
+    /// For rows that the watermark has passed, or that have another one.
+    pub(super) fn forget_event_time(&mut self) {
+        self.roles
+            .iter_mut()
+            .for_each(|role| *role = role.filter(|role| *role == Role::Time(TimeAttribute::Proctime)));
+    }
+
+    /// For rows that come out when `window` is complete.
+    pub(super) fn keep_only(&mut self, window: Window) {
+        let is_own = |role: &Role| matches!(role, Role::WindowStart(own) | Role::WindowEnd(own) | Role::WindowTime(own) if *own == window);
+        self.roles.iter_mut().for_each(|role| *role = role.filter(is_own));
     }
 
     /// The window whose start and end are both among `columns`, and the position there of its end.

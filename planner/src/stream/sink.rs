@@ -141,22 +141,10 @@ impl StreamPlan<'_> {
         if mode.without(RowKind::UpdateBefore).union(accepted) == accepted {
             return Ok(());
         }
-        // The node nearest to the sink that makes changes out of inserts.
-        let mut cause = &self.nodes[stream.node.0];
-        while let Some(input) = cause
-            .transformation
-            .inputs
-            .iter()
-            .map(|edge| &self.nodes[edge.from.0])
-            .find(|input| input.output.properties.is_updating())
-        {
-            cause = input;
-        }
-        let operator = cause.transformation.name.split('[').next().unwrap_or_default();
         Err(Error::invalid_query(format!(
             "`{table}` takes the changes [{accepted}], but the query makes [{mode}]"
         ))
-        .context(format!("they come from {operator} {}", cause.details))
+        .context(self.cause_of_updates(stream))
         .help("write to a sink that takes updates, or use a window so that each result is final"))
     }
 
@@ -177,7 +165,7 @@ impl StreamPlan<'_> {
     }
 
     /// The stream without `-U` rows. One that no `+U` of the same `key` follows becomes a `-D`.
-    fn upserts(&mut self, stream: Stream, key: &[usize]) -> Stream {
+    pub(super) fn upserts(&mut self, stream: Stream, key: &[usize]) -> Stream {
         let mode = stream.properties.mode.without(RowKind::UpdateBefore);
         let (details, spec, update_before, mode) = match stream.properties.pairs_updates {
             true => (String::new(), UpsertSpec::Paired, UpdateBefore::Spares, mode),

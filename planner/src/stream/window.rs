@@ -1,55 +1,123 @@
-//! Lowering of the windowing table functions.
+//! Lowering of the windowing table functions, of `CURRENT_WATERMARK` and of `ORDER BY` on event time.
 
 use std::time::Duration;
 
 use arrow::datatypes::DataType;
 use datafusion_expr::UserDefinedLogicalNodeCore;
-use tamias_runtime::Result;
-use tamias_runtime::operators::{OperatorSpec, WindowAssignSpec, WindowShape, WindowTime};
+use itertools::Itertools;
+use tamias_runtime::job::WatermarkPrecision;
+use tamias_runtime::operators::{
+    OperatorSpec, SessionSpec, SortSpec, WindowAssignSpec, WindowShape, WindowTime,
+};
 use tamias_runtime::time::TimeZone;
+use tamias_runtime::{Error, Result};
 
 use super::properties::{Role, TimeAttribute, Window};
-use super::{Draft, Stream, StreamPlan, batch_schema, position};
-use crate::logical::{StreamNode, column};
+use super::{Draft, Stream, StreamPlan, UpdateBefore, batch_schema};
+use crate::binder::OrderKey;
+use crate::logical::{StreamNode, WindowKind};
 
 impl StreamPlan<'_> {
-    pub(super) fn window(
-        &mut self,
-        node: &StreamNode,
-        time: &str,
-        shape: WindowShape,
-        offset: i64,
-    ) -> Result<Stream> {
+    pub(super) fn window(&mut self, node: &StreamNode, time: &str, kind: &WindowKind) -> Result<Stream> {
         let input = self.lower(&node.inputs[0])?;
-        let time_column = position(node.inputs[0].schema(), &column(time))?;
+        let (time_column, output) = (input.position(time)?, batch_schema(node.schema()));
         let is_local = matches!(input.schema.field(time_column).data_type(), DataType::Timestamp(_, Some(_)));
         let zone = if is_local { self.env.settings.time_zone } else { TimeZone::UTC };
         let is_processing_time =
             input.properties.time_attribute(time_column) == Some(TimeAttribute::Proctime);
-        let window = Window { time: WindowTime { is_processing_time, zone }, shape, offset };
+        let (clock, mut properties) = (WindowTime { is_processing_time, zone }, input.properties.clone());
 
-        let mut properties = input.properties.clone();
+        let (draft, layout) = match *kind {
+            WindowKind::Aligned { shape, offset } => {
+                let spec = OperatorSpec::WindowAssign(WindowAssignSpec {
+                    time_column,
+                    time: clock,
+                    shape,
+                    offset,
+                    output: output.clone(),
+                });
+                (
+                    Draft::operator("Window", describe(shape, offset, time), spec).after(&input),
+                    Some((shape, offset)),
+                )
+            }
+            WindowKind::Session { ref keys, gap } => {
+                let keys = input.positions(keys)?;
+                let details = format!("SESSION({time}, gap={}) keys=[{}]", length(gap), input.names(&keys));
+                let spec = SessionSpec {
+                    input: input.schema.clone(),
+                    keys: keys.clone(),
+                    time_column,
+                    time: clock,
+                    gap,
+                    output: output.clone(),
+                };
+                let draft = Draft::operator("Window", details, OperatorSpec::Session(spec)).keyed(
+                    &input,
+                    &keys,
+                    self.env.settings.parallelism,
+                );
+                (draft.precision(WatermarkPrecision::Lateness).update_before(UpdateBefore::Needs), None)
+            }
+        };
+        // Rows wait for their session, and windows on the clock put their own watermark in place of the input's.
+        if layout.is_none() || is_processing_time {
+            properties.forget_event_time();
+        }
+        if !matches!(layout, Some((WindowShape::Tumble { .. }, _))) {
+            properties.upsert_keys.clear();
+        }
+        properties.pairs_updates = !properties.has_update_before();
+        let window = Window { zone, layout };
         properties
             .roles
             .extend([Role::WindowStart(window), Role::WindowEnd(window), Role::WindowTime(window)].map(Some));
-        if !matches!(shape, WindowShape::Tumble { .. }) {
-            (properties.upsert_keys, properties.pairs_updates) =
-                (Vec::new(), !properties.has_update_before());
+        Ok(self.add(draft, output, properties))
+    }
+
+    pub(super) fn current_watermark(&mut self, node: &StreamNode, time: &str) -> Result<Stream> {
+        let input = self.lower(&node.inputs[0])?;
+        if input.properties.time_attribute(input.position(time)?) != Some(TimeAttribute::Rowtime) {
+            return Err(Error::invalid_query(format!(
+                "CURRENT_WATERMARK needs an event-time attribute, which `{time}` is not"
+            )));
         }
-        let output = batch_schema(node.schema());
-        let spec = WindowAssignSpec { time_column, time: window.time, shape, offset, output: output.clone() };
-        let draft = Draft::operator("Window", describe(window, time), OperatorSpec::WindowAssign(spec));
-        Ok(self.add(draft.after(&input), output, properties))
+        let (output, mut properties) = (batch_schema(node.schema()), input.properties.clone());
+        properties.roles.push(None);
+        let draft =
+            Draft::operator("CurrentWatermark", String::new(), OperatorSpec::AppendWatermark(output.clone()));
+        Ok(self.add(draft.after(&input).precision(WatermarkPrecision::EveryMove), output, properties))
+    }
+
+    pub(super) fn sort(&mut self, node: &StreamNode, order: &[OrderKey]) -> Result<Stream> {
+        let input = self.lower(&node.inputs[0])?;
+        self.require_inserts(&input, "ORDER BY without LIMIT")?;
+        let spec =
+            OperatorSpec::Sort(SortSpec { schema: input.schema.clone(), order: input.sort_keys(order)? });
+        let draft = Draft::operator("Sort", describe_order(order), spec)
+            .keyed(&input, &[], 1)
+            .precision(WatermarkPrecision::Lateness);
+        Ok(self.add(draft, input.schema, input.properties))
     }
 }
 
-fn describe(window: Window, time: &str) -> String {
-    let length = |millis: i64| {
-        format!("{}{:?}", if millis < 0 { "-" } else { "" }, Duration::from_millis(millis.unsigned_abs()))
-    };
-    let offset =
-        if window.offset == 0 { String::new() } else { format!(", offset={}", length(window.offset)) };
-    match window.shape {
+pub(super) fn describe_order(order: &[OrderKey]) -> String {
+    format!(
+        "order=[{}]",
+        order
+            .iter()
+            .map(|(label, options)| format!("{label}{}", if options.descending { " DESC" } else { "" }))
+            .join(", ")
+    )
+}
+
+pub(super) fn length(millis: i64) -> String {
+    format!("{}{:?}", if millis < 0 { "-" } else { "" }, Duration::from_millis(millis.unsigned_abs()))
+}
+
+fn describe(shape: WindowShape, offset: i64, time: &str) -> String {
+    let offset = if offset == 0 { String::new() } else { format!(", offset={}", length(offset)) };
+    match shape {
         WindowShape::Tumble { size } => format!("TUMBLE({time}, size={}{offset})", length(size)),
         WindowShape::Hop { slide, size } => {
             format!("HOP({time}, slide={}, size={}{offset})", length(slide), length(size))

@@ -1,4 +1,4 @@
-//! `MIN` and `MAX`.
+//! `MIN` and `MAX`; and `FIRST_VALUE` and `LAST_VALUE` of input that does not retract.
 //!
 //! Without retractions a group keeps one value. With them it keeps all its values, sorted and counted, so
 //! that the next one is at hand when the extreme leaves.
@@ -21,6 +21,8 @@ use crate::state::Slot;
 pub(super) enum Pick {
     Least,
     Greatest,
+    First,
+    Last,
 }
 
 pub(super) fn accumulator(pick: Pick, data_type: &DataType, retracts: bool) -> Result<Box<dyn Accumulator>> {
@@ -54,6 +56,8 @@ impl<D: Domain> GroupFunction for OneValue<D> {
         let replaces = match self.pick {
             Pick::Least => value < (*kept).borrow(),
             Pick::Greatest => value > (*kept).borrow(),
+            Pick::First => false,
+            Pick::Last => true,
         };
         if replaces {
             value.clone_into(kept);
@@ -125,10 +129,7 @@ impl<D: Domain> GroupFunction for AllValues<D> {
 
     fn push_result(&self, counts: &Self::State, results: &mut D::Builder) {
         let mut present = counts.iter().filter(|(_, count)| **count > 0).map(|(value, _)| value.borrow());
-        let extreme = match self.pick {
-            Pick::Least => present.next(),
-            Pick::Greatest => present.next_back(),
-        };
+        let extreme = if matches!(self.pick, Pick::Least) { present.next() } else { present.next_back() };
         self.domain.push(results, extreme);
     }
 

@@ -7,10 +7,13 @@
 mod count;
 mod distinct;
 mod extreme;
+mod list;
 mod per_group;
+mod rank;
 mod set;
 mod sum;
 mod values;
+mod variance;
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
@@ -36,7 +39,7 @@ pub struct AggregateSpec {
 }
 
 /// The aggregate functions. Unless it says otherwise, each passes over rows in which an argument is NULL.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Hash)]
 #[non_exhaustive]
 pub enum AggregateFunction {
     /// The number of rows.
@@ -49,6 +52,50 @@ pub enum AggregateFunction {
     Min,
     /// The greatest value.
     Max,
+    /// The value that came first.
+    FirstValue,
+    /// The value that came last.
+    LastValue,
+    /// The one value, NULL or not. It is an error if there are more.
+    SingleValue,
+    /// The value, NULL or not, that came this many rows before the last.
+    Lag(usize),
+    /// The rank of the last row, where the argument is the time attribute that orders the rows.
+    Rank {
+        /// Whether ties leave no gap.
+        is_dense: bool,
+    },
+    /// The variance of `DOUBLE`s.
+    Variance {
+        /// Whether the rows are a sample of more.
+        is_sample: bool,
+        /// Whether it gives the standard deviation instead.
+        is_root: bool,
+    },
+    /// The strings, with this between them.
+    ListAgg(String),
+    /// The values as an array.
+    ArrayAgg {
+        /// Whether NULL is left out.
+        ignores_nulls: bool,
+    },
+    /// The values as a multiset.
+    Collect,
+    /// A JSON object of keys, and of values that are JSON already. A repeated key is an error.
+    JsonObjectAgg,
+    /// Percentiles of `DOUBLE`s, each with a positive `BIGINT` frequency.
+    Percentile {
+        /// The bits of each fraction, from zero to one.
+        fractions: Vec<u64>,
+        /// Whether it gives an array, rather than the value of the only fraction.
+        is_array: bool,
+    },
+}
+
+impl AggregateFunction {
+    fn sees_nulls(&self) -> bool {
+        matches!(self, Self::SingleValue | Self::Lag(_) | Self::ArrayAgg { ignores_nulls: false })
+    }
 }
 
 /// What one row does to an accumulator.
@@ -100,6 +147,15 @@ impl AggregateSpec {
             AggregateFunction::Avg => sum::accumulator(sum::Output::Mean, &args[0], result)?,
             AggregateFunction::Min => extreme::accumulator(extreme::Pick::Least, &result, retracts)?,
             AggregateFunction::Max => extreme::accumulator(extreme::Pick::Greatest, &result, retracts)?,
+            AggregateFunction::FirstValue if !retracts => {
+                extreme::accumulator(extreme::Pick::First, &result, false)?
+            }
+            AggregateFunction::LastValue if !retracts => {
+                extreme::accumulator(extreme::Pick::Last, &result, false)?
+            }
+            AggregateFunction::Rank { is_dense } => rank::accumulator(*is_dense),
+            AggregateFunction::Variance { is_sample, is_root } => variance::accumulator(*is_sample, *is_root),
+            function => list::accumulator(function, args, result)?,
         };
         if self.distinct { distinct::accumulator(args, plain) } else { Ok(plain) }
     }

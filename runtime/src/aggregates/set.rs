@@ -62,8 +62,10 @@ impl AccumulatorSet {
     ) -> Result<Vec<T>> {
         let apply_to = |(spec, accumulator): &mut (AggregateSpec, Box<dyn Accumulator>)| {
             let args: Vec<ArrayRef> = spec.args.iter().map(|&arg| rows.column(arg).clone()).collect();
-            let present =
-                args.iter().filter_map(|arg| arg.logical_nulls()).filter(|nulls| nulls.null_count() > 0);
+            let present = args
+                .iter()
+                .filter_map(|arg| arg.logical_nulls())
+                .filter(|nulls| nulls.null_count() > 0 && !spec.function.sees_nulls());
             let filter = spec.filter.map(|filter| is_true(rows.column(filter)));
             let counted = present.map(|nulls| nulls.into_inner()).chain(filter).reduce(|a, b| &a & &b);
             apply(

@@ -2,17 +2,17 @@
 
 use std::sync::Arc;
 
-use crossbeam_channel::{Receiver, bounded};
+use crossbeam_channel::bounded;
 
 use super::chain::{Node, Output};
-use super::exchange::{CHANNEL_CAPACITY, Message, Outbox};
+use super::exchange::{CHANNEL_CAPACITY, Channel, Outbox};
 use super::inbox::Inbox;
 use super::metrics::Counters;
 use super::source_task::{Once, SourceFeed};
 use super::task::{Feed, Task};
 use super::{JobGraph, NodeId, Partitioning, SinkSpec, Step, Transformation};
 use crate::connector::{Committer, JobContext, ScanRequest, WriteRequest};
-use crate::operators::{Operator, OperatorSpec, Side, SinkOperator};
+use crate::operators::{Operator, OperatorSpec, SinkOperator};
 use crate::{Error, Result};
 
 /// A job that is ready to run. The tasks come first, so that writers are dropped before their committers.
@@ -60,10 +60,7 @@ pub(super) fn deploy(graph: &JobGraph, job: &JobContext) -> Result<Deployment> {
         }
         let feeds: Vec<Feed> = match node.inputs.is_empty() {
             true => feeds[index].drain(..).map(|feed| Feed::Source(Box::new(feed))).collect(),
-            false => connect(node, count, &mut outputs)
-                .into_iter()
-                .map(|inputs| Feed::Exchange(Inbox::new(inputs)))
-                .collect(),
+            false => connect(node, count, &mut outputs),
         };
         let task =
             |(instance, (chain, feed))| Task { name: format!("tamias-{index}.{instance}"), feed, chain };
@@ -106,12 +103,8 @@ fn open_sink(
 }
 
 /// Lays the channels from the producers of `node` to its `count` instances, and returns their ends.
-fn connect(
-    node: &Transformation,
-    count: usize,
-    outputs: &mut [Vec<Vec<Output>>],
-) -> Vec<Vec<(Side, Receiver<Message>)>> {
-    let mut inputs = vec![Vec::new(); count];
+fn connect(node: &Transformation, count: usize, outputs: &mut [Vec<Vec<Output>>]) -> Vec<Feed> {
+    let mut inputs: Vec<(Vec<_>, Arc<()>)> = (0..count).map(|_| Default::default()).collect();
     for edge in &node.inputs {
         let producers = &mut outputs[edge.from.0];
         let producer_count = producers.len();
@@ -123,13 +116,16 @@ fn connect(
                 _ => true,
             };
             let consumers = inputs.iter_mut().enumerate().filter(|(consumer, _)| is_connected(*consumer));
-            let senders = consumers.map(|(_, inputs)| {
+            let senders = consumers.map(|(_, (inputs, alive))| {
                 let (sender, receiver) = bounded(CHANNEL_CAPACITY);
                 inputs.push((edge.side, receiver));
-                sender
+                Channel { sender, consumer: Arc::downgrade(alive) }
             });
             outputs.push(Output::Exchange(Outbox::new(senders.collect(), edge.partitioning.clone())));
         }
     }
     inputs
+        .into_iter()
+        .map(|(channels, alive)| Feed::Exchange { inbox: Inbox::new(channels), _alive: alive })
+        .collect()
 }

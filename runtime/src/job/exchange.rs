@@ -1,5 +1,7 @@
 //! The sending half of an exchange between tasks.
 
+use std::sync::Weak;
+
 use arrow::array::{ArrayRef, UInt32Array};
 use crossbeam_channel::Sender;
 use datafusion_common::hash_utils::{RandomState, create_hashes};
@@ -23,17 +25,22 @@ pub(super) enum Message {
     End,
 }
 
+pub(super) struct Channel {
+    pub(super) sender: Sender<Message>,
+    /// Lives as long as the consumer, so that its end shows even to a producer with nothing to send.
+    pub(super) consumer: Weak<()>,
+}
+
 /// One producer's channels to the instances of one consumer.
 pub(super) struct Outbox {
-    /// `None` once the consumer has finished early.
-    channels: Vec<Option<Sender<Message>>>,
+    channels: Vec<Channel>,
     partitioning: Partitioning,
     turn: usize,
 }
 
 impl Outbox {
-    pub(super) fn new(channels: Vec<Sender<Message>>, partitioning: Partitioning) -> Self {
-        Self { channels: channels.into_iter().map(Some).collect(), partitioning, turn: 0 }
+    pub(super) fn new(channels: Vec<Channel>, partitioning: Partitioning) -> Self {
+        Self { channels, partitioning, turn: 0 }
     }
 
     pub(super) fn send_batch(&mut self, batch: &ChangeBatch, cancel: &CancelToken) -> Result<()> {
@@ -62,16 +69,12 @@ impl Outbox {
 
     /// Whether every consumer has finished early.
     pub(super) fn is_closed(&self) -> bool {
-        self.channels.iter().all(Option::is_none)
+        self.channels.iter().all(|channel| channel.consumer.strong_count() == 0)
     }
 
-    fn send(&mut self, channel: usize, message: Message, cancel: &CancelToken) -> Result<()> {
-        let channel = &mut self.channels[channel];
-        if channel.as_ref().is_some_and(|sender| cancel.send(sender, message).is_err()) {
-            *channel = None;
-        }
-        // A consumer that fails cancels the job before it hangs up.
-        cancel.check()
+    fn send(&self, channel: usize, message: Message, cancel: &CancelToken) -> Result<()> {
+        // A consumer that has hung up has finished early, or else it has cancelled the job.
+        cancel.send(&self.channels[channel].sender, message).or_else(|_| cancel.check())
     }
 }
 

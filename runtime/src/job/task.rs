@@ -1,6 +1,7 @@
 //! A task: one instance of a chain, and the loop that feeds it.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::chain::Node;
@@ -21,7 +22,11 @@ pub(super) struct Task {
 
 pub(super) enum Feed {
     Source(Box<SourceFeed>),
-    Exchange(Inbox),
+    /// With what tells the producers that this task is alive.
+    Exchange {
+        inbox: Inbox,
+        _alive: Arc<()>,
+    },
 }
 
 impl Task {
@@ -51,7 +56,7 @@ impl Task {
             Feed::Source(source) => {
                 return Ok(!stop.is_cancelled() && source.step(&mut self.chain, timeout, job)?);
             }
-            Feed::Exchange(inbox) => inbox,
+            Feed::Exchange { inbox, .. } => inbox,
         };
         match inbox.next(timeout, job)? {
             Some(Event::Batch(side, batch)) => {

@@ -4,8 +4,8 @@ use arrow::array::AsArray;
 use arrow::datatypes::SchemaRef;
 use datafusion_physical_expr::PhysicalExprRef;
 
-use super::{Operator, Side};
-use crate::columns::evaluate;
+use super::{Operator, START_OF_TIME, Side};
+use crate::columns::{evaluate, timestamps};
 use crate::job::Context;
 use crate::{ChangeBatch, Result};
 
@@ -47,6 +47,18 @@ impl ProjectSpec {
 impl Operator for ProjectSpec {
     fn on_batch(&mut self, _: Side, batch: ChangeBatch, ctx: &mut Context<'_>) -> Result<()> {
         ctx.emit(self.apply(&batch)?)
+    }
+}
+
+/// Appends the watermark to each row: NULL before the first. It holds the schema of its output.
+pub(super) struct AppendWatermark(pub(super) SchemaRef);
+
+impl Operator for AppendWatermark {
+    fn on_batch(&mut self, _: Side, batch: ChangeBatch, ctx: &mut Context<'_>) -> Result<()> {
+        let mut columns = batch.rows().columns().to_vec();
+        let watermark = Some(ctx.watermark()).filter(|watermark| *watermark != START_OF_TIME);
+        columns.push(timestamps(vec![watermark; batch.len()], self.0.field(columns.len()).data_type())?);
+        ctx.emit(batch.with_columns(self.0.clone(), columns)?)
     }
 }
 

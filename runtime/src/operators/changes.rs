@@ -26,10 +26,6 @@ impl RowChanges {
         self.rows.push_stored(row);
     }
 
-    pub(super) fn len(&self) -> usize {
-        self.rows.len()
-    }
-
     /// Emits the changes so far. Any columns that `codec` has ahead of those of `schema` are left out.
     pub(super) fn emit(
         &mut self,

@@ -1,7 +1,7 @@
 //! The first half of a two-phase aggregate: it folds the rows of each key ahead of an exchange.
 //!
 //! Input is insert-only. An output row is a key, then the number of rows folded into it, then each
-//! aggregate's exported state. No state: it flushes before any watermark that the second half could act on.
+//! aggregate's exported state. No state: what it holds is flushed when the mini-batch ends.
 
 use std::sync::Arc;
 
@@ -21,8 +21,6 @@ pub struct CombineSpec {
     pub aggregation: Aggregation,
     /// How long it may fold.
     pub mini_batch: MiniBatch,
-    /// Whether anything downstream acts on watermarks.
-    pub flushes_on_watermark: bool,
 }
 
 impl CombineSpec {
@@ -45,7 +43,6 @@ pub(super) struct Combine {
     /// The groups, in the order of their first rows.
     slots: Vec<Slot>,
     bundle: Bundle,
-    flushes_on_watermark: bool,
     output: SchemaRef,
 }
 
@@ -55,7 +52,6 @@ impl Combine {
             groups: spec.aggregation.groups()?,
             slots: Vec::new(),
             bundle: Bundle::new(spec.mini_batch),
-            flushes_on_watermark: spec.flushes_on_watermark,
             output: spec.output()?,
         })
     }
@@ -63,20 +59,26 @@ impl Combine {
 
 impl Operator for Combine {
     fn on_batch(&mut self, _: Side, batch: ChangeBatch, ctx: &mut Context<'_>) -> Result<()> {
-        let slots = self.groups.slots_of(&batch)?;
-        for &slot in &slots {
-            let rows = &mut self.groups.values.row_counts[slot as usize];
-            if *rows == 0 {
-                self.slots.push(slot);
+        let mut rest = Some(batch);
+        while let Some(batch) = self.bundle.fitting(&mut rest) {
+            let slots = self.groups.slots_of(&batch)?;
+            for &slot in &slots {
+                let rows = &mut self.groups.values.row_counts[slot as usize];
+                if *rows == 0 {
+                    self.slots.push(slot);
+                }
+                *rows += 1;
             }
-            *rows += 1;
+            self.groups.values.update(batch.rows(), &slots, &AccumulatorSet::ops(&batch))?;
+            if self.bundle.add(batch.len(), ctx.processing_time()) {
+                self.flush(ctx)?;
+            }
         }
-        self.groups.values.update(batch.rows(), &slots, &AccumulatorSet::ops(&batch))?;
-        if self.bundle.add(batch.len(), ctx.processing_time()) { self.flush(ctx) } else { Ok(()) }
+        Ok(())
     }
 
     fn on_watermark(&mut self, watermark: i64, ctx: &mut Context<'_>) -> Result<()> {
-        if self.flushes_on_watermark || watermark == END_OF_TIME {
+        if watermark == END_OF_TIME {
             self.flush(ctx)?;
         }
         ctx.emit_watermark(watermark)

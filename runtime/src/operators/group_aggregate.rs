@@ -64,6 +64,8 @@ pub struct GroupAggregateSpec {
     pub state_ttl: Option<Duration>,
     /// How long the changes of a key may be folded.
     pub mini_batch: Option<MiniBatch>,
+    /// Whether, without keys, an input that ends without rows gives the aggregates of none.
+    pub emits_empty_group: bool,
 }
 
 pub(super) struct GroupAggregate {
@@ -223,17 +225,29 @@ impl GroupAggregate {
 
 impl Operator for GroupAggregate {
     fn on_batch(&mut self, _: Side, batch: ChangeBatch, ctx: &mut Context<'_>) -> Result<()> {
-        let now = ctx.processing_time();
-        let Some(bundle) = &mut self.bundle else { return self.emit_each_change(&batch, ctx) };
-        let is_full = bundle.add(batch.len(), now);
-        self.fold(&batch, now)?;
-        if is_full { self.flush(ctx) } else { Ok(()) }
+        if self.bundle.is_none() {
+            return self.emit_each_change(&batch, ctx);
+        }
+        let (mut rest, now) = (Some(batch), ctx.processing_time());
+        while let Some(batch) = self.bundle.as_ref().and_then(|bundle| bundle.fitting(&mut rest)) {
+            self.fold(&batch, now)?;
+            if self.bundle.as_mut().is_some_and(|bundle| bundle.add(batch.len(), now)) {
+                self.flush(ctx)?;
+            }
+        }
+        Ok(())
     }
 
     fn on_watermark(&mut self, watermark: i64, ctx: &mut Context<'_>) -> Result<()> {
         // Its output has no time attribute, so only the last watermark must not overtake it.
         if watermark == END_OF_TIME {
             self.flush(ctx)?;
+            if self.spec.emits_empty_group && self.groups.keys() == 0 {
+                let (slot, _) = self.groups.find_or_insert(&[]);
+                ctx.emit(
+                    record_batch(self.spec.output.clone(), self.groups.values.evaluate(&[slot])?, 1)?.into(),
+                )?;
+            }
         }
         ctx.emit_watermark(watermark)
     }
@@ -300,6 +314,7 @@ mod tests {
             emits_update_before: true,
             state_ttl: None,
             mini_batch: None,
+            emits_empty_group: false,
         }
     }
 

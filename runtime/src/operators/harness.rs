@@ -22,7 +22,7 @@ use crate::{ChangeBatch, RowKind};
 
 pub(crate) struct Harness {
     spec: OperatorSpec,
-    inputs: [SchemaRef; 2],
+    input: SchemaRef,
     node: Node,
     output: Recording,
     clock: Arc<ManualClock>,
@@ -31,14 +31,10 @@ pub(crate) struct Harness {
 
 impl Harness {
     pub(crate) fn new(input: &str, spec: OperatorSpec) -> Self {
-        Self::with_inputs(input, input, spec)
-    }
-
-    pub(crate) fn with_inputs(left: &str, right: &str, spec: OperatorSpec) -> Self {
         let (clock, output) = (Arc::new(ManualClock::default()), Recording::default());
         let job = JobContext { clock: clock.clone(), ..JobContext::new("test") };
         let node = Node::recorded(spec.create().unwrap(), &output);
-        Self { spec, inputs: [schema(left), schema(right)], node, output, clock, job }
+        Self { spec, input: schema(input), node, output, clock, job }
     }
 
     pub(crate) fn push(&mut self, changes: &str) -> &mut Self {
@@ -46,14 +42,14 @@ impl Harness {
     }
 
     pub(crate) fn push_to(&mut self, side: Side, changes: &str) -> &mut Self {
-        self.node.push(side, changelog(&self.inputs[side as usize], changes), &self.job).unwrap();
+        self.node.push(side, changelog(&self.input, changes), &self.job).unwrap();
         self
     }
 
     /// The message of the error that `changes` cause.
     pub(crate) fn fails_on(&mut self, changes: &str) -> String {
         self.node
-            .push(Side::Left, changelog(&self.inputs[0], changes), &self.job)
+            .push(Side::Left, changelog(&self.input, changes), &self.job)
             .unwrap_err()
             .message()
             .to_owned()

@@ -77,8 +77,7 @@ impl Operator for KeepLast {
                 }
                 None => changes.input(RowKind::Insert, row),
             }
-            let new = kept.push(slot, rows.get(row));
-            *kept.value_mut(new) = [time];
+            kept.push_with(slot, rows.get(row), [time]);
             self.rows.touch(slot, now);
         }
         changes.emit(&self.spec.schema, &self.rows.values.codec, Some(batch.rows()), ctx)

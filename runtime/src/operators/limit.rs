@@ -1,14 +1,11 @@
 //! `LIMIT` and `OFFSET` without an order, on insert-only input and one instance.
 //! State: the number of rows seen. Once it has passed its last row, its sources may stop.
 
-use std::sync::Arc;
-
-use arrow::array::{ArrayRef, AsArray, UInt64Array};
-use arrow::datatypes::{Schema, UInt64Type};
+use arrow::datatypes::Schema;
 
 use super::{Operator, Side};
 use crate::job::Context;
-use crate::state::{KeyedState, Slot, SlotValues, StateVisitor};
+use crate::state::{KeyedState, StateVisitor};
 use crate::{ChangeBatch, Result};
 
 /// Passes on `fetch` rows after the first `offset`.
@@ -23,55 +20,35 @@ pub struct LimitSpec {
 pub(super) struct Limit {
     start: u64,
     end: u64,
-    seen: KeyedState<RowsSeen>,
+    seen: KeyedState<Vec<Option<i64>>>,
 }
-
-struct RowsSeen(u64);
 
 impl Limit {
     pub(super) fn new(spec: &LimitSpec) -> Result<Self> {
         let end = spec.offset.saturating_add(spec.fetch.unwrap_or(u64::MAX));
-        Ok(Self { start: spec.offset, end, seen: KeyedState::new(&Schema::empty(), &[], RowsSeen(0))? })
+        Ok(Self { start: spec.offset, end, seen: KeyedState::new(&Schema::empty(), &[], Vec::new())? })
+    }
+
+    fn seen(&self) -> u64 {
+        self.seen.find(&[]).and_then(|slot| self.seen.values[slot as usize]).unwrap_or(0) as u64
     }
 }
 
 impl Operator for Limit {
     fn on_batch(&mut self, _: Side, batch: ChangeBatch, ctx: &mut Context<'_>) -> Result<()> {
-        self.seen.find_or_insert(&[]);
-        let RowsSeen(seen) = &mut self.seen.values;
-        let within_batch = |position: u64| position.saturating_sub(*seen).min(batch.len() as u64) as usize;
+        let (seen, (slot, _)) = (self.seen(), self.seen.find_or_insert(&[]));
+        let within_batch = |position: u64| position.saturating_sub(seen).min(batch.len() as u64) as usize;
         let (from, to) = (within_batch(self.start), within_batch(self.end));
-        *seen += batch.len() as u64;
+        self.seen.values[slot as usize] = Some(seen as i64 + batch.len() as i64);
         ctx.emit(batch.slice(from, to - from))
     }
 
     fn is_done(&self) -> bool {
-        self.seen.values.0 >= self.end
+        self.seen() >= self.end
     }
 
     fn declare_state(&mut self, declare: &mut StateVisitor<'_>) {
         declare("rows-seen", &mut self.seen);
-    }
-}
-
-impl SlotValues for RowsSeen {
-    fn grow(&mut self, _: usize) {}
-
-    fn clear(&mut self, _: Slot) {
-        self.0 = 0;
-    }
-
-    fn memory_size(&self) -> usize {
-        0
-    }
-
-    fn export(&self, slots: &[Slot]) -> Result<Vec<ArrayRef>> {
-        Ok(vec![Arc::new(UInt64Array::from_value(self.0, slots.len()))])
-    }
-
-    fn import(&mut self, _: &[Slot], columns: &[ArrayRef]) -> Result<()> {
-        self.0 += columns[0].as_primitive::<UInt64Type>().values().iter().sum::<u64>();
-        Ok(())
     }
 }
 

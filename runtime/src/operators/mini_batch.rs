@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
+use crate::ChangeBatch;
 use crate::time::millis;
 
 /// The bounds of `table.exec.mini-batch.*`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct MiniBatch {
-    /// The number of rows after which the changes go out. It is reached by whole batches.
+    /// The number of rows after which the changes go out.
     pub size: usize,
     /// The longest that a change waits.
     pub latency: Duration,
@@ -23,6 +24,16 @@ pub(super) struct Bundle {
 impl Bundle {
     pub(super) fn new(bounds: MiniBatch) -> Self {
         Self { bounds, rows: 0, due: None }
+    }
+
+    /// Takes from `rest` as many rows as the bundle has room for.
+    pub(super) fn fitting(&self, rest: &mut Option<ChangeBatch>) -> Option<ChangeBatch> {
+        let (batch, room) = (rest.take()?, self.bounds.size - self.rows);
+        if batch.len() <= room {
+            return Some(batch);
+        }
+        *rest = Some(batch.slice(room, batch.len() - room));
+        Some(batch.slice(0, room))
     }
 
     /// Counts `rows` in at processing time `now`, and says whether the bundle is full.

@@ -10,12 +10,18 @@ mod enforce;
 mod group_aggregate;
 #[cfg(test)]
 pub(crate) mod harness;
+mod join;
+mod keep_first;
 mod keep_last;
 mod late;
 mod limit;
 mod materialize;
 mod mini_batch;
+mod over;
+mod rank;
 mod sink;
+mod sort;
+mod unnest;
 mod upserts;
 mod window;
 
@@ -23,13 +29,19 @@ pub use calc::{FilterSpec, ProjectSpec};
 pub use combine::CombineSpec;
 pub use enforce::{EnforceSpec, LengthPolicy, NullPolicy};
 pub use group_aggregate::{Aggregation, GroupAggregateSpec};
+pub use join::{JoinInput, JoinKind, JoinSpec, JoinTiming, TemporalJoinSpec};
+pub use keep_first::KeepFirstSpec;
 pub use keep_last::KeepLastSpec;
 pub use limit::LimitSpec;
 pub use materialize::MaterializeSpec;
 pub use mini_batch::MiniBatch;
+pub use over::{Frame, OverSpec};
+pub use rank::{RankFunction, TopNSpec};
 pub(crate) use sink::SinkOperator;
+pub use sort::{SortKey, SortSpec};
+pub use unnest::UnnestSpec;
 pub use upserts::UpsertSpec;
-pub use window::{WindowAggregateSpec, WindowAssignSpec, WindowShape, WindowTime};
+pub use window::{SessionSpec, WindowAggregateSpec, WindowAssignSpec, WindowShape, WindowTime};
 
 use crate::job::Context;
 use crate::state::StateVisitor;
@@ -63,6 +75,24 @@ pub enum OperatorSpec {
     WindowAssign(WindowAssignSpec),
     /// Aggregates by key and window, and emits each result once.
     WindowAggregate(WindowAggregateSpec),
+    /// Adds each row's session to it.
+    Session(SessionSpec),
+    /// Adds to each row the aggregates of the rows that lead up to it.
+    Over(OverSpec),
+    /// Keeps the first row of each key.
+    KeepFirst(KeepFirstSpec),
+    /// Keeps each key's leading rows.
+    TopN(TopNSpec),
+    /// Puts rows into the order of their event time.
+    Sort(SortSpec),
+    /// Joins two streams.
+    Join(JoinSpec),
+    /// Joins a stream with the versions of a table.
+    TemporalJoin(TemporalJoinSpec),
+    /// Gives a row for each element of a collection.
+    Unnest(UnnestSpec),
+    /// Adds the current watermark to each row, to give this schema.
+    AppendWatermark(arrow::datatypes::SchemaRef),
 }
 
 impl OperatorSpec {
@@ -70,6 +100,7 @@ impl OperatorSpec {
     pub fn emits_update_before(&mut self) -> Option<&mut bool> {
         match self {
             Self::KeepLast(spec) => Some(&mut spec.emits_update_before),
+            Self::TopN(spec) => Some(&mut spec.emits_update_before),
             Self::Materialize(spec) => Some(&mut spec.emits_update_before),
             Self::GroupAggregate(spec) => Some(&mut spec.emits_update_before),
             _ => None,
@@ -89,7 +120,16 @@ impl OperatorSpec {
             Self::Enforce(spec) => Box::new(spec.clone()),
             Self::Combine(spec) => Box::new(combine::Combine::new(spec)?),
             Self::GroupAggregate(spec) => Box::new(group_aggregate::GroupAggregate::new(spec)?),
-            Self::WindowAssign(spec) => Box::new(spec.clone()),
+            Self::WindowAssign(spec) => Box::new(window::WindowAssign::new(spec)),
+            Self::Session(spec) => Box::new(window::Sessions::new(spec)?),
+            Self::Over(spec) => Box::new(over::Over::new(spec)?),
+            Self::KeepFirst(spec) => Box::new(keep_first::KeepFirst::new(spec)?),
+            Self::TopN(spec) => Box::new(rank::TopN::new(spec)?),
+            Self::Sort(spec) => Box::new(sort::Sort::new(spec)?),
+            Self::Join(spec) => Box::new(join::Join::new(spec)?),
+            Self::TemporalJoin(spec) => Box::new(join::TemporalJoin::new(spec)?),
+            Self::Unnest(spec) => Box::new(spec.clone()),
+            Self::AppendWatermark(output) => Box::new(calc::AppendWatermark(output.clone())),
             Self::WindowAggregate(spec) => Box::new(window::WindowAggregate::new(spec)?),
         })
     }

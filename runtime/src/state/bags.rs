@@ -46,15 +46,6 @@ impl<const N: usize> Bags<N> {
         self.ends.resize(slots, (NONE, NONE));
     }
 
-    #[inline]
-    pub(crate) fn find(&self, slot: Slot, member: &[u8]) -> Option<EntryId> {
-        let hash = self.hash(slot, member);
-        let is_match = |&(id, other): &(EntryId, u32)| {
-            other == hash && self.links[id as usize].slot == slot && self.members.get(id) == member
-        };
-        self.index.find(spread(hash), is_match).map(|&(id, _)| id)
-    }
-
     /// The entry of `member`, which starts with zeros if it is new.
     #[inline]
     pub(crate) fn find_or_insert(&mut self, slot: Slot, member: &[u8]) -> EntryId {
@@ -73,12 +64,31 @@ impl<const N: usize> Bags<N> {
         }
     }
 
-    /// Adds `member` even if the bag has it, and without the cost of making it [`find`](Self::find)able.
+    /// Adds `member` even if the bag has it, and without the cost of making it possible to look up.
     #[inline]
     pub(crate) fn push(&mut self, slot: Slot, member: &[u8]) -> EntryId {
         let id = self.members.insert(member);
         self.link(slot, id);
         id
+    }
+
+    /// As [`push`](Self::push), with its numbers.
+    #[inline]
+    pub(crate) fn push_with(&mut self, slot: Slot, member: &[u8], numbers: [i64; N]) -> EntryId {
+        let id = self.push(slot, member);
+        *self.value_mut(id) = numbers;
+        id
+    }
+
+    /// Removes the members of a bag for which `keep` is false.
+    pub(crate) fn retain(&mut self, slot: Slot, mut keep: impl FnMut(&[u8], &[i64; N]) -> bool) {
+        let mut next = self.first(slot);
+        while let Some(id) = next {
+            next = self.next(id);
+            if !keep(self.member(id), self.value(id)) {
+                self.remove(id);
+            }
+        }
     }
 
     pub(crate) fn remove(&mut self, id: EntryId) {
@@ -184,7 +194,7 @@ mod tests {
         let ids = [b"a", b"b", b"c"].map(|member| bags.find_or_insert(0, member));
         assert_ne!(bags.find_or_insert(1, b"b"), ids[1]);
         bags.remove(ids[1]);
-        assert_eq!(bags.find(0, b"b"), None);
+
         bags.find_or_insert(0, b"b");
         assert_eq!(bags.entries(0).map(|id| bags.member(id)).collect::<Vec<_>>(), [b"a", b"c", b"b"]);
         bags.clear(0);

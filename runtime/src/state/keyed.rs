@@ -68,6 +68,11 @@ impl<V: SlotValues> KeyedState<V> {
         self.codec.encode_columns(batch.rows(), &self.key_columns)
     }
 
+    /// The key of each row of an input that has its key in other `columns`.
+    pub(crate) fn encode_keys_at(&self, batch: &ChangeBatch, columns: &[usize]) -> Result<EncodedRows> {
+        self.codec.encode_columns(batch.rows(), columns)
+    }
+
     /// The key columns of `slots`.
     pub(crate) fn decode_keys(&self, slots: &[Slot]) -> Result<Vec<ArrayRef>> {
         self.codec.decode(slots.iter().map(|&slot| self.keys.get(slot)))

@@ -11,6 +11,7 @@ mod keyed;
 mod rows;
 mod slab;
 mod timers;
+mod values;
 
 use arrow::array::{ArrayRef, UInt32Array};
 use arrow::compute::take_arrays;
@@ -38,9 +39,11 @@ pub(crate) trait State {
     fn expire(&mut self, now: i64);
 
     /// All of it, one row for each key.
+    #[cfg_attr(not(test), expect(dead_code, reason = "no job takes checkpoints; the operators' tests do"))]
     fn snapshot(&self) -> Result<Snapshot>;
 
     /// Adds the keys of `snapshot`, which it must not hold yet.
+    #[cfg_attr(not(test), expect(dead_code, reason = "no job takes checkpoints; the operators' tests do"))]
     fn restore(&mut self, snapshot: &Snapshot) -> Result<()>;
 }
 
@@ -91,6 +94,7 @@ pub(crate) struct Snapshot {
 
 impl Snapshot {
     /// One snapshot for each of `parallelism` instances, by the key groups of their input.
+    #[cfg_attr(not(test), expect(dead_code, reason = "no job takes checkpoints; the operators' tests do"))]
     pub(crate) fn rescale(&self, parallelism: usize) -> Result<Vec<Self>> {
         let take = |rows: UInt32Array| {
             let (keys, values) =

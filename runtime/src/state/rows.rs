@@ -126,10 +126,6 @@ impl RowOutput {
         self.has_nulls = true;
     }
 
-    pub(crate) fn len(&self) -> usize {
-        self.positions.len()
-    }
-
     /// The columns of the rows so far, which it then forgets. `input` is needed if any row is from it.
     pub(crate) fn finish(&mut self, codec: &RowCodec, input: Option<&RecordBatch>) -> Result<Vec<ArrayRef>> {
         let Self { positions, stored, has_nulls } = std::mem::take(self);

@@ -66,4 +66,4 @@ macro_rules! folders {
     };
 }
 
-folders!(core, functions, formats, beyond);
+folders!(core, functions, formats, streaming, beyond);

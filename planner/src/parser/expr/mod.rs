@@ -97,7 +97,6 @@ impl Dialect for FlinkDialect {
 }
 
 /// Parses text that holds one expression and nothing else.
-#[cfg(test)]
 pub(crate) fn parse_expression(sql: &str) -> tamias_runtime::Result<ast::Expr> {
     let mut parser = Parser::new(&FlinkDialect).with_tokens_with_locations(tokenize(sql)?);
     let expr = parser.parse_expr().map_err(syntax_error)?;

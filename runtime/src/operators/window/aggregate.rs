@@ -77,18 +77,8 @@ impl Operator for WindowAggregate {
     }
 
     fn on_watermark(&mut self, watermark: i64, ctx: &mut Context<'_>) -> Result<()> {
-        if let Some(time) = self.spec.time.closed_by(watermark) {
-            self.close_windows(time, ctx)?;
-        }
+        self.close_windows(watermark, ctx)?;
         ctx.emit_watermark(watermark)
-    }
-
-    fn next_timer(&self) -> Option<i64> {
-        self.spec.time.clock_timer(self.groups.next_timer())
-    }
-
-    fn on_timer(&mut self, now: i64, ctx: &mut Context<'_>) -> Result<()> {
-        self.close_windows(now - 1, ctx)
     }
 
     fn declare_state(&mut self, declare: &mut StateVisitor<'_>) {

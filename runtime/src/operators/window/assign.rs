@@ -4,8 +4,8 @@
 use arrow::array::UInt32Array;
 use arrow::datatypes::SchemaRef;
 
-use super::WindowTime;
-use crate::columns::{epoch_millis, timestamps};
+use super::{CLOCK_TICK, WindowTime};
+use crate::columns::timestamps;
 use crate::job::Context;
 use crate::operators::{Operator, Side};
 use crate::{ChangeBatch, Result};
@@ -100,22 +100,50 @@ struct Windows {
     ends: Vec<i64>,
 }
 
-impl Operator for WindowAssignSpec {
+pub(in crate::operators) struct WindowAssign {
+    spec: WindowAssignSpec,
+    /// When the clock next ends a window.
+    due: i64,
+}
+
+impl WindowAssign {
+    pub(in crate::operators) fn new(spec: &WindowAssignSpec) -> Self {
+        Self { spec: spec.clone(), due: i64::MIN }
+    }
+}
+
+impl Operator for WindowAssign {
+    fn on_watermark(&mut self, watermark: i64, ctx: &mut Context<'_>) -> Result<()> {
+        self.spec.time.closed_by(watermark).map_or(Ok(()), |watermark| ctx.emit_watermark(watermark))
+    }
+
+    fn next_timer(&self) -> Option<i64> {
+        self.spec.time.is_processing_time.then_some(self.due)
+    }
+
+    fn on_timer(&mut self, now: i64, ctx: &mut Context<'_>) -> Result<()> {
+        let (WindowAssignSpec { time, shape, offset, .. }, mut next_end) = (&self.spec, None);
+        shape.for_each_window(time.zone.to_local(now), *offset, |_, end| _ = next_end.get_or_insert(end));
+        self.due =
+            next_end.map_or(now + CLOCK_TICK, |end| time.last_instant(end).saturating_add(1)).max(now + 1);
+        ctx.emit_watermark(now - 1)
+    }
+
     fn on_batch(&mut self, _: Side, batch: ChangeBatch, ctx: &mut Context<'_>) -> Result<()> {
-        let mut windows = Windows::default();
-        for (row, time) in epoch_millis(batch.rows().column(self.time_column))?.iter().enumerate() {
+        let (mut windows, spec) = (Windows::default(), &self.spec);
+        for (row, time) in spec.time.of_rows(&batch, spec.time_column, ctx)?.iter().enumerate() {
             let Some(time) = time else { continue };
             // A row may be in thousands of windows, so the output is cut into batches as it grows.
             if windows.rows.len() >= ctx.job().batch_size.max(batch.len()) {
-                self.emit(&batch, std::mem::take(&mut windows), ctx)?;
+                spec.emit(&batch, std::mem::take(&mut windows), ctx)?;
             }
-            self.shape.for_each_window(self.time.zone.to_local(time), self.offset, |start, end| {
+            spec.shape.for_each_window(spec.time.zone.to_local(time), spec.offset, |start, end| {
                 windows.rows.push(row as u32);
                 windows.starts.push(start);
                 windows.ends.push(end);
             });
         }
-        self.emit(&batch, windows, ctx)
+        spec.emit(&batch, windows, ctx)
     }
 }
 

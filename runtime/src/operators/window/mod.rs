@@ -3,17 +3,31 @@
 //! Windows are laid out on the wall clock, so that a day of `TIMESTAMP_LTZ` starts at local midnight, and
 //! their bounds are `TIMESTAMP`s. [`WindowAssignSpec`] adds the bounds to each row as ordinary columns; the
 //! operators after it treat them as keys, and use the end to know when a window is complete.
+//!
+//! That is always when the watermark reaches it. For windows on processing time, the operator that assigns them
+//! sends the clock as the watermark, in line with the rows, so that no window closes while rows for it are queued.
 
 mod aggregate;
 mod assign;
+mod session;
 
 pub(super) use aggregate::WindowAggregate;
 pub use aggregate::WindowAggregateSpec;
+pub(super) use assign::WindowAssign;
 pub use assign::{WindowAssignSpec, WindowShape};
+pub use session::SessionSpec;
+pub(super) use session::Sessions;
+
+use arrow::array::Int64Array;
 
 use super::END_OF_TIME;
+use crate::columns::epoch_millis;
 use crate::job::Context;
 use crate::time::{MILLIS_PER_DAY, TimeZone};
+use crate::{ChangeBatch, Result};
+
+/// How often the clock is sent as the watermark where no window's end is known, in milliseconds.
+const CLOCK_TICK: i64 = 100;
 
 /// The time that windows follow.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -25,6 +39,15 @@ pub struct WindowTime {
 }
 
 impl WindowTime {
+    /// The time of each row: its own, or the clock's as it reaches this operator.
+    fn of_rows(self, batch: &ChangeBatch, column: usize, ctx: &Context<'_>) -> Result<Int64Array> {
+        if self.is_processing_time {
+            Ok(Int64Array::from_value(ctx.processing_time(), batch.len()))
+        } else {
+            epoch_millis(batch.rows().column(column))
+        }
+    }
+
     /// The last instant of the window that ends at `end` on the wall clock. Where the clock is set back
     /// and shows that time twice, the window lasts until the second.
     pub(super) fn last_instant(self, end: i64) -> i64 {

@@ -1,0 +1,167 @@
+//! `ORDER BY`, `LIMIT` and `OFFSET`.
+
+use std::sync::Arc;
+
+use arrow::compute::SortOptions;
+use datafusion_expr::{Expr, Limit, LogicalPlan, lit};
+use sqlparser::ast::{self, Ident, LimitClause, OrderByKind, OrderBySort};
+use tamias_runtime::Result;
+use tamias_runtime::operators::RankFunction;
+use tamias_runtime::types::{Field, TypeKind};
+
+use super::relation::Relation;
+use super::{Binder, invalid, refuse, unsupported};
+use crate::expr::{Scope, TypedExpr};
+use crate::logical::{OverCalls, StreamNode, StreamOp, column};
+use crate::stream::{TimeAttribute, time_attributes};
+
+/// A column's label, and how it sorts.
+pub(crate) type OrderKey = (String, SortOptions);
+
+/// A scope in which the select list's names come first.
+pub(super) struct AliasScope<'a> {
+    pub(super) items: &'a [(String, TypedExpr)],
+    pub(super) rest: &'a mut dyn Scope,
+}
+
+impl Scope for AliasScope<'_> {
+    fn column(&mut self, name: &[Ident]) -> Result<(TypedExpr, usize)> {
+        match self.items.iter().find(|(alias, _)| name.len() == 1 && *alias == name[0].value) {
+            Some((_, value)) => Ok((value.clone(), 1)),
+            None => self.rest.column(name),
+        }
+    }
+
+    fn intercept(&mut self, expr: &ast::Expr) -> Result<Option<TypedExpr>> {
+        self.rest.intercept(expr)
+    }
+}
+
+pub(super) fn order_keys(query: &ast::Query) -> Result<&[ast::OrderByExpr]> {
+    match query.order_by.as_ref().map(|order_by| &order_by.kind) {
+        None => Ok(&[]),
+        Some(OrderByKind::Expressions(keys)) => Ok(keys),
+        Some(OrderByKind::All(_)) => Err(unsupported("ORDER BY ALL", query)),
+    }
+}
+
+/// NULL is the least value, unless the key says otherwise.
+pub(super) fn sort_options(key: &ast::OrderByExpr) -> Result<SortOptions> {
+    refuse(
+        &[
+            ("ORDER BY .. USING", matches!(key.options.sort, Some(OrderBySort::Using(_)))),
+            ("WITH FILL", key.with_fill.is_some()),
+        ],
+        key,
+    )?;
+    let descending = matches!(key.options.sort, Some(OrderBySort::Desc));
+    Ok(SortOptions { descending, nulls_first: key.options.nulls_first.unwrap_or(!descending) })
+}
+
+impl Binder<'_> {
+    /// Each key is a position in the select list, a name there, or any expression.
+    pub(super) fn order_by(
+        &self,
+        keys: &[ast::OrderByExpr],
+        scope: &mut AliasScope<'_>,
+    ) -> Result<Vec<(Expr, SortOptions)>> {
+        let bind = |key: &ast::OrderByExpr| {
+            let value = match whole_number(&key.expr) {
+                None => self.exprs().bind(&key.expr, scope)?,
+                Some(position) => match usize::try_from(position - 1)
+                    .ok()
+                    .and_then(|index| scope.items.get(index))
+                {
+                    Some((_, value)) => value.clone(),
+                    None => return Err(invalid(format!("the select list has no column {position}"), key)),
+                },
+            };
+            Ok((value.expr, sort_options(key)?))
+        };
+        keys.iter().map(bind).collect()
+    }
+
+    /// Applies a query's order and range of rows. Only the order of a statement's own result can be seen, unless it is by time.
+    pub(super) fn sort_and_limit(
+        &self,
+        mut relation: Relation,
+        order: Vec<OrderKey>,
+        query: &ast::Query,
+        is_result: bool,
+    ) -> Result<Relation> {
+        let (skip, fetch) = row_range(query)?;
+        if let (Some(fetch), false) = (fetch, order.is_empty()) {
+            let rank = relation.free_label("$rank");
+            let op =
+                StreamOp::Over { keys: Vec::new(), order, calls: OverCalls::Rank(RankFunction::RowNumber) };
+            relation.plan = StreamNode::plan(
+                op,
+                vec![relation.plan],
+                vec![Field::new(&rank, TypeKind::BigInt.not_null())],
+            )?;
+            return relation.filter(
+                column(&rank).gt(lit(skip)).and(column(&rank).lt_eq(lit(skip.saturating_add(fetch)))),
+            );
+        }
+        if let Some((first, options)) = order.first() {
+            let attribute = time_attributes(self.env, &relation.plan)?
+                .into_iter()
+                .find(|(label, _)| label == first && !options.descending);
+            match attribute {
+                Some((_, TimeAttribute::Rowtime)) => {
+                    relation.plan = StreamNode::plan(StreamOp::Sort(order), vec![relation.plan], Vec::new())?
+                }
+                Some((_, TimeAttribute::Proctime)) if order.len() == 1 => {}
+                _ if !is_result && skip == 0 => {}
+                _ => {
+                    let error = invalid(
+                        "a stream can be sorted only by a time attribute, ascending",
+                        &order_keys(query)?[0],
+                    );
+                    return Err(error.help("add LIMIT to keep the leading rows up to date"));
+                }
+            }
+        }
+        if skip > 0 || fetch.is_some() {
+            let limit = Limit {
+                skip: Some(Box::new(lit(skip))),
+                fetch: fetch.map(|fetch| Box::new(lit(fetch))),
+                input: Arc::new(relation.plan),
+            };
+            relation.plan = LogicalPlan::Limit(limit);
+        }
+        Ok(relation)
+    }
+}
+
+pub(super) fn whole_number(expr: &ast::Expr) -> Option<i64> {
+    matches!(expr, ast::Expr::Value(_)).then(|| expr.to_string().parse().ok()).flatten()
+}
+
+/// How many rows the query skips, and how many it then takes.
+pub(super) fn row_range(query: &ast::Query) -> Result<(i64, Option<i64>)> {
+    let count = |expr: &ast::Expr| {
+        whole_number(expr).ok_or_else(|| invalid("a number of rows must be a whole number", expr))
+    };
+    let (offset, limit) = match &query.limit_clause {
+        None => (None, None),
+        Some(LimitClause::LimitOffset { limit, offset, limit_by }) => {
+            refuse(&[("LIMIT BY", !limit_by.is_empty())], query)?;
+            (offset.as_ref().map(|offset| &offset.value), limit.as_ref())
+        }
+        Some(LimitClause::OffsetCommaLimit { offset, limit }) => (Some(offset), Some(limit)),
+    };
+    let mut fetch = limit.map(count).transpose()?;
+    if let Some(clause) = &query.fetch {
+        refuse(
+            &[
+                ("FETCH WITH TIES", clause.with_ties),
+                ("FETCH PERCENT", clause.percent),
+                ("FETCH after LIMIT", fetch.is_some()),
+            ],
+            query,
+        )?;
+        fetch = Some(clause.quantity.as_ref().map_or(Ok(1), count)?);
+    }
+    Ok((offset.map_or(Ok(0), count)?, fetch))
+}

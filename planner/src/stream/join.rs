@@ -1,0 +1,381 @@
+//! Lowering of joins. The equalities between the sides become keys. If those hold a window, or the rest of the
+//! condition bounds the sides' time attributes both ways, the join is timed; otherwise it is regular.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{Field, Schema};
+use datafusion_common::{DFSchema, ScalarValue};
+use datafusion_expr::utils::{conjunction, split_conjunction};
+use datafusion_expr::{BinaryExpr, Expr, Join, JoinType, LogicalPlan, Operator, UserDefinedLogicalNodeCore};
+use itertools::Itertools;
+use tamias_runtime::job::WatermarkPrecision;
+use tamias_runtime::operators::{
+    JoinInput, JoinKind, JoinSpec, JoinTiming, OperatorSpec, TemporalJoinSpec, UnnestSpec, WindowTime,
+};
+use tamias_runtime::time::TimeZone;
+use tamias_runtime::{ChangelogMode, Error, Result};
+
+use super::properties::{Properties, Role, TimeAttribute};
+use super::{Draft, Stream, StreamPlan, UpdateBefore, batch_schema, position};
+use crate::expr::operation::{Form, Operation};
+use crate::expr::{compile, constant, display};
+use crate::logical::{StreamNode, Unnest, column, unique_name};
+
+/// A join's inputs with their keys as columns, and the rest of its condition.
+struct Keyed {
+    sides: [Stream; 2],
+    keys: [Vec<usize>; 2],
+    null_safe: Vec<bool>,
+    rest: Vec<Expr>,
+}
+
+impl StreamPlan<'_> {
+    pub(super) fn join(&mut self, join: &Join) -> Result<Stream> {
+        let pairs = |left, right| JoinKind::Pairs { is_outer: [left, right] };
+        let kind = match join.join_type {
+            JoinType::Inner => pairs(false, false),
+            JoinType::Left => pairs(true, false),
+            JoinType::Right => pairs(false, true),
+            JoinType::Full => pairs(true, true),
+            JoinType::LeftSemi => JoinKind::Semi,
+            JoinType::LeftAnti => JoinKind::Anti,
+            other => return Err(Error::internal(format!("a {other} join"))),
+        };
+        let equalities = join.on.iter().map(|(left, right)| left.clone().eq(right.clone()));
+        let joined = self.join_streams(
+            [&join.left, &join.right],
+            conjunction(equalities.chain(join.filter.clone())).as_ref(),
+            kind,
+            &join.join_type.to_string(),
+        )?;
+        self.select(joined, &labels(&join.schema))
+    }
+
+    pub(super) fn mark_join(&mut self, node: &StreamNode, condition: &Expr) -> Result<Stream> {
+        let joined =
+            self.join_streams([&node.inputs[0], &node.inputs[1]], Some(condition), JoinKind::Mark, "Mark")?;
+        let (left, mark) =
+            (labels(node.inputs[0].schema()), joined.schema.field(joined.schema.fields().len() - 1).name());
+        let nothing = |field: &Arc<Field>| {
+            Ok::<_, Error>(Expr::Literal(ScalarValue::try_new_null(field.data_type())?, None))
+        };
+        let right: Vec<Expr> = node.inputs[1].schema().fields().iter().map(nothing).try_collect()?;
+        let exprs = left.iter().map(|label| column(label)).chain(right).chain([column(mark)]).collect_vec();
+        self.project(joined.clone(), &DFSchema::try_from(joined.schema.clone())?, &exprs, node.schema())
+    }
+
+    fn join_streams(
+        &mut self,
+        inputs: [&LogicalPlan; 2],
+        condition: Option<&Expr>,
+        kind: JoinKind,
+        name: &str,
+    ) -> Result<Stream> {
+        let (keyed, settings) = (self.keyed(inputs, condition)?, &self.env.settings);
+        let Keyed { sides: [left, right], keys, null_safe, rest } = &keyed;
+        let is_updating = left.properties.is_updating() || right.properties.is_updating();
+        let timing = (!is_updating && kind != JoinKind::Mark)
+            .then(|| keyed.window_timing().or_else(|| keyed.interval_timing()))
+            .flatten();
+        let pair = Arc::new(Schema::new(
+            [left, right].iter().flat_map(|side| side.schema.fields()).cloned().collect_vec(),
+        ));
+        let output = match kind {
+            JoinKind::Pairs { .. } => pair.clone(),
+            JoinKind::Semi | JoinKind::Anti => left.schema.clone(),
+            JoinKind::Mark => {
+                let mark = Field::new(
+                    unique_name("$mark", |label| left.position(label).is_ok()),
+                    arrow::datatypes::DataType::Boolean,
+                    true,
+                );
+                Arc::new(Schema::new(
+                    left.schema.fields().iter().cloned().chain([Arc::new(mark)]).collect_vec(),
+                ))
+            }
+        };
+
+        let mut properties = Properties::inserts(0);
+        properties.roles = [left, right].iter().flat_map(|side| side.properties.roles.clone()).collect();
+        match timing {
+            None => properties.forget_event_time(),
+            Some(JoinTiming { reach: None, columns, .. }) => {
+                if let Some(Role::WindowEnd(window)) = left.properties.roles[columns[0]] {
+                    properties.keep_only(window);
+                }
+            }
+            Some(timing) => properties.roles.iter_mut().for_each(|role| {
+                *role = role
+                    .and_then(Role::time_attribute)
+                    .filter(|attribute| {
+                        timing.time.is_processing_time == (*attribute == TimeAttribute::Proctime)
+                    })
+                    .map(Role::Time)
+            }),
+        }
+        if !matches!(kind, JoinKind::Pairs { .. }) {
+            properties.roles.truncate(left.schema.fields().len());
+        }
+        properties.roles.resize(output.fields().len(), None);
+        let only_adds = matches!(kind, JoinKind::Semi | JoinKind::Pairs { is_outer: [false, false] });
+        if timing.is_none() && (is_updating || !only_adds) {
+            (properties.mode, properties.pairs_updates) = (
+                if is_updating {
+                    ChangelogMode::ALL
+                } else {
+                    ChangelogMode::INSERT_ONLY.with(tamias_runtime::RowKind::Delete)
+                },
+                !is_updating,
+            );
+        }
+        // A left row that can meet only one right row keeps its key, if all its changes go to one instance.
+        if !matches!(kind, JoinKind::Pairs { is_outer } if is_outer[1] || !right.properties.is_unique_by(&keys[1]))
+        {
+            properties.upsert_keys = left.properties.upsert_keys_with(&keys[0]);
+        }
+
+        let rest = conjunction(rest.clone());
+        let input = |side: usize| {
+            let Stream { schema, properties, .. } = &keyed.sides[side];
+            JoinInput {
+                schema: schema.clone(),
+                keys: keys[side].clone(),
+                retracts: properties.is_updating(),
+                state_ttl: properties.state_ttl(settings.state_ttl),
+            }
+        };
+        let condition = rest.as_ref().map(|rest| compile(rest, &DFSchema::try_from(pair)?)).transpose()?;
+        let spec = JoinSpec {
+            kind,
+            inputs: [input(0), input(1)],
+            null_safe: null_safe.clone(),
+            condition,
+            timing,
+            output: output.clone(),
+        };
+        let operator = timing
+            .map_or("Join", |timing| if timing.reach.is_some() { "IntervalJoin" } else { "WindowJoin" });
+        let details =
+            name.to_owned() + &rest.map(|rest| format!(" where {}", display(&rest))).unwrap_or_default();
+        let draft = Draft::operator(operator, details, OperatorSpec::Join(spec))
+            .keyed(left, &keys[0], settings.parallelism)
+            .keyed(right, &keys[1], settings.parallelism);
+        let precision =
+            if timing.is_some() { WatermarkPrecision::Lateness } else { WatermarkPrecision::AfterBatch };
+        Ok(self.add(draft.update_before(UpdateBefore::Needs).precision(precision), output, properties))
+    }
+
+    pub(super) fn temporal_join(
+        &mut self,
+        node: &StreamNode,
+        times: &[String; 2],
+        is_outer: bool,
+        condition: &Expr,
+    ) -> Result<Stream> {
+        let (Keyed { sides: [left, mut right], keys, .. }, parallelism) =
+            (self.keyed([&node.inputs[0], &node.inputs[1]], Some(condition))?, self.env.settings.parallelism);
+        let within_keys = |key: &Vec<usize>| {
+            key.iter()
+                .map(|column| keys[1].iter().position(|other| other == column))
+                .collect::<Option<Vec<usize>>>()
+        };
+        let Some(used) = right.properties.upsert_keys.iter().find_map(within_keys) else {
+            return Err(Error::invalid_query("a temporal join needs an equality on each column of the versioned table's primary key")
+                .help("declare a PRIMARY KEY on it, or make it a view that keeps the last row of each key by event time"));
+        };
+        let keys = keys.map(|keys| used.iter().map(|&index| keys[index]).collect_vec());
+        if right.properties.has_update_before() {
+            right = self.upserts(right, &keys[1]);
+        }
+        let output = Arc::new(Schema::new(
+            [&left, &right].iter().flat_map(|side| side.schema.fields()).cloned().collect_vec(),
+        ));
+        let spec = TemporalJoinSpec {
+            schemas: [left.schema.clone(), right.schema.clone()],
+            keys: keys.clone(),
+            time_columns: [left.position(&times[0])?, right.position(&times[1])?],
+            is_outer,
+            condition: compile(condition, &DFSchema::try_from(output.clone())?)?,
+            output: output.clone(),
+        };
+        let mut properties = Properties {
+            upsert_keys: Vec::new(),
+            pairs_updates: !left.properties.has_update_before(),
+            hinted_ttl: None,
+            ..left.properties.clone()
+        };
+        properties.roles.resize(output.fields().len(), None);
+        let details = format!(
+            "{} as of {} on {}",
+            if is_outer { "Left" } else { "Inner" },
+            times[0],
+            display(condition)
+        );
+        let draft = Draft::operator("TemporalJoin", details, OperatorSpec::TemporalJoin(spec))
+            .keyed(&left, &keys[0], parallelism)
+            .keyed(&right, &keys[1], parallelism);
+        let joined = self.add(
+            draft.update_before(UpdateBefore::Needs).precision(WatermarkPrecision::Lateness),
+            output,
+            properties,
+        );
+        self.select(joined, &labels(node.schema()))
+    }
+
+    pub(super) fn unnest(&mut self, node: &StreamNode, unnest: &Unnest) -> Result<Stream> {
+        let (input, output) = (self.lower(&node.inputs[0])?, batch_schema(node.schema()));
+        let &Unnest { is_multiset, has_ordinality, is_outer, .. } = unnest;
+        let condition =
+            unnest.condition.as_ref().map(|condition| compile(condition, node.schema())).transpose()?;
+        let spec = UnnestSpec {
+            column: input.position(&unnest.column)?,
+            is_multiset,
+            has_ordinality,
+            is_outer,
+            condition,
+            output: output.clone(),
+        };
+        let mut properties = Properties {
+            upsert_keys: Vec::new(),
+            pairs_updates: !input.properties.has_update_before(),
+            ..input.properties.clone()
+        };
+        properties.roles.resize(output.fields().len(), None);
+        Ok(self.add(
+            Draft::operator("Unnest", unnest.column.clone(), OperatorSpec::Unnest(spec))
+                .after(&input)
+                .update_before(UpdateBefore::Needs),
+            output,
+            properties,
+        ))
+    }
+
+    /// Lowers the inputs, and splits `condition` into keys and the rest.
+    fn keyed(&mut self, inputs: [&LogicalPlan; 2], condition: Option<&Expr>) -> Result<Keyed> {
+        let is_of = |side: usize, expr: &Expr| {
+            expr.any_column_refs()
+                && !expr.is_volatile()
+                && expr.column_refs().iter().all(|column| inputs[side].schema().has_column(column))
+        };
+        let (mut exprs, mut null_safe, mut rest) = ([Vec::new(), Vec::new()], Vec::new(), Vec::new());
+        for condition in condition.into_iter().flat_map(split_conjunction) {
+            let key = match condition {
+                Expr::BinaryExpr(BinaryExpr {
+                    left,
+                    op: op @ (Operator::Eq | Operator::IsNotDistinctFrom),
+                    right,
+                }) => [[left, right], [right, left]]
+                    .into_iter()
+                    .find(|[a, b]| is_of(0, a) && is_of(1, b))
+                    .map(|pair| (pair, *op != Operator::Eq)),
+                _ => None,
+            };
+            match key {
+                Some((pair, is_null_safe)) => {
+                    exprs.iter_mut().zip(pair).for_each(|(exprs, expr)| exprs.push(expr.as_ref().clone()));
+                    null_safe.push(is_null_safe);
+                }
+                None => rest.push(condition.clone()),
+            }
+        }
+        let mut with_keys = |side: usize| {
+            let (stream, schema) = (self.lower(inputs[side])?, inputs[side].schema());
+            let (mut columns, mut fields) = (
+                schema.columns().into_iter().map(Expr::Column).collect_vec(),
+                stream.schema.fields().to_vec(),
+            );
+            let mut keys = Vec::new();
+            for key in &exprs[side] {
+                keys.push(position(schema, key).unwrap_or(columns.len()));
+                if key.try_as_col().is_none() {
+                    let label = unique_name(&format!("$key{side}_{}", keys.len()), |label| {
+                        inputs.iter().any(|input| input.schema().has_column_with_unqualified_name(label))
+                    });
+                    fields.push(Arc::new(Field::new(
+                        label,
+                        datafusion_expr::ExprSchemable::get_type(key, schema)?,
+                        true,
+                    )));
+                    columns.push(key.clone());
+                }
+            }
+            Ok::<_, Error>((
+                self.project(stream, schema, &columns, &DFSchema::try_from(Schema::new(fields))?)?,
+                keys,
+            ))
+        };
+        let ((left, left_keys), (right, right_keys)) = (with_keys(0)?, with_keys(1)?);
+        Ok(Keyed { sides: [left, right], keys: [left_keys, right_keys], null_safe, rest })
+    }
+}
+
+impl Keyed {
+    fn window_timing(&self) -> Option<JoinTiming> {
+        let [(window, end), (other, other_end)] = [
+            self.sides[0].properties.window_among(&self.keys[0])?,
+            self.sides[1].properties.window_among(&self.keys[1])?,
+        ];
+        (window == other && end == other_end).then(|| JoinTiming {
+            columns: [self.keys[0][end], self.keys[1][end]],
+            reach: None,
+            time: window.time(),
+        })
+    }
+
+    fn interval_timing(&self) -> Option<JoinTiming> {
+        // Each says that the right side's time is from `low` to `high` after the left side's.
+        let equal_keys =
+            self.keys[0].iter().zip(&self.keys[1]).map(|(&left, &right)| ([left, right], Some(0), Some(0)));
+        let bounds = equal_keys
+            .chain(self.rest.iter().filter_map(|condition| self.time_bound(condition)))
+            .collect_vec();
+        bounds.iter().find_map(|&(columns, ..)| {
+            let attribute = self.sides[0]
+                .properties
+                .time_attribute(columns[0])
+                .filter(|left| self.sides[1].properties.time_attribute(columns[1]) == Some(*left))?;
+            let own = bounds.iter().filter(|bound| bound.0 == columns);
+            let (low, high) =
+                (own.clone().filter_map(|bound| bound.1).max()?, own.filter_map(|bound| bound.2).min()?);
+            let time =
+                WindowTime { is_processing_time: attribute == TimeAttribute::Proctime, zone: TimeZone::UTC };
+            Some(JoinTiming { columns, reach: Some([high, low.saturating_neg()]), time })
+        })
+    }
+
+    fn time_bound(&self, condition: &Expr) -> Option<([usize; 2], Option<i64>, Option<i64>)> {
+        let Expr::BinaryExpr(BinaryExpr { left, op, right }) = condition else { return None };
+        let (a, b) = (shifted_column(left)?, shifted_column(right)?);
+        let (op, on_right, on_left) =
+            if self.sides[1].position(a.0).is_ok() { (*op, a, b) } else { (op.swap()?, b, a) };
+        let (columns, distance) = (
+            [self.sides[0].position(on_left.0).ok()?, self.sides[1].position(on_right.0).ok()?],
+            on_left.1.checked_sub(on_right.1)?,
+        );
+        match op {
+            Operator::Gt | Operator::GtEq => Some((columns, Some(distance), None)),
+            Operator::Lt | Operator::LtEq => Some((columns, None, Some(distance))),
+            _ => None,
+        }
+    }
+}
+
+/// The label and the milliseconds, if `expr` is a column plus or minus constant intervals.
+fn shifted_column(expr: &Expr) -> Option<(&str, i64)> {
+    if let Expr::Column(column) = expr {
+        return Some((&column.name, 0));
+    }
+    let (operation, [base, interval]) = Operation::of(expr)? else { return None };
+    let sign =
+        [("+", 1), ("-", -1)].into_iter().find(|(symbol, _)| operation.form == Form::Operator(symbol))?.1;
+    let (Ok(Some(ScalarValue::DurationMillisecond(Some(millis)))), Some((label, shift))) =
+        (constant(interval), shifted_column(base))
+    else {
+        return None;
+    };
+    Some((label, shift.checked_add(millis.checked_mul(sign)?)?))
+}
+
+pub(super) fn labels(schema: &DFSchema) -> Vec<String> {
+    schema.fields().iter().map(|field| field.name().clone()).collect()
+}

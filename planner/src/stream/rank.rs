@@ -1,0 +1,327 @@
+//! Lowering of `OVER`. A rank under a filter on it is a Top-N, or at its cheapest a deduplication; anything else is
+//! a running aggregate in the order of time.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, Schema};
+use datafusion_common::DFSchema;
+use datafusion_expr::utils::{conjunction, split_conjunction};
+use datafusion_expr::{BinaryExpr, Expr, Filter, LogicalPlan, Operator, UserDefinedLogicalNodeCore, lit};
+use itertools::Itertools;
+use tamias_runtime::aggregates::{AggregateFunction, AggregateSpec};
+use tamias_runtime::job::WatermarkPrecision;
+use tamias_runtime::operators::{
+    Aggregation, Frame, KeepFirstSpec, KeepLastSpec, OperatorSpec, OverSpec, RankFunction, TopNSpec,
+};
+use tamias_runtime::types::TypeKind;
+use tamias_runtime::{ChangelogMode, Error, Result, RowKind};
+
+use super::aggregate::spec_of;
+use super::properties::{Properties, TimeAttribute};
+use super::window::{describe_order, length};
+use super::{Draft, Stream, StreamPlan, UpdateBefore, batch_schema};
+use crate::binder::OrderKey;
+use crate::expr::constant_integer;
+use crate::logical::{OverCalls, StreamNode, StreamOp, column};
+
+/// A rank, and the values of it that are wanted.
+pub(super) struct Ranking<'a> {
+    pub(super) keys: &'a [String],
+    pub(super) order: &'a [OrderKey],
+    pub(super) function: RankFunction,
+    pub(super) ranks: RangeInclusive<u64>,
+    /// The label of the rank, if it is read.
+    pub(super) label: Option<&'a str>,
+}
+
+impl StreamPlan<'_> {
+    /// The `wanted` columns of a filter, if it bounds a rank.
+    pub(super) fn filter_on_rank(&mut self, filter: &Filter, wanted: &[String]) -> Result<Option<Stream>> {
+        let below = match filter.input.as_ref() {
+            LogicalPlan::Projection(pruning)
+                if pruning.expr.iter().all(|expr| expr.try_as_col().is_some()) =>
+            {
+                &pruning.input
+            }
+            _ => &filter.input,
+        };
+        let Some(StreamNode {
+            op: StreamOp::Over { keys, order, calls: OverCalls::Rank(function) },
+            inputs,
+            appended,
+            ..
+        }) = StreamNode::of(below)
+        else {
+            return Ok(None);
+        };
+        let (label, mut others) = (appended[0].name.as_str(), Vec::new());
+        let (mut first, mut last) = (1, i64::MAX);
+        for condition in split_conjunction(&filter.predicate) {
+            match rank_bounds(condition, label) {
+                Some((low, high)) => (first, last) = (first.max(low), last.min(high)),
+                None => others.push(condition.clone()),
+            }
+        }
+        if last == i64::MAX {
+            return Ok(None);
+        }
+        let rest = conjunction(others);
+        let read = wanted
+            .iter()
+            .chain(rest.iter().flat_map(Expr::column_refs).map(|column| &column.name))
+            .collect_vec();
+        let ranking = Ranking {
+            keys,
+            order,
+            function: *function,
+            ranks: first as u64..=last.max(0) as u64,
+            label: read.iter().any(|read| *read == label).then_some(label),
+        };
+        let input = self.lower(&inputs[0])?;
+        let ranked = self.top_n(input, &ranking, &read)?;
+        let (schema, columns) = (DFSchema::try_from(ranked.schema.clone())?, ranked.positions(wanted)?);
+        Ok(Some(match rest {
+            Some(rest) => self.keep_where(ranked, &schema, &rest, Some(columns))?,
+            None => self.select(ranked, wanted)?,
+        }))
+    }
+
+    /// The leading rows, with at least the columns that are `read`.
+    pub(super) fn top_n(&mut self, input: Stream, ranking: &Ranking<'_>, read: &[&String]) -> Result<Stream> {
+        let Ranking { keys, order, function, ranks, label } = ranking;
+        let is_first_row = *function == RankFunction::RowNumber && *ranks == (1..=1) && order.len() == 1;
+        let time =
+            if is_first_row { input.properties.time_attribute(input.position(&order[0].0)?) } else { None };
+        let window = input
+            .properties
+            .window_among(&input.positions(keys)?)
+            .map(|(window, end_key)| (&keys[end_key], window));
+        let deduplicates_by = time.filter(|_| window.is_none() && !input.properties.is_updating());
+        // What is not kept in state cannot make two rows differ, as the clock would.
+        let is_kept = |name: &&String| {
+            read.contains(name)
+                || keys.contains(name)
+                || (deduplicates_by != Some(TimeAttribute::Proctime)
+                    && order.iter().any(|(key, _)| key == *name))
+        };
+        let kept =
+            input.schema.fields().iter().map(|field| field.name()).filter(is_kept).cloned().collect_vec();
+        let (input, settings) = (self.select(input, &kept)?, &self.env.settings);
+        let (key, state_ttl) = (input.positions(keys)?, input.properties.state_ttl(settings.state_ttl));
+        let details = format!("keys=[{}] {}", keys.join(", "), describe_order(order));
+        let mut properties = Properties {
+            upsert_keys: vec![key.clone()],
+            hinted_ttl: None,
+            pairs_updates: true,
+            ..input.properties.clone()
+        };
+
+        if let Some(attribute) = deduplicates_by {
+            let (schema, time_column) = (
+                input.schema.clone(),
+                (attribute == TimeAttribute::Rowtime).then(|| input.position(&order[0].0)).transpose()?,
+            );
+            let draft = if order[0].1.descending {
+                properties.mode = ChangelogMode::ALL.without(RowKind::Delete);
+                let spec = KeepLastSpec {
+                    schema,
+                    key: key.clone(),
+                    time_column,
+                    emits_update_before: true,
+                    state_ttl,
+                };
+                Draft::operator("KeepLast", details, OperatorSpec::KeepLast(spec))
+            } else {
+                let spec = KeepFirstSpec { schema, key: key.clone(), time_column, state_ttl };
+                Draft::operator("KeepFirst", details, OperatorSpec::KeepFirst(spec))
+                    .precision(WatermarkPrecision::Lateness)
+            };
+            let stream = self.add(draft.keyed(&input, &key, settings.parallelism), input.schema, properties);
+            let exprs = kept.iter().map(|label| column(label)).chain(label.map(|_| lit(1_i64))).collect_vec();
+            let schema = DFSchema::try_from(stream.schema.clone())?;
+            return self.project(
+                stream.clone(),
+                &schema,
+                &exprs,
+                &DFSchema::try_from(
+                    label.map_or(stream.schema.clone(), |label| with_rank(&stream.schema, label)),
+                )?,
+            );
+        }
+
+        let spec = TopNSpec {
+            input: input.schema.clone(),
+            keys: key.clone(),
+            order: input.sort_keys(order)?,
+            newest_wins_ties: time.is_some() && order[0].1.descending,
+            function: *function,
+            ranks: ranks.clone(),
+            outputs_rank: label.is_some(),
+            retracts: input.properties.is_updating(),
+            window: window
+                .map(|(end, window)| input.position(end).map(|end| (end, window.time())))
+                .transpose()?,
+            output: with_rank(&input.schema, label.unwrap_or("$rank ")),
+            emits_update_before: true,
+            state_ttl,
+        };
+        properties.roles.push(None);
+        properties.upsert_keys = match (spec.is_keyed_by_rank(), ranks.start() == ranks.end()) {
+            (true, true) => vec![key.clone()],
+            (true, false) => vec![key.iter().copied().chain([kept.len()]).collect()],
+            (false, _) => input.properties.upsert_keys_with(&key),
+        };
+        match window {
+            Some((_, window)) => {
+                properties.mode = ChangelogMode::INSERT_ONLY;
+                properties.keep_only(window);
+            }
+            None => {
+                let only_replaces = spec.is_keyed_by_rank() && !spec.retracts;
+                properties.mode = if only_replaces {
+                    ChangelogMode::ALL.without(RowKind::Delete)
+                } else {
+                    ChangelogMode::ALL
+                };
+                properties.roles.fill(None);
+            }
+        }
+        let (output, details) =
+            (spec.output.clone(), format!("{details} ranks={}..{}", ranks.start(), ranks.end()));
+        let draft = Draft::operator(
+            if window.is_some() { "WindowTopN" } else { "TopN" },
+            details,
+            OperatorSpec::TopN(spec),
+        );
+        let precision =
+            if window.is_some() { WatermarkPrecision::Lateness } else { WatermarkPrecision::AfterBatch };
+        Ok(self.add(
+            draft
+                .keyed(&input, &key, settings.parallelism)
+                .update_before(UpdateBefore::Needs)
+                .precision(precision),
+            output,
+            properties,
+        ))
+    }
+
+    pub(super) fn over(
+        &mut self,
+        node: &StreamNode,
+        keys: &[String],
+        order: &[OrderKey],
+        calls: &OverCalls,
+    ) -> Result<Stream> {
+        let (input, settings, output) =
+            (self.lower(&node.inputs[0])?, &self.env.settings, batch_schema(node.schema()));
+        let time_column = if let [(label, options)] = order
+            && !options.descending
+        {
+            Some(input.position(label)?)
+        } else {
+            None
+        };
+        let Some((time_column, attribute)) =
+            time_column.and_then(|column| Some((column, input.properties.time_attribute(column)?)))
+        else {
+            // The filter that makes a rank a Top-N may be in a query that has yet to be bound.
+            if self.is_tentative {
+                return self.values(node.schema(), &[]);
+            }
+            let error = Error::unsupported(format!("OVER with {} on a stream", describe_order(order)));
+            return Err(error
+                .help("order by one time attribute, ascending; or bound a rank, as in WHERE row_num <= 10"));
+        };
+        self.require_inserts(&input, "OVER")?;
+        let (frame, (aggregates, texts)): (Frame, (Vec<_>, Vec<_>)) = match calls {
+            OverCalls::Aggregates(frame, calls) => (
+                *frame,
+                calls.iter().map(|call| spec_of(call, node.inputs[0].schema())).collect::<Result<_>>()?,
+            ),
+            OverCalls::Rank(function) => {
+                let is_numbered =
+                    *function == RankFunction::RowNumber || attribute == TimeAttribute::Proctime;
+                let ranked = AggregateFunction::Rank { is_dense: *function == RankFunction::DenseRank };
+                let (function, args) = if is_numbered {
+                    (AggregateFunction::Count, Vec::new())
+                } else {
+                    (ranked, vec![time_column])
+                };
+                let spec = AggregateSpec {
+                    function,
+                    args,
+                    filter: None,
+                    distinct: false,
+                    result: TypeKind::BigInt.not_null(),
+                };
+                (Frame::Rows(None), (vec![spec], vec!["rank".to_owned()]))
+            }
+        };
+        let reach = match frame {
+            Frame::Rows(Some(rows)) => format!("{rows} rows"),
+            Frame::Range(Some(millis)) => length(millis),
+            _ => "unbounded".to_owned(),
+        };
+        let details = format!(
+            "keys=[{}] {} preceding={reach} aggregates=[{}]",
+            keys.join(", "),
+            describe_order(order),
+            texts.join(", ")
+        );
+        let (keys, state_ttl) = (input.positions(keys)?, input.properties.state_ttl(settings.state_ttl));
+        let aggregation = Aggregation {
+            input: input.schema.clone(),
+            keys: keys.clone(),
+            aggregates,
+            retracts: false,
+            is_combined: false,
+        };
+        let spec = OverSpec {
+            aggregation,
+            time_column,
+            is_processing_time: attribute == TimeAttribute::Proctime,
+            frame,
+            output: output.clone(),
+            state_ttl,
+        };
+        let mut properties = Properties { hinted_ttl: None, ..input.properties.clone() };
+        properties.roles.resize(output.fields().len(), None);
+        let draft = Draft::operator("Over", details, OperatorSpec::Over(spec)).keyed(
+            &input,
+            &keys,
+            settings.parallelism,
+        );
+        Ok(self.add(draft.precision(WatermarkPrecision::Lateness), output, properties))
+    }
+}
+
+fn with_rank(schema: &Schema, label: &str) -> Arc<Schema> {
+    Arc::new(Schema::new(
+        schema
+            .fields()
+            .iter()
+            .cloned()
+            .chain([Arc::new(Field::new(label, DataType::Int64, true))])
+            .collect_vec(),
+    ))
+}
+
+/// The least and the greatest rank that `condition` allows, if it compares the rank with a number.
+fn rank_bounds(condition: &Expr, rank: &str) -> Option<(i64, i64)> {
+    let Expr::BinaryExpr(BinaryExpr { left, op, right }) = condition else { return None };
+    let (op, bound) = if **left == column(rank) {
+        (*op, right)
+    } else {
+        (op.swap().filter(|_| **right == column(rank))?, left)
+    };
+    let bound = constant_integer(bound)?;
+    match op {
+        Operator::Eq => Some((bound, bound)),
+        Operator::Lt => Some((1, bound.saturating_sub(1))),
+        Operator::LtEq => Some((1, bound.min(i64::MAX - 1))),
+        Operator::Gt => Some((bound.saturating_add(1), i64::MAX)),
+        Operator::GtEq => Some((bound, i64::MAX)),
+        _ => None,
+    }
+}

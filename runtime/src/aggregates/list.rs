@@ -1,0 +1,258 @@
+//! The aggregates that keep each group's values, in the order of their arrival.
+//!
+//! A retraction takes out the oldest equal value. So a frame that slides finds it at once.
+
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, AsArray, Float64Builder, Int32Array, ListArray, StringViewBuilder, StructArray,
+    UInt32Array,
+};
+use arrow::buffer::NullBuffer;
+use arrow::compute::take;
+use arrow::datatypes::{DataType, Float64Type, Int64Type};
+use itertools::Itertools;
+
+use super::{Accumulator, AggregateFunction, Changes, Op};
+use crate::columns::{list_range, lists};
+use crate::state::{ByteStrings, RowBags, RowCodec, Slot, SlotValues};
+use crate::{Error, Result};
+
+pub(super) fn accumulator(
+    function: &AggregateFunction,
+    args: &[DataType],
+    result: DataType,
+) -> Result<Box<dyn Accumulator>> {
+    let codec = RowCodec::new(args.iter().cloned())?;
+    let is_counted = matches!(function, AggregateFunction::Collect | AggregateFunction::Percentile { .. });
+    let values = if is_counted { RowBags::indexed(codec) } else { RowBags::listed(codec) };
+    Ok(Box::new(ValueList { function: function.clone(), values, lengths: Vec::new(), is_counted, result }))
+}
+
+struct ValueList {
+    function: AggregateFunction,
+    /// Each with a count, which is one unless the list `is_counted`.
+    values: RowBags<1>,
+    lengths: Vec<usize>,
+    /// Whether order does not matter, so that equal values share an entry.
+    is_counted: bool,
+    result: DataType,
+}
+
+/// For each result, the values that it is made from.
+#[derive(Default)]
+struct Gathered {
+    values: ByteStrings,
+    counts: Vec<i64>,
+    lengths: Vec<usize>,
+}
+
+impl ValueList {
+    fn change(&mut self, slot: Slot, value: &[u8], delta: i64) {
+        let (values, length) = (&mut self.values, &mut self.lengths[slot as usize]);
+        if self.is_counted {
+            let id = values.find_or_insert(slot, value);
+            values.value_mut(id)[0] += delta;
+            if values.value(id)[0] == 0 {
+                values.remove(id);
+            }
+            return;
+        }
+        let leaving = if delta > 0 {
+            values.push_with(slot, value, [1]);
+            *length += 1;
+            values
+                .first(slot)
+                .filter(|_| matches!(self.function, AggregateFunction::Lag(rows) if *length - 1 > rows))
+        } else {
+            values.entries(slot).find(|&id| values.member(id) == value)
+        };
+        if let Some(id) = leaving {
+            values.remove(id);
+            *length -= 1;
+        }
+    }
+
+    fn apply(&mut self, changes: Changes<'_>, mut after_each: impl FnMut(&Self, Slot)) -> Result<()> {
+        let values = self.values.codec.encode(changes.args)?;
+        for (row, (&slot, op)) in changes.slots.iter().zip(changes.ops).enumerate() {
+            if *op != Op::Skip {
+                self.change(slot, values.get(row), if *op == Op::Add { 1 } else { -1 });
+            }
+            after_each(self, slot);
+        }
+        Ok(())
+    }
+
+    fn gather(&self, slot: Slot, gathered: &mut Gathered) {
+        let (first, most) = match self.function {
+            AggregateFunction::FirstValue => (self.values.first(slot), 1),
+            AggregateFunction::LastValue => (self.values.last(slot), 1),
+            AggregateFunction::Lag(rows) => {
+                (self.values.first(slot), usize::from(self.lengths[slot as usize] > rows))
+            }
+            _ => (self.values.first(slot), usize::MAX),
+        };
+        let before = gathered.counts.len();
+        for id in std::iter::successors(first, |&id| self.values.next(id))
+            .filter(|&id| self.values.value(id)[0] > 0)
+            .take(most)
+        {
+            gathered.values.push(self.values.member(id));
+            gathered.counts.push(self.values.value(id)[0]);
+        }
+        gathered.lengths.push(gathered.counts.len() - before);
+    }
+
+    fn finish(&self, Gathered { values, counts, lengths }: Gathered) -> Result<ArrayRef> {
+        let args = self.values.codec.decode(values.iter())?;
+        let has_values = NullBuffer::from_iter(lengths.iter().map(|length| *length > 0));
+        let as_lists = lists(lengths.iter().copied(), args[0].clone(), Some(has_values.clone()))?;
+        let groups: &ListArray = as_lists.as_list();
+        let ranges = (0..groups.len()).map(|group| list_range(groups, group));
+        match &self.function {
+            AggregateFunction::ArrayAgg { .. } => Ok(as_lists),
+            AggregateFunction::Collect => {
+                let DataType::List(entry) = &self.result else {
+                    return Err(Error::internal("COLLECT gives no multiset"));
+                };
+                let DataType::Struct(fields) = entry.data_type() else {
+                    return Err(Error::internal("COLLECT gives no multiset"));
+                };
+                let counts = Arc::new(Int32Array::from_iter_values(counts.iter().map(|count| *count as i32)));
+                lists(
+                    lengths,
+                    Arc::new(StructArray::try_new(fields.clone(), vec![args[0].clone(), counts], None)?),
+                    None,
+                )
+            }
+            AggregateFunction::ListAgg(separator) => {
+                let texts = args[0].as_string_view();
+                strings(ranges.map(|range| {
+                    Ok((!range.is_empty()).then(|| range.map(|row| texts.value(row)).join(separator)))
+                }))
+            }
+            AggregateFunction::JsonObjectAgg => {
+                strings(ranges.map(|range| json_object(range, &args).map(Some)))
+            }
+            AggregateFunction::Percentile { fractions, is_array } => {
+                let (numbers, frequencies) =
+                    (args[0].as_primitive::<Float64Type>(), args[1].as_primitive::<Int64Type>());
+                let mut results = Float64Builder::new();
+                for range in ranges.filter(|range| !is_array || !range.is_empty()) {
+                    let weighted = range
+                        .map(|row| (numbers.value(row), frequencies.value(row).saturating_mul(counts[row])));
+                    let sorted = weighted.sorted_by(|a, b| a.0.total_cmp(&b.0)).collect_vec();
+                    fractions.iter().for_each(|fraction| {
+                        results.append_option(percentile(&sorted, f64::from_bits(*fraction)))
+                    });
+                }
+                let (results, lengths) = (
+                    Arc::new(results.finish()),
+                    has_values.iter().map(|has| if has { fractions.len() } else { 0 }),
+                );
+                if *is_array { lists(lengths, results, Some(has_values.clone())) } else { Ok(results) }
+            }
+            AggregateFunction::SingleValue if lengths.iter().any(|length| *length > 1) => {
+                Err(Error::bad_data("a subquery that is used as a value has more than one row")
+                    .help("aggregate it, or use IN"))
+            }
+            _ => Ok(take(
+                &args[0],
+                &ranges.map(|mut range| range.next().map(|row| row as u32)).collect::<UInt32Array>(),
+                None,
+            )?),
+        }
+    }
+}
+
+fn strings(texts: impl Iterator<Item = Result<Option<String>>>) -> Result<ArrayRef> {
+    let mut builder = StringViewBuilder::new();
+    for text in texts {
+        builder.append_option(text?);
+    }
+    Ok(Arc::new(builder.finish()))
+}
+
+fn json_object(rows: std::ops::Range<usize>, args: &[ArrayRef]) -> Result<String> {
+    let (keys, values) = (args[0].as_string_view(), args[1].as_string_view());
+    let members = rows.map(|row| (keys.value(row), values.value(row))).sorted().collect_vec();
+    if let Some(pair) = members.windows(2).find(|pair| pair[0].0 == pair[1].0) {
+        return Err(Error::bad_data(format!(
+            "JSON_OBJECTAGG met the key '{}' twice in one group",
+            pair[0].0
+        )));
+    }
+    Ok(format!(
+        "{{{}}}",
+        members.iter().map(|(key, value)| format!("{}:{value}", serde_json::Value::from(*key))).join(",")
+    ))
+}
+
+/// The value at `fraction` of the way through sorted, weighted numbers, between the two nearest.
+fn percentile(sorted: &[(f64, i64)], fraction: f64) -> Option<f64> {
+    let total = sorted.iter().fold(0_i64, |total, (_, weight)| total.saturating_add(*weight));
+    let position = fraction * (total - 1) as f64;
+    let at = |index: f64| {
+        let mut passed = 0.0;
+        let reaches = |(_, weight): &&(f64, i64)| {
+            passed += *weight as f64;
+            passed > index
+        };
+        sorted.iter().find(reaches).map(|(number, _)| *number)
+    };
+    let (below, above) = (at(position.floor())?, at(position.ceil())?);
+    Some(if below == above {
+        below
+    } else {
+        (position.ceil() - position) * below + (position - position.floor()) * above
+    })
+}
+
+impl Accumulator for ValueList {
+    fn grow(&mut self, slots: usize) {
+        SlotValues::grow(&mut self.values, slots);
+        self.lengths.resize(slots, 0);
+    }
+
+    fn clear(&mut self, slot: Slot) {
+        SlotValues::clear(&mut self.values, slot);
+        self.lengths[slot as usize] = 0;
+    }
+
+    fn update(&mut self, changes: Changes<'_>) -> Result<()> {
+        self.apply(changes, |_, _| {})
+    }
+
+    fn update_running(&mut self, changes: Changes<'_>) -> Result<ArrayRef> {
+        let mut gathered = Gathered::default();
+        self.apply(changes, |list, slot| list.gather(slot, &mut gathered))?;
+        self.finish(gathered)
+    }
+
+    fn evaluate(&self, slots: &[Slot]) -> Result<ArrayRef> {
+        let mut gathered = Gathered::default();
+        slots.iter().for_each(|&slot| self.gather(slot, &mut gathered));
+        self.finish(gathered)
+    }
+
+    fn export(&self, slots: &[Slot]) -> Result<ArrayRef> {
+        Ok(self.values.export(slots)?.remove(0))
+    }
+
+    fn merge(&mut self, slots: &[Slot], states: &ArrayRef) -> Result<()> {
+        let states = states.as_list::<i32>();
+        let columns = states.values().as_struct().columns();
+        let (counts, values) =
+            (columns[0].as_primitive::<Int64Type>(), self.values.codec.encode(&columns[1..])?);
+        for (row, &slot) in slots.iter().enumerate() {
+            list_range(states, row)
+                .for_each(|entry| self.change(slot, values.get(entry), counts.value(entry)));
+        }
+        Ok(())
+    }
+
+    fn memory_size(&self) -> usize {
+        SlotValues::memory_size(&self.values) + crate::state::vec_size(&self.lengths)
+    }
+}

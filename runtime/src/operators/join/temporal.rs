@@ -1,0 +1,180 @@
+//! Joins each left row with the version of the right side's row that held at the left row's event time.
+//!
+//! The right side is upserts by its key, each valid from its own time; a deletion ends a version from the time that
+//! it carries. A left row waits for the watermark, and keeps its kind.
+//!
+//! State: the left rows that wait, and each key's versions from the one at the watermark on.
+
+use arrow::array::BooleanArray;
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::nullif;
+use arrow::datatypes::SchemaRef;
+use datafusion_physical_expr::PhysicalExprRef;
+
+use crate::columns::{epoch_millis, evaluate, is_true};
+use crate::job::Context;
+use crate::operators::{Operator, Side};
+use crate::state::{EntryId, KeyedState, RowBags, RowOutput, Slot, StateVisitor};
+use crate::{ChangeBatch, Result, RowKind, record_batch};
+
+/// See the variant of [`OperatorSpec`](crate::operators::OperatorSpec). Each pair is for the left and the right.
+#[derive(Debug, Clone)]
+pub struct TemporalJoinSpec {
+    /// The inputs' schemas.
+    pub schemas: [SchemaRef; 2],
+    /// Their key columns. The right side's are its primary key.
+    pub keys: [Vec<usize>; 2],
+    /// Their time attributes.
+    pub time_columns: [usize; 2],
+    /// Whether a left row without a version is kept, beside NULLs.
+    pub is_outer: bool,
+    /// All that a pair must meet, over the output's columns.
+    pub condition: PhysicalExprRef,
+    /// The left input's columns, then the right one's.
+    pub output: SchemaRef,
+}
+
+pub(in crate::operators) struct TemporalJoin {
+    spec: TemporalJoinSpec,
+    /// The left rows and the versions, each with its time and kind.
+    keys: KeyedState<(RowBags<2>, RowBags<2>)>,
+}
+
+impl TemporalJoin {
+    pub(in crate::operators) fn new(spec: &TemporalJoinSpec) -> Result<Self> {
+        let values = (RowBags::of(&spec.schemas[0])?, RowBags::of(&spec.schemas[1])?);
+        Ok(Self { spec: spec.clone(), keys: KeyedState::new(&spec.schemas[0], &spec.keys[0], values)? })
+    }
+
+    /// Emits left rows, each with the version that it found.
+    fn emit(&self, found: &[(i64, EntryId, Option<EntryId>)], ctx: &mut Context<'_>) -> Result<()> {
+        let ((probes, versions), mut right) = (&self.keys.values, RowOutput::default());
+        for (.., version) in found {
+            match version {
+                Some(id) => right.push_stored(versions.member(*id)),
+                None => right.push_nulls(),
+            }
+        }
+        let mut columns = probes.codec.decode(found.iter().map(|&(_, id, _)| probes.member(id)))?;
+        let left_width = columns.len();
+        columns.extend(right.finish(&versions.codec, None)?);
+        let kinds = found.iter().map(|&(_, id, _)| RowKind::from_code(probes.value(id)[1])).collect();
+        let joined =
+            ChangeBatch::new(record_batch(self.spec.output.clone(), columns.clone(), found.len())?, kinds)?;
+        let has_version: BooleanBuffer = found.iter().map(|(.., version)| version.is_some()).collect();
+        let holds = &is_true(&evaluate(&self.spec.condition, joined.rows())?) & &has_version;
+        if !self.spec.is_outer {
+            return ctx.emit(joined.filter(&BooleanArray::from(holds))?);
+        }
+        let fails = BooleanArray::from(!&holds);
+        for column in &mut columns[left_width..] {
+            *column = nullif(column, &fails)?;
+        }
+        ctx.emit(joined.with_columns(self.spec.output.clone(), columns)?)
+    }
+
+    /// A key's versions by time, and those of one time by arrival.
+    fn history(&self, slot: Slot) -> Vec<(i64, EntryId)> {
+        let versions = &self.keys.values.1;
+        let mut history: Vec<_> = versions.entries(slot).map(|id| (versions.value(id)[0], id)).collect();
+        history.sort_by_key(|&(time, _)| time);
+        history
+    }
+
+    fn is_deletion(&self, version: EntryId) -> bool {
+        RowKind::from_code(self.keys.values.1.value(version)[1]).is_retraction()
+    }
+}
+
+impl Operator for TemporalJoin {
+    fn on_batch(&mut self, side: Side, batch: ChangeBatch, _: &mut Context<'_>) -> Result<()> {
+        let keys = self.keys.encode_keys_at(&batch, &self.spec.keys[side as usize])?;
+        let times = epoch_millis(batch.rows().column(self.spec.time_columns[side as usize]))?;
+        let encoded = if side == Side::Left { &self.keys.values.0 } else { &self.keys.values.1 }
+            .codec
+            .encode(batch.rows().columns())?;
+        for (row, &time) in times.values().iter().enumerate() {
+            let (slot, _) = self.keys.find_or_insert(keys.get(row));
+            let rows = if side == Side::Left { &mut self.keys.values.0 } else { &mut self.keys.values.1 };
+            rows.push_with(slot, encoded.get(row), [time, batch.kind(row) as i64]);
+            self.keys.set_timer(slot, time);
+        }
+        Ok(())
+    }
+
+    fn on_watermark(&mut self, watermark: i64, ctx: &mut Context<'_>) -> Result<()> {
+        let (due, mut found, mut outdated) = (self.keys.take_due(watermark), Vec::new(), Vec::new());
+        for &slot in &due {
+            let (history, probes) = (self.history(slot), &self.keys.values.0);
+            let begun = |time: i64| &history[..history.partition_point(|(from, _)| *from <= time)];
+            for (time, id) in probes
+                .entries(slot)
+                .map(|id| (probes.value(id)[0], id))
+                .filter(|(time, _)| *time <= watermark)
+            {
+                found.push((
+                    time,
+                    id,
+                    begun(time)
+                        .last()
+                        .map(|&(_, version)| version)
+                        .filter(|&version| !self.is_deletion(version)),
+                ));
+            }
+            let past = begun(watermark);
+            let in_force = usize::from(past.last().is_some_and(|&(_, version)| !self.is_deletion(version)));
+            outdated.extend(past[..past.len() - in_force].iter().map(|&(_, version)| version));
+        }
+        found.sort_by_key(|&(time, ..)| time);
+        found.chunks(ctx.job().batch_size).try_for_each(|found| self.emit(found, ctx))?;
+
+        found.into_iter().for_each(|(_, id, _)| self.keys.values.0.remove(id));
+        outdated.into_iter().for_each(|id| self.keys.values.1.remove(id));
+        for slot in due {
+            let (probes, versions) = &self.keys.values;
+            let times = [probes, versions]
+                .into_iter()
+                .flat_map(|rows| rows.entries(slot).map(|id| rows.value(id)[0]));
+            match times.filter(|time| *time > watermark).min() {
+                Some(next) => self.keys.set_timer(slot, next),
+                None if versions.first(slot).is_none() => self.keys.remove(slot),
+                None => {}
+            }
+        }
+        ctx.emit_watermark(watermark)
+    }
+
+    fn declare_state(&mut self, declare: &mut StateVisitor<'_>) {
+        declare("rows-and-versions", &mut self.keys);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use datafusion_physical_expr::expressions::lit;
+
+    use super::*;
+    use crate::operators::OperatorSpec;
+    use crate::operators::harness::{Harness, schema};
+
+    #[test]
+    fn each_row_finds_the_version_of_its_time_until_the_key_is_deleted() {
+        let columns = "k STRING, ts TIMESTAMP";
+        let (schemas, output) =
+            ([schema(columns), schema(columns)], schema(&format!("{columns}, {columns}")));
+        let spec = TemporalJoinSpec {
+            schemas,
+            keys: [vec![0], vec![0]],
+            time_columns: [1, 1],
+            is_outer: true,
+            condition: lit(true),
+            output,
+        };
+        let mut op = Harness::new(columns, OperatorSpec::TemporalJoin(spec));
+        op.push("+I[a, 7] +I[a, 1] +I[a, 12] +I[a, 30]").push_to(Side::Right, "+I[a, 5] +U[a, 10] -D[a, 20]");
+        op.watermark(11).emits("+I[a, 1, NULL, NULL] +I[a, 7, a, 5]");
+        op.checkpoint_and_restore();
+        op.watermark(30).emits("+I[a, 12, a, 10] +I[a, 30, NULL, NULL]");
+        assert_eq!(op.state_keys(), 0);
+    }
+}

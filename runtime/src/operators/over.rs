@@ -1,0 +1,291 @@
+//! `OVER` aggregates, in the order of a time attribute. Input and output are insert-only: each row, then the
+//! values of its frame.
+//!
+//! By event time a row waits for the watermark. It is late if its frame is unbounded and it is not ahead of the
+//! watermark, or if its frame is bounded and it is not after its key's last row out.
+//!
+//! State: the rows that wait, those in a bounded frame, and the aggregates. A frame of a time range is freed once
+//! it has passed; any other by the TTL.
+
+use std::time::Duration;
+
+use arrow::array::UInt32Array;
+use arrow::compute::take_arrays;
+use arrow::datatypes::SchemaRef;
+
+use super::late::drop_late;
+use super::{Aggregation, Operator, Side};
+use crate::aggregates::{AccumulatorSet, Op};
+use crate::columns::epoch_millis;
+use crate::job::Context;
+use crate::state::{ByteStrings, EntryId, KeyedState, RowBags, Slot, StateVisitor};
+use crate::{ChangeBatch, Result, record_batch};
+
+/// See the variant of [`OperatorSpec`](super::OperatorSpec).
+#[derive(Debug, Clone)]
+pub struct OverSpec {
+    /// The partition keys and the aggregates.
+    pub aggregation: Aggregation,
+    /// The time attribute.
+    pub time_column: usize,
+    /// Whether rows are in order as they come.
+    pub is_processing_time: bool,
+    /// Which rows a row's aggregates see.
+    pub frame: Frame,
+    /// The input's columns, then the aggregates.
+    pub output: SchemaRef,
+    /// How long a key outlives its last row.
+    pub state_ttl: Option<Duration>,
+}
+
+/// How far back a frame reaches. `None` is to the first row.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Hash)]
+pub enum Frame {
+    /// That many rows before the current one.
+    Rows(Option<i64>),
+    /// That many milliseconds. Rows of the same event time share their frame.
+    Range(Option<i64>),
+}
+
+/// The rows that wait and those in the frame, each with its time; the time of the last row out; the aggregates.
+type Partition = (RowBags<1>, (RowBags<1>, (RowBags<1>, AccumulatorSet)));
+
+pub(super) struct Over {
+    spec: OverSpec,
+    partitions: KeyedState<Partition>,
+}
+
+/// Rows on their way into and out of the accumulators.
+#[derive(Default)]
+struct Steps {
+    rows: ByteStrings,
+    slots: Vec<Slot>,
+    ops: Vec<Op>,
+    /// For each output row, the step that adds it and the step after which its frame is complete.
+    outputs: Vec<(u32, u32)>,
+}
+
+impl Steps {
+    fn push(&mut self, row: &[u8], slot: Slot, op: Op) -> u32 {
+        self.rows.push(row);
+        self.slots.push(slot);
+        self.ops.push(op);
+        self.ops.len() as u32 - 1
+    }
+}
+
+impl Over {
+    pub(super) fn new(spec: &OverSpec) -> Result<Self> {
+        let Aggregation { input, keys, aggregates, .. } = &spec.aggregation;
+        let is_bounded = !matches!(spec.frame, Frame::Rows(None) | Frame::Range(None));
+        let last_time = RowBags::of(&arrow::datatypes::Schema::empty())?;
+        let values = (
+            RowBags::of(input)?,
+            (RowBags::of(input)?, (last_time, AccumulatorSet::new(input, aggregates, is_bounded)?)),
+        );
+        let ttl = spec.state_ttl.filter(|_| !matches!(spec.frame, Frame::Range(Some(_))));
+        Ok(Self { spec: spec.clone(), partitions: KeyedState::new(input, keys, values)?.with_ttl(ttl) })
+    }
+
+    fn last_time(&self, slot: Slot) -> Option<i64> {
+        let (_, (_, (last, _))) = &self.partitions.values;
+        last.first(slot).map(|id| last.value(id)[0])
+    }
+
+    /// Moves the frame of a key on to rows that share a time, and so a frame of the kind `Range`.
+    fn advance(&mut self, slot: Slot, time: i64, peers: &[EntryId], steps: &mut Steps) {
+        let (waiting, (frame, (last, accumulators))) = &mut self.partitions.values;
+        let (size, first_output) = (&mut accumulators.row_counts[slot as usize], steps.outputs.len());
+        for &id in peers {
+            while let Some(oldest) = frame.first(slot).filter(|&oldest| match self.spec.frame {
+                Frame::Rows(preceding) => preceding.is_some_and(|rows| *size > rows),
+                Frame::Range(preceding) => {
+                    preceding.is_some_and(|millis| frame.value(oldest)[0] < time.saturating_sub(millis))
+                }
+            }) {
+                steps.push(frame.member(oldest), slot, Op::Retract);
+                frame.remove(oldest);
+                *size -= 1;
+            }
+            if !matches!(self.spec.frame, Frame::Rows(None) | Frame::Range(None)) {
+                frame.push_with(slot, waiting.member(id), [time]);
+            }
+            *size += 1;
+            let step = steps.push(waiting.member(id), slot, Op::Add);
+            steps.outputs.push((step, step));
+            waiting.remove(id);
+        }
+        if matches!(self.spec.frame, Frame::Range(_)) {
+            let complete = steps.ops.len() as u32 - 1;
+            steps.outputs[first_output..].iter_mut().for_each(|output| output.1 = complete);
+        }
+        last.clear(slot);
+        last.push_with(slot, &[], [time]);
+    }
+
+    fn emit(&mut self, steps: Steps, ctx: &mut Context<'_>) -> Result<()> {
+        let (waiting, (_, (_, accumulators))) = &mut self.partitions.values;
+        let rows = record_batch(
+            self.spec.aggregation.input.clone(),
+            waiting.codec.decode(steps.rows.iter())?,
+            steps.ops.len(),
+        )?;
+        let values = accumulators.update_running(&rows, &steps.slots, &steps.ops)?;
+        let (added, complete): (Vec<u32>, Vec<u32>) = steps.outputs.into_iter().unzip();
+        let len = added.len();
+        let mut columns = take_arrays(rows.columns(), &UInt32Array::from(added), None)?;
+        columns.extend(take_arrays(&values, &UInt32Array::from(complete), None)?);
+        ctx.emit(record_batch(self.spec.output.clone(), columns, len)?.into())
+    }
+
+    /// Emits `ready` rows in their order. Each is a time, a key and an entry among the key's waiting rows.
+    fn release(&mut self, ready: &[(i64, Slot, EntryId)], ctx: &mut Context<'_>) -> Result<()> {
+        let (mut steps, now, has_peers) =
+            (Steps::default(), ctx.processing_time(), !self.spec.is_processing_time);
+        for peers in ready.chunk_by(|a, b| has_peers && (a.0, a.1) == (b.0, b.1)) {
+            let (time, slot, _) = peers[0];
+            self.advance(slot, time, &peers.iter().map(|peer| peer.2).collect::<Vec<_>>(), &mut steps);
+            self.partitions.touch(slot, now);
+            if steps.ops.len() >= ctx.job().batch_size {
+                self.emit(std::mem::take(&mut steps), ctx)?;
+            }
+        }
+        self.emit(steps, ctx)
+    }
+
+    /// Sets a key's timer for its next row, or else for when its frame has passed. If it has, frees the key.
+    fn schedule(&mut self, slot: Slot, time: i64) {
+        let waiting = &self.partitions.values.0;
+        let passed = match self.spec.frame {
+            // As in Flink, it lingers for half as long again, in case of rows behind the watermark.
+            Frame::Range(Some(millis)) => {
+                self.last_time(slot).map(|last| last.saturating_add(millis).saturating_add(millis / 2 + 1))
+            }
+            _ => None,
+        };
+        match (waiting.entries(slot).map(|id| waiting.value(id)[0]).min(), passed) {
+            (None, Some(passed)) if passed <= time => self.partitions.remove(slot),
+            (next, passed) => {
+                next.or(passed).into_iter().for_each(|next| self.partitions.set_timer(slot, next))
+            }
+        }
+    }
+
+    fn on_time(&mut self, time: i64, ctx: &mut Context<'_>) -> Result<()> {
+        let (due, waiting) = (self.partitions.take_due(time), &self.partitions.values.0);
+        let all = due.iter().enumerate().flat_map(|(order, &slot)| {
+            waiting.entries(slot).map(move |id| (order, (waiting.value(id)[0], slot, id)))
+        });
+        let mut ready: Vec<_> = all.filter(|(_, row)| row.0 <= time).collect();
+        ready.sort_by_key(|&(order, (time, ..))| (time, order));
+        self.release(&ready.into_iter().map(|(_, row)| row).collect::<Vec<_>>(), ctx)?;
+        due.into_iter().for_each(|slot| self.schedule(slot, time));
+        Ok(())
+    }
+}
+
+impl Operator for Over {
+    fn on_batch(&mut self, _: Side, mut batch: ChangeBatch, ctx: &mut Context<'_>) -> Result<()> {
+        if !self.spec.is_processing_time {
+            let (keys, times) = (
+                self.partitions.encode_keys(&batch)?,
+                epoch_millis(batch.rows().column(self.spec.time_column))?,
+            );
+            let bound = |row| match self.spec.frame {
+                Frame::Rows(None) | Frame::Range(None) => Some(ctx.watermark()),
+                _ => self.last_time(self.partitions.find(keys.get(row))?),
+            };
+            batch = drop_late(batch, |row| Some(times.value(row)) <= bound(row), ctx)?;
+        }
+        let (times, rows) = (
+            epoch_millis(batch.rows().column(self.spec.time_column))?,
+            self.partitions.values.0.codec.encode(batch.rows().columns())?,
+        );
+        let (mut arrived, now) = (Vec::with_capacity(batch.len()), ctx.processing_time());
+        for (row, slot) in self.partitions.slots_of(&batch)?.into_iter().enumerate() {
+            arrived.push((
+                times.value(row),
+                slot,
+                self.partitions.values.0.push_with(slot, rows.get(row), [times.value(row)]),
+            ));
+            self.partitions.touch(slot, now);
+        }
+        if self.spec.is_processing_time {
+            self.release(&arrived, ctx)?;
+            arrived.into_iter().for_each(|(_, slot, _)| self.schedule(slot, i64::MIN));
+        } else {
+            arrived.into_iter().for_each(|(time, slot, _)| self.partitions.set_timer(slot, time));
+        }
+        Ok(())
+    }
+
+    fn on_watermark(&mut self, watermark: i64, ctx: &mut Context<'_>) -> Result<()> {
+        if !self.spec.is_processing_time {
+            self.on_time(watermark, ctx)?;
+        }
+        ctx.emit_watermark(watermark)
+    }
+
+    fn next_timer(&self) -> Option<i64> {
+        self.partitions.next_timer().filter(|_| self.spec.is_processing_time)
+    }
+
+    fn on_timer(&mut self, now: i64, ctx: &mut Context<'_>) -> Result<()> {
+        self.on_time(now, ctx)
+    }
+
+    fn declare_state(&mut self, declare: &mut StateVisitor<'_>) {
+        declare("partitions", &mut self.partitions);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::aggregates::AggregateFunction::Sum;
+    use crate::operators::OperatorSpec;
+    use crate::operators::harness::{Harness, call, schema};
+
+    fn summing(frame: Frame) -> Harness {
+        let (columns, aggregates) = ("ts TIMESTAMP, n INT", vec![call(Sum, &[1], "INT")]);
+        let aggregation = Aggregation {
+            input: schema(columns),
+            keys: Vec::new(),
+            aggregates,
+            retracts: false,
+            is_combined: false,
+        };
+        let output = schema("ts TIMESTAMP, n INT, total INT");
+        Harness::new(
+            columns,
+            OperatorSpec::Over(OverSpec {
+                aggregation,
+                time_column: 0,
+                is_processing_time: false,
+                frame,
+                output,
+                state_ttl: None,
+            }),
+        )
+    }
+
+    #[test]
+    fn a_range_holds_its_peers_and_is_freed_once_it_has_passed() {
+        let mut op = summing(Frame::Range(Some(10)));
+        op.push("+I[15, 4] +I[5, 1] +I[5, 2] +I[16, 8]")
+            .watermark(15)
+            .emits("+I[5, 1, 3] +I[5, 2, 3] +I[15, 4, 7]");
+        op.checkpoint_and_restore();
+        op.push("+I[15, 64]").watermark(16).emits("+I[16, 8, 12]");
+        op.watermark(32).emits("");
+        assert_eq!(op.state_keys(), 0);
+    }
+
+    #[test]
+    fn rows_are_counted_one_by_one() {
+        summing(Frame::Rows(Some(1)))
+            .push("+I[5, 1] +I[5, 2] +I[6, 4]")
+            .watermark(9)
+            .emits("+I[5, 1, 1] +I[5, 2, 3] +I[6, 4, 6]");
+    }
+}

@@ -1,0 +1,194 @@
+//! Each key's rows in their order.
+//!
+//! The leaders, which are the rows up to the last rank wanted, are a short sorted vector. The others are kept only
+//! if a leader may be retracted, and then in a tree.
+
+use std::collections::BTreeMap;
+
+use arrow::array::ArrayRef;
+use arrow::compute::SortOptions;
+
+use super::{RankFunction, TopNSpec};
+use crate::Result;
+use crate::state::{EntryId, RowBags, RowCodec, Slot, SlotValues, vec_size};
+
+pub(super) struct Boards {
+    /// A row's bytes start with its sort key. Its numbers are that key's length, and its place among equals.
+    pub(super) rows: RowBags<2>,
+    leaders: Vec<Vec<EntryId>>,
+    others: BTreeMap<(Slot, Box<[u8]>, i64), EntryId>,
+    function: RankFunction,
+    last_rank: u64,
+    keeps_others: bool,
+    /// The next row's place among equals, and what it then changes by.
+    arrival: (i64, i64),
+    /// Rows that are off their board, but still readable until [`sweep`](Self::sweep).
+    dropped: Vec<EntryId>,
+}
+
+impl Boards {
+    pub(super) fn new(spec: &TopNSpec) -> Result<Self> {
+        let all = (0..spec.input.fields().len()).map(|column| (column, SortOptions::default()));
+        let columns = spec
+            .order
+            .iter()
+            .copied()
+            .chain(all)
+            .map(|(column, options)| (spec.input.field(column).data_type().clone(), options));
+        Ok(Self {
+            rows: RowBags::listed(RowCodec::sorted(columns)?),
+            leaders: Vec::new(),
+            others: BTreeMap::new(),
+            function: spec.function,
+            last_rank: *spec.ranks.end(),
+            keeps_others: spec.retracts,
+            arrival: (0, if spec.newest_wins_ties { -1 } else { 1 }),
+            dropped: Vec::new(),
+        })
+    }
+
+    /// The leaders, each with its rank.
+    pub(super) fn ranked(&self, slot: Slot) -> impl Iterator<Item = (EntryId, u64)> {
+        let (leaders, mut rank) = (&self.leaders[slot as usize], 0);
+        leaders.iter().enumerate().map(move |(index, &id)| {
+            rank = match self.function {
+                RankFunction::RowNumber => index as u64 + 1,
+                _ if index > 0 && self.sort_key(leaders[index - 1]) == self.sort_key(id) => rank,
+                RankFunction::Rank => index as u64 + 1,
+                RankFunction::DenseRank => rank + 1,
+            };
+            (id, rank)
+        })
+    }
+
+    /// Whether a row with this sort key may be, or become, a leader.
+    #[inline]
+    pub(super) fn may_lead(&self, slot: Slot, sort_key: &[u8]) -> bool {
+        let leaders = &self.leaders[slot as usize];
+        leaders.last().is_none_or(|&last| sort_key <= self.sort_key(last)) || !self.is_full(slot)
+    }
+
+    pub(super) fn add(&mut self, slot: Slot, sort_key: &[u8], row: &[u8]) {
+        let may_lead = self.may_lead(slot, sort_key);
+        if may_lead || self.keeps_others {
+            let id = self.rows.push_with(slot, row, [sort_key.len() as i64, self.arrival.0]);
+            self.arrival.0 += self.arrival.1;
+            self.place(slot, id, may_lead);
+        }
+    }
+
+    /// Takes out the oldest equal row, if there is one.
+    pub(super) fn retract(&mut self, slot: Slot, sort_key: &[u8], row: &[u8]) {
+        if let Some(index) = self.leaders[slot as usize].iter().position(|&id| self.rows.member(id) == row) {
+            self.dropped.push(self.leaders[slot as usize].remove(index));
+            return self.refill(slot);
+        }
+        let equals = self.others.range((slot, sort_key.into(), i64::MIN)..=(slot, sort_key.into(), i64::MAX));
+        let found = equals.map(|(_, &id)| id).find(|&id| self.rows.member(id) == row);
+        if let Some(id) = found {
+            self.others.remove(&self.tree_key(slot, id));
+            self.dropped.push(id);
+        }
+    }
+
+    pub(super) fn sweep(&mut self) {
+        self.dropped.drain(..).for_each(|id| self.rows.remove(id));
+    }
+
+    fn place(&mut self, slot: Slot, id: EntryId, may_lead: bool) {
+        if !may_lead {
+            self.others.insert(self.tree_key(slot, id), id);
+            return;
+        }
+        let order = |id: EntryId| (self.sort_key(id), self.rows.value(id)[1]);
+        let index = self.leaders[slot as usize].partition_point(|&other| order(other) < order(id));
+        self.leaders[slot as usize].insert(index, id);
+        self.trim(slot);
+    }
+
+    /// Takes the rows beyond the last rank off the leaders, and says whether there were any.
+    fn trim(&mut self, slot: Slot) -> bool {
+        let leading = self.ranked(slot).take_while(|(_, rank)| *rank <= self.last_rank).count();
+        let trailing = self.leaders[slot as usize].len() - leading;
+        for _ in 0..trailing {
+            match self.leaders[slot as usize].pop() {
+                Some(id) if self.keeps_others => drop(self.others.insert(self.tree_key(slot, id), id)),
+                id => self.dropped.extend(id),
+            }
+        }
+        trailing > 0
+    }
+
+    fn refill(&mut self, slot: Slot) {
+        while let Some((key, &id)) =
+            self.others.range((slot, Box::default(), i64::MIN)..).next().filter(|(key, _)| key.0 == slot)
+        {
+            self.others.remove(&key.clone());
+            self.leaders[slot as usize].push(id);
+            if self.trim(slot) {
+                break;
+            }
+        }
+    }
+
+    /// Whether a row after all the leaders would be beyond the last rank.
+    fn is_full(&self, slot: Slot) -> bool {
+        match self.function {
+            RankFunction::DenseRank => {
+                self.ranked(slot).last().is_some_and(|(_, rank)| rank >= self.last_rank)
+            }
+            _ => self.leaders[slot as usize].len() as u64 >= self.last_rank,
+        }
+    }
+
+    #[inline]
+    fn sort_key(&self, id: EntryId) -> &[u8] {
+        &self.rows.member(id)[..self.rows.value(id)[0] as usize]
+    }
+
+    fn tree_key(&self, slot: Slot, id: EntryId) -> (Slot, Box<[u8]>, i64) {
+        (slot, self.sort_key(id).into(), self.rows.value(id)[1])
+    }
+}
+
+impl SlotValues for Boards {
+    fn grow(&mut self, slots: usize) {
+        SlotValues::grow(&mut self.rows, slots);
+        self.leaders.resize_with(slots, Vec::new);
+    }
+
+    fn clear(&mut self, slot: Slot) {
+        for id in self.rows.entries(slot).filter(|_| self.keeps_others) {
+            self.others.remove(&(
+                slot,
+                self.rows.member(id)[..self.rows.value(id)[0] as usize].into(),
+                self.rows.value(id)[1],
+            ));
+        }
+        self.leaders[slot as usize].clear();
+        SlotValues::clear(&mut self.rows, slot);
+    }
+
+    fn memory_size(&self) -> usize {
+        // A tree entry, with a sort key of a few columns.
+        SlotValues::memory_size(&self.rows) + vec_size(&self.leaders) + self.others.len() * 96
+    }
+
+    fn export(&self, slots: &[Slot]) -> Result<Vec<ArrayRef>> {
+        self.rows.export(slots)
+    }
+
+    fn import(&mut self, slots: &[Slot], columns: &[ArrayRef]) -> Result<()> {
+        self.rows.import(slots, columns)?;
+        for &slot in slots {
+            for id in self.rows.entries(slot).collect::<Vec<_>>() {
+                let next = self.rows.value(id)[1] + self.arrival.1;
+                self.arrival.0 =
+                    if self.arrival.1 > 0 { self.arrival.0.max(next) } else { self.arrival.0.min(next) };
+                self.place(slot, id, self.may_lead(slot, self.sort_key(id)));
+            }
+        }
+        self.sweep();
+        Ok(())
+    }
+}

@@ -1,0 +1,269 @@
+//! Top-N: the rows of each key whose rank is in a range, each followed by its rank. Input may update.
+//!
+//! Without a window, each input row gives the difference between its key's result before and after. Where a rank
+//! identifies a row, a change of hands is `-U` and `+U`; otherwise rows leave by `-D` and enter by `+I`. With a
+//! window, a key's result is emitted once, when the window is complete, and later rows are late.
+//!
+//! State: each key's leaders, and all its rows if the input may retract. The window's end or the TTL frees them.
+
+mod board;
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::array::Int64Array;
+use arrow::datatypes::SchemaRef;
+use board::Boards;
+use itertools::{EitherOrBoth, Itertools};
+
+use super::late::drop_late;
+use super::sort::{sort_codec, sort_columns};
+use super::{Operator, Side, SortKey, WindowTime};
+use crate::columns::epoch_millis;
+use crate::job::Context;
+use crate::state::{ByteStrings, EntryId, KeyedState, RowCodec, Slot, StateVisitor};
+use crate::{ChangeBatch, Result, RowKind, record_batch};
+
+/// How rows are numbered.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Hash)]
+pub enum RankFunction {
+    /// One by one.
+    RowNumber,
+    /// Equal rows share a rank, and leave a gap after it.
+    Rank,
+    /// Equal rows share a rank, and leave no gap.
+    DenseRank,
+}
+
+/// See the variant of [`OperatorSpec`](super::OperatorSpec).
+#[derive(Debug, Clone)]
+pub struct TopNSpec {
+    /// The schema of its input.
+    pub input: SchemaRef,
+    /// The columns within whose values rows are ranked.
+    pub keys: Vec<usize>,
+    /// The order.
+    pub order: Vec<SortKey>,
+    /// Whether, of equal rows, the later arrival comes first.
+    pub newest_wins_ties: bool,
+    /// How rows are numbered.
+    pub function: RankFunction,
+    /// The ranks that are wanted, from one.
+    pub ranks: RangeInclusive<u64>,
+    /// Whether the consumer reads the rank. If not it is zero, and a row that only moves is not sent again.
+    pub outputs_rank: bool,
+    /// Whether the input may hold retractions.
+    pub retracts: bool,
+    /// The key column that is a window's end, and what closes that window.
+    pub window: Option<(usize, WindowTime)>,
+    /// The input's columns, then the rank.
+    pub output: SchemaRef,
+    /// Whether the consumer needs `-U` rows.
+    pub emits_update_before: bool,
+    /// How long a key without a window outlives its last row.
+    pub state_ttl: Option<Duration>,
+}
+
+impl TopNSpec {
+    /// Whether a key has one row at each rank, and the consumer can tell the ranks apart.
+    pub fn is_keyed_by_rank(&self) -> bool {
+        self.function == RankFunction::RowNumber
+            && (self.outputs_rank || self.ranks.start() == self.ranks.end())
+    }
+}
+
+pub(super) struct TopN {
+    spec: TopNSpec,
+    order: RowCodec,
+    boards: KeyedState<Boards>,
+    output: Output,
+}
+
+#[derive(Default)]
+struct Output {
+    rows: ByteStrings,
+    kinds: Vec<RowKind>,
+    ranks: Vec<i64>,
+}
+
+type Ranked = (EntryId, u64);
+
+impl TopN {
+    pub(super) fn new(spec: &TopNSpec) -> Result<Self> {
+        let boards = KeyedState::new(&spec.input, &spec.keys, Boards::new(spec)?)?
+            .with_ttl(spec.state_ttl.filter(|_| spec.window.is_none()));
+        Ok(Self {
+            spec: spec.clone(),
+            order: sort_codec(&spec.input, &spec.order)?,
+            boards,
+            output: Output::default(),
+        })
+    }
+
+    fn read_result(&self, slot: Slot, result: &mut Vec<Ranked>) {
+        let wanted = self.boards.values.ranked(slot).filter(|(_, rank)| self.spec.ranks.contains(rank));
+        result.clear();
+        result.extend(wanted.map(|(id, rank)| (id, if self.spec.outputs_rank { rank } else { 0 })));
+    }
+
+    fn push(&mut self, kind: RowKind, (id, rank): Ranked) {
+        if kind != RowKind::UpdateBefore || self.spec.emits_update_before {
+            self.output.rows.push(self.boards.values.rows.member(id));
+            self.output.kinds.push(kind);
+            self.output.ranks.push(rank as i64);
+        }
+    }
+
+    fn push_difference(&mut self, before: &mut [Ranked], after: &mut [Ranked]) {
+        if self.spec.is_keyed_by_rank() {
+            for pair in before.iter().zip_longest(after.iter()) {
+                match pair {
+                    EitherOrBoth::Both(old, new) if old == new => {}
+                    EitherOrBoth::Both(old, new) => {
+                        [(RowKind::UpdateBefore, old), (RowKind::UpdateAfter, new)]
+                            .into_iter()
+                            .for_each(|(kind, row)| self.push(kind, *row))
+                    }
+                    EitherOrBoth::Left(old) => self.push(RowKind::Delete, *old),
+                    EitherOrBoth::Right(new) => self.push(RowKind::Insert, *new),
+                }
+            }
+            return;
+        }
+        before.sort_unstable();
+        after.sort_unstable();
+        before
+            .iter()
+            .filter(|old| after.binary_search(old).is_err())
+            .for_each(|old| self.push(RowKind::Delete, *old));
+        after
+            .iter()
+            .filter(|new| before.binary_search(new).is_err())
+            .for_each(|new| self.push(RowKind::Insert, *new));
+    }
+
+    /// Emits the output so far, if it has at least `rows`.
+    fn emit(&mut self, rows: usize, ctx: &mut Context<'_>) -> Result<()> {
+        if self.output.kinds.len() < rows {
+            return Ok(());
+        }
+        let Output { rows, kinds, ranks } = std::mem::take(&mut self.output);
+        let mut columns = self.boards.values.rows.codec.decode(rows.iter())?.split_off(self.spec.order.len());
+        columns.push(Arc::new(Int64Array::from(ranks)));
+        ctx.emit(ChangeBatch::new(record_batch(self.spec.output.clone(), columns, kinds.len())?, kinds)?)
+    }
+
+    fn close_windows(&mut self, time: i64, ctx: &mut Context<'_>) -> Result<()> {
+        let mut result = Vec::new();
+        for slot in self.boards.take_due(time) {
+            self.read_result(slot, &mut result);
+            result.iter().for_each(|row| self.push(RowKind::Insert, *row));
+            self.boards.remove(slot);
+            self.emit(ctx.job().batch_size, ctx)?;
+        }
+        self.emit(1, ctx)
+    }
+}
+
+impl Operator for TopN {
+    fn on_batch(&mut self, _: Side, mut batch: ChangeBatch, ctx: &mut Context<'_>) -> Result<()> {
+        let mut ends = None;
+        if let Some((end_column, time)) = self.spec.window {
+            let all_ends = epoch_millis(batch.rows().column(end_column))?;
+            batch = drop_late(batch, |row| time.is_late(all_ends.value(row), ctx), ctx)?;
+            ends = Some((epoch_millis(batch.rows().column(end_column))?, time));
+        }
+        let mut columns = sort_columns(&self.spec.order);
+        let (keys, sort_keys) =
+            (self.boards.encode_keys(&batch)?, self.order.encode_columns(batch.rows(), &columns)?);
+        columns.extend(0..batch.rows().num_columns());
+        let rows = self.boards.values.rows.codec.encode_columns(batch.rows(), &columns)?;
+        let (mut before, mut after, now) = (Vec::new(), Vec::new(), ctx.processing_time());
+        for row in 0..batch.len() {
+            let (slot, is_new) = self.boards.find_or_insert(keys.get(row));
+            let shows = ends.is_none() && self.boards.values.may_lead(slot, sort_keys.get(row));
+            if shows {
+                self.read_result(slot, &mut before);
+            }
+            let change = if batch.kind(row).is_retraction() { Boards::retract } else { Boards::add };
+            change(&mut self.boards.values, slot, sort_keys.get(row), rows.get(row));
+            if shows {
+                self.read_result(slot, &mut after);
+                self.push_difference(&mut before, &mut after);
+            }
+            self.boards.values.sweep();
+            match &ends {
+                _ if self.boards.values.rows.first(slot).is_none() => self.boards.remove(slot),
+                Some((ends, time)) if is_new => {
+                    self.boards.set_timer(slot, time.last_instant(ends.value(row)))
+                }
+                _ => self.boards.touch(slot, now),
+            }
+            self.emit(ctx.job().batch_size, ctx)?;
+        }
+        self.emit(1, ctx)
+    }
+
+    fn on_watermark(&mut self, watermark: i64, ctx: &mut Context<'_>) -> Result<()> {
+        self.close_windows(watermark, ctx)?;
+        ctx.emit_watermark(watermark)
+    }
+
+    fn declare_state(&mut self, declare: &mut StateVisitor<'_>) {
+        declare("boards", &mut self.boards);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::compute::SortOptions;
+
+    use super::*;
+    use crate::operators::OperatorSpec;
+    use crate::operators::harness::{Harness, schema};
+
+    fn top_two(function: RankFunction, outputs_rank: bool) -> Harness {
+        let spec = TopNSpec {
+            input: schema("who STRING, n INT"),
+            keys: Vec::new(),
+            order: vec![(1, SortOptions::default().desc())],
+            newest_wins_ties: false,
+            function,
+            ranks: 1..=2,
+            outputs_rank,
+            retracts: true,
+            window: None,
+            output: schema("who STRING, n INT, place BIGINT"),
+            emits_update_before: true,
+            state_ttl: None,
+        };
+        Harness::new("who STRING, n INT", OperatorSpec::TopN(spec))
+    }
+
+    #[test]
+    fn a_row_that_left_the_top_and_was_then_deleted_never_comes_back() {
+        let mut op = top_two(RankFunction::RowNumber, false);
+        op.push("+I[a, 1] +I[b, 2] +I[c, 3] +I[d, 0]")
+            .emits("+I[a, 1, 0] +I[b, 2, 0] -D[a, 1, 0] +I[c, 3, 0]");
+        op.push("-D[a, 1]").emits("");
+        op.checkpoint_and_restore();
+        op.push("-D[c, 3]").emits("-D[c, 3, 0] +I[d, 0, 0]");
+        op.push("-D[b, 2] -D[d, 0]").emits("-D[b, 2, 0] -D[d, 0, 0]");
+        assert_eq!(op.state_keys(), 0);
+    }
+
+    #[test]
+    fn a_rank_changes_hands_by_an_update() {
+        top_two(RankFunction::RowNumber, true)
+            .push("+I[a, 1] +I[b, 2]")
+            .emits("+I[a, 1, 1] -U[a, 1, 1] +U[b, 2, 1] +I[a, 1, 2]");
+    }
+
+    #[test]
+    fn ties_share_a_rank() {
+        let rows = "+I[a, 5] +I[b, 5] +I[c, 1]";
+        top_two(RankFunction::Rank, true).push(rows).emits("+I[a, 5, 1] +I[b, 5, 1]");
+        top_two(RankFunction::DenseRank, true).push(rows).emits("+I[a, 5, 1] +I[b, 5, 1] +I[c, 1, 2]");
+    }
+}

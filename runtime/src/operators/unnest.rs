@@ -1,0 +1,110 @@
+//! Gives a row for each element of a collection in each row. Kinds pass through. No state.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, Int32Array, UInt32Array};
+use arrow::compute::{take, take_arrays};
+use arrow::datatypes::{Int32Type, SchemaRef};
+use datafusion_physical_expr::PhysicalExprRef;
+use itertools::Itertools;
+
+use super::{Operator, Side};
+use crate::columns::{evaluate, is_true, list_range};
+use crate::job::Context;
+use crate::{ChangeBatch, Result};
+
+/// See the variant of [`OperatorSpec`](super::OperatorSpec).
+#[derive(Debug, Clone)]
+pub struct UnnestSpec {
+    /// The array, map or multiset. An element that is a `ROW` or an entry gives a column for each of its fields.
+    pub column: usize,
+    /// Whether each entry stands for its key, as many times as its value says.
+    pub is_multiset: bool,
+    /// Whether a last column numbers each row's elements from one.
+    pub has_ordinality: bool,
+    /// Whether a row without elements is kept, with NULLs.
+    pub is_outer: bool,
+    /// Which elements count, as a condition on the output's columns.
+    pub condition: Option<PhysicalExprRef>,
+    /// The input's columns, then the new ones.
+    pub output: SchemaRef,
+}
+
+/// For each output row: its input row, its element, and that element's number.
+type Pairs = Vec<(u32, Option<(u32, i32)>)>;
+
+impl UnnestSpec {
+    fn assemble(&self, batch: &ChangeBatch, elements: &ArrayRef, pairs: &Pairs) -> Result<ChangeBatch> {
+        let rows = batch.take(&pairs.iter().map(|(row, _)| *row).collect())?;
+        let chosen = take(
+            elements,
+            &pairs.iter().map(|(_, element)| Some(element.as_ref()?.0)).collect::<UInt32Array>(),
+            None,
+        )?;
+        let mut columns = rows.rows().columns().to_vec();
+        match chosen.as_struct_opt() {
+            // Taking by a NULL index is how a NULL `ROW` gets into its fields.
+            Some(fields) => columns.extend(take_arrays(
+                fields.columns(),
+                &(0..fields.len())
+                    .map(|row| fields.is_valid(row).then_some(row as u32))
+                    .collect::<UInt32Array>(),
+                None,
+            )?),
+            None => columns.push(chosen),
+        }
+        if self.has_ordinality {
+            columns.push(Arc::new(
+                pairs.iter().map(|(_, element)| Some(element.as_ref()?.1)).collect::<Int32Array>(),
+            ));
+        }
+        rows.with_columns(self.output.clone(), columns)
+    }
+
+    /// Emits the `pairs` of the input rows in `rows`.
+    fn emit(
+        &self,
+        batch: &ChangeBatch,
+        elements: &ArrayRef,
+        rows: std::ops::Range<u32>,
+        mut pairs: Pairs,
+        ctx: &mut Context<'_>,
+    ) -> Result<()> {
+        if let Some(condition) = &self.condition {
+            let holds = is_true(&evaluate(condition, self.assemble(batch, elements, &pairs)?.rows())?);
+            pairs = pairs.into_iter().zip(&holds).filter_map(|(pair, holds)| holds.then_some(pair)).collect();
+        }
+        if self.is_outer {
+            let unmatched: Pairs = rows
+                .filter(|row| pairs.binary_search_by_key(row, |pair| pair.0).is_err())
+                .map(|row| (row, None))
+                .collect();
+            pairs = pairs.into_iter().merge_by(unmatched, |a, b| a.0 <= b.0).collect();
+        }
+        ctx.emit(self.assemble(batch, elements, &pairs)?)
+    }
+}
+
+impl Operator for UnnestSpec {
+    fn on_batch(&mut self, _: Side, batch: ChangeBatch, ctx: &mut Context<'_>) -> Result<()> {
+        let lists = batch.rows().column(self.column).as_list::<i32>();
+        let entries = self.is_multiset.then(|| lists.values().as_struct());
+        let elements = entries.map_or(lists.values(), |entries| entries.column(0));
+        let copies = |element: usize| {
+            entries.map_or(1, |entries| {
+                entries.column(1).as_primitive::<Int32Type>().value(element).max(0) as usize
+            })
+        };
+        let (mut pairs, mut first) = (Pairs::new(), 0);
+        for row in 0..batch.len() as u32 {
+            let own = list_range(lists, row as usize).filter(|_| lists.is_valid(row as usize));
+            let own = own.flat_map(|element| std::iter::repeat_n(element as u32, copies(element)));
+            pairs.extend(own.zip(1..).map(|element| (row, Some(element))));
+            if pairs.len() >= ctx.job().batch_size || row as usize + 1 == batch.len() {
+                self.emit(&batch, elements, first..row + 1, std::mem::take(&mut pairs), ctx)?;
+                first = row + 1;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,193 @@
+//! Appends the bounds of its session to each row, once the session is complete. Kinds pass through.
+//!
+//! Each row opens a window of the gap's length, and windows of a key that touch merge. A row is late if its window,
+//! after merging, is complete.
+//!
+//! State: the open sessions and their rows, freed as each is emitted.
+
+use arrow::datatypes::{Schema, SchemaRef};
+
+use super::{CLOCK_TICK, WindowTime};
+use crate::columns::timestamps;
+use crate::job::Context;
+use crate::operators::late::drop_late;
+use crate::operators::{Operator, Side};
+use crate::state::{ByteStrings, KeyedState, RowBags, Slot, StateVisitor};
+use crate::{ChangeBatch, Result, RowKind, record_batch};
+
+/// The `SESSION` table function.
+#[derive(Debug, Clone)]
+pub struct SessionSpec {
+    /// The schema of its input.
+    pub input: SchemaRef,
+    /// The columns within whose values rows form sessions.
+    pub keys: Vec<usize>,
+    /// The column that places a row in time.
+    pub time_column: usize,
+    /// The kind of time in that column.
+    pub time: WindowTime,
+    /// The silence that ends a session, in milliseconds.
+    pub gap: i64,
+    /// The input's columns, then the window's start, end and time.
+    pub output: SchemaRef,
+}
+
+pub(in crate::operators) struct Sessions {
+    spec: SessionSpec,
+    /// The rows, each with its local time and kind; and the sessions' starts and ends.
+    keys: KeyedState<(RowBags<2>, RowBags<2>)>,
+    /// When the clock is next sent as the watermark.
+    due: i64,
+}
+
+#[derive(Default)]
+struct Closed {
+    rows: ByteStrings,
+    kinds: Vec<RowKind>,
+    bounds: [Vec<i64>; 3],
+}
+
+impl Sessions {
+    pub(in crate::operators) fn new(spec: &SessionSpec) -> Result<Self> {
+        let values = (RowBags::of(&spec.input)?, RowBags::of(&Schema::empty())?);
+        Ok(Self {
+            spec: spec.clone(),
+            keys: KeyedState::new(&spec.input, &spec.keys, values)?,
+            due: i64::MIN,
+        })
+    }
+
+    /// Merges the window of a row at `time` into its key's sessions, unless the row is late.
+    fn extend(&mut self, slot: Slot, time: i64, ctx: &Context<'_>) -> bool {
+        let (sessions, own_end) = (&mut self.keys.values.1, time.saturating_add(self.spec.gap));
+        let (mut start, mut end, mut next) = (time, own_end, sessions.first(slot));
+        while let Some(id) = next {
+            let [other_start, other_end] = *sessions.value(id);
+            next = sessions.next(id);
+            if other_start <= own_end && time <= other_end {
+                (start, end) = (start.min(other_start), end.max(other_end));
+                sessions.remove(id);
+            }
+        }
+        // A session that is still open cannot be late, so a late row has merged with none.
+        let is_on_time = !self.spec.time.is_late(end, ctx);
+        if is_on_time {
+            sessions.push_with(slot, &[], [start, end]);
+            self.keys.set_timer(slot, self.spec.time.last_instant(end));
+        }
+        is_on_time
+    }
+
+    fn close(&mut self, time: i64, ctx: &mut Context<'_>) -> Result<()> {
+        let mut closed = Closed::default();
+        for slot in self.keys.take_due(time) {
+            let (rows, sessions) = &mut self.keys.values;
+            let mut ends: Vec<_> = sessions
+                .entries(slot)
+                .map(|id| (self.spec.time.last_instant(sessions.value(id)[1]), *sessions.value(id), id))
+                .collect();
+            ends.sort_unstable();
+            let (complete, open) = ends.split_at(ends.partition_point(|(last, ..)| *last <= time));
+            for id in if complete.is_empty() { Vec::new() } else { rows.entries(slot).collect() } {
+                let [at, kind] = *rows.value(id);
+                if let Some(&(last, [start, end], _)) =
+                    complete.get(complete.partition_point(|(_, [_, end], _)| *end <= at))
+                {
+                    closed.rows.push(rows.member(id));
+                    closed.kinds.push(RowKind::from_code(kind));
+                    closed
+                        .bounds
+                        .iter_mut()
+                        .zip([start, end, last])
+                        .for_each(|(bounds, bound)| bounds.push(bound));
+                    rows.remove(id);
+                }
+            }
+            complete.iter().for_each(|&(.., id)| sessions.remove(id));
+            match open.first() {
+                Some(&(last, ..)) => self.keys.set_timer(slot, last),
+                None => self.keys.remove(slot),
+            }
+            if closed.kinds.len() >= ctx.job().batch_size {
+                self.emit(std::mem::take(&mut closed), ctx)?;
+            }
+        }
+        self.emit(closed, ctx)?;
+        ctx.emit_watermark(time)
+    }
+
+    fn emit(&self, Closed { rows, kinds, bounds }: Closed, ctx: &mut Context<'_>) -> Result<()> {
+        let mut columns = self.keys.values.0.codec.decode(rows.iter())?;
+        for values in bounds {
+            columns.push(timestamps(values, self.spec.output.field(columns.len()).data_type())?);
+        }
+        ctx.emit(ChangeBatch::new(record_batch(self.spec.output.clone(), columns, kinds.len())?, kinds)?)
+    }
+}
+
+impl Operator for Sessions {
+    fn on_batch(&mut self, _: Side, batch: ChangeBatch, ctx: &mut Context<'_>) -> Result<()> {
+        let (keys, rows) =
+            (self.keys.encode_keys(&batch)?, self.keys.values.0.codec.encode(batch.rows().columns())?);
+        let mut is_late = vec![false; batch.len()];
+        for (row, time) in self.spec.time.of_rows(&batch, self.spec.time_column, ctx)?.iter().enumerate() {
+            let Some(time) = time.map(|time| self.spec.time.zone.to_local(time)) else { continue };
+            let (slot, is_new) = self.keys.find_or_insert(keys.get(row));
+            is_late[row] = !self.extend(slot, time, ctx);
+            if !is_late[row] {
+                self.keys.values.0.push_with(slot, rows.get(row), [time, batch.kind(row) as i64]);
+            } else if is_new {
+                self.keys.remove(slot);
+            }
+        }
+        drop_late(batch, |row| is_late[row], ctx).map(drop)
+    }
+
+    fn on_watermark(&mut self, watermark: i64, ctx: &mut Context<'_>) -> Result<()> {
+        self.spec.time.closed_by(watermark).map_or(Ok(()), |time| self.close(time, ctx))
+    }
+
+    fn next_timer(&self) -> Option<i64> {
+        self.spec.time.is_processing_time.then_some(self.due)
+    }
+
+    fn on_timer(&mut self, now: i64, ctx: &mut Context<'_>) -> Result<()> {
+        self.due = now + CLOCK_TICK;
+        self.close(now - 1, ctx)
+    }
+
+    fn declare_state(&mut self, declare: &mut StateVisitor<'_>) {
+        declare("sessions", &mut self.keys);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::operators::OperatorSpec;
+    use crate::operators::harness::{Harness, schema};
+    use crate::time::TimeZone;
+
+    #[test]
+    fn a_row_between_two_sessions_joins_them_and_state_returns_to_empty() {
+        let (input, output) =
+            (schema("ts TIMESTAMP"), schema("ts TIMESTAMP, start TIMESTAMP, end TIMESTAMP, last TIMESTAMP"));
+        let time = WindowTime { is_processing_time: false, zone: TimeZone::UTC };
+        let mut op = Harness::new(
+            "ts TIMESTAMP",
+            OperatorSpec::Session(SessionSpec {
+                input,
+                keys: Vec::new(),
+                time_column: 0,
+                time,
+                gap: 10,
+                output,
+            }),
+        );
+        op.push("+I[0] +I[20] +I[50]").watermark(8).emits("");
+        op.checkpoint_and_restore();
+        op.push("+I[10]").watermark(29).emits("+I[0, 0, 30, 29] +I[20, 0, 30, 29] +I[10, 0, 30, 29]");
+        op.push("+I[19]").watermark(59).emits("+I[50, 50, 60, 59]");
+        assert_eq!((op.state_keys(), op.rejects().len()), (0, 1));
+    }
+}
