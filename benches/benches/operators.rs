@@ -24,6 +24,35 @@ const QUERIES: &[(&str, &str)] = &[
         "tumble",
         "SELECT auction, window_end, COUNT(*) FROM TUMBLE(TABLE bids, DESCRIPTOR(ts), INTERVAL '10' SECOND) GROUP BY auction, window_start, window_end",
     ),
+    (
+        "hop",
+        "SELECT auction, window_end, COUNT(*) FROM HOP(TABLE bids, DESCRIPTOR(ts), INTERVAL '2' SECOND, INTERVAL '10' SECOND) GROUP BY auction, window_start, window_end",
+    ),
+    ("session", "SELECT bidder, COUNT(*) FROM bids GROUP BY bidder, SESSION(ts, INTERVAL '2' SECOND)"),
+    ("over", "SELECT SUM(price) OVER (PARTITION BY auction ORDER BY ts ROWS 5 PRECEDING) FROM bids"),
+    ("sort", "SELECT price, ts FROM bids ORDER BY ts, price"),
+    ("keep first", "SELECT price FROM bids QUALIFY ROW_NUMBER() OVER (PARTITION BY auction ORDER BY pt) = 1"),
+    (
+        "keep last",
+        "SELECT price FROM bids QUALIFY ROW_NUMBER() OVER (PARTITION BY auction ORDER BY ts DESC) = 1",
+    ),
+    (
+        "top 10",
+        "SELECT bidder FROM bids QUALIFY ROW_NUMBER() OVER (PARTITION BY auction ORDER BY price DESC) <= 10",
+    ),
+    ("join", "SELECT a.auction, b.bidder FROM bids a JOIN bids b ON a.price = b.price"),
+    (
+        "interval join",
+        "SELECT a.auction, b.auction FROM bids a JOIN bids b ON a.bidder = b.bidder AND b.ts BETWEEN a.ts AND a.ts + INTERVAL '1' SECOND",
+    ),
+    (
+        "temporal join",
+        "WITH latest AS (SELECT bidder, price, ts FROM bids QUALIFY ROW_NUMBER() OVER (PARTITION BY bidder ORDER BY ts DESC) = 1) SELECT v.price FROM bids b JOIN latest FOR SYSTEM_TIME AS OF b.ts AS v ON b.auction = v.bidder",
+    ),
+    (
+        "match",
+        "SELECT * FROM bids MATCH_RECOGNIZE (PARTITION BY bidder ORDER BY ts MEASURES B.price AS top PATTERN (A B) DEFINE B AS B.price > A.price)",
+    ),
 ];
 
 const MINI_BATCH: [(&str, &str); 3] = [

@@ -55,3 +55,25 @@ fn sinks() {
         "EXPLAIN STATEMENT SET BEGIN INSERT INTO keyed SELECT * FROM counts; INSERT INTO drain SELECT page, n * 2 FROM counts; END",
     ]));
 }
+
+#[test]
+fn joins() {
+    insta::assert_snapshot!(plans(&[
+        "EXPLAIN SELECT s.dt, c.n FROM sales s LEFT JOIN counts c ON UPPER(s.dt) = c.page AND s.n < c.n",
+        "EXPLAIN SELECT a.n, b.n FROM clicks a, clicks b WHERE a.page = b.page AND b.ts BETWEEN a.ts AND a.ts + INTERVAL '1' MINUTE",
+        "EXPLAIN SELECT n FROM sales WHERE dt NOT IN (SELECT page FROM counts)",
+        "CREATE VIEW latest AS SELECT page, n, ts FROM clicks QUALIFY ROW_NUMBER() OVER (PARTITION BY page ORDER BY ts DESC) = 1;
+         EXPLAIN SELECT v.n FROM clicks c JOIN latest FOR SYSTEM_TIME AS OF c.ts AS v ON c.who.name = v.page",
+    ]));
+}
+
+#[test]
+fn ranking() {
+    insta::assert_snapshot!(plans(&[
+        "EXPLAIN SELECT n FROM clicks QUALIFY ROW_NUMBER() OVER (PARTITION BY page ORDER BY pt) = 1",
+        "EXPLAIN SELECT * FROM counts ORDER BY n DESC LIMIT 3",
+        "EXPLAIN SELECT n FROM TUMBLE(TABLE clicks, DESCRIPTOR(ts), INTERVAL '1' MINUTE)
+         QUALIFY RANK() OVER (PARTITION BY window_start, window_end ORDER BY n) <= 2",
+        "EXPLAIN SELECT SUM(n) OVER (PARTITION BY page ORDER BY ts ROWS 2 PRECEDING) FROM clicks",
+    ]));
+}

@@ -1,6 +1,8 @@
 //! Statements that Flink's SQL client has and its Table API does not, and those where Tamias differs.
 
-use crate::support::{changelog, failure, numbers, run, session};
+use itertools::Itertools;
+
+use crate::support::{changelog, changes, endless, failure, numbers, run, session};
 
 #[test]
 fn reset_returns_to_the_options_that_the_session_started_with() {
@@ -69,4 +71,59 @@ fn late_rows_are_counted_and_kept_as_dead_letters() {
     let letter: serde_json::Value = serde_json::from_str(&std::fs::read_to_string(letters).unwrap()).unwrap();
     assert_eq!(letter["reason"], "the watermark had reached 2026-01-01 00:05:00.000");
     assert!(letter["record"].as_str().unwrap().contains(r#""n":"2""#));
+}
+
+#[test]
+fn forms_that_other_dialects_would_misread() {
+    let script = "// it's a comment; \n SELECT top, sample.top + 1 FROM (VALUES 1, ABS(-2)) sample (top)";
+    assert_eq!(changelog(&session(&[]), script), "+I[1, 2] +I[2, 3]");
+}
+
+#[test]
+fn a_query_that_can_have_no_rows_ends_and_its_aggregate_has_one() {
+    let tables = session(&[("parallelism.default", "2")]);
+    assert_eq!(changelog(&tables, &format!("{} SELECT * FROM t LIMIT 0", endless("t"))), "");
+    assert_eq!(changelog(&tables, "SELECT COUNT(*), MAX(n) FROM t WHERE 1 = 0"), "+I[0, NULL]");
+}
+
+#[test]
+fn a_window_on_processing_time_is_emitted_once() {
+    let script = "CREATE TABLE timed (pt AS PROCTIME()) LIKE t;
+        SELECT window_start, COUNT(*) FROM TUMBLE(TABLE timed, DESCRIPTOR(pt), INTERVAL '0.005' SECOND) GROUP BY window_start, window_end";
+    let windows =
+        changes(run(&session(&[("parallelism.default", "2")]), &(numbers("t", 100_000) + script)).unwrap())
+            .unwrap();
+    assert!(windows.iter().map(|(_, values)| &values[0]).all_unique());
+    assert_eq!(
+        windows.iter().map(|(_, values)| values[1].as_ref().unwrap().parse::<u64>().unwrap()).sum::<u64>(),
+        100_000
+    );
+}
+
+#[test]
+fn a_mini_batch_ends_at_its_size_whatever_the_batch_size() {
+    let options = [("enabled", "true"), ("size", "2"), ("allow-latency", "1 h")]
+        .map(|(key, value)| format!("SET 'table.exec.mini-batch.{key}' = '{value}';"));
+    let script = format!("{} {} SELECT COUNT(*) FROM t", options.concat(), numbers("t", 4));
+    assert_eq!(
+        changelog(&session(&[("table.optimizer.agg-phase-strategy", "ONE_PHASE")]), &script),
+        "+I[2] -U[2] +U[4]"
+    );
+}
+
+#[test]
+fn three_interval_joins_in_a_row_lose_nothing_and_end_with_empty_state() {
+    let join = |from: &str, to: &str| {
+        format!(
+            " JOIN timed {to} ON {to}.k = {from}.k AND {to}.ts BETWEEN {from}.ts + INTERVAL '2' SECOND AND {from}.ts + INTERVAL '3' SECOND"
+        )
+    };
+    let script = format!(
+        "{} CREATE TABLE timed (k AS n % 2, ts AS TO_TIMESTAMP_LTZ(n, 0), WATERMARK FOR ts AS ts) LIKE t; SELECT d.n - a.n FROM timed a{}",
+        numbers("t", 100),
+        [join("a", "b"), join("b", "c"), join("c", "d")].concat()
+    );
+    let tables = session(&[("tamias.batch-size", "3")]);
+    assert_eq!(changelog(&tables, &script), ["+I[6]"; 94].join(" "));
+    assert!(tables.jobs()[0].metrics().iter().all(|node| node.state_keys == 0));
 }

@@ -77,7 +77,7 @@ impl Binder<'_> {
                     ast::Expr::Function(ast::Function { name, args: ast::FunctionArguments::List(list), .. }),
                 alias,
             } => (self.table_function(&name.into(), &list.args)?, alias),
-            TableFactor::MatchRecognize { .. } => return Err(unsupported("MATCH_RECOGNIZE", factor)),
+            TableFactor::MatchRecognize { alias, .. } => (self.match_recognize(factor)?, alias),
             _ => return Err(unsupported(format!("`{factor}` in FROM"), factor)),
         };
         let mut relation = relation.aliased(alias.as_ref())?;

@@ -9,6 +9,7 @@ mod insert;
 mod join;
 mod order;
 mod over;
+mod pattern;
 mod query;
 mod relation;
 mod scope;

@@ -12,8 +12,8 @@ use super::scope::{RowScope, resolve};
 use super::{Binder, invalid, invalid_name, unsupported};
 use crate::expr::constant;
 use crate::logical::{StreamNode, StreamOp, WindowKind};
-use crate::parser::Name;
 use crate::parser::expr::TABLE_ARGUMENT;
+use crate::parser::{DERIVED_TABLE, Name};
 use crate::stream::time_attributes;
 
 /// The most windows that one row may be in.
@@ -30,6 +30,11 @@ pub(super) const FUNCTIONS: [(&str, &[&str]); 4] = [
 impl Binder<'_> {
     pub(super) fn table_function(&self, name: &Name, args: &[FunctionArg]) -> Result<Relation> {
         let function = name.to_string().to_uppercase();
+        if let [FunctionArg::Unnamed(FunctionArgExpr::Expr(ast::Expr::Subquery(query)))] = args
+            && function == DERIVED_TABLE
+        {
+            return Ok(self.query(query)?.qualified(&[]));
+        }
         let Some((_, parameters)) = FUNCTIONS.iter().find(|(known, _)| *known == function) else {
             let error =
                 Error::unsupported(format!("the table function {name} with these arguments")).at(name.span());
@@ -134,7 +139,7 @@ impl Binder<'_> {
         )))
     }
 
-    fn window_length(&self, interval: &ast::Expr) -> Result<i64> {
+    pub(super) fn window_length(&self, interval: &ast::Expr) -> Result<i64> {
         Some(self.interval_millis(interval)?)
             .filter(|millis| *millis > 0)
             .ok_or_else(|| invalid("a window's length must be positive", interval))

@@ -6,6 +6,7 @@
 
 mod aggregate;
 mod node;
+mod pattern;
 mod table;
 
 use std::sync::Arc;
@@ -17,6 +18,7 @@ use datafusion_optimizer::optimize_projections::OptimizeProjections;
 use datafusion_optimizer::push_down_filter::PushDownFilter;
 use datafusion_optimizer::{Optimizer, OptimizerContext};
 pub(crate) use node::{OverCalls, StreamNode, StreamOp, Unnest, WindowKind};
+pub(crate) use pattern::{Pattern, PatternTerm, Pick};
 pub(crate) use table::{Origin, ScanColumn, ScanTable, TableReference};
 use tamias_runtime::Result;
 

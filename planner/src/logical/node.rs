@@ -12,7 +12,7 @@ use itertools::Itertools;
 use tamias_runtime::operators::{Frame, RankFunction, WindowShape};
 use tamias_runtime::types::Field;
 
-use super::column;
+use super::{Pattern, column};
 use crate::binder::OrderKey;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -40,6 +40,8 @@ pub(crate) enum StreamOp {
     /// `ORDER BY` on event time.
     Sort(Vec<OrderKey>),
     Unnest(Unnest),
+    /// Passes on the last row of each match, and appends the measures.
+    Match(Box<Pattern>),
     /// `FOR SYSTEM_TIME AS OF`, with each side's time attribute.
     TemporalJoin {
         times: [String; 2],
@@ -151,6 +153,15 @@ impl UserDefinedLogicalNodeCore for StreamNode {
                 let calls = if let OverCalls::Aggregates(_, calls) = calls { calls.as_slice() } else { &[] };
                 keys.iter().chain(order.iter().map(|(label, _)| label)).chain(labels(calls)).collect()
             }
+            StreamOp::Match(pattern) => {
+                let operands = labels(pattern.terms.iter().map(|term| &term.value));
+                pattern
+                    .keys
+                    .iter()
+                    .chain(pattern.order.iter().map(|(label, _)| label))
+                    .chain(operands)
+                    .collect()
+            }
             StreamOp::Sort(order) => order.iter().map(|(label, _)| label).collect(),
             StreamOp::Unnest(unnest) => labels(&unnest.condition).chain([&unnest.column]).collect(),
             StreamOp::TemporalJoin { times, condition, .. } => labels([condition]).chain(times).collect(),
@@ -171,6 +182,7 @@ impl UserDefinedLogicalNodeCore for StreamNode {
             StreamOp::Window { kind: WindowKind::Session { keys, .. }, .. } | StreamOp::Over { keys, .. } => {
                 all.filter(|label| !keys.contains(label)).collect()
             }
+            StreamOp::Match(pattern) => all.filter(|label| !pattern.keys.contains(label)).collect(),
             StreamOp::Sort(_) | StreamOp::TemporalJoin { .. } | StreamOp::MarkJoin { .. } => all.collect(),
             _ => self.appended.iter().map(|field| field.name.clone()).collect(),
         }

@@ -6,6 +6,7 @@ mod ddl;
 mod dml;
 pub(crate) mod expr;
 mod hints;
+mod pattern;
 mod rewrite;
 mod script;
 mod statement;
@@ -15,6 +16,7 @@ use std::sync::Arc;
 use cursor::Cursor;
 use expr::{FlinkDialect, tokenize};
 pub(crate) use hints::{Hint, Hints};
+pub(crate) use pattern::{DERIVED_TABLE, PATTERN_WITHIN};
 pub use script::{ScriptStatement, split_script};
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
@@ -50,8 +52,11 @@ fn parse_all<T>(sql: &str, parse: impl FnOnce(&mut Cursor<'_>) -> Result<T>) -> 
     let tokens = tokenize(&script::with_standard_comments(sql))?;
     let hints = Arc::new(Hints::collect(&tokens)?);
     let parser = Parser::new(&FlinkDialect).with_recursion_limit(MAX_NESTING);
-    let mut cursor =
-        Cursor { parser: parser.with_tokens_with_locations(rewrite::rewrite(tokens)), sql, hints };
+    let mut cursor = Cursor {
+        parser: parser.with_tokens_with_locations(pattern::rewrite(rewrite::rewrite(tokens))),
+        sql,
+        hints,
+    };
     let parsed = parse(&mut cursor)?;
     if cursor.is_at_end() { Ok(parsed) } else { Err(cursor.unexpected(&["the end of the statement"])) }
 }

@@ -9,6 +9,7 @@ mod calc;
 mod explain;
 mod join;
 mod needs;
+mod pattern;
 mod properties;
 mod rank;
 mod scan;
@@ -174,6 +175,7 @@ impl<'a> StreamPlan<'a> {
                 match &node.op {
                     StreamOp::Window { time, kind } => self.window(node, time, kind)?,
                     StreamOp::Over { keys, order, calls } => self.over(node, keys, order, calls)?,
+                    StreamOp::Match(pattern) => self.match_pattern(node, pattern)?,
                     StreamOp::Sort(order) => self.sort(node, order)?,
                     StreamOp::Unnest(unnest) => self.unnest(node, unnest)?,
                     StreamOp::TemporalJoin { times, is_outer, condition } => {

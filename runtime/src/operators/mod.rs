@@ -18,6 +18,7 @@ mod limit;
 mod materialize;
 mod mini_batch;
 mod over;
+mod pattern;
 mod rank;
 mod sink;
 mod sort;
@@ -36,6 +37,7 @@ pub use limit::LimitSpec;
 pub use materialize::MaterializeSpec;
 pub use mini_batch::MiniBatch;
 pub use over::{Frame, OverSpec};
+pub use pattern::{AfterMatch, MatchExpr, MatchSpec, Quantifier, Term};
 pub use rank::{RankFunction, TopNSpec};
 pub(crate) use sink::SinkOperator;
 pub use sort::{SortKey, SortSpec};
@@ -89,6 +91,8 @@ pub enum OperatorSpec {
     Join(JoinSpec),
     /// Joins a stream with the versions of a table.
     TemporalJoin(TemporalJoinSpec),
+    /// Finds the sequences of rows that match a pattern.
+    Match(MatchSpec),
     /// Gives a row for each element of a collection.
     Unnest(UnnestSpec),
     /// Adds the current watermark to each row, to give this schema.
@@ -128,6 +132,7 @@ impl OperatorSpec {
             Self::Sort(spec) => Box::new(sort::Sort::new(spec)?),
             Self::Join(spec) => Box::new(join::Join::new(spec)?),
             Self::TemporalJoin(spec) => Box::new(join::TemporalJoin::new(spec)?),
+            Self::Match(spec) => Box::new(pattern::Match::new(spec)?),
             Self::Unnest(spec) => Box::new(spec.clone()),
             Self::AppendWatermark(output) => Box::new(calc::AppendWatermark(output.clone())),
             Self::WindowAggregate(spec) => Box::new(window::WindowAggregate::new(spec)?),

@@ -1,0 +1,39 @@
+//! A bound `MATCH_RECOGNIZE` clause. Columns are given by their labels.
+
+use datafusion_expr::Expr;
+use tamias_runtime::operators::{AfterMatch, Quantifier};
+use tamias_runtime::types::Field;
+
+use crate::binder::OrderKey;
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Hash)]
+pub(crate) struct Pattern {
+    pub(crate) keys: Vec<String>,
+    pub(crate) order: Vec<OrderKey>,
+    /// Each with its name and condition.
+    pub(crate) variables: Vec<(String, Quantifier, Option<Expr>)>,
+    pub(crate) within: Option<i64>,
+    pub(crate) skip: AfterMatch,
+    pub(crate) measures: Vec<Expr>,
+    /// The measures that are `MATCH_ROWTIME()`.
+    pub(crate) rowtimes: Vec<usize>,
+    /// The columns that the conditions and measures are over.
+    pub(crate) terms: Vec<PatternTerm>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Hash)]
+pub(crate) struct PatternTerm {
+    pub(crate) field: Field,
+    /// Whose rows it is from, if not from all.
+    pub(crate) variable: Option<usize>,
+    pub(crate) pick: Pick,
+    /// A column, or the aggregate call.
+    pub(crate) value: Expr,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Hash)]
+pub(crate) enum Pick {
+    First(usize),
+    Last(usize),
+    Aggregate,
+}

@@ -1,0 +1,91 @@
+//! Lowering of `MATCH_RECOGNIZE`.
+
+use datafusion_common::DFSchema;
+use datafusion_expr::{Expr, UserDefinedLogicalNodeCore};
+use itertools::Itertools;
+use tamias_runtime::job::WatermarkPrecision;
+use tamias_runtime::operators::{MatchExpr, MatchSpec, OperatorSpec, Term};
+use tamias_runtime::types::arrow_schema;
+use tamias_runtime::{Error, Result};
+
+use super::aggregate::spec_of;
+use super::properties::{Properties, Role, TimeAttribute};
+use super::window::describe_order;
+use super::{Draft, Stream, StreamPlan, batch_schema, position};
+use crate::expr::{compile, is_proctime};
+use crate::logical::{Pattern, PatternTerm, Pick, StreamNode};
+
+impl StreamPlan<'_> {
+    pub(super) fn match_pattern(&mut self, node: &StreamNode, pattern: &Pattern) -> Result<Stream> {
+        let (input, settings, output) =
+            (self.lower(&node.inputs[0])?, &self.env.settings, batch_schema(node.schema()));
+        self.require_inserts(&input, "MATCH_RECOGNIZE")?;
+        let (keys, order, rows) =
+            (input.positions(&pattern.keys)?, input.sort_keys(&pattern.order)?, node.inputs[0].schema());
+        let term = |term: &&PatternTerm| {
+            Ok::<_, Error>((
+                term.variable,
+                match term.pick {
+                    Pick::First(offset) => Term::First(offset, position(rows, &term.value)?),
+                    Pick::Last(offset) => Term::Last(offset, position(rows, &term.value)?),
+                    Pick::Aggregate => Term::Aggregate(spec_of(&term.value, rows)?.0),
+                },
+            ))
+        };
+        let match_expr = |expr: &Expr| {
+            let used = pattern
+                .terms
+                .iter()
+                .filter(|term| expr.column_refs().iter().any(|column| column.name == term.field.name))
+                .collect_vec();
+            let schema = arrow_schema(used.iter().map(|term| &term.field));
+            Ok::<_, Error>(MatchExpr {
+                terms: used.iter().map(term).try_collect()?,
+                expr: compile(expr, &DFSchema::try_from(schema.clone())?)?,
+                schema,
+            })
+        };
+        let attribute = input.properties.time_attribute(order[0].0);
+        let spec = MatchSpec {
+            input: input.schema.clone(),
+            keys: keys.clone(),
+            order,
+            is_processing_time: attribute == Some(TimeAttribute::Proctime),
+            variables: pattern
+                .variables
+                .iter()
+                .map(|(_, quantifier, condition)| {
+                    Ok::<_, Error>((*quantifier, condition.as_ref().map(match_expr).transpose()?))
+                })
+                .try_collect()?,
+            within: pattern.within,
+            skip: pattern.skip,
+            measures: pattern.measures.iter().map(match_expr).try_collect()?,
+            output: output.clone(),
+            state_ttl: input.properties.state_ttl(settings.state_ttl),
+        };
+        let mut properties = Properties::inserts(input.schema.fields().len());
+        let role = |(index, measure)| {
+            if is_proctime(measure) {
+                Some(TimeAttribute::Proctime)
+            } else {
+                attribute.filter(|_| pattern.rowtimes.contains(&index))
+            }
+        };
+        properties
+            .roles
+            .extend(pattern.measures.iter().enumerate().map(|measure| role(measure).map(Role::Time)));
+        let variables = pattern.variables.iter().map(|(name, ..)| name).join(" ");
+        let details = format!(
+            "keys=[{}] {} variables=[{variables}]",
+            pattern.keys.join(", "),
+            describe_order(&pattern.order)
+        );
+        let draft = Draft::operator("Match", details, OperatorSpec::Match(spec)).keyed(
+            &input,
+            &keys,
+            settings.parallelism,
+        );
+        Ok(self.add(draft.precision(WatermarkPrecision::Lateness), output, properties))
+    }
+}
