@@ -2,7 +2,7 @@
 //!
 //! [`ExprBinder`] turns the AST into a DataFusion [`Expr`] with a Flink type. Every cast is explicit, so
 //! no analyzer needs to run. Logic, comparisons, IN and CASE are DataFusion's own nodes, which its optimizer
-//! understands; everything else is an [`operation`] around a [`kernel`]. [`compile`] makes either runnable.
+//! understands; everything else is an [`operation`] around a [`kernel`]. [`compile()`] makes either runnable.
 
 pub(crate) mod access;
 pub(crate) mod arithmetic;

@@ -202,7 +202,7 @@ impl ScalarUDFImpl for Operation {
         Some((vec![first], rest.iter().collect()))
     }
 
-    /// For DataFusion's own executor. [`compile`](super::compile) calls the kernel directly.
+    /// For DataFusion's own executor. [`compile`](super::compile()) calls the kernel directly.
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue, DataFusionError> {
         let args = call.args.into_iter().map(super::evaluate::operand).collect::<Result<Vec<_>>>()?;
         Ok(ColumnarValue::Array(self.run(&args, call.number_rows, &OnceCell::new())?))

@@ -1,6 +1,6 @@
 //! Functions of Java's regular expressions.
 //!
-//! A pattern is [translated](translate) and runs in linear time, unless it needs backtracking: for a
+//! A pattern is [translated](translate()) and runs in linear time, unless it needs backtracking: for a
 //! look-around, a back-reference or a possessive quantifier. Then the steps are limited, and a value that
 //! needs more fails the job rather than hanging it.
 

@@ -248,6 +248,14 @@ fn primary(parser: &mut Parser) -> Parsed<Expr> {
         Token::Word(_) => return keyword_or_name(parser),
         Token::LParen => return parenthesized(parser),
         Token::Number(digits, false) => Value::Number(digits.clone(), false),
+        // The tokenizer also reads `0x1F`, which is one character shorter than `x'1F'`, as bytes.
+        Token::HexStringLiteral(digits) if span.end.column == span.start.column + digits.len() as u64 + 2 => {
+            return invalid_with_help(
+                format_args!("0x{digits} is not a number"),
+                "bytes are written x'1F'",
+                span,
+            );
+        }
         Token::HexStringLiteral(digits) => Value::HexStringLiteral(digits.clone()),
         Token::SingleQuotedString(text)
         | Token::UnicodeStringLiteral(text)
@@ -263,8 +271,10 @@ fn primary(parser: &mut Parser) -> Parsed<Expr> {
     // A string may go on in a new pair of quotes on a later line.
     while let (Value::SingleQuotedString(text), Token::SingleQuotedString(more)) =
         (&mut literal.value, &parser.peek_token_ref().token)
-        && parser.here().start.line > literal.span.end.line
     {
+        if parser.here().start.line == literal.span.end.line {
+            return parser.fail("a comma or `||` between two strings");
+        }
         text.push_str(more);
         literal.span.end = parser.next_token().span.end;
     }

@@ -41,6 +41,7 @@ fn expressions_are_shown_as_flink_shows_them_and_parse_again() {
         ("a = (b is null)", "`a` = (`b` IS NULL)"),
         ("(a = b) is null", "`a` = `b` IS NULL"),
         ("-(-1)", "- -1"),
+        ("'a'\n'b' || x'1f'", "'ab' || X'1F'"),
     ];
     for (sql, expected) in cases {
         assert_eq!(shown(sql), expected);
@@ -77,6 +78,8 @@ fn an_error_has_its_kind_and_its_place() {
         ),
         ("CAST(a AS STRNG)", ErrorKind::Syntax, "`STRNG` is not a data type", (1, 11)),
         ("CAST(a AS ARRAY<BITMAP>)", ErrorKind::Unsupported, "the type BITMAP", (1, 17)),
+        ("0x1F", ErrorKind::Syntax, "0x1F is not a number", (1, 1)),
+        ("'a' 'b'", ErrorKind::Syntax, "expected a comma or `||` between two strings, found 'b'", (1, 5)),
         ("a || 'open", ErrorKind::Syntax, "unterminated string literal", (1, 6)),
     ];
     for (sql, kind, message, start) in cases {
