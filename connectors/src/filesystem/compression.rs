@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufReader, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use flate2::bufread::{MultiGzDecoder, ZlibDecoder};
 use flate2::write::GzEncoder;
@@ -42,10 +42,22 @@ impl Compression {
     }
 }
 
+/// The path that a file had before it was compressed.
+pub(super) fn uncompressed(path: &Path) -> PathBuf {
+    match extension(path).as_str() {
+        "gz" | "gzip" | "zst" | "zstd" | "deflate" => path.with_extension(""),
+        _ => path.to_owned(),
+    }
+}
+
+fn extension(path: &Path) -> String {
+    path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
+}
+
 /// Opens a file, through the decompressor that its extension calls for.
 pub(super) fn open(path: &Path) -> io::Result<Input> {
     let file = File::open(path)?;
-    let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+    let extension = extension(path);
     let buffered = |file| BufReader::with_capacity(1 << 16, file);
     Ok(Input::Stream(match extension.as_str() {
         _ if file.metadata()?.len() == 0 => return Ok(Input::File(file)),

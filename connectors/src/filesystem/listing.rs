@@ -37,11 +37,16 @@ pub(super) fn list(path: &Path) -> Result<Option<Vec<Listed>>> {
 }
 
 /// The part of `path` before any wildcard.
-pub(super) fn fixed_part(path: &Path) -> &Path {
+fn fixed_part(path: &Path) -> &Path {
     path.ancestors().find(|ancestor| !is_glob(ancestor) || ancestor.exists()).unwrap_or(path)
 }
 
-pub(super) fn is_glob(path: &Path) -> bool {
+/// Whether `path` has a wildcard that is not just in the name of a file or folder that exists.
+pub(super) fn has_wildcard(path: &Path) -> bool {
+    path.strip_prefix(fixed_part(path)).is_ok_and(is_glob)
+}
+
+fn is_glob(path: &Path) -> bool {
     path.to_string_lossy().contains(['*', '?', '['])
 }
 

@@ -4,8 +4,9 @@ use std::ffi::OsStr;
 use std::path::Path;
 
 use itertools::Itertools;
-use uuid::Uuid;
+use uuid::{Uuid, Version};
 
+use super::compression::uncompressed;
 use crate::format::Author;
 
 /// The extension of a sink's files that start with a header.
@@ -30,40 +31,80 @@ pub(super) fn part_name(run: Uuid, writer: usize, number: u64, extensions: &[&st
     std::iter::once(&*format!("part-{run}-{writer}-{number:08}")).chain(extensions.iter().copied()).join(".")
 }
 
-/// Who made the file, going by its name. Flink's sinks name theirs as [`part_name`] does.
+/// Who made the file, going by its name. Flink's sinks name theirs as [`part_name`] does, after a random UUID.
 pub(super) fn author(path: &Path) -> Author {
     let by_sink = || {
         let mut pieces = path.file_name()?.to_str()?.strip_prefix("part-")?.split('.');
         let (run, numbers) = pieces.next()?.split_at_checked(uuid::fmt::Hyphenated::LENGTH)?;
-        Uuid::try_parse(run).ok().filter(|_| numbers.starts_with('-'))?;
-        Some(Author::Sink { wrote_header: pieces.contains(&WITH_HEADER) })
+        let run = Uuid::try_parse(run).ok().filter(|_| numbers.starts_with('-'))?;
+        let wrote_header = pieces.contains(&WITH_HEADER);
+        // Only in a name from Tamias does the extension tell of a header.
+        (!wrote_header || run.get_version() == Some(Version::SortRand))
+            .then_some(Author::Sink { wrote_header })
     };
     by_sink().unwrap_or(Author::Anyone)
 }
 
-/// Sorts by name. Where the names differ in nothing but numbers, those are compared by value, so that
-/// `binlog.9` comes before `binlog.10`.
+/// Sorts by name, leaving out the extension of a compressed file. Names that differ in nothing but numbers
+/// and extensions then take their places by those numbers, so that `binlog.9.gz` comes before `binlog.10`
+/// whatever else is in the folder.
 pub(super) fn sort_by_name<T>(items: &mut [T], name: impl Fn(&T) -> &OsStr) {
-    let runs = |item: &T| {
-        let runs = name(item).as_encoded_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
-        runs.map(<[u8]>::to_vec).collect::<Vec<_>>()
-    };
-    let is_number = |run: &[u8]| run[0].is_ascii_digit();
-    items.sort_by(|a, b| name(a).cmp(name(b)));
-    let skeletons = items
-        .iter()
-        .map(|item| runs(item).into_iter().map(|run| (!is_number(&run)).then_some(run)).collect_vec());
-    if skeletons.into_iter().all_equal() {
-        let value = |run: Vec<u8>| run.into_iter().skip_while(|digit| *digit == b'0').collect_vec();
-        items.sort_by_cached_key(|item| {
-            runs(item)
-                .into_iter()
-                .filter(|run| is_number(run))
-                .map(value)
-                .map(|digits| (digits.len(), digits))
-                .collect_vec()
-        });
+    items.sort_by_cached_key(|item| {
+        (uncompressed(Path::new(name(item))).into_os_string(), name(item).to_owned())
+    });
+    let stems = items.iter().map(|item| stem(name(item).as_encoded_bytes()).to_vec()).collect_vec();
+    let mut sources = (0..items.len()).collect_vec();
+    for places in (0..items.len()).into_group_map_by(|&place| skeleton(&stems[place])).into_values() {
+        // Hexadecimal numbers of one width are in order already, and their digits are no decimal numbers.
+        let is_hex = places.iter().map(|&place| stems[place].len()).all_equal()
+            && stems[places[0]]
+                .windows(2)
+                .any(|pair| pair[0].is_ascii_digit() && pair[1].is_ascii_alphabetic());
+        if !is_hex {
+            let by_numbers = places.iter().sorted_by_cached_key(|&&place| numbers(&stems[place]));
+            places.iter().zip(by_numbers).for_each(|(&place, &source)| sources[place] = source);
+        }
     }
+    for place in 0..items.len() {
+        // The item for this place has been swapped onward if it stood before it.
+        let mut source = sources[place];
+        while source < place {
+            source = sources[source];
+        }
+        sources[place] = source;
+        items.swap(place, source);
+    }
+}
+
+/// `name` without extensions such as `.json.gz`.
+fn stem(mut name: &[u8]) -> &[u8] {
+    while let Some(dot) = memchr::memrchr(b'.', name)
+        && name.get(dot + 1).is_some_and(u8::is_ascii_alphabetic)
+        && name[dot + 1..].iter().all(u8::is_ascii_alphanumeric)
+        && name[..dot].iter().any(u8::is_ascii_digit)
+        && name.len() - dot <= 8
+    {
+        name = &name[..dot];
+    }
+    name
+}
+
+fn runs(name: &[u8]) -> impl Iterator<Item = &[u8]> {
+    name.chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit())
+}
+
+/// The text around the numbers of a name.
+fn skeleton(name: &[u8]) -> Vec<Option<&[u8]>> {
+    runs(name).map(|run| (!run[0].is_ascii_digit()).then_some(run)).collect()
+}
+
+/// The numbers of a name, in a form that sorts by value.
+fn numbers(name: &[u8]) -> Vec<(usize, &[u8])> {
+    let numbers = runs(name).filter(|run| run[0].is_ascii_digit());
+    numbers
+        .map(|run| &run[run.iter().take_while(|digit| **digit == b'0').count()..])
+        .map(|digits| (digits.len(), digits))
+        .collect()
 }
 
 #[cfg(test)]
@@ -79,6 +120,17 @@ mod tests {
     fn numbers_count_only_among_names_of_one_pattern() {
         assert_eq!(sorted(["log.10", "log.9", "log.011"]), ["log.9", "log.10", "log.011"]);
         assert_eq!(sorted(["01h9", "01h10x", "01g"]), ["01g", "01h10x", "01h9"]);
+        assert_eq!(sorted(["1a23", "12a3", "0fff"]), ["0fff", "12a3", "1a23"]);
+    }
+
+    #[test]
+    fn neither_compression_nor_a_neighbour_changes_the_order() {
+        let names =
+            ["a", "a-1", "binlog.2", "binlog.9.gz", "binlog.10", "binlog.11.json.zst", "binlog.index"];
+        for shuffled in names.into_iter().permutations(names.len()) {
+            assert_eq!(sorted(shuffled.try_into().unwrap()), names);
+        }
+        assert_eq!(sorted(["a-1", "a.gz"]), ["a.gz", "a-1"]);
     }
 
     #[test]
@@ -90,5 +142,6 @@ mod tests {
             Author::Sink { wrote_header: true }
         );
         assert_eq!(author_of("part-00000-4a4a897b-8c6d-4f06-802c-dab5166ff40c-c000.csv"), Author::Anyone);
+        assert_eq!(author_of("part-4a4a897b-8c6d-4f06-802c-dab5166ff40c-0-0.csv"), Author::Anyone);
     }
 }

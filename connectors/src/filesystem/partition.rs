@@ -6,8 +6,10 @@
 use std::fmt::Write;
 use std::path::Path;
 
-use arrow::array::{Array, RecordBatch, UInt32Array};
+use arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array};
 use arrow::buffer::Buffer;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use indexmap::IndexMap;
 use percent_encoding::percent_decode_str;
 use tamias_runtime::connector::TableContext;
@@ -72,13 +74,17 @@ impl Partitioning {
 
     /// The folders that `rows` belong in, each with its rows in order.
     pub(super) fn split(&self, rows: &RecordBatch) -> Result<Vec<(String, UInt32Array)>> {
-        let keys = self.keys.iter().zip(&self.indices).map(|(key, &index)| {
-            Ok((key, rows.column(index), render::java_scalar(rows.column(index), &key.ty.kind)?))
-        });
+        self.group(rows.project(&self.indices)?.columns(), rows.num_rows())
+    }
+
+    /// As [`split`](Self::split), given just the keys of `len` rows.
+    fn group(&self, keys: &[ArrayRef], len: usize) -> Result<Vec<(String, UInt32Array)>> {
+        let keys = self.keys.iter().zip(keys);
+        let keys = keys.map(|(key, array)| Ok((key, array, render::java_scalar(array, &key.ty.kind)?)));
         let keys = keys.collect::<Result<Vec<_>>>()?;
         let mut groups = IndexMap::<String, Vec<u32>, hashbrown::DefaultHashBuilder>::default();
         let (mut folder, mut value) = (String::new(), String::new());
-        for row in 0..rows.num_rows() {
+        for row in 0..len {
             folder.clear();
             for (key, array, render) in &keys {
                 value.clear();
@@ -100,17 +106,58 @@ impl Partitioning {
 
     /// The text that the names in `folder` give for `key`.
     pub(super) fn value_in(folder: &Path, key: &str) -> Option<String> {
+        Self::pairs_in(folder).find(|(name, _)| name == key).map(|(_, value)| value)
+    }
+
+    /// The key and the value of each `key=value` in `folder`, from the inside out.
+    pub(super) fn pairs_in(folder: &Path) -> impl Iterator<Item = (String, String)> {
         let unescape =
             |text: &str| percent_decode_str(text).decode_utf8().map_or_else(|_| text.to_owned(), Into::into);
-        folder.iter().rev().find_map(|name| {
+        folder.iter().rev().filter_map(move |name| {
             let (name, value) = name.to_str()?.split_once('=')?;
-            (unescape(name) == key).then(|| unescape(value))
+            Some((unescape(name), unescape(value)))
         })
+    }
+
+    /// The folder that a writer gives the partition that `folder` lies in, if its names give a value for
+    /// every key. So `month=01` is `month=1`, if the key is a number.
+    pub(super) fn folder_of(&self, folder: &Path) -> Result<Option<String>> {
+        self.folder_for(|key| Self::value_in(folder, &key.name))
+    }
+
+    /// The folder of the one partition that `PARTITION (..)` names, if it names every key.
+    pub(super) fn static_folder(&self, values: &[(String, String)]) -> Result<Option<String>> {
+        self.folder_for(|key| {
+            let (_, text) = values.iter().find(|(name, _)| *name == key.name)?;
+            Some(if key.ty.kind.is_binary() { STANDARD.encode(text) } else { text.clone() })
+        })
+    }
+
+    fn folder_for(&self, text_of: impl Fn(&Field) -> Option<String>) -> Result<Option<String>> {
+        let mut table = Column::table(&self.keys);
+        for column in &mut table.children {
+            if !text_of(&column.field).is_some_and(|text| self.put(column, 0, &text)) {
+                return Ok(None);
+            }
+        }
+        Ok(self.group(&table.finish_fields(1)?, 1)?.pop().map(|(folder, _)| folder))
+    }
+
+    /// Puts the value that a folder's name gives, and says whether the key has such a value.
+    fn put(&self, column: &mut Column, row: usize, text: &str) -> bool {
+        let (is_string, nowhere) = (column.kind().is_string(), Buffer::default());
+        match text == self.default_name || (text.is_empty() && !is_string) {
+            true => {
+                column.field.ty.nullable
+                    || (is_string && self.spelling.put(column, row, "", &nowhere).is_ok())
+            }
+            false => self.spelling.put(column, row, text, &nowhere).is_ok(),
+        }
     }
 
     /// The partition of each of `files`, as a row of the keys.
     pub(super) fn parse<'a>(&self, files: impl ExactSizeIterator<Item = &'a Path>) -> Result<RecordBatch> {
-        let (mut table, len, nowhere) = (Column::table(&self.keys), files.len(), Buffer::default());
+        let (mut table, len) = (Column::table(&self.keys), files.len());
         for (row, file) in files.enumerate() {
             for column in &mut table.children {
                 let (key, shown) = (column.field.clone(), file.display());
@@ -121,15 +168,7 @@ impl Partitioning {
                     ))
                     .help("move the file, or hide it by starting its name with `_`")
                 })?;
-                let fits = match text == self.default_name || (text.is_empty() && !key.ty.kind.is_string()) {
-                    true => {
-                        key.ty.nullable
-                            || (key.ty.kind.is_string()
-                                && self.spelling.put(column, row, "", &nowhere).is_ok())
-                    }
-                    false => self.spelling.put(column, row, &text, &nowhere).is_ok(),
-                };
-                if !fits {
+                if !self.put(column, row, &text) {
                     return Err(Error::bad_data(format!(
                         "`{shown}`: {} is no value of the partition key {key}",
                         excerpt(&text)

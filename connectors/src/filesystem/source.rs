@@ -1,7 +1,7 @@
 //! Reading files. Each is one split, and a reader takes its files one after another, in name order.
 
 use std::collections::VecDeque;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,7 +19,8 @@ use tamias_runtime::options::{ConfigOption, OptionReader, parse};
 use tamias_runtime::types::{Field, TypeKind};
 use tamias_runtime::{ChangeBatch, ChangelogMode, Error, ErrorKind, Result};
 
-use super::listing::{Listed, is_glob, list};
+use super::listing::{Listed, has_wildcard, list};
+use super::partition::Partitioning;
 use super::{FileTable, compression, names};
 use crate::format::{Author, DecodeRequest, FileReader};
 use crate::pattern::WholeMatch;
@@ -60,6 +61,17 @@ impl SourceOptions {
             monitor_interval: options.get_optional(&MONITOR_INTERVAL)?,
             path_pattern: options.get_optional(&PATH_PATTERN)?,
         })
+    }
+
+    /// Fails if the table is only some of its folder's files: it would not see new ones, and an overwrite
+    /// would delete the others.
+    pub(super) fn check_writable(&self, table: &str) -> Result<()> {
+        if self.path_pattern.is_none() {
+            return Ok(());
+        }
+        let key = PATH_PATTERN.key;
+        Err(Error::invalid_option(format!("cannot write to table `{table}`: `{key}` picks only some files"))
+            .help("write to a table without that option"))
     }
 }
 
@@ -103,17 +115,22 @@ impl TableSource for FileSource {
         let splits = match scanner.discover(&mut seen)? {
             Some(splits) => splits,
             // As in Flink, such a table is there before its first partition is.
-            None if !table.partitioning.keys.is_empty() || (is_glob(&table.path) && !self.is_bounded()) => {
+            None if !table.partitioning.keys.is_empty()
+                || (has_wildcard(&table.path) && !self.is_bounded()) =>
+            {
                 tracing::warn!("table `{}` has no files at `{}`", table.name, table.path.display());
                 Vec::new()
             }
             None => {
-                let what = if is_glob(&table.path) { "matches no file" } else { "does not exist" };
+                let what = if has_wildcard(&table.path) { "matches no file" } else { "does not exist" };
                 let message =
                     format!("cannot read table `{}`: `{}` {what}", table.name, table.path.display());
                 return Err(Error::new(ErrorKind::Io, message));
             }
         };
+        if let Some(first) = splits.first() {
+            scanner.warn_of_undeclared_key(&first.file);
+        }
         let mut monitor = table.source.monitor_interval.map(|interval| Monitor {
             interval: interval.as_millis() as i64,
             last_look: job.clock.now(),
@@ -256,12 +273,35 @@ impl Scanner {
         Ok(Some(kept.map(|(row, file)| Split { file, partition: partitions.slice(row, 1) }).collect()))
     }
 
+    /// A text file does not say which columns it holds, so one that it lacks would be NULL without a word.
+    fn warn_of_undeclared_key(&self, file: &Listed) {
+        let FileTable { name, path, format, .. } = &*self.table;
+        let within = file.path.strip_prefix(path).unwrap_or(&file.path);
+        let column = self.request.columns.iter().find(|column| is_named_by_folder(within, &column.name));
+        if let Some(Field { name: column, .. }) = column.filter(|_| !format.is_container()) {
+            tracing::warn!(
+                "table `{name}` reads `{column}` from its files, and not from the names of their folders; \
+                 for that, add PARTITIONED BY ({column})"
+            );
+        }
+    }
+
     fn open(&self, file: &Listed) -> Result<Box<dyn FileReader>> {
         let origin = format!("`{}`", file.path.display());
         let input = compression::open(&file.path)
             .map_err(|cause| Error::io(format_args!("cannot read {origin}"), &cause))?;
         let request = DecodeRequest { author: names::author(&file.path), ..self.request.clone() };
-        self.table.format.reader(input, &origin, &request)
+        let reader = self.table.format.reader(input, &origin, &request)?;
+        match reader.absent_columns().iter().find(|column| is_named_by_folder(&file.path, column)) {
+            Some(column) => Err(Error::bad_data(format!(
+                "{origin} has `{column}` only in the name of a folder"
+            ))
+            .help(format!(
+                "add PARTITIONED BY ({column}) to table `{}`, to read it from there",
+                self.table.name
+            ))),
+            None => Ok(reader),
+        }
     }
 
     /// Adds the columns that come from where the file is, rather than from what it holds.
@@ -274,6 +314,11 @@ impl Scanner {
         });
         batch.with_columns(self.schema.clone(), columns.try_collect()?)
     }
+}
+
+/// Whether `file` lies in a folder `column=...`.
+fn is_named_by_folder(file: &Path, column: &str) -> bool {
+    Partitioning::pairs_in(file.parent().unwrap_or(file)).any(|(key, _)| key.eq_ignore_ascii_case(column))
 }
 
 struct FilesReader {

@@ -35,15 +35,25 @@ pub(super) struct Importer {
     schema: SchemaRef,
     /// The zone in which an instant is shown in a TIMESTAMP column.
     zone: TimeZone,
+    /// The columns of the scan that the file lacks.
+    pub(super) absent: Vec<String>,
 }
 
 impl Importer {
     pub(super) fn new(origin: &str, columns: &[Field], zone: TimeZone) -> Self {
-        Self { origin: origin.to_owned(), columns: columns.to_vec(), schema: arrow_schema(columns), zone }
+        Self {
+            origin: origin.to_owned(),
+            columns: columns.to_vec(),
+            schema: arrow_schema(columns),
+            zone,
+            absent: Vec::new(),
+        }
     }
 
     /// Fails if the file has none of the table's columns. It may lack some, as when they were added later.
-    pub(super) fn check_overlap(&self, table: &[Field], file: &Fields) -> Result<()> {
+    pub(super) fn check_overlap(&mut self, table: &[Field], file: &Fields) -> Result<()> {
+        let absent = self.columns.iter().filter(|column| find_field(file, &column.name).is_none());
+        self.absent = absent.map(|column| column.name.clone()).collect();
         if table.is_empty() || table.iter().any(|column| find_field(file, &column.name).is_some()) {
             return Ok(());
         }

@@ -200,6 +200,11 @@ impl Input {
 pub(crate) trait FileReader: Send {
     /// Does a bounded amount of work, which may find no rows. `None` is the end of the file.
     fn next_batch(&mut self) -> Result<Option<ChangeBatch>>;
+
+    /// The columns of the scan that the file is known to lack, and that are NULL.
+    fn absent_columns(&self) -> &[String] {
+        &[]
+    }
 }
 
 /// Makes the bytes of one file. Each method appends those that are ready to `out`.

@@ -162,7 +162,7 @@ impl FileFormat for Parquet {
             ))
             .help("decompress it first"));
         };
-        let importer = Importer::new(origin, &request.columns, self.zone);
+        let mut importer = Importer::new(origin, &request.columns, self.zone);
         if file.metadata().is_ok_and(|metadata| metadata.len() == 0) {
             return Ok(Box::new(ParquetReader { batches: None, importer, origin: origin.to_owned() }));
         }
@@ -273,6 +273,10 @@ struct ParquetReader {
 }
 
 impl FileReader for ParquetReader {
+    fn absent_columns(&self) -> &[String] {
+        &self.importer.absent
+    }
+
     fn next_batch(&mut self) -> Result<Option<ChangeBatch>> {
         // The crate also panics where a page refers to a dictionary that is not there, which no footer shows.
         let batch =

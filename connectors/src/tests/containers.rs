@@ -138,3 +138,16 @@ fn what_a_format_cannot_hold_is_refused_by_name() {
     assert_fails(Table::new("orc", "n INT").source(), &["not supported", "`orc`"]);
     assert_fails(Table::new("parqet", "n INT").source(), &["did you mean `parquet`"]);
 }
+
+#[test]
+fn a_column_that_only_the_folders_have_is_not_read_as_null() {
+    for format in FORMATS {
+        let plain = Table::new(format, "n INT, month INT");
+        let partitioned = plain.partitioned_by(&["month"]);
+        partitioned.write(&plain.batch(r#"{"n":1,"month":2}"#)).unwrap();
+        assert_eq!(partitioned.rows(), "+I[1, 2]");
+        assert_fails(plain.try_rows(), &["PARTITIONED BY (month)"]);
+        assert_fails(plain.at("month=2").try_rows(), &["PARTITIONED BY (month)"]);
+        assert_eq!(plain.declared("n INT, added INT").rows(), "+I[1, NULL]");
+    }
+}

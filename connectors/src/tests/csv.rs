@@ -106,7 +106,13 @@ fn whatever_is_written_reads_back_whole() {
         let table = Table::new("csv", columns);
         let batch = table.batch(json);
         table.set("header", header).write(&batch).unwrap();
-        assert_eq!(table.batches(&table.scan().unwrap()).unwrap(), [batch], "{json}");
+        for table in ["auto", "true", "false"].map(|header| table.set("header", header)) {
+            assert_eq!(
+                table.batches(&table.scan().unwrap()).unwrap(),
+                std::slice::from_ref(&batch),
+                "{json}"
+            );
+        }
     }
     let table = Table::new("csv", "s STRING").set("null-literal", "N");
     assert_eq!((&*table.written(r#"{"s":"N"} {}"#), &*table.rows()), ("\"N\"\nN\n", "+I[N] +I[NULL]"));

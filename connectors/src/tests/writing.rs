@@ -189,3 +189,93 @@ fn what_needs_java_or_a_metastore_is_refused_only_for_writing() {
     assert_fails(table.sink(), &["not supported", "'metastore'"]);
     assert_fails(self::table().put("a", "1").at("a").open(|_| {}), &["is a file"]);
 }
+
+fn overwrite(table: &Table, partition: &[(&str, &str)], json: Option<&str>) {
+    let mut sink = table
+        .open(|write| {
+            write.overwrite = true;
+            write.static_partition = partition.iter().map(|&(key, text)| (key.into(), text.into())).collect();
+        })
+        .unwrap();
+    json.into_iter().for_each(|json| sink.writers[0].write(&table.batch(json)).unwrap());
+    finish(sink).unwrap();
+}
+
+#[test]
+fn an_overwrite_replaces_a_partition_however_its_folders_are_spelled() {
+    let table = Table::new("csv", "n INT, day DATE, month INT").partitioned_by(&["day", "month"]);
+    for folder in ["day=2024-1-5/month=01", "month=+1/day=2024-01-05", "old/day=2024.01.05/month=1/deep"] {
+        table.put(&format!("{folder}/a"), "0");
+    }
+    table.put("day=2024-1-5/month=010/a", "7");
+    overwrite(&table, &[], Some(r#"{"n":1,"day":"2024-01-05","month":1}"#));
+    assert_eq!(table.rows(), "+I[1, 2024-01-05, 1] +I[7, 2024-01-05, 10]");
+
+    let strings = partitioned();
+    overwrite(strings.put("p=01/a", "0").put("p=%31/a", "0"), &[], Some(r#"{"n":1,"p":"1"}"#));
+    assert_eq!(strings.rows(), "+I[0, 01] +I[1, 1]");
+}
+
+#[cfg(unix)]
+#[test]
+fn an_overwrite_follows_only_the_links_that_are_partitions() {
+    let table = partitioned();
+    table.put("_disk/old", "0").put("_other/kept", "0");
+    std::os::unix::fs::symlink(table.path("_disk"), table.path("p=a")).unwrap();
+    std::os::unix::fs::symlink(table.path("_other"), table.path("_disk/link")).unwrap();
+    overwrite(&table, &[], Some(r#"{"n":1,"p":"a"}"#));
+    assert_eq!(table.rows(), "+I[1, a]");
+    assert!(table.path("_other/kept").exists());
+}
+
+#[test]
+fn an_overwrite_by_no_rows_empties_a_partition_that_is_named_in_full() {
+    let table = Table::new("csv", "n INT, a INT, b TIMESTAMP(3)")
+        .partitioned_by(&["a", "b"])
+        .with("sink.partition-commit.policy.kind", "success-file");
+    table.put("a=01/b=2024-01-01/old", "1").put("a=1/b=2024-01-02/old", "2");
+    overwrite(&table, &[("a", "1")], None);
+    assert_eq!(table.files().len(), 2);
+    overwrite(&table, &[("b", "2024-01-01 00:00:00.000"), ("a", "1")], None);
+    assert_eq!(table.files(), ["a=1/b=2024-01-01T00%3A00/_SUCCESS", "a=1/b=2024-01-02/old"]);
+}
+
+#[test]
+fn a_table_that_is_only_some_of_a_folders_files_is_not_written() {
+    let table = table();
+    table.put("a.csv", "1").put("[b]/c", "2");
+    assert_fails(table.at("*.csv").open(|_| {}), &["is a glob"]);
+    assert_fails(table.with("source.path.regex-pattern", ".*csv").sink(), &["source.path.regex-pattern"]);
+    table.at("[b]/new").write(&table.batch(r#"{"n":3}"#)).unwrap();
+    assert_eq!(table.rows(), "+I[2] +I[3] +I[1]");
+}
+
+#[test]
+fn the_working_folder_is_not_overwritten() {
+    for path in [".", "..", "src/.."] {
+        assert_fails(table().with("path", path).open(|write| write.overwrite = true), &["working folder"]);
+    }
+}
+
+#[test]
+fn a_table_without_partitions_is_complete_when_its_job_ends() {
+    let table = table().with("sink.partition-commit.policy.kind", "success-file");
+    assert_fails(table.open(|write| write.is_bounded = false), &["success-file", "never complete"]);
+    table.write(&table.batch(r#"{"n":1}"#)).unwrap();
+    assert_eq!(success_files(&table), ["_SUCCESS"]);
+}
+
+#[test]
+fn compaction_leaves_one_file_where_the_rolling_policy_would_make_many() {
+    let table = table()
+        .with("auto-compaction", "true")
+        .with("compaction.file-size", "1 mb")
+        .with("sink.parallelism", "4")
+        .with("sink.rolling-policy.file-size", "1 b");
+    assert_eq!(table.sink().unwrap().parallelism(), Some(1));
+    let mut sink = table.open(|_| {}).unwrap();
+    (0..3).for_each(|_| sink.writers[0].write(&table.batch(r#"{"n":1}"#)).unwrap());
+    assert_eq!(sink.writers[0].next_timer(), None);
+    finish(sink).unwrap();
+    assert_eq!((table.files().len(), &*table.rows()), (1, "+I[1] +I[1] +I[1]"));
+}

@@ -5,10 +5,13 @@
 //! job ends is removed.
 
 mod options;
+mod overwrite;
 mod partition_time;
 mod publisher;
 mod writer;
 
+use std::io;
+use std::path::Path;
 use std::sync::Arc;
 
 use tamias_runtime::connector::{JobContext, OpenSink, TableSink, WriteRequest};
@@ -18,12 +21,14 @@ pub(super) use self::options::SinkOptions;
 use self::publisher::Publisher;
 use self::writer::FilesWriter;
 use super::FileTable;
+use super::listing::has_wildcard;
 
 pub(super) struct FileSink(Arc<FileTable>);
 
 impl FileSink {
     pub(super) fn new(table: FileTable) -> Result<Self> {
         table.format.check_writable()?;
+        table.source.check_writable(&table.name)?;
         table.sink.check(&table)?;
         Ok(Self(Arc::new(table)))
     }
@@ -50,6 +55,16 @@ impl TableSink for FileSink {
                 Error::invalid_option(message).help("the `path` of a table that is written is a folder")
             );
         }
+        if has_wildcard(path) {
+            let message = format!("cannot write to table `{name}`: `{}` is a glob", path.display());
+            return Err(Error::invalid_option(message).help(
+                "write to a table whose `path` is the folder; if `*`, `?` or `[` is in its name, create it first",
+            ));
+        }
+        self.0.sink.check_job(&self.0, write)?;
+        if write.overwrite {
+            overwrite::check(&self.0)?;
+        }
         let publisher = Publisher::new(self.0.clone(), write)?;
         let run = super::names::new_run();
         let writers = (0..write.parallelism).map(|index| {
@@ -57,4 +72,8 @@ impl TableSink for FileSink {
         });
         Ok(OpenSink::new(writers.collect()).with_committer(publisher.into_committer(job.clock.clone())))
     }
+}
+
+fn failed(action: &str, path: &Path, cause: &io::Error) -> Error {
+    Error::io(format_args!("cannot {action} `{}`", path.display()), cause)
 }

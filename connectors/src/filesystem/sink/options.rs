@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use tamias_runtime::connector::WriteRequest;
 use tamias_runtime::options::{ConfigOption, OptionReader, parse};
 use tamias_runtime::{Error, Result};
 
@@ -38,7 +39,7 @@ const AUTO_COMPACTION: ConfigOption<bool> = ConfigOption {
     key: "auto-compaction",
     default: Some("false"),
     parse: parse::boolean,
-    doc: "Makes files as large as `compaction.file-size`.",
+    doc: "Makes as few files as `compaction.file-size` allows, by running only one writer.",
 };
 const COMPACTION_SIZE: ConfigOption<u64> = ConfigOption {
     key: "compaction.file-size",
@@ -105,6 +106,8 @@ pub(crate) struct SinkOptions {
     pub(super) parallelism: Option<usize>,
     pub(super) compression: Option<Compression>,
     pub(super) file_size: u64,
+    /// Whether files that become visible together are to be as few as `file_size` allows.
+    pub(super) compacts: bool,
     pub(super) rollover_interval: i64,
     pub(super) inactivity_interval: i64,
     pub(super) check_interval: i64,
@@ -127,15 +130,13 @@ impl SinkOptions {
         let other_policy = policies.iter().find(|policy| **policy != "success-file");
         let classes: Vec<_> = JAVA_ONLY.iter().filter(|key| options.text(key).is_some()).collect();
         let (partition_time, success_file) = (PartitionTime::new(options)?, options.get(&SUCCESS_FILE)?);
-        let parallelism = options.get_optional(&SINK_PARALLELISM)?;
+        let (parallelism, compacts) =
+            (options.get_optional(&SINK_PARALLELISM)?, options.get(&AUTO_COMPACTION)?);
         Ok(Self {
-            parallelism: if options.get(&SHUFFLE_BY_PARTITION)? { Some(1) } else { parallelism },
+            parallelism: if options.get(&SHUFFLE_BY_PARTITION)? || compacts { Some(1) } else { parallelism },
             compression: options.get(&COMPRESSION)?,
-            file_size: if options.get(&AUTO_COMPACTION)? {
-                compaction_size.unwrap_or(file_size)
-            } else {
-                file_size
-            },
+            compacts,
+            file_size: if compacts { compaction_size.unwrap_or(file_size) } else { file_size },
             rollover_interval: millis(&ROLLOVER_INTERVAL)?,
             inactivity_interval: millis(&INACTIVITY_INTERVAL)?,
             check_interval: millis(&CHECK_INTERVAL)?.max(1),
@@ -156,6 +157,18 @@ impl SinkOptions {
         if self.compression.is_some() && table.format.is_container() {
             return Err(Error::invalid_option(format!("`{}` is only for text formats", COMPRESSION.key))
                 .help("use `parquet.compression` or `avro.codec`"));
+        }
+        Ok(())
+    }
+
+    /// Fails if this job cannot do what the options ask for.
+    pub(super) fn check_job(&self, table: &FileTable, write: &WriteRequest) -> Result<()> {
+        if self.success_file.is_some() && table.partitioning.keys.is_empty() && !write.is_bounded {
+            return Err(Error::invalid_option(format!(
+                "`{}` is 'success-file', but table `{}` is never complete: it has no partitions, and the job no end",
+                COMMIT_POLICY.key, table.name
+            ))
+            .help("add PARTITIONED BY to the table, or unset the option"));
         }
         Ok(())
     }

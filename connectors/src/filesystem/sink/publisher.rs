@@ -2,17 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
-use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use tamias_runtime::Result;
 use tamias_runtime::connector::{Committer, WriteRequest};
 use tamias_runtime::time::Clock;
-use tamias_runtime::{Error, Result};
 
+use super::failed;
+use super::overwrite::Replaced;
 use crate::filesystem::FileTable;
-use crate::filesystem::names::is_hidden;
 
 /// What the writers of one sink share. Cloning is cheap.
 #[derive(Clone)]
@@ -22,9 +22,12 @@ struct State {
     table: Arc<FileTable>,
     is_bounded: bool,
     overwrites: bool,
+    /// The partition that a bounded job writes even if it has no rows: the one that `PARTITION (..)` names
+    /// in full, or the whole of a table without keys.
+    target: Option<String>,
     /// The complete files of a bounded job.
     waiting: Vec<Staged>,
-    /// The partitions that have new rows and await their success file, by folder.
+    /// The partitions of an unbounded job that have new rows and await their success file, by folder.
     unmarked: BTreeMap<String, Partition>,
     /// One for each writer.
     watermarks: Vec<i64>,
@@ -74,6 +77,7 @@ impl Publisher {
     pub(super) fn new(table: Arc<FileTable>, write: &WriteRequest) -> Result<Self> {
         fs::create_dir_all(&table.path).map_err(|cause| failed("create", &table.path, &cause))?;
         Ok(Self(Arc::new(Mutex::new(State {
+            target: table.partitioning.static_folder(&write.static_partition)?,
             table,
             is_bounded: write.is_bounded,
             overwrites: write.overwrite,
@@ -82,6 +86,10 @@ impl Publisher {
             watermarks: vec![i64::MIN; write.parallelism],
             created: Vec::new(),
         }))))
+    }
+
+    pub(super) fn is_bounded(&self) -> bool {
+        self.0.lock().is_bounded
     }
 
     pub(super) fn into_committer(self, clock: Arc<dyn Clock>) -> Box<dyn Committer> {
@@ -98,8 +106,8 @@ impl Publisher {
         state.created.extend(missing.into_iter().rev());
         fs::create_dir_all(&path).map_err(|cause| failed("create", &path, &cause))?;
         let mut ends_at = None;
-        if sink.success_file.is_some() && !folder.is_empty() {
-            if let Some(time) = sink.partition_time.as_ref().filter(|_| !state.is_bounded) {
+        if sink.success_file.is_some() && !state.is_bounded {
+            if let Some(time) = &sink.partition_time {
                 ends_at = Some(time.of(folder, &partitioning.keys)?.saturating_add(sink.commit_delay));
             }
             let due_at = ends_at.unwrap_or(now.saturating_add(sink.commit_delay) - 1);
@@ -140,15 +148,12 @@ impl Publisher {
     /// Writes the success files that are due, and gives whether any will be later.
     pub(super) fn mark_due(&self, now: i64) -> Result<bool> {
         let state = &mut *self.0.lock();
-        state.mark_due(now).map(|()| !state.is_bounded && !state.unmarked.is_empty())
+        state.mark_due(now).map(|()| !state.unmarked.is_empty())
     }
 }
 
 impl State {
     fn mark_due(&mut self, now: i64) -> Result<()> {
-        if self.is_bounded {
-            return Ok(());
-        }
         let watermark = self.table.sink.partition_time.as_ref().and(self.watermarks.iter().min());
         for (folder, partition) in &mut self.unmarked {
             let is_due = match watermark {
@@ -167,28 +172,19 @@ impl State {
     fn publish_all(&mut self) -> Result<()> {
         let files = std::mem::take(&mut self.waiting);
         let mut folders: BTreeSet<&str> = files.iter().map(|file| file.folder.as_str()).collect();
-        folders.extend(self.table.partitioning.keys.is_empty().then_some(""));
-        let mut replaced = Vec::new();
-        for folder in folders.iter().filter(|_| self.overwrites) {
-            let path = self.table.path.join(folder);
-            visible_entries(&path, &mut replaced).map_err(|cause| failed("list", &path, &cause))?;
+        if let Some(target) = self.target.as_deref().filter(|_| folders.is_empty()) {
+            let path = self.table.path.join(target);
+            fs::create_dir_all(&path).map_err(|cause| failed("create", &path, &cause))?;
+            folders.insert(target);
         }
-        if let Err(error) =
-            files.iter().try_for_each(Staged::reveal).and_then(|()| self.sync_folders(folders))
-        {
+        let replaced = self.overwrites.then(|| Replaced::list(&self.table, &folders)).transpose()?;
+        let published = files.iter().try_for_each(Staged::reveal);
+        if let Err(error) = published.and_then(|()| self.sync_folders(folders.iter().copied())) {
             files.iter().for_each(|file| _ = fs::remove_file(&file.visible));
             return Err(error);
         }
-        for (path, is_folder) in replaced {
-            match is_folder {
-                // A folder that still holds hidden files stays.
-                true => _ = fs::remove_dir(&path),
-                false => {
-                    fs::remove_file(&path).map_err(|cause| failed("remove the overwritten", &path, &cause))?
-                }
-            }
-        }
-        self.unmarked.keys().try_for_each(|folder| mark(&self.table, folder))
+        replaced.into_iter().try_for_each(|replaced| replaced.delete(&self.table))?;
+        folders.into_iter().try_for_each(|folder| mark(&self.table, folder))
     }
 
     /// Makes the names in these folders, and in those above them within the table, last through a crash.
@@ -226,25 +222,8 @@ impl Committer for FilesCommitter {
 
 fn mark(table: &FileTable, folder: &str) -> Result<()> {
     let Some(name) = &table.sink.success_file else { return Ok(()) };
-    let path = table.path.join(folder).join(name);
-    File::create(&path).map(drop).map_err(|cause| failed("create", &path, &cause))
-}
-
-/// What a scan would see under `folder`, each folder after its contents. A link is listed and not followed.
-fn visible_entries(folder: &Path, out: &mut Vec<(PathBuf, bool)>) -> io::Result<()> {
-    for entry in fs::read_dir(folder)? {
-        let entry = entry?;
-        if !is_hidden(&entry.file_name()) {
-            let is_folder = entry.file_type()?.is_dir();
-            if is_folder {
-                visible_entries(&entry.path(), out)?;
-            }
-            out.push((entry.path(), is_folder));
-        }
-    }
-    Ok(())
-}
-
-fn failed(action: &str, path: &Path, cause: &io::Error) -> Error {
-    Error::io(format_args!("cannot {action} `{}`", path.display()), cause)
+    let (folder, path) = (table.path.join(folder), table.path.join(folder).join(name));
+    // An overwrite by no rows has removed the folder.
+    let created = fs::create_dir_all(folder).and_then(|()| File::create(&path));
+    created.map(drop).map_err(|cause| failed("create", &path, &cause))
 }

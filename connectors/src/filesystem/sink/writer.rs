@@ -105,7 +105,10 @@ impl FilesWriter {
             now,
         )?;
         self.next_number += 1;
-        self.next_check.get_or_insert(now.saturating_add(self.table.sink.check_interval));
+        // Compaction would only merge what a bounded job rolls by time, since all its files show at once.
+        if !(self.table.sink.compacts && self.publisher.is_bounded()) {
+            self.next_check.get_or_insert(now.saturating_add(self.table.sink.check_interval));
+        }
         let format = self.table.format.clone().writer()?;
         Ok(Part {
             staged,

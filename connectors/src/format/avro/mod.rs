@@ -89,7 +89,7 @@ impl FileFormat for Avro {
     }
 
     fn reader(&self, input: Input, origin: &str, request: &DecodeRequest) -> Result<Box<dyn FileReader>> {
-        let importer = Importer::new(origin, &request.columns, TimeZone::UTC);
+        let mut importer = Importer::new(origin, &request.columns, TimeZone::UTC);
         let container = Container::open(BufReader::new(input.into_stream()), self.max_block_size);
         let Some(container) = container.map_err(|cause| damaged(origin, cause))? else {
             return Ok(Box::new(Empty));
@@ -182,6 +182,10 @@ impl AvroReader {
 }
 
 impl FileReader for AvroReader {
+    fn absent_columns(&self) -> &[String] {
+        &self.importer.absent
+    }
+
     fn next_batch(&mut self) -> Result<Option<ChangeBatch>> {
         self.decode().map_err(|cause| damaged(&self.origin, cause))?;
         let batch = self.decoder.flush().map_err(|cause| damaged(&self.origin, cause))?;

@@ -41,7 +41,8 @@ pub(super) struct CsvDecoder {
 impl CsvDecoder {
     pub(super) fn new(options: Arc<CsvOptions>, request: &DecodeRequest) -> Result<Self> {
         let awaits_header = match (options.has_header, request.author) {
-            (Some(has_header), _) | (None, Author::Sink { wrote_header: has_header }) => {
+            // The option may have changed since a sink wrote the file, whose name tells the truth.
+            (_, Author::Sink { wrote_header: has_header }) | (Some(has_header), Author::Anyone) => {
                 has_header.then_some(true)
             }
             (None, Author::Anyone) => (!options.columns.is_empty()).then_some(false),

@@ -1,0 +1,106 @@
+//! What an `INSERT OVERWRITE` deletes: all that a scan would read as rows of the partitions that it writes.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use tamias_runtime::{Error, Result};
+
+use super::failed;
+use crate::filesystem::FileTable;
+use crate::filesystem::names::{author, is_hidden};
+use crate::filesystem::partition::Partitioning;
+use crate::format::Author;
+
+/// Fails if the overwrite would empty a folder that is surely more than a table.
+pub(super) fn check(table: &FileTable) -> Result<()> {
+    let Some(root) = table.path.canonicalize().ok().filter(|_| table.partitioning.keys.is_empty()) else {
+        return Ok(());
+    };
+    for (folder, role) in [(env::current_dir().ok(), "working"), (env::home_dir(), "home")] {
+        if folder.and_then(|folder| folder.canonicalize().ok()).is_some_and(|real| real.starts_with(&root)) {
+            return Err(Error::invalid_option(format!(
+                "overwriting table `{}` would delete every file in `{}`, and so those of the {role} folder",
+                table.name,
+                root.display()
+            ))
+            .help("give the table a folder of its own, as in 'path' = 'out'"));
+        }
+    }
+    Ok(())
+}
+
+/// The files and folders that are replaced, each folder after its contents.
+#[derive(Default)]
+pub(super) struct Replaced {
+    files: Vec<PathBuf>,
+    folders: Vec<PathBuf>,
+}
+
+impl Replaced {
+    /// Lists what the table holds of the partitions that writers call `written`, however it spells them.
+    pub(super) fn list(table: &FileTable, written: &BTreeSet<&str>) -> Result<Self> {
+        let mut replaced = Self::default();
+        replaced.walk(&table.partitioning, written, &table.path, &mut Vec::new())?;
+        Ok(replaced)
+    }
+
+    /// Deletes them, and warns if that takes files that no sink wrote.
+    pub(super) fn delete(self, table: &FileTable) -> Result<()> {
+        for path in &self.files {
+            fs::remove_file(path).map_err(|cause| failed("remove the overwritten", path, &cause))?;
+        }
+        // A folder that still holds hidden files, or new ones, stays.
+        self.folders.iter().for_each(|path| _ = fs::remove_dir(path));
+        let is_marker =
+            |path: &Path| table.sink.success_file.as_ref().is_some_and(|name| path.ends_with(name));
+        let mut foreign = self.files.iter().filter(|path| author(path) == Author::Anyone && !is_marker(path));
+        if let Some(first) = foreign.next() {
+            let (name, first) = (&table.name, first.display());
+            match foreign.count() {
+                0 => tracing::warn!("overwriting table `{name}` deleted `{first}`, which no job had written"),
+                more => tracing::warn!(
+                    "overwriting table `{name}` deleted `{first}` and {more} more, which no job had written"
+                ),
+            }
+        }
+        Ok(())
+    }
+
+    /// `above` holds the folders on the way to `folder`, which a link may lead back to.
+    fn walk(
+        &mut self,
+        partitioning: &Partitioning,
+        written: &BTreeSet<&str>,
+        folder: &Path,
+        above: &mut Vec<PathBuf>,
+    ) -> Result<()> {
+        let cannot_list = |cause| failed("list", folder, &cause);
+        let is_replaced = partitioning.folder_of(folder)?.map(|own| written.contains(own.as_str()));
+        let real = folder.canonicalize().map_err(cannot_list)?;
+        if above.contains(&real) || (is_replaced == Some(false) && !above.is_empty()) {
+            return Ok(());
+        }
+        above.push(real);
+        for entry in fs::read_dir(folder).map_err(cannot_list)? {
+            let entry = entry.map_err(cannot_list)?;
+            let (path, name) = (entry.path(), entry.file_name());
+            if is_hidden(&name) {
+                continue;
+            }
+            // A link is followed where it stands for a partition's folder. Any other is deleted, not its target.
+            let is_partition =
+                || is_replaced != Some(true) && name.as_encoded_bytes().contains(&b'=') && path.is_dir();
+            if entry.file_type().map_err(cannot_list)?.is_dir() || is_partition() {
+                self.walk(partitioning, written, &path, above)?;
+            } else if is_replaced == Some(true) {
+                self.files.push(path);
+            }
+        }
+        above.pop();
+        if is_replaced == Some(true) && !above.is_empty() {
+            self.folders.push(folder.to_owned());
+        }
+        Ok(())
+    }
+}
