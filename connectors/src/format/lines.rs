@@ -10,6 +10,7 @@ use tamias_runtime::{ChangeBatch, ChangelogMode, Error, Result};
 
 use super::block::{Block, Place, is_continuation};
 use super::charset::Charset;
+use super::magic::expect_text;
 use super::{DecodeRequest, Decoder, FileFormat, FileReader, FileWriter, Input, RecordFormat};
 
 /// Blocks start small, so that a small file costs little, and double. The largest stays in the processor's
@@ -80,7 +81,10 @@ impl LineReader {
     ) -> Result<Self> {
         let options = format.read_options();
         if format.is_text() {
-            input = options.charset.decode(input).map_err(|cause| cannot_read(origin, &cause))?;
+            input = options
+                .charset
+                .decode(expect_text(input, origin)?)
+                .map_err(|cause| cannot_read(origin, &cause))?;
         }
         Ok(Self {
             input,
@@ -200,6 +204,6 @@ impl FileWriter for LineWriter {
     }
 }
 
-fn cannot_read(origin: &str, cause: &io::Error) -> Error {
+pub(super) fn cannot_read(origin: &str, cause: &io::Error) -> Error {
     Error::io(format_args!("cannot read {origin}"), cause)
 }

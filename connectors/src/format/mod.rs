@@ -18,6 +18,7 @@ mod find;
 pub(crate) mod invariants;
 pub(crate) mod json;
 mod lines;
+mod magic;
 #[cfg(feature = "parquet")]
 mod parquet;
 pub(crate) mod problem;
@@ -138,7 +139,8 @@ pub(crate) trait RecordFormat: Send + Sync {
 /// Turns records into rows.
 pub(crate) trait Decoder: Send {
     /// Decodes the records from `at` on, and moves `at` past them, until it has `max_rows` rows or the
-    /// block has no whole record left. The next block starts with the bytes from `at` on.
+    /// block has no whole record left. The next block starts with the bytes from `at` on. It comes only
+    /// after a call that gave fewer rows, because one record may give the rows of several.
     ///
     /// After an error, [`finish`](Self::finish) still gives the rows before the record at fault.
     fn decode(&mut self, block: &Block, at: &mut usize, max_rows: usize) -> Result<()>;

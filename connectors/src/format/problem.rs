@@ -94,6 +94,11 @@ impl Problem {
         }
     }
 
+    /// Whether it fails the job whatever the options.
+    pub(crate) fn is_fatal(&self) -> bool {
+        self.reach == Reach::Job
+    }
+
     /// Whether the outermost field named so far is `name`.
     pub(crate) fn is_within(&self, name: &str) -> bool {
         self.column.last().is_some_and(|outermost| outermost == name)

@@ -43,6 +43,41 @@ fn only_a_truncate_of_the_table_itself_fails_and_only_its_option_allows_it() {
 }
 
 #[test]
+fn a_message_of_very_many_rows_is_checked_whole_and_built_batch_by_batch() {
+    let objects = |last: &str| (0..5000).map(|id| format!(r#"{{"id":{id}}},"#)).collect::<String>() + last;
+    let update = |last: &str| {
+        format!(
+            r#"{{"type":"UPDATE","table":"t","data":[{}],"old":[{}{{}}]}}"#,
+            objects(last),
+            "{},".repeat(5000)
+        )
+    };
+    let mut table = canal().declared("id INT").with_metadata(&["table"]).lenient();
+    table.job.batch_size = 100;
+    table.put("file", update("7") + &update(r#"{"id":"x"}"#) + r#"{"type":"DELETE","data":[{"id":1}]}"#);
+    let expected: String = (0..5000).map(|id| format!("-U[{id}, t] +U[{id}, t] ")).collect();
+    assert_eq!(table.rows(), expected + "-U[NULL, t] +U[NULL, t] -D[1, NULL]");
+    assert_eq!(table.counts(), "table `t` skipped 1 unreadable record; table `t` read 1 bad field as NULL");
+    let batches = table.batches(&table.scan().unwrap()).unwrap();
+    assert!(batches.iter().all(|batch| batch.rows().column(1).get_buffer_memory_size() < 20_000));
+}
+
+#[test]
+fn bad_text_matters_only_in_a_message_that_is_wanted_and_hides_no_truncate() {
+    let table = canal().set("table.include", "orders|订单");
+    let feed = b"{\"type\":\"INSERT\",\"table\":\"other\",\"data\":[{\"note\":\"\xff\"}]}
+        {\"type\":\"ALTER\",\"table\":\"orders\",\"sql\":\"\xff\"}
+        {\"type\":\"INSERT\",\"table\":\"orders\",\"data\":[{\"id\":1}]}";
+    assert_eq!(table.read(feed), "+I[1, NULL]");
+    table.refuses(
+        b"{\"type\":\"INSERT\",\"table\":\"\xb6\xa9\xb5\xa5\",\"data\":[]}",
+        &["canal-json.charset"],
+    );
+    table.lenient().refuses(b"{\"type\":\"TRUNCATE\",\"table\":\"orders\",\"sql\":\"\xff\"}", &["TRUNCATE"]);
+    Table::new("debezium-json", "id INT").lenient().refuses(b"{\"op\":\"t\",\"x\":\"\xff\"}", &["TRUNCATE"]);
+}
+
+#[test]
 fn each_format_has_flinks_metadata() {
     let keys =
         ["event-timestamp", "file.name", "database", "table", "sql-type", "pk-names", "ingestion-timestamp"];

@@ -73,11 +73,115 @@ fn a_header_that_does_not_fit_is_not_hidden_by_ignoring_parse_errors() {
 }
 
 #[test]
-fn names_are_data_below_the_first_row_or_when_the_option_says_so() {
+fn names_are_data_far_below_the_first_row_or_when_the_option_says_so() {
     let table = Table::new("csv", "city STRING, zone STRING");
-    assert_eq!(table.read("Oslo,north\ncity,zone\n"), "+I[Oslo, north] +I[city, zone]");
+    assert!(
+        table.read("Oslo,north\n".repeat(10) + "city,zone\n").ends_with("+I[Oslo, north] +I[city, zone]")
+    );
     assert_eq!(table.set("header", "false").read("city,zone\n"), "+I[city, zone]");
+    assert_eq!(table.declared("city STRING").read("Oslo\ncity"), "+I[Oslo] +I[city]");
     assert_eq!(Table::new("csv", "a STRING, A STRING").read("A,a\n1,2"), "+I[2, 1]");
+}
+
+#[test]
+fn rows_above_a_header_that_could_be_data_are_left_to_the_option() {
+    let cases = [
+        ("name STRING, city STRING", "Exported by,Bob\ncity,name\nrome,ann", "+I[ann, rome]"),
+        ("name STRING, city STRING", "Exported by;Bob\nOn;Monday\ncity;name\nrome;ann", "+I[ann, rome]"),
+        ("name STRING, n INT", "Year,2024\nn,name\n1,ann", "+I[ann, 1]"),
+        ("key STRING, value STRING", "x,\nkey,value\nz,1", "+I[z, 1]"),
+        ("key STRING, value INT", "x,\ny,\nkey,value\nz,1", "+I[z, 1]"),
+    ];
+    for (columns, file, rows) in cases {
+        let table = Table::new("csv", columns).lenient();
+        table.refuses(file, &["above it reads as data", "'csv.header' = 'true'", "'csv.header' = 'false'"]);
+        assert_eq!(table.set("header", "true").read(file), rows);
+    }
+    assert_eq!(Table::new("csv", "name STRING, n INT").read("Report,\nname,n\nann,1"), "+I[ann, 1]");
+    assert_eq!(
+        Table::new("csv", "a STRING, b STRING, c STRING").read("x,,\ny,,\nc,b,a\n3,2,1"),
+        "+I[1, 2, 3]"
+    );
+}
+
+#[test]
+fn a_first_row_of_words_that_names_one_column_is_not_taken_for_data() {
+    let table = Table::new("csv", "name STRING, city STRING");
+    table.refuses("Name,Town\nann,rome", &["lacks `city`", "'csv.header' = 'true'"]);
+    assert_eq!(table.set("header", "true").read("Name,Town\nann,rome"), "+I[ann, rome]");
+    assert_eq!(table.read("name,7\n"), "+I[name, 7]");
+    table
+        .declared("name STRING, city STRING, zip STRING")
+        .refuses("Name,Town,Code", &["lacks `city`, `zip`"]);
+    for table in [table.set("header", "true"), table] {
+        let message = table.put("file", "Town,Name\nrome,ann").try_rows().unwrap_err().to_string();
+        assert!(message.contains("lacks `city`") && !message.contains("'true'"), "{message}");
+    }
+}
+
+#[test]
+fn another_programs_option_or_another_kind_of_file_is_named() {
+    assert_fails(table().set("ignore-first-line", "true").source(), &["did you mean `csv.header`?"]);
+    for (format, help) in [("parquet", "'format' = 'parquet'"), ("avro", "'format' = 'avro'")] {
+        let other = table().with("format", format);
+        other.write(&other.batch("{}")).unwrap();
+        for text in ["csv", "json"] {
+            assert_fails(other.with("format", text).lenient().try_rows(), &["not text", help]);
+        }
+    }
+    table().refuses(b"PK\x03\x04\x14\x00", &["Excel", "as CSV"]);
+    assert_eq!(table().declared("s STRING").read("PAR1\n"), "+I[PAR1]");
+}
+
+#[test]
+fn the_lines_within_a_record_past_the_size_limit_are_no_rows() {
+    for lines in [200, 100_000] {
+        let (table, inner) =
+            (table().lenient().set("max-record-size", "1 kb"), "7,\"\"ghost\"\",1\r\n".repeat(lines));
+        assert_eq!(table.read(format!("1,Zoë,19.90\n9,\"{inner}\" ,1\n2,北京,\n")), ROWS);
+        assert_eq!(table.counts(), "table `t` skipped 1 unreadable record");
+        for tail in ["", "2,\"北京\",\n"] {
+            let file = format!("1,Zoë,19.90\n9,\"stray,1\n{}{tail}", "7,real,1\n".repeat(lines));
+            table.refuses(file, &["line 2", "quote is not closed", "csv.max-record-size"]);
+        }
+    }
+}
+
+#[test]
+fn values_are_written_as_the_options_spell_them() {
+    let json = r#"{"x":1.125,"d":-1234567.5,"n":1000,"a":[0.5,123.0],"day":"2024-03-01","ts":"1999-12-31 23:00:00"}"#;
+    let table =
+        Table::new("csv", "x DOUBLE, d DECIMAL(9, 2), n INT, a ARRAY<FLOAT>, day DATE, ts TIMESTAMP(0)");
+    let cases = [
+        (
+            [",", ".", "yyyy-dd-MM"],
+            r#""1,125","-1.234.567,5",1.000,"0,5;123,0",2024-01-03,"1999-31-12 23:00:00""#,
+        ),
+        (
+            [".", ",", "d MMM yy"],
+            r#"1.125,"-1,234,567.5","1,000",0.5;123.0,"1 Mar 24","1999-12-31 23:00:00""#,
+        ),
+        ([".", "space", "dMyyyy"], r#"1.125,-1 234 567.5,1 000,0.5;123.0,01032024,"31121999 23:00:00""#),
+    ];
+    for ([point, grouping, pattern], line) in cases {
+        let table = table
+            .set("decimal-separator", point)
+            .set("grouping-separator", grouping)
+            .set("date-pattern", pattern);
+        assert_eq!(table.written(json).trim_end(), line);
+        assert_eq!(table.batches(&table.scan().unwrap()).unwrap(), [table.batch(json)]);
+    }
+}
+
+#[test]
+fn years_outside_four_digits_have_a_sign_and_read_back() {
+    let json = r#"{"d":"+10000-01-01","ts":"-0001-12-31 10:00:00"}"#;
+    let table = Table::new("csv", "d DATE, ts TIMESTAMP(3)");
+    assert_eq!(table.written(json), "\"+10000-01-01\",\"-0001-12-31 10:00:00\"\n");
+    assert_eq!(table.rows(), "+I[10000-01-01, -0001-12-31 10:00:00.000]");
+    assert_eq!(table.with("format", "json").written(json).trim_end(), json);
+    Table::new("csv", "d DATE").refuses("20245-01-01", &["not a valid DATE"]);
+    Table::new("csv", "d DATE").refuses("+9999999-01-01", &["out of range"]);
 }
 
 #[test]

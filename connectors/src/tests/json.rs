@@ -4,6 +4,7 @@ use serde_json::Value;
 use tamias_runtime::connector::{Rejects, ScanRequest};
 
 use super::support::{Table, fields};
+use crate::format::invariants::check_decoder;
 
 fn table() -> Table {
     Table::new("json", "id INT, s STRING")
@@ -67,13 +68,67 @@ fn skipping_a_broken_record_never_costs_a_neighbour_or_invents_one() {
         "[{\"id\":1},42,{\"id\":2}]",
         "{\"id\":1}\n2024-01-01 WARN {\"id\":9}\n{\"id\":2}",
         "{\n  \"id\": 1\n}\n{\n  \"id\": 9 oops\n  \"s\": [\n    {\"id\": 8}\n  ]\n}\n{\n  \"id\": 2\n}\n",
+        // An object within the broken record is no row.
+        "{\"id\":1}\n{\"x:1,\"s\":{\"id\":8},\"t\":{\"id\":8}}\n{\"id\":2}",
+        "{\"id\":1}\n{x\":{\"id\":8},\"t\":\"}\",\"u\":{\"id\":8}}\n{\"id\":2}",
+        "{\"id\":1}\n{\"l\":[\"a\":8},\"a\":7},{\"id\":8}]}\n{\"id\":2}",
+        "{\"id\":1}\n{\"x\":oops,\"l\":[\n  {\"id\":8},\n  {\"id\":8}\n]}\n{\"id\":2}",
+        "{\"id\":1}\n{\"l\":[\n  {\"id\":8},\n  {\"id\":8},\n{\"id\":2}",
+        "{\"id\":1}\n{\n  bad: 1,\n  \"s\":\n  {\"id\":8}\n}\n{\"id\":2}",
+        "{\"id\":1}\n{\n  bad: [\n    {\"id\":8}\n{\"id\":2}",
+        "{\"id\":1}\n{\n\"x\": oops,\n\"l\": [\n{\n\"id\": 8\n},\n{\n\"id\": 8\n}\n]\n}\n{\n\"id\": 2\n}",
+        "{\"id\":1}\n  \"x\": 1,\n  \"l\": [\n    {\"id\":8}\n  ]\n}\n{\"id\":2}",
+        "{\"id\":1}\n{\"s\":\"one\ntwo\",\"t\":{\"id\":8}}\n{\"id\":2}",
+        "{\"id\":1}\n{\"s\":\"cut {} here\n{\"id\":2}",
+        // Nor is a neighbour part of it.
+        "[{\"id\":1},NaN,{\"id\":2}]",
+        "[NaN,{\"id\":1},{\"id\":2}]",
+        "[{\"id\":1},{\"id\":2},undefined]",
+        "[{\"id\":1},[{\"id\":8}],{\"id\":2}]",
+        "[{\"id\":1},\"id\":9,\"s\":{\"id\":8}},{\"id\":2}]",
+        "[{\"id\":1},{\"id:9},{\"id\":2}]",
+        "[{\"id\":1},{\"s\":\"cut},{\"id\":2}]",
+        "[{\"id\":9,{\"id\":1},{\"id\":2}]",
+        "[{\"id\":1},{\"l\":[1},{\"id\":2}]",
+        "[{\"id\":1},{\"id\":2},{\"id\":9]",
+        "[{\"id\":1},\n[{\"id\":2}]",
+        "{\"l\":[1}{\"id\":1}{\"id\":2}",
+        "{\"id\":9,\n  {\"id\":1}\n  {\"id\":2}",
+        "{\n  \"id\": 9,\n  {\"id\":1}\n  {\"id\":2}",
+        "{\"id\":9,\n\"junk\"\n  {\"id\":1}\n  {\"id\":2}",
+        "{\"id\":1}\n[INFO] x {\"id\":8}\n{\"id\":2}",
+        "{\"id\":1}\n[2024-01-01 10:00:00,123] WARN\n{\"id\":2}",
+        "{\"id\":1}\n[1, 2]\n{\"id\":2}",
         "[\n  {\n    \"id\": 1\n  },\n  {\n    \"id\": \"9\n  {\n    \"id\": 2\n  }\n]",
     ];
     for layout in layouts {
         let table = table().lenient();
         assert_eq!(table.read(layout), "+I[1, NULL] +I[2, NULL]", "{layout}");
         assert_eq!(table.counts(), "table `t` skipped 1 unreadable record", "{layout}");
+        check_decoder("json", &[&[2], layout.as_bytes()].concat());
     }
+}
+
+#[test]
+fn each_line_of_a_log_among_the_records_is_one_dead_letter() {
+    let mut table = table().lenient();
+    let letters = table.path("_rejects/letters.jsonl");
+    table.job.rejects = Rejects::with_dead_letters("test", letters.clone());
+    assert_eq!(
+        table.read("[INFO] x\n{\"id\":1}\n{bad}\n[WARN] [main] y\r\n{\"id\":2}"),
+        "+I[1, NULL] +I[2, NULL]"
+    );
+    let letters = std::fs::read_to_string(letters).unwrap();
+    let records = letters.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()["record"].clone());
+    assert_eq!(records.collect::<Vec<_>>(), ["[INFO] x", "{bad}", "[WARN] [main] y"]);
+}
+
+#[test]
+fn many_records_that_never_close_are_not_each_searched_to_the_end() {
+    let table = table().lenient();
+    let rows = table.read(format!("[{}{{\"id\":1}}]", "{\"id\":9,{\"id\":1},".repeat(50_000)));
+    assert_eq!(rows.matches("+I[1, NULL]").count(), 50_001);
+    assert_eq!(table.counts(), "table `t` skipped 50000 unreadable records");
 }
 
 #[test]
@@ -98,7 +153,7 @@ fn a_record_past_a_limit_is_refused_alone() {
         |depth: usize| format!("{{\"id\":9,\"x\":{}{}}}\n", "[".repeat(depth - 1), "]".repeat(depth - 1));
     assert_eq!(table().read(nested(1000)), "+I[9, NULL]");
     table().refuses(nested(1001), &["1000 levels", "json.max-nesting-depth"]);
-    table().refuses("[".repeat(100_000), &["an array starts"]);
+    table().refuses("[".repeat(100_000), &["a record is a JSON object, not '[[["]);
 
     let large = format!("{{\"id\":9,\"s\":\"{}\"}}", "x".repeat(2 << 20));
     let limited = table().set("max-record-size", "100 kb");
@@ -130,4 +185,27 @@ fn special_floats_and_emoji_are_written_as_flink_does() {
         written,
         "{\"x\":\"NaN\",\"t\":\"10:00:00.12\",\"s\":\"松\\uD83D\\uDC3F\"}\n{\"x\":1.0E10,\"t\":null,\"s\":null}\n"
     );
+}
+
+#[test]
+fn a_record_that_lacks_any_one_character_harms_no_other() {
+    let broken = serde_json::json!({"x": "a, b", "o": {"id": 8}, "l": [{"id": 8}, {"id": 8}], "id": 9});
+    let (one, two) = (serde_json::json!({"id": 1}), serde_json::json!({"id": 2}));
+    let layouts =
+        [("", "\n", "", false), ("", "\n", "", true), ("[", ",\n", "]", false), ("[\n", ",\n", "\n]", true)];
+    let mut harmed = Vec::new();
+    for (open, between, close, is_pretty) in layouts {
+        let show = |record: &Value| if is_pretty { format!("{record:#}") } else { record.to_string() };
+        for at in 0..show(&broken).len() {
+            let mut record = show(&broken);
+            record.remove(at);
+            let file = format!("{open}{}{close}", [show(&one), record, show(&two)].join(between));
+            if table().lenient().read(&file).replace("+I[9, NULL] ", "").replace("+I[NULL, NULL] ", "")
+                != "+I[1, NULL] +I[2, NULL]"
+            {
+                harmed.push(file);
+            }
+        }
+    }
+    assert!(harmed.is_empty(), "{}", harmed.join("\n\n"));
 }

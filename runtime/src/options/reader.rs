@@ -65,6 +65,11 @@ impl<'a> OptionReader<'a> {
         text
     }
 
+    /// Whether `key` is set. Unlike reading it, this does not make it a known option.
+    pub fn contains(&self, key: &str) -> bool {
+        self.options.text(&self.full_key(key)).is_some()
+    }
+
     /// Fails if an option is set that nobody asked for. `owner` is, say, "the `print` connector".
     pub fn reject_unread(&self, owner: &str) -> Result<()> {
         let asked = self.asked.borrow();

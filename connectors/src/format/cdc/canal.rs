@@ -55,6 +55,10 @@ const WITHOUT_ROWS: [&str; 11] = [
     "MHEARTBEAT",
 ];
 
+/// The most rows of one message that are built before any is handed on. An empty object takes three bytes of
+/// a message, and up to sixteen for each column of a batch.
+const MAX_ROWS_AT_ONCE: usize = 1024;
+
 /// The `canal-json` format.
 pub(crate) struct Canal {
     json: JsonOptions,
@@ -97,6 +101,8 @@ impl RecordFormat for Canal {
             metadata: Metadata::new(&metadata_keys(), &rows)?,
             filters: self.filters.clone(),
             ignores_truncate: self.ignores_truncate,
+            rest: None,
+            is_name_in_doubt: false,
         };
         Ok(self.json.decoder(messages, rows, request))
     }
@@ -147,12 +153,32 @@ struct Messages {
     metadata: Metadata<usize>,
     filters: Vec<NameFilter>,
     ignores_truncate: bool,
+    /// The rows of the last message that have been checked, but not added.
+    rest: Option<Changes>,
+    /// Whether the last message was left out for a name with a `?`, which is how bad text shows.
+    is_name_in_doubt: bool,
 }
 
 impl Record for Messages {
     fn read(&mut self, cursor: &mut Cursor<'_>, rows: &mut Rows) -> Result<(), Syntax> {
+        (self.rest, self.is_name_in_doubt) = (None, false);
         self.envelope.scan(cursor)?;
         conclude(self.convert(cursor, rows), rows)
+    }
+
+    fn may_be_misread(&self) -> bool {
+        self.is_name_in_doubt
+    }
+
+    fn has_more_rows(&self) -> bool {
+        self.rest.is_some()
+    }
+
+    fn read_more(&mut self, cursor: &Cursor<'_>, rows: &mut Rows, max_rows: usize) -> Result<(), Syntax> {
+        let (Some(rest), first) = (self.rest, rows.kinds.len()) else { return Ok(()) };
+        // A problem would have refused the whole message when it was checked.
+        self.rest = rest.push(cursor, rows, max_rows).map_err(|_| Syntax::ExpectedValue)?;
+        self.metadata.fill(cursor, rows, first, |member| self.envelope.find(member))
     }
 }
 
@@ -168,48 +194,69 @@ impl Messages {
                 .string(cursor, filter.member)
                 .ok_or_else(|| envelope.lacks(filter.member, "a string"))?;
             if !filter.passes(&name, envelope.start())? {
+                self.is_name_in_doubt = name.contains('?');
                 return Ok(());
             }
         }
-        let first = rows.kinds.len();
-        match &*event {
-            "INSERT" => push_all(envelope.expect(cursor, DATA, b'[')?, RowKind::Insert, rows)?,
-            "DELETE" => push_all(envelope.expect(cursor, DATA, b'[')?, RowKind::Delete, rows)?,
-            "UPDATE" => {
-                push_updates(envelope.expect(cursor, DATA, b'[')?, envelope.expect(cursor, OLD, b'[')?, rows)?
-            }
-            "TRUNCATE" if self.ignores_truncate => {}
+        let array = |member| envelope.expect(cursor, member, b'[').map(|array| array.at);
+        let (kind, old) = match &*event {
+            "INSERT" => (RowKind::Insert, None),
+            "DELETE" => (RowKind::Delete, None),
+            "UPDATE" => (RowKind::UpdateAfter, Some(array(DATA).and(array(OLD))?)),
+            "TRUNCATE" if self.ignores_truncate => return Ok(()),
             "TRUNCATE" => return Err(truncated(envelope.start()).into()),
-            _ if envelope.text(cursor, IS_DDL) == Some(b"true") => {}
+            _ if envelope.text(cursor, IS_DDL) == Some(b"true") => return Ok(()),
             other => {
                 let reason = format!("{} is not a `type` of Canal's", excerpt(other));
                 return Err(Problem::in_record(envelope.start(), reason).into());
             }
+        };
+        let (changes, first) = (Changes { kind, data: array(DATA)?, old, is_first: true }, rows.kinds.len());
+        self.rest = changes.push(cursor, rows, first + MAX_ROWS_AT_ONCE)?;
+        // A message is applied whole or not at all, so the other rows are tried and forgotten.
+        let (mut unchecked, kept) = (self.rest, rows.kinds.len());
+        while let Some(changes) = unchecked {
+            unchecked = changes.push(cursor, rows, kept + MAX_ROWS_AT_ONCE)?;
+            rows.truncate(kept);
         }
         Ok(metadata.fill(cursor, rows, first, |member| envelope.find(member))?)
     }
 }
 
-fn push_all(mut data: Cursor<'_>, kind: RowKind, rows: &mut Rows) -> Result<(), Refusal> {
-    let first = rows.kinds.len();
-    while next_row(&mut data, rows.kinds.len() == first)? {
-        rows.push(&mut data, kind)?;
-        Problem::abridge(&mut rows.values.problems);
-    }
-    Ok(())
+/// The rows of a message from some place on. Those of `data` and `old` belong together by position.
+#[derive(Clone, Copy)]
+struct Changes {
+    kind: RowKind,
+    data: usize,
+    /// Only for an update.
+    old: Option<usize>,
+    is_first: bool,
 }
 
-/// The rows of `data` and `old` belong together by position.
-fn push_updates(mut data: Cursor<'_>, mut old: Cursor<'_>, rows: &mut Rows) -> Result<(), Refusal> {
-    let (first, at) = (rows.kinds.len(), old.at);
-    loop {
-        let is_first = rows.kinds.len() == first;
-        match (next_row(&mut data, is_first)?, next_row(&mut old, is_first)?) {
-            (true, true) => push_update(rows, &mut data, &mut old)?,
-            (false, false) => return Ok(()),
-            _ => return Err(Problem::in_record(at, "`data` and `old` have different numbers of rows").into()),
+impl Changes {
+    /// Adds them until `rows` has `max_rows`, and then gives those that may be left.
+    #[inline]
+    fn push(self, cursor: &Cursor<'_>, rows: &mut Rows, max_rows: usize) -> Result<Option<Self>, Refusal> {
+        let (mut data, mut old) = (cursor.back_at(self.data), self.old.map(|at| cursor.back_at(at)));
+        let mut is_first = self.is_first;
+        while rows.kinds.len() < max_rows {
+            let has_next = next_row(&mut data, is_first)?;
+            if let Some(old) = &mut old
+                && next_row(old, is_first)? != has_next
+            {
+                return Err(
+                    Problem::in_record(old.at, "`data` and `old` have different numbers of rows").into()
+                );
+            }
+            match &mut old {
+                _ if !has_next => return Ok(None),
+                Some(old) => push_update(rows, &mut data, old)?,
+                None => rows.push(&mut data, self.kind)?,
+            }
+            Problem::abridge(&mut rows.values.problems);
+            is_first = false;
         }
-        Problem::abridge(&mut rows.values.problems);
+        Ok(Some(Self { data: data.at, old: old.map(|old| old.at), is_first, ..self }))
     }
 }
 

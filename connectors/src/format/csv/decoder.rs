@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use tamias_runtime::types::arrow_schema;
-use tamias_runtime::{ChangeBatch, Result, record_batch};
+use tamias_runtime::{ChangeBatch, Error, Result, record_batch};
 
 use super::CsvOptions;
 use super::cells::CellReader;
 use super::header::{DELIMITERS, Layout, Probe, probe};
+use super::overlong::{Outcome, Overlong};
 use super::split::{Broken, Cell, MAX_CELLS, line_end};
 use crate::format::block::Block;
 use crate::format::problem::{BadRecords, Problem, excerpt};
@@ -34,8 +35,10 @@ pub(super) struct CsvDecoder {
     reader: CellReader,
     cells: Vec<Cell>,
     len: usize,
-    /// Whether the rest of an overlong line is being passed over.
+    /// Whether the rest of a line is being passed over.
     is_skipping_line: bool,
+    /// A record past the size limit that is being passed over, and the error if it has no end.
+    overlong: Option<(Overlong, Error)>,
 }
 
 impl CsvDecoder {
@@ -57,6 +60,7 @@ impl CsvDecoder {
             cells: Vec::new(),
             len: 0,
             is_skipping_line: false,
+            overlong: None,
             options,
         })
     }
@@ -165,14 +169,12 @@ impl CsvDecoder {
     #[cold]
     fn blame_header(&mut self, block: &Block, record: &Range<usize>) {
         let is_suspect = !self.bad.is_lenient()
+            && self.author == Author::Anyone
             && self.layout.header.is_none()
             && self.cells.len() == self.layout.width
             && block.place(record.start).line == 1
             && block.first_invalid(record.clone()).is_none()
-            && self
-                .cells
-                .iter()
-                .all(|cell| block.text()[cell.start..cell.end].trim().starts_with(char::is_alphabetic));
+            && self.cells.iter().all(|cell| cell.is_word(block.text()));
         if is_suspect {
             let first = self.reader.problems.remove(0);
             self.reader
@@ -196,7 +198,15 @@ impl CsvDecoder {
             Err(_) => text.len(),
         };
         let problem = match (self.bad.check_size(start..reached), outcome) {
-            (Some(too_large), _) => too_large,
+            (Some(too_large), _) => {
+                self.bad.settle(block, start..end, &[too_large])?;
+                let reason = "a quote is not closed within the size limit of a record, and not properly after it, \
+                    so the records that follow cannot be told apart";
+                let problem = Problem::fatal(start, reason)
+                    .help(format!("{STRAY_QUOTE}; or raise '{{format}}max-record-size'"));
+                self.overlong = Some((Overlong::new(self.layout.dialect), self.bad.error(block, &problem)));
+                return self.pass_overlong(block, start).map(Some);
+            }
             (None, Ok(_) | Err(Broken::Incomplete)) => return Ok(None),
             _ if end == text.len() && !block.is_last() && self.bad.check_size(start..end).is_none() => {
                 return Ok(None);
@@ -216,6 +226,19 @@ impl CsvDecoder {
         };
         self.bad.settle(block, start..end, &[problem])?;
         Ok(Some(self.skip_line(block, start)))
+    }
+
+    /// Gives the offset of the record's end, or of the block's.
+    fn pass_overlong(&mut self, block: &Block, from: usize) -> Result<usize> {
+        let Some((mut overlong, error)) = self.overlong.take() else { return Ok(from) };
+        match overlong.pass(block.text(), from, block.is_last()) {
+            Outcome::EndsAt(end) => Ok(end),
+            Outcome::LinesLost => Err(error),
+            Outcome::GoesOn => {
+                self.overlong = Some((overlong, error));
+                Ok(block.text().len())
+            }
+        }
     }
 
     fn skip_line(&mut self, block: &Block, at: usize) -> usize {
@@ -240,6 +263,9 @@ impl Decoder for CsvDecoder {
         }
         if self.is_skipping_line {
             *at = len.min(self.skip_line(block, *at) + 1);
+        }
+        if self.overlong.is_some() {
+            *at = len.min(self.pass_overlong(block, *at)? + 1);
         }
         while self.len < max_rows && *at < len {
             let Some(end) = self.step(block, *at)? else { break };

@@ -8,6 +8,7 @@ use tamias_runtime::{ChangeBatch, Error, Result};
 use super::CsvOptions;
 use super::split::Dialect;
 use crate::format::problem::excerpt;
+use crate::format::value::Spelling;
 use crate::format::value::render::{self, Render, Style};
 
 /// Jackson quotes any text that is longer, rather than look at it.
@@ -28,10 +29,11 @@ pub(super) fn encode(
     batch: &ChangeBatch,
     emit: &mut dyn FnMut(&[u8]) -> Result<()>,
 ) -> Result<()> {
-    let style = Style { plain_decimals: !options.scientific_decimals, iso_timestamps: false };
+    let (spelling, plain_decimals) = (&options.read.spelling, !options.scientific_decimals);
+    let style = Style { plain_decimals, iso_timestamps: false, date_pattern: spelling.date_pattern.clone() };
     let columns = batch.rows().columns().iter().zip(&options.columns);
     let columns = columns
-        .map(|(array, column)| Values::new(array, &column.ty.kind, style))
+        .map(|(array, column)| Values::new(array, &column.ty.kind, &style, spelling))
         .collect::<Result<Vec<_>>>()?;
     let (mut record, mut cell, usual) = (String::new(), String::new(), UsualCells::new(options));
     for row in 0..batch.len() {
@@ -179,22 +181,30 @@ enum Parts {
 }
 
 impl Values {
-    fn new(array: &ArrayRef, kind: &TypeKind, style: Style) -> Result<Self> {
+    fn new(array: &ArrayRef, kind: &TypeKind, style: &Style, spelling: &Spelling) -> Result<Self> {
         let parts = match kind {
             TypeKind::Array(element) => {
                 let lists = array.as_list::<i32>();
                 Parts::Elements(
                     lists.offsets().clone(),
-                    Self::new(lists.values(), &element.kind, style)?.into(),
+                    Self::new(lists.values(), &element.kind, style, spelling)?.into(),
                 )
             }
             TypeKind::Row(fields) => {
                 let fields = array.as_struct().columns().iter().zip(fields.iter());
                 Parts::Fields(
                     fields
-                        .map(|(array, field)| Self::new(array, &field.ty.kind, style))
+                        .map(|(array, field)| Self::new(array, &field.ty.kind, style, spelling))
                         .collect::<Result<_>>()?,
                 )
+            }
+            _ if kind.is_numeric() && spelling.is_local() => {
+                let (plain, spelling) = (render::scalar(array, kind, style)?, spelling.clone());
+                Parts::One(Box::new(move |out, row| {
+                    let start = out.len();
+                    plain(out, row);
+                    spelling.localise(out, start);
+                }))
             }
             _ => Parts::One(render::scalar(array, kind, style)?),
         };

@@ -1,7 +1,7 @@
 //! Working out, from the first rows of a file, which cell holds which column.
 //!
-//! A header is a row that names every column of the table. The search ends at the first row that reads as
-//! data, so a value that happens to equal a name is safe below it. The rows above a header are titles.
+//! A header is a row that names every column of the table, and the rows above it are titles. If those read
+//! as data, only an option can tell what they are. The search ends a few rows into the data.
 
 use std::sync::Arc;
 
@@ -21,6 +21,8 @@ use crate::format::value::trim;
 pub(super) const DELIMITERS: [char; 4] = [',', ';', '\t', '|'];
 /// The most rows that are searched for a header.
 const MAX_ROWS: usize = 50;
+/// The most rows that are searched from the first that reads as data.
+const MAX_ROWS_IN_DATA: usize = 10;
 /// The search also gives up on a row that ends beyond so many bytes.
 const MAX_BYTES: usize = 1 << 20;
 
@@ -61,6 +63,21 @@ struct Row {
     naming: Vec<Vec<usize>>,
 }
 
+impl Row {
+    fn is_words(&self, block: &Block) -> bool {
+        self.cells.iter().all(|cell| cell.is_word(block.text()))
+    }
+}
+
+/// How well a row's cells are a row of the table.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Fit {
+    No,
+    /// One piece of text among empty cells, which is also how a spreadsheet saves a title.
+    Sparse,
+    Data,
+}
+
 /// Looks for a header in the file that starts at `at`.
 pub(super) fn probe(
     options: &Arc<CsvOptions>,
@@ -79,10 +96,10 @@ pub(super) fn probe(
     let (mut doubt, mut first_row, mut first_data) = (None, None, usize::MAX);
     for delimiter in std::iter::once(delimiter).chain(others) {
         let plain = Layout::plain(options, Dialect { delimiter, ..options.dialect });
-        let mut from = at;
-        for _ in 0..MAX_ROWS {
+        let (mut from, mut sparse_rows, mut data_rows) = (at, 0, 0);
+        for index in 0..MAX_ROWS {
             let row = match next_row(options, &plain.dialect, block, from) {
-                Some(row) if row.start > first_data => break,
+                Some(row) if data_rows == 0 && row.start > first_data => break,
                 Some(row) => row,
                 None if block.is_last()
                     || block.text().len() - at > MAX_BYTES.min(options.read.max_record_size) =>
@@ -91,14 +108,26 @@ pub(super) fn probe(
                 }
                 None => return Ok(Probe::NeedsMore),
             };
+            let fit = if must_have_one { Fit::No } else { fit(&mut data, &plain, block, &row.cells) };
             if row.naming.iter().all(|cells| !cells.is_empty()) {
-                return Ok(by_names(options, plain.dialect, block, &row));
+                // Of two columns, a padded title is also a row that lacks one value.
+                let is_unclear = plain.width == 2 && sparse_rows > usize::from(fit == Fit::No);
+                return Ok(match data_rows > 0 || is_unclear {
+                    true => Probe::Ambiguous(header_below_data(&row)),
+                    false => by_names(options, plain.dialect, block, &row),
+                });
             }
-            let is_data = !must_have_one && is_data(&mut data, &plain, block, &row.cells);
-            doubt = doubt.or_else(|| partial_header(&options.columns, &row, is_data, must_have_one));
-            if is_data {
-                first_data = row.start;
-                break;
+            if data_rows == 0 && doubt.is_none() {
+                let is_first_of_words = index == 0 && row.is_words(block) && row.cells.len() == plain.width;
+                doubt = partial_header(&options.columns, &row, fit, is_first_of_words, must_have_one);
+            }
+            sparse_rows += usize::from(fit == Fit::Sparse);
+            if fit == Fit::Data || data_rows > 0 {
+                (first_data, data_rows) = (first_data.min(row.start), data_rows + 1);
+                // One value may well equal the name of the only column.
+                if plain.width == 1 || data_rows == MAX_ROWS_IN_DATA {
+                    break;
+                }
             }
             from = row.end;
             first_row.get_or_insert(row);
@@ -184,33 +213,61 @@ fn by_names(options: &CsvOptions, mut dialect: Dialect, block: &Block, row: &Row
     )
 }
 
-/// Whether the cells are a row of the table. A spreadsheet pads a title with empty cells, so one piece of
-/// text alone does not count.
-fn is_data(reader: &mut CellReader, layout: &Layout, block: &Block, cells: &[Cell]) -> bool {
+fn fit(reader: &mut CellReader, layout: &Layout, block: &Block, cells: &[Cell]) -> Fit {
     let is_filled = |cell: &Cell| cell.end > cell.start;
     if cells.len() < layout.width || cells[layout.width..].iter().any(is_filled) {
-        return false;
+        return Fit::No;
     }
     reader.problems.clear();
     reader.read(block, layout, cells, 0);
     let filled = cells.iter().zip(&reader.table.children).filter(|(cell, _)| is_filled(cell));
     let evidence: usize = filled.map(|(_, column)| if column.kind().is_string() { 1 } else { 2 }).sum();
-    reader.problems.is_empty() && evidence >= layout.width.min(2)
+    match evidence {
+        _ if evidence == 0 || !reader.problems.is_empty() => Fit::No,
+        1 if layout.width > 1 => Fit::Sparse,
+        _ => Fit::Data,
+    }
 }
 
-/// The problem of a row that names half of the columns or more, but not all.
-fn partial_header(columns: &[Field], row: &Row, is_data: bool, must_have_one: bool) -> Option<Problem> {
-    let named = || columns.iter().enumerate().filter(|(index, _)| !row.naming[*index].is_empty());
+fn header_below_data(header: &Row) -> Problem {
+    Problem::fatal(header.start, "the row looks like a header, but what is above it reads as data").help(
+        "if those rows are titles, '{format}header' = 'true' skips them; \
+         if this one is data, '{format}header' = 'false' reads it",
+    )
+}
+
+/// The problem of a row that names some of the columns, but not all.
+fn partial_header(
+    columns: &[Field],
+    row: &Row,
+    fit: Fit,
+    is_first_of_words: bool,
+    must_have_one: bool,
+) -> Option<Problem> {
+    let named = || (0..columns.len()).filter(|index| !row.naming[*index].is_empty());
     // Single letters are too likely as data to mean anything.
-    let count = named().filter(|(_, column)| !is_data || column.name.chars().count() > 1).count();
-    let is_in_order = named().all(|(index, _)| row.naming[index].contains(&index));
-    let is_likely = if must_have_one { !is_in_order } else { count >= 2 && count * 2 >= columns.len() };
+    let is_word = |index: &usize| columns[*index].name.chars().count() > 1;
+    let is_in_place = |index: usize| row.naming[index].contains(&index);
+    let count = named().filter(|index| fit != Fit::Data || is_word(index)).count();
+    let is_half = count * 2 >= columns.len();
+    let is_likely = match must_have_one {
+        true => !named().all(is_in_place),
+        false if count >= 2 && is_half => true,
+        false => is_first_of_words && named().filter(is_word).any(|index| is_half || is_in_place(index)),
+    };
     is_likely.then(|| {
         let missing = columns.iter().zip(&row.naming).filter(|(_, cells)| cells.is_empty());
         let missing = missing.map(|(column, _)| format!("`{}`", column.name)).take(10).join(", ");
-        Problem::fatal(row.start, format!("the row looks like a header, but lacks {missing}")).help(
-            "name the table's columns as the file does. If they are in the same order, '{format}header' = 'true' \
-             skips the row; if it is data, '{format}header' = 'false' reads it",
-        )
+        let help = match (must_have_one, named().all(is_in_place)) {
+            (true, _) => "name the table's columns as the file does, or declare them in its order",
+            (false, true) => {
+                "name the table's columns as the file does. If they are in the same order, '{format}header' = \
+                 'true' skips the row; if it is data, '{format}header' = 'false' reads it"
+            }
+            (false, false) => {
+                "name the table's columns as the file does; or, if the row is data, set '{format}header' = 'false'"
+            }
+        };
+        Problem::fatal(row.start, format!("the row looks like a header, but lacks {missing}")).help(help)
     })
 }

@@ -7,6 +7,7 @@ mod cells;
 mod decoder;
 mod encoder;
 mod header;
+mod overlong;
 mod split;
 
 use std::sync::Arc;
@@ -83,6 +84,13 @@ const FAIL_ON_MISSING: ConfigOption<bool> = flag(
 const SCIENTIFIC_DECIMALS: ConfigOption<bool> =
     flag("write-bigdecimal-in-scientific-notation", "true", "Writes 100.00 as 1E+2.");
 
+/// What other programs call an option, and what to set here.
+const FOREIGN_OPTIONS: [(&[&str], &str); 3] = [
+    (&["ignore-first-line", "skip-header", "with-header", "has-header", "first-line-as-header"], HEADER.key),
+    (&["delimiter", "separator", "sep"], FIELD_DELIMITER.key),
+    (&["encoding"], "charset"),
+];
+
 /// The `csv` format.
 pub(super) struct Csv(Arc<CsvOptions>);
 
@@ -107,6 +115,13 @@ struct CsvOptions {
 impl Csv {
     pub(super) fn new(options: &OptionReader<'_>, columns: &[Field]) -> Result<Self> {
         columns.iter().try_for_each(check_type)?;
+        for (foreign, own) in FOREIGN_OPTIONS {
+            if let Some(key) = foreign.iter().find(|key| options.contains(key)) {
+                let (key, own) = (options.full_key(key), options.full_key(own));
+                return Err(Error::invalid_option(format!("the `csv` format has no option `{key}`"))
+                    .help(format!("did you mean `{own}`?")));
+            }
+        }
         let options = CsvOptions {
             read: ReadOptions::new(options)?,
             columns: columns.to_vec(),

@@ -24,6 +24,13 @@ pub(super) struct Cell {
     has_escapes: bool,
 }
 
+impl Cell {
+    /// Whether it starts with a letter, as a name would.
+    pub(super) fn is_word(&self, text: &str) -> bool {
+        text[self.start..self.end].trim().starts_with(char::is_alphabetic)
+    }
+}
+
 /// Why there is no record.
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Broken {

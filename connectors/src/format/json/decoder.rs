@@ -2,15 +2,18 @@
 
 use arrow::datatypes::SchemaRef;
 use tamias_runtime::types::arrow_schema;
-use tamias_runtime::{ChangeBatch, Result, RowKind, record_batch};
+use tamias_runtime::{ChangeBatch, Error, Result, RowKind, record_batch};
 
 use super::cursor::{Cursor, Syntax};
-use super::recovery::{MAX_INDENT, Recovery};
+use super::recovery::{MAX_INDENT, Recovery, Start};
 use super::values::{Shape, ValueReader};
 use crate::format::block::Block;
 use crate::format::column::Column;
 use crate::format::problem::{BadRecords, Problem, excerpt};
 use crate::format::{DecodeRequest, Decoder};
+
+/// How much of a line is looked at to tell an array from text such as `[INFO] started`.
+const ARRAY_LOOKAHEAD: usize = 256;
 
 /// What the objects of a stream mean.
 pub(crate) trait Record: Send + 'static {
@@ -19,6 +22,21 @@ pub(crate) trait Record: Send + 'static {
 
     /// Passes the object at the cursor, and adds its rows and its problems to `rows`.
     fn read(&mut self, cursor: &mut Cursor<'_>, rows: &mut Rows) -> Result<(), Syntax>;
+
+    /// Whether bytes that are not valid text may be why the last object gave no rows.
+    fn may_be_misread(&self) -> bool {
+        false
+    }
+
+    /// Whether [`read`](Self::read) has only checked some of the last object's rows, as they are too many.
+    fn has_more_rows(&self) -> bool {
+        false
+    }
+
+    /// Adds more of those, until `rows` has `max_rows`. The cursor is in the same block.
+    fn read_more(&mut self, _cursor: &Cursor<'_>, _rows: &mut Rows, _max_rows: usize) -> Result<(), Syntax> {
+        Ok(())
+    }
 }
 
 /// The batch that is being built.
@@ -46,7 +64,7 @@ impl Rows {
         Ok(())
     }
 
-    fn truncate(&mut self, len: usize) {
+    pub(crate) fn truncate(&mut self, len: usize) {
         self.table.truncate(len);
         self.metadata.truncate(len);
         self.kinds.truncate(len);
@@ -62,6 +80,11 @@ pub(crate) struct JsonDecoder<R> {
     is_in_array: bool,
     /// Set while the rest of a broken record is being passed over.
     recovery: Option<Recovery>,
+    /// The bytes that recoveries have looked at beyond their records, less a multiple of those that were read
+    /// since, and the offset up to which that is so. While it is large they look less, so the work stays linear.
+    overreach: (usize, usize),
+    /// The end of the record whose rows are still coming.
+    unfinished: Option<usize>,
 }
 
 /// How far a step has come.
@@ -79,7 +102,17 @@ impl<R: Record> JsonDecoder<R> {
         request: &DecodeRequest,
     ) -> Self {
         let schema = arrow_schema(request.columns.iter().chain(&request.metadata));
-        Self { record, rows, schema, bad, max_depth, is_in_array: false, recovery: None }
+        Self {
+            record,
+            rows,
+            schema,
+            bad,
+            max_depth,
+            is_in_array: false,
+            recovery: None,
+            overreach: (0, 0),
+            unfinished: None,
+        }
     }
 
     /// Reads the object at the cursor.
@@ -93,16 +126,36 @@ impl<R: Record> JsonDecoder<R> {
         }
         let problems = &mut self.rows.values.problems;
         if let Some(unfit) = self.bad.check(block, start..cursor.at) {
-            *problems = vec![unfit];
+            // Bad text does not matter in a message that is not wanted, and never hides what must fail the job.
+            let is_unwanted =
+                problems.is_empty() && self.rows.kinds.len() == len && !self.record.may_be_misread();
+            problems.retain(Problem::is_fatal);
+            if !is_unwanted || self.bad.check_size(start..cursor.at).is_some() {
+                problems.push(unfit);
+            }
         }
         if !problems.is_empty() {
             let stays = self.bad.settle(block, start..cursor.at, &std::mem::take(problems));
             if !matches!(stays, Ok(true)) {
                 self.rows.truncate(len);
+                return stays.map(|_| Progress::To(cursor.at));
             }
-            stays?;
+        }
+        if self.record.has_more_rows() {
+            self.unfinished = Some(cursor.at);
+            return Ok(Progress::To(start));
         }
         Ok(Progress::To(cursor.at))
+    }
+
+    /// Goes on with the record at the cursor, whose problems are settled.
+    #[cold]
+    fn read_more(&mut self, cursor: &Cursor<'_>, max_rows: usize) -> Result<Progress> {
+        let outcome = self.record.read_more(cursor, &mut self.rows, max_rows);
+        outcome.map_err(|_| Error::internal("a message that was checked has bad syntax"))?;
+        self.rows.values.problems.clear();
+        let end = self.unfinished.take_if(|_| !self.record.has_more_rows());
+        Ok(Progress::To(end.unwrap_or(cursor.at)))
     }
 
     /// Deals with what starts at the cursor and is no object.
@@ -113,16 +166,18 @@ impl<R: Record> JsonDecoder<R> {
         if rest.starts_with("\u{feff}".as_bytes()) {
             return Ok(Progress::To(start + 3));
         }
+        let may_open_array =
+            rest[0] == b'[' && (!self.is_in_array || block.text()[..start].ends_with(['\n', '\r']));
+        let Some(is_array) =
+            may_open_array.then(|| opens_array(rest, block.is_last())).unwrap_or(Some(false))
+        else {
+            return Ok(Progress::NeedsMore);
+        };
         match rest {
-            [b'[', ..] if self.is_in_array => {
-                self.reject(
-                    block,
-                    start,
-                    start + 1,
-                    "an array starts where an object or `]` should be".into(),
-                )?;
+            _ if is_array && self.is_in_array => {
+                self.reject(block, start, start, "an array starts before the `]` of the last one".into())?;
             }
-            [b'[', ..] => self.is_in_array = true,
+            _ if is_array => self.is_in_array = true,
             [b']', ..] if self.is_in_array => self.is_in_array = false,
             // Commas part the elements of an array, and DOS ends its files with Ctrl-Z.
             [b',' | 0x1A, ..] => {}
@@ -172,18 +227,34 @@ impl<R: Record> JsonDecoder<R> {
                 .unwrap_or_else(|| self.describe(block, start, cursor, syntax)),
         };
         let bytes = block.text().as_bytes();
-        let mut recovery = Recovery::new(bytes, start);
-        let end = recovery.find_end(bytes, start);
-        if end.is_none() && !block.is_last() && self.bad.is_lenient() {
+        if !self.bad.is_lenient() {
+            return Err(self.bad.error(block, &problem));
+        }
+        let kind = match bytes[start] {
+            b'{' => Start::Bracket,
+            b'"' if cursor.rest().starts_with(b":") => Start::Key,
+            _ => Start::Junk,
+        };
+        self.forgive_overreach(start);
+        let mut recovery = Recovery::new(bytes, start, kind, self.is_in_array, self.overreach.0 > 1 << 20);
+        let mut end = recovery.find_end(bytes, start, block.is_last());
+        if end.is_none() {
             // Wait for all of the record, so that its dead letter does not depend on where the block ends.
             if self.bad.check_size(start..bytes.len()).is_none() {
                 return Ok(Progress::NeedsMore);
             }
-            self.recovery = Some(recovery);
+            end = recovery.best_end();
         }
-        let end = end.unwrap_or(bytes.len());
+        self.overreach.0 += end.map_or(0, |end| recovery.reached() - end);
+        self.recovery = end.is_none().then_some(recovery);
+        let end = end.unwrap_or(bytes.len()).max(block.text().ceil_char_boundary(start + 1));
         self.bad.settle(block, start..end, &[problem])?;
         Ok(Progress::To(end))
+    }
+
+    fn forgive_overreach(&mut self, up_to: usize) {
+        let (bytes, from) = self.overreach;
+        self.overreach = (bytes.saturating_sub((up_to - from).saturating_mul(8)), up_to);
     }
 
     fn describe(&self, block: &Block, start: usize, cursor: &Cursor<'_>, syntax: Syntax) -> Problem {
@@ -245,8 +316,9 @@ impl<R: Record> Decoder for JsonDecoder<R> {
         if block.looks_like_utf_16() {
             return Err(self.bad.error(block, &Problem::utf_16(0)));
         }
+        self.overreach.1 = *at;
         if let Some(recovery) = &mut self.recovery {
-            let Some(end) = recovery.find_end(block.text().as_bytes(), *at) else {
+            let Some(end) = recovery.find_end(block.text().as_bytes(), *at, block.is_last()) else {
                 *at = len;
                 return Ok(());
             };
@@ -257,6 +329,7 @@ impl<R: Record> Decoder for JsonDecoder<R> {
             let first = cursor.peek();
             let start = cursor.at;
             let progress = match first {
+                _ if self.unfinished.is_some() => self.read_more(&cursor, max_rows)?,
                 b'{' => self.read_record(block, cursor)?,
                 _ if start < len => self.read_other(block, cursor)?,
                 _ if block.is_last() && std::mem::take(&mut self.is_in_array) => {
@@ -273,6 +346,7 @@ impl<R: Record> Decoder for JsonDecoder<R> {
                 }
             }
         }
+        self.forgive_overreach((*at).max(self.overreach.1));
         Ok(())
     }
 
@@ -283,4 +357,16 @@ impl<R: Record> Decoder for JsonDecoder<R> {
         columns.extend(self.rows.metadata.finish_fields(kinds.len())?);
         ChangeBatch::new(record_batch(self.schema.clone(), columns, kinds.len())?, kinds)
     }
+}
+
+/// Whether the `[` that `text` starts with opens an array of records, or `None` if more text must tell.
+fn opens_array(text: &[u8], is_last: bool) -> Option<bool> {
+    let ahead = &text[1..text.len().min(ARRAY_LOOKAHEAD)];
+    let stop = ahead.iter().position(|byte| b"{]\n\r".contains(byte));
+    if stop.is_none() && text.len() < ARRAY_LOOKAHEAD && !is_last {
+        return None;
+    }
+    let before = ahead[..stop.unwrap_or(ahead.len())].trim_ascii();
+    let has_object_next = before.ends_with(b",") && stop.is_some_and(|stop| ahead[stop] != b']');
+    Some(before.is_empty() || before.starts_with(b"null") || has_object_next)
 }

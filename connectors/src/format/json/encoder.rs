@@ -6,6 +6,7 @@ use tamias_runtime::types::{Field, TypeKind};
 use tamias_runtime::{Error, Result};
 
 use super::text::{Astral, write_string};
+use crate::format::value::Spelling;
 use crate::format::value::render::{self, Style};
 
 const TIMESTAMP_FORMAT: ConfigOption<bool> = ConfigOption {
@@ -65,12 +66,13 @@ pub(crate) struct JsonEncoder {
 }
 
 impl JsonEncoder {
-    pub(super) fn new(options: &OptionReader<'_>) -> Result<Self> {
+    pub(super) fn new(options: &OptionReader<'_>, spelling: &Spelling) -> Result<Self> {
         Ok(Self {
             ignores_null_fields: options.get(&IGNORE_NULL_FIELDS)?,
             style: Style {
                 plain_decimals: options.get(&PLAIN_DECIMALS)?,
                 iso_timestamps: options.get(&TIMESTAMP_FORMAT)?,
+                date_pattern: spelling.date_pattern.clone(),
             },
             null_keys: options.get(&NULL_KEY_MODE)?,
             null_key_literal: options.get(&NULL_KEY_LITERAL)?,
@@ -130,7 +132,7 @@ impl JsonEncoder {
                 })
             }
             _ => {
-                let render = render::scalar(array, kind, self.style)?;
+                let render = render::scalar(array, kind, &self.style)?;
                 let is_float = matches!(kind, TypeKind::Float | TypeKind::Double);
                 let is_bare = kind.is_numeric()
                     || matches!(

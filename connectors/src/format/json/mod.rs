@@ -104,9 +104,10 @@ impl JsonOptions {
                 "JSON cannot hold `{name}`, a {ty}: the keys of a map must be strings"
             )));
         }
+        let read = ReadOptions::new(options)?;
         Ok(Self {
-            read: ReadOptions::new(options)?,
-            encoder: JsonEncoder::new(options)?,
+            encoder: JsonEncoder::new(options, &read.spelling)?,
+            read,
             max_depth: options.get(&MAX_NESTING_DEPTH)?,
             columns: columns.to_vec(),
         })

@@ -137,6 +137,23 @@ impl Spelling {
         Ok(())
     }
 
+    /// Whether numbers are spelled otherwise than SQL does.
+    pub(crate) fn is_local(&self) -> bool {
+        self.decimal_comma || self.grouping.is_some()
+    }
+
+    /// Gives the plain number in `out` from `start` on the separators of this spelling.
+    pub(crate) fn localise(&self, out: &mut String, start: usize) {
+        if let Some(point) = out[start..].find('.').filter(|_| self.decimal_comma) {
+            out.replace_range(start + point..=start + point, ",");
+        }
+        if let Some(separator) = self.grouping {
+            let first = start + usize::from(out[start..].starts_with('-'));
+            let digits = out[first..].bytes().take_while(u8::is_ascii_digit).count();
+            (3..digits).step_by(3).for_each(|behind| out.insert(first + digits - behind, separator));
+        }
+    }
+
     /// `text` without padding or grouping, and with a decimal point.
     #[inline]
     fn plain_number<'a>(&self, text: &'a str) -> Result<Cow<'a, str>, Invalid> {

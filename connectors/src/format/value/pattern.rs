@@ -1,6 +1,7 @@
 //! Date spellings such as `dd/MM/yyyy`, in Java's letters.
 
 use itertools::Itertools;
+use tamias_runtime::text::write_padded;
 use tamias_runtime::time::CivilDate;
 
 use super::temporal::take_number;
@@ -29,10 +30,18 @@ enum Part {
     Year,
     /// Two digits, of a year from 2000 to 2099 as in Java.
     ShortYear,
-    Month,
-    MonthName,
-    Day,
-    Literal(u8),
+    /// With the fewest digits that are written.
+    Month(usize),
+    /// With the most letters that are written.
+    MonthName(usize),
+    Day(usize),
+    Literal(char),
+}
+
+impl Part {
+    fn is_number(&self) -> bool {
+        !matches!(self, Self::Literal(_) | Self::MonthName(_))
+    }
 }
 
 impl DatePattern {
@@ -42,28 +51,60 @@ impl DatePattern {
             "a date pattern with one each of d, M and y, such as 'dd/MM/yyyy'; the time needs none".to_owned()
         };
         let mut parts = Vec::new();
-        for (count, byte) in pattern.bytes().dedup_with_count() {
-            match (byte, count) {
-                (b'y' | b'u', 2) => parts.push(Part::ShortYear),
-                (b'y' | b'u', 1 | 4) => parts.push(Part::Year),
-                (b'M', 1 | 2) => parts.push(Part::Month),
-                (b'M', 3 | 4) => parts.push(Part::MonthName),
-                (b'd', 1 | 2) => parts.push(Part::Day),
-                _ if byte.is_ascii_alphabetic() => return Err(expected()),
-                _ => parts.extend(std::iter::repeat_n(Part::Literal(byte), count)),
+        for (count, letter) in pattern.chars().dedup_with_count() {
+            match (letter, count) {
+                ('y' | 'u', 2) => parts.push(Part::ShortYear),
+                ('y' | 'u', 1 | 4) => parts.push(Part::Year),
+                ('M', 1 | 2) => parts.push(Part::Month(count)),
+                ('M', 3 | 4) => parts.push(Part::MonthName(if count == 3 { 3 } else { usize::MAX })),
+                ('d', 1 | 2) => parts.push(Part::Day(count)),
+                // JSON writes a date between quotes as it is.
+                _ if letter.is_ascii_alphabetic() || letter.is_control() || matches!(letter, '"' | '\\') => {
+                    return Err(expected());
+                }
+                _ => parts.extend(std::iter::repeat_n(Part::Literal(letter), count)),
             }
         }
-        let has_one = |wanted: &[Part]| parts.iter().filter(|part| wanted.contains(part)).count() == 1;
-        let is_whole = has_one(&[Part::Year, Part::ShortYear])
-            && has_one(&[Part::Month, Part::MonthName])
-            && has_one(&[Part::Day]);
+        let has_one = |is_wanted: fn(&&Part) -> bool| parts.iter().filter(is_wanted).count() == 1;
+        let is_whole = has_one(|part| matches!(part, Part::Year | Part::ShortYear))
+            && has_one(|part| matches!(part, Part::Month(_) | Part::MonthName(_)))
+            && has_one(|part| matches!(part, Part::Day(_)));
         if is_whole { Ok(Self(parts)) } else { Err(expected()) }
+    }
+
+    /// Gives false, and writes nothing, if the year would not read back.
+    pub(super) fn write(&self, out: &mut String, CivilDate { year, month, day }: CivilDate) -> bool {
+        let years = if self.0.contains(&Part::ShortYear) { 2000..2100 } else { 0..10_000 };
+        if !years.contains(&year) {
+            return false;
+        }
+        for (index, part) in self.0.iter().enumerate() {
+            // Only its width parts a number from the next one.
+            let is_packed = self.is_packed() || self.0.get(index + 1).is_some_and(Part::is_number);
+            let width = |least: usize| if is_packed { 2 } else { least };
+            match *part {
+                Part::Year => write_padded(out, year.unsigned_abs().into(), 4),
+                Part::ShortYear => write_padded(out, (year.unsigned_abs() % 100).into(), 2),
+                Part::Month(least) => write_padded(out, month.into(), width(least)),
+                Part::Day(least) => write_padded(out, day.into(), width(least)),
+                Part::MonthName(most) => {
+                    let mut letters = MONTHS[month as usize - 1].chars().take(most);
+                    out.extend(letters.next().map(|first| first.to_ascii_uppercase()));
+                    out.extend(letters);
+                }
+                Part::Literal(letter) => out.push(letter),
+            }
+        }
+        true
+    }
+
+    fn is_packed(&self) -> bool {
+        self.0.iter().all(Part::is_number)
     }
 
     /// The date that `text` starts with, which may not exist, and the text after it.
     pub(super) fn parse<'a>(&self, mut text: &'a [u8]) -> Option<(CivilDate, &'a [u8])> {
-        let is_packed = !self.0.iter().any(|part| matches!(part, Part::Literal(_) | Part::MonthName));
-        let min_digits = if is_packed { 2 } else { 1 };
+        let min_digits = if self.is_packed() { 2 } else { 1 };
         let (mut year, mut month, mut day) = (0, 0, 0);
         for part in &self.0 {
             match part {
@@ -71,10 +112,12 @@ impl DatePattern {
                 Part::ShortYear => {
                     (year, text) = take_number(text, 2, 2).map(|(year, rest)| (2000 + year, rest))?
                 }
-                Part::Month => (month, text) = take_number(text, min_digits, 2)?,
-                Part::MonthName => (month, text) = take_month(text)?,
-                Part::Day => (day, text) = take_number(text, min_digits, 2)?,
-                Part::Literal(byte) => text = text.strip_prefix(&[*byte])?,
+                Part::Month(_) => (month, text) = take_number(text, min_digits, 2)?,
+                Part::MonthName(_) => (month, text) = take_month(text)?,
+                Part::Day(_) => (day, text) = take_number(text, min_digits, 2)?,
+                Part::Literal(letter) => {
+                    text = text.strip_prefix(letter.encode_utf8(&mut [0; 4]).as_bytes())?
+                }
             }
         }
         Some((CivilDate { year: year.cast_signed(), month, day }, text))

@@ -10,24 +10,28 @@ use arrow::datatypes::{
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use tamias_runtime::text::{write_date, write_decimal, write_double, write_float, write_padded, write_time};
-use tamias_runtime::time::units_per_second;
+use tamias_runtime::time::{CivilDate, units_per_second};
 use tamias_runtime::types::{TypeKind, time_unit};
 use tamias_runtime::{Error, Result};
+
+use super::DatePattern;
 
 /// Appends the value at a row, which is not NULL.
 pub(crate) type Render = Box<dyn Fn(&mut String, usize)>;
 
 /// The choices that the formats' options make.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct Style {
     /// `100.00` rather than `1E+2`.
     pub(crate) plain_decimals: bool,
     /// A `T` rather than a space between date and time.
     pub(crate) iso_timestamps: bool,
+    pub(crate) date_pattern: Option<DatePattern>,
 }
 
 /// The writer of a column of a scalar type. Nothing is quoted or escaped.
-pub(crate) fn scalar(array: &ArrayRef, kind: &TypeKind, style: Style) -> Result<Render> {
+pub(crate) fn scalar(array: &ArrayRef, kind: &TypeKind, style: &Style) -> Result<Render> {
+    let (date_pattern, iso_timestamps) = (style.date_pattern.clone(), style.iso_timestamps);
     Ok(match *kind {
         TypeKind::Null => Box::new(|_, _| {}),
         TypeKind::Boolean => {
@@ -66,15 +70,17 @@ pub(crate) fn scalar(array: &ArrayRef, kind: &TypeKind, style: Style) -> Result<
             let array = array.as_binary_view().clone();
             Box::new(move |out, row| STANDARD.encode_string(array.value(row), out))
         }
-        TypeKind::Date => primitive::<Date32Type>(array, |out, days| write_date(out, days.into())),
+        TypeKind::Date => primitive::<Date32Type>(array, move |out, days| {
+            write_day(out, days.into(), date_pattern.as_ref())
+        }),
         TypeKind::Time(_) => primitive::<Int32Type>(&cast(array, &DataType::Int32)?, |out, millis| {
             let millis = millis.unsigned_abs();
             write_short_time(out, millis / 1000, millis % 1000 * 1_000_000);
         }),
         TypeKind::Timestamp(precision) | TypeKind::TimestampLtz(precision) => {
             let suffix = if matches!(kind, TypeKind::Timestamp(_)) { "" } else { "Z" };
-            timestamps(array, precision, move |out, second_of_day, nanos| {
-                out.push(if style.iso_timestamps { 'T' } else { ' ' });
+            timestamps(array, precision, date_pattern, move |out, second_of_day, nanos| {
+                out.push(if iso_timestamps { 'T' } else { ' ' });
                 write_short_time(out, second_of_day, nanos);
                 out.push_str(suffix);
             })?
@@ -95,13 +101,13 @@ pub(crate) fn java_scalar(array: &ArrayRef, kind: &TypeKind) -> Result<Render> {
         }),
         TypeKind::Timestamp(precision) | TypeKind::TimestampLtz(precision) => {
             let is_instant = matches!(kind, TypeKind::TimestampLtz(_));
-            timestamps(array, precision, move |out, second_of_day, nanos| {
+            timestamps(array, precision, None, move |out, second_of_day, nanos| {
                 out.push('T');
                 write_java_time(out, second_of_day, nanos, is_instant);
                 out.push_str(if is_instant { "Z" } else { "" });
             })?
         }
-        _ => scalar(array, kind, Style::default())?,
+        _ => scalar(array, kind, &Style::default())?,
     })
 }
 
@@ -116,6 +122,15 @@ fn write_big_decimal(out: &mut String, unscaled: i128, scale: i32) {
     let (first, rest) = digits.split_at(1);
     let (sign, point) = (if unscaled < 0 { "-" } else { "" }, if rest.is_empty() { "" } else { "." });
     let _ = write!(out, "{sign}{first}{point}{rest}E{exponent:+}");
+}
+
+/// By the pattern if that can hold the year, and else as ISO 8601 has it: with a sign beyond the year 9999.
+fn write_day(out: &mut String, epoch_day: i64, pattern: Option<&DatePattern>) {
+    const YEAR_10000: i64 = 2_932_897;
+    if !pattern.is_some_and(|pattern| pattern.write(out, CivilDate::from_epoch_day(epoch_day))) {
+        out.extend((epoch_day >= YEAR_10000).then_some('+'));
+        write_date(out, epoch_day);
+    }
 }
 
 /// `HH:mm:ss`, and a fraction without trailing zeros.
@@ -146,12 +161,13 @@ fn write_java_time(out: &mut String, second_of_day: u32, nanos: u32, always_seco
 fn timestamps(
     array: &ArrayRef,
     precision: u8,
+    date_pattern: Option<DatePattern>,
     write_rest: impl Fn(&mut String, u32, u32) + 'static,
 ) -> Result<Render> {
     let per_second = units_per_second(time_unit(precision));
     integers(array, move |out, value| {
         let (second, fraction) = (value.div_euclid(per_second), value.rem_euclid(per_second));
-        write_date(out, second.div_euclid(86_400));
+        write_day(out, second.div_euclid(86_400), date_pattern.as_ref());
         write_rest(out, second.rem_euclid(86_400) as u32, (fraction * (1_000_000_000 / per_second)) as u32);
     })
 }

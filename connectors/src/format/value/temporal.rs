@@ -87,7 +87,7 @@ fn parse_temporal(text: &str, kind: &TypeKind, spelling: &Spelling) -> Result<i6
 pub(crate) fn from_epoch(count: i64, unit: TimeUnit, kind: &TypeKind) -> Result<i64, Invalid> {
     let per_second = units_per_second(unit);
     let nanos = count.rem_euclid(per_second) * (NANOS_PER_SECOND / per_second);
-    to_column(count.div_euclid(per_second), nanos as u32, kind)
+    to_column(plausible(count.div_euclid(per_second).into())?, nanos as u32, kind)
 }
 
 /// A date that starts with its year or follows `pattern`, then perhaps a time, then perhaps an offset.
@@ -140,12 +140,16 @@ fn parse_minute(text: &[u8; 16]) -> Option<i64> {
         .then(|| date.epoch_day() * SECONDS_PER_DAY + i64::from(hour * 3600 + minute * 60))
 }
 
-/// A date that may not exist, and the text after it.
+/// A date that may not exist, and the text after it. As in ISO 8601, a year outside 0 to 9999 has a sign.
 fn parse_year_first(text: &[u8]) -> Option<(CivilDate, &[u8])> {
-    let (year, [separator @ (b'-' | b'/' | b'.'), rest @ ..]) = take_number(text, 4, 4)? else { return None };
+    let (sign, (year, rest)) = match text {
+        [sign @ (b'+' | b'-'), rest @ ..] => (if *sign == b'-' { -1 } else { 1 }, take_number(rest, 4, 7)?),
+        _ => (1, take_number(text, 4, 4)?),
+    };
+    let [separator @ (b'-' | b'/' | b'.'), rest @ ..] = rest else { return None };
     let (month, rest) = take_number(rest, 1, 2)?;
     let (day, rest) = take_number(rest.strip_prefix(&[*separator])?, 1, 2)?;
-    Some((CivilDate { year: year.cast_signed(), month, day }, rest))
+    Some((CivilDate { year: sign * year.cast_signed(), month, day }, rest))
 }
 
 /// `H:mm`, then perhaps seconds, a fraction, AM or PM, and an offset.
@@ -213,17 +217,21 @@ fn parse_epoch(text: &str, kind: &TypeKind, unit: Option<TimeUnit>) -> Option<Re
     let billionths = parse_decimal(text, 38, 9).ok().filter(|_| *kind != TypeKind::Date)?;
     Some(unit.ok_or(Invalid::UnknownUnit).and_then(|unit| {
         let nanos = billionths.div_euclid(units_per_second(unit).into());
-        let second =
-            i64::try_from(nanos.div_euclid(NANOS_PER_SECOND.into())).map_err(|_| Invalid::OutOfRange)?;
+        let second = plausible(nanos.div_euclid(NANOS_PER_SECOND.into()))?;
         to_column(second, nanos.rem_euclid(NANOS_PER_SECOND.into()) as u32, kind)
     }))
 }
 
+/// A bare number outside Flink's range is more likely in another unit than such a time.
+fn plausible(second: i128) -> Result<i64, Invalid> {
+    i64::try_from(second).ok().filter(|second| SECONDS.contains(second)).ok_or(Invalid::OutOfRange)
+}
+
+/// `second` lies within ten million years of the epoch.
 #[inline(always)]
 fn to_column(second: i64, nanos: u32, kind: &TypeKind) -> Result<i64, Invalid> {
     let cut = |precision: u8| nanos - nanos % LAST_DIGIT[usize::from(precision.min(9))];
     match *kind {
-        _ if !SECONDS.contains(&second) => Err(Invalid::OutOfRange),
         TypeKind::Timestamp(3) | TypeKind::TimestampLtz(3) => {
             Ok(second * 1000 + i64::from(nanos / 1_000_000))
         }
@@ -237,7 +245,9 @@ fn to_column(second: i64, nanos: u32, kind: &TypeKind) -> Result<i64, Invalid> {
             Ok(second * 1000 + i64::from(cut(precision) / 1_000_000))
         }
         TypeKind::Time(_) => Err(Invalid::OutOfRange),
-        TypeKind::Date if second % SECONDS_PER_DAY == 0 && nanos == 0 => Ok(second / SECONDS_PER_DAY),
+        TypeKind::Date if second % SECONDS_PER_DAY == 0 && nanos == 0 => {
+            i32::try_from(second / SECONDS_PER_DAY).map(i64::from).map_err(|_| Invalid::OutOfRange)
+        }
         _ => Err(Invalid::Malformed),
     }
 }
