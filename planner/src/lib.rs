@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! SQL -> syntax tree -> typed logical plan -> optimised plan -> transformations
-//!     parser         binder, expr          logical           stream
+//!     parser         binder, expr          logical           stream, batch
 //! ```
 //!
 //! ```
@@ -19,6 +19,7 @@
 //! # Ok::<(), tamias_runtime::Error>(())
 //! ```
 
+mod batch;
 mod binder;
 mod catalog;
 pub mod config;
@@ -29,5 +30,6 @@ mod parser;
 mod session;
 mod stream;
 
+pub use batch::{BatchJob, BatchRunner, BatchStream};
 pub use parser::{ScriptStatement, split_script};
 pub use session::{Insert, Operation, Planner, Query, TextRows};

@@ -25,19 +25,31 @@ pub(crate) fn reinterpret(column: &dyn Array, data_type: &DataType) -> Result<Ar
     Ok(make_array(column.to_data().into_builder().data_type(data_type.clone()).build()?))
 }
 
-/// A time attribute or window bound as milliseconds since the epoch.
+/// A time attribute or window bound as milliseconds since the epoch. In batch mode it may be finer than that.
 pub(crate) fn epoch_millis(column: &dyn Array) -> Result<Int64Array> {
-    match column.data_type() {
-        DataType::Timestamp(TimeUnit::Millisecond, _) => {
-            Ok(reinterpret(column, &DataType::Int64)?.as_primitive::<Int64Type>().clone())
-        }
-        other => Err(Error::internal(format!("a time attribute is held as {other}"))),
-    }
+    let ticks = reinterpret(column, &DataType::Int64)?.as_primitive::<Int64Type>().clone();
+    Ok(match ticks_per_milli(column.data_type())? {
+        1 => ticks,
+        per_milli => ticks.unary(|ticks| ticks.div_euclid(per_milli)),
+    })
 }
 
 /// A timestamp column of `data_type`, from milliseconds since the epoch.
 pub(crate) fn timestamps(millis: impl Into<Int64Array>, data_type: &DataType) -> Result<ArrayRef> {
-    reinterpret(&millis.into(), data_type)
+    let ticks = match (millis.into(), ticks_per_milli(data_type)?) {
+        (millis, 1) => millis,
+        (millis, per_milli) => millis.unary(|millis| millis.saturating_mul(per_milli)),
+    };
+    reinterpret(&ticks, data_type)
+}
+
+fn ticks_per_milli(data_type: &DataType) -> Result<i64> {
+    match data_type {
+        DataType::Timestamp(TimeUnit::Millisecond, _) => Ok(1),
+        DataType::Timestamp(TimeUnit::Microsecond, _) => Ok(1_000),
+        DataType::Timestamp(TimeUnit::Nanosecond, _) => Ok(1_000_000),
+        other => Err(Error::internal(format!("a time attribute is held as {other}"))),
+    }
 }
 
 /// Several columns of `len` rows as one. Their names are their positions.

@@ -27,6 +27,13 @@ impl EnvironmentSettings {
         }
     }
 
+    /// Jobs read input that ends, and emit only final results.
+    pub fn in_batch_mode() -> Self {
+        let settings = Self::in_streaming_mode();
+        settings.config.0.lock().current.set("execution.runtime-mode", "batch");
+        settings
+    }
+
     /// Sets an option, which `RESET` then returns to. See [`TableConfig::set`].
     pub fn with_option(self, key: &str, value: &str) -> Result<Self> {
         let config = self.config.fork();

@@ -36,10 +36,11 @@ impl TableEnvironment {
         let (mut connectors, feeds) = (ConnectorRegistry::default(), Arc::new(Feeds::default()));
         tamias_connectors::register_builtin(&mut connectors);
         connectors.register(feeds.clone());
-        let planner = Mutex::new(Planner::new(&settings.catalog, &settings.database, connectors));
+        let mut planner = Planner::new(&settings.catalog, &settings.database, connectors);
+        planner.set_batch_runner(crate::batch::results);
         Self(Arc::new(Session {
             config: settings.config.fork(),
-            planner,
+            planner: Mutex::new(planner),
             jobs: Mutex::default(),
             buffered: Mutex::default(),
             feeds,

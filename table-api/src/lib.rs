@@ -31,6 +31,7 @@
 //! # Ok::<(), tamias_table_api::Error>(())
 //! ```
 
+mod batch;
 mod collect;
 mod config;
 mod environment;

@@ -17,7 +17,7 @@ use super::grouping_sets::grouping_sets;
 use super::relation::{Outputs, Relation, RelationColumn};
 use super::scope::RowScope;
 use super::subquery::Correlated;
-use super::window::{call_arguments, window_columns, window_plan};
+use super::window::{call_arguments, window_plan};
 use super::{Binder, invalid, substitute, unsupported};
 use crate::expr::TypedExpr;
 use crate::logical::{Unnest, WindowKind, column};
@@ -42,7 +42,7 @@ pub(super) struct Grouping {
 
 /// `TUMBLE`, `HOP` or `SESSION` in `GROUP BY`.
 struct GroupWindow {
-    time: RelationColumn,
+    time: TypedExpr,
     kind: WindowKind,
     /// Its start, end and time.
     bounds: [RelationColumn; 3],
@@ -74,21 +74,21 @@ impl Grouping {
         for set in if listed.is_empty() { Vec::new() } else { grouping_sets(listed)? } {
             let mut positions = Vec::new();
             for key in set {
-                if let Some((name, kind)) = WINDOW_FUNCTIONS
+                if let Some((time, kind)) = WINDOW_FUNCTIONS
                     .iter()
                     .find_map(|function| window_call(binder, key, function, function).transpose())
                     .transpose()?
                 {
-                    let time = binder.time_column(input, name)?;
+                    let time = binder.window_time(input, time)?;
                     if grouping
                         .window
                         .as_ref()
-                        .is_some_and(|other| other.time.label != time.label || other.kind != kind)
+                        .is_some_and(|other| other.time.expr != time.expr || other.kind != kind)
                     {
                         return Err(invalid("GROUP BY can have only one window", key));
                     }
                     grouping.window = Some(GroupWindow {
-                        bounds: window_columns(input, &time, &grouping.prefix),
+                        bounds: binder.window_columns(input, &time.ty.kind, &grouping.prefix),
                         time,
                         kind,
                     });
@@ -158,9 +158,9 @@ impl Grouping {
                 ["START", "END", "ROWTIME", "PROCTIME"].iter().position(|known| *known == bound)
             && let Some((time, kind)) = window_call(binder, expr, &name, function)?
         {
-            let time = bind(&ast::Expr::CompoundIdentifier(time.to_vec()))?.expr;
+            let time = bind(time)?.expr;
             let window =
-                self.window.as_ref().filter(|window| window.kind == kind && window.time.value().expr == time);
+                self.window.as_ref().filter(|window| window.kind == kind && window.time.expr == time);
             let window = window.ok_or_else(|| {
                 invalid(format!("{name} needs a {function} with the same arguments in GROUP BY"), expr)
             })?;
@@ -265,7 +265,7 @@ impl Grouping {
         };
         let calls = self.aggregates.drain(..).map(with_operands).try_collect()?;
 
-        let time = self.window.as_ref().map(|window| operands.operand(&window.time.value().expr));
+        let time = self.window.as_ref().map(|window| operands.operand(&window.time.expr));
         let mut plan = operands.project(input.plan)?.plan;
         if let Some((GroupWindow { mut kind, bounds, .. }, time)) = self.window.zip(time) {
             if let WindowKind::Session { keys, .. } = &mut kind {
@@ -302,29 +302,20 @@ impl Grouping {
     }
 }
 
-/// The time column and the windows, if `expr` calls `name` with the arguments of the group window `function`.
+/// The time and the windows, if `expr` calls `name` with the arguments of the group window `function`.
 fn window_call<'e>(
     binder: &Binder<'_>,
     expr: &'e ast::Expr,
     name: &str,
     function: &str,
-) -> Result<Option<(&'e [ast::Ident], WindowKind)>> {
+) -> Result<Option<(&'e ast::Expr, WindowKind)>> {
     let Some(args) = call_arguments(expr, name) else { return Ok(None) };
     let lengths = if function == "HOP" { 2 } else { 1 };
-    let time = match args.first().filter(|_| args.len() == 1 + lengths) {
-        Some(ast::Expr::Identifier(name)) => std::slice::from_ref(name),
-        Some(ast::Expr::CompoundIdentifier(name)) => name,
-        _ => {
-            return Err(invalid(
-                format!(
-                    "{name} takes a time attribute and {}",
-                    ["an interval", "two intervals"][lengths - 1]
-                ),
-                expr,
-            ));
-        }
-    };
-    Ok(Some((time, binder.window_kind(function, &args[1..], None)?)))
+    if args.len() != 1 + lengths {
+        let intervals = ["an interval", "two intervals"][lengths - 1];
+        return Err(invalid(format!("{name} takes a time attribute and {intervals}"), expr));
+    }
+    Ok(Some((args[0], binder.window_kind(function, &args[1..], None)?)))
 }
 
 impl Groups {

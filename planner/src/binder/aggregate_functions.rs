@@ -19,6 +19,7 @@ use crate::logical::{AggregateCall, column};
 use crate::parser::expr::symbol;
 
 pub(crate) const AGGREGATE_NAMES: &[&str] = &[
+    "APPROX_COUNT_DISTINCT",
     "ARRAY_AGG",
     "AVG",
     "COLLECT",
@@ -137,7 +138,12 @@ impl BoundAggregate {
         has_rows: bool,
     ) -> Result<(Self, Finish)> {
         let is_distinct = matches!(&call.args, FunctionArguments::List(list) if list.duplicate_treatment == Some(DuplicateTreatment::Distinct));
-        let given = operands(binder, scope, name, call)?;
+        let is_approximate = name == "APPROX_COUNT_DISTINCT";
+        refuse(
+            &[("APPROX_COUNT_DISTINCT on a stream", is_approximate && !binder.env.settings.is_batch)],
+            call,
+        )?;
+        let (is_distinct, given) = (is_distinct || is_approximate, operands(binder, scope, name, call)?);
         let filter =
             call.filter.as_ref().map(|filter| binder.exprs().bind_condition(filter, scope)).transpose()?;
         let nullable = !has_rows || filter.is_some() || given.first().is_some_and(|arg| arg.ty.nullable);
@@ -235,7 +241,7 @@ fn resolve(
         )
     };
     Ok(Some(match (name, others) {
-        ("COUNT", _) => {
+        ("COUNT", _) | ("APPROX_COUNT_DISTINCT", []) => {
             Resolved { result: TypeKind::BigInt.not_null(), ..of(F::Count, args.to_vec(), TypeKind::BigInt) }
         }
         ("SUM", []) if kind.is_numeric() => plain(F::Sum, widened(0)),
@@ -349,9 +355,13 @@ fn usage(name: &str) -> &'static str {
     match name {
         "COUNT" => "* or values",
         "MIN" | "MAX" => "one value of a scalar type",
-        "FIRST_VALUE" | "LAST_VALUE" | "SINGLE_VALUE" | "COLLECT" | "ARRAY_AGG" | "JSON_ARRAYAGG" => {
-            "one value"
-        }
+        "FIRST_VALUE"
+        | "LAST_VALUE"
+        | "SINGLE_VALUE"
+        | "COLLECT"
+        | "ARRAY_AGG"
+        | "JSON_ARRAYAGG"
+        | "APPROX_COUNT_DISTINCT" => "one value",
         "LISTAGG" => "a string, and perhaps a constant separator",
         "JSON_OBJECTAGG" => "KEY string VALUE value",
         "PERCENTILE" => {

@@ -163,6 +163,13 @@ impl Binder<'_> {
             .exprs()
             .bind(time, &mut RowScope { columns: &left.columns, clause: "FOR SYSTEM_TIME AS OF" })?;
         let is_named = |label: &str| bound.expr.try_as_col().is_some_and(|column| column.name == label);
+        if self.env.settings.is_batch {
+            if super::window::is_clock(&bound.expr, &left.plan) {
+                return join_plan(left.plan, right.plan, kind, condition);
+            }
+            return Err(invalid("in batch mode, FOR SYSTEM_TIME AS OF takes only processing time", time)
+                .help("join the tables, and keep the latest version for each row with ROW_NUMBER"));
+        }
         let left_time =
             match time_attributes(self.env, &left.plan)?.into_iter().find(|(label, _)| is_named(label)) {
                 Some((label, TimeAttribute::Rowtime)) => label,

@@ -3,6 +3,7 @@
 
 mod aggregate;
 mod aggregate_functions;
+mod analytic;
 mod from;
 mod grouping_sets;
 mod insert;
@@ -90,9 +91,10 @@ impl<'a> Binder<'a> {
             .into_result()
     }
 
-    /// Binds any other statement's query.
+    /// Binds any other statement's query. In batch mode its order is kept too.
     pub(crate) fn bind(&self, query: &Query) -> Result<Relation> {
-        Self { hints: query.hints.clone(), ..self.clone() }.query(&query.ast)
+        let binder = Self { hints: query.hints.clone(), ..self.clone() };
+        Ok(binder.query_within(&query.ast, &[], self.env.settings.is_batch)?.0)
     }
 
     /// Refuses the hints that nothing took, once all of their statement is bound.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::compute::SortOptions;
-use datafusion_expr::{Expr, Limit, LogicalPlan, lit};
+use datafusion_expr::{Expr, Limit, LogicalPlan, Sort, SortExpr, lit};
 use sqlparser::ast::{self, Ident, LimitClause, OrderByKind, OrderBySort};
 use tamias_runtime::Result;
 use tamias_runtime::operators::RankFunction;
@@ -90,6 +90,19 @@ impl Binder<'_> {
         is_result: bool,
     ) -> Result<Relation> {
         let (skip, fetch) = row_range(query)?;
+        if self.env.settings.is_batch {
+            if !order.is_empty() && (is_result || (skip, fetch) != (0, None)) {
+                let key = |(label, options): &OrderKey| {
+                    SortExpr::new(column(label), !options.descending, options.nulls_first)
+                };
+                relation.plan = LogicalPlan::Sort(Sort {
+                    expr: order.iter().map(key).collect(),
+                    input: Arc::new(relation.plan),
+                    fetch: fetch.and_then(|fetch| usize::try_from(skip.saturating_add(fetch)).ok()),
+                });
+            }
+            return Ok(limited(relation, skip, fetch));
+        }
         if let (Some(fetch), false) = (fetch, order.is_empty()) {
             let rank = relation.free_label("$rank");
             let op =
@@ -118,20 +131,25 @@ impl Binder<'_> {
                         "a stream can be sorted only by a time attribute, ascending",
                         &order_keys(query)?[0],
                     );
-                    return Err(error.help("add LIMIT to keep the leading rows up to date"));
+                    return Err(
+                        error.help("add LIMIT to keep the leading rows up to date, or use batch mode")
+                    );
                 }
             }
         }
-        if skip > 0 || fetch.is_some() {
-            let limit = Limit {
-                skip: Some(Box::new(lit(skip))),
-                fetch: fetch.map(|fetch| Box::new(lit(fetch))),
-                input: Arc::new(relation.plan),
-            };
-            relation.plan = LogicalPlan::Limit(limit);
-        }
-        Ok(relation)
+        Ok(limited(relation, skip, fetch))
     }
+}
+
+fn limited(mut relation: Relation, skip: i64, fetch: Option<i64>) -> Relation {
+    if skip > 0 || fetch.is_some() {
+        relation.plan = LogicalPlan::Limit(Limit {
+            skip: Some(Box::new(lit(skip))),
+            fetch: fetch.map(|fetch| Box::new(lit(fetch))),
+            input: Arc::new(relation.plan),
+        });
+    }
+    relation
 }
 
 pub(super) fn whole_number(expr: &ast::Expr) -> Option<i64> {

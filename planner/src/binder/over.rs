@@ -14,6 +14,7 @@ use tamias_runtime::types::{Field, LogicalType, TypeKind};
 use tamias_runtime::{Error, Result};
 
 use super::aggregate_functions::{AGGREGATE_NAMES, BoundAggregate, operands};
+use super::analytic::{BATCH_ONLY, BoundAnalytic};
 use super::order::{sort_options, whole_number};
 use super::relation::Relation;
 use super::select::SelectScope;
@@ -21,6 +22,12 @@ use super::{invalid, invalid_name, refuse, unsupported};
 use crate::expr::{TypedExpr, constant_integer};
 use crate::logical::{AggregateCall, OverCalls, StreamNode, StreamOp, column};
 use crate::parser::Name;
+
+pub(super) const RANKS: [(&str, RankFunction); 3] = [
+    ("ROW_NUMBER", RankFunction::RowNumber),
+    ("RANK", RankFunction::Rank),
+    ("DENSE_RANK", RankFunction::DenseRank),
+];
 
 /// The `OVER` calls of one `SELECT`, as they are found.
 pub(super) struct Windows<'a> {
@@ -41,6 +48,8 @@ struct Window {
 enum Call {
     Rank(RankFunction),
     Aggregate(BoundAggregate),
+    /// Any call in batch mode. It has its own frame.
+    Batch(BoundAnalytic),
 }
 
 impl<'a> Windows<'a> {
@@ -65,7 +74,7 @@ impl<'a> Windows<'a> {
                 (window.clone(), if let Call::Rank(function) = first { Some(*function) } else { None });
             let is_alike = |other: &Window, call: &Call| {
                 *other == window
-                    && rank.map_or(matches!(call, Call::Aggregate(_)), |rank| *call == Call::Rank(rank))
+                    && rank.map_or(!matches!(call, Call::Rank(_)), |rank| *call == Call::Rank(rank))
             };
             let alike;
             (alike, self.calls) = mem::take(&mut self.calls)
@@ -83,14 +92,22 @@ impl<'a> Windows<'a> {
                 .into_iter()
                 .map(|(expr, options)| operand(expr).map(|label| (label, options)))
                 .try_collect()?;
-            let (mut fields, mut aggregates) = (Vec::new(), Vec::new());
+            let (mut fields, mut aggregates, mut analytics) = (Vec::new(), Vec::new(), Vec::new());
             for (field, _, call) in alike {
-                if let Call::Aggregate(aggregate) = call {
-                    aggregates.push(aggregate.with_operands(&mut operand)?.into_expr(&field.name));
+                match call {
+                    Call::Rank(_) => {}
+                    Call::Aggregate(call) => {
+                        aggregates.push(call.with_operands(&mut operand)?.into_expr(&field.name))
+                    }
+                    Call::Batch(call) => analytics.push(call.into_call(&field.name, &mut operand)?),
                 }
                 fields.push(field);
             }
-            let calls = rank.map_or(OverCalls::Aggregates(window.frame, aggregates), OverCalls::Rank);
+            let calls = match rank {
+                Some(rank) => OverCalls::Rank(rank),
+                None if analytics.is_empty() => OverCalls::Aggregates(window.frame, aggregates),
+                None => OverCalls::Batch(analytics),
+            };
             relation.plan =
                 StreamNode::plan(StreamOp::Over { keys, order, calls }, vec![relation.plan], fields)?;
         }
@@ -157,21 +174,27 @@ impl SelectScope<'_> {
             .iter()
             .map(|key| binder.exprs().bind(key, self).map(|key| key.expr))
             .try_collect()?;
-        let order = spec
-            .order_by
-            .iter()
-            .map(|key| Ok::<_, Error>((binder.exprs().bind(&key.expr, self)?.expr, sort_options(key)?)))
-            .try_collect()?;
-        let window = Window { keys, order, frame: self.frame(&spec, call)? };
+        let (mut order, mut order_kinds) = (Vec::new(), Vec::new());
+        for key in &spec.order_by {
+            let TypedExpr { expr, ty } = binder.exprs().bind(&key.expr, self)?;
+            order.push((expr, sort_options(key)?));
+            order_kinds.push(ty.kind);
+        }
         refuse(&[("OVER within the window of another", self.windows.calls.len() > calls_before)], call)?;
+        if binder.env.settings.is_batch {
+            let (analytic, ty, finish) = self.bind_analytic(&name, call, &spec, &order_kinds)?;
+            refuse(
+                &[("OVER within the arguments of another", self.windows.calls.len() > calls_before)],
+                call,
+            )?;
+            let value =
+                self.windows.add(Window { keys, order, frame: Frame::Rows(None) }, Call::Batch(analytic), ty);
+            return finish.into_iter().try_fold(value, |value, finish| finish.apply(binder, value));
+        }
+        let window = Window { keys, order, frame: self.frame(&spec, call)? };
         // A rank or an earlier row is found among all the rows so far, one by one.
         let all_rows = Window { frame: Frame::Rows(None), ..window.clone() };
-        let ranks = [
-            ("ROW_NUMBER", RankFunction::RowNumber),
-            ("RANK", RankFunction::Rank),
-            ("DENSE_RANK", RankFunction::DenseRank),
-        ];
-        if let Some((_, function)) = ranks.into_iter().find(|(known, _)| *known == name) {
+        if let Some((_, function)) = RANKS.into_iter().find(|(known, _)| *known == name) {
             if !operands(binder, self, &name, call)?.is_empty() || window.order.is_empty() {
                 return Err(invalid(format!("{name} takes no arguments, and needs an ORDER BY"), call));
             }
@@ -181,8 +204,11 @@ impl SelectScope<'_> {
             return self.bind_lag(call, all_rows);
         }
         if !AGGREGATE_NAMES.contains(&name.as_str()) {
-            return Err(unsupported(format!("{name} with OVER on a stream"), call)
-                .suggest(&name, AGGREGATE_NAMES.iter().chain(&["LAG", "ROW_NUMBER"])));
+            let error = unsupported(format!("{name} with OVER on a stream"), call);
+            return Err(match BATCH_ONLY.contains(&name.as_str()) {
+                true => error.help("it looks ahead, so it needs batch mode"),
+                false => error.suggest(&name, AGGREGATE_NAMES.iter().chain(&["LAG", "ROW_NUMBER"])),
+            });
         }
         let (aggregate, finish) = BoundAggregate::bind(binder, self, &name, call, true)?;
         refuse(&[("OVER within the arguments of another", self.windows.calls.len() > calls_before)], call)?;

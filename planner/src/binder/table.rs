@@ -75,7 +75,8 @@ impl Binder<'_> {
             let position = scanned.columns.iter().position(|column| column.field.name == time.label);
             Ok((position.unwrap_or_default(), substitute(expr, &computed)?))
         });
-        let watermark = watermark.transpose()?;
+        // In batch mode no row is late, and no column is an event-time attribute.
+        let watermark = watermark.transpose()?.filter(|_| !self.env.settings.is_batch);
 
         // Scans are told apart by this name alone, so it holds all that makes two of them differ.
         let name = ScanName::bare(format!("{} {:p} {:?}", table.id, Arc::as_ptr(&definition), table.hinted));

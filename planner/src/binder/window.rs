@@ -1,7 +1,7 @@
 //! The windowing table functions.
 
 use datafusion_common::ScalarValue;
-use datafusion_expr::LogicalPlan;
+use datafusion_expr::{Expr, LogicalPlan};
 use sqlparser::ast::{self, FunctionArg, FunctionArgExpr, FunctionArguments, Ident};
 use tamias_runtime::operators::WindowShape;
 use tamias_runtime::types::{Field, TypeKind};
@@ -10,7 +10,7 @@ use tamias_runtime::{Error, Result};
 use super::relation::{Relation, RelationColumn};
 use super::scope::{RowScope, resolve};
 use super::{Binder, invalid, invalid_name, unsupported};
-use crate::expr::constant;
+use crate::expr::{TypedExpr, constant, is_proctime};
 use crate::logical::{StreamNode, StreamOp, WindowKind};
 use crate::parser::expr::TABLE_ARGUMENT;
 use crate::parser::{DERIVED_TABLE, Name};
@@ -43,7 +43,7 @@ impl Binder<'_> {
         let (args, offset) = arrange(&function, parameters, args).map_err(|error| error.at(name.span()))?;
         let (input, partition) = self.table_argument(args[0])?;
         let time = match call_arguments(args[1], "DESCRIPTOR").as_deref() {
-            Some([ast::Expr::Identifier(name)]) => self.time_column(&input, std::slice::from_ref(name))?,
+            Some([time @ ast::Expr::Identifier(_)]) => self.window_time(&input, time)?,
             _ => {
                 return Err(invalid(
                     "a window function's second argument is DESCRIPTOR(time_column)",
@@ -71,8 +71,9 @@ impl Binder<'_> {
             (_, Some(key)) => return Err(invalid("only SESSION takes PARTITION BY", *key)),
             _ => {}
         }
-        let added = window_columns(&input, &time, "window_");
-        let plan = window_plan(input.plan, time.label, kind, &added)?;
+        let added = self.window_columns(&input, &time.ty.kind, "window_");
+        let (input, time) = input.with_operand(time.expr)?;
+        let plan = window_plan(input.plan, time, kind, &added)?;
         Ok(Relation { plan, columns: input.columns.into_iter().chain(added).collect() }.qualified(&[]))
     }
 
@@ -123,9 +124,32 @@ impl Binder<'_> {
         Ok((relation?, parts.into_iter().flatten().skip(1).collect()))
     }
 
-    /// The column `name`, which must be a time attribute.
+    /// The time that places a row in its windows: a time attribute, or in batch mode any timestamp but the clock.
+    pub(super) fn window_time(&self, input: &Relation, time: &ast::Expr) -> Result<TypedExpr> {
+        if !self.env.settings.is_batch {
+            return match time {
+                ast::Expr::Identifier(name) => self.time_column(input, std::slice::from_ref(name)),
+                ast::Expr::CompoundIdentifier(name) => self.time_column(input, name),
+                _ => Err(invalid("a window on a stream takes a time attribute", time)),
+            }
+            .map(|column| column.value());
+        }
+        let bound = self.exprs().bind(time, &mut RowScope { columns: &input.columns, clause: "a window" })?;
+        require_timestamp(&bound.ty.kind, time)?;
+        if is_clock(&bound.expr, &input.plan) {
+            return Err(invalid("batch mode has no windows on processing time", time)
+                .help("use a timestamp column of the data"));
+        }
+        Ok(bound)
+    }
+
+    /// The column `name`, which must be a time attribute, or in batch mode a timestamp.
     pub(super) fn time_column(&self, input: &Relation, name: &[Ident]) -> Result<RelationColumn> {
         let (column, parts) = resolve(&input.columns, name)?;
+        if self.env.settings.is_batch && parts == name.len() {
+            require_timestamp(&column.ty.kind, &ast::Expr::CompoundIdentifier(name.to_vec()))?;
+            return Ok(column.clone());
+        }
         if parts == name.len()
             && time_attributes(self.env, &input.plan)?.iter().any(|(label, _)| *label == column.label)
         {
@@ -156,21 +180,51 @@ impl Binder<'_> {
             _ => Err(invalid("expected a constant interval, such as INTERVAL '10' MINUTE", interval)),
         }
     }
+
+    /// The start, end and time of the windows over a timestamp of this kind.
+    pub(super) fn window_columns(
+        &self,
+        input: &Relation,
+        time: &TypeKind,
+        stem: &str,
+    ) -> [RelationColumn; 3] {
+        let time_kind = match time {
+            _ if self.env.settings.is_batch => time.clone(),
+            TypeKind::TimestampLtz(_) => TypeKind::TimestampLtz(3),
+            _ => TypeKind::Timestamp(3),
+        };
+        [("start", TypeKind::Timestamp(3)), ("end", TypeKind::Timestamp(3)), ("time", time_kind)].map(
+            |(part, kind)| {
+                let name = format!("{stem}{part}");
+                RelationColumn::new(&name, input.free_label(&name), kind.not_null())
+            },
+        )
+    }
 }
 
-/// The start, end and time of the windows over `time`.
-pub(super) fn window_columns(input: &Relation, time: &RelationColumn, stem: &str) -> [RelationColumn; 3] {
-    let time_kind = if matches!(time.ty.kind, TypeKind::TimestampLtz(_)) {
-        TypeKind::TimestampLtz(3)
-    } else {
-        TypeKind::Timestamp(3)
+/// Whether `expr` is `PROCTIME()`, or a column of `input` that passes it on. Batch mode has no other time attribute.
+#[recursive::recursive]
+pub(super) fn is_clock(expr: &Expr, input: &LogicalPlan) -> bool {
+    let column = match expr {
+        Expr::Alias(alias) => return is_clock(&alias.expr, input),
+        Expr::Column(column) => column,
+        _ => return is_proctime(expr),
     };
-    [("start", TypeKind::Timestamp(3)), ("end", TypeKind::Timestamp(3)), ("time", time_kind)].map(
-        |(part, kind)| {
-            let name = format!("{stem}{part}");
-            RelationColumn::new(&name, input.free_label(&name), kind.not_null())
-        },
-    )
+    match (input.schema().maybe_index_of_column(column), input) {
+        (None, _) | (_, LogicalPlan::Aggregate(_)) => false,
+        (Some(index), LogicalPlan::Projection(projection)) => {
+            is_clock(&projection.expr[index], &projection.input)
+        }
+        _ => input.inputs().into_iter().any(|input| is_clock(expr, input)),
+    }
+}
+
+fn require_timestamp(kind: &TypeKind, time: &ast::Expr) -> Result<()> {
+    match kind {
+        TypeKind::Timestamp(_) | TypeKind::TimestampLtz(_) => Ok(()),
+        _ => Err(invalid(format!("`{time}` is {kind}, but a time must be TIMESTAMP or TIMESTAMP_LTZ"), time)
+            .help("convert it, with CAST, TO_TIMESTAMP or TO_TIMESTAMP_LTZ")),
+    }
 }
 
 pub(super) fn window_plan(

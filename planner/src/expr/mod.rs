@@ -71,6 +71,8 @@ pub(crate) struct ExprBinder<'a> {
     /// What `CURRENT_DATABASE()` gives.
     pub database: &'a str,
     pub clock: &'a Arc<dyn Clock>,
+    /// In batch mode, when the statement began: `CURRENT_TIMESTAMP` and its like stand still there.
+    pub statement_time: Option<i64>,
 }
 
 impl TypedExpr {

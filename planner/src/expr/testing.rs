@@ -56,6 +56,7 @@ impl Table {
     pub(crate) fn bind(&self, sql: &str) -> Result<TypedExpr> {
         let clock: Arc<dyn Clock> = Arc::new(ManualClock::default());
         let binder = ExprBinder {
+            statement_time: None,
             functions: &self.functions,
             time_zone: self.zone,
             has_legacy_casts: false,

@@ -44,6 +44,6 @@ impl AggregateUDFImpl for AggregateCall {
     }
 
     fn accumulator(&self, _: AccumulatorArgs<'_>) -> datafusion_common::Result<Box<dyn Accumulator>> {
-        not_impl_err!("{} outside a streaming job", self.name)
+        not_impl_err!("{} before it is lowered", self.name)
     }
 }

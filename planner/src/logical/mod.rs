@@ -5,6 +5,7 @@
 //! columns.
 
 mod aggregate;
+mod analytic;
 mod node;
 mod pattern;
 mod table;
@@ -12,6 +13,7 @@ mod table;
 use std::sync::Arc;
 
 pub(crate) use aggregate::AggregateCall;
+pub(crate) use analytic::{Analytic, AnalyticCall, Bound};
 use datafusion_common::Column;
 use datafusion_expr::{Expr, LogicalPlan};
 use datafusion_optimizer::optimize_projections::OptimizeProjections;

@@ -12,7 +12,7 @@ use itertools::Itertools;
 use tamias_runtime::operators::{Frame, RankFunction, WindowShape};
 use tamias_runtime::types::Field;
 
-use super::{Pattern, column};
+use super::{AnalyticCall, Pattern, column};
 use crate::binder::OrderKey;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -71,6 +71,8 @@ pub(crate) enum OverCalls {
     /// One rank, which a filter on it makes a Top-N.
     Rank(RankFunction),
     Aggregates(Frame, Vec<Expr>),
+    /// In batch mode, all the calls with the same partitions and order.
+    Batch(Vec<AnalyticCall>),
 }
 
 /// It appends the elements' columns, and their number if it `has_ordinality`.
@@ -150,7 +152,11 @@ impl UserDefinedLogicalNodeCore for StreamNode {
             }
             StreamOp::Window { time, .. } | StreamOp::Watermark { time } => vec![time],
             StreamOp::Over { keys, order, calls } => {
-                let calls = if let OverCalls::Aggregates(_, calls) = calls { calls.as_slice() } else { &[] };
+                let calls = match calls {
+                    OverCalls::Rank(_) => Vec::new(),
+                    OverCalls::Aggregates(_, calls) => calls.iter().collect(),
+                    OverCalls::Batch(calls) => calls.iter().flat_map(|(_, operands)| operands).collect(),
+                };
                 keys.iter().chain(order.iter().map(|(label, _)| label)).chain(labels(calls)).collect()
             }
             StreamOp::Match(pattern) => {

@@ -100,7 +100,7 @@ impl Environment<'_> {
             _ => {
                 let definition = self.catalogs.resolve_table(&target.name)?.1.clone();
                 let existing = TableReference { id, definition, hinted: Options::default() };
-                return Ok(Insert::new(binder.fit(existing, rows, &[], &[]).map_err(at_name)?, None));
+                return Ok(Insert::new(self, binder.fit(existing, rows, &[], &[]).map_err(at_name)?, None));
             }
         }
 
@@ -136,6 +136,6 @@ impl Environment<'_> {
             || (create.replace.is_some()
                 && self.catalogs.find(&id).is_some_and(|(_, is_temporary)| is_temporary));
         let insert = self.checked(&id, table).and_then(|table| binder.fit(table, rows, &names, &[]));
-        Ok(Insert::new(insert.map_err(at_name)?, Some(is_temporary)))
+        Ok(Insert::new(self, insert.map_err(at_name)?, Some(is_temporary)))
     }
 }

@@ -17,6 +17,7 @@ use tamias_runtime::options::Options;
 use tamias_runtime::time::{Clock, SystemClock};
 use tamias_runtime::{Error, Result};
 
+use crate::batch::{BatchJob, BatchRunner};
 use crate::binder::Binder;
 use crate::catalog::{Catalogs, Object, Path};
 use crate::config::Settings;
@@ -32,6 +33,7 @@ pub struct Planner {
     functions: FunctionCatalog,
     connectors: ConnectorRegistry,
     clock: Arc<dyn Clock>,
+    batch_runner: Option<BatchRunner>,
     /// What has been said to have no effect.
     noted: Mutex<BTreeSet<String>>,
 }
@@ -42,6 +44,8 @@ pub(crate) struct Environment<'a> {
     pub(crate) connectors: &'a ConnectorRegistry,
     pub(crate) clock: &'a Arc<dyn Clock>,
     pub(crate) settings: Settings,
+    /// When the statement began.
+    start_time: i64,
     planner: &'a Planner,
 }
 
@@ -56,12 +60,24 @@ impl Planner {
     /// A session with one catalog, which has one database.
     pub fn new(catalog: &str, database: &str, connectors: ConnectorRegistry) -> Self {
         let (catalogs, functions) = (Catalogs::new(catalog, database), FunctionCatalog::default());
-        Self { catalogs, functions, connectors, clock: Arc::new(SystemClock), noted: Mutex::default() }
+        Self {
+            catalogs,
+            functions,
+            connectors,
+            clock: Arc::new(SystemClock),
+            batch_runner: None,
+            noted: Mutex::default(),
+        }
     }
 
     /// Adds a connector, replacing any with the same identifier.
     pub fn register_connector(&mut self, factory: Arc<dyn ConnectorFactory>) {
         self.connectors.register(factory);
+    }
+
+    /// Says who runs the plans of batch mode, as that takes threads. Until then they are refused.
+    pub fn set_batch_runner(&mut self, runner: BatchRunner) {
+        self.batch_runner = Some(runner);
     }
 
     /// Adds a function that every catalog and database sees, replacing any of that name.
@@ -87,7 +103,7 @@ impl Planner {
 
     /// The job that carries out all of `inserts`. A `CREATE TABLE AS` among them creates its table now.
     pub fn compile(&mut self, inserts: &[Insert], options: &Options) -> Result<JobGraph> {
-        let graph = self.plan(inserts, options, |plan| plan.graph())?;
+        let graph = self.plan(inserts, options, |plan, _| plan.graph())?;
         for (table, is_temporary) in inserts.iter().filter_map(Insert::created_table) {
             self.catalogs.put(table.id.clone(), is_temporary, Object::Table(table.definition.clone()));
         }
@@ -96,7 +112,9 @@ impl Planner {
 
     /// The operators, chains and changelog modes of the job that [`compile`](Self::compile) would give.
     pub fn explain(&self, inserts: &[Insert], options: &Options) -> Result<String> {
-        self.plan(inserts, options, |plan| plan.explain())
+        self.plan(inserts, options, |plan, batch| {
+            plan.explain() + &batch.map(BatchJob::explain).unwrap_or_default()
+        })
     }
 
     /// As [`explain`](Self::explain), for the text of a query or an `INSERT`.
@@ -113,7 +131,7 @@ impl Planner {
                 let binder = Binder::new(&env);
                 let rows = binder.bind_result(&query)?;
                 binder.reject_unused(&query.hints)?;
-                Operation::Query(Query::new(rows))
+                Operation::Query(Query::new(&env, rows))
             }
             Statement::Insert(inserts) => Operation::Insert(self.inserts(&inserts, options)?),
             Statement::Explain(explained) => {
@@ -152,7 +170,7 @@ impl Planner {
         let binder = Binder::new(&env);
         let bound = inserts
             .iter()
-            .map(|insert| Ok(Insert::new(binder.insert(insert)?, None)))
+            .map(|insert| Ok(Insert::new(&env, binder.insert(insert)?, None)))
             .collect::<Result<_>>()?;
         inserts.iter().take(1).try_for_each(|insert| binder.reject_unused(&insert.query.hints))?;
         Ok(bound)
@@ -162,7 +180,7 @@ impl Planner {
         &self,
         inserts: &[Insert],
         options: &Options,
-        read: impl FnOnce(&StreamPlan<'_>) -> T,
+        read: impl FnOnce(&StreamPlan<'_>, Option<&BatchJob>) -> T,
     ) -> Result<T> {
         if let Some(name) =
             inserts.iter().filter(|insert| insert.overwrites()).filter_map(Insert::table_name).find(|name| {
@@ -174,12 +192,27 @@ impl Planner {
             return Err(error.help("join the queries with UNION ALL"));
         }
         let writes: Vec<_> = inserts.iter().map(|insert| (&insert.plan, &insert.destination)).collect();
-        Ok(read(&StreamPlan::new(&self.environment(options)?, &writes)?))
+        let env = self.environment(options)?;
+        if inserts.iter().any(|insert| insert.is_batch != env.settings.is_batch) {
+            return Err(Error::invalid_query(
+                "`execution.runtime-mode` has changed since a statement of this job was added",
+            )
+            .help("set it before the first statement"));
+        }
+        if !env.settings.is_batch {
+            return Ok(read(&StreamPlan::new(&env, &writes)?, None));
+        }
+        let runner = self.batch_runner.ok_or_else(|| {
+            Error::unsupported("batch mode without a runner").help("call Planner::set_batch_runner")
+        })?;
+        let batch = Arc::new(BatchJob::new(&env, inserts.iter().map(|insert| &insert.plan))?);
+        Ok(read(&StreamPlan::of_results(&env, &writes, runner(batch.clone()))?, Some(&batch)))
     }
 
     fn environment(&self, options: &Options) -> Result<Environment<'_>> {
         let Self { catalogs, connectors, clock, .. } = self;
-        Ok(Environment { catalogs, connectors, clock, settings: Settings::new(options)?, planner: self })
+        let (settings, start_time) = (Settings::new(options)?, clock.now());
+        Ok(Environment { catalogs, connectors, clock, settings, start_time, planner: self })
     }
 }
 
@@ -215,6 +248,7 @@ impl Environment<'_> {
             has_legacy_casts: self.settings.has_legacy_casts,
             database: &self.catalogs.current.database,
             clock: self.clock,
+            statement_time: self.settings.is_batch.then_some(self.start_time),
         }
     }
 

@@ -8,6 +8,7 @@ use tamias_runtime::connector::{JobContext, OpenSink, TableSink, WriteRequest};
 use tamias_runtime::types::{Field, TypeKind, arrow_schema};
 use tamias_runtime::{Error, Result, Span, record_batch};
 
+use super::Environment;
 use crate::binder::{BoundInsert, Relation};
 use crate::logical::TableReference;
 use crate::stream::Destination;
@@ -92,21 +93,25 @@ impl TextRows {
 }
 
 /// A bound query.
-pub struct Query(Relation);
+pub struct Query {
+    rows: Relation,
+    is_batch: bool,
+}
 
 impl Query {
-    pub(super) fn new(rows: Relation) -> Self {
-        Self(rows)
+    pub(super) fn new(env: &Environment<'_>, rows: Relation) -> Self {
+        Self { rows, is_batch: env.settings.is_batch }
     }
 
     /// The columns of its result.
     pub fn fields(&self) -> Vec<Field> {
-        self.0.fields()
+        self.rows.fields()
     }
 
     /// The write of its whole changelog to one writer of `sink`.
     pub fn into_sink(self, sink: Arc<dyn TableSink>) -> Insert {
-        Insert { plan: self.0.plan, destination: Destination::Caller(sink), creates_temporary: None }
+        let Self { rows, is_batch } = self;
+        Insert { plan: rows.plan, destination: Destination::Caller(sink), is_batch, creates_temporary: None }
     }
 }
 
@@ -115,15 +120,18 @@ impl Query {
 pub struct Insert {
     pub(super) plan: LogicalPlan,
     pub(super) destination: Destination,
+    /// The mode that it was bound for.
+    pub(super) is_batch: bool,
     /// For `CREATE TABLE AS`, whether the new table is temporary.
     creates_temporary: Option<bool>,
 }
 
 impl Insert {
-    pub(super) fn new(insert: BoundInsert, creates_temporary: Option<bool>) -> Self {
+    pub(super) fn new(env: &Environment<'_>, insert: BoundInsert, creates_temporary: Option<bool>) -> Self {
         Self {
             plan: insert.rows.plan.clone(),
             destination: Destination::Table(Box::new(insert)),
+            is_batch: env.settings.is_batch,
             creates_temporary,
         }
     }

@@ -107,7 +107,7 @@ impl StreamPlan<'_> {
 }
 
 /// The runtime's form of a call, and its text.
-pub(super) fn spec_of(call: &Expr, input: &DFSchema) -> Result<(AggregateSpec, String)> {
+pub(crate) fn spec_of(call: &Expr, input: &DFSchema) -> Result<(AggregateSpec, String)> {
     let foreign = || Error::internal(format!("{call} is not an aggregate of ours"));
     let Expr::AggregateFunction(function) = unaliased(call) else { return Err(foreign()) };
     let (call, params) = (AggregateCall::of(&function.func).ok_or_else(foreign)?, &function.params);

@@ -5,6 +5,7 @@
 //! then goes top-down, and tells each node what its consumers need of it.
 
 mod aggregate;
+mod batch;
 mod calc;
 mod explain;
 mod join;
@@ -19,7 +20,9 @@ mod window;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+pub(crate) use aggregate::spec_of;
 use arrow::datatypes::SchemaRef;
+pub(crate) use batch::{Borrowed, Lender};
 use datafusion_common::DFSchema;
 use datafusion_expr::{Expr, LogicalPlan};
 use needs::UpdateBefore;
@@ -119,9 +122,6 @@ impl Draft {
 impl<'a> StreamPlan<'a> {
     /// The job that writes each plan to its destination.
     pub(crate) fn new(env: &'a Environment<'a>, writes: &[(&LogicalPlan, &Destination)]) -> Result<Self> {
-        if env.settings.is_batch {
-            return Err(Error::unsupported("batch mode").help("SET 'execution.runtime-mode' = 'streaming'"));
-        }
         let plans: Vec<LogicalPlan> =
             writes.iter().map(|(plan, _)| optimize((*plan).clone())).collect::<Result<_>>()?;
         let mut job = Self::empty(env, &plans, false)?;
@@ -246,7 +246,7 @@ pub(crate) fn time_attributes(
 }
 
 /// The schema of the batches that a plan of this schema gives. In those, any column may be NULL.
-fn batch_schema(schema: &DFSchema) -> SchemaRef {
+pub(crate) fn batch_schema(schema: &DFSchema) -> SchemaRef {
     let fields = schema
         .fields()
         .iter()
@@ -255,12 +255,12 @@ fn batch_schema(schema: &DFSchema) -> SchemaRef {
 }
 
 /// The position of an operand, which the binder has made a plain column.
-fn position(schema: &DFSchema, operand: &Expr) -> Result<usize> {
+pub(crate) fn position(schema: &DFSchema, operand: &Expr) -> Result<usize> {
     let found = unaliased(operand).try_as_col().and_then(|column| schema.maybe_index_of_column(column));
     found.ok_or_else(|| Error::internal(format!("the operand {operand} is not a column")))
 }
 
-fn unaliased(expr: &Expr) -> &Expr {
+pub(crate) fn unaliased(expr: &Expr) -> &Expr {
     match expr {
         Expr::Alias(alias) => unaliased(&alias.expr),
         _ => expr,

@@ -239,6 +239,7 @@ impl StreamPlan<'_> {
                 *frame,
                 calls.iter().map(|call| spec_of(call, node.inputs[0].schema())).collect::<Result<_>>()?,
             ),
+            OverCalls::Batch(_) => return Err(Error::internal("an OVER of batch mode on a stream")),
             OverCalls::Rank(function) => {
                 let is_numbered =
                     *function == RankFunction::RowNumber || attribute == TimeAttribute::Proctime;

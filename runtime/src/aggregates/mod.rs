@@ -4,6 +4,7 @@
 //! column and merged into other slots; that one mechanism serves snapshots, combining before an exchange
 //! and the merging of windows.
 
+mod batch;
 mod count;
 mod distinct;
 mod extreme;
@@ -17,6 +18,7 @@ mod variance;
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
+pub use batch::{BatchAggregate, GroupStates};
 pub(crate) use set::AccumulatorSet;
 
 use crate::Result;

@@ -1,0 +1,138 @@
+//! Where each of some sorted rows stands: its partition, the rows that tie with it, and its frame.
+
+use std::ops::Range;
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::compute::{cast, partition};
+use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type};
+use itertools::Itertools;
+use tamias_runtime::operators::SortKey;
+use tamias_runtime::{Error, Result};
+
+use super::sort::comparable;
+use crate::logical::Bound;
+
+/// Whole partitions, one after another, each in its order.
+pub(super) struct Layout {
+    partitions: Vec<Range<usize>>,
+    peers: Vec<Range<usize>>,
+    /// The first sort key, and whether it descends.
+    key: Option<(ArrayRef, bool)>,
+}
+
+#[derive(Clone)]
+pub(super) struct Place {
+    pub(super) row: usize,
+    pub(super) partition: Range<usize>,
+    /// The rows that tie with it, and itself.
+    pub(super) peers: Range<usize>,
+    /// How many distinct sort keys its partition has before its own.
+    pub(super) earlier_keys: usize,
+}
+
+/// The ranges of neighbouring rows that are equal in `columns`.
+pub(super) fn runs(rows: &RecordBatch, columns: &[usize]) -> Result<Vec<Range<usize>>> {
+    if columns.is_empty() {
+        return Ok(std::iter::once(0..rows.num_rows()).collect());
+    }
+    Ok(partition(&columns.iter().map(|&column| comparable(rows.column(column))).collect_vec())?.ranges())
+}
+
+impl Layout {
+    pub(super) fn new(rows: &RecordBatch, keys: &[usize], order: &[SortKey]) -> Result<Self> {
+        let all_keys = keys.iter().chain(order.iter().map(|(column, _)| column)).copied().collect_vec();
+        let key = order.first().map(|(column, options)| (rows.column(*column).clone(), options.descending));
+        Ok(Self { partitions: runs(rows, keys)?, peers: runs(rows, &all_keys)?, key })
+    }
+
+    /// The place of each row.
+    pub(super) fn places(&self) -> impl Iterator<Item = Place> {
+        let (mut current, mut first_run) = (0, 0);
+        self.peers.iter().enumerate().flat_map(move |(run, peers)| {
+            if peers.start == self.partitions[current].end {
+                (current, first_run) = (current + 1, run);
+            }
+            let (partition, earlier_keys) = (&self.partitions[current], run - first_run);
+            peers.clone().map(move |row| Place {
+                row,
+                partition: partition.clone(),
+                peers: peers.clone(),
+                earlier_keys,
+            })
+        })
+    }
+
+    /// The frame of each row. Neither its start nor its end is before that of the row before.
+    pub(super) fn frames(&self, [start, end]: [Bound; 2]) -> Result<Vec<Range<usize>>> {
+        let (starts, ends) = (self.edges(start, false)?, self.edges(end, true)?);
+        Ok(starts.into_iter().zip(ends).map(|(start, end)| start..end.max(start)).collect())
+    }
+
+    /// For each row, the first row of its frame, or the first after it.
+    fn edges(&self, bound: Bound, is_end: bool) -> Result<Vec<usize>> {
+        let edge = |range: Range<usize>| if is_end { range.end } else { range.start };
+        let (key, is_descending) = match (bound, &self.key) {
+            (Bound::Unbounded, _) => return Ok(self.places().map(|at| edge(at.partition)).collect()),
+            (Bound::Peers, _) => return Ok(self.places().map(|at| edge(at.peers)).collect()),
+            (Bound::Rows(rows), _) => {
+                let shifted = |at: Place| {
+                    let row = ((at.row + usize::from(is_end)) as i64).saturating_add(rows);
+                    row.clamp(at.partition.start as i64, at.partition.end as i64) as usize
+                };
+                return Ok(self.places().map(shifted).collect());
+            }
+            (_, Some((key, is_descending))) => (key, *is_descending),
+            (_, None) => return Err(Error::internal("a RANGE without a key")),
+        };
+        let (keys, limits) = ascending(key, is_descending, bound)?;
+        let mut next = 0;
+        let find = |at: Place| {
+            // NULL is at no distance from any number, so its frame is its peers.
+            if key.is_null(at.row) {
+                return edge(at.peers);
+            }
+            next = at.partition.start.max(next);
+            let is_before = |other: usize| match key.is_null(other) {
+                true => other < at.row,
+                false => keys[other] < limits[at.row] || (is_end && keys[other] == limits[at.row]),
+            };
+            while next < at.partition.end && is_before(next) {
+                next += 1;
+            }
+            next
+        };
+        Ok(self.places().map(find).collect())
+    }
+}
+
+/// Each key, and the value at the bound's distance from it, as integers that ascend within a partition.
+fn ascending(key: &ArrayRef, is_descending: bool, bound: Bound) -> Result<(Vec<i128>, Vec<i128>)> {
+    let sign: i8 = if is_descending { -1 } else { 1 };
+    if let Bound::Float(distance) = bound {
+        let in_order = |number: f64| {
+            let bits = i128::from(if number.is_nan() { f64::NAN } else { number.abs() }.to_bits());
+            i128::from(sign) * if number < 0.0 { -bits } else { bits }
+        };
+        let (numbers, distance) =
+            (cast(key, &DataType::Float64)?, f64::from_bits(distance) * f64::from(sign));
+        let numbers = numbers.as_primitive::<Float64Type>().values();
+        return Ok(numbers.iter().map(|&number| (in_order(number), in_order(number + distance))).unzip());
+    }
+    let keys: Vec<i128> = match key.data_type() {
+        DataType::Decimal128(..) => key.as_primitive::<Decimal128Type>().values().to_vec(),
+        DataType::Date32 | DataType::Time32(_) => integers(&cast(key, &DataType::Int32)?)?,
+        _ => integers(key)?,
+    };
+    let distance = if let Bound::Exact(distance) = bound { distance } else { 0 };
+    let keys = keys.into_iter().map(|key| key.wrapping_mul(sign.into()));
+    Ok(keys.map(|key| (key, key.saturating_add(distance))).unzip())
+}
+
+fn integers(key: &ArrayRef) -> Result<Vec<i128>> {
+    Ok(cast(key, &DataType::Int64)?
+        .as_primitive::<Int64Type>()
+        .values()
+        .iter()
+        .map(|&key| key.into())
+        .collect())
+}

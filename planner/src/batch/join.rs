@@ -1,0 +1,132 @@
+//! Lowering of joins: by hash if the condition equates the sides, and else by nested loops.
+//!
+//! The right side is held in memory, and the left streams past it. DataFusion holds its own left side, so the two
+//! change places here.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion_common::{DFSchema, JoinSide, NullEquality, ScalarValue};
+use datafusion_expr::utils::{conjunction, split_conjunction};
+use datafusion_expr::{BinaryExpr, Expr, Join, JoinType, LogicalPlan, Operator, UserDefinedLogicalNodeCore};
+use datafusion_physical_expr::PhysicalExprRef;
+use datafusion_physical_expr::expressions::lit;
+use datafusion_physical_plan::joins::utils::{ColumnIndex, JoinFilter};
+use datafusion_physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, PartitionMode};
+use itertools::Itertools;
+use tamias_runtime::{Error, Result};
+
+use super::stage::Stage;
+use super::{Exec, Lowering, column_at, gather, project, select};
+use crate::expr::compile;
+use crate::logical::StreamNode;
+use crate::stream::batch_schema;
+
+impl Lowering<'_> {
+    pub(super) fn join(&mut self, join: &Join) -> Result<Exec> {
+        let equalities = join.on.iter().map(|(left, right)| left.clone().eq(right.clone()));
+        let condition = conjunction(equalities.chain(join.filter.clone()));
+        select(self.join_sides([&join.left, &join.right], condition.as_ref(), join.join_type)?, &join.schema)
+    }
+
+    pub(super) fn mark_join(&mut self, node: &StreamNode, condition: &Expr) -> Result<Exec> {
+        let (left, right) = (&node.inputs[0], &node.inputs[1]);
+        let (marked, width) = (
+            self.join_sides([left, right], Some(condition), JoinType::LeftMark)?,
+            left.schema().fields().len(),
+        );
+        let mut exprs = (0..width).map(|index| column_at(&marked, index)).collect_vec();
+        for field in right.schema().fields() {
+            exprs.push(lit(ScalarValue::try_new_null(field.data_type())?));
+        }
+        exprs.push(column_at(&marked, width));
+        project(marked, exprs, node.schema())
+    }
+
+    fn join_sides(
+        &mut self,
+        sides: [&LogicalPlan; 2],
+        condition: Option<&Expr>,
+        kind: JoinType,
+    ) -> Result<Exec> {
+        let (left, right, schemas) =
+            (self.lower(sides[0])?, self.lower(sides[1])?, sides.map(|side| side.schema().as_ref()));
+        let conditions = condition.map(split_conjunction).unwrap_or_default();
+        // DataFusion treats the NULLs of all keys alike, so a mix has only its plain equalities as keys.
+        let has_plain =
+            conditions.iter().any(|condition| operands(condition, Operator::Eq, schemas).is_some());
+        let (op, nulls) = match has_plain {
+            true => (Operator::Eq, NullEquality::NullEqualsNothing),
+            false => (Operator::IsNotDistinctFrom, NullEquality::NullEqualsNull),
+        };
+        let (mut keys, mut rest): ([Vec<PhysicalExprRef>; 2], _) = (Default::default(), Vec::new());
+        for condition in conditions {
+            match operands(condition, op, schemas) {
+                Some(pair) => (0..2).try_for_each(|side| {
+                    compile(pair[side], schemas[side]).map(|key| keys[side].push(key))
+                })?,
+                None => rest.push(condition.clone()),
+            }
+        }
+        let (filter, kind) = (conjunction(rest).map(|rest| filter(&rest, schemas)).transpose()?, kind.swap());
+        let [left_keys, right_keys] = keys;
+        let joined: Exec = if left_keys.is_empty() {
+            Arc::new(NestedLoopJoinExec::try_new(gather(right), left, filter, &kind, None)?)
+        } else {
+            let on = right_keys.iter().cloned().zip(left_keys.iter().cloned()).collect();
+            let (held, streamed) = (self.by_keys(right, right_keys)?, self.by_keys(left, left_keys)?);
+            Arc::new(HashJoinExec::try_new(
+                held,
+                streamed,
+                on,
+                filter,
+                &kind,
+                None,
+                PartitionMode::Partitioned,
+                nulls,
+                false,
+            )?)
+        };
+        // A join can give far more rows than it takes, so its job may be cancelled between two batches of input.
+        Ok(Stage::after(joined.clone(), "Cancellable".to_owned(), joined.schema(), |partition| {
+            partition.input()
+        }))
+    }
+}
+
+/// The left side's operand and the right side's, if `condition` compares one of each by `op`.
+pub(super) fn operands<'e>(
+    condition: &'e Expr,
+    op: Operator,
+    sides: [&DFSchema; 2],
+) -> Option<[&'e Expr; 2]> {
+    let is_of = |side: usize, expr: &Expr| {
+        expr.any_column_refs()
+            && !expr.is_volatile()
+            && expr.column_refs().iter().all(|column| sides[side].has_column(column))
+    };
+    match condition {
+        Expr::BinaryExpr(BinaryExpr { left, op: found, right }) if *found == op => {
+            [[&**left, &**right], [&**right, &**left]].into_iter().find(|[a, b]| is_of(0, a) && is_of(1, b))
+        }
+        _ => None,
+    }
+}
+
+/// The condition, over a batch of the columns that it reads.
+fn filter(condition: &Expr, sides: [&DFSchema; 2]) -> Result<JoinFilter> {
+    let (mut indices, mut fields) = (Vec::new(), Vec::new());
+    for column in condition.column_refs().into_iter().sorted() {
+        let find = |(schema, side): (&DFSchema, JoinSide)| {
+            let index = schema.maybe_index_of_column(column)?;
+            Some((ColumnIndex { index, side }, (column.relation.clone(), schema.fields()[index].clone())))
+        };
+        let found = sides.into_iter().zip([JoinSide::Right, JoinSide::Left]).find_map(find);
+        let (index, field) =
+            found.ok_or_else(|| Error::internal(format!("the column {column} was pruned")))?;
+        indices.push(index);
+        fields.push(field);
+    }
+    let schema = DFSchema::new_with_metadata(fields, HashMap::new())?;
+    Ok(JoinFilter::new(compile(condition, &schema)?, indices, batch_schema(&schema)))
+}

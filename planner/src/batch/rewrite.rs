@@ -1,0 +1,50 @@
+//! Spares `IN` and `NOT IN` on nullable columns their nested loops.
+//!
+//! The binder has them search for a row that makes `a = b` unknown, which is no equality. But that depends only on
+//! whether `a` and `b` are NULL, so the subquery shrinks to at most two rows for it.
+
+use std::sync::Arc;
+
+use datafusion_common::tree_node::{Transformed, TreeNode};
+use datafusion_expr::{Aggregate, Expr, Join, JoinType, LogicalPlan, Operator, Projection};
+use tamias_runtime::Result;
+
+use super::join::operands;
+use crate::logical::{StreamNode, StreamOp, column, unique_name};
+
+pub(super) fn rewrite(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let rewritten =
+        plan.transform_up(|plan| Ok(rewrite_node(&plan)?.map_or(Transformed::no(plan), Transformed::yes)));
+    Ok(rewritten?.data)
+}
+
+fn rewrite_node(plan: &LogicalPlan) -> Result<Option<LogicalPlan>> {
+    if let LogicalPlan::Join(
+        join @ Join { join_type: JoinType::LeftAnti, filter: Some(Expr::IsNotFalse(test)), .. },
+    ) = plan
+        && let Some((nulls, is_unknown)) = unknowns(test, &join.left, &join.right)?
+    {
+        let unequal = LogicalPlan::Join(Join { filter: Some(*test.clone()), ..join.clone() });
+        let (left, right) = (Arc::new(unequal), Arc::new(nulls));
+        return Ok(Some(LogicalPlan::Join(Join { left, right, filter: Some(is_unknown), ..join.clone() })));
+    }
+    if let Some(node @ StreamNode { op: StreamOp::MarkJoin { condition: Expr::IsNull(test) }, inputs, .. }) =
+        StreamNode::of(plan)
+        && let Some((nulls, condition)) = unknowns(test, &inputs[0], &inputs[1])?
+    {
+        let inputs = vec![inputs[0].clone(), nulls];
+        return Ok(Some(StreamNode::plan(StreamOp::MarkJoin { condition }, inputs, node.appended.clone())?));
+    }
+    Ok(None)
+}
+
+/// If `test` equates the sides: whether the right operand is NULL, once for each answer, and the condition that one
+/// of those leaves the test unknown.
+fn unknowns(test: &Expr, left: &LogicalPlan, right: &LogicalPlan) -> Result<Option<(LogicalPlan, Expr)>> {
+    let Some([a, b]) = operands(test, Operator::Eq, [left.schema(), right.schema()]) else { return Ok(None) };
+    let label = unique_name("$is_null", |label| left.schema().has_column_with_unqualified_name(label));
+    let answers = Projection::try_new(vec![b.clone().is_null().alias(&label)], Arc::new(right.clone()))?;
+    let distinct =
+        Aggregate::try_new(Arc::new(LogicalPlan::Projection(answers)), vec![column(&label)], Vec::new())?;
+    Ok(Some((LogicalPlan::Aggregate(distinct), a.clone().is_null().or(column(&label)))))
+}

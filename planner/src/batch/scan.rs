@@ -1,0 +1,129 @@
+//! The leaves: tables, through their connectors' readers, and `VALUES`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::array::RecordBatch;
+use datafusion_expr::LogicalPlan;
+use futures::{StreamExt, stream};
+use parking_lot::Mutex;
+use tamias_runtime::connector::{JobContext, SourceEvent, SourceReader};
+use tamias_runtime::job::{SourceSpec, Step};
+use tamias_runtime::operators::ProjectSpec;
+use tamias_runtime::{ChangeBatch, Error, Result, record_batch};
+
+use super::stage::{Emit, Stage};
+use super::{Exec, Lowering};
+use crate::logical::ScanTable;
+use crate::stream::{Borrowed, batch_schema};
+
+/// The longest that a reader may wait for rows, and so the longest that it takes to notice the job's end.
+const POLL_TIMEOUT: Duration = Duration::from_millis(50);
+
+/// A read of one table. Each partition has at most one reader.
+pub(super) struct Scan {
+    spec: SourceSpec,
+    columns: ProjectSpec,
+    readers: Mutex<Vec<Option<Box<dyn SourceReader>>>>,
+}
+
+impl Lowering<'_> {
+    /// For a table, this has the columns that any of the job's scans of it needs.
+    pub(super) fn leaf(&mut self, plan: &LogicalPlan) -> Result<Exec> {
+        let Borrowed { name, details, step } = self.lender.leaf(plan)?;
+        let title = format!("{name}: {details}");
+        let (mut spec, table) = match (step, plan) {
+            (Step::Source(spec), LogicalPlan::TableScan(scan)) => (*spec, &ScanTable::of(scan)?.table.id),
+            (Step::Values(values), _) => {
+                let start = move |_| Ok(stream::iter([Ok(values.rows().clone())]).boxed());
+                return Ok(Stage::leaf(title, batch_schema(plan.schema()), 1, start));
+            }
+            _ => return Err(Error::internal(format!("{name} is not a leaf"))),
+        };
+        let streaming = "SET 'execution.runtime-mode' = 'streaming'";
+        if !spec.source.is_bounded() {
+            return Err(Error::invalid_query(format!(
+                "batch mode cannot read `{table}`, which is unbounded"
+            ))
+            .help(format!("give the table an end, or {streaming}")));
+        }
+        let mode = spec.source.changelog_mode();
+        if !mode.is_insert_only() {
+            return Err(Error::invalid_query(format!(
+                "batch mode reads only INSERT-only tables, but `{table}` is a changelog of [{mode}]"
+            ))
+            .help(streaming));
+        }
+        spec.scan.parallelism = spec.source.parallelism().unwrap_or(self.env.settings.parallelism);
+        let mut columns = spec.columns.take().ok_or_else(|| Error::internal("a scan without columns"))?;
+        columns.output = batch_schema(&columns.output.clone().try_into()?);
+        let (schema, partitions) = (columns.output.clone(), spec.scan.parallelism);
+        let scan = Arc::new(Scan { spec, columns, readers: Mutex::default() });
+        self.scans.push(scan.clone());
+        Ok(Stage::leaf(title, schema, partitions, move |partition| {
+            let (scan, reader) =
+                (scan.clone(), scan.readers.lock().get_mut(partition.index).and_then(Option::take));
+            match reader {
+                Some(reader) => partition.blocking(move |_, emit, job| scan.read(reader, &emit, job)),
+                None => Ok(stream::empty().boxed()),
+            }
+        }))
+    }
+}
+
+impl Scan {
+    pub(super) fn open(&self, job: &JobContext) -> Result<()> {
+        let (readers, most) = (self.spec.source.open(&self.spec.scan, job)?, self.spec.scan.parallelism);
+        if readers.len() > most {
+            return Err(Error::internal(format!(
+                "a source opened {} readers instead of {most}",
+                readers.len()
+            )));
+        }
+        *self.readers.lock() = readers.into_iter().map(Some).collect();
+        Ok(())
+    }
+
+    fn read(&self, mut reader: Box<dyn SourceReader>, emit: &Emit, job: &JobContext) -> Result<()> {
+        let schema = self.spec.scan.schema();
+        loop {
+            job.cancel.check()?;
+            let batch = match reader.poll(POLL_TIMEOUT)? {
+                SourceEvent::Rows(_, batch) => batch,
+                SourceEvent::Finished => return Ok(()),
+                // This is how a reader that has no rows finds out that none is wanted any more.
+                SourceEvent::Pending => {
+                    emit(RecordBatch::new_empty(self.columns.output.clone()))?;
+                    continue;
+                }
+                _ => continue,
+            };
+            check(&batch, &schema)?;
+            for offset in (0..batch.len()).step_by(job.batch_size) {
+                let rows = batch.rows().slice(offset, job.batch_size.min(batch.len() - offset));
+                let values =
+                    self.columns.exprs.iter().map(|expr| expr.evaluate(&rows)?.into_array(rows.num_rows()));
+                let values = values.collect::<Result<_, _>>()?;
+                emit(record_batch(self.columns.output.clone(), values, rows.num_rows())?)?;
+            }
+        }
+    }
+}
+
+/// Holds a reader, which may be a user's own, to what it promised.
+fn check(batch: &ChangeBatch, wanted: &arrow::datatypes::Schema) -> Result<()> {
+    let found = batch.rows().schema_ref();
+    if !found
+        .fields()
+        .iter()
+        .map(|field| field.data_type())
+        .eq(wanted.fields().iter().map(|field| field.data_type()))
+    {
+        return Err(Error::bad_data(format!("a source emitted the columns [{found}] instead of [{wanted}]"))
+            .help("build its batches with `ScanRequest::schema`"));
+    }
+    match batch.kinds().into_iter().flatten().find(|kind| **kind != tamias_runtime::RowKind::Insert) {
+        Some(kind) => Err(Error::bad_data(format!("a source of changelog mode [I] emitted a {kind} row"))),
+        None => Ok(()),
+    }
+}

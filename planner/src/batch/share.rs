@@ -1,0 +1,125 @@
+//! Sub-plans that have several consumers.
+//!
+//! Whichever consumer is ahead drives the sub-plan, and a batch is held until the last has taken it. None waits for
+//! another, which could hang a join of a table with itself.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use datafusion_common::TableReference as ScanName;
+use datafusion_common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion_expr::{Expr, LogicalPlan};
+use futures::future::{self, BoxFuture};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
+use tamias_runtime::{Error, Result};
+
+use super::job::catching_panics;
+use super::stage::{Batches, Partition, Stage};
+use super::{Exec, Lowering, partitions};
+
+/// What two uses must have in common to run once.
+#[derive(PartialEq, Eq, Hash)]
+pub(super) enum Shareable {
+    /// A table and a partition filter, whatever the columns.
+    Scan(ScanName, Vec<Expr>),
+    Plan(Box<LogicalPlan>),
+}
+
+impl Shareable {
+    fn of(plan: &LogicalPlan) -> Option<Self> {
+        match plan {
+            LogicalPlan::TableScan(scan) => Some(Self::Scan(scan.table_name.clone(), scan.filters.clone())),
+            LogicalPlan::EmptyRelation(_) => None,
+            _ => Some(Self::Plan(Box::new(plan.clone()))),
+        }
+    }
+}
+
+/// The number of consumers of each sub-plan.
+pub(super) fn count_uses(plans: &[LogicalPlan]) -> Result<HashMap<Shareable, usize>> {
+    let mut uses = HashMap::new();
+    for plan in plans {
+        plan.apply(|node| {
+            let count =
+                Shareable::of(node).map(|key| *uses.entry(key).and_modify(|count| *count += 1).or_insert(1));
+            Ok(if count > Some(1) { TreeNodeRecursion::Jump } else { TreeNodeRecursion::Continue })
+        })?;
+    }
+    Ok(uses)
+}
+
+#[derive(Clone)]
+pub(super) struct Shared {
+    /// What `EXPLAIN` calls it.
+    number: usize,
+    input: Exec,
+    consumers: usize,
+    /// For each partition that has started, the links of the consumers that have not.
+    heads: Arc<Mutex<HashMap<usize, Vec<Link>>>>,
+}
+
+impl Lowering<'_> {
+    /// What `lower` makes of `plan` at its first use.
+    pub(super) fn once(
+        &mut self,
+        plan: &LogicalPlan,
+        lower: fn(&mut Self, &LogicalPlan) -> Result<Exec>,
+    ) -> Result<Exec> {
+        let uses = Shareable::of(plan).and_then(|key| Some((*self.uses.get(&key)?, key)));
+        let Some((consumers @ 2.., key)) = uses else { return lower(self, plan) };
+        if let Some(shared) = self.shared.get(&key).cloned() {
+            let (title, input) = (format!("Reused: {}", shared.number), shared.input.clone());
+            return Ok(Stage::leaf(title, input.schema(), partitions(&input), move |partition| {
+                shared.batches(&partition)
+            }));
+        }
+        let input = lower(self, plan)?;
+        let shared =
+            Shared { number: self.shared.len() + 1, input: input.clone(), consumers, heads: Arc::default() };
+        self.shared.insert(key, shared.clone());
+        let (title, schema) = (format!("Shared: {}", shared.number), input.schema());
+        Ok(Stage::after(input, title, schema, move |partition| shared.batches(&partition)))
+    }
+}
+
+impl Shared {
+    fn batches(&self, partition: &Partition) -> Result<Batches> {
+        let (input, index, task) = (self.input.clone(), partition.index, partition.task.clone());
+        let start = || {
+            let batches = stream::once(async move { input.execute(index, task) }).try_flatten();
+            vec![Link::to(catching_panics(batches.err_into().boxed())); self.consumers]
+        };
+        let head = self.heads.lock().entry(index).or_insert_with(start).pop();
+        let head = head.ok_or_else(|| Error::internal("a shared plan was read once too often"))?;
+        Ok(stream::unfold(head, |mut link| async move { link.0.take()?.await }).boxed())
+    }
+}
+
+/// The next batch and the link to those after it, or `None` at the end.
+type Next = Option<(Result<RecordBatch>, Link)>;
+
+/// A place in a list that grows as it is awaited.
+#[derive(Clone)]
+struct Link(Option<future::Shared<BoxFuture<'static, Next>>>);
+
+impl Link {
+    fn to(mut batches: Batches) -> Self {
+        let next = async move {
+            let batch = batches.next().await?;
+            let rest = if batch.is_ok() { Self::to(batches) } else { Self(None) };
+            Some((batch, rest))
+        };
+        Self(Some(next.boxed().shared()))
+    }
+}
+
+/// A long list would overflow the stack if each link dropped the next.
+impl Drop for Link {
+    fn drop(&mut self) {
+        while let Some(next) = self.0.take().filter(|next| next.strong_count() == Some(1)) {
+            self.0 = next.peek().and_then(|next| next.as_ref()?.1.0.clone());
+        }
+    }
+}

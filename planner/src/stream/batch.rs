@@ -1,0 +1,81 @@
+//! What batch mode takes from streaming: the steps that are the same in both, and the job around its results.
+
+use std::sync::Arc;
+
+use datafusion_expr::LogicalPlan;
+use tamias_runtime::connector::{ScanRequest, TableSource};
+use tamias_runtime::job::{SourceSpec, Step};
+use tamias_runtime::types::Field;
+use tamias_runtime::{Error, Result};
+
+use super::properties::Properties;
+use super::{Destination, Draft, Stream, StreamPlan, batch_schema};
+use crate::session::Environment;
+
+/// Lowers single nodes of a batch plan as streaming does.
+pub(crate) struct Lender<'a>(StreamPlan<'a>);
+
+/// The step of one node, with its name and details for `EXPLAIN`.
+pub(crate) struct Borrowed {
+    pub(crate) name: String,
+    pub(crate) details: String,
+    pub(crate) step: Step,
+}
+
+impl<'a> Lender<'a> {
+    pub(crate) fn new(env: &'a Environment<'a>, plans: &[LogicalPlan]) -> Result<Self> {
+        StreamPlan::empty(env, plans, false).map(Self)
+    }
+
+    /// The step that reads a table or gives `VALUES`. All scans of a table have the same one.
+    pub(crate) fn leaf(&mut self, plan: &LogicalPlan) -> Result<Borrowed> {
+        let mut node = self.0.lower(plan)?.node;
+        while let Some(edge) = self.0.nodes[node.0].transformation.inputs.first() {
+            node = edge.from;
+        }
+        Ok(self.borrow(node.0))
+    }
+
+    /// The step of a node that is one operator, on inserts without time attributes.
+    pub(crate) fn operator(&mut self, plan: &LogicalPlan) -> Result<Borrowed> {
+        for input in plan.inputs() {
+            let stand_in = self.0.values(input.schema(), &[])?;
+            self.0.lowered.insert(input.clone(), stand_in);
+        }
+        let node = self.0.lower(plan)?.node;
+        Ok(self.borrow(node.0))
+    }
+
+    fn borrow(&self, node: usize) -> Borrowed {
+        let (node, transformation) = (&self.0.nodes[node], &self.0.nodes[node].transformation);
+        Borrowed {
+            name: transformation.name.split('[').next().unwrap_or_default().to_owned(),
+            details: node.details.clone(),
+            step: transformation.step.clone(),
+        }
+    }
+}
+
+impl<'a> StreamPlan<'a> {
+    /// The job that writes the result of each plan, which the source beside it computes.
+    pub(crate) fn of_results(
+        env: &'a Environment<'a>,
+        writes: &[(&LogicalPlan, &Destination)],
+        results: Vec<Arc<dyn TableSource>>,
+    ) -> Result<Self> {
+        let (mut job, mut streams) = (Self::empty(env, &[], false)?, Vec::<Stream>::new());
+        for ((plan, _), source) in writes.iter().zip(results) {
+            let schema = batch_schema(plan.schema());
+            let fields = schema.fields().iter().map(|field| Field::from_arrow(field)).collect::<Option<_>>();
+            let scan = ScanRequest::new(fields.ok_or_else(|| Error::internal("a result has no SQL type"))?);
+            let (parallelism, properties) = (source.parallelism(), Properties::inserts(scan.columns.len()));
+            let step = Step::Source(Box::new(SourceSpec { source, scan, columns: None, watermark: None }));
+            let draft = Draft { parallelism, ..Draft::new("Batch", String::new(), step) };
+            streams.push(job.add(draft, schema, properties));
+        }
+        for (stream, (_, destination)) in streams.into_iter().zip(writes) {
+            job.write(stream, destination)?;
+        }
+        Ok(job)
+    }
+}

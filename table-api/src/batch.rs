@@ -1,0 +1,129 @@
+//! Runs the plans of batch mode, on a Tokio runtime that lives as long as their job. Each result is a source, so
+//! that sinks, names, cancellation and errors are those of any job.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::array::RecordBatch;
+use crossbeam_channel::{Receiver, RecvTimeoutError, unbounded};
+use parking_lot::Mutex;
+use tamias_planner::{BatchJob, BatchStream};
+use tamias_runtime::connector::{JobContext, ScanRequest, SourceEvent, SourceReader, SplitId, TableSource};
+use tamias_runtime::{ChangeBatch, Error, Result};
+use tokio::runtime::{Builder, Runtime};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+/// The batches that a partition may be ahead of its sink.
+const CAPACITY: usize = 2;
+
+/// Expressions are evaluated by recursion, and operators poll each other.
+const STACK_SIZE: usize = 32 << 20;
+
+/// How long the job's end waits for work that is in the middle of a batch.
+const GRACE: Duration = Duration::from_secs(1);
+
+/// See [`BatchRunner`](tamias_planner::BatchRunner).
+pub(crate) fn results(plans: Arc<BatchJob>) -> Vec<Arc<dyn TableSource>> {
+    let readers = Arc::<Mutex<_>>::default();
+    let result = |(index, partitions)| {
+        Arc::new(BatchResult { plans: plans.clone(), index, partitions, readers: readers.clone() }) as _
+    };
+    plans.partitions().into_iter().enumerate().map(result).collect()
+}
+
+struct BatchResult {
+    plans: Arc<BatchJob>,
+    index: usize,
+    partitions: usize,
+    /// The readers of all the job's results. The first of those to be opened makes them.
+    readers: Arc<Mutex<Vec<Vec<Reader>>>>,
+}
+
+impl TableSource for BatchResult {
+    fn is_bounded(&self) -> bool {
+        true
+    }
+
+    fn parallelism(&self) -> Option<usize> {
+        Some(self.partitions)
+    }
+
+    fn open(&self, _: &ScanRequest, job: &JobContext) -> Result<Vec<Box<dyn SourceReader>>> {
+        let mut readers = self.readers.lock();
+        if readers.is_empty() {
+            let (results, threads) =
+                (self.plans.open(job)?, Arc::new(Threads::new(self.plans.parallelism())?));
+            let reader = |stream| {
+                let (_, batches) = unbounded();
+                Reader { unstarted: Some(stream), batches, threads: threads.clone() }
+            };
+            *readers = results.into_iter().map(|streams| streams.into_iter().map(reader).collect()).collect();
+        }
+        match std::mem::take(&mut readers[self.index]) {
+            own if own.is_empty() => Err(Error::internal("a batch job was started twice")),
+            own => Ok(own.into_iter().map(|reader| Box::new(reader) as _).collect()),
+        }
+    }
+}
+
+/// A runtime that stops all its work when the job's last reader is dropped.
+struct Threads(Option<Runtime>);
+
+impl Threads {
+    fn new(workers: usize) -> Result<Self> {
+        let runtime = Builder::new_multi_thread()
+            .worker_threads(workers)
+            // Threads that block wait for each other, so none may have to wait for its turn.
+            .max_blocking_threads(u32::MAX as usize >> 1)
+            .thread_name("tamias-batch")
+            .thread_stack_size(STACK_SIZE)
+            .build();
+        runtime.map(|runtime| Self(Some(runtime))).map_err(|cause| Error::io("cannot start a thread", &cause))
+    }
+}
+
+impl Drop for Threads {
+    fn drop(&mut self) {
+        self.0.take().into_iter().for_each(|runtime| runtime.shutdown_timeout(GRACE));
+    }
+}
+
+/// A batch, the end or a failure, with its place in the queue.
+type Message = (Result<Option<RecordBatch>>, OwnedSemaphorePermit);
+
+/// One partition of a result. It starts when it is first polled, by which time the job's sinks are open.
+struct Reader {
+    unstarted: Option<BatchStream>,
+    batches: Receiver<Message>,
+    threads: Arc<Threads>,
+}
+
+impl Reader {
+    fn start(&mut self) {
+        let Some((mut stream, runtime)) = self.unstarted.take().zip(self.threads.0.as_ref()) else { return };
+        let (sender, places);
+        ((sender, self.batches), places) = (unbounded(), Arc::new(Semaphore::new(CAPACITY)));
+        runtime.spawn(async move {
+            while let Ok(place) = places.clone().acquire_owned().await {
+                let next = stream.next_batch().await;
+                let is_last = !matches!(next, Ok(Some(_)));
+                if sender.send((next, place)).is_err() || is_last {
+                    break;
+                }
+            }
+        });
+    }
+}
+
+impl SourceReader for Reader {
+    fn poll(&mut self, timeout: Duration) -> Result<SourceEvent> {
+        self.start();
+        match self.batches.recv_timeout(timeout) {
+            Ok((next, _)) => Ok(next?.map_or(SourceEvent::Finished, |rows| {
+                SourceEvent::Rows(SplitId(0), ChangeBatch::inserts(rows))
+            })),
+            Err(RecvTimeoutError::Timeout) => Ok(SourceEvent::Pending),
+            Err(RecvTimeoutError::Disconnected) => Err(Error::internal("a batch plan ended without a word")),
+        }
+    }
+}
