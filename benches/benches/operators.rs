@@ -50,6 +50,15 @@ const QUERIES: &[(&str, &str)] = &[
         "WITH latest AS (SELECT bidder, price, ts FROM bids QUALIFY ROW_NUMBER() OVER (PARTITION BY bidder ORDER BY ts DESC) = 1) SELECT v.price FROM bids b JOIN latest FOR SYSTEM_TIME AS OF b.ts AS v ON b.auction = v.bidder",
     ),
     (
+        "lookup join",
+        "SELECT d.channel FROM bids b JOIN stored FOR SYSTEM_TIME AS OF b.pt AS d ON b.price = d.price",
+    ),
+    ("unnest", "SELECT n FROM bids CROSS JOIN UNNEST(ARRAY[auction, bidder]) AS u (n)"),
+    (
+        "window top 3",
+        "SELECT bidder FROM TUMBLE(TABLE bids, DESCRIPTOR(ts), INTERVAL '10' SECOND) QUALIFY ROW_NUMBER() OVER (PARTITION BY auction, window_start, window_end ORDER BY price DESC) <= 3",
+    ),
+    (
         "match",
         "SELECT * FROM bids MATCH_RECOGNIZE (PARTITION BY bidder ORDER BY ts MEASURES B.price AS top PATTERN (A B) DEFINE B AS B.price > A.price)",
     ),

@@ -42,6 +42,8 @@ pub enum ErrorKind {
     BadData,
     /// A file or a service failed.
     Io,
+    /// A statement or a job's state is beyond a documented limit.
+    LimitExceeded,
     /// Whoever read the job's output went away, as `head` does.
     OutputClosed,
     /// The job was cancelled.
@@ -206,6 +208,7 @@ impl Display for ErrorKind {
             Self::Unsupported => "not supported",
             Self::BadData => "bad data",
             Self::Io => "I/O error",
+            Self::LimitExceeded => "limit exceeded",
             Self::OutputClosed => "output closed",
             Self::Cancelled => "cancelled",
             Self::Internal => "internal error",

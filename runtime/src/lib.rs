@@ -37,6 +37,7 @@ mod error;
 pub mod job;
 pub mod operators;
 pub mod options;
+mod relayout;
 mod state;
 pub mod text;
 pub mod time;

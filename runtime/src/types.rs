@@ -9,6 +9,8 @@ use std::sync::Arc;
 use arrow::datatypes::{self as arrow_types, DataType, IntervalUnit, Schema, SchemaRef, TimeUnit};
 use itertools::Itertools;
 
+pub use crate::relayout::relayout;
+
 /// The length of `STRING` and `BYTES`.
 pub const MAX_LENGTH: u32 = i32::MAX as u32;
 

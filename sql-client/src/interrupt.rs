@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
-use tamias_table_api::{JobClient, JobStatus, TableEnvironment};
+use tamias_table_api::{Error, ErrorKind, JobClient, TableEnvironment};
 
 /// Whether a signal has come.
 #[derive(Clone, Default)]
@@ -27,7 +27,13 @@ impl Interrupt {
             loop {
                 std::thread::sleep(Duration::from_millis(100));
                 let jobs = tables.jobs();
-                if watched.has_come() || jobs.iter().any(|job| job.status() == JobStatus::Failed) {
+                if watched.has_come()
+                    || jobs.iter().any(|job| {
+                        job.wait_timeout(Duration::ZERO)
+                            .and_then(Result::err)
+                            .is_some_and(|error| is_failure(&error))
+                    })
+                {
                     jobs.iter().for_each(JobClient::stop);
                 }
             }
@@ -38,4 +44,9 @@ impl Interrupt {
     pub(crate) fn has_come(&self) -> bool {
         self.0.load(Ordering::SeqCst)
     }
+}
+
+/// Whether a job that ended with `error` failed, rather than was ended by the user or by its reader.
+pub(crate) fn is_failure(error: &Error) -> bool {
+    !matches!(error.kind(), ErrorKind::Cancelled | ErrorKind::OutputClosed)
 }

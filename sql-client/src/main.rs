@@ -12,7 +12,7 @@ use std::process::ExitCode;
 use args::Args;
 use clap::Parser;
 use script::{Runner, Script};
-use tamias_table_api::{Error, ErrorKind};
+use tamias_table_api::Error;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -39,9 +39,7 @@ fn run(args: &Args) -> ExitCode {
         }
     };
     let errors = Runner::new(settings, args.output).run(&scripts);
-    // A reader that has seen enough, such as `head`, is no failure.
-    let errors: Vec<_> = errors.iter().filter(|error| error.kind() != ErrorKind::OutputClosed).collect();
-    errors.iter().copied().for_each(report);
+    errors.iter().for_each(report);
     if errors.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 

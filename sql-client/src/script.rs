@@ -9,7 +9,7 @@ use tamias_table_api::{
 };
 
 use crate::args::Args;
-use crate::interrupt::Interrupt;
+use crate::interrupt::{Interrupt, is_failure};
 use crate::output::Format;
 
 pub(crate) struct Script {
@@ -83,10 +83,7 @@ impl Runner {
         let jobs = self.tables.jobs();
         jobs.iter().for_each(JobClient::stop);
         // The failure of a job may be the first one too, seen through a statement.
-        let others = jobs
-            .iter()
-            .filter_map(|job| job.wait().err())
-            .filter(|error| error.kind() != ErrorKind::Cancelled);
+        let others = jobs.iter().filter_map(|job| job.wait().err()).filter(is_failure);
         let others: Vec<Error> = others
             .filter(|error| first.as_ref().is_none_or(|first| first.message() != error.message()))
             .collect();
@@ -102,14 +99,17 @@ impl Runner {
                 ));
             }
             self.check_jobs()?;
-            self.tables.execute_sql(statement.text).and_then(|result| self.format.print(result)).map_err(
-                |error| {
+            let outcome =
+                self.tables.execute_sql(statement.text).and_then(|result| self.format.print(result));
+            // A reader that has seen enough, such as `head`, costs the later statements nothing.
+            outcome
+                .or_else(|error| if error.kind() == ErrorKind::OutputClosed { Ok(()) } else { Err(error) })
+                .map_err(|error| {
                     let place = script.file.as_ref().map(|file| format!(" of `{file}`")).unwrap_or_default();
                     error
                         .in_script(&script.text, statement.start)
                         .context(format!("in the statement on line {}{place}", statement.start.0))
-                },
-            )?;
+                })?;
         }
         Ok(())
     }
@@ -121,12 +121,14 @@ impl Runner {
 
     /// Fails if a job has. One that was cancelled has not, unless that left its output incomplete by surprise.
     fn check_jobs(&self) -> Result<()> {
-        let is_failure = |error: &Error| error.kind() != ErrorKind::Cancelled || self.interrupt.has_come();
+        let counts = |error: &Error| {
+            is_failure(error) || (error.kind() == ErrorKind::Cancelled && self.interrupt.has_come())
+        };
         self.tables
             .jobs()
             .iter()
             .filter_map(|job| job.wait_timeout(Duration::ZERO)?.err())
-            .find(is_failure)
+            .find(counts)
             .map_or(Ok(()), Err)
     }
 }

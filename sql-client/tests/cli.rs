@@ -116,6 +116,24 @@ fn a_closed_pipe_ends_quietly() {
     }
 }
 
+#[test]
+fn a_closed_pipe_costs_the_later_inserts_nothing() {
+    let folder = tempfile::tempdir().unwrap();
+    let script = format!(
+        "{ENDLESS} SELECT n FROM feed;
+         CREATE TABLE kept WITH ('connector' = 'filesystem', 'path' = '{}', 'format' = 'csv') AS VALUES (7);",
+        folder.path().display()
+    );
+    let mut child = spawn(&["-e", &script]);
+    assert_eq!(BufReader::new(child.stdout.take().unwrap()).lines().take(10).count(), 10);
+    assert_eq!(finish(child).0, 0);
+    let files = std::fs::read_dir(folder.path()).unwrap();
+    assert_eq!(
+        files.map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap()).collect::<String>(),
+        "7\n"
+    );
+}
+
 #[cfg(unix)]
 #[test]
 fn an_interrupt_publishes_what_an_unbounded_job_has_read() {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{RecordBatch, TimestampMillisecondArray};
 use arrow::datatypes::SchemaRef;
 use parking_lot::Mutex;
-use tamias_planner::functions::ScalarFunction;
+use tamias_planner::functions::UserFunction;
 use tamias_planner::{Insert, Operation, Planner, TextRows};
 use tamias_runtime::connector::{ConnectorFactory, ConnectorRegistry};
 use tamias_runtime::options::Options;
@@ -105,7 +105,7 @@ impl TableEnvironment {
     }
 
     /// Makes a Rust function callable as `name`, and as the class `name` in `CREATE FUNCTION`.
-    pub fn create_temporary_system_function(&self, name: &str, function: impl Into<ScalarFunction>) {
+    pub fn create_temporary_system_function(&self, name: &str, function: impl Into<UserFunction>) {
         self.0.planner.lock().register_function(name, function.into());
     }
 

@@ -49,8 +49,10 @@ mod tableau;
 /// The version of Arrow whose batches this crate takes and gives.
 pub use arrow;
 pub use config::{EnvironmentSettings, TableConfig};
+/// The results and errors of DataFusion's functions.
+pub use datafusion_common;
 pub use datafusion_common::ScalarValue;
-/// The version of DataFusion whose `ScalarUDF`s register as functions.
+/// The version of DataFusion whose `ScalarUDF`s and `AggregateUDF`s register as functions.
 pub use datafusion_expr;
 pub use environment::TableEnvironment;
 pub use feed::TableSender;
@@ -59,7 +61,7 @@ pub use result::{Batches, ResultKind, Rows, TableResult};
 pub use row::Row;
 pub use statement_set::StatementSet;
 pub use stream_environment::{StreamExecutionEnvironment, StreamTableEnvironment};
-pub use tamias_planner::functions::ScalarFunction;
+pub use tamias_planner::functions::{AggregateFunction, ScalarFunction, TableFunction, UserFunction};
 pub use tamias_planner::{ScriptStatement, split_script};
 pub use tamias_runtime::job::{JobStatus, NodeMetrics};
 pub use tamias_runtime::{

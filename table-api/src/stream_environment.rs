@@ -15,8 +15,11 @@ use crate::{EnvironmentSettings, JobClient, StatementSet, TableConfig, TableEnvi
 #[derive(Clone, Default)]
 pub struct StreamExecutionEnvironment {
     config: TableConfig,
-    attached: Arc<Mutex<Option<(TableEnvironment, Vec<Insert>)>>>,
+    attached: Arc<Mutex<Option<Attached>>>,
 }
+
+/// The session that the `INSERT`s are from, and those.
+type Attached = (TableEnvironment, Vec<Insert>);
 
 impl StreamExecutionEnvironment {
     /// An environment that runs jobs in this process.

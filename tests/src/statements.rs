@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use crate::support::{changelog, changes, endless, failure, numbers, run, session};
+use crate::support::{changelog, changes, endless, failure, numbers, run, session, table};
 
 #[test]
 fn reset_returns_to_the_options_that_the_session_started_with() {
@@ -109,6 +109,15 @@ fn a_mini_batch_ends_at_its_size_whatever_the_batch_size() {
         changelog(&session(&[("table.optimizer.agg-phase-strategy", "ONE_PHASE")]), &script),
         "+I[2] -U[2] +U[4]"
     );
+}
+
+#[test]
+fn the_clock_orders_a_changelog_by_arrival() {
+    let script = "SELECT total FROM (SELECT total, PROCTIME() AS pt FROM (SELECT SUM(n) AS total FROM t GROUP BY n % 2))
+        QUALIFY ROW_NUMBER() OVER (ORDER BY pt DESC) = 1";
+    let tables = session(&[("tamias.batch-size", "1")]);
+    assert_eq!(table(&tables, &(numbers("t", 2001) + script)), "1002001");
+    assert_eq!(tables.jobs()[0].rejects(), []);
 }
 
 #[test]

@@ -1,7 +1,9 @@
 //! What the tests share.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
+use itertools::Itertools;
 use tamias_table_api::{EnvironmentSettings, Result, TableEnvironment, TableResult, split_script};
 
 /// A change as text: its kind, and its values.
@@ -61,6 +63,24 @@ pub(crate) fn numbers(name: &str, last: u64) -> String {
         "CREATE TABLE {name} (n BIGINT) WITH ('connector' = 'datagen', 'rows-per-second' = '1000000000',
            'fields.n.kind' = 'sequence', 'fields.n.start' = '1', 'fields.n.end' = '{last}');"
     )
+}
+
+/// DDL for a table of `columns` over the file `name` in `folder`, which it fills with `text`.
+pub(crate) fn file_table(folder: &Path, name: &str, columns: &str, format: &str, text: &str) -> String {
+    std::fs::write(folder.join(name), text).unwrap();
+    let path = folder.join(name).display().to_string();
+    format!(
+        "CREATE TABLE {name} ({columns}) WITH ('connector' = 'filesystem', 'path' = '{path}', 'format' = '{format}');"
+    )
+}
+
+/// The sorted table that a script's last statement leaves, as in `a, 1 | b, 2`.
+pub(crate) fn table(tables: &TableEnvironment, script: &str) -> String {
+    let rows =
+        final_table(&changes(run(tables, script).unwrap()).unwrap()).expect("an absent row was retracted");
+    rows.iter()
+        .map(|(_, values)| values.iter().map(|value| value.as_deref().unwrap_or("NULL")).join(", "))
+        .join(" | ")
 }
 
 /// DDL for a table `name` of random numbers `n` that never ends.

@@ -7,7 +7,7 @@ use datafusion_expr::{AggregateUDF, Expr, lit};
 use itertools::Itertools;
 use sqlparser::ast::{
     self, DuplicateTreatment, FunctionArg, FunctionArgExpr, FunctionArgumentClause, FunctionArguments,
-    NullTreatment,
+    NullTreatment, Spanned,
 };
 use tamias_runtime::Result;
 use tamias_runtime::aggregates::AggregateFunction;
@@ -16,7 +16,8 @@ use tamias_runtime::types::{LogicalType, TypeKind};
 use super::{Binder, invalid, refuse};
 use crate::expr::{Scope, TypedExpr, constant, constant_text, null_of};
 use crate::logical::{AggregateCall, column};
-use crate::parser::expr::symbol;
+use crate::parser::Name;
+use crate::parser::expr::{symbol, to_span};
 
 pub(crate) const AGGREGATE_NAMES: &[&str] = &[
     "APPROX_COUNT_DISTINCT",
@@ -43,12 +44,26 @@ pub(crate) const AGGREGATE_NAMES: &[&str] = &[
     "VAR_SAMP",
 ];
 
-/// The name and the call, if `expr` is an aggregate without `OVER`.
+/// The name and the call, if `expr` is a built-in aggregate without `OVER`.
 pub(super) fn aggregate_call(expr: &ast::Expr) -> Option<(&'static str, &ast::Function)> {
     let ast::Expr::Function(call @ ast::Function { over: None, name, .. }) = expr else { return None };
     let [name] = name.0.as_slice() else { return None };
     let name = &name.as_ident()?.value;
     AGGREGATE_NAMES.iter().find(|known| known.eq_ignore_ascii_case(name)).map(|known| (*known, call))
+}
+
+impl Binder<'_> {
+    /// As [`aggregate_call`], also for the user's aggregates.
+    pub(super) fn aggregate_call<'e>(&self, expr: &'e ast::Expr) -> Option<(String, &'e ast::Function)> {
+        let ast::Expr::Function(call @ ast::Function { over: None, name, .. }) = expr else { return None };
+        let name = Name::from(name).to_string().to_uppercase();
+        self.is_aggregate(&name).then_some((name, call))
+    }
+
+    /// Whether `name`, in upper case, is a built-in aggregate or a user's.
+    pub(super) fn is_aggregate(&self, name: &str) -> bool {
+        AGGREGATE_NAMES.contains(&name) || self.functions.user_aggregate(name).is_some()
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -215,6 +230,11 @@ fn resolve(
     nullable: bool,
 ) -> Result<Option<Resolved>> {
     use AggregateFunction as F;
+    if let Some(function) = binder.functions.user_aggregate(name) {
+        let (function, result) =
+            function.bind(&name.to_lowercase(), args).map_err(|error| error.at(to_span(call.span())))?;
+        return Ok(Some(Resolved { function: F::User(function), args: args.to_vec(), result, finish: None }));
+    }
     let Some((value, others)) = args.split_first() else { return Ok(None) };
     let (kind, string) = (value.ty.kind.clone(), TypeKind::STRING.nullable());
     let of = |function, args: Vec<TypedExpr>, kind: TypeKind| Resolved {

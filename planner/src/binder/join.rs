@@ -176,9 +176,12 @@ impl Binder<'_> {
                 None if !crate::expr::is_proctime(&bound.expr) => {
                     return Err(invalid(format!("`{time}` is not a time attribute of the left side"), time));
                 }
+                // A finished table has only one version.
+                _ if self.env.settings.is_batch => return join_plan(left.plan, right.plan, kind, condition),
                 _ => {
-                    return Err(unsupported("a lookup join, on processing time", time)
-                        .help("join on event time, or use a regular join"));
+                    let (is_outer, condition) = (kind == JoinType::Left, condition.unwrap_or(lit(true)));
+                    let op = StreamOp::LookupJoin { is_outer, condition };
+                    return Ok(StreamNode::plan(op, vec![left.plan, right.plan], Vec::new())?);
                 }
             };
         let Some((right_time, _)) = time_attributes(self.env, &right.plan)?

@@ -99,7 +99,12 @@ impl<'a> Binder<'a> {
 
     /// Refuses the hints that nothing took, once all of their statement is bound.
     pub(crate) fn reject_unused(&self, hints: &Hints) -> Result<()> {
-        for (place, Hint { name, span, .. }) in hints.iter() {
+        for (place, Hint { name, options, span }) in hints.iter() {
+            if name == "LOOKUP" && options.text("retry-predicate").is_some() {
+                return Err(Error::unsupported("retrying a lookup that finds no row")
+                    .at(*span)
+                    .help("remove the hint"));
+            }
             if TUNING_HINTS.contains(&name.as_str()) {
                 self.env.note_no_effect(&format!("the hint {name}"));
             } else if !self.honoured_hints.borrow().contains(&(place, name.clone())) {

@@ -203,7 +203,7 @@ impl SelectScope<'_> {
         if name == "LAG" {
             return self.bind_lag(call, all_rows);
         }
-        if !AGGREGATE_NAMES.contains(&name.as_str()) {
+        if !binder.is_aggregate(&name) {
             let error = unsupported(format!("{name} with OVER on a stream"), call);
             return Err(match BATCH_ONLY.contains(&name.as_str()) {
                 true => error.help("it looks ahead, so it needs batch mode"),

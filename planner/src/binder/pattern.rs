@@ -12,7 +12,7 @@ use tamias_runtime::operators::{AfterMatch, Quantifier};
 use tamias_runtime::types::{Field, LogicalType};
 use tamias_runtime::{Error, Result};
 
-use super::aggregate_functions::{BoundAggregate, aggregate_call};
+use super::aggregate_functions::BoundAggregate;
 use super::order::{sort_options, whole_number};
 use super::relation::{Relation, RelationColumn};
 use super::scope::RowScope;
@@ -273,12 +273,12 @@ impl Scope for PatternScope<'_> {
 
     fn intercept(&mut self, expr: &ast::Expr) -> Result<Option<TypedExpr>> {
         let binder = self.binder;
-        if let Some((name, call)) = aggregate_call(expr) {
+        if let Some((name, call)) = binder.aggregate_call(expr) {
             let ((aggregate, finish), variable) =
-                self.of_variable(|scope| BoundAggregate::bind(binder, scope, name, call, false))?;
+                self.of_variable(|scope| BoundAggregate::bind(binder, scope, &name, call, false))?;
             let (ty, call) = (
                 aggregate.call.result.clone(),
-                aggregate.with_operands(&mut |expr| self.operand(expr))?.into_expr(name),
+                aggregate.with_operands(&mut |expr| self.operand(expr))?.into_expr(&name),
             );
             return finish.apply(binder, self.term(variable, Pick::Aggregate, call, ty)).map(Some);
         }

@@ -14,7 +14,6 @@ use tamias_runtime::types::TypeKind;
 use tamias_runtime::{Error, Result};
 
 use super::aggregate::{Grouping, Groups};
-use super::aggregate_functions::aggregate_call;
 use super::order::{self, OrderKey};
 use super::over::Windows;
 use super::relation::{Outputs, Relation, RelationColumn};
@@ -59,8 +58,8 @@ impl Scope for SelectScope<'_> {
 
     fn intercept(&mut self, expr: &ast::Expr) -> Result<Option<TypedExpr>> {
         let (binder, columns) = (self.binder, self.columns);
-        if let Some((name, call)) = aggregate_call(expr) {
-            return self.grouping.bind_aggregate(binder, columns, name, call).map(Some);
+        if let Some((name, call)) = binder.aggregate_call(expr) {
+            return self.grouping.bind_aggregate(binder, columns, &name, call).map(Some);
         }
         if let ast::Expr::Function(call @ ast::Function { over: Some(window), .. }) = expr {
             return self.bind_over(call, window).map(Some);

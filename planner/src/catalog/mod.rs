@@ -16,7 +16,7 @@ pub(crate) use table::TableDefinition;
 use tamias_runtime::types::quote_identifier;
 use tamias_runtime::{Error, Result};
 
-use crate::functions::ScalarFunction;
+use crate::functions::UserFunction;
 use crate::parser::{Name, ObjectKind, Properties, PropertyChange, Query, Target};
 
 /// The only type of catalog.
@@ -27,7 +27,7 @@ pub(crate) struct Catalogs {
     catalogs: BTreeMap<String, Catalog>,
     /// By name, and then permanent before temporary.
     objects: BTreeMap<(Identifier, bool), Object>,
-    functions: BTreeMap<(Identifier, bool), ScalarFunction>,
+    functions: BTreeMap<(Identifier, bool), UserFunction>,
     pub(crate) current: Path,
 }
 
@@ -361,11 +361,11 @@ impl Catalogs {
     }
 
     /// All catalog functions, each permanent one before a temporary one that hides it.
-    pub(crate) fn functions(&self) -> impl Iterator<Item = (&Identifier, &ScalarFunction)> {
+    pub(crate) fn functions(&self) -> impl Iterator<Item = (&Identifier, &UserFunction)> {
         self.functions.iter().map(|((id, _), function)| (id, function))
     }
 
-    pub(crate) fn create_function(&mut self, target: &Target, function: ScalarFunction) -> Result<()> {
+    pub(crate) fn create_function(&mut self, target: &Target, function: UserFunction) -> Result<()> {
         let key = self.function_key(target)?;
         if !target.is_temporary {
             self.check_database(&key.0.path)?;

@@ -23,6 +23,9 @@ mod signature;
 mod strings;
 mod temporal;
 mod user;
+mod user_aggregate;
+mod user_function;
+mod user_table;
 mod values;
 
 use std::collections::BTreeMap;
@@ -37,6 +40,10 @@ use registry::{BUILT_INS, Call, Registry, mismatch};
 pub(crate) use signature::Argument;
 use signature::Signature;
 pub use user::ScalarFunction;
+pub use user_aggregate::AggregateFunction;
+use user_function::Kind;
+pub use user_function::UserFunction;
+pub use user_table::TableFunction;
 
 use crate::expr::{ExprBinder, TypedExpr};
 
@@ -75,7 +82,7 @@ const REFUSED: &[(&str, &str)] = &[
 #[derive(Clone, Default)]
 pub struct FunctionCatalog {
     /// By name in lower case.
-    users: Arc<BTreeMap<String, ScalarFunction>>,
+    users: Arc<BTreeMap<String, UserFunction>>,
 }
 
 /// How a function was written.
@@ -105,8 +112,8 @@ impl FunctionCatalog {
     }
 
     /// Adds a user's function, in place of any other of that name.
-    pub fn register(&mut self, name: &str, function: ScalarFunction) {
-        Arc::make_mut(&mut self.users).insert(name.to_lowercase(), function);
+    pub fn register(&mut self, name: &str, function: impl Into<UserFunction>) {
+        Arc::make_mut(&mut self.users).insert(name.to_lowercase(), function.into());
     }
 
     /// Removes a user's function, and says whether there was one.
@@ -115,8 +122,16 @@ impl FunctionCatalog {
     }
 
     /// The user's function of this name.
-    pub fn user_function(&self, name: &str) -> Option<ScalarFunction> {
+    pub fn user_function(&self, name: &str) -> Option<UserFunction> {
         self.users.get(&name.to_lowercase()).cloned()
+    }
+
+    /// The user's aggregate function of this name.
+    pub(crate) fn user_aggregate(&self, name: &str) -> Option<&AggregateFunction> {
+        match &self.users.get(&name.to_lowercase())?.0 {
+            Kind::Aggregate(function) => Some(function),
+            Kind::Scalar(_) => None,
+        }
     }
 
     /// Fails, with the best advice there is, unless a function has this name.
@@ -177,7 +192,13 @@ impl ExprBinder<'_> {
         if let Some(function) =
             self.functions.user_function(name).filter(|_| notation == Notation::Call && symbols.is_empty())
         {
-            return function.call(self, &name.to_lowercase(), args);
+            return match function.0 {
+                Kind::Scalar(function) => function.call(self, &name.to_lowercase(), args),
+                Kind::Aggregate(_) => {
+                    Err(Error::invalid_query(format!("the aggregate `{name}` is not allowed here"))
+                        .help("aggregate in a select list or in HAVING"))
+                }
+            };
         }
         let name = name.to_uppercase();
         let overloads = BUILT_INS.overloads(&name);

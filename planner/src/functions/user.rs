@@ -4,14 +4,12 @@ use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray};
-use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion_common::ScalarValue;
 use datafusion_expr::type_coercion::functions::fields_with_udf;
 use datafusion_expr::{ColumnarValue, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, Volatility};
 use itertools::Itertools;
-use tamias_runtime::types::{LogicalType, TypeKind};
+use tamias_runtime::types::{LogicalType, TypeKind, relayout};
 use tamias_runtime::{Error, Result};
 
 use super::registry::mismatch;
@@ -204,7 +202,7 @@ fn adapt(function: &Arc<ScalarUDF>, name: &str, args: &[TypedExpr]) -> Result<(K
 }
 
 /// The type in which DataFusion expects a value: ours, except that a map is an Arrow `Map`.
-fn native_type(kind: &TypeKind) -> DataType {
+pub(super) fn native_type(kind: &TypeKind) -> DataType {
     match kind {
         TypeKind::Map(key, value) => {
             let pair =
@@ -213,56 +211,6 @@ fn native_type(kind: &TypeKind) -> DataType {
         }
         other => other.to_arrow(),
     }
-}
-
-/// Arrow's cast, extended to convert between its maps and ours.
-fn relayout(array: &ArrayRef, target: &DataType) -> Result<ArrayRef> {
-    let entries = |entries: &StructArray, field: &FieldRef| -> Result<StructArray> {
-        let DataType::Struct(fields) = field.data_type() else {
-            return Err(Error::internal("a map without entries"));
-        };
-        let columns =
-            entries.columns().iter().zip(fields).map(|(column, field)| relayout(column, field.data_type()));
-        Ok(StructArray::try_new(fields.clone(), columns.try_collect()?, entries.nulls().cloned())?)
-    };
-    Ok(match (array.data_type(), target) {
-        (from, to) if from == to => array.clone(),
-        (DataType::Map(..), DataType::List(field)) => {
-            let maps = array.as_map();
-            Arc::new(ListArray::try_new(
-                field.clone(),
-                maps.offsets().clone(),
-                Arc::new(entries(maps.entries(), field)?),
-                maps.nulls().cloned(),
-            )?)
-        }
-        (DataType::List(from), DataType::Map(field, _))
-            if matches!(from.data_type(), DataType::Struct(_)) =>
-        {
-            let lists = array.as_list::<i32>();
-            Arc::new(MapArray::try_new(
-                field.clone(),
-                lists.offsets().clone(),
-                entries(lists.values().as_struct(), field)?,
-                lists.nulls().cloned(),
-                false,
-            )?)
-        }
-        (DataType::List(_), DataType::List(field)) => {
-            let lists = array.as_list::<i32>();
-            Arc::new(ListArray::try_new(
-                field.clone(),
-                lists.offsets().clone(),
-                relayout(lists.values(), field.data_type())?,
-                lists.nulls().cloned(),
-            )?)
-        }
-        (DataType::Struct(from), DataType::Struct(to)) if from.len() == to.len() => {
-            Arc::new(entries(array.as_struct(), &Arc::new(Field::new("row", target.clone(), true)))?)
-        }
-        _ => cast_with_options(array, target, &CastOptions { safe: false, ..CastOptions::default() })
-            .map_err(|error| Error::bad_data(error.to_string()))?,
-    })
 }
 
 #[cfg(test)]
@@ -274,7 +222,7 @@ mod tests {
 
     fn table_with(name: &str, function: impl Into<ScalarFunction>) -> Table {
         let mut table = Table::new().with("s", "STRING", &["'ab'", "NULL", "''"]);
-        table.functions.register(name, function.into());
+        table.functions.register(name, Into::<ScalarFunction>::into(function));
         table
     }
 

@@ -48,6 +48,11 @@ pub(crate) enum StreamOp {
         is_outer: bool,
         condition: Expr,
     },
+    /// `FOR SYSTEM_TIME AS OF` processing time. The right side is a scan under projections and filters.
+    LookupJoin {
+        is_outer: bool,
+        condition: Expr,
+    },
     /// Appends to each left row whether it has a match. The right side's columns are in its schema, but have no values.
     MarkJoin {
         condition: Expr,
@@ -171,7 +176,9 @@ impl UserDefinedLogicalNodeCore for StreamNode {
             StreamOp::Sort(order) => order.iter().map(|(label, _)| label).collect(),
             StreamOp::Unnest(unnest) => labels(&unnest.condition).chain([&unnest.column]).collect(),
             StreamOp::TemporalJoin { times, condition, .. } => labels([condition]).chain(times).collect(),
-            StreamOp::MarkJoin { condition } => labels([condition]).collect(),
+            StreamOp::MarkJoin { condition } | StreamOp::LookupJoin { condition, .. } => {
+                labels([condition]).collect()
+            }
             StreamOp::StateTtl(_) => Vec::new(),
         };
         read.into_iter()
@@ -189,7 +196,10 @@ impl UserDefinedLogicalNodeCore for StreamNode {
                 all.filter(|label| !keys.contains(label)).collect()
             }
             StreamOp::Match(pattern) => all.filter(|label| !pattern.keys.contains(label)).collect(),
-            StreamOp::Sort(_) | StreamOp::TemporalJoin { .. } | StreamOp::MarkJoin { .. } => all.collect(),
+            StreamOp::Sort(_)
+            | StreamOp::TemporalJoin { .. }
+            | StreamOp::LookupJoin { .. }
+            | StreamOp::MarkJoin { .. } => all.collect(),
             _ => self.appended.iter().map(|field| field.name.clone()).collect(),
         }
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use datafusion_expr::{Expr, TableProviderFilterPushDown, TableScan, TableSource};
-use tamias_runtime::connector::{ConnectorFactory, ConnectorRegistry, TableContext};
+use tamias_runtime::connector::{ConnectorFactory, ConnectorRegistry, LookupOptions, TableContext};
 use tamias_runtime::options::Options;
 use tamias_runtime::types::{Field, arrow_schema};
 use tamias_runtime::{Error, Result};
@@ -22,6 +22,13 @@ pub(crate) struct TableReference {
 }
 
 impl TableReference {
+    /// The `WITH` clause, with the hint applied.
+    pub(crate) fn options(&self) -> Options {
+        let mut options = self.definition.properties.options.clone();
+        options.extend(self.hinted.iter());
+        options
+    }
+
     /// Has the table's connector make a source or a sink, and refuses the options that it did not read.
     pub(crate) fn connect<T>(
         &self,
@@ -29,8 +36,7 @@ impl TableReference {
         settings: &Settings,
         create: impl FnOnce(&dyn ConnectorFactory, &TableContext<'_>) -> Result<T>,
     ) -> Result<T> {
-        let mut options = self.definition.properties.options.clone();
-        options.extend(self.hinted.iter());
+        let options = self.options();
         let (columns, primary_key) = (self.definition.physical_fields(), self.definition.key_names());
         let partition_keys = self.definition.partition_names();
         let mut table = TableContext::new(&self.id.name, &columns, &options, &settings.options);
@@ -42,6 +48,10 @@ impl TableReference {
                     .help("add WITH ('connector' = '..')")
             };
             let connector = table.options.text("connector").ok_or_else(missing)?;
+            // Any table may be looked up. Without such options, a message need not list them.
+            if options.iter().any(|(key, _)| key.starts_with("lookup.")) {
+                LookupOptions::read(&table.options)?;
+            }
             let created = create(connectors.get(connector)?.as_ref(), &table)?;
             table.options.reject_unread(&format!("the `{connector}` connector")).map(|()| created)
         };

@@ -22,7 +22,7 @@ use crate::binder::Binder;
 use crate::catalog::{Catalogs, Object, Path};
 use crate::config::Settings;
 use crate::expr::ExprBinder;
-use crate::functions::{FunctionCatalog, ScalarFunction};
+use crate::functions::{FunctionCatalog, UserFunction};
 use crate::parser::{Statement, parse_statement};
 use crate::stream::StreamPlan;
 
@@ -81,7 +81,7 @@ impl Planner {
     }
 
     /// Adds a function that every catalog and database sees, replacing any of that name.
-    pub fn register_function(&mut self, name: &str, function: ScalarFunction) {
+    pub fn register_function(&mut self, name: &str, function: UserFunction) {
         self.functions.register(name, function);
     }
 

@@ -6,17 +6,21 @@ use itertools::Itertools;
 use tamias_runtime::aggregates::AggregateSpec;
 use tamias_runtime::job::WatermarkPrecision;
 use tamias_runtime::operators::{
-    Aggregation, CombineSpec, GroupAggregateSpec, MiniBatch, OperatorSpec, WindowAggregateSpec,
+    Aggregation, CombineSpec, GroupAggregateSpec, MiniBatch, OperatorSpec, SlicedAggregateSpec,
+    WindowAggregateSpec, WindowBound,
 };
 use tamias_runtime::{ChangelogMode, Error, Result, RowKind};
 
-use super::properties::Properties;
+use super::properties::{Properties, Role, Window};
+use super::slices::Sliced;
+use super::window::describe_windows;
 use super::{Draft, Stream, StreamPlan, UpdateBefore, batch_schema, position, unaliased};
 use crate::logical::AggregateCall;
 
 impl StreamPlan<'_> {
     pub(super) fn aggregate(&mut self, aggregate: &Aggregate) -> Result<Stream> {
-        let (mut input, schema) = (self.lower(&aggregate.input)?, aggregate.input.schema());
+        let (sliced, schema) = (Sliced::input_of(aggregate)?, aggregate.input.schema());
+        let mut input = self.lower(sliced.as_ref().map_or(&aggregate.input, |sliced| &sliced.plan))?;
         let keys: Vec<usize> = aggregate.group_expr.iter().map(|key| position(schema, key)).try_collect()?;
         let (aggregates, calls): (Vec<_>, Vec<_>) =
             aggregate.aggr_expr.iter().map(|call| spec_of(call, schema)).collect::<Result<_>>()?;
@@ -42,14 +46,41 @@ impl StreamPlan<'_> {
                 .zip(&keys)
                 .for_each(|(role, &key)| *role = input.properties.roles[key]);
             properties.keep_only(window);
-            let spec = OperatorSpec::WindowAggregate(WindowAggregateSpec {
-                aggregation,
-                end_key,
-                time: window.time(),
-                output: output.clone(),
-            });
+            let time = window.time();
             let draft =
-                Draft::operator("WindowAggregate", details, spec).keyed(&input, &keys, settings.parallelism);
+                match &sliced {
+                    None => {
+                        let spec = WindowAggregateSpec { aggregation, end_key, time, output: output.clone() };
+                        Draft::operator("WindowAggregate", details, OperatorSpec::WindowAggregate(spec))
+                            .keyed(&input, &keys, settings.parallelism)
+                    }
+                    Some(sliced) => {
+                        let Sliced { shape, offset, .. } = *sliced;
+                        let bounds = aggregate.group_expr.iter().map(|key| sliced.bound(key)).collect_vec();
+                        let window = Window { layout: Some((shape, offset)), ..window };
+                        for (role, bound) in properties.roles.iter_mut().zip(&bounds) {
+                            *role = bound.map(|bound| match bound {
+                                WindowBound::Start => Role::WindowStart(window),
+                                WindowBound::End => Role::WindowEnd(window),
+                                WindowBound::Time => Role::WindowTime(window),
+                            });
+                        }
+                        let others =
+                            bounds.iter().positions(Option::is_none).map(|key| keys[key]).collect_vec();
+                        let details =
+                            format!("{details} windows={}", describe_windows(shape, offset, "slices"));
+                        let spec = SlicedAggregateSpec {
+                            aggregation,
+                            bounds,
+                            shape,
+                            offset,
+                            time,
+                            output: output.clone(),
+                        };
+                        Draft::operator("WindowAggregate", details, OperatorSpec::SlicedAggregate(spec))
+                            .keyed(&input, &others, settings.parallelism)
+                    }
+                };
             return Ok(self.add(
                 draft.update_before(UpdateBefore::Needs).precision(WatermarkPrecision::Lateness),
                 output,

@@ -9,12 +9,14 @@ mod batch;
 mod calc;
 mod explain;
 mod join;
+mod lookup;
 mod needs;
 mod pattern;
 mod properties;
 mod rank;
 mod scan;
 mod sink;
+mod slices;
 mod window;
 
 use std::collections::HashMap;
@@ -180,6 +182,9 @@ impl<'a> StreamPlan<'a> {
                     StreamOp::Unnest(unnest) => self.unnest(node, unnest)?,
                     StreamOp::TemporalJoin { times, is_outer, condition } => {
                         self.temporal_join(node, times, *is_outer, condition)?
+                    }
+                    StreamOp::LookupJoin { is_outer, condition } => {
+                        self.lookup_join(node, *is_outer, condition)?
                     }
                     StreamOp::MarkJoin { condition } => self.mark_join(node, condition)?,
                     StreamOp::Watermark { time } => self.current_watermark(node, time)?,

@@ -97,13 +97,14 @@ impl StreamPlan<'_> {
             .properties
             .window_among(&input.positions(keys)?)
             .map(|(window, end_key)| (&keys[end_key], window));
+        // The clock orders rows as they come, and would make a retraction differ from its row.
+        let by_arrival = matches!(order, [(only, _)] if input.position(only).is_ok_and(|only| input.properties.time_attribute(only) == Some(TimeAttribute::Proctime)))
+            && *function == RankFunction::RowNumber;
         let deduplicates_by = time.filter(|_| window.is_none() && !input.properties.is_updating());
-        // What is not kept in state cannot make two rows differ, as the clock would.
         let is_kept = |name: &&String| {
             read.contains(name)
                 || keys.contains(name)
-                || (deduplicates_by != Some(TimeAttribute::Proctime)
-                    && order.iter().any(|(key, _)| key == *name))
+                || (!by_arrival && order.iter().any(|(key, _)| key == *name))
         };
         let kept =
             input.schema.fields().iter().map(|field| field.name()).filter(is_kept).cloned().collect_vec();
@@ -153,8 +154,8 @@ impl StreamPlan<'_> {
         let spec = TopNSpec {
             input: input.schema.clone(),
             keys: key.clone(),
-            order: input.sort_keys(order)?,
-            newest_wins_ties: time.is_some() && order[0].1.descending,
+            order: if by_arrival { Vec::new() } else { input.sort_keys(order)? },
+            newest_wins_ties: (by_arrival || time.is_some()) && order[0].1.descending,
             function: *function,
             ranks: ranks.clone(),
             outputs_rank: label.is_some(),

@@ -23,7 +23,9 @@ use crate::expr::{TypedExpr, compile, display, field_access};
 use crate::logical::{Origin, ScanTable, column};
 
 /// For each table and partition filter, the columns that are read and the source once it is lowered.
-pub(super) struct Scans(HashMap<(ScanName, Vec<Expr>), (BTreeSet<usize>, Option<Stream>)>);
+pub(super) struct Scans(HashMap<(ScanName, Vec<Expr>), SharedScan>);
+
+type SharedScan = (BTreeSet<usize>, Option<Stream>);
 
 impl Scans {
     pub(super) fn of(plans: &[LogicalPlan]) -> Result<Self> {
@@ -31,8 +33,7 @@ impl Scans {
         for plan in plans {
             plan.apply(|node| {
                 if let LogicalPlan::TableScan(scan) = node {
-                    let all = || (0..scan.source.schema().fields().len()).collect();
-                    scans.entry(scan).0.extend(scan.projection.clone().unwrap_or_else(all));
+                    scans.entry(scan).0.extend(used_columns(scan));
                 }
                 Ok(TreeNodeRecursion::Continue)
             })?;
@@ -40,7 +41,7 @@ impl Scans {
         Ok(scans)
     }
 
-    fn entry(&mut self, scan: &TableScan) -> &mut (BTreeSet<usize>, Option<Stream>) {
+    fn entry(&mut self, scan: &TableScan) -> &mut SharedScan {
         self.0.entry((scan.table_name.clone(), scan.filters.clone())).or_default()
     }
 }
@@ -91,6 +92,8 @@ impl StreamPlan<'_> {
         let (mut scan, exprs) = self
             .request(table, source.as_ref(), &used)
             .map_err(|error| error.context(format!("in table `{}`", table.table.id)))?;
+        let raw = raw_schema(&scan)?;
+        let exprs = exprs.iter().map(|expr| compile(expr, &raw)).try_collect()?;
         scan.partition_filter = partition_filter(table, filters)?;
         let mut details = format!(
             "{} fields=[{}]",
@@ -129,12 +132,12 @@ impl StreamPlan<'_> {
     }
 
     /// What to ask of the connector, and how the `used` columns come from that.
-    fn request(
+    pub(super) fn request(
         &self,
         table: &ScanTable,
         source: &dyn TableSource,
         used: &BTreeSet<usize>,
-    ) -> Result<(ScanRequest, Vec<datafusion_physical_expr::PhysicalExprRef>)> {
+    ) -> Result<(ScanRequest, Vec<Expr>)> {
         let inputs = used.iter().flat_map(|&index| match &table.columns[index].origin {
             Origin::Computed(expr) => columns_in(table, expr).collect(),
             _ => vec![index],
@@ -154,7 +157,6 @@ impl StreamPlan<'_> {
             metadata_field(&readable, key, "read")?;
         }
 
-        // The connector's columns are labelled by position, as a metadata key may be a column's name too.
         let raw = |index: usize, field: &Field| TypedExpr {
             expr: column(&index.to_string()),
             ty: field.ty.clone(),
@@ -185,23 +187,25 @@ impl StreamPlan<'_> {
             };
             values.push((input.field.name.clone(), value.expr));
         }
-        let raw_fields = scan
-            .columns
-            .iter()
-            .chain(&scan.metadata)
-            .enumerate()
-            .map(|(index, field)| Field::new(index.to_string(), field.ty.clone()));
-        let raw_schema = DFSchema::try_from(arrow_schema(&raw_fields.collect_vec()))?;
         let expr = |&index: &usize| match &table.columns[index].origin {
             Origin::Computed(expr) => expr.clone(),
             _ => column(&table.columns[index].field.name),
         };
-        let exprs = used
-            .iter()
-            .map(|index| compile(&substitute(expr(index), &values)?, &raw_schema))
-            .try_collect()?;
+        let exprs = used.iter().map(|index| substitute(expr(index), &values)).try_collect()?;
         Ok((scan, exprs))
     }
+}
+
+/// The positions, among its table's columns, of those that a scan gives.
+pub(super) fn used_columns(scan: &TableScan) -> impl Iterator<Item = usize> {
+    scan.projection.clone().unwrap_or_else(|| (0..scan.source.schema().fields().len()).collect()).into_iter()
+}
+
+/// The connector's columns. They are labelled by position, as a metadata key may be a column's name too.
+pub(super) fn raw_schema(scan: &ScanRequest) -> Result<DFSchema> {
+    let fields = scan.columns.iter().chain(&scan.metadata).enumerate();
+    let fields = fields.map(|(index, field)| Field::new(index.to_string(), field.ty.clone())).collect_vec();
+    Ok(DFSchema::try_from(arrow_schema(&fields))?)
 }
 
 pub(super) fn metadata_field<'f>(available: &'f [Field], key: &str, verb: &str) -> Result<&'f Field> {

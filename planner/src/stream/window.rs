@@ -37,7 +37,7 @@ impl StreamPlan<'_> {
                     output: output.clone(),
                 });
                 (
-                    Draft::operator("Window", describe(shape, offset, time), spec).after(&input),
+                    Draft::operator("Window", describe_windows(shape, offset, time), spec).after(&input),
                     Some((shape, offset)),
                 )
             }
@@ -115,7 +115,7 @@ pub(super) fn length(millis: i64) -> String {
     format!("{}{:?}", if millis < 0 { "-" } else { "" }, Duration::from_millis(millis.unsigned_abs()))
 }
 
-fn describe(shape: WindowShape, offset: i64, time: &str) -> String {
+pub(super) fn describe_windows(shape: WindowShape, offset: i64, time: &str) -> String {
     let offset = if offset == 0 { String::new() } else { format!(", offset={}", length(offset)) };
     match shape {
         WindowShape::Tumble { size } => format!("TUMBLE({time}, size={}{offset})", length(size)),

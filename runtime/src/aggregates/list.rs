@@ -153,6 +153,7 @@ impl ValueList {
                 );
                 if *is_array { lists(lengths, results, Some(has_values.clone())) } else { Ok(results) }
             }
+            AggregateFunction::User(function) => function.evaluate_each(&args, ranges, &self.result),
             AggregateFunction::SingleValue if lengths.iter().any(|length| *length > 1) => {
                 Err(Error::bad_data("a subquery that is used as a value has more than one row")
                     .help("aggregate it, or use IN"))

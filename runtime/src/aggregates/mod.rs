@@ -13,6 +13,7 @@ mod per_group;
 mod rank;
 mod set;
 mod sum;
+mod user;
 mod values;
 mod variance;
 
@@ -20,6 +21,7 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 pub use batch::{BatchAggregate, GroupStates};
 pub(crate) use set::AccumulatorSet;
+pub use user::UserAggregate;
 
 use crate::Result;
 use crate::state::Slot;
@@ -92,11 +94,25 @@ pub enum AggregateFunction {
         /// Whether it gives an array, rather than the value of the only fraction.
         is_array: bool,
     },
+    /// A user's own. It sees NULL.
+    User(UserAggregate),
 }
 
 impl AggregateFunction {
+    /// Whether its value may change with the order of its rows, beyond the rounding of floats.
+    pub fn depends_on_order(&self) -> bool {
+        use AggregateFunction::{Avg, Collect, Count, JsonObjectAgg, Max, Min, Percentile, Sum, Variance};
+        !matches!(
+            self,
+            Count | Sum | Avg | Min | Max | Variance { .. } | Collect | JsonObjectAgg | Percentile { .. }
+        )
+    }
+
     fn sees_nulls(&self) -> bool {
-        matches!(self, Self::SingleValue | Self::Lag(_) | Self::ArrayAgg { ignores_nulls: false })
+        matches!(
+            self,
+            Self::SingleValue | Self::Lag(_) | Self::ArrayAgg { ignores_nulls: false } | Self::User(_)
+        )
     }
 }
 
@@ -157,6 +173,9 @@ impl AggregateSpec {
             }
             AggregateFunction::Rank { is_dense } => rank::accumulator(*is_dense),
             AggregateFunction::Variance { is_sample, is_root } => variance::accumulator(*is_sample, *is_root),
+            AggregateFunction::User(function) if function.is_retractable || !retracts => {
+                function.accumulator(result)
+            }
             function => list::accumulator(function, args, result)?,
         };
         if self.distinct { distinct::accumulator(args, plain) } else { Ok(plain) }

@@ -39,6 +39,15 @@ impl AccumulatorSet {
         self.apply(rows, slots, ops, |accumulator, changes| accumulator.update(changes)).map(drop)
     }
 
+    /// Counts and applies each row of a changelog, whether or not its slot has the rows that it retracts.
+    pub(crate) fn apply_changes(&mut self, batch: &ChangeBatch, slots: &[Slot]) -> Result<()> {
+        let ops = Self::ops(batch);
+        for (&slot, op) in slots.iter().zip(&ops) {
+            self.row_counts[slot as usize] += if *op == Op::Add { 1 } else { -1 };
+        }
+        self.update(batch.rows(), slots, &ops)
+    }
+
     /// See [`Accumulator::update_running`].
     pub(crate) fn update_running(
         &mut self,

@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender, bounded, select_biased};
 use parking_lot::Mutex;
@@ -76,6 +77,13 @@ impl CancelToken {
             recv(self.0.receiver) -> _ => Err(cancelled()),
             send(channel, message) -> sent => sent.map_err(|_| cancelled()),
         }
+    }
+
+    /// Waits for `duration`. Fails with [`ErrorKind::Cancelled`] as soon as the flag is set.
+    pub fn sleep(&self, duration: Duration) -> Result<()> {
+        // Nothing is ever sent, so this ends by the timeout or by the flag.
+        let _ = self.0.receiver.recv_timeout(duration);
+        self.check()
     }
 
     /// A channel that disconnects when the flag is set.

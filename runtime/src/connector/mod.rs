@@ -5,6 +5,7 @@
 //! and give one reader or writer for each parallel instance.
 
 mod job_context;
+mod lookup;
 mod rejects;
 mod sink;
 mod source;
@@ -14,8 +15,10 @@ use std::sync::Arc;
 
 pub(crate) use job_context::cancelled;
 pub use job_context::{CancelToken, JobContext};
+pub use lookup::{CachePolicy, Found, LookupOptions, LookupReader, LookupRequest, PartialCache};
 pub use rejects::{RejectCount, RejectKind, Rejected, Rejects};
 pub use sink::{Committer, OpenSink, SinkWriter, TableSink, WriteRequest};
+pub(crate) use source::check_schema;
 pub use source::{PartitionFilter, ScanRequest, SourceEvent, SourceReader, SplitId, TableSource};
 
 use crate::options::{OptionReader, Options};

@@ -39,6 +39,10 @@ pub enum RejectKind {
     BadField,
     /// It came behind the watermark, and was dropped.
     LateRow,
+    /// It came behind the watermark, and was joined with the rows that were still there.
+    LateRowJoined,
+    /// It retracted a row that was not there.
+    UnmatchedRetraction,
     /// It held NULL in a `NOT NULL` column of the sink, and was dropped.
     NullInNotNull,
 }
@@ -125,6 +129,8 @@ impl RejectKind {
             Self::UnreadableRecord => "unreadable-record",
             Self::BadField => "bad-field",
             Self::LateRow => "late-row",
+            Self::LateRowJoined => "late-row-joined",
+            Self::UnmatchedRetraction => "unmatched-retraction",
             Self::NullInNotNull => "null-in-not-null",
         }
     }
@@ -138,6 +144,10 @@ impl Display for RejectCount {
             RejectKind::UnreadableRecord => write!(f, "{place} skipped {count} unreadable record{s}"),
             RejectKind::BadField => write!(f, "{place} read {count} bad field{s} as NULL"),
             RejectKind::LateRow => write!(f, "{place} dropped {count} late row{s}"),
+            RejectKind::LateRowJoined => {
+                write!(f, "{place} joined {count} late row{s}, whose partners may have been gone")
+            }
+            RejectKind::UnmatchedRetraction => write!(f, "{place} found no row for {count} retraction{s}"),
             RejectKind::NullInNotNull => {
                 write!(f, "{place} dropped {count} row{s} with NULL in a NOT NULL column")
             }

@@ -7,9 +7,9 @@ use std::time::Duration;
 use arrow::array::{BooleanArray, RecordBatch};
 use arrow::datatypes::SchemaRef;
 
-use super::JobContext;
+use super::{JobContext, LookupReader, LookupRequest};
 use crate::types::{Field, arrow_schema};
-use crate::{ChangeBatch, ChangelogMode, Result};
+use crate::{ChangeBatch, ChangelogMode, Error, Result};
 
 /// A table that can be read.
 pub trait TableSource: Send + Sync {
@@ -38,6 +38,16 @@ pub trait TableSource: Send + Sync {
 
     /// Starts a scan, with at most [`ScanRequest::parallelism`] readers. Each runs on a thread of its own.
     fn open(&self, scan: &ScanRequest, job: &JobContext) -> Result<Vec<Box<dyn SourceReader>>>;
+
+    /// Whether it finds rows by key. If not, a lookup join reads the whole table, which must then be bounded.
+    fn supports_lookup(&self) -> bool {
+        false
+    }
+
+    /// A reader for one parallel instance of a lookup join.
+    fn open_lookup(&self, _lookup: &LookupRequest, _job: &JobContext) -> Result<Box<dyn LookupReader>> {
+        Err(Error::internal("a source that supports lookups does not implement `open_lookup`"))
+    }
 }
 
 /// What a job wants of a source.
@@ -65,6 +75,18 @@ impl ScanRequest {
     pub fn schema(&self) -> SchemaRef {
         arrow_schema(self.columns.iter().chain(&self.metadata))
     }
+}
+
+/// A reader may be a user's own, so its batches are held to what was asked for.
+pub(crate) fn check_schema(rows: &RecordBatch, wanted: &SchemaRef) -> Result<()> {
+    let found = rows.schema_ref();
+    let [found_types, wanted_types] =
+        [found, wanted].map(|schema| schema.fields().iter().map(|field| field.data_type()));
+    if found == wanted || found_types.eq(wanted_types) {
+        return Ok(());
+    }
+    Err(Error::bad_data(format!("a source emitted the columns [{found}] instead of [{wanted}]"))
+        .help("build its batches with `ScanRequest::schema`"))
 }
 
 type PartitionPredicate = dyn Fn(&RecordBatch) -> Result<BooleanArray> + Send + Sync;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::exchange::{Message, Outbox};
 use super::metrics::Counters;
-use crate::connector::JobContext;
+use crate::connector::{JobContext, RejectKind};
 use crate::operators::{Operator, START_OF_TIME, Side};
 use crate::{ChangeBatch, Result};
 
@@ -72,6 +72,11 @@ impl Context<'_> {
         self.job
     }
 
+    /// Adds to the tally of this operator's rejected rows.
+    pub(crate) fn count_rejects(&self, kind: RejectKind, count: usize) {
+        self.job.rejects.count(self.operator_name(), kind, count as u64);
+    }
+
     pub(crate) fn operator_name(&self) -> &str {
         &self.link.counters.name
     }
@@ -106,6 +111,12 @@ impl Node {
             operator,
             link: Link { outputs, counters, state_keys: 0, state_bytes: 0, watermark_in, watermark_out },
         }
+    }
+
+    /// Readies this node and all after it.
+    pub(crate) fn open(&mut self, job: &JobContext) -> Result<()> {
+        self.link.next_nodes().try_for_each(|node| node.open(job))?;
+        self.operator.open(&mut Context { link: &mut self.link, job })
     }
 
     pub(crate) fn push(&mut self, side: Side, batch: ChangeBatch, job: &JobContext) -> Result<()> {
@@ -159,7 +170,7 @@ impl Node {
     }
 
     fn measure(&mut self) {
-        let (mut keys, mut bytes) = (0, 0);
+        let (mut keys, mut bytes) = (0, self.operator.cache_size());
         self.operator.declare_state(&mut |_, state| {
             keys += state.keys();
             bytes += state.memory_size();

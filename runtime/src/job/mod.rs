@@ -24,4 +24,6 @@ pub use graph::{Edge, JobGraph, NodeId, Partitioning, SinkSpec, SourceSpec, Step
 pub use handle::{Job, JobStatus};
 pub use inline::InlineOperator;
 pub use metrics::NodeMetrics;
+#[cfg(test)]
+pub(crate) use source_task::Once;
 pub use watermarks::{WatermarkPrecision, WatermarkSpec};

@@ -7,7 +7,7 @@ use arrow::datatypes::SchemaRef;
 use super::SourceSpec;
 use super::chain::Node;
 use super::watermarks::WatermarkGenerator;
-use crate::connector::{JobContext, SourceEvent, SourceReader, SplitId};
+use crate::connector::{JobContext, SourceEvent, SourceReader, SplitId, check_schema};
 use crate::operators::{END_OF_TIME, ProjectSpec, Side};
 use crate::time::millis;
 use crate::{ChangeBatch, ChangelogMode, Error, Result};
@@ -127,18 +127,7 @@ impl SourceFeed {
     }
 
     fn check(&self, batch: &ChangeBatch) -> Result<()> {
-        let types = |schema: &SchemaRef| {
-            schema.fields().iter().map(|field| field.data_type().clone()).collect::<Vec<_>>()
-        };
-        if batch.rows().schema_ref() != &self.schema
-            && types(batch.rows().schema_ref()) != types(&self.schema)
-        {
-            let (found, wanted) = (batch.rows().schema_ref(), &self.schema);
-            return Err(Error::bad_data(format!(
-                "a source emitted the columns [{found}] instead of [{wanted}]"
-            ))
-            .help("build its batches with `ScanRequest::schema`"));
-        }
+        check_schema(batch.rows(), &self.schema)?;
         match batch.kinds().into_iter().flatten().find(|kind| !self.mode.contains(**kind)) {
             Some(kind) => Err(Error::bad_data(format!(
                 "a source of changelog mode [{}] emitted a {kind} row",
@@ -150,7 +139,7 @@ impl SourceFeed {
 }
 
 /// A reader of at most one batch.
-pub(super) struct Once(pub(super) Option<ChangeBatch>);
+pub(crate) struct Once(pub(crate) Option<ChangeBatch>);
 
 impl SourceReader for Once {
     fn poll(&mut self, _: Duration) -> Result<SourceEvent> {

@@ -33,6 +33,7 @@ impl Task {
     /// Runs until the input ends, or the sources see `stop`. A panic becomes an error.
     pub(super) fn run(&mut self, job: &JobContext, stop: &CancelToken) -> Result<()> {
         catching_panics(|| {
+            self.chain.open(job)?;
             while self.step(job, stop)? {
                 if self.chain.is_done() {
                     self.chain.advance(END_OF_TIME, job)?;

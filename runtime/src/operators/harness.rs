@@ -33,7 +33,8 @@ impl Harness {
     pub(crate) fn new(input: &str, spec: OperatorSpec) -> Self {
         let (clock, output) = (Arc::new(ManualClock::default()), Recording::default());
         let job = JobContext { clock: clock.clone(), ..JobContext::new("test") };
-        let node = Node::recorded(spec.create().unwrap(), &output);
+        let mut node = Node::recorded(spec.create().unwrap(), &output);
+        node.open(&job).unwrap();
         Self { spec, input: schema(input), node, output, clock, job }
     }
 

@@ -35,6 +35,14 @@ pub(super) fn drop_late(
     keep_rows(&batch, &BooleanArray::from(on_time), (ctx.operator_name(), RejectKind::LateRow), reason, ctx)
 }
 
+/// Counts the rows of a join's input whose `times` are behind the watermark. They are joined all the same.
+pub(super) fn count_late(times: &[i64], ctx: &Context<'_>) {
+    ctx.count_rejects(
+        RejectKind::LateRowJoined,
+        times.iter().filter(|time| **time < ctx.watermark()).count(),
+    );
+}
+
 /// The rows that `keep` selects. The others are rejected at a place, in a way, for a reason.
 pub(super) fn keep_rows(
     batch: &ChangeBatch,

@@ -30,7 +30,7 @@ pub use calc::{FilterSpec, ProjectSpec};
 pub use combine::CombineSpec;
 pub use enforce::{EnforceSpec, LengthPolicy, NullPolicy};
 pub use group_aggregate::{Aggregation, GroupAggregateSpec};
-pub use join::{JoinInput, JoinKind, JoinSpec, JoinTiming, TemporalJoinSpec};
+pub use join::{JoinInput, JoinKind, JoinSpec, JoinTiming, LookupJoinSpec, TemporalJoinSpec};
 pub use keep_first::KeepFirstSpec;
 pub use keep_last::KeepLastSpec;
 pub use limit::LimitSpec;
@@ -43,7 +43,10 @@ pub(crate) use sink::SinkOperator;
 pub use sort::{SortKey, SortSpec};
 pub use unnest::UnnestSpec;
 pub use upserts::UpsertSpec;
-pub use window::{SessionSpec, WindowAggregateSpec, WindowAssignSpec, WindowShape, WindowTime};
+pub use window::{
+    SessionSpec, SlicedAggregateSpec, WindowAggregateSpec, WindowAssignSpec, WindowBound, WindowShape,
+    WindowTime,
+};
 
 use crate::job::Context;
 use crate::state::StateVisitor;
@@ -77,6 +80,8 @@ pub enum OperatorSpec {
     WindowAssign(WindowAssignSpec),
     /// Aggregates by key and window, and emits each result once.
     WindowAggregate(WindowAggregateSpec),
+    /// The same for overlapping windows, which share the aggregates of their slices.
+    SlicedAggregate(SlicedAggregateSpec),
     /// Adds each row's session to it.
     Session(SessionSpec),
     /// Adds to each row the aggregates of the rows that lead up to it.
@@ -91,6 +96,8 @@ pub enum OperatorSpec {
     Join(JoinSpec),
     /// Joins a stream with the versions of a table.
     TemporalJoin(TemporalJoinSpec),
+    /// Joins a stream with the rows that a table holds as each row passes.
+    LookupJoin(LookupJoinSpec),
     /// Finds the sequences of rows that match a pattern.
     Match(MatchSpec),
     /// Gives a row for each element of a collection.
@@ -125,6 +132,7 @@ impl OperatorSpec {
             Self::Combine(spec) => Box::new(combine::Combine::new(spec)?),
             Self::GroupAggregate(spec) => Box::new(group_aggregate::GroupAggregate::new(spec)?),
             Self::WindowAssign(spec) => Box::new(window::WindowAssign::new(spec)),
+            Self::SlicedAggregate(spec) => Box::new(window::SlicedAggregate::new(spec)?),
             Self::Session(spec) => Box::new(window::Sessions::new(spec)?),
             Self::Over(spec) => Box::new(over::Over::new(spec)?),
             Self::KeepFirst(spec) => Box::new(keep_first::KeepFirst::new(spec)?),
@@ -132,6 +140,7 @@ impl OperatorSpec {
             Self::Sort(spec) => Box::new(sort::Sort::new(spec)?),
             Self::Join(spec) => Box::new(join::Join::new(spec)?),
             Self::TemporalJoin(spec) => Box::new(join::TemporalJoin::new(spec)?),
+            Self::LookupJoin(spec) => Box::new(join::LookupJoin::new(spec)?),
             Self::Match(spec) => Box::new(pattern::Match::new(spec)?),
             Self::Unnest(spec) => Box::new(spec.clone()),
             Self::AppendWatermark(output) => Box::new(calc::AppendWatermark(output.clone())),
@@ -156,6 +165,11 @@ pub(crate) const END_OF_TIME: i64 = i64::MAX;
 pub(crate) const START_OF_TIME: i64 = i64::MIN;
 
 pub(crate) trait Operator: Send {
+    /// Does what may take long, or fail, before the first batch.
+    fn open(&mut self, _ctx: &mut Context<'_>) -> Result<()> {
+        Ok(())
+    }
+
     /// Takes a batch, which is never empty.
     fn on_batch(&mut self, side: Side, batch: ChangeBatch, ctx: &mut Context<'_>) -> Result<()>;
 
@@ -190,6 +204,11 @@ pub(crate) trait Operator: Send {
 
     /// Shows the runtime each of its states, always in the same order.
     fn declare_state(&mut self, _declare: &mut StateVisitor<'_>) {}
+
+    /// The heap of what it keeps but could fetch again, and so does not declare as state.
+    fn cache_size(&self) -> usize {
+        0
+    }
 
     /// Drops the state that has outlived its TTL.
     fn expire_state(&mut self, now: i64) {

@@ -1,5 +1,6 @@
 //! Gives a row for each element of a collection in each row. Kinds pass through. No state.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, Int32Array, UInt32Array};
@@ -66,7 +67,7 @@ impl UnnestSpec {
         &self,
         batch: &ChangeBatch,
         elements: &ArrayRef,
-        rows: std::ops::Range<u32>,
+        rows: Range<u32>,
         mut pairs: Pairs,
         ctx: &mut Context<'_>,
     ) -> Result<()> {
@@ -75,14 +76,17 @@ impl UnnestSpec {
             pairs = pairs.into_iter().zip(&holds).filter_map(|(pair, holds)| holds.then_some(pair)).collect();
         }
         if self.is_outer {
-            let unmatched: Pairs = rows
-                .filter(|row| pairs.binary_search_by_key(row, |pair| pair.0).is_err())
-                .map(|row| (row, None))
-                .collect();
-            pairs = pairs.into_iter().merge_by(unmatched, |a, b| a.0 <= b.0).collect();
+            pairs = with_unmatched(pairs, rows);
         }
         ctx.emit(self.assemble(batch, elements, &pairs)?)
     }
+}
+
+/// Pairs in the order of their input rows, with one of nothing for each of `rows` that has none.
+pub(super) fn with_unmatched<T>(pairs: Vec<(u32, Option<T>)>, rows: Range<u32>) -> Vec<(u32, Option<T>)> {
+    let unmatched = rows.filter(|row| pairs.binary_search_by_key(row, |pair| pair.0).is_err());
+    let unmatched = unmatched.map(|row| (row, None)).collect_vec();
+    pairs.into_iter().merge_by(unmatched, |a, b| a.0 <= b.0).collect()
 }
 
 impl Operator for UnnestSpec {

@@ -20,6 +20,8 @@ pub(crate) struct KeyedState<V> {
     /// What belongs to each key, by slot.
     pub(crate) values: V,
     key_columns: Vec<usize>,
+    /// Those of the key's columns by which rows are dealt out to instances.
+    route: Vec<usize>,
     codec: RowCodec,
     hasher: RandomState,
     /// Each key's slot, beside the half of its hash that spares most comparisons and all rehashing.
@@ -43,6 +45,7 @@ impl<V: SlotValues> KeyedState<V> {
         Ok(Self {
             values,
             key_columns: key_columns.to_vec(),
+            route: (0..key_columns.len()).collect(),
             codec: RowCodec::of_columns(schema, key_columns)?,
             hasher: RandomState::default(),
             table: HashTable::new(),
@@ -59,6 +62,11 @@ impl<V: SlotValues> KeyedState<V> {
         Self { ttl, ..self }
     }
 
+    /// For input that is dealt out by only some of the key's columns.
+    pub(crate) fn routed_by(self, route: Vec<usize>) -> Self {
+        Self { route, ..self }
+    }
+
     pub(crate) fn has_ttl(&self) -> bool {
         self.ttl.is_some()
     }
@@ -71,6 +79,11 @@ impl<V: SlotValues> KeyedState<V> {
     /// The key of each row of an input that has its key in other `columns`.
     pub(crate) fn encode_keys_at(&self, batch: &ChangeBatch, columns: &[usize]) -> Result<EncodedRows> {
         self.codec.encode_columns(batch.rows(), columns)
+    }
+
+    /// The key of each row of the key columns themselves.
+    pub(crate) fn encode_key_columns(&self, columns: &[ArrayRef]) -> Result<EncodedRows> {
+        self.codec.encode(columns)
     }
 
     /// The key columns of `slots`.
@@ -215,7 +228,7 @@ impl<V: SlotValues> State for KeyedState<V> {
         let last_writes: Int64Array = slots.iter().map(last_write).collect();
         let mut values: Vec<ArrayRef> = vec![Arc::new(timers), Arc::new(last_writes)];
         values.extend(self.values.export(&slots)?);
-        Ok(Snapshot { len: slots.len(), keys: self.decode_keys(&slots)?, values })
+        Ok(Snapshot { len: slots.len(), keys: self.decode_keys(&slots)?, values, route: self.route.clone() })
     }
 
     fn restore(&mut self, snapshot: &Snapshot) -> Result<()> {

@@ -90,6 +90,7 @@ pub(crate) struct Snapshot {
     pub(crate) len: usize,
     pub(crate) keys: Vec<ArrayRef>,
     pub(crate) values: Vec<ArrayRef>,
+    pub(crate) route: Vec<usize>,
 }
 
 impl Snapshot {
@@ -99,9 +100,16 @@ impl Snapshot {
         let take = |rows: UInt32Array| {
             let (keys, values) =
                 (take_arrays(&self.keys, &rows, None)?, take_arrays(&self.values, &rows, None)?);
-            Ok(Self { len: rows.len(), keys, values })
+            Ok(Self { len: rows.len(), keys, values, route: self.route.clone() })
         };
-        partition_rows(&self.keys, self.len, parallelism)?.into_iter().map(take).collect()
+        partition_rows(
+            &self.route.iter().map(|&key| self.keys[key].clone()).collect::<Vec<_>>(),
+            self.len,
+            parallelism,
+        )?
+        .into_iter()
+        .map(take)
+        .collect()
     }
 }
 

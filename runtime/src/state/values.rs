@@ -35,8 +35,14 @@ impl SlotValues for Vec<Option<i64>> {
     }
 }
 
-/// Rows, and something more.
-impl<const N: usize, V: SlotValues> SlotValues for (RowBags<N>, V) {
+/// Values that are exported as one column.
+pub(crate) trait OneColumn: SlotValues {}
+
+impl OneColumn for Vec<Option<i64>> {}
+
+impl<const N: usize> OneColumn for RowBags<N> {}
+
+impl<A: OneColumn, V: SlotValues> SlotValues for (A, V) {
     fn grow(&mut self, slots: usize) {
         SlotValues::grow(&mut self.0, slots);
         self.1.grow(slots);

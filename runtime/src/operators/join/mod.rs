@@ -9,6 +9,8 @@
 //! A timed join, of an interval or a window, is insert-only on all sides. It keeps a row until time has passed its
 //! last possible match, and only then shows that it had none.
 
+mod cache;
+mod lookup;
 mod side;
 mod temporal;
 
@@ -21,13 +23,16 @@ use arrow::compute::take_arrays;
 use arrow::datatypes::{Schema, SchemaRef};
 use datafusion_physical_expr::PhysicalExprRef;
 use hashbrown::HashMap;
+pub(super) use lookup::LookupJoin;
+pub use lookup::LookupJoinSpec;
 use side::{COPIES, MATCHES, SideRows, TIME};
 pub(super) use temporal::TemporalJoin;
 pub use temporal::TemporalJoinSpec;
 
-use super::late::drop_late;
+use super::late::{count_late, drop_late};
 use super::{END_OF_TIME, Operator, Side, WindowTime};
 use crate::columns::{epoch_millis, evaluate, is_true};
+use crate::connector::RejectKind;
 use crate::job::Context;
 use crate::state::{ByteStrings, EntryId, KeyedState, RowBags, RowCodec, StateVisitor};
 use crate::{ChangeBatch, Result, RowKind, record_batch};
@@ -166,6 +171,9 @@ impl Join {
         };
         let times = epoch_millis(batch.rows().column(columns[own]))?;
         if let Some(reach) = reach {
+            if !time.is_processing_time {
+                count_late(times.values(), ctx);
+            }
             // A row at the watermark's own time may still come, and match.
             return Ok((
                 batch,
@@ -281,7 +289,7 @@ impl Operator for Join {
         let in_reach =
             reach.map_or(i64::MIN..=i64::MAX, |reach| reach[own].saturating_neg()..=reach[1 - own]);
 
-        let mut next_row = 0;
+        let (mut next_row, mut unmatched) = (0, 0);
         while next_row < batch.len() {
             // Pairs are gathered up to a budget, so that a row with many matches does not multiply the batch.
             let (first_row, mut found, other) = (next_row, Candidates::default(), &self.sides[1 - own]);
@@ -308,7 +316,7 @@ impl Operator for Join {
             let [left, right] = &mut self.sides;
             let (state, SideRows(other)) =
                 if own == 0 { (left, &mut right.values) } else { (right, &mut left.values) };
-            for row in first_row..next_row {
+            for (row, &time) in (first_row..).zip(&times[first_row..next_row]) {
                 let (matched, change) = (
                     pairs
                         .split_off(..pairs.iter().take_while(|pair| pair.0 as usize == row).count())
@@ -346,20 +354,23 @@ impl Operator for Join {
                     if shows(own, matches > 0) {
                         output.push(change, Some(row as u32), None, matches > 0, 1);
                     }
-                    *numbers = [numbers[COPIES] + delta, matches, times[row]];
+                    *numbers = [numbers[COPIES] + delta, matches, time];
+                } else {
+                    unmatched += 1;
                 }
                 if numbers[COPIES] == 0 {
                     rows.remove(id);
                 }
                 match rows.first(slot) {
                     None => state.remove(slot),
-                    Some(_) if is_timed => state.set_timer(slot, times[row]),
-                    Some(_) => state.touch(slot, times[row]),
+                    Some(_) if is_timed => state.set_timer(slot, time),
+                    Some(_) => state.touch(slot, time),
                 }
             }
             let sides = Self::side_by_side(own, &batch, output.own.into(), &others, output.other.into())?;
             self.emit(sides, output.kinds, output.marks, ctx)?;
         }
+        ctx.count_rejects(RejectKind::UnmatchedRetraction, unmatched);
         Ok(())
     }
 
@@ -431,6 +442,7 @@ mod tests {
         op.push_to(Right, "+I[a, 7] +I[NULL, 8] -D[a, 9]").emits("-D[a, 1, NULL, NULL] +I[a, 1, a, 7]");
         op.checkpoint_and_restore();
         op.push_to(Right, "-D[a, 7]").emits("-D[a, 1, a, 7] +I[a, 1, NULL, NULL]");
+        assert_eq!(op.rejects(), ["test found no row for 1 retraction"]);
     }
 
     #[test]

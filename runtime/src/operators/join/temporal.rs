@@ -13,6 +13,7 @@ use datafusion_physical_expr::PhysicalExprRef;
 
 use crate::columns::{epoch_millis, evaluate, is_true};
 use crate::job::Context;
+use crate::operators::late::count_late;
 use crate::operators::{Operator, Side};
 use crate::state::{EntryId, KeyedState, RowBags, RowOutput, Slot, StateVisitor};
 use crate::{ChangeBatch, Result, RowKind, record_batch};
@@ -87,9 +88,12 @@ impl TemporalJoin {
 }
 
 impl Operator for TemporalJoin {
-    fn on_batch(&mut self, side: Side, batch: ChangeBatch, _: &mut Context<'_>) -> Result<()> {
+    fn on_batch(&mut self, side: Side, batch: ChangeBatch, ctx: &mut Context<'_>) -> Result<()> {
         let keys = self.keys.encode_keys_at(&batch, &self.spec.keys[side as usize])?;
         let times = epoch_millis(batch.rows().column(self.spec.time_columns[side as usize]))?;
+        if side == Side::Left {
+            count_late(times.values(), ctx);
+        }
         let encoded = if side == Side::Left { &self.keys.values.0 } else { &self.keys.values.1 }
             .codec
             .encode(batch.rows().columns())?;

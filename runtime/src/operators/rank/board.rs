@@ -77,11 +77,12 @@ impl Boards {
         }
     }
 
-    /// Takes out the oldest equal row, if there is one.
-    pub(super) fn retract(&mut self, slot: Slot, sort_key: &[u8], row: &[u8]) {
+    /// Takes out the oldest equal row, and says whether there was one.
+    pub(super) fn retract(&mut self, slot: Slot, sort_key: &[u8], row: &[u8]) -> bool {
         if let Some(index) = self.leaders[slot as usize].iter().position(|&id| self.rows.member(id) == row) {
             self.dropped.push(self.leaders[slot as usize].remove(index));
-            return self.refill(slot);
+            self.refill(slot);
+            return true;
         }
         let equals = self.others.range((slot, sort_key.into(), i64::MIN)..=(slot, sort_key.into(), i64::MAX));
         let found = equals.map(|(_, &id)| id).find(|&id| self.rows.member(id) == row);
@@ -89,6 +90,7 @@ impl Boards {
             self.others.remove(&self.tree_key(slot, id));
             self.dropped.push(id);
         }
+        found.is_some()
     }
 
     pub(super) fn sweep(&mut self) {

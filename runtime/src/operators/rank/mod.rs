@@ -21,6 +21,7 @@ use super::late::drop_late;
 use super::sort::{sort_codec, sort_columns};
 use super::{Operator, Side, SortKey, WindowTime};
 use crate::columns::epoch_millis;
+use crate::connector::RejectKind;
 use crate::job::Context;
 use crate::state::{ByteStrings, EntryId, KeyedState, RowCodec, Slot, StateVisitor};
 use crate::{ChangeBatch, Result, RowKind, record_batch};
@@ -180,14 +181,18 @@ impl Operator for TopN {
         columns.extend(0..batch.rows().num_columns());
         let rows = self.boards.values.rows.codec.encode_columns(batch.rows(), &columns)?;
         let (mut before, mut after, now) = (Vec::new(), Vec::new(), ctx.processing_time());
+        let mut unmatched = 0;
         for row in 0..batch.len() {
             let (slot, is_new) = self.boards.find_or_insert(keys.get(row));
             let shows = ends.is_none() && self.boards.values.may_lead(slot, sort_keys.get(row));
             if shows {
                 self.read_result(slot, &mut before);
             }
-            let change = if batch.kind(row).is_retraction() { Boards::retract } else { Boards::add };
-            change(&mut self.boards.values, slot, sort_keys.get(row), rows.get(row));
+            if !batch.kind(row).is_retraction() {
+                self.boards.values.add(slot, sort_keys.get(row), rows.get(row));
+            } else if !self.boards.values.retract(slot, sort_keys.get(row), rows.get(row)) {
+                unmatched += 1;
+            }
             if shows {
                 self.read_result(slot, &mut after);
                 self.push_difference(&mut before, &mut after);
@@ -202,6 +207,7 @@ impl Operator for TopN {
             }
             self.emit(ctx.job().batch_size, ctx)?;
         }
+        ctx.count_rejects(RejectKind::UnmatchedRetraction, unmatched);
         self.emit(1, ctx)
     }
 
@@ -246,7 +252,8 @@ mod tests {
         let mut op = top_two(RankFunction::RowNumber, false);
         op.push("+I[a, 1] +I[b, 2] +I[c, 3] +I[d, 0]")
             .emits("+I[a, 1, 0] +I[b, 2, 0] -D[a, 1, 0] +I[c, 3, 0]");
-        op.push("-D[a, 1]").emits("");
+        op.push("-D[a, 1] -D[a, 1]").emits("");
+        assert_eq!(op.rejects(), ["test found no row for 1 retraction"]);
         op.checkpoint_and_restore();
         op.push("-D[c, 3]").emits("-D[c, 3, 0] +I[d, 0, 0]");
         op.push("-D[b, 2] -D[d, 0]").emits("-D[b, 2, 0] -D[d, 0, 0]");

@@ -6,7 +6,7 @@
 use arrow::datatypes::SchemaRef;
 
 use super::WindowTime;
-use crate::aggregates::{AccumulatorSet, Op};
+use crate::aggregates::AccumulatorSet;
 use crate::columns::epoch_millis;
 use crate::job::Context;
 use crate::operators::late::drop_late;
@@ -69,11 +69,7 @@ impl Operator for WindowAggregate {
         if aggregation.is_combined {
             return accumulators.import(&slots, &batch.rows().columns()[aggregation.keys.len()..]);
         }
-        let ops = AccumulatorSet::ops(&batch);
-        for (&slot, op) in slots.iter().zip(&ops) {
-            accumulators.row_counts[slot as usize] += if *op == Op::Add { 1 } else { -1 };
-        }
-        accumulators.update(batch.rows(), &slots, &ops)
+        accumulators.apply_changes(&batch, &slots)
     }
 
     fn on_watermark(&mut self, watermark: i64, ctx: &mut Context<'_>) -> Result<()> {

@@ -4,57 +4,11 @@
 use arrow::array::UInt32Array;
 use arrow::datatypes::SchemaRef;
 
-use super::{CLOCK_TICK, WindowTime};
+use super::{CLOCK_TICK, WindowShape, WindowTime};
 use crate::columns::timestamps;
 use crate::job::Context;
 use crate::operators::{Operator, Side};
 use crate::{ChangeBatch, Result};
-
-/// Which windows there are, in milliseconds. All lengths are positive.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Hash)]
-pub enum WindowShape {
-    /// Windows of `size`, end to end.
-    Tumble {
-        /// The length of a window.
-        size: i64,
-    },
-    /// A window of `size` starts every `slide`.
-    Hop {
-        /// The distance between starts.
-        slide: i64,
-        /// The length of a window.
-        size: i64,
-    },
-    /// Windows that share a start, and grow by `step` up to `size`.
-    Cumulate {
-        /// The distance between ends.
-        step: i64,
-        /// The length of the last window.
-        size: i64,
-    },
-}
-
-impl WindowShape {
-    /// Calls `each` with the start and end of every window that holds `time`, earliest first.
-    #[inline]
-    fn for_each_window(self, time: i64, offset: i64, mut each: impl FnMut(i64, i64)) {
-        let floor = |unit: i64| time.saturating_sub(time.wrapping_sub(offset).rem_euclid(unit));
-        match self {
-            Self::Tumble { size } => each(floor(size), floor(size).saturating_add(size)),
-            Self::Hop { slide, size } => {
-                let latest = floor(slide);
-                let earlier_windows = (size - 1 - (time - latest)).div_euclid(slide);
-                let starts = (0..=earlier_windows).rev().map(|back| latest.saturating_sub(back * slide));
-                starts.for_each(|start| each(start, start.saturating_add(size)));
-            }
-            Self::Cumulate { step, size } => {
-                let start = floor(size);
-                ((time - start) / step + 1..=size / step)
-                    .for_each(|steps| each(start, start.saturating_add(steps * step)));
-            }
-        }
-    }
-}
 
 /// A windowing table function.
 #[derive(Debug, Clone)]
@@ -144,25 +98,5 @@ impl Operator for WindowAssign {
             });
         }
         spec.emit(&batch, windows, ctx)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn windows(shape: WindowShape, time: i64, offset: i64) -> Vec<(i64, i64)> {
-        let mut windows = Vec::new();
-        shape.for_each_window(time, offset, |start, end| windows.push((start, end)));
-        windows
-    }
-
-    #[test]
-    fn a_window_holds_its_start_and_not_its_end() {
-        assert_eq!(windows(WindowShape::Tumble { size: 10 }, 10, 0), [(10, 20)]);
-        assert_eq!(windows(WindowShape::Tumble { size: 10 }, -1, 3), [(-7, 3)]);
-        assert_eq!(windows(WindowShape::Hop { slide: 4, size: 10 }, 10, 0), [(4, 14), (8, 18)]);
-        assert_eq!(windows(WindowShape::Hop { slide: 10, size: 4 }, 15, 0), []);
-        assert_eq!(windows(WindowShape::Cumulate { step: 5, size: 15 }, 20, 0), [(15, 25), (15, 30)]);
     }
 }

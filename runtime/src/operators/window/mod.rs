@@ -10,13 +10,18 @@
 mod aggregate;
 mod assign;
 mod session;
+mod shape;
+mod sliced;
 
 pub(super) use aggregate::WindowAggregate;
 pub use aggregate::WindowAggregateSpec;
 pub(super) use assign::WindowAssign;
-pub use assign::{WindowAssignSpec, WindowShape};
+pub use assign::WindowAssignSpec;
 pub use session::SessionSpec;
 pub(super) use session::Sessions;
+pub use shape::WindowShape;
+pub(super) use sliced::SlicedAggregate;
+pub use sliced::{SlicedAggregateSpec, WindowBound};
 
 use arrow::array::Int64Array;
 

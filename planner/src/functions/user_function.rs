@@ -1,0 +1,37 @@
+//! Any of a user's functions, as a catalog holds it.
+
+use std::sync::Arc;
+
+use datafusion_expr::{AggregateUDF, ScalarUDF};
+
+use super::{AggregateFunction, ScalarFunction, TableFunction};
+
+/// What can be registered under a name. Each kind of function, and DataFusion's own, converts into it.
+#[derive(Debug, Clone)]
+pub struct UserFunction(pub(crate) Kind);
+
+#[derive(Debug, Clone)]
+pub(crate) enum Kind {
+    Scalar(ScalarFunction),
+    Aggregate(AggregateFunction),
+}
+
+macro_rules! conversions {
+    ($($from:ty => |$function:ident| $kind:expr;)*) => {$(
+        impl From<$from> for UserFunction {
+            fn from($function: $from) -> Self {
+                Self($kind)
+            }
+        }
+    )*};
+}
+
+conversions! {
+    ScalarFunction => |function| Kind::Scalar(function);
+    TableFunction => |function| Kind::Scalar(function.0);
+    AggregateFunction => |function| Kind::Aggregate(function);
+    ScalarUDF => |function| Kind::Scalar(function.into());
+    Arc<ScalarUDF> => |function| Kind::Scalar(function.into());
+    AggregateUDF => |function| Kind::Aggregate(function.into());
+    Arc<AggregateUDF> => |function| Kind::Aggregate(function.into());
+}

@@ -1,0 +1,223 @@
+//! Lowering of lookup joins. The right side is no stream: its projections and filters become expressions over what
+//! the table's connector gives.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{Field, Schema};
+use datafusion_common::DFSchema;
+use datafusion_expr::utils::{conjunction, split_conjunction};
+use datafusion_expr::{
+    BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, TableScan, UserDefinedLogicalNodeCore,
+};
+use itertools::Itertools;
+use tamias_runtime::connector::{CachePolicy, LookupOptions, ScanRequest, TableSource};
+use tamias_runtime::operators::{LookupJoinSpec, OperatorSpec, ProjectSpec};
+use tamias_runtime::options::OptionReader;
+use tamias_runtime::types::TypeKind;
+use tamias_runtime::{Error, Result, RowKind};
+
+use super::join::labels;
+use super::properties::Properties;
+use super::scan::{raw_schema, used_columns};
+use super::{Draft, Stream, StreamPlan, UpdateBefore, batch_schema, unaliased};
+use crate::binder::substitute;
+use crate::expr::operation::{Form, Operation};
+use crate::expr::{TypedExpr, compile, display};
+use crate::logical::{ScanTable, StreamNode, StreamOp};
+
+/// The right side, in terms of the connector's columns.
+struct Flattened {
+    /// By label.
+    columns: Vec<(String, Expr)>,
+    filters: Vec<Expr>,
+}
+
+impl StreamPlan<'_> {
+    pub(super) fn lookup_join(
+        &mut self,
+        node: &StreamNode,
+        is_outer: bool,
+        condition: &Expr,
+    ) -> Result<Stream> {
+        let (input, right, output) =
+            (self.lower(&node.inputs[0])?, &node.inputs[1], batch_schema(node.schema()));
+        let pairs_updates = !input.properties.has_update_before();
+        let mut properties =
+            Properties { upsert_keys: Vec::new(), pairs_updates, ..input.properties.clone() };
+        properties.roles.resize(output.fields().len(), None);
+        if self.is_tentative {
+            return Ok(Stream { properties, ..self.values(node.schema(), &[])? });
+        }
+
+        let table_scan = scan_beneath(right)?;
+        let (table, used) = (ScanTable::of(table_scan)?, used_columns(table_scan).collect());
+        let source = table.table.connect(self.env.connectors, &self.env.settings, |factory, table| {
+            factory.create_source(table)
+        })?;
+        let in_table = |error: Error| error.context(format!("in table `{}`", table.table.id));
+        let options = LookupOptions::read(&OptionReader::new(&table.table.options())).map_err(in_table)?;
+        let cache = cache_policy(source.as_ref(), options, &table.table.id.name).map_err(in_table)?;
+        let (scan, values) = self.request(table, source.as_ref(), &used).map_err(in_table)?;
+        let scanned = used.iter().map(|&index| table.columns[index].field.name.clone()).zip(values).collect();
+        let (Flattened { columns, filters }, raw) = (flatten(right, scanned)?, raw_schema(&scan)?);
+
+        let (left, mut keys, mut rest) = (node.inputs[0].schema(), Vec::new(), Vec::new());
+        for condition in split_conjunction(condition) {
+            let Some((value, key)) = equality(condition, left, right.schema()) else {
+                rest.push(condition.clone());
+                continue;
+            };
+            let key = substitute(key.clone(), &columns)?;
+            if matches!(cache, CachePolicy::Full(_)) || key_column(&key, &scan).is_some() {
+                keys.push((value.clone(), key));
+            } else {
+                keys.extend(self.narrowed(value, &key, &scan)?);
+                rest.push(condition.clone());
+            }
+        }
+        if keys.is_empty() {
+            let message = format!("a lookup join needs an equality on a column of `{}`", table.table.id.name);
+            return Err(Error::invalid_query(message).help("join it ON a.key = b.key"));
+        }
+        let is_key = |name: &String| {
+            keys.iter().any(|(_, key)| key_column(key, &scan).is_some_and(|key| key.name == *name))
+        };
+        if table.table.definition.primary_key.is_some()
+            && table.table.definition.key_names().iter().all(is_key)
+        {
+            properties.upsert_keys = input.properties.upsert_keys.clone();
+        }
+
+        let key_field =
+            |(value, _): &(Expr, Expr)| Ok::<_, Error>(Field::new("key", value.get_type(left)?, true));
+        let optional = |conditions: Vec<Expr>, schema| {
+            conjunction(conditions).map(|all| compile(&all, schema)).transpose()
+        };
+        let spec = LookupJoinSpec {
+            source,
+            scan,
+            filter: optional(filters, &raw)?,
+            columns: ProjectSpec {
+                exprs: columns.iter().map(|(_, value)| compile(value, &raw)).try_collect()?,
+                output: batch_schema(right.schema()),
+            },
+            keys: ProjectSpec {
+                exprs: keys.iter().map(|(value, _)| compile(value, left)).try_collect()?,
+                output: Arc::new(Schema::new(keys.iter().map(key_field).collect::<Result<Vec<_>>>()?)),
+            },
+            table_keys: keys.iter().map(|(_, key)| compile(key, &raw)).try_collect()?,
+            cache,
+            max_retries: options.max_retries,
+            condition: optional(rest, node.schema())?,
+            is_outer,
+            output: output.clone(),
+        };
+        let details = format!(
+            "{} {} fields=[{}] on {} cache={}",
+            if is_outer { "Left" } else { "Inner" },
+            table.table.id,
+            labels(right.schema()).join(", "),
+            display(condition),
+            match cache {
+                CachePolicy::Full(_) => "FULL",
+                CachePolicy::Partial(_) => "PARTIAL",
+                _ => "NONE",
+            }
+        );
+        let draft = Draft::operator("LookupJoin", details, OperatorSpec::LookupJoin(spec)).after(&input);
+        Ok(self.add(draft.update_before(UpdateBefore::Needs), output, properties))
+    }
+
+    /// If `key` is a column that the comparison widens, `value` in that column's type, and the column. The
+    /// comparison then weeds out the rows that a value found only by not fitting.
+    fn narrowed(&self, value: &Expr, key: &Expr, scan: &ScanRequest) -> Result<Option<(Expr, Expr)>> {
+        let Some((Operation { form: Form::Cast(_), output, .. }, [column])) = Operation::of(key) else {
+            return Ok(None);
+        };
+        let is_exact =
+            |kind: &TypeKind| kind.is_numeric() && !matches!(kind, TypeKind::Float | TypeKind::Double);
+        let widens = |from: &TypeKind| match (from, output) {
+            (TypeKind::Decimal(_, from), TypeKind::Decimal(_, to)) => from <= to,
+            (TypeKind::Decimal(..), _) => false,
+            (from, to) => is_exact(from) && is_exact(to),
+        };
+        let Some(field) = key_column(column, scan).filter(|field| widens(&field.ty.kind)) else {
+            return Ok(None);
+        };
+        let value = TypedExpr { expr: value.clone(), ty: output.clone().nullable() };
+        Ok(Some((self.env.exprs().cast(value, &field.ty.with_nullable(true))?.expr, column.clone())))
+    }
+}
+
+fn cache_policy(source: &dyn TableSource, options: LookupOptions, table: &str) -> Result<CachePolicy> {
+    let default = if source.supports_lookup() { CachePolicy::None } else { CachePolicy::Full(None) };
+    let mode = source.changelog_mode();
+    match options.cache.unwrap_or(default) {
+        CachePolicy::Full(_) if !source.is_bounded() => {
+            Err(Error::unsupported(format!("a join on processing time with `{table}`, which never ends"))
+                .help("join on event time, or use a regular join"))
+        }
+        CachePolicy::Full(_)
+            if mode.contains(RowKind::UpdateAfter) && !mode.contains(RowKind::UpdateBefore) =>
+        {
+            Err(Error::unsupported(format!(
+                "a lookup join with `{table}`, whose updates come without the old row"
+            ))
+            .help("join on event time, or use a regular join"))
+        }
+        CachePolicy::None | CachePolicy::Partial(_) if !source.supports_lookup() => {
+            Err(Error::invalid_option(format!(
+                "`{table}` cannot be searched by key, so `lookup.cache` must be FULL"
+            )))
+        }
+        policy => Ok(policy),
+    }
+}
+
+fn scan_beneath(plan: &LogicalPlan) -> Result<&TableScan> {
+    match plan {
+        LogicalPlan::TableScan(scan) => Ok(scan),
+        LogicalPlan::Projection(_) | LogicalPlan::Filter(_) => scan_beneath(plan.inputs()[0]),
+        _ if matches!(StreamNode::of(plan), Some(StreamNode { op: StreamOp::StateTtl(_), .. })) => {
+            scan_beneath(plan.inputs()[0])
+        }
+        _ => Err(Error::unsupported("a join on processing time with a query, rather than a table")
+            .help("join on event time, or use a regular join")),
+    }
+}
+
+/// The columns and filters of `plan`, given the columns of the scan beneath it.
+fn flatten(plan: &LogicalPlan, scanned: Vec<(String, Expr)>) -> Result<Flattened> {
+    let Some(input) = plan.inputs().pop() else {
+        return Ok(Flattened { columns: scanned, filters: Vec::new() });
+    };
+    let mut flat = flatten(input, scanned)?;
+    match plan {
+        LogicalPlan::Filter(filter) => {
+            flat.filters.push(substitute(filter.predicate.clone(), &flat.columns)?)
+        }
+        LogicalPlan::Projection(projection) => {
+            let values =
+                projection.expr.iter().map(|expr| substitute(unaliased(expr).clone(), &flat.columns));
+            flat.columns =
+                labels(plan.schema()).into_iter().zip(values.collect::<Result<Vec<_>>>()?).collect();
+        }
+        _ => {}
+    }
+    Ok(flat)
+}
+
+/// The two sides, if `condition` equates a constant or a value of the left side with one of the right.
+fn equality<'e>(condition: &'e Expr, left: &DFSchema, right: &DFSchema) -> Option<(&'e Expr, &'e Expr)> {
+    let Expr::BinaryExpr(BinaryExpr { left: a, op: Operator::Eq, right: b }) = condition else { return None };
+    let is_of = |schema: &DFSchema, expr: &Expr| {
+        !expr.is_volatile() && expr.column_refs().iter().all(|column| schema.has_column(column))
+    };
+    let sides = [(a.as_ref(), b.as_ref()), (b, a)];
+    sides.into_iter().find(|(value, key)| is_of(left, value) && is_of(right, key) && key.any_column_refs())
+}
+
+/// The physical column that `key` is, if it is just that.
+fn key_column<'s>(key: &Expr, scan: &'s ScanRequest) -> Option<&'s tamias_runtime::types::Field> {
+    scan.columns.get(key.try_as_col()?.name.parse::<usize>().ok()?)
+}

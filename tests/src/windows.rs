@@ -1,0 +1,33 @@
+//! Windows that share slices give what windows that do not would give.
+
+use itertools::Itertools;
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+
+use crate::support::{changelog, file_table, run, session, table};
+
+proptest! {
+    #![proptest_config(Config { cases: 60, rng_seed: RngSeed::Fixed(9), failure_persistence: None, ..Config::default() })]
+
+    /// The rows are out of order, often late, and around the hour at which New York's clocks go forward or back.
+    #[test]
+    fn slices_change_no_result(
+        rows in prop::collection::vec((0..3, 0..50_i64), 0..40), step in 1..40_i64, steps in 1..5_i64, extra in 0..2_i64,
+        is_hop in any::<bool>(), offset in -20..20, start in prop::sample::select(vec![1_772_946_000_i64, 1_793_505_600]),
+    ) {
+        let (folder, tables) = (tempfile::tempdir().unwrap(), session(&[("table.local-time-zone", "America/New_York")]));
+        let line = |(index, (key, lag)): (usize, &(i32, i64))| format!("{key},{}", start + (index as i64 * 7 - lag) * 60);
+        let columns = "k INT, s BIGINT, ts AS TO_TIMESTAMP_LTZ(s, 0), WATERMARK FOR ts AS ts";
+        run(&tables, &file_table(folder.path(), "t", columns, "csv", &rows.iter().enumerate().map(line).join("\n"))).unwrap();
+        let (function, size) = if is_hop { ("HOP", step * steps + extra * 5) } else { ("CUMULATE", step * steps) };
+        let query = |condition: &str| format!(
+            "SELECT k, window_start, window_end, window_time, COUNT(DISTINCT s), MAX(s) FROM {function}(TABLE t, DESCRIPTOR(ts),
+               INTERVAL '{step}' MINUTE(3), INTERVAL '{size}' MINUTE(3), INTERVAL '{offset}' MINUTE)
+             WHERE {condition} GROUP BY k, window_start, window_end, window_time"
+        );
+        let (sliced, whole) = (query("s > 0"), query("window_start < window_end"));
+        let shares_slices = |query: &String| changelog(&tables, &format!("EXPLAIN {query}")).contains("(slices");
+        prop_assert_eq!([&sliced, &whole].map(shares_slices), [true, false]);
+        prop_assert_eq!(table(&tables, &sliced), table(&tables, &whole));
+    }
+}
