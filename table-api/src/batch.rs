@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
-use crossbeam_channel::{Receiver, RecvTimeoutError, unbounded};
+use crossbeam_channel::{Receiver, RecvTimeoutError, never, unbounded};
 use parking_lot::Mutex;
 use tamias_planner::{BatchJob, BatchStream};
 use tamias_runtime::connector::{JobContext, ScanRequest, SourceEvent, SourceReader, SplitId, TableSource};
@@ -24,19 +24,22 @@ const GRACE: Duration = Duration::from_secs(1);
 
 /// See [`BatchRunner`](tamias_planner::BatchRunner).
 pub(crate) fn results(plans: Arc<BatchJob>) -> Vec<Arc<dyn TableSource>> {
-    let readers = Arc::<Mutex<_>>::default();
-    let result = |(index, partitions)| {
-        Arc::new(BatchResult { plans: plans.clone(), index, partitions, readers: readers.clone() }) as _
-    };
-    plans.partitions().into_iter().enumerate().map(result).collect()
+    let (partitions, state) = (plans.partitions(), Arc::new(Mutex::new(State::Planned(plans))));
+    let result = |(index, partitions)| Arc::new(BatchResult { index, partitions, state: state.clone() }) as _;
+    partitions.into_iter().enumerate().map(result).collect()
 }
 
 struct BatchResult {
-    plans: Arc<BatchJob>,
     index: usize,
     partitions: usize,
-    /// The readers of all the job's results. The first of those to be opened makes them.
-    readers: Arc<Mutex<Vec<Vec<Reader>>>>,
+    state: Arc<Mutex<State>>,
+}
+
+/// What the results of a job share. The first to be opened opens all, and from then on only the readers keep the
+/// plans alive.
+enum State {
+    Planned(Arc<BatchJob>),
+    Opened(Vec<Vec<Reader>>),
 }
 
 impl TableSource for BatchResult {
@@ -49,19 +52,17 @@ impl TableSource for BatchResult {
     }
 
     fn open(&self, _: &ScanRequest, job: &JobContext) -> Result<Vec<Box<dyn SourceReader>>> {
-        let mut readers = self.readers.lock();
-        if readers.is_empty() {
-            let (results, threads) =
-                (self.plans.open(job)?, Arc::new(Threads::new(self.plans.parallelism())?));
-            let reader = |stream| {
-                let (_, batches) = unbounded();
-                Reader { unstarted: Some(stream), batches, threads: threads.clone() }
-            };
-            *readers = results.into_iter().map(|streams| streams.into_iter().map(reader).collect()).collect();
+        let mut state = self.state.lock();
+        if let State::Planned(plans) = &*state {
+            let (results, threads) = (plans.open(job)?, Arc::new(Threads::new(plans.parallelism())?));
+            let reader = |stream| Reader { unstarted: Some(stream), batches: never(), threads: threads.clone() };
+            *state = State::Opened(results.into_iter().map(|streams| streams.into_iter().map(reader).collect()).collect());
         }
-        match std::mem::take(&mut readers[self.index]) {
-            own if own.is_empty() => Err(Error::internal("a batch job was started twice")),
-            own => Ok(own.into_iter().map(|reader| Box::new(reader) as _).collect()),
+        match &mut *state {
+            State::Opened(readers) if !readers[self.index].is_empty() => {
+                Ok(readers[self.index].drain(..).map(|reader| Box::new(reader) as _).collect())
+            }
+            _ => Err(Error::internal("a batch job was started twice")),
         }
     }
 }

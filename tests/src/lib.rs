@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod api;
+mod batch;
 mod changelogs;
 mod conformance;
 mod determinism;

@@ -1,7 +1,6 @@
 //! The plans of one batch job, as whoever runs them sees them.
 
 use std::fmt::Write;
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -12,11 +11,11 @@ use datafusion_physical_plan::displayable;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use tamias_runtime::connector::{JobContext, TableSource};
-use tamias_runtime::{Error, Result};
+use tamias_runtime::Result;
 
 use super::rewrite::rewrite;
 use super::scan::Scan;
-use super::stage::Batches;
+use super::stage::{Batches, catching_panics};
 use super::{Exec, Lowering, partitions};
 use crate::logical::optimize;
 use crate::session::Environment;
@@ -93,16 +92,4 @@ impl BatchStream {
     pub async fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
         self.0.try_next().await
     }
-}
-
-/// The batches of a plan that may call a user's own functions and connectors.
-pub(super) fn catching_panics(batches: Batches) -> Batches {
-    let caught = AssertUnwindSafe(batches).catch_unwind().map(|polled| {
-        polled.unwrap_or_else(|panic| {
-            let text =
-                panic.downcast_ref::<&str>().copied().or(panic.downcast_ref::<String>().map(String::as_str));
-            Err(Error::internal(format!("a task panicked: {}", text.unwrap_or("no message"))))
-        })
-    });
-    caught.boxed()
 }

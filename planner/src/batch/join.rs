@@ -6,9 +6,10 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use arrow::datatypes::DataType;
 use datafusion_common::{DFSchema, JoinSide, NullEquality, ScalarValue};
 use datafusion_expr::utils::{conjunction, split_conjunction};
-use datafusion_expr::{BinaryExpr, Expr, Join, JoinType, LogicalPlan, Operator, UserDefinedLogicalNodeCore};
+use datafusion_expr::{BinaryExpr, Expr, ExprSchemable, Join, JoinType, LogicalPlan, Operator, UserDefinedLogicalNodeCore};
 use datafusion_physical_expr::PhysicalExprRef;
 use datafusion_physical_expr::expressions::lit;
 use datafusion_physical_plan::joins::utils::{ColumnIndex, JoinFilter};
@@ -19,6 +20,7 @@ use tamias_runtime::{Error, Result};
 use super::stage::Stage;
 use super::{Exec, Lowering, column_at, gather, project, select};
 use crate::expr::compile;
+use crate::expr::operation::{Form, Operation};
 use crate::logical::StreamNode;
 use crate::stream::batch_schema;
 
@@ -53,20 +55,19 @@ impl Lowering<'_> {
             (self.lower(sides[0])?, self.lower(sides[1])?, sides.map(|side| side.schema().as_ref()));
         let conditions = condition.map(split_conjunction).unwrap_or_default();
         // DataFusion treats the NULLs of all keys alike, so a mix has only its plain equalities as keys.
-        let has_plain =
-            conditions.iter().any(|condition| operands(condition, Operator::Eq, schemas).is_some());
+        let has_plain = conditions.iter().any(|condition| operands(condition, Operator::Eq, schemas).is_some());
         let (op, nulls) = match has_plain {
             true => (Operator::Eq, NullEquality::NullEqualsNothing),
             false => (Operator::IsNotDistinctFrom, NullEquality::NullEqualsNull),
         };
         let (mut keys, mut rest): ([Vec<PhysicalExprRef>; 2], _) = (Default::default(), Vec::new());
         for condition in conditions {
-            match operands(condition, op, schemas) {
-                Some(pair) => (0..2).try_for_each(|side| {
-                    compile(pair[side], schemas[side]).map(|key| keys[side].push(key))
-                })?,
-                None => rest.push(condition.clone()),
+            let pair = operands(condition, op, schemas);
+            for (side, key) in pair.into_iter().flatten().enumerate() {
+                keys[side].push(compile(key, schemas[side])?);
             }
+            // Floats that hash alike must still be compared, as NaN equals nothing.
+            rest.extend((pair.is_none() || Operation::of(condition).is_some()).then(|| condition.clone()));
         }
         let (filter, kind) = (conjunction(rest).map(|rest| filter(&rest, schemas)).transpose()?, kind.swap());
         let [left_keys, right_keys] = keys;
@@ -105,12 +106,13 @@ pub(super) fn operands<'e>(
             && !expr.is_volatile()
             && expr.column_refs().iter().all(|column| sides[side].has_column(column))
     };
-    match condition {
-        Expr::BinaryExpr(BinaryExpr { left, op: found, right }) if *found == op => {
-            [[&**left, &**right], [&**right, &**left]].into_iter().find(|[a, b]| is_of(0, a) && is_of(1, b))
-        }
-        _ => None,
-    }
+    let is_float = |expr: &Expr| sides.iter().any(|side| matches!(expr.get_type(*side), Ok(DataType::Float64)));
+    let (a, b) = match (condition, Operation::of(condition)) {
+        (Expr::BinaryExpr(BinaryExpr { left, op: found, right }), _) if *found == op => (&**left, &**right),
+        (_, Some((operation, [a, b]))) if op == Operator::Eq && operation.form == Form::Operator("=") && is_float(a) => (a, b),
+        _ => return None,
+    };
+    [[a, b], [b, a]].into_iter().find(|[a, b]| is_of(0, a) && is_of(1, b))
 }
 
 /// The condition, over a batch of the columns that it reads.

@@ -15,8 +15,7 @@ use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use tamias_runtime::{Error, Result};
 
-use super::job::catching_panics;
-use super::stage::{Batches, Partition, Stage};
+use super::stage::{Batches, Partition, Stage, catching_panics};
 use super::{Exec, Lowering, partitions};
 
 /// What two uses must have in common to run once.

@@ -1,6 +1,7 @@
 //! A node of ours in a DataFusion plan: a function from each partition of its input to the same of its output.
 
 use std::fmt;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
@@ -165,7 +166,7 @@ impl ExecutionPlan for Stage {
         let (cancel, schema) = (job.cancel.clone(), self.schema());
         let batches =
             (self.start)(Partition { index, job, task, schema: schema.clone(), input: self.input.clone() })?;
-        let checked = batches.map(move |batch| cancel.check().and(batch).map_err(DataFusionError::from));
+        let checked = catching_panics(batches).map(move |batch| cancel.check().and(batch).map_err(DataFusionError::from));
         Ok(Box::pin(RecordBatchStreamAdapter::new(schema, checked)))
     }
 }
@@ -180,4 +181,16 @@ impl fmt::Debug for Stage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.title)
     }
+}
+
+/// The batches of a plan that may call a user's own functions and connectors.
+pub(super) fn catching_panics(batches: Batches) -> Batches {
+    let caught = AssertUnwindSafe(batches).catch_unwind().map(|polled| {
+        polled.unwrap_or_else(|panic| {
+            let text =
+                panic.downcast_ref::<&str>().copied().or(panic.downcast_ref::<String>().map(String::as_str));
+            Err(Error::internal(format!("a task panicked: {}", text.unwrap_or("no message"))))
+        })
+    });
+    caught.boxed()
 }

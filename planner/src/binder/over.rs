@@ -47,7 +47,7 @@ struct Window {
 #[derive(PartialEq)]
 enum Call {
     Rank(RankFunction),
-    Aggregate(BoundAggregate),
+    Aggregate(Box<BoundAggregate>),
     /// Any call in batch mode. It has its own frame.
     Batch(BoundAnalytic),
 }
@@ -213,7 +213,7 @@ impl SelectScope<'_> {
         let (aggregate, finish) = BoundAggregate::bind(binder, self, &name, call, true)?;
         refuse(&[("OVER within the arguments of another", self.windows.calls.len() > calls_before)], call)?;
         let ty = aggregate.call.result.clone();
-        finish.apply(binder, self.windows.add(window, Call::Aggregate(aggregate), ty))
+        finish.apply(binder, self.windows.add(window, Call::Aggregate(Box::new(aggregate)), ty))
     }
 
     fn bind_lag(&mut self, call: &ast::Function, window: Window) -> Result<TypedExpr> {
@@ -233,7 +233,7 @@ impl SelectScope<'_> {
                 filter: None,
                 is_distinct: false,
             };
-            self.windows.add(window.clone(), Call::Aggregate(aggregate), ty)
+            self.windows.add(window.clone(), Call::Aggregate(Box::new(aggregate)), ty)
         };
         let earlier = add(
             "LAG",
