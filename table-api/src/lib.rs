@@ -76,3 +76,7 @@ pub mod option {
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/embedding.md")]
 struct EmbeddingPage;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/rust-functions.md")]
+struct RustFunctionsPage;

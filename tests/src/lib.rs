@@ -12,6 +12,7 @@ mod lifecycle;
 mod lookups;
 mod nexmark;
 mod plans;
+mod rust_functions;
 mod statements;
 mod support;
 mod user_aggregates;

@@ -9,11 +9,12 @@ use tamias_runtime::{Error, Result};
 use super::arithmetic::Arith;
 use super::compare::{connect, duplicate};
 use super::interval::is_interval;
+use super::long_sum::LongSum;
 use super::{ExprBinder, Scope, TypedExpr, field_access, literal};
-use crate::functions::{Argument, Notation};
+use crate::functions::{Argument, Notation, is_aggregate_or_window};
 use crate::parser::expr::{
-    ANY_OF, BETWEEN_SYMMETRIC, MAX_EXPRESSION_DEPTH, TABLE_ARGUMENT, TIME_BETWEEN, cast_target, span_of,
-    symbol, to_span,
+    ANY_OF, BETWEEN_SYMMETRIC, LONG_SUM, MAX_EXPRESSION_DEPTH, TABLE_ARGUMENT, TIME_BETWEEN, cast_target,
+    span_of, symbol, to_span,
 };
 
 impl ExprBinder<'_> {
@@ -196,6 +197,15 @@ impl Walk<'_> {
         self.binder.arithmetic(arithmetic, self.bind(left)?, self.bind(right)?)
     }
 
+    fn long_sum(&mut self, parts: &[&ast::Expr]) -> Result<TypedExpr> {
+        let mut sum = LongSum::new(self.bind(parts[0])?);
+        for (sign, term) in parts[1..].iter().tuples() {
+            let op = if symbol(sign) == Some("-") { Arith::Subtract } else { Arith::Add };
+            sum = sum.then(self.binder, op, self.bind(term)?).map_err(|error| error.at(span_of(term)))?;
+        }
+        sum.finish()
+    }
+
     /// An operator that has an entry among the built-in functions.
     fn operator<'e>(
         &mut self,
@@ -234,6 +244,11 @@ impl Walk<'_> {
     fn function(&mut self, function: &ast::Function) -> Result<TypedExpr> {
         let name =
             function.name.0.iter().filter_map(|part| part.as_ident()).map(|part| &part.value).join(".");
+        // Before its arguments and clauses, which may be errors only because the function is unknown.
+        let is_known = name.starts_with('$') || is_aggregate_or_window(&name.to_uppercase());
+        if !is_known {
+            self.binder.functions.require(&name)?;
+        }
         let operands = plain_arguments(function, &name)?;
         match (name.as_str(), &operands[..]) {
             (TABLE_ARGUMENT, _) => {
@@ -253,7 +268,9 @@ impl Walk<'_> {
                     self.binder.between(duplicate(&subject, 4)?, duplicate(&a, 2)?, duplicate(&b, 2)?)?;
                 return Ok(connect(Operator::Or, vec![forward, self.binder.between(subject, b, a)?]));
             }
-            // Before its arguments, which may be errors only because the function is unknown.
+            (LONG_SUM, _) => {
+                return self.long_sum(&operands.iter().map(|(_, operand)| *operand).collect_vec());
+            }
             _ => self.binder.functions.require(&name)?,
         }
         let args = operands.into_iter().map(|(parameter, operand)| {

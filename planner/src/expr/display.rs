@@ -18,6 +18,9 @@ pub(crate) fn display(expr: &Expr) -> String {
         return match (&operation.form, args) {
             (Form::Operator(symbol), [only]) => format!("{symbol}{}", operand(only)),
             (Form::Operator(symbol), _) => args.iter().map(operand).join(&format!(" {symbol} ")),
+            (Form::Sum(signs), _) => {
+                args.iter().map(operand).interleave(signs.chars().map(String::from)).join(" ")
+            }
             (Form::Cast(name), _) => format!("{name}({} AS {})", list(args), operation.output),
             (Form::Field(name), _) => format!("{}.{name}", list(args)),
             (Form::Subscript, _) => format!("{}[{}]", list(&args[..1]), list(&args[1..])),
@@ -78,7 +81,8 @@ fn list(exprs: &[Expr]) -> String {
 fn operand(expr: &Expr) -> String {
     let is_operator = matches!(expr, Expr::BinaryExpr(_) | Expr::Not(_) | Expr::InList(_))
         || as_test(expr).is_some()
-        || Operation::of(expr).is_some_and(|(operation, _)| matches!(operation.form, Form::Operator(_)));
+        || Operation::of(expr)
+            .is_some_and(|(operation, _)| matches!(operation.form, Form::Operator(_) | Form::Sum(_)));
     if is_operator { format!("({})", display(expr)) } else { display(expr) }
 }
 

@@ -18,6 +18,7 @@ mod evaluate;
 pub(crate) mod interval;
 pub(crate) mod kernel;
 mod literal;
+mod long_sum;
 mod lookup;
 pub(crate) mod operation;
 #[cfg(test)]

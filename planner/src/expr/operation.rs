@@ -25,6 +25,8 @@ pub(crate) enum Form {
     Call { name: String, keywords: String },
     /// `a op b`, or `op a`.
     Operator(&'static str),
+    /// `a + b - c`, with the sign of each term but the first.
+    Sum(String),
     /// `CAST(a AS ..)`, under this name.
     Cast(&'static str),
     /// `a.name`.
@@ -46,7 +48,7 @@ pub(crate) struct Operation {
     pub kernel: Kernel,
     /// Whether equal arguments can give different results.
     pub is_volatile: bool,
-    inputs: Vec<TypeKind>,
+    pub inputs: Vec<TypeKind>,
     zone: TimeZone,
     data_type: DataType,
     /// DataFusion tells a plan's expressions apart by their names, so this spells out the whole form.
@@ -100,6 +102,7 @@ impl Draft {
             Form::Call { name, keywords } if keywords.is_empty() => name.clone(),
             Form::Call { name, keywords } => format!("{name}[{keywords}]"),
             Form::Operator(symbol) => (*symbol).to_owned(),
+            Form::Sum(signs) => format!("SUM[{signs}]"),
             Form::Cast(name) => format!("{name}[{}]", ty.kind),
             Form::Field(name) => format!("FIELD[{name}]"),
             Form::Subscript => "ITEM".to_owned(),

@@ -89,7 +89,11 @@ fn long_lists_and_chains_are_ordinary() {
         (&format!("CHAR_LENGTH({})", ["s"; 2000].join(" || ")), "4000 | 2000 | NULL | 2000"),
         (&format!("CASE n {} END", branches("#")), "b4 | b0 | NULL | NULL"),
         (&format!("CASE {} ELSE '' END", branches("n = #")), "b4 | b0 |  | "),
-        (&["n"; 390].join(" + "), "1560 | 0 | NULL | -780"),
+        (&["n"; 10_000].join(" + "), "40000 | 0 | NULL | -20000"),
+        (
+            &format!("DATE '2024-02-01'{}", " + INTERVAL '2' DAY - INTERVAL '1' DAY".repeat(300)),
+            "2024-11-27 | 2024-11-27 | 2024-11-27 | 2024-11-27",
+        ),
     ]);
 }
 
@@ -98,7 +102,7 @@ fn past_a_limit_the_error_names_it() {
     let nested =
         |before: &str, after: &str, times| format!("{}n{}", before.repeat(times), after.repeat(times));
     table().check(&[
-        (&["n"; 100_000].join(" + "), "error: limit of 400 levels"),
+        (&["n"; 100_000].join(" * "), "error: limit of 400 levels"),
         (&nested("NOT ", "", 100_000), "error: limit of 400 levels"),
         (&nested("", " IS NULL", 100_000), "error: limit of 400 levels"),
         (&nested("", "[1]", 100_000), "error: limit of 400 levels"),
@@ -107,10 +111,34 @@ fn past_a_limit_the_error_names_it() {
         (&nested("NULLIF(", ", 1)", 40), "error: limit of 200000 operations"),
         (&format!("CAST(n AS INT{})", " ARRAY".repeat(100)), "error: limit of 64 levels"),
         ("REPEAT(s, 2147483647)", "error: limit of 256 MiB"),
-        ("REGEXP(REPEAT('a', 60), '(a|aa)+\\1b')", "error: backtracking steps"),
+        ("REGEXP(REPEAT('a', 4200), '(?=.*(?=.*b)c)a')", "error: backtracking steps"),
+        ("REGEXP(REPEAT('a', 3000000), '(a|b)*\\1')", "error: places to backtrack to"),
+        ("REGEXP('a', '(?=a)((a{1000}?){1000})')", "error: limit of 100000 instructions"),
         ("REGEXP(REPEAT('a', 5000), '(a+)+b')", "FALSE | FALSE | FALSE | FALSE"),
         ("REPEAT('[', 100000) IS JSON", "FALSE | FALSE | FALSE | FALSE"),
     ]);
+}
+
+#[test]
+fn an_unknown_function_has_its_near_miss_whatever_its_arguments() {
+    table().check(&[
+        ("CONT(*)", "error: did you mean `COUNT`?"),
+        ("COUNTT(DISTINCT n)", "error: did you mean `COUNT`?"),
+        ("SUMM(n) FILTER (WHERE n > 0)", "error: did you mean `SUM"),
+        ("ROW_NUMBER()", "error: ROW_NUMBER is no scalar function"),
+    ]);
+}
+
+#[test]
+fn a_regular_expression_stops_when_its_job_is_cancelled() {
+    let token = tamias_runtime::connector::CancelToken::default();
+    token.watch_on_thread();
+    token.cancel();
+    table().check(&[
+        ("REGEXP(s, '(?=x)')", "error: cancelled"),
+        ("REGEXP_COUNT(REPEAT('a', 100000), '.*b|a')", "error: cancelled"),
+    ]);
+    tamias_runtime::connector::CancelToken::default().watch_on_thread();
 }
 
 #[test]

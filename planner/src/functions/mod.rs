@@ -45,6 +45,7 @@ use user_function::Kind;
 pub use user_function::UserFunction;
 pub use user_table::TableFunction;
 
+use crate::binder::AGGREGATE_NAMES;
 use crate::expr::{ExprBinder, TypedExpr};
 
 /// The parts of the reference page, each with the functions that make its entries.
@@ -75,6 +76,10 @@ const REFUSED: &[(&str, &str)] = &[
     ("SOURCE_WATERMARK", "a source that makes its own watermarks"),
     ("VECTOR_SEARCH", "vector search"),
 ];
+
+/// The functions that need an OVER clause.
+const WINDOW_NAMES: &[&str] =
+    &["CUME_DIST", "DENSE_RANK", "LAG", "LEAD", "NTILE", "PERCENT_RANK", "RANK", "ROW_NUMBER"];
 
 /// The functions that a statement can call: the built-in ones, and those that a user has registered.
 ///
@@ -146,10 +151,16 @@ impl FunctionCatalog {
         {
             return Err(Error::unsupported(format!("the function {upper}, which needs {feature}")));
         }
-        let error = Error::invalid_query(format!("there is no scalar function `{name}`"));
+        if is_aggregate_or_window(&upper) {
+            return Err(Error::invalid_query(format!(
+                "{upper} is no scalar function, and cannot be called in this way here"
+            )));
+        }
+        let error = Error::invalid_query(format!("there is no function `{name}`"));
+        let others = AGGREGATE_NAMES.iter().chain(WINDOW_NAMES).map(|name| (*name).to_owned());
         Err(match foreign_equivalent(&upper) {
             Some(ours) => error.help(format!("in Flink SQL it is {ours}")),
-            None => error.suggest(name, self.names()),
+            None => error.suggest(name, others.chain(self.names())),
         })
     }
 }
@@ -158,6 +169,11 @@ impl fmt::Debug for FunctionCatalog {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("FunctionCatalog").field("users", &self.users.keys()).finish()
     }
+}
+
+/// Whether a name in upper case is that of a function of many rows.
+pub(crate) fn is_aggregate_or_window(name: &str) -> bool {
+    AGGREGATE_NAMES.contains(&name) || WINDOW_NAMES.contains(&name)
 }
 
 /// What a function of Hive, Spark or MySQL is called here.

@@ -26,6 +26,9 @@ use tamias_runtime::{Error, Result};
 /// How deeply queries and parenthesised expressions may nest.
 const MAX_NESTING: usize = 500;
 
+/// The longest statement, in MiB. Its tokens and its tree take up to some hundred times as much.
+const MAX_MEBIBYTES: usize = 8;
+
 /// Parses exactly one statement, which may end in a semicolon.
 pub(crate) fn parse_statement(sql: &str) -> Result<Statement> {
     parse_all(sql, |cursor| {
@@ -49,6 +52,10 @@ pub(crate) fn parse_name(text: &str) -> Result<Name> {
 }
 
 fn parse_all<T>(sql: &str, parse: impl FnOnce(&mut Cursor<'_>) -> Result<T>) -> Result<T> {
+    if sql.len() > MAX_MEBIBYTES << 20 {
+        return Err(Error::unsupported(format!("the statement is past the limit of {MAX_MEBIBYTES} MiB"))
+            .help("split it, or put its data into a file and read that as a table"));
+    }
     let tokens = tokenize(&script::with_standard_comments(sql))?;
     let hints = Arc::new(Hints::collect(&tokens)?);
     let parser = Parser::new(&FlinkDialect).with_recursion_limit(MAX_NESTING);

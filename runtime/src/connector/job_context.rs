@@ -1,5 +1,6 @@
 //! What the parts of a running job share.
 
+use std::cell::RefCell;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -53,7 +54,21 @@ struct Signal {
     receiver: Receiver<Infallible>,
 }
 
+thread_local! {
+    static THREAD_TOKEN: RefCell<Option<CancelToken>> = const { RefCell::new(None) };
+}
+
 impl CancelToken {
+    /// Makes this the token that [`check_thread`](Self::check_thread) looks at on this thread.
+    pub fn watch_on_thread(&self) {
+        THREAD_TOKEN.set(Some(self.clone()));
+    }
+
+    /// As [`check`](Self::check), for slow code that knows no job, such as a function's.
+    pub fn check_thread() -> Result<()> {
+        THREAD_TOKEN.with_borrow(|token| token.as_ref().map_or(Ok(()), Self::check))
+    }
+
     /// Sets the flag.
     pub fn cancel(&self) {
         self.0.is_set.store(true, Ordering::SeqCst);

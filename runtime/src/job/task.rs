@@ -32,6 +32,7 @@ pub(super) enum Feed {
 impl Task {
     /// Runs until the input ends, or the sources see `stop`. A panic becomes an error.
     pub(super) fn run(&mut self, job: &JobContext, stop: &CancelToken) -> Result<()> {
+        job.cancel.watch_on_thread();
         catching_panics(|| {
             self.chain.open(job)?;
             while self.step(job, stop)? {

@@ -1,10 +1,9 @@
 //! Reading numbers, dates and times from strings, as leniently as Flink's CAST does and no more.
 
-use std::str::FromStr;
-
 use tamias_runtime::time::{CivilDate, MILLIS_PER_DAY};
 use tamias_runtime::types::TypeKind;
 
+use super::hex_float::{self, Float};
 use super::scalar::truncate_time;
 use crate::expr::decimal;
 use crate::expr::kernel::{Kernel, SessionZone, Timestamp};
@@ -69,12 +68,16 @@ fn parse_narrow<T: TryFrom<i64>>(text: &str) -> Option<T> {
     parse_integer(text)?.try_into().ok()
 }
 
-/// As Java reads it: `NaN` and `Infinity` in just that spelling, and an optional `f` or `d` at the end.
-pub(crate) fn parse_float<T: FromStr>(text: &str) -> Option<T> {
+/// As Java reads it: `NaN` and `Infinity` in just that spelling, hexadecimal digits, and an optional `f` or `d` at the end.
+pub(crate) fn parse_float<T: Float>(text: &str) -> Option<T> {
     let text = java_trim(text);
     let magnitude = text.strip_prefix(['+', '-']).unwrap_or(text);
     if magnitude.starts_with(|c: char| c.is_ascii_digit() || c == '.') {
-        text.strip_suffix(['f', 'F', 'd', 'D']).unwrap_or(text).parse().ok()
+        let text = text.strip_suffix(['f', 'F', 'd', 'D']).unwrap_or(text);
+        text.parse().ok().or_else(|| {
+            let digits = text.trim_start_matches(['+', '-']).strip_prefix('0')?.strip_prefix(['x', 'X'])?;
+            hex_float::parse(digits, text.starts_with('-'))
+        })
     } else {
         matches!(magnitude, "NaN" | "Infinity").then(|| text.parse().ok())?
     }

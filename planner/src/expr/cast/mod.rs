@@ -5,6 +5,7 @@
 //! only, and what lies hidden under a NULL fails nothing.
 
 pub(crate) mod from_text;
+mod hex_float;
 mod scalar;
 
 use std::cell::OnceCell;

@@ -1,25 +1,28 @@
 //! Functions of Java's regular expressions.
 //!
 //! A pattern is [translated](translate()) and runs in linear time, unless it needs backtracking: for a
-//! look-around, a back-reference or a possessive quantifier. Then the steps are limited, and a value that
-//! needs more fails the job rather than hanging it.
+//! look-around, a back-reference or a possessive quantifier. Then the steps for each value are limited, and one
+//! that needs more fails the job rather than hanging it.
 
+mod backtrack;
+mod program;
 mod similar;
 mod translate;
 
 use std::cell::{OnceCell, RefCell};
 use std::ops::Range;
 
+use tamias_runtime::connector::CancelToken;
 use tamias_runtime::{Error, Result};
 
+use self::backtrack::{Limit, MAX_CHOICES, MAX_STEPS, Matcher};
+use self::program::Program;
 use super::like::pattern_test;
 use super::registry::Registry;
 use super::search::position_of;
 use crate::expr::kernel::{Compiled, Items, Pattern};
 pub(super) use translate::LINE_ENDS;
 use translate::{Fault, translate};
-
-const MAX_BACKTRACKING_STEPS: usize = 2_000_000;
 
 pub(super) fn register(functions: &mut Registry) {
     functions
@@ -127,7 +130,7 @@ pub(super) struct JavaRegex {
 
 enum Engine {
     Linear(regex::Regex, RefCell<regex::CaptureLocations>),
-    Backtracking(fancy_regex::Regex),
+    Backtracking(Program),
 }
 
 impl Pattern for JavaRegex {
@@ -142,20 +145,16 @@ impl Engine {
         let unsupported = |what: &dyn std::fmt::Display| {
             Error::unsupported(format!("{what}, in the regular expression '{source}'"))
         };
+        let refuse = |fault| match fault {
+            Fault::Malformed => Ok(None),
+            Fault::Unsupported(what) => Err(unsupported(&what)),
+        };
         let translation = match translate(source, allows_final_line_break) {
             Ok(translation) => translation,
-            Err(Fault::Malformed) => return Ok(None),
-            Err(Fault::Unsupported(what)) => return Err(unsupported(&what)),
+            Err(fault) => return refuse(fault),
         };
         if translation.backtracks {
-            return match fancy_regex::RegexBuilder::new(&translation.text)
-                .backtrack_limit(MAX_BACKTRACKING_STEPS)
-                .build()
-            {
-                Ok(regex) => Ok(Some(Self::Backtracking(regex))),
-                Err(fancy_regex::Error::ParseError(..)) => Ok(None),
-                Err(error) => Err(unsupported(&error)),
-            };
+            return Program::new(&translation.text).map(Self::Backtracking).map(Some).or_else(refuse);
         }
         match regex::Regex::new(&translation.text) {
             Ok(regex) => Ok(Some(Self::Linear(regex.clone(), RefCell::new(regex.capture_locations())))),
@@ -170,13 +169,30 @@ impl JavaRegex {
     fn groups(&self) -> usize {
         match &self.engine {
             Some(Engine::Linear(regex, _)) => regex.captures_len(),
-            Some(Engine::Backtracking(regex)) => regex.captures_len(),
+            Some(Engine::Backtracking(program)) => program.groups,
             None => 0,
         }
     }
 
     /// The first match at or after byte `start`. A malformed pattern has none.
     pub(super) fn find(&self, text: &str, start: usize, group: usize) -> Result<Option<Found>> {
+        self.find_with(&mut None, text, start, group)
+    }
+
+    /// `matcher` is kept from one search in `text` to the next, so that they share its limit.
+    #[inline]
+    fn find_with<'a>(
+        &'a self,
+        matcher: &mut Option<Matcher<'a>>,
+        text: &'a str,
+        start: usize,
+        group: usize,
+    ) -> Result<Option<Found>> {
+        /// From this length on, even the linear engine may take a while over a batch.
+        const LONG: usize = 1024;
+        if text.len() >= LONG {
+            CancelToken::check_thread()?;
+        }
         let engine = match &self.before_line_break {
             Some(exact) if text.is_empty() || text.ends_with(LINE_ENDS) => {
                 exact.get_or_init(|| Engine::new(&self.source, true)).as_ref().map_err(Clone::clone)?
@@ -195,15 +211,26 @@ impl JavaRegex {
                     Some(group).filter(|group| *group < groups.len()).and_then(|group| groups.get(group));
                 whole.map(|whole| (whole.range(), group.map(|(start, end)| start..end)))
             }
-            Some(Engine::Backtracking(regex)) => {
-                let groups = regex.captures_from_pos(text, start).map_err(|_| {
-                    Error::bad_data(format!("the regular expression '{}' is past the limit of {MAX_BACKTRACKING_STEPS} backtracking steps", self.source))
-                        .help("without look-arounds, back-references and possessive quantifiers, a pattern needs none")
-                })?;
-                let range = |group| Some(groups.as_ref()?.get(group)?.range());
-                range(0).map(|whole| (whole, range(group.min(regex.captures_len()))))
+            Some(Engine::Backtracking(program)) => {
+                CancelToken::check_thread()?;
+                let matcher = matcher.get_or_insert_with(|| Matcher::new(program, text));
+                matcher.find(start).map_err(|limit| self.past(&limit))?;
+                matcher.group(0).map(|whole| (whole, matcher.group(group)))
             }
         })
+    }
+
+    #[cold]
+    fn past(&self, limit: &Limit) -> Error {
+        let limit = match limit {
+            Limit::Steps => format!("{MAX_STEPS} backtracking steps"),
+            Limit::Choices => format!("{MAX_CHOICES} places to backtrack to"),
+        };
+        Error::bad_data(format!(
+            "the regular expression '{}' is past the limit of {limit} for one value",
+            self.source
+        ))
+        .help("without look-arounds, back-references and possessive quantifiers, a pattern needs none")
     }
 
     /// Visits each match, or returns `None` if the pattern is malformed. As in Java, an empty match may
@@ -214,9 +241,9 @@ impl JavaRegex {
         group: usize,
         mut visit: impl FnMut(Range<usize>, Option<Range<usize>>),
     ) -> Result<Option<()>> {
-        let mut start = 0;
+        let (mut start, mut matcher) = (0, None);
         while start <= text.len()
-            && let Some((whole, group)) = self.find(text, start, group)?
+            && let Some((whole, group)) = self.find_with(&mut matcher, text, start, group)?
         {
             start = whole.end
                 + if whole.is_empty() {

@@ -1,4 +1,4 @@
-//! From the syntax of `java.util.regex` to that of the `regex` and `fancy-regex` crates.
+//! From the syntax of `java.util.regex` to that of the `regex` crate and of the parser of `fancy-regex`.
 //!
 //! The two look alike and differ quietly. In Java `\d`, `\w`, `\s`, the POSIX classes and `(?i)` know only
 //! ASCII unless a flag says otherwise, `.` stops at five kinds of line break, and any punctuation may be

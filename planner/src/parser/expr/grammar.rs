@@ -10,7 +10,10 @@ use tamias_runtime::types::TypeKind;
 use super::data_type::{interval_units, new_cast};
 use super::tokens::{Parsed, Words, invalid_with_help, is_reserved, unsupported};
 use super::tree::{depth, new_call, new_function, new_symbol};
-use super::{ANY_OF, BETWEEN_SYMMETRIC, MAX_EXPRESSION_DEPTH, TABLE_ARGUMENT, TIME_BETWEEN, call};
+use super::{ANY_OF, BETWEEN_SYMMETRIC, LONG_SUM, MAX_EXPRESSION_DEPTH, TABLE_ARGUMENT, TIME_BETWEEN, call};
+
+/// Measuring the depth takes a walk over the operands, which a chain of no more operators is not worth.
+const SHORT_CHAIN: usize = 4;
 
 /// How tightly operators bind, loosest first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,8 +49,6 @@ fn follows_position(parser: &Parser) -> bool {
 /// `height` counts the operators that enclose this one since the last parenthesis or call.
 #[recursive::recursive]
 fn tighter_than(level: Level, parser: &mut Parser, height: usize) -> Parsed<Expr> {
-    /// Measuring takes a walk over the operands, which a short chain is not worth.
-    const SHORT_CHAIN: usize = 4;
     let start = parser.here();
     let mut left = operand(parser, height)?;
     let mut length = 0;
@@ -93,6 +94,7 @@ fn infix(left: Expr, level: Level, parser: &mut Parser, height: usize) -> Parsed
     match level {
         Level::Is => return is_test(left, parser),
         Level::Predicate => return predicate(left, parser, height),
+        Level::Sum => return sum(left, parser, height),
         _ => {}
     }
     if let Some(words) = parser.eat_any(&["IS DISTINCT FROM", "IS NOT DISTINCT FROM"]) {
@@ -108,8 +110,6 @@ fn infix(left: Expr, level: Level, parser: &mut Parser, height: usize) -> Parsed
         (Token::LtEq, _) => BinaryOperator::LtEq,
         (Token::Gt, _) => BinaryOperator::Gt,
         (Token::GtEq, _) => BinaryOperator::GtEq,
-        (Token::Plus, _) => BinaryOperator::Plus,
-        (Token::Minus, _) => BinaryOperator::Minus,
         (Token::Mul, _) => BinaryOperator::Multiply,
         (Token::Div, _) => BinaryOperator::Divide,
         (Token::Mod, _) => BinaryOperator::Modulo,
@@ -139,6 +139,32 @@ fn infix(left: Expr, level: Level, parser: &mut Parser, height: usize) -> Parsed
         chain.push(tighter_than(level, parser, height)?);
     }
     Ok(balanced(chain, &op))
+}
+
+/// A whole chain of `+` and `-`, which is one flat call if it is long.
+fn sum(first: Expr, parser: &mut Parser, height: usize) -> Parsed<Expr> {
+    const LONG: usize = 64;
+    let (start, mut terms) = (parser.here(), Vec::new());
+    while next_level(parser) == Some(Level::Sum) {
+        let op = if parser.next_token().token == Token::Plus {
+            BinaryOperator::Plus
+        } else {
+            BinaryOperator::Minus
+        };
+        terms.push((op, tighter_than(Level::Sum, parser, height)?));
+    }
+    let length = terms.len();
+    let sum = if length >= LONG {
+        let rest = terms.into_iter().flat_map(|(op, term)| [new_symbol(op.to_string()), term]);
+        new_call(LONG_SUM, start, std::iter::once(first).chain(rest).collect())
+    } else {
+        terms.into_iter().fold(first, |left, (op, right)| Expr::BinaryOp {
+            left: Box::new(left),
+            op,
+            right: Box::new(right),
+        })
+    };
+    if length > SHORT_CHAIN && depth(&sum) > MAX_EXPRESSION_DEPTH { too_deep(start) } else { Ok(sum) }
 }
 
 /// Joins operands of an associative operator in their order, in a tree of logarithmic depth.

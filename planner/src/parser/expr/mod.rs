@@ -32,8 +32,11 @@ pub(crate) const ANY_OF: &str = "$ANY";
 pub(crate) const BETWEEN_SYMMETRIC: &str = "$BETWEEN_SYMMETRIC";
 /// The function that stands for `(a - b) DAY`, the interval between two points in time.
 pub(crate) const TIME_BETWEEN: &str = "$TIME_BETWEEN";
+/// The function that stands for a long chain of `+` and `-`. The signs are symbols between the terms.
+pub(crate) const LONG_SUM: &str = "$SUM";
 
-/// How deep an expression may nest. Chains of `AND`, `OR` and `||` are balanced, so they hardly count.
+/// How deep an expression may nest. Chains of `AND`, `OR` and `||` are balanced, and those of `+` and `-`
+/// flat, so they hardly count.
 pub(crate) const MAX_EXPRESSION_DEPTH: usize = 400;
 
 /// Flink SQL.

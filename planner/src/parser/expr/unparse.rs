@@ -6,7 +6,7 @@ use tamias_runtime::types::quote_identifier;
 
 use super::grammar::Level;
 use super::tree::{arguments, symbol};
-use super::{ANY_OF, BETWEEN_SYMMETRIC, TIME_BETWEEN};
+use super::{ANY_OF, BETWEEN_SYMMETRIC, LONG_SUM, TIME_BETWEEN};
 
 /// Functions that Flink resolves like a user's, and so shows as written and in backticks.
 const QUOTED_FUNCTIONS: &[&str] = &[
@@ -215,6 +215,11 @@ fn call(function: &ast::Function) -> (String, Option<Level>) {
     let term = |expr| operand(expr, Level::Predicate, false);
     let text = match (upper.as_str(), &args[..]) {
         _ if !is_scalar || written.args.len() != args.len() => function.to_string(),
+        (LONG_SUM, _) => {
+            let mut parts =
+                args.iter().enumerate().map(|(index, part)| operand(part, Level::Sum, index == 0));
+            return (parts.join(" "), Some(Level::Sum));
+        }
         (BETWEEN_SYMMETRIC, [subject, low, high]) => {
             return (
                 format!("{} BETWEEN SYMMETRIC {} AND {}", term(subject), term(low), term(high)),
