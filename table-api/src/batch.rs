@@ -55,8 +55,11 @@ impl TableSource for BatchResult {
         let mut state = self.state.lock();
         if let State::Planned(plans) = &*state {
             let (results, threads) = (plans.open(job)?, Arc::new(Threads::new(plans.parallelism())?));
-            let reader = |stream| Reader { unstarted: Some(stream), batches: never(), threads: threads.clone() };
-            *state = State::Opened(results.into_iter().map(|streams| streams.into_iter().map(reader).collect()).collect());
+            let reader =
+                |stream| Reader { unstarted: Some(stream), batches: never(), threads: threads.clone() };
+            *state = State::Opened(
+                results.into_iter().map(|streams| streams.into_iter().map(reader).collect()).collect(),
+            );
         }
         match &mut *state {
             State::Opened(readers) if !readers[self.index].is_empty() => {

@@ -114,7 +114,11 @@ fn cases() -> impl Strategy<Value = Case> {
     let table = (prop::collection::vec(event, 0..24), prop_oneof![Just(0), 0..SOURCES.len()]);
     let settings = || {
         (1..4_usize, prop_oneof![4 => 1..12_usize, 1 => Just(4096)], any::<bool>()).prop_map(
-            |(parallelism, batch_size, has_mini_batches)| Settings { parallelism, batch_size, has_mini_batches },
+            |(parallelism, batch_size, has_mini_batches)| Settings {
+                parallelism,
+                batch_size,
+                has_mini_batches,
+            },
         )
     };
     let steps = prop::collection::vec((0..STEPS.len(), 0..4_usize), 1..4);
@@ -148,10 +152,13 @@ impl Case {
                 .replace("{other}", &format!("log{}", 1 - index))
         };
         let step = |(index, &(step, other)): (usize, &(usize, usize))| {
-            STEPS[step].replace("{a}", &format!("r{}", index + 1)).replace("{b}", &format!("r{}", other % (index + 2)))
+            STEPS[step]
+                .replace("{a}", &format!("r{}", index + 1))
+                .replace("{b}", &format!("r{}", other % (index + 2)))
         };
         let views = self.tables.iter().enumerate().map(source).chain(self.steps.iter().enumerate().map(step));
-        let views = views.enumerate().map(|(index, sql)| format!("CREATE VIEW r{index} AS {sql};\n")).join("");
+        let views =
+            views.enumerate().map(|(index, sql)| format!("CREATE VIEW r{index} AS {sql};\n")).join("");
         format!("{views}SELECT * FROM r{}", self.steps.len() + 1)
     }
 
@@ -197,7 +204,11 @@ fn a_changelog_ends_as_batch_mode_does_on_the_final_tables() {
         let folder = tempfile::tempdir().unwrap();
         let streamed = case.result(folder.path(), "streaming", &case.streaming);
         let expected = case.result(folder.path(), "batch", &case.batch);
-        prop_assert!(expected.iter().all(|(kind, _)| kind == "+I"), "batch mode updated a row of {}", case.query());
+        prop_assert!(
+            expected.iter().all(|(kind, _)| kind == "+I"),
+            "batch mode updated a row of {}",
+            case.query()
+        );
         prop_assert!(final_table(&streamed).is_some(), "an absent row was retracted by {}", case.query());
         prop_assert_eq!(final_table(&streamed), final_table(&expected), "{}", case.query());
 

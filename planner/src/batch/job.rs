@@ -10,8 +10,8 @@ use datafusion_expr::LogicalPlan;
 use datafusion_physical_plan::displayable;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
-use tamias_runtime::connector::{JobContext, TableSource};
 use tamias_runtime::Result;
+use tamias_runtime::connector::{JobContext, TableSource};
 
 use super::rewrite::rewrite;
 use super::scan::Scan;

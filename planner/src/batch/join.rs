@@ -9,7 +9,9 @@ use std::sync::Arc;
 use arrow::datatypes::DataType;
 use datafusion_common::{DFSchema, JoinSide, NullEquality, ScalarValue};
 use datafusion_expr::utils::{conjunction, split_conjunction};
-use datafusion_expr::{BinaryExpr, Expr, ExprSchemable, Join, JoinType, LogicalPlan, Operator, UserDefinedLogicalNodeCore};
+use datafusion_expr::{
+    BinaryExpr, Expr, ExprSchemable, Join, JoinType, LogicalPlan, Operator, UserDefinedLogicalNodeCore,
+};
 use datafusion_physical_expr::PhysicalExprRef;
 use datafusion_physical_expr::expressions::lit;
 use datafusion_physical_plan::joins::utils::{ColumnIndex, JoinFilter};
@@ -55,7 +57,8 @@ impl Lowering<'_> {
             (self.lower(sides[0])?, self.lower(sides[1])?, sides.map(|side| side.schema().as_ref()));
         let conditions = condition.map(split_conjunction).unwrap_or_default();
         // DataFusion treats the NULLs of all keys alike, so a mix has only its plain equalities as keys.
-        let has_plain = conditions.iter().any(|condition| operands(condition, Operator::Eq, schemas).is_some());
+        let has_plain =
+            conditions.iter().any(|condition| operands(condition, Operator::Eq, schemas).is_some());
         let (op, nulls) = match has_plain {
             true => (Operator::Eq, NullEquality::NullEqualsNothing),
             false => (Operator::IsNotDistinctFrom, NullEquality::NullEqualsNull),
@@ -106,10 +109,15 @@ pub(super) fn operands<'e>(
             && !expr.is_volatile()
             && expr.column_refs().iter().all(|column| sides[side].has_column(column))
     };
-    let is_float = |expr: &Expr| sides.iter().any(|side| matches!(expr.get_type(*side), Ok(DataType::Float64)));
+    let is_float =
+        |expr: &Expr| sides.iter().any(|side| matches!(expr.get_type(*side), Ok(DataType::Float64)));
     let (a, b) = match (condition, Operation::of(condition)) {
         (Expr::BinaryExpr(BinaryExpr { left, op: found, right }), _) if *found == op => (&**left, &**right),
-        (_, Some((operation, [a, b]))) if op == Operator::Eq && operation.form == Form::Operator("=") && is_float(a) => (a, b),
+        (_, Some((operation, [a, b])))
+            if op == Operator::Eq && operation.form == Form::Operator("=") && is_float(a) =>
+        {
+            (a, b)
+        }
         _ => return None,
     };
     [[a, b], [b, a]].into_iter().find(|[a, b]| is_of(0, a) && is_of(1, b))

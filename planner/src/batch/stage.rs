@@ -166,7 +166,8 @@ impl ExecutionPlan for Stage {
         let (cancel, schema) = (job.cancel.clone(), self.schema());
         let batches =
             (self.start)(Partition { index, job, task, schema: schema.clone(), input: self.input.clone() })?;
-        let checked = catching_panics(batches).map(move |batch| cancel.check().and(batch).map_err(DataFusionError::from));
+        let checked = catching_panics(batches)
+            .map(move |batch| cancel.check().and(batch).map_err(DataFusionError::from));
         Ok(Box::pin(RecordBatchStreamAdapter::new(schema, checked)))
     }
 }

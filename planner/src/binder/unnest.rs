@@ -21,7 +21,9 @@ impl Binder<'_> {
         kind: JoinType,
         constraint: &JoinConstraint,
     ) -> Result<Option<Relation>> {
-        let Some((collection, has_ordinality, alias)) = self.collection(factor) else { return Ok(None) };
+        let bare = bare_call(factor);
+        let found = self.collection(factor).or_else(|| self.collection(bare.as_ref()?));
+        let Some((collection, has_ordinality, alias)) = found else { return Ok(None) };
         let clauses = [
             ("UNNEST in a RIGHT or FULL JOIN", !matches!(kind, JoinType::Inner | JoinType::Left)),
             (
@@ -111,4 +113,22 @@ impl Binder<'_> {
             alias.as_ref(),
         ))
     }
+}
+
+/// `LATERAL f(..)` as the `TABLE(f(..))` that it is short for.
+fn bare_call(factor: &TableFactor) -> Option<TableFactor> {
+    let TableFactor::Function { name, args, with_ordinality: false, alias, .. } = factor else { return None };
+    let list =
+        ast::FunctionArgumentList { duplicate_treatment: None, args: args.clone(), clauses: Vec::new() };
+    let call = ast::Function {
+        name: name.clone(),
+        uses_odbc_syntax: false,
+        parameters: ast::FunctionArguments::None,
+        args: ast::FunctionArguments::List(list),
+        within_group: Vec::new(),
+        filter: None,
+        null_treatment: None,
+        over: None,
+    };
+    Some(TableFactor::TableFunction { expr: ast::Expr::Function(call), alias: alias.clone() })
 }

@@ -46,7 +46,11 @@ fn write_java_number(out: &mut String, value: f64, bits: u32, shortest: &str) {
         return out.push_str(shortest);
     }
     let whole_number = whole_number_digits(value.abs(), bits);
-    let shortest = whole_number.as_deref().unwrap_or(shortest);
+    // Java gives two digits even where one would do, which shows in the least numbers of all.
+    let two_digits = (value.abs() < 1e-40 && !shortest.contains('.'))
+        .then(|| format!("{:.1e}", value.abs()))
+        .filter(|digits| digits[3..] == shortest[1..]);
+    let shortest = whole_number.as_deref().or(two_digits.as_deref()).unwrap_or(shortest);
     let (mantissa, exponent) = shortest.split_once('e').unwrap_or((shortest, "0"));
     let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
     let all_digits = format!("{whole}{fraction}");

@@ -62,6 +62,18 @@ impl TimeZone {
         if self.offset_at(later) == after { later } else { self.to_instant(local) }
     }
 
+    /// The last instant before the wall clock passes `local` for good. It never goes back as `local` goes on: for a
+    /// skipped time it is when the clock jumps.
+    pub fn last_instant_of(self, local: i64) -> i64 {
+        let mut after = self.to_later_instant(local);
+        let mut before = after.saturating_sub(self.to_local(after).saturating_sub(local));
+        while after - before > 1 {
+            let middle = before.midpoint(after);
+            if self.to_local(middle) < local { before = middle } else { after = middle }
+        }
+        after
+    }
+
     /// The zone's short name at an instant, such as `EDT`, or its offset where it has none.
     pub fn abbreviation_at(self, instant: i64) -> String {
         let Rules::Region(tz) = self.0 else { return self.to_string() };

@@ -24,7 +24,9 @@ impl Window {
         let end = |distance: Option<i64>, unbounded: &str| match distance {
             None => format!("UNBOUNDED {unbounded}"),
             Some(0) => "CURRENT ROW".to_owned(),
-            Some(distance) => format!("{} {}", distance.abs(), if distance < 0 { "PRECEDING" } else { "FOLLOWING" }),
+            Some(distance) => {
+                format!("{} {}", distance.abs(), if distance < 0 { "PRECEDING" } else { "FOLLOWING" })
+            }
         };
         format!(
             "PARTITION BY p ORDER BY k {} NULLS {} {} BETWEEN {} AND {}",
@@ -40,15 +42,33 @@ impl Window {
     fn values(self, rows: &[Row], own: usize) -> Vec<i64> {
         // NULL is further from any key than a frame reaches.
         let place = |row: usize| match rows[row].1 {
-            Some(key) => if self.is_descending { -key } else { key },
-            None => if self.has_nulls_first { -1000 } else { 1000 },
+            Some(key) => {
+                if self.is_descending {
+                    -key
+                } else {
+                    key
+                }
+            }
+            None => {
+                if self.has_nulls_first {
+                    -1000
+                } else {
+                    1000
+                }
+            }
         };
-        let sorted = (0..rows.len()).filter(|&row| rows[row].0 == rows[own].0).sorted_by_key(|&row| place(row)).collect_vec();
+        let sorted = (0..rows.len())
+            .filter(|&row| rows[row].0 == rows[own].0)
+            .sorted_by_key(|&row| place(row))
+            .collect_vec();
         let index = |row: usize| sorted.iter().position(|other| *other == row).unwrap() as i64;
         let is_in_frame = |row: &&usize| {
             let (distance, ends) = match self.is_rows {
                 true => (index(**row) - index(own), self.ends),
-                false => (place(**row) - place(own), self.ends.map(|end| end.map(|end| if rows[own].1.is_some() { end } else { 0 }))),
+                false => (
+                    place(**row) - place(own),
+                    self.ends.map(|end| end.map(|end| if rows[own].1.is_some() { end } else { 0 })),
+                ),
             };
             ends[0].is_none_or(|start| start <= distance) && ends[1].is_none_or(|end| distance <= end)
         };
@@ -59,10 +79,16 @@ impl Window {
 fn windows() -> impl Strategy<Value = Window> {
     let end = || prop::option::weighted(0.7, -3..4_i64);
     (any::<[bool; 3]>(), [end(), end()])
-        .prop_map(|([is_rows, is_descending, has_nulls_first], ends)| Window { is_rows, is_descending, has_nulls_first, ends })
-        .prop_filter("SQL has no such frame", |window| {
-            !matches!(window.ends, [Some(start), Some(end)] if start.signum() > end.signum())
+        .prop_map(|([is_rows, is_descending, has_nulls_first], ends)| Window {
+            is_rows,
+            is_descending,
+            has_nulls_first,
+            ends,
         })
+        .prop_filter(
+            "SQL has no such frame",
+            |window| !matches!(window.ends, [Some(start), Some(end)] if start.signum() > end.signum()),
+        )
 }
 
 proptest! {

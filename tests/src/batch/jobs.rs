@@ -43,7 +43,9 @@ impl TableSource for Bottomless {
     }
 
     fn open(&self, scan: &ScanRequest, _: &JobContext) -> Result<Vec<Box<dyn SourceReader>>> {
-        Ok((0..scan.parallelism).map(|_| Box::new(Self { schema: Some(scan.schema()), ..self.clone() }) as _).collect())
+        Ok((0..scan.parallelism)
+            .map(|_| Box::new(Self { schema: Some(scan.schema()), ..self.clone() }) as _)
+            .collect())
     }
 }
 
@@ -51,12 +53,16 @@ impl SourceReader for Bottomless {
     fn poll(&mut self, _: Duration) -> Result<SourceEvent> {
         (self.on_poll)(self.polls.fetch_add(1, SeqCst));
         let numbers = Arc::new(Int64Array::from_iter_values(0..100));
-        Ok(SourceEvent::Rows(SplitId(0), RecordBatch::try_new(self.schema.clone().unwrap(), vec![numbers])?.into()))
+        Ok(SourceEvent::Rows(
+            SplitId(0),
+            RecordBatch::try_new(self.schema.clone().unwrap(), vec![numbers])?.into(),
+        ))
     }
 }
 
 fn bottomless(on_poll: fn(usize)) -> (TableEnvironment, Arc<AtomicUsize>) {
-    let (tables, polls) = (session(&[("parallelism.default", "2"), ("tamias.batch-size", "100")]), Arc::default());
+    let (tables, polls) =
+        (session(&[("parallelism.default", "2"), ("tamias.batch-size", "100")]), Arc::default());
     tables.register_connector(Bottomless { polls: Arc::clone(&polls), on_poll, schema: None });
     tables.execute_sql("CREATE TABLE t (n BIGINT) WITH ('connector' = 'bottomless')").unwrap();
     (tables, polls)
@@ -75,7 +81,10 @@ fn assert_readers_are_gone(polls: &Arc<AtomicUsize>) {
 
 #[test]
 fn a_cancelled_job_stops_reading() {
-    for query in ["SELECT n, COUNT(*) FROM t GROUP BY n", "SELECT RANK() OVER (ORDER BY a.n) FROM t a JOIN t b ON a.n = b.n"] {
+    for query in [
+        "SELECT n, COUNT(*) FROM t GROUP BY n",
+        "SELECT RANK() OVER (ORDER BY a.n) FROM t a JOIN t b ON a.n = b.n",
+    ] {
         let (tables, polls) = bottomless(|_| {});
         let result = run(&tables, query).unwrap();
         let job = result.job_client().unwrap();
@@ -105,7 +114,11 @@ fn a_result_that_is_not_read_holds_its_source_back() {
 
 #[test]
 fn a_panic_fails_its_job() {
-    for query in ["SELECT n FROM t WHERE n < 0", "SELECT n FROM t GROUP BY n", "SELECT * FROM t a JOIN t b ON a.n = b.n"] {
+    for query in [
+        "SELECT n FROM t WHERE n < 0",
+        "SELECT n FROM t GROUP BY n",
+        "SELECT * FROM t a JOIN t b ON a.n = b.n",
+    ] {
         let (tables, _) = bottomless(|polls| assert!(polls != 5, "a bug in the connector"));
         let error = failure(&tables, query);
         assert!(error.starts_with("internal error") && error.contains("a bug in the connector"), "{error}");
@@ -125,6 +138,9 @@ fn a_failed_overwrite_names_its_cause_and_leaves_the_table() {
     );
     let tables = session(&[("parallelism.default", "2")]);
     let error = failure(&tables, &script);
-    assert!(error.starts_with("bad data") && error.contains("by zero") && error.contains("in job `nightly`"), "{error}");
+    assert!(
+        error.starts_with("bad data") && error.contains("by zero") && error.contains("in job `nightly`"),
+        "{error}"
+    );
     assert_eq!(changelog(&tables, "SELECT * FROM report"), "+I[7]");
 }

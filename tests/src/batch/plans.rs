@@ -16,7 +16,8 @@ const TABLES: &str = "
 
 fn plans(scripts: &[&str]) -> String {
     let plan = |script: &&str| {
-        let rows = run(&session(&[("parallelism.default", "2")]), &format!("{TABLES} {script}")).unwrap().rows();
+        let rows =
+            run(&session(&[("parallelism.default", "2")]), &format!("{TABLES} {script}")).unwrap().rows();
         format!("> {script}\n{}", rows.map(|row| row.unwrap().text(0).unwrap()).join(""))
     };
     scripts.iter().map(plan).join("\n")

@@ -32,13 +32,13 @@ impl WindowAssignSpec {
             rows.len() == batch.len() && rows.iter().zip(0..).all(|(row, index)| *row == index);
         let batch = if is_each_row_once { batch.clone() } else { batch.take(&UInt32Array::from(rows))? };
         let mut last = (i64::MIN, i64::MIN);
-        let last_instant = |&end: &i64| {
+        let window_time = |&end: &i64| {
             if end != last.0 {
-                last = (end, self.time.last_instant(end));
+                last = (end, self.time.window_time(end));
             }
             last.1
         };
-        let times: Vec<i64> = ends.iter().map(last_instant).collect();
+        let times: Vec<i64> = ends.iter().map(window_time).collect();
         let mut columns = batch.rows().columns().to_vec();
         for values in [starts, ends, times] {
             columns.push(timestamps(values, self.output.field(columns.len()).data_type())?);

@@ -56,10 +56,12 @@ impl WindowTime {
     /// The last instant of the window that ends at `end` on the wall clock. Where the clock is set back
     /// and shows that time twice, the window lasts until the second.
     pub(super) fn last_instant(self, end: i64) -> i64 {
-        let last = end.saturating_sub(1);
-        let earlier = self.zone.to_instant(last);
-        let later = last.saturating_sub(self.zone.offset_at(earlier.saturating_add(MILLIS_PER_DAY)));
-        if self.zone.to_local(later) == last { earlier.max(later) } else { earlier }
+        self.zone.last_instant_of(end.saturating_sub(1))
+    }
+
+    /// The `window_time` of the window that ends at `end`. It is the last instant, unless the clock skips that.
+    pub(super) fn window_time(self, end: i64) -> i64 {
+        self.zone.to_later_instant(end.saturating_sub(1))
     }
 
     /// Whether a row comes too late for the window that ends at `end`.

@@ -90,7 +90,7 @@ impl Sessions {
             let (complete, open) = ends.split_at(ends.partition_point(|(last, ..)| *last <= time));
             for id in if complete.is_empty() { Vec::new() } else { rows.entries(slot).collect() } {
                 let [at, kind] = *rows.value(id);
-                if let Some(&(last, [start, end], _)) =
+                if let Some(&(_, [start, end], _)) =
                     complete.get(complete.partition_point(|(_, [_, end], _)| *end <= at))
                 {
                     closed.rows.push(rows.member(id));
@@ -98,7 +98,7 @@ impl Sessions {
                     closed
                         .bounds
                         .iter_mut()
-                        .zip([start, end, last])
+                        .zip([start, end, self.spec.time.window_time(end)])
                         .for_each(|(bounds, bound)| bounds.push(bound));
                     rows.remove(id);
                 }

@@ -84,7 +84,7 @@ impl SlicedAggregate {
                 None => continue,
                 Some(WindowBound::Start) => start,
                 Some(WindowBound::End) => end,
-                Some(WindowBound::Time) => self.spec.time.last_instant(end),
+                Some(WindowBound::Time) => self.spec.time.window_time(end),
             };
             *column = timestamps(vec![value; column.len()], column.data_type())?;
         }
