@@ -42,7 +42,6 @@ pub(crate) use display::display;
 use operation::{Form, Operation};
 
 use crate::functions::FunctionCatalog;
-pub(crate) use crate::functions::like_matches;
 
 /// An expression whose Arrow type is exactly `ty.to_arrow()`.
 #[derive(Debug, Clone)]

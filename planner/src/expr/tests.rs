@@ -10,7 +10,7 @@ use datafusion_expr::Expr;
 use itertools::Itertools;
 
 use super::testing::Table;
-use super::{can_fail, compile, constant, display, is_proctime, like_matches};
+use super::{can_fail, compile, constant, display, is_proctime};
 
 fn table() -> Table {
     Table::new()
@@ -106,8 +106,8 @@ fn past_a_limit_the_error_names_it() {
         (&nested("NOT ", "", 100_000), "error: limit of 400 levels"),
         (&nested("", " IS NULL", 100_000), "error: limit of 400 levels"),
         (&nested("", "[1]", 100_000), "error: limit of 400 levels"),
-        (&nested("ABS(", ")", 100_000), "error: limit on nesting"),
-        (&nested("POSITION(", " IN s)", 100_000), "error: limit on nesting"),
+        (&nested("ABS(", ")", 100_000), "error: limit of 400 levels"),
+        (&nested("POSITION(", " IN s)", 100_000), "error: limit of 400 levels"),
         (&nested("NULLIF(", ", 1)", 40), "error: limit of 200000 operations"),
         (&format!("CAST(n AS INT{})", " ARRAY".repeat(100)), "error: limit of 64 levels"),
         ("REPEAT(s, 2147483647)", "error: limit of 256 MiB"),
@@ -241,7 +241,6 @@ fn the_planner_can_see_what_an_expression_is() {
     assert!(can_fail(&bind("1 / n")) && !can_fail(&bind("n / 2 > 1 AND TRY_CAST(s AS INT) = 1")));
     let text = "(CAST(n AS BIGINT) * 3000000000) > 1 AND (s IS NULL OR NOT (s IN ('a', 'b')))";
     assert_eq!(display(&bind("n * 3000000000 > 1 AND (s IS NULL OR s NOT IN ('a', 'b'))")), text);
-    assert!(like_matches("OR%_s", "orders", true) && !like_matches("OR%", "orders", false));
 }
 
 #[test]

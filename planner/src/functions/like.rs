@@ -19,10 +19,12 @@ pub(super) fn register(functions: &mut Registry) {
         .example("'50 off' LIKE '%!%%' ESCAPE '!'", "FALSE");
 }
 
-/// Whether `text` matches a LIKE pattern that has no escape character.
-pub(crate) fn like_matches(pattern: &str, text: &str, ignore_case: bool) -> bool {
-    let fold = |text: &str| if ignore_case { text.to_lowercase() } else { text.to_owned() };
-    Like::new(&fold(pattern), None).is_ok_and(|pattern| pattern.matches(&fold(text)))
+/// The test for the LIKE pattern of a `SHOW` statement, in which a backslash is the escape character.
+pub(crate) fn name_filter(pattern: &str, ignore_case: bool) -> Result<impl Fn(&str) -> bool + use<>> {
+    let fold = move |text: &str| if ignore_case { text.to_lowercase() } else { text.to_owned() };
+    let pattern =
+        Like::new(&fold(pattern), Some('\\')).map_err(|error| Error::invalid_query(error.message()))?;
+    Ok(move |name: &str| pattern.matches(&fold(name)))
 }
 
 /// A pattern that may have an escape character.
@@ -167,4 +169,25 @@ impl Run {
 
 fn fits(wanted: Option<char>, found: Option<char>) -> bool {
     found.is_some_and(|found| wanted.map_or(!LINE_ENDS.contains(&found), |wanted| wanted == found))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::name_filter;
+
+    #[test]
+    fn a_backslash_escapes_in_the_patterns_of_show() {
+        let listed = |pattern, ignore_case| {
+            let matches = name_filter(pattern, ignore_case).unwrap();
+            ["a_b", "axb", r"a\xb", "a%b", r"a\b"]
+                .into_iter()
+                .filter(|name| matches(name))
+                .collect::<Vec<_>>()
+        };
+        assert_eq!(listed(r"a\_b", false), ["a_b"]);
+        assert_eq!(listed(r"a\\b", false), [r"a\b"]);
+        assert_eq!(listed(r"A\%_", true), ["a%b"]);
+        assert!(listed("A%", false).is_empty());
+        assert!(name_filter(r"a\b", false).is_err());
+    }
 }

@@ -35,7 +35,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 use tamias_runtime::{Error, Result};
 
-pub(crate) use like::like_matches;
+pub(crate) use like::name_filter;
 use registry::{BUILT_INS, Call, Registry, mismatch};
 pub(crate) use signature::Argument;
 use signature::Signature;

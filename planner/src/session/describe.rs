@@ -32,7 +32,8 @@ impl Environment<'_> {
         let rows = rows.map_err(|error| error.without_position().at(name.span()))?.into_result()?;
         // A view that cannot run, for now, still has columns.
         let attributes = time_attributes(self, &rows.plan).unwrap_or_default();
-        let fields = rows.fields().into_iter().filter(|field| is_listed(&field.name, like)).collect_vec();
+        let is_listed = is_listed(like)?;
+        let fields = rows.fields().into_iter().filter(|field| is_listed(&field.name)).collect_vec();
 
         let type_of = |field: &Field| match attributes.iter().find(|(label, _)| *label == field.name) {
             Some((_, TimeAttribute::Rowtime)) => format!("{} *ROWTIME*", field.ty.kind),

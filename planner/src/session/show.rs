@@ -10,17 +10,17 @@ use tamias_runtime::types::TypeKind;
 use super::{Environment, TextRows};
 use crate::binder::AGGREGATE_NAMES;
 use crate::catalog::{Object, Path, single_part};
-use crate::expr::like_matches;
+use crate::functions::name_filter;
 use crate::parser::{Like, Name, Show};
 
 impl Environment<'_> {
     pub(super) fn show(&self, show: &Show) -> Result<TextRows> {
         let current = &self.catalogs.current;
         Ok(match show {
-            Show::Catalogs(like) => names("catalog name", self.catalogs.catalog_names(), like),
+            Show::Catalogs(like) => names("catalog name", self.catalogs.catalog_names(), like)?,
             Show::Databases { catalog, like } => {
                 let name = catalog.as_ref().map_or(Ok(current.catalog.as_str()), single_part)?;
-                names("database name", self.catalogs.catalog(name)?.databases.keys(), like)
+                names("database name", self.catalogs.catalog(name)?.databases.keys(), like)?
             }
             Show::Tables { only_views, database, like } => {
                 let objects = self.catalogs.objects_in(&self.database(database.as_ref())?);
@@ -31,7 +31,7 @@ impl Environment<'_> {
                     if *only_views { "view name" } else { "table name" },
                     listed.map(|(name, _)| name),
                     like,
-                )
+                )?
             }
             Show::Functions { only_user, database, like } => {
                 let (path, functions) = (self.database(database.as_ref())?, &self.planner.functions);
@@ -51,7 +51,7 @@ impl Environment<'_> {
                     );
                 }
                 // A function's name has no case.
-                names("function name", listed, &like.clone().map(|like| Like { ignores_case: true, ..like }))
+                names("function name", listed, &like.clone().map(|like| Like { ignores_case: true, ..like }))?
             }
             Show::CurrentCatalog => TextRows::single("current catalog name", &current.catalog),
             Show::CurrentDatabase => TextRows::single("current database name", &current.database),
@@ -74,17 +74,21 @@ impl Environment<'_> {
     }
 }
 
-pub(super) fn is_listed(name: &str, like: &Option<Like>) -> bool {
-    like.as_ref().is_none_or(|like| like_matches(&like.pattern, name, like.ignores_case) != like.is_negated)
+/// Tells which names a statement lists.
+pub(super) fn is_listed(like: &Option<Like>) -> Result<impl Fn(&str) -> bool> {
+    let matches = like.as_ref().map(|like| name_filter(&like.pattern, like.ignores_case)).transpose()?;
+    let is_negated = like.as_ref().is_some_and(|like| like.is_negated);
+    Ok(move |name: &str| matches.as_ref().is_none_or(|matches| matches(name) != is_negated))
 }
 
 fn names<S: AsRef<str> + Ord>(
     heading: &str,
     names: impl IntoIterator<Item = S>,
     like: &Option<Like>,
-) -> TextRows {
-    TextRows::new(
+) -> Result<TextRows> {
+    let is_listed = is_listed(like)?;
+    Ok(TextRows::new(
         [heading],
-        names.into_iter().filter(|name| is_listed(name.as_ref(), like)).sorted().dedup().map(|name| [name]),
-    )
+        names.into_iter().filter(|name| is_listed(name.as_ref())).sorted().dedup().map(|name| [name]),
+    ))
 }
