@@ -25,6 +25,7 @@ mod catalog;
 pub mod config;
 mod expr;
 pub mod functions;
+mod limits;
 mod logical;
 mod parser;
 mod session;

@@ -5,6 +5,7 @@ use sqlparser::ast::Ident;
 use tamias_runtime::types::{Field, LogicalType};
 use tamias_runtime::{Error, Result};
 
+use crate::limits::COLUMNS;
 use crate::parser::expr::to_span;
 use crate::parser::{
     ColumnDef, ColumnKind, CreateTable, Distribution, PrimaryKey, Properties, TableElement, WatermarkDef,
@@ -34,6 +35,7 @@ impl TableDefinition {
     /// Adds an element that the table must not have yet.
     pub(super) fn add(&mut self, element: TableElement) -> Result<()> {
         let second = |what: &str, at: &Ident| Err(invalid(format!("a table can have only one {what}"), at));
+        COLUMNS.check(self.columns.len() + usize::from(matches!(element, TableElement::Column(..))))?;
         match element {
             TableElement::Column(column, _) if self.position(&column.name.value).is_some() => {
                 Err(invalid(format!("the table has a column `{}` already", column.name.value), &column.name))
@@ -138,6 +140,14 @@ impl ColumnDef {
         match &self.kind {
             ColumnKind::Metadata { key, .. } => Some(key.as_ref().unwrap_or(&self.name.value)),
             _ => None,
+        }
+    }
+
+    /// The type of a column that is not computed.
+    pub(crate) fn stored_type(&self) -> Option<&LogicalType> {
+        match &self.kind {
+            ColumnKind::Physical(ty) | ColumnKind::Metadata { ty, .. } => Some(ty),
+            ColumnKind::Computed(_) => None,
         }
     }
 

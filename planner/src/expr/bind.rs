@@ -12,9 +12,9 @@ use super::interval::is_interval;
 use super::long_sum::LongSum;
 use super::{ExprBinder, Scope, TypedExpr, field_access, literal};
 use crate::functions::{Argument, Notation, is_aggregate_or_window};
+use crate::limits::EXPRESSION_DEPTH;
 use crate::parser::expr::{
-    ANY_OF, BETWEEN_SYMMETRIC, LONG_SUM, MAX_EXPRESSION_DEPTH, TABLE_ARGUMENT, TIME_BETWEEN, cast_target,
-    span_of, symbol, to_span,
+    ANY_OF, BETWEEN_SYMMETRIC, LONG_SUM, TABLE_ARGUMENT, TIME_BETWEEN, cast_target, span_of, symbol, to_span,
 };
 
 impl ExprBinder<'_> {
@@ -40,9 +40,7 @@ impl Walk<'_> {
     fn bind(&mut self, expr: &ast::Expr) -> Result<TypedExpr> {
         self.depth += 1;
         let bound = match self.scope.intercept(expr) {
-            _ if self.depth > MAX_EXPRESSION_DEPTH => Err(Error::unsupported(format!(
-                "the expression is past the limit of {MAX_EXPRESSION_DEPTH} levels of nesting"
-            ))),
+            _ if self.depth > EXPRESSION_DEPTH.max => Err(EXPRESSION_DEPTH.exceeded()),
             Ok(None) => self.node(expr),
             Ok(Some(taken)) => Ok(taken),
             Err(error) => Err(error),

@@ -20,6 +20,7 @@ use super::interval::is_point_in_time;
 use super::kernel::{Kernel, Timestamp};
 use super::operation::{Form, Operation};
 use super::{ExprBinder, TypedExpr, can_fail, decimal};
+use crate::limits::REPEATED_OPERATIONS;
 
 impl ExprBinder<'_> {
     /// `op` is one of the six comparisons, or `IS [NOT] DISTINCT FROM`.
@@ -200,16 +201,16 @@ pub(super) fn plain_equality_kind<'a>(
 
 /// A copy of `operand`, for a rewrite that makes `copies` of it. Nested rewrites multiply, so it has a limit.
 pub(crate) fn duplicate(operand: &TypedExpr, copies: usize) -> Result<TypedExpr> {
-    const MAX_NODES: usize = 200_000;
     let mut nodes = 0;
     operand.expr.apply(|_| {
         nodes += copies;
-        Ok(if nodes > MAX_NODES { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
+        Ok(if nodes > REPEATED_OPERATIONS.max {
+            TreeNodeRecursion::Stop
+        } else {
+            TreeNodeRecursion::Continue
+        })
     })?;
-    if nodes > MAX_NODES {
-        let message = format!("the expression is past the limit of {MAX_NODES} operations");
-        return Err(Error::unsupported(message).help("compute its inner parts in a subquery"));
-    }
+    REPEATED_OPERATIONS.check(nodes)?;
     Ok(operand.clone())
 }
 

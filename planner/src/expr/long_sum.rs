@@ -6,16 +6,15 @@
 use std::sync::Arc;
 
 use datafusion_common::Column;
-use datafusion_common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion_expr::{Expr, ScalarUDF};
+use tamias_runtime::Result;
 use tamias_runtime::types::LogicalType;
-use tamias_runtime::{Error, Result};
 
 use super::arithmetic::Arith;
 use super::kernel::{Kernel, Operand};
 use super::operation::{Form, Operation};
 use super::{ExprBinder, TypedExpr};
-use crate::parser::expr::MAX_EXPRESSION_DEPTH;
+use crate::limits::{EXPRESSION_DEPTH, Shape};
 
 /// The most terms of one operation, whose values are all in memory at once.
 const MAX_RUN: usize = 256;
@@ -49,11 +48,7 @@ impl LongSum {
     }
 
     pub(super) fn finish(self) -> Result<TypedExpr> {
-        if depth(&self.total.expr)? >= MAX_EXPRESSION_DEPTH {
-            let message =
-                format!("the expression is past the limit of {MAX_EXPRESSION_DEPTH} levels of nesting");
-            return Err(Error::unsupported(message).help("compute its first terms in a subquery"));
-        }
+        EXPRESSION_DEPTH.check(Shape::of(&self.total.expr).depth + 1)?;
         if self.run.is_empty() {
             return Ok(self.total);
         }
@@ -74,14 +69,4 @@ impl LongSum {
         });
         Form::Sum(signs).computed_by(kernel.failing(can_fail)).strict(args, kind)
     }
-}
-
-#[recursive::recursive]
-fn depth(expr: &Expr) -> Result<usize> {
-    let mut deepest = 0;
-    expr.apply_children(|child| {
-        deepest = deepest.max(depth(child)?);
-        Ok(TreeNodeRecursion::Continue)
-    })?;
-    Ok(deepest + 1)
 }

@@ -17,6 +17,7 @@ use tamias_runtime::{Error, ErrorKind, Result};
 
 use super::kernel::{Batch, Kernel, Operand};
 use super::{TypedExpr, constant_text};
+use crate::limits::check_types;
 
 /// What an operation is, which is also how it is written.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -91,6 +92,7 @@ impl Draft {
 
     /// The operation on `args`. A pattern among them that is a constant is checked now.
     pub(crate) fn on(self, args: Vec<TypedExpr>, ty: LogicalType) -> Result<TypedExpr> {
+        check_types([&ty.kind])?;
         let Self { form, mut kernel, zone, is_volatile } = self;
         for (index, check) in std::mem::take(&mut kernel.patterns) {
             match constant_text(&args[index].expr) {

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, BinaryViewBuilder};
 use arrow::buffer::BooleanBuffer;
 use itertools::Itertools;
+use tamias_runtime::Result;
 use tamias_runtime::types::{MAX_LENGTH, TypeKind};
-use tamias_runtime::{Error, Result};
 
 use super::registry::{Call, Registry};
 use crate::expr::TypedExpr;
-use crate::expr::kernel::{Batch, Kernel, Values, merge};
+use crate::expr::kernel::{Batch, Kernel, Operand, Values, merge};
+use crate::limits::STRING_MEBIBYTES;
 
 pub(super) fn register(functions: &mut Registry) {
     joining(functions);
@@ -190,6 +191,7 @@ pub(super) fn skip_chars(text: &str, count: usize) -> usize {
 }
 
 fn concat(batch: Batch) -> Result<ArrayRef> {
+    check_joined_size(&batch)?;
     let parts = batch.args.iter().map(|arg| (arg, arg.array.as_string_view())).collect_vec();
     batch.write_strings(batch.nulls(), |out, row| {
         out.extend(parts.iter().map(|(arg, strings)| strings.value(arg.index(row))))
@@ -197,6 +199,7 @@ fn concat(batch: Batch) -> Result<ArrayRef> {
 }
 
 fn concat_with_separator(batch: Batch) -> Result<ArrayRef> {
+    check_joined_size(&batch)?;
     let args = batch.args.iter().map(|arg| (arg, arg.array.as_string_view())).collect_vec();
     let value = |arg: usize, row| {
         let (arg, strings) = args[arg];
@@ -209,6 +212,7 @@ fn concat_with_separator(batch: Batch) -> Result<ArrayRef> {
 }
 
 fn concat_bytes(batch: Batch) -> Result<ArrayRef> {
+    check_joined_size(&batch)?;
     let (left, right) = (batch.array(0)?, batch.array(1)?);
     let mut joined = BinaryViewBuilder::with_capacity(batch.rows);
     for pair in left.as_binary_view().iter().zip(right.as_binary_view()) {
@@ -217,16 +221,23 @@ fn concat_bytes(batch: Batch) -> Result<ArrayRef> {
     Ok(Arc::new(joined.finish()))
 }
 
-/// Refuses to build a string that no column could hold.
-fn check_size(bytes: usize) -> Result<()> {
-    const MAX_BYTES: usize = 1 << 28;
-    if bytes <= MAX_BYTES {
+/// Refuses to join arguments that are too long in some row, as stages of `s || s` would make them.
+fn check_joined_size(batch: &Batch) -> Result<()> {
+    let held = batch.args.iter().map(|arg| arg.array.get_buffer_memory_size());
+    if held.sum::<usize>() <= STRING_MEBIBYTES.max << 20 {
         return Ok(());
     }
-    Err(Error::bad_data(format!(
-        "the result would be past the limit of {} MiB for a string",
-        MAX_BYTES >> 20
-    )))
+    let length = |arg: &Operand, row| match (arg.array.as_string_view_opt(), arg.array.as_binary_view_opt()) {
+        _ if arg.array.is_null(arg.index(row)) => 0,
+        (Some(strings), _) => strings.value(arg.index(row)).len(),
+        (_, bytes) => bytes.map_or(0, |bytes| bytes.value(arg.index(row)).len()),
+    };
+    (0..batch.rows).try_for_each(|row| check_size(batch.args.iter().map(|arg| length(arg, row)).sum()))
+}
+
+/// Refuses to build a string that no column could hold.
+fn check_size(bytes: usize) -> Result<()> {
+    STRING_MEBIBYTES.check(bytes.div_ceil(1 << 20))
 }
 
 fn repeat(out: &mut String, text: &str, times: i32) -> Result<()> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use sqlparser::ast::{self, Ident};
-use sqlparser::parser::Parser;
+use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Location, Token};
 use tamias_runtime::options::Options;
 use tamias_runtime::{Error, Result, Span};
@@ -183,12 +183,46 @@ impl Cursor<'_> {
     }
 
     pub(super) fn query(&mut self) -> Result<Query> {
-        let start = self.parser.peek_token_ref().span.start;
-        let ast = self.parser.parse_query().map_err(|error| syntax_error(error).at(self.next_span()))?;
+        let (first, start) = (self.parser.index(), self.parser.peek_token_ref().span.start);
+        let ast = self.parser.parse_query().map_err(|error| self.innermost_error(error, first))?;
         let text = self.sql[self.offset(start)..self.offset(self.parser.peek_token_ref().span.start)]
             .trim_end()
             .to_owned();
         Ok(Query { ast: ast.into(), hints: self.hints.clone(), text })
+    }
+
+    /// The reason why the query at the token `first` failed with `error`.
+    ///
+    /// When a subquery in `FROM` fails, sqlparser forgets why, and reports that it is no join in parentheses either.
+    /// So each subquery around the place of an error is read again on its own.
+    fn innermost_error(&mut self, mut error: ParserError, mut first: usize) -> Error {
+        let mut span = self.next_span();
+        while error != ParserError::RecursionLimitExceeded
+            && let Some(inner) = self.enclosing_subquery(first)
+        {
+            while self.parser.index() > inner {
+                self.parser.prev_token();
+            }
+            let read = self.parser.parse_query().and_then(|_| self.parser.expect_token(&Token::RParen));
+            let Err(cause) = read else { break };
+            (error, span, first) = (cause, self.next_span(), inner);
+        }
+        syntax_error(error).at(span)
+    }
+
+    /// The first token of the outermost subquery that starts after `first` and has not been closed.
+    fn enclosing_subquery(&self, first: usize) -> Option<usize> {
+        let (token, mut open) = (|index| &self.parser.token_at(index).token, Vec::new());
+        // The token at fault has often been taken, and may be the closing parenthesis.
+        for index in first..self.parser.index().saturating_sub(1) {
+            match token(index) {
+                Token::LParen => open.push(index + 1),
+                Token::RParen => drop(open.pop()),
+                _ => {}
+            }
+        }
+        open.into_iter()
+            .find(|&index| ["SELECT", "WITH", "VALUES"].iter().any(|word| is_word(token(index), word)))
     }
 
     /// The rest of the statement as it was written.

@@ -14,20 +14,15 @@ mod statement;
 use std::sync::Arc;
 
 use cursor::Cursor;
-use expr::{FlinkDialect, tokenize};
+use expr::tokenize;
 pub(crate) use hints::{Hint, Hints};
 pub(crate) use pattern::{DERIVED_TABLE, PATTERN_WITHIN};
 pub use script::{ScriptStatement, split_script};
-use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 pub(crate) use statement::*;
 use tamias_runtime::{Error, Result};
 
-/// How deeply queries and parenthesised expressions may nest.
-const MAX_NESTING: usize = 500;
-
-/// The longest statement, in MiB. Its tokens and its tree take up to some hundred times as much.
-const MAX_MEBIBYTES: usize = 8;
+use crate::limits::{STATEMENT_MEBIBYTES, check_tokens};
 
 /// Parses exactly one statement, which may end in a semicolon.
 pub(crate) fn parse_statement(sql: &str) -> Result<Statement> {
@@ -52,18 +47,12 @@ pub(crate) fn parse_name(text: &str) -> Result<Name> {
 }
 
 fn parse_all<T>(sql: &str, parse: impl FnOnce(&mut Cursor<'_>) -> Result<T>) -> Result<T> {
-    if sql.len() > MAX_MEBIBYTES << 20 {
-        return Err(Error::unsupported(format!("the statement is past the limit of {MAX_MEBIBYTES} MiB"))
-            .help("split it, or put its data into a file and read that as a table"));
-    }
+    STATEMENT_MEBIBYTES.check(sql.len().div_ceil(1 << 20))?;
     let tokens = tokenize(&script::with_standard_comments(sql))?;
     let hints = Arc::new(Hints::collect(&tokens)?);
-    let parser = Parser::new(&FlinkDialect).with_recursion_limit(MAX_NESTING);
-    let mut cursor = Cursor {
-        parser: parser.with_tokens_with_locations(pattern::rewrite(rewrite::rewrite(tokens))),
-        sql,
-        hints,
-    };
+    let tokens = rewrite::rewrite(tokens);
+    check_tokens(&tokens)?;
+    let mut cursor = Cursor { parser: expr::parser(pattern::rewrite(tokens)), sql, hints };
     let parsed = parse(&mut cursor)?;
     if cursor.is_at_end() { Ok(parsed) } else { Err(cursor.unexpected(&["the end of the statement"])) }
 }

@@ -11,6 +11,7 @@ use tamias_runtime::{Error, Result};
 use super::{Environment, Insert, Operation, Planner};
 use crate::binder::Binder;
 use crate::catalog::{Identifier, Object, TableDefinition};
+use crate::limits::check_types;
 use crate::logical::TableReference;
 use crate::parser::{ColumnDef, CreateTable, ObjectKind, Properties, Query, Replace, Target, parse_name};
 
@@ -22,6 +23,7 @@ impl Planner {
         columns: &[Field],
         table_options: Options,
     ) -> Result<()> {
+        check_types(columns.iter().map(|field| &field.ty.kind))?;
         if let Some(twice) = columns.iter().duplicates_by(|field| &field.name).next() {
             return Err(Error::invalid_query(format!("the table has two columns `{}`", twice.name)));
         }
@@ -68,6 +70,7 @@ impl Planner {
 impl Environment<'_> {
     /// The table, if its keys and expressions are sound. Its options are checked only when it is used.
     pub(super) fn checked(&self, id: &Identifier, table: TableDefinition) -> Result<TableReference> {
+        check_types(table.columns.iter().filter_map(ColumnDef::stored_type).map(|ty| &ty.kind))?;
         let table = TableReference {
             id: id.clone(),
             definition: Arc::new(table.validated()?),

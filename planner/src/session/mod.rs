@@ -23,6 +23,7 @@ use crate::catalog::{Catalogs, Object, Path};
 use crate::config::Settings;
 use crate::expr::ExprBinder;
 use crate::functions::{FunctionCatalog, UserFunction};
+use crate::limits::{Budget, on_deep_stack};
 use crate::parser::{Statement, parse_statement};
 use crate::stream::StreamPlan;
 
@@ -44,6 +45,7 @@ pub(crate) struct Environment<'a> {
     pub(crate) connectors: &'a ConnectorRegistry,
     pub(crate) clock: &'a Arc<dyn Clock>,
     pub(crate) settings: Settings,
+    pub(crate) budget: Budget,
     /// When the statement began.
     start_time: i64,
     planner: &'a Planner,
@@ -87,14 +89,12 @@ impl Planner {
 
     /// Takes one statement under `options`. DDL takes effect here; anything else is for the caller to carry out.
     pub fn prepare(&mut self, sql: &str, options: &Options) -> Result<Operation> {
-        parse_statement(sql)
-            .and_then(|statement| self.statement(statement, options))
-            .map_err(|error| error.in_sql(sql))
+        on_deep_stack(|| self.statement(parse_statement(sql)?, options)).map_err(|error| error.in_sql(sql))
     }
 
     /// As [`prepare`](Self::prepare), but refuses anything other than an `INSERT`, before it has any effect.
     pub fn prepare_inserts(&mut self, sql: &str, options: &Options) -> Result<Vec<Insert>> {
-        let inserts = parse_statement(sql).and_then(|statement| match statement {
+        let inserts = on_deep_stack(|| match parse_statement(sql)? {
             Statement::Insert(inserts) => self.inserts(&inserts, options),
             _ => Err(Error::invalid_query("a statement set takes only INSERT statements")),
         });
@@ -119,8 +119,7 @@ impl Planner {
 
     /// As [`explain`](Self::explain), for the text of a query or an `INSERT`.
     pub fn explain_sql(&mut self, sql: &str, options: &Options) -> Result<String> {
-        parse_statement(sql)
-            .and_then(|statement| self.explain_statement(statement, options))
+        on_deep_stack(|| self.explain_statement(parse_statement(sql)?, options))
             .map_err(|error| error.in_sql(sql))
     }
 
@@ -199,20 +198,30 @@ impl Planner {
             )
             .help("set it before the first statement"));
         }
-        if !env.settings.is_batch {
-            return Ok(read(&StreamPlan::new(&env, &writes)?, None));
-        }
-        let runner = self.batch_runner.ok_or_else(|| {
-            Error::unsupported("batch mode without a runner").help("call Planner::set_batch_runner")
-        })?;
-        let batch = Arc::new(BatchJob::new(&env, inserts.iter().map(|insert| &insert.plan))?);
-        Ok(read(&StreamPlan::of_results(&env, &writes, runner(batch.clone()))?, Some(&batch)))
+        on_deep_stack(|| {
+            if !env.settings.is_batch {
+                return Ok(read(&StreamPlan::new(&env, &writes)?, None));
+            }
+            let runner = self.batch_runner.ok_or_else(|| {
+                Error::unsupported("batch mode without a runner").help("call Planner::set_batch_runner")
+            })?;
+            let batch = Arc::new(BatchJob::new(&env, inserts.iter().map(|insert| &insert.plan))?);
+            Ok(read(&StreamPlan::of_results(&env, &writes, runner(batch.clone()))?, Some(&batch)))
+        })
     }
 
     fn environment(&self, options: &Options) -> Result<Environment<'_>> {
         let Self { catalogs, connectors, clock, .. } = self;
         let (settings, start_time) = (Settings::new(options)?, clock.now());
-        Ok(Environment { catalogs, connectors, clock, settings, start_time, planner: self })
+        Ok(Environment {
+            catalogs,
+            connectors,
+            clock,
+            settings,
+            budget: Budget::default(),
+            start_time,
+            planner: self,
+        })
     }
 }
 

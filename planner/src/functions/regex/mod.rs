@@ -13,7 +13,7 @@ use std::cell::{OnceCell, RefCell};
 use std::ops::Range;
 
 use tamias_runtime::connector::CancelToken;
-use tamias_runtime::{Error, Result};
+use tamias_runtime::{Error, ErrorKind, Result};
 
 use self::backtrack::{Limit, MAX_CHOICES, MAX_STEPS, Matcher};
 use self::program::Program;
@@ -226,10 +226,10 @@ impl JavaRegex {
             Limit::Steps => format!("{MAX_STEPS} backtracking steps"),
             Limit::Choices => format!("{MAX_CHOICES} places to backtrack to"),
         };
-        Error::bad_data(format!(
-            "the regular expression '{}' is past the limit of {limit} for one value",
-            self.source
-        ))
+        Error::new(
+            ErrorKind::LimitExceeded,
+            format!("the regular expression '{}' is past the limit of {limit} for one value", self.source),
+        )
         .help("without look-arounds, back-references and possessive quantifiers, a pattern needs none")
     }
 

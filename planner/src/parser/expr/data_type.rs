@@ -10,11 +10,9 @@ use sqlparser::tokenizer::{Span, Token};
 use tamias_runtime::types::{Field, LogicalType, MAX_LENGTH, TypeKind};
 use tamias_runtime::{Error, Result};
 
-use super::tokens::{Parsed, Words, invalid, invalid_with_help, unsupported};
+use super::tokens::{DEEP_TYPE_MARK, Parsed, Words, invalid, invalid_with_help, unsupported};
 use super::{FlinkDialect, syntax_error, tokenize};
-
-/// How many arrays, maps and rows may enclose a value.
-const MAX_TYPE_DEPTH: usize = 64;
+use crate::limits::TYPE_DEPTH;
 
 /// Reads a type, with any `NOT NULL`, `ARRAY` or `MULTISET` after it.
 pub(crate) fn parse_data_type(parser: &mut Parser) -> Parsed<LogicalType> {
@@ -59,13 +57,7 @@ fn data_type(parser: &mut Parser, mut depth: usize) -> Parsed<LogicalType> {
 }
 
 fn check_depth(parser: &Parser, depth: usize) -> Parsed<()> {
-    if depth <= MAX_TYPE_DEPTH {
-        return Ok(());
-    }
-    unsupported(
-        format_args!("the type is past the limit of {MAX_TYPE_DEPTH} levels of nesting"),
-        parser.here(),
-    )
+    if depth <= TYPE_DEPTH.max { Ok(()) } else { invalid(DEEP_TYPE_MARK, parser.here()) }
 }
 
 fn type_kind(parser: &mut Parser, depth: usize) -> Parsed<TypeKind> {

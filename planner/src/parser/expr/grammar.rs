@@ -3,14 +3,15 @@
 use sqlparser::ast::helpers::attached_token::AttachedToken;
 use sqlparser::ast::{self, AccessExpr, BinaryOperator, DateTimeField, Expr, UnaryOperator, Value};
 use sqlparser::keywords::Keyword;
-use sqlparser::parser::Parser;
-use sqlparser::tokenizer::{Span, Token};
+use sqlparser::parser::{Parser, ParserError};
+use sqlparser::tokenizer::Token;
 use tamias_runtime::types::TypeKind;
 
 use super::data_type::{interval_units, new_cast};
 use super::tokens::{Parsed, Words, invalid_with_help, is_reserved, unsupported};
 use super::tree::{depth, new_call, new_function, new_symbol};
-use super::{ANY_OF, BETWEEN_SYMMETRIC, LONG_SUM, MAX_EXPRESSION_DEPTH, TABLE_ARGUMENT, TIME_BETWEEN, call};
+use super::{ANY_OF, BETWEEN_SYMMETRIC, LONG_SUM, TABLE_ARGUMENT, TIME_BETWEEN, call};
+use crate::limits::EXPRESSION_DEPTH;
 
 /// Measuring the depth takes a walk over the operands, which a chain of no more operators is not worth.
 const SHORT_CHAIN: usize = 4;
@@ -49,24 +50,21 @@ fn follows_position(parser: &Parser) -> bool {
 /// `height` counts the operators that enclose this one since the last parenthesis or call.
 #[recursive::recursive]
 fn tighter_than(level: Level, parser: &mut Parser, height: usize) -> Parsed<Expr> {
-    let start = parser.here();
     let mut left = operand(parser, height)?;
     let mut length = 0;
     while let Some(next) = next_level(parser).filter(|next| *next > level) {
         length += 1;
-        if length > MAX_EXPRESSION_DEPTH {
-            return too_deep(start);
+        if length > EXPRESSION_DEPTH.max {
+            return too_deep();
         }
         left = infix(left, next, parser, height + 1)?;
     }
-    if length > SHORT_CHAIN && depth(&left) > MAX_EXPRESSION_DEPTH { too_deep(start) } else { Ok(left) }
+    if length > SHORT_CHAIN && depth(&left) > EXPRESSION_DEPTH.max { too_deep() } else { Ok(left) }
 }
 
-fn too_deep<T>(at: Span) -> Parsed<T> {
-    unsupported(
-        format_args!("the expression is past the limit of {MAX_EXPRESSION_DEPTH} levels of nesting"),
-        at,
-    )
+/// The one error that sqlparser never takes as a reason to try another reading.
+fn too_deep<T>() -> Parsed<T> {
+    Err(ParserError::RecursionLimitExceeded)
 }
 
 fn next_level(parser: &Parser) -> Option<Level> {
@@ -164,7 +162,7 @@ fn sum(first: Expr, parser: &mut Parser, height: usize) -> Parsed<Expr> {
             right: Box::new(right),
         })
     };
-    if length > SHORT_CHAIN && depth(&sum) > MAX_EXPRESSION_DEPTH { too_deep(start) } else { Ok(sum) }
+    if length > SHORT_CHAIN && depth(&sum) > EXPRESSION_DEPTH.max { too_deep() } else { Ok(sum) }
 }
 
 /// Joins operands of an associative operator in their order, in a tree of logarithmic depth.
@@ -232,9 +230,8 @@ fn predicate(operand: Expr, parser: &mut Parser, height: usize) -> Parsed<Expr> 
 
 /// A primary with its prefix operators, fields and subscripts.
 fn operand(parser: &mut Parser, height: usize) -> Parsed<Expr> {
-    let start = parser.here();
-    if height > MAX_EXPRESSION_DEPTH {
-        return too_deep(start);
+    if height > EXPRESSION_DEPTH.max {
+        return too_deep();
     }
     let prefix = match parser.peek_token_ref().token {
         Token::Minus => Some((UnaryOperator::Minus, Level::Sign)),
@@ -258,8 +255,8 @@ fn operand(parser: &mut Parser, height: usize) -> Parsed<Expr> {
             parser.expect_token(&Token::RBracket)?;
         } else if eat_dot_before_name(parser) {
             access_chain.push(AccessExpr::Dot(Expr::Identifier(parser.name()?)));
-        } else if access_chain.len() > MAX_EXPRESSION_DEPTH {
-            return too_deep(start);
+        } else if access_chain.len() > EXPRESSION_DEPTH.max {
+            return too_deep();
         } else if access_chain.is_empty() {
             return Ok(root);
         } else {

@@ -18,11 +18,14 @@ use sqlparser::ast;
 use sqlparser::dialect::Dialect;
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
+use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 pub(crate) use data_type::{cast_target, parse_data_type, type_from_text};
 pub(crate) use tokens::{syntax_error, to_span, tokenize};
 pub(crate) use tree::{span_of, symbol};
 pub(crate) use unparse::unparse;
+
+use crate::limits::{BRACKET_DEPTH, EXPRESSION_DEPTH};
 
 /// The function that stands for `TABLE t [PARTITION BY ..]` as an argument of a table function.
 pub(crate) const TABLE_ARGUMENT: &str = "$TABLE";
@@ -34,10 +37,6 @@ pub(crate) const BETWEEN_SYMMETRIC: &str = "$BETWEEN_SYMMETRIC";
 pub(crate) const TIME_BETWEEN: &str = "$TIME_BETWEEN";
 /// The function that stands for a long chain of `+` and `-`. The signs are symbols between the terms.
 pub(crate) const LONG_SUM: &str = "$SUM";
-
-/// How deep an expression may nest. Chains of `AND`, `OR` and `||` are balanced, and those of `+` and `-`
-/// flat, so they hardly count.
-pub(crate) const MAX_EXPRESSION_DEPTH: usize = 400;
 
 /// Flink SQL.
 #[derive(Debug, Clone, Copy, Default)]
@@ -99,10 +98,18 @@ impl Dialect for FlinkDialect {
     }
 }
 
+/// A parser that fails with [`ParserError::RecursionLimitExceeded`] only on an expression that nests too deeply,
+/// provided that the brackets in `tokens` are within their limit.
+pub(super) fn parser(tokens: Vec<TokenWithSpan>) -> Parser<'static> {
+    // A subquery takes a level for the table and one for the query.
+    let levels = 2 * BRACKET_DEPTH.max + EXPRESSION_DEPTH.max;
+    Parser::new(&FlinkDialect).with_recursion_limit(levels).with_tokens_with_locations(tokens)
+}
+
 /// Parses text that holds one expression and nothing else.
 pub(crate) fn parse_expression(sql: &str) -> tamias_runtime::Result<ast::Expr> {
     let mut parser = Parser::new(&FlinkDialect).with_tokens_with_locations(tokenize(sql)?);
     let expr = parser.parse_expr().map_err(syntax_error)?;
-    parser.expect_token(&sqlparser::tokenizer::Token::EOF).map_err(syntax_error)?;
+    parser.expect_token(&Token::EOF).map_err(syntax_error)?;
     Ok(expr)
 }

@@ -9,12 +9,14 @@ use sqlparser::tokenizer::{self, Location, Token, TokenWithSpan, Tokenizer};
 use tamias_runtime::{Error, Result, Span};
 
 use super::FlinkDialect;
+use crate::limits::{EXPRESSION_DEPTH, TYPE_DEPTH};
 
 pub(super) type Parsed<T> = Result<T, ParserError>;
 
 /// A [`ParserError`] is only text, so these mark the parts that [`syntax_error`] takes out of it again.
 const UNSUPPORTED_MARK: &str = "\u{1}";
 const HELP_MARK: &str = "\u{2}";
+pub(super) const DEEP_TYPE_MARK: &str = "\u{3}";
 const POSITION_MARK: &str = " at Line: ";
 
 /// The tokens of `sql`, with white space and comments.
@@ -39,8 +41,7 @@ pub(crate) fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>> {
 /// The parser's error in our words, with its position as a span.
 pub(crate) fn syntax_error(error: ParserError) -> Error {
     let (ParserError::TokenizerError(text) | ParserError::ParserError(text)) = error else {
-        return Error::unsupported("the statement is past the limit on nesting")
-            .help("move inner parts into views or WITH clauses");
+        return EXPRESSION_DEPTH.exceeded();
     };
     let positioned = text.rsplit_once(POSITION_MARK).and_then(|(message, position)| {
         let (line, column) = position.split_once(", Column: ")?;
@@ -51,6 +52,8 @@ pub(crate) fn syntax_error(error: ParserError) -> Error {
     let mut width = 1;
     let error = if let Some(feature) = message.strip_prefix(UNSUPPORTED_MARK) {
         Error::unsupported(feature)
+    } else if message == DEEP_TYPE_MARK {
+        TYPE_DEPTH.exceeded()
     } else if let Some((expected, found)) =
         message.strip_prefix("Expected: ").and_then(|rest| rest.split_once(", found: "))
     {

@@ -1,0 +1,127 @@
+//! The limits on what one statement binds.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion_common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion_common::{DFSchema, DFSchemaRef};
+use datafusion_expr::{Expr, LogicalPlan};
+use tamias_runtime::Result;
+
+use super::{COLUMNS, PLAN_DEPTH, PLAN_OPERATIONS, PLAN_OPERATORS, QUERIES, QUERY_DEPTH};
+
+/// What a statement has used so far.
+#[derive(Default)]
+pub(crate) struct Budget {
+    queries: Cell<usize>,
+    depth: Cell<usize>,
+    /// The operations of all plans that were bound, also of those that nothing reads.
+    operations: Cell<usize>,
+    /// The projections that have been measured, by the address of their schemas. Each query has one, so it is walked
+    /// once however often it is read. Holding the schema keeps its address from being used again.
+    measured: RefCell<HashMap<*const DFSchema, (DFSchemaRef, Size)>>,
+}
+
+/// A query that is being bound.
+pub(crate) struct Level<'a>(&'a Budget);
+
+/// Of a plan as a tree, with its shared parts counted at each use.
+#[derive(Clone, Copy, Default)]
+struct Size {
+    depth: usize,
+    operators: usize,
+    operations: usize,
+    /// The operations that are not in the budget yet.
+    uncharged: usize,
+}
+
+impl Budget {
+    /// Counts a query, within those whose levels have not been dropped.
+    pub(crate) fn enter_query(&self) -> Result<Level<'_>> {
+        self.queries.update(|queries| queries + 1);
+        QUERIES.check(self.queries.get())?;
+        QUERY_DEPTH.check(self.depth.get())?;
+        self.depth.update(|depth| depth + 1);
+        Ok(Level(self))
+    }
+
+    /// Checks a plan, before anything is built on it.
+    pub(crate) fn check_plan(&self, plan: &LogicalPlan) -> Result<()> {
+        self.measure(plan).map(drop)
+    }
+
+    #[recursive::recursive]
+    fn measure(&self, plan: &LogicalPlan) -> Result<Size> {
+        let key = matches!(plan, LogicalPlan::Projection(_)).then(|| Arc::as_ptr(plan.schema()));
+        if let Some(size) = key.and_then(|key| Some(self.measured.borrow().get(&key)?.1)) {
+            return Ok(size);
+        }
+        let (columns, mut size) = (plan.schema().fields().len(), Size::default());
+        COLUMNS.check(columns)?;
+        for input in plan.inputs() {
+            let input = self.measure(input)?;
+            size.depth = size.depth.max(input.depth);
+            size.operators += input.operators;
+            size.operations += input.operations;
+            size.uncharged += input.uncharged;
+        }
+        let (mut operations, mut nesting) = (columns, 0);
+        plan.apply_expressions(|expr| {
+            let shape = Shape::of(expr);
+            (operations, nesting) = (operations + shape.operations, nesting.max(shape.depth));
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+        size.depth += if key.is_some() { nesting.max(1) } else { 1 };
+        size.operators += 1;
+        size.operations += operations;
+        size.uncharged += operations;
+        if let Some(key) = key {
+            self.operations.update(|charged| charged + size.uncharged);
+            size.uncharged = 0;
+            self.measured.borrow_mut().insert(key, (plan.schema().clone(), size));
+        }
+        PLAN_DEPTH.check(size.depth)?;
+        PLAN_OPERATORS.check(size.operators)?;
+        PLAN_OPERATIONS.check(size.operations.max(self.operations.get()))?;
+        Ok(size)
+    }
+}
+
+impl Drop for Level<'_> {
+    fn drop(&mut self) {
+        self.0.depth.update(|depth| depth - 1);
+    }
+}
+
+/// Checks the operators along the first inputs of `plan`. One `SELECT` can pile them up, with one for each subquery or
+/// `OVER` call, before the [`Budget`] sees its plan.
+pub(crate) fn check_stack(plan: &LogicalPlan) -> Result<()> {
+    let stack = std::iter::successors(Some(plan), |plan| plan.inputs().first().copied());
+    let (depth, columns) =
+        stack.fold((0, 0), |(depth, columns), plan| (depth + 1, columns + plan.schema().fields().len()));
+    PLAN_DEPTH.check(depth).and_then(|()| PLAN_OPERATIONS.check(columns))
+}
+
+/// Of an expression, without its columns and aliases.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Shape {
+    pub(crate) depth: usize,
+    pub(crate) operations: usize,
+}
+
+impl Shape {
+    #[recursive::recursive]
+    pub(crate) fn of(expr: &Expr) -> Self {
+        let mut shape = Self::default();
+        // The closure never fails.
+        let _ = expr.apply_children(|child| {
+            let child = Self::of(child);
+            shape =
+                Self { depth: shape.depth.max(child.depth), operations: shape.operations + child.operations };
+            Ok(TreeNodeRecursion::Continue)
+        });
+        let own = usize::from(!matches!(expr, Expr::Column(_) | Expr::Alias(_)));
+        Self { depth: shape.depth + own, operations: shape.operations + own }
+    }
+}
