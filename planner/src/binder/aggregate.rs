@@ -20,6 +20,7 @@ use super::subquery::Correlated;
 use super::window::{call_arguments, window_plan};
 use super::{Binder, invalid, substitute, unsupported};
 use crate::expr::TypedExpr;
+use crate::limits::COLUMNS;
 use crate::logical::{Unnest, WindowKind, column};
 
 /// The label, name and place of a column that is used outside an aggregate.
@@ -97,6 +98,7 @@ impl Grouping {
                 let key = binder
                     .exprs()
                     .bind(key, &mut RowScope { columns: &input.columns, clause: "GROUP BY" })?;
+                COLUMNS.check(grouping.keys.len())?;
                 positions.push(grouping.position(&key.expr).unwrap_or(grouping.keys.len()));
                 grouping.keys.extend((positions.last() == Some(&grouping.keys.len())).then_some(key));
             }
@@ -134,6 +136,7 @@ impl Grouping {
             call,
             has_rows,
         )?;
+        COLUMNS.check(self.aggregates.len())?;
         let ty = bound.call.result.clone();
         let index = self.aggregates.iter().position(|(_, known)| *known == bound).unwrap_or_else(|| {
             self.aggregates.push((format!("{}{}", self.prefix, self.aggregates.len()), bound));

@@ -6,11 +6,12 @@ use datafusion_expr::JoinType;
 use sqlparser::ast::{self, JoinConstraint, TableFactor, TableWithJoins};
 use sqlparser::tokenizer::Location;
 use tamias_runtime::options::{Options, parse};
-use tamias_runtime::{Error, Result};
+use tamias_runtime::{Error, ErrorKind, Result};
 
 use super::relation::{Outputs, Relation};
 use super::{Binder, invalid, refuse, unsupported};
 use crate::catalog::{Identifier, Object, View};
+use crate::limits::JOINED_TABLES;
 use crate::logical::{StreamNode, StreamOp, TableReference};
 use crate::parser::Name;
 use crate::parser::expr::to_span;
@@ -20,6 +21,7 @@ impl Binder<'_> {
         let keyword = select.select_token.0.span;
         let binder = Self { state_ttls: self.take_hint("STATE_TTL", keyword.end), ..self.clone() };
         let Some((first, others)) = select.from.split_first() else { return Ok(Relation::unit()) };
+        JOINED_TABLES.check(select.from.iter().map(|table| 1 + table.joins.len()).sum())?;
         let mut relation = binder.joined(first)?;
         for TableWithJoins { relation: next, joins } in others {
             relation = binder.join(relation, next, JoinType::Inner, &JoinConstraint::None)?;
@@ -112,7 +114,12 @@ impl Binder<'_> {
         };
         // A position within the object's own SQL means nothing in this statement.
         let here = |error: Error| {
-            error.without_position().at(name.span()).context(format!("in {} `{id}`", object.kind()))
+            let error = error.without_position().at(name.span());
+            // A limit is the whole statement's, so the views on the way to it are not listed.
+            if error.kind() == ErrorKind::LimitExceeded && !self.views.is_empty() {
+                return error;
+            }
+            error.context(format!("in {} `{id}`", object.kind()))
         };
         Ok(relation.map_err(here)?.qualified(&id.parts()))
     }

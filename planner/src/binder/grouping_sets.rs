@@ -4,19 +4,15 @@ use itertools::Itertools;
 use sqlparser::ast;
 use tamias_runtime::Result;
 
-use super::invalid;
-
-/// Each row is aggregated once for each set.
-const MAX_SETS: usize = 4096;
+use crate::limits::GROUPING_SETS;
+use crate::parser::expr::span_of;
 
 /// The sets of keys that the items of a `GROUP BY` stand for: every choice of one set from each item.
 pub(super) fn grouping_sets(items: &[ast::Expr]) -> Result<Vec<Vec<&ast::Expr>>> {
     let mut sets = vec![Vec::new()];
     for item in items {
-        let own = sets_of(item).take(MAX_SETS + 1).collect_vec();
-        if sets.len() * own.len() > MAX_SETS {
-            return Err(invalid(format!("GROUP BY is past the limit of {MAX_SETS} grouping sets"), item));
-        }
+        let own = sets_of(item).take(GROUPING_SETS.max + 1).collect_vec();
+        GROUPING_SETS.check(sets.len() * own.len()).map_err(|error| error.at(span_of(item)))?;
         sets = sets
             .iter()
             .cartesian_product(&own)

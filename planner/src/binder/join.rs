@@ -12,6 +12,7 @@ use tamias_runtime::{Error, Result};
 use super::relation::{Outputs, Relation, RelationColumn};
 use super::scope::{RowScope, resolve};
 use super::{Binder, invalid, unsupported};
+use crate::limits::check_stack;
 use crate::logical::{StreamNode, StreamOp};
 use crate::parser::Name;
 use crate::stream::{TimeAttribute, time_attributes};
@@ -22,6 +23,7 @@ pub(super) fn join_plan(
     kind: JoinType,
     condition: Option<Expr>,
 ) -> Result<LogicalPlan> {
+    check_stack(&left)?;
     let (constraint, nulls) = (datafusion_expr::JoinConstraint::On, NullEquality::NullEqualsNothing);
     Ok(LogicalPlan::Join(Join::try_new(
         Arc::new(left),
@@ -63,6 +65,7 @@ impl Binder<'_> {
         kind: JoinType,
         constraint: &JoinConstraint,
     ) -> Result<Relation> {
+        self.check_limits(&left)?;
         if let Some(joined) = self.join_unnest(&left, factor, kind, constraint)? {
             return Ok(joined);
         }

@@ -18,6 +18,7 @@ use super::subquery::Correlated;
 use super::window::call_arguments;
 use super::{Binder, invalid, invalid_name, refuse};
 use crate::expr::{TypedExpr, common_type};
+use crate::limits::check_types;
 use crate::parser::expr::to_span;
 
 impl Binder<'_> {
@@ -39,6 +40,7 @@ impl Binder<'_> {
             ("FOR UPDATE", !query.locks.is_empty() || query.for_clause.is_some()),
         ];
         refuse(&clauses, query)?;
+        let _level = self.env.budget.enter_query()?;
         let mut binder = self.clone();
         for (index, named) in query.with.iter().flat_map(|with| &with.cte_tables).enumerate() {
             let name = &named.alias.name;
@@ -56,6 +58,7 @@ impl Binder<'_> {
             }
             (body, keys) => binder.ordered(binder.set_expr(body)?, keys)?,
         };
+        self.check_limits(&relation)?;
         correlated
             .refuse_if(row_range(query)? != (0, None), "LIMIT")
             .map_err(|error| error.at(to_span(query.span())))?;
@@ -65,14 +68,23 @@ impl Binder<'_> {
     #[recursive::recursive]
     pub(super) fn set_expr(&self, body: &SetExpr) -> Result<Relation> {
         match body {
-            SetExpr::Select(select) => Ok(self.select(select, &[], &[])?.relation),
+            SetExpr::Select(select) => {
+                let relation = self.select(select, &[], &[])?.relation;
+                self.check_limits(&relation).map(|()| relation)
+            }
             SetExpr::Query(query) => self.query(query),
             SetExpr::Values(values) => self.values(values),
             SetExpr::SetOperation { left, op, set_quantifier, right } => {
-                self.set_operation(left, *op, *set_quantifier, right)
+                let relation = self.set_operation(left, *op, *set_quantifier, right)?;
+                self.check_limits(&relation).map(|()| relation)
             }
             _ => Err(invalid("expected a query", body)),
         }
+    }
+
+    pub(super) fn check_limits(&self, relation: &Relation) -> Result<()> {
+        check_types(relation.columns.iter().map(|column| &column.ty.kind))?;
+        self.env.budget.check_plan(&relation.plan)
     }
 
     /// A relation with sort keys that are expressions of its own columns.

@@ -3,14 +3,14 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use datafusion_expr::{EmptyRelation, Expr, Filter, LogicalPlan, Projection};
+use datafusion_expr::{EmptyRelation, Expr, Filter, LogicalPlan};
 use sqlparser::ast::TableAlias;
 use tamias_runtime::Result;
 use tamias_runtime::types::{Field, LogicalType};
 
 use super::invalid_name;
 use crate::expr::TypedExpr;
-use crate::logical::{column, unique_name};
+use crate::logical::{column, project, unique_name};
 
 /// The plan has at least the relation's columns, and may have more.
 #[derive(Debug, Clone)]
@@ -130,7 +130,7 @@ impl Relation {
     pub(super) fn with_columns(self, added: impl IntoIterator<Item = (String, Expr)>) -> Result<Self> {
         let kept = self.plan.schema().columns().into_iter().map(Expr::Column);
         let exprs = kept.chain(added.into_iter().map(|(label, expr)| expr.alias(label))).collect();
-        Ok(Self { plan: LogicalPlan::Projection(Projection::try_new(exprs, Arc::new(self.plan))?), ..self })
+        Ok(Self { plan: project(exprs, self.plan)?, ..self })
     }
 
     /// The relation with `expr` as a column of its plan, and that column's label.
@@ -211,10 +211,7 @@ impl Outputs {
     }
 
     pub(super) fn project(self, input: LogicalPlan) -> Result<Relation> {
-        Ok(Relation {
-            plan: LogicalPlan::Projection(Projection::try_new(self.exprs, Arc::new(input))?),
-            columns: self.columns,
-        })
+        Ok(Relation { plan: project(self.exprs, input)?, columns: self.columns })
     }
 
     fn last(&mut self) -> &mut RelationColumn {

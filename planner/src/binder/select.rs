@@ -21,6 +21,7 @@ use super::scope::{descend, is_of_table, resolve};
 use super::subquery::{Correlated, HasSubqueries, Subqueries, bind_subquery};
 use super::{Binder, invalid, refuse};
 use crate::expr::{Scope, TypedExpr, field_access};
+use crate::limits::COLUMNS;
 use crate::parser::Name;
 use crate::parser::expr::to_span;
 
@@ -111,6 +112,7 @@ impl Binder<'_> {
         };
         let mut items = Vec::new();
         for item in &select.projection {
+            COLUMNS.check(select.projection.len().max(items.len()))?;
             scope.bind_item(item, &mut items)?;
         }
         let having = select

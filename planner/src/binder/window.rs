@@ -11,13 +11,11 @@ use super::relation::{Relation, RelationColumn};
 use super::scope::{RowScope, resolve};
 use super::{Binder, invalid, invalid_name, unsupported};
 use crate::expr::{TypedExpr, constant, is_proctime};
+use crate::limits::WINDOW_OVERLAP;
 use crate::logical::{StreamNode, StreamOp, WindowKind};
-use crate::parser::expr::TABLE_ARGUMENT;
+use crate::parser::expr::{TABLE_ARGUMENT, span_of};
 use crate::parser::{DERIVED_TABLE, Name};
 use crate::stream::time_attributes;
-
-/// The most windows that one row may be in.
-const MAX_OVERLAP: i64 = 1_000_000;
 
 /// Each function's parameters. The last is optional.
 pub(super) const FUNCTIONS: [(&str, &[&str]); 4] = [
@@ -93,11 +91,8 @@ impl Binder<'_> {
                 });
             }
             ("TUMBLE", size, _) => WindowShape::Tumble { size },
-            (_, step, size) if size / step > MAX_OVERLAP => {
-                return Err(invalid(
-                    format!("{function} would put each row into more than {MAX_OVERLAP} windows"),
-                    args[0],
-                ));
+            (_, step, size) if size / step > WINDOW_OVERLAP.max as i64 => {
+                return Err(WINDOW_OVERLAP.exceeded().at(span_of(args[0])));
             }
             ("HOP", slide, size) => WindowShape::Hop { slide, size },
             (_, step, size) if size % step == 0 => WindowShape::Cumulate { step, size },

@@ -8,6 +8,8 @@ mod aggregate;
 mod analytic;
 mod node;
 mod pattern;
+mod projection;
+mod push_filters;
 mod table;
 
 use std::sync::Arc;
@@ -17,10 +19,10 @@ pub(crate) use analytic::{Analytic, AnalyticCall, Bound};
 use datafusion_common::Column;
 use datafusion_expr::{Expr, LogicalPlan};
 use datafusion_optimizer::optimize_projections::OptimizeProjections;
-use datafusion_optimizer::push_down_filter::PushDownFilter;
 use datafusion_optimizer::{Optimizer, OptimizerContext};
 pub(crate) use node::{OverCalls, StreamNode, StreamOp, Unnest, WindowKind};
 pub(crate) use pattern::{Pattern, PatternTerm, Pick};
+pub(crate) use projection::project;
 pub(crate) use table::{Origin, ScanColumn, ScanTable, TableReference};
 use tamias_runtime::Result;
 
@@ -29,8 +31,10 @@ use tamias_runtime::Result;
 /// The other rules either fold expressions by DataFusion's semantics rather than Flink's, or rewrite a plan
 /// into one that is only equal on a finished table.
 pub(crate) fn optimize(plan: LogicalPlan) -> Result<LogicalPlan> {
-    let optimizer =
-        Optimizer::with_rules(vec![Arc::new(PushDownFilter::new()), Arc::new(OptimizeProjections::new())]);
+    let optimizer = Optimizer::with_rules(vec![
+        Arc::new(push_filters::PushFilters),
+        Arc::new(OptimizeProjections::new()),
+    ]);
     Ok(optimizer.optimize(plan, &OptimizerContext::new(), |_, _| {})?)
 }
 
