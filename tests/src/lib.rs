@@ -9,6 +9,7 @@ mod determinism;
 mod errors;
 mod job_names;
 mod lifecycle;
+mod limits;
 mod lookups;
 mod nexmark;
 mod plans;
