@@ -110,7 +110,9 @@ impl Relation {
 
     /// A label like `wanted` that the plan does not have.
     pub(super) fn free_label(&self, wanted: &str) -> String {
-        unique_name(wanted, |label| self.has_label(label))
+        let labels: HashSet<&str> =
+            self.plan.schema().fields().iter().map(|field| field.name().as_str()).collect();
+        unique_name(wanted, |label| labels.contains(label))
     }
 
     /// A prefix like `wanted` that none of the plan's labels has.
