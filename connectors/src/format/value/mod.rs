@@ -236,6 +236,8 @@ impl Invalid {
 }
 
 fn malformed_help(text: &str, kind: &TypeKind) -> Option<&'static str> {
+    const SIGN_FIRST: &str =
+        "a negative number starts with a minus sign; or declare a STRING, and convert it in SQL";
     let has_digit = text.bytes().any(|byte| byte.is_ascii_digit());
     let is_punctuated = text.chars().all(|c| c.is_ascii_digit() || c.is_whitespace() || "+-.,'’".contains(c));
     match kind {
@@ -245,10 +247,28 @@ fn malformed_help(text: &str, kind: &TypeKind) -> Option<&'static str> {
             "a date starts with its year, as in 2024-03-14; \
              name another spelling as in '{format}date-pattern' = 'dd/MM/yyyy'",
         ),
+        _ if kind.is_numeric() && has_digit && is_punctuated && text.trim_end().ends_with('-') => {
+            Some(SIGN_FIRST)
+        }
+        _ if kind.is_numeric() && has_digit && text.trim().starts_with('(') && text.trim().ends_with(')') => {
+            Some(SIGN_FIRST)
+        }
         _ if kind.is_numeric() && has_digit && is_punctuated => Some(
             "for a decimal comma set '{format}decimal-separator' = ',', \
              and for groups of digits '{format}grouping-separator'",
         ),
         _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_help_for_a_number_fits_its_spelling() {
+        let help = |text| malformed_help(text, &TypeKind::Decimal(10, 2)).unwrap_or_default();
+        assert!(help("2.90-").contains("minus sign") && help("(2.90)").contains("minus sign"));
+        assert!(help("-2,90").contains("decimal comma"));
     }
 }
