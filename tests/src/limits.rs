@@ -193,6 +193,8 @@ fn nesting_past_a_limit_is_refused_wherever_it_stands() {
         ("400 levels", nested(5_000, "- ", "x", "")),
         ("400 levels", nested(5_000, "CASE WHEN TRUE THEN ", "x", " END")),
         ("400 levels", list(5_000, "x", " * ")),
+        ("400 levels", nested(50, &format!("{}(SELECT ", "NOT ".repeat(300)), "TRUE", ")")),
+        ("400 levels", nested(50, "(SELECT ", "TRUE", &format!("){}", " IS NULL".repeat(300)))),
         ("200000 operations", nested(40, "NULLIF(", "x", ", 0)")),
         ("64 levels", nested(65, "ARRAY[", "x", "]")),
         ("64 levels", format!("CAST(NULL AS {})", nested(5_000, "ROW<a ", "INT", ">"))),

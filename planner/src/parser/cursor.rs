@@ -11,7 +11,7 @@ use sqlparser::tokenizer::{Location, Token};
 use tamias_runtime::options::Options;
 use tamias_runtime::{Error, Result, Span};
 
-use super::expr::{syntax_error, to_span};
+use super::expr::{check_nesting, syntax_error, to_span};
 use super::{Hints, Name, Query, Text};
 
 pub(super) struct Cursor<'a> {
@@ -179,12 +179,14 @@ impl Cursor<'_> {
     }
 
     pub(super) fn expr(&mut self) -> Result<ast::Expr> {
-        self.parser.parse_expr().map_err(|error| syntax_error(error).at(self.next_span()))
+        let expr = self.parser.parse_expr().map_err(|error| syntax_error(error).at(self.next_span()))?;
+        check_nesting(&expr).map(|()| expr)
     }
 
     pub(super) fn query(&mut self) -> Result<Query> {
         let (first, start) = (self.parser.index(), self.parser.peek_token_ref().span.start);
         let ast = self.parser.parse_query().map_err(|error| self.innermost_error(error, first))?;
+        check_nesting(&ast)?;
         let text = self.sql[self.offset(start)..self.offset(self.parser.peek_token_ref().span.start)]
             .trim_end()
             .to_owned();

@@ -3,11 +3,12 @@
 use sqlparser::ast::helpers::attached_token::AttachedToken;
 use sqlparser::ast::{self, AccessExpr, BinaryOperator, DateTimeField, Expr, UnaryOperator, Value};
 use sqlparser::keywords::Keyword;
-use sqlparser::parser::{Parser, ParserError};
+use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 use tamias_runtime::types::TypeKind;
 
 use super::data_type::{interval_units, new_cast};
+use super::nesting::{Operand, too_deep};
 use super::tokens::{Parsed, Words, invalid_with_help, is_reserved, unsupported};
 use super::tree::{depth, new_call, new_function, new_symbol};
 use super::{ANY_OF, BETWEEN_SYMMETRIC, LONG_SUM, TABLE_ARGUMENT, TIME_BETWEEN, call};
@@ -37,7 +38,7 @@ pub(super) enum Level {
 pub(super) fn expression(parser: &mut Parser) -> Parsed<Expr> {
     // The first operand of POSITION ends at IN. It comes through here like any other, so that it counts
     // against the parser's limit on nesting.
-    tighter_than(if follows_position(parser) { Level::Predicate } else { Level::Any }, parser, 0)
+    tighter_than(if follows_position(parser) { Level::Predicate } else { Level::Any }, parser)
 }
 
 fn follows_position(parser: &Parser) -> bool {
@@ -47,24 +48,19 @@ fn follows_position(parser: &Parser) -> bool {
         && matches!(earlier.next(), Some(Token::Word(word)) if word.keyword == Keyword::POSITION)
 }
 
-/// `height` counts the operators that enclose this one since the last parenthesis or call.
 #[recursive::recursive]
-fn tighter_than(level: Level, parser: &mut Parser, height: usize) -> Parsed<Expr> {
-    let mut left = operand(parser, height)?;
+fn tighter_than(level: Level, parser: &mut Parser) -> Parsed<Expr> {
+    let _open = Operand::open()?;
+    let mut left = operand(parser)?;
     let mut length = 0;
     while let Some(next) = next_level(parser).filter(|next| *next > level) {
         length += 1;
         if length > EXPRESSION_DEPTH.max {
             return too_deep();
         }
-        left = infix(left, next, parser, height + 1)?;
+        left = infix(left, next, parser)?;
     }
     if length > SHORT_CHAIN && depth(&left) > EXPRESSION_DEPTH.max { too_deep() } else { Ok(left) }
-}
-
-/// The one error that sqlparser never takes as a reason to try another reading.
-fn too_deep<T>() -> Parsed<T> {
-    Err(ParserError::RecursionLimitExceeded)
 }
 
 fn next_level(parser: &Parser) -> Option<Level> {
@@ -88,16 +84,16 @@ fn next_level(parser: &Parser) -> Option<Level> {
     })
 }
 
-fn infix(left: Expr, level: Level, parser: &mut Parser, height: usize) -> Parsed<Expr> {
+fn infix(left: Expr, level: Level, parser: &mut Parser) -> Parsed<Expr> {
     match level {
         Level::Is => return is_test(left, parser),
-        Level::Predicate => return predicate(left, parser, height),
-        Level::Sum => return sum(left, parser, height),
+        Level::Predicate => return predicate(left, parser),
+        Level::Sum => return sum(left, parser),
         _ => {}
     }
     if let Some(words) = parser.eat_any(&["IS DISTINCT FROM", "IS NOT DISTINCT FROM"]) {
         let test = if words.contains("NOT") { Expr::IsNotDistinctFrom } else { Expr::IsDistinctFrom };
-        return Ok(test(Box::new(left), Box::new(tighter_than(level, parser, height)?)));
+        return Ok(test(Box::new(left), Box::new(tighter_than(level, parser)?)));
     }
     let op = match (parser.peek_token_ref().token.clone(), level) {
         (_, Level::Or) => BinaryOperator::Or,
@@ -127,20 +123,20 @@ fn infix(left: Expr, level: Level, parser: &mut Parser, height: usize) -> Parsed
             _ => Expr::AnyOp { left, compare_op: op, right, is_some: quantifier == "SOME" },
         });
     }
-    let mut chain = vec![left, tighter_than(level, parser, height)?];
+    let mut chain = vec![left, tighter_than(level, parser)?];
     while match op {
         BinaryOperator::Or => parser.eat("OR"),
         BinaryOperator::And => parser.eat("AND"),
         BinaryOperator::StringConcat => parser.consume_token(&Token::StringConcat),
         _ => false,
     } {
-        chain.push(tighter_than(level, parser, height)?);
+        chain.push(tighter_than(level, parser)?);
     }
     Ok(balanced(chain, &op))
 }
 
 /// A whole chain of `+` and `-`, which is one flat call if it is long.
-fn sum(first: Expr, parser: &mut Parser, height: usize) -> Parsed<Expr> {
+fn sum(first: Expr, parser: &mut Parser) -> Parsed<Expr> {
     const LONG: usize = 64;
     let (start, mut terms) = (parser.here(), Vec::new());
     while next_level(parser) == Some(Level::Sum) {
@@ -149,7 +145,7 @@ fn sum(first: Expr, parser: &mut Parser, height: usize) -> Parsed<Expr> {
         } else {
             BinaryOperator::Minus
         };
-        terms.push((op, tighter_than(Level::Sum, parser, height)?));
+        terms.push((op, tighter_than(Level::Sum, parser)?));
     }
     let length = terms.len();
     let sum = if length >= LONG {
@@ -198,9 +194,9 @@ fn is_test(operand: Expr, parser: &mut Parser) -> Parsed<Expr> {
     })
 }
 
-fn predicate(operand: Expr, parser: &mut Parser, height: usize) -> Parsed<Expr> {
+fn predicate(operand: Expr, parser: &mut Parser) -> Parsed<Expr> {
     let (negated, start) = (parser.eat("NOT"), parser.here());
-    let next = |parser: &mut Parser| tighter_than(Level::Predicate, parser, height).map(Box::new);
+    let next = |parser: &mut Parser| tighter_than(Level::Predicate, parser).map(Box::new);
     match parser.require_any(&["IN", "BETWEEN", "LIKE", "SIMILAR TO"])? {
         "IN" if starts_query(parser, 1) => {
             Ok(Expr::InSubquery { expr: Box::new(operand), subquery: parenthesized_query(parser)?, negated })
@@ -229,10 +225,7 @@ fn predicate(operand: Expr, parser: &mut Parser, height: usize) -> Parsed<Expr> 
 }
 
 /// A primary with its prefix operators, fields and subscripts.
-fn operand(parser: &mut Parser, height: usize) -> Parsed<Expr> {
-    if height > EXPRESSION_DEPTH.max {
-        return too_deep();
-    }
+fn operand(parser: &mut Parser) -> Parsed<Expr> {
     let prefix = match parser.peek_token_ref().token {
         Token::Minus => Some((UnaryOperator::Minus, Level::Sign)),
         Token::Plus => Some((UnaryOperator::Plus, Level::Sign)),
@@ -240,7 +233,7 @@ fn operand(parser: &mut Parser, height: usize) -> Parsed<Expr> {
     };
     if let Some((op, level)) = prefix {
         parser.advance_token();
-        return Ok(match (op, tighter_than(level, parser, height + 1)?) {
+        return Ok(match (op, tighter_than(level, parser)?) {
             (UnaryOperator::Not, Expr::Exists { subquery, negated }) => {
                 Expr::Exists { subquery, negated: !negated }
             }

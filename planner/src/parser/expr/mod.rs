@@ -8,6 +8,7 @@
 mod call;
 mod data_type;
 mod grammar;
+mod nesting;
 #[cfg(test)]
 mod tests;
 mod tokens;
@@ -21,6 +22,7 @@ use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 pub(crate) use data_type::{cast_target, parse_data_type, type_from_text};
+pub(crate) use nesting::check_nesting;
 pub(crate) use tokens::{syntax_error, to_span, tokenize};
 pub(crate) use tree::{span_of, symbol};
 pub(crate) use unparse::unparse;
