@@ -42,7 +42,7 @@ const SOURCES: [&str; 16] = [
 
 /// Each makes `(k, n)` of the two relations `{a}` and `{b}`, which have those columns too. An aggregate without keys
 /// is only ever a subquery: over no rows it has one row in batch mode, and none on a stream.
-const STEPS: [&str; 35] = [
+const STEPS: [&str; 41] = [
     "SELECT k, n FROM {a} WHERE n <> 1",
     "SELECT k, SUM(n) AS n FROM {a} GROUP BY k",
     "SELECT MAX(k) AS k, CAST(COUNT(DISTINCT k) AS INT) AS n FROM {a} GROUP BY n",
@@ -64,6 +64,12 @@ const STEPS: [&str; 35] = [
     "SELECT k, CAST(n IN (SELECT n FROM {b} WHERE k = 2) AS INT) AS n FROM {a}",
     "SELECT k, (SELECT CAST(COUNT(*) AS INT) FROM {b} y WHERE y.k = x.k) AS n FROM {a} x",
     "SELECT k, n FROM {a} WHERE n < (SELECT MAX(n) FROM {b})",
+    "SELECT k, (SELECT CAST(COUNT(*) AS INT) + x.k FROM {b} y WHERE y.n > x.n) AS n FROM {a} x",
+    "SELECT k, n FROM {a} x WHERE n IN (SELECT COUNT(*) FROM {b} y WHERE y.k = x.k HAVING COUNT(*) <> 1)",
+    "SELECT x.k, y.n FROM {a} x JOIN {b} y ON CAST(x.k AS DOUBLE) = y.k AND y.n IN (SELECT k FROM {a})",
+    "SELECT k, SUM(n) OVER (PARTITION BY k ORDER BY n) AS n FROM {a}",
+    "SELECT n AS k, LAG(n) OVER (ORDER BY n) AS n FROM {a}",
+    "SELECT k, n FROM {a} QUALIFY ROW_NUMBER() OVER (PARTITION BY k ORDER BY n DESC) <= k",
     "SELECT k, n FROM {a} QUALIFY ROW_NUMBER() OVER (PARTITION BY k ORDER BY n DESC) <= 2",
     "SELECT k, n FROM {a} QUALIFY ROW_NUMBER() OVER (PARTITION BY n ORDER BY k) = 1",
     "SELECT CAST(r AS INT) AS k, n FROM (SELECT n, ROW_NUMBER() OVER (ORDER BY n) AS r FROM {a}) WHERE r BETWEEN 2 AND 4",

@@ -30,6 +30,8 @@ fn a_file_is_looked_up_through_its_view_and_any_condition() {
         query("LEFT JOIN names FOR SYSTEM_TIME AS OF f.pt d ON f.n = d.id AND d.name <> 'bo' AND f.n < 3"),
         "1, AMY | 1, ANN | 2, NULL | 3, NULL | 4, NULL"
     );
+    assert_eq!(query(", names FOR SYSTEM_TIME AS OF f.pt d WHERE f.n = d.id AND f.n > 1"), "2, BO | 3, CY");
+    assert_eq!(query("JOIN names FOR SYSTEM_TIME AS OF f.pt d ON f.n * 1.5e0 = d.id"), "2, CY");
     run(&tables, "CREATE VIEW shifted AS SELECT id + 1 AS id, shout FROM names WHERE name > 'ann'").unwrap();
     assert_eq!(query("JOIN shifted FOR SYSTEM_TIME AS OF PROCTIME() d ON d.id = f.n"), "3, BO | 4, CY");
 }

@@ -64,6 +64,7 @@ fn joins() {
         "EXPLAIN SELECT s.dt, c.n FROM sales s LEFT JOIN counts c ON UPPER(s.dt) = c.page AND s.n < c.n",
         "EXPLAIN SELECT a.n, b.n FROM clicks a, clicks b WHERE a.page = b.page AND b.ts BETWEEN a.ts AND a.ts + INTERVAL '1' MINUTE",
         "EXPLAIN SELECT s.n FROM clicks c LEFT JOIN sales FOR SYSTEM_TIME AS OF c.pt s ON c.page = s.dt",
+        "EXPLAIN SELECT (SELECT MAX(c.n) FROM counts c WHERE c.n < s.n) FROM sales s",
         "EXPLAIN SELECT m FROM clicks CROSS JOIN UNNEST(ARRAY[n, 1]) AS u (m)",
         "EXPLAIN SELECT n FROM sales WHERE dt NOT IN (SELECT page FROM counts)",
         "CREATE VIEW latest AS SELECT page, n, ts FROM clicks QUALIFY ROW_NUMBER() OVER (PARTITION BY page ORDER BY ts DESC) = 1;
@@ -79,6 +80,7 @@ fn ranking() {
         "EXPLAIN SELECT n FROM TUMBLE(TABLE clicks, DESCRIPTOR(ts), INTERVAL '1' MINUTE)
          QUALIFY RANK() OVER (PARTITION BY window_start, window_end ORDER BY n) <= 2",
         "EXPLAIN SELECT SUM(n) OVER (PARTITION BY page ORDER BY ts ROWS 2 PRECEDING) FROM clicks",
+        "EXPLAIN SELECT page, SUM(n) OVER (ORDER BY n) FROM counts",
         "EXPLAIN SELECT * FROM clicks MATCH_RECOGNIZE (PARTITION BY page ORDER BY ts MEASURES B.n AS top PATTERN (A B) DEFINE B AS B.n > A.n)",
     ]));
 }

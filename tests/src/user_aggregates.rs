@@ -91,8 +91,9 @@ fn an_aggregate_works_wherever_a_built_in_one_does() {
             "25 | 30 | 5",
         ),
     ];
+    let batch = [("execution.runtime-mode", "batch")];
     for (options, function, (query, expected)) in
-        itertools::iproduct!([&[][..], &mini_batch], ["squares", "undoing"], queries)
+        itertools::iproduct!([&[][..], &mini_batch, &batch], ["squares", "undoing"], queries)
     {
         assert_eq!(
             table(&with_functions(options), &query.replace("{f}", function)),

@@ -6,17 +6,18 @@
 use std::sync::Arc;
 
 use datafusion_common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion_expr::{Aggregate, Expr, LogicalPlan};
+use datafusion_expr::{Aggregate, Expr, LogicalPlan, when};
 use itertools::Itertools;
 use sqlparser::ast::{self, GroupByExpr};
 use tamias_runtime::types::{Field, TypeKind};
 use tamias_runtime::{Error, Result, Span};
 
 use super::aggregate_functions::BoundAggregate;
+use super::correlation::Correlated;
 use super::grouping_sets::grouping_sets;
 use super::relation::{Outputs, Relation, RelationColumn};
 use super::scope::RowScope;
-use super::subquery::Correlated;
+use super::subquery::{Subqueries, SubqueryScope};
 use super::window::{call_arguments, window_plan};
 use super::{Binder, invalid, substitute, unsupported};
 use crate::expr::TypedExpr;
@@ -36,6 +37,8 @@ pub(super) struct Grouping {
     window: Option<GroupWindow>,
     /// Each with its placeholder's label.
     aggregates: Vec<(String, BoundAggregate)>,
+    /// Those within the aggregates' arguments.
+    subqueries: Subqueries,
     uses: Vec<Use>,
     /// A prefix that none of the input's labels has.
     prefix: String,
@@ -69,6 +72,7 @@ impl Grouping {
             sets: Vec::new(),
             window: None,
             aggregates: Vec::new(),
+            subqueries: Subqueries::over(input),
             uses: Vec::new(),
             prefix,
         };
@@ -111,6 +115,11 @@ impl Grouping {
         !self.sets.is_empty() || !self.aggregates.is_empty()
     }
 
+    /// Whether there is a `GROUP BY`.
+    pub(super) fn has_keys(&self) -> bool {
+        !self.sets.is_empty()
+    }
+
     pub(super) fn has_key(&self, column: &RelationColumn) -> bool {
         self.position(&column.value().expr).is_some()
     }
@@ -123,19 +132,18 @@ impl Grouping {
     pub(super) fn bind_aggregate(
         &mut self,
         binder: &Binder<'_>,
-        columns: &[RelationColumn],
+        input: &Relation,
         name: &str,
         call: &ast::Function,
     ) -> Result<TypedExpr> {
         let has_rows =
             self.window.is_some() || (!self.sets.is_empty() && self.sets.iter().all(|set| !set.is_empty()));
-        let (bound, finish) = BoundAggregate::bind(
-            binder,
-            &mut RowScope { columns, clause: "another aggregate" },
-            name,
-            call,
-            has_rows,
-        )?;
+        let mut scope = SubqueryScope::new(binder, input, "another aggregate", &mut self.subqueries);
+        let (bound, finish) = BoundAggregate::bind(binder, &mut scope, name, call, has_rows)?;
+        // The join would leave the window without its time attribute.
+        if self.window.is_some() && self.subqueries.has_joins() {
+            return Err(unsupported("a subquery in an aggregate of a group window", call));
+        }
         COLUMNS.check(self.aggregates.len())?;
         let ty = bound.call.result.clone();
         let index = self.aggregates.iter().position(|(_, known)| *known == bound).unwrap_or_else(|| {
@@ -159,8 +167,10 @@ impl Grouping {
                 name.split_once('_').filter(|(function, _)| WINDOW_FUNCTIONS.contains(function))
             && let Some(bound) =
                 ["START", "END", "ROWTIME", "PROCTIME"].iter().position(|known| *known == bound)
-            && let Some((time, kind)) = window_call(binder, expr, &name, function)?
         {
+            let (time, kind) = window_call(binder, expr, &name, function)?.ok_or_else(|| {
+                invalid(format!("{name} takes plain arguments, and no FILTER or other clause"), expr)
+            })?;
             let time = bind(time)?.expr;
             let window =
                 self.window.as_ref().filter(|window| window.kind == kind && window.time.expr == time);
@@ -215,20 +225,21 @@ impl Grouping {
         correlated: &mut Correlated,
         first_item: Option<&TypedExpr>,
     ) -> Result<Groups> {
-        let correlated_keys = correlated.inner_keys("an aggregate in a subquery")?;
+        let correlated_keys =
+            correlated.inner_keys().ok_or_else(|| Error::internal("a correlation without keys"))?;
         correlated.is_single_row = self.sets.is_empty();
-        if let Some(item) =
-            first_item.filter(|_| correlated.is_single_row && !correlated.conditions.is_empty())
-        {
-            let empty: Vec<_> = self
-                .aggregates
-                .iter()
-                .map(|(label, aggregate)| Ok::<_, Error>((label.clone(), aggregate.of_no_rows()?)))
-                .try_collect()?;
-            correlated.when_empty = Some(substitute(item.expr.clone(), &empty)?);
+        let domain = correlated.domain.clone().filter(|_| correlated.is_single_row);
+        let mut empty = Vec::new();
+        for (label, aggregate) in &self.aggregates {
+            empty.push((label.clone(), aggregate.of_no_rows()?));
+        }
+        if correlated.is_single_row && !correlated.conditions.is_empty() && domain.is_none() {
+            correlated.when_empty =
+                first_item.map(|item| substitute(item.expr.clone(), &empty)).transpose()?;
         }
 
-        let (mut operands, mut input) = (Outputs::default(), Relation { plan: input, columns: Vec::new() });
+        let (mut operands, input) = (Outputs::default(), Relation { plan: input, columns: Vec::new() });
+        let mut input = std::mem::take(&mut self.subqueries).attach(input, &Ok)?;
         let mut keys: Vec<(Expr, Expr)> = correlated_keys.into_iter().map(|key| (key.clone(), key)).collect();
         if self.sets.len() > 1 {
             let numbers;
@@ -277,11 +288,19 @@ impl Grouping {
             plan = window_plan(plan, time, kind, &bounds)?;
             labels.extend(bounds.map(|bound| bound.label));
         }
-        let plan = LogicalPlan::Aggregate(Aggregate::try_new(
+        let mut plan = LogicalPlan::Aggregate(Aggregate::try_new(
             Arc::new(plan),
             labels.iter().map(|label| column(label)).collect(),
             calls,
         )?);
+        if let Some(domain) = domain {
+            let mut outputs = Outputs::default();
+            labels.iter().for_each(|label| drop(outputs.operand(&column(label))));
+            for (label, value) in empty {
+                outputs.add_hidden(&label, when(column(&label).is_null(), value).otherwise(column(&label))?);
+            }
+            plan = outputs.project(Correlated::complete(domain, plan)?)?.plan;
+        }
         let groups = Groups { relation: Relation { plan, columns: Vec::new() }, keys, uses: self.uses };
         correlated.conditions =
             correlated.conditions.drain(..).map(|condition| groups.rewrite(condition)).try_collect()?;

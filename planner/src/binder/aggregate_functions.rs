@@ -102,6 +102,11 @@ pub(super) fn operands(
         name == "ARRAY_AGG" || (treatment == NullTreatment::IgnoreNulls && name.ends_with("ST_VALUE"))
     };
     let clauses = [
+        (format!("FILTER after {name}"), call.filter.is_some() && !binder.is_aggregate(name)),
+        (
+            format!("DISTINCT or ALL within {name}"),
+            list.duplicate_treatment.is_some() && !binder.is_aggregate(name),
+        ),
         (format!("WITHIN GROUP after {name}"), !call.within_group.is_empty()),
         (
             format!("{} with {name}", null_treatment(call).iter().join("")),

@@ -59,7 +59,7 @@ impl SelectScope<'_> {
         let binder = self.binder;
         let positional = RANKS.iter().map(|(name, _)| name).chain(&BATCH_ONLY).chain(&["LAG"]);
         if !positional.clone().contains(&name) {
-            if !AGGREGATE_NAMES.contains(&name) {
+            if !binder.is_aggregate(name) {
                 return Err(invalid(format!("{name} is not a function that takes OVER"), call)
                     .suggest(name, positional.chain(AGGREGATE_NAMES)));
             }

@@ -9,8 +9,10 @@ use itertools::Itertools;
 use sqlparser::ast::{self, Ident, JoinConstraint, JoinOperator, TableFactor, TableVersion};
 use tamias_runtime::{Error, Result};
 
+use super::correlation::Outer;
 use super::relation::{Outputs, Relation, RelationColumn};
 use super::scope::{RowScope, resolve};
+use super::subquery::has_subquery;
 use super::{Binder, invalid, unsupported};
 use crate::limits::check_stack;
 use crate::logical::{StreamNode, StreamOp};
@@ -71,16 +73,24 @@ impl Binder<'_> {
         }
         let (right, mut conditions) = match factor {
             TableFactor::Derived { lateral: true, subquery, alias, sample: None } => {
-                let (right, mut correlated) = self.query_within(subquery, &left.columns, false)?;
+                let (right, mut correlated) =
+                    self.query_within(subquery, Some(Outer { rows: &left, is_value: false }), false)?;
                 correlated
                     .refuse_if(!matches!(kind, JoinType::Inner | JoinType::Left), "RIGHT or FULL JOIN")?;
-                correlated.refuse_if(correlated.when_empty.is_some(), "an aggregate without GROUP BY")?;
                 let right = correlated
                     .relabel(right.qualified(&[]).aliased(alias.as_ref())?, &left.free_prefix("$lateral"))?;
                 (right, correlated.into_conditions()?)
             }
             _ => (apart_from(self.table_factor(factor)?, &left)?, Vec::new()),
         };
+        if let (JoinType::Inner, JoinConstraint::On(on)) = (kind, constraint)
+            && has_subquery(on)
+            && !matches!(factor, TableFactor::Table { version: Some(_), .. })
+        {
+            let pairs =
+                self.join_relations(left, right, (kind, &JoinConstraint::None), &mut conditions, factor)?;
+            return Ok(self.filter_where(pairs, ("ON", Some(on)), &[])?.0);
+        }
         self.join_relations(left, right, (kind, constraint), &mut conditions, factor)
     }
 

@@ -4,6 +4,7 @@
 mod aggregate;
 mod aggregate_functions;
 mod analytic;
+mod correlation;
 mod from;
 mod grouping_sets;
 mod insert;
@@ -86,7 +87,7 @@ impl<'a> Binder<'a> {
     /// Binds a query whose rows go back to the caller, in their order.
     pub(crate) fn bind_result(&self, query: &Query) -> Result<Relation> {
         Self { hints: query.hints.clone(), ..self.clone() }
-            .query_within(&query.ast, &[], true)?
+            .query_within(&query.ast, None, true)?
             .0
             .into_result()
     }
@@ -94,7 +95,7 @@ impl<'a> Binder<'a> {
     /// Binds any other statement's query. In batch mode its order is kept too.
     pub(crate) fn bind(&self, query: &Query) -> Result<Relation> {
         let binder = Self { hints: query.hints.clone(), ..self.clone() };
-        Ok(binder.query_within(&query.ast, &[], self.env.settings.is_batch)?.0)
+        Ok(binder.query_within(&query.ast, None, self.env.settings.is_batch)?.0)
     }
 
     /// Refuses the hints that nothing took, once all of their statement is bound.

@@ -223,7 +223,7 @@ impl SelectScope<'_> {
             .get(1)
             .map_or(Some(1), |rows| constant_integer(&rows.expr))
             .and_then(|rows| usize::try_from(rows).ok());
-        let (Some(rows), 1..=3, None) = (rows, args.len(), &call.filter) else {
+        let (Some(rows), 1..=3) = (rows, args.len()) else {
             return Err(invalid("LAG takes a value, a constant number of rows and a default", call));
         };
         let mut add = |name, function, args, ty: LogicalType| {

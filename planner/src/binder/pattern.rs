@@ -60,6 +60,9 @@ impl Binder<'_> {
             (Some(ast::Expr::Identifier(name)), Some((_, options))) if !options.descending => {
                 self.time_column(&input, std::slice::from_ref(name))?
             }
+            (Some(ast::Expr::CompoundIdentifier(name)), Some((_, options))) if !options.descending => {
+                self.time_column(&input, name)?
+            }
             _ => {
                 return Err(invalid(
                     "MATCH_RECOGNIZE needs an ORDER BY that starts with a time attribute, ascending",
@@ -138,7 +141,7 @@ fn variables<'p>(
     pattern: &'p MatchRecognizePattern,
     at: &TableFactor,
 ) -> Result<Vec<(&'p Ident, Quantifier)>> {
-    use MatchRecognizePattern::{Concat, Repetition, Symbol};
+    use MatchRecognizePattern::{Concat, Group, Repetition, Symbol};
     let variable = |mut part: &'p MatchRecognizePattern| {
         // A reluctant quantifier is read as one with a `?` after it.
         let mut is_greedy = true;
@@ -179,8 +182,14 @@ fn variables<'p>(
                 .help("a pattern is a sequence of variables, each with a quantifier")),
         }
     };
-    let parts = if let Concat(parts) = pattern { parts.as_slice() } else { std::slice::from_ref(pattern) };
-    let variables: Vec<(&Ident, Quantifier)> = parts.iter().map(variable).try_collect()?;
+    let (mut pending, mut variables) = (vec![pattern], Vec::new());
+    while let Some(part) = pending.pop() {
+        match part {
+            Concat(parts) => pending.extend(parts.iter().rev()),
+            Group(inner) => pending.push(inner),
+            _ => variables.push(variable(part)?),
+        }
+    }
     if let Some((twice, _)) = variables.iter().duplicates_by(|(name, _)| &name.value).next() {
         return Err(invalid_name(format!("the pattern has `{}` twice", twice.value), twice)
             .help("give the second another name"));

@@ -10,11 +10,11 @@ use sqlparser::ast::{self, SetExpr, Spanned};
 use tamias_runtime::types::{Field, LogicalType, arrow_schema};
 use tamias_runtime::{Error, Result};
 
+use super::correlation::{Correlated, Outer};
 use super::order::{AliasScope, order_keys, row_range};
 use super::relation::{Outputs, Relation, RelationColumn};
 use super::scope::RowScope;
 use super::select::Selected;
-use super::subquery::Correlated;
 use super::window::call_arguments;
 use super::{Binder, invalid, invalid_name, refuse};
 use crate::expr::{TypedExpr, common_type};
@@ -24,15 +24,15 @@ use crate::parser::expr::to_span;
 impl Binder<'_> {
     /// A query within another, which does not see the other's columns.
     pub(super) fn query(&self, query: &ast::Query) -> Result<Relation> {
-        Ok(self.query_within(query, &[], false)?.0)
+        Ok(self.query_within(query, None, false)?.0)
     }
 
-    /// A query whose `WHERE` may use the `outer` columns, and the conditions that do.
+    /// A query that may use the `outer` columns, and what ties it to them.
     #[recursive::recursive]
     pub(super) fn query_within(
         &self,
         query: &ast::Query,
-        outer: &[RelationColumn],
+        outer: Option<Outer<'_>>,
         is_result: bool,
     ) -> Result<(Relation, Correlated)> {
         let clauses = [
@@ -50,7 +50,7 @@ impl Binder<'_> {
             let relation = binder.query(&named.query)?.aliased(Some(&named.alias))?;
             binder.named_queries.push(Rc::new((name.value.clone(), relation)));
         }
-        let Selected { relation, order, correlated } = match (query.body.as_ref(), order_keys(query)?) {
+        let Selected { relation, order, mut correlated } = match (query.body.as_ref(), order_keys(query)?) {
             (SetExpr::Select(select), keys) => binder.select(select, keys, outer)?,
             (SetExpr::Query(inner), []) => {
                 let (relation, correlated) = binder.query_within(inner, outer, is_result)?;
@@ -59,9 +59,9 @@ impl Binder<'_> {
             (body, keys) => binder.ordered(binder.set_expr(body)?, keys)?,
         };
         self.check_limits(&relation)?;
-        correlated
-            .refuse_if(row_range(query)? != (0, None), "LIMIT")
-            .map_err(|error| error.at(to_span(query.span())))?;
+        let is_limited = row_range(query)? != (0, None);
+        correlated.is_never_empty &= !is_limited;
+        correlated.refuse_if(is_limited, "LIMIT").map_err(|error| error.at(to_span(query.span())))?;
         Ok((binder.sort_and_limit(relation, order, query, is_result)?, correlated))
     }
 
@@ -69,7 +69,7 @@ impl Binder<'_> {
     pub(super) fn set_expr(&self, body: &SetExpr) -> Result<Relation> {
         match body {
             SetExpr::Select(select) => {
-                let relation = self.select(select, &[], &[])?.relation;
+                let relation = self.select(select, &[], None)?.relation;
                 self.check_limits(&relation).map(|()| relation)
             }
             SetExpr::Query(query) => self.query(query),

@@ -31,6 +31,8 @@ pub(super) struct RelationColumn {
     pub(super) fields: Vec<RelationColumn>,
     /// Whether only a name with its table finds it, as after `USING`.
     pub(super) needs_table: bool,
+    /// Whether it is of the query around this one, so that `*` leaves it out.
+    pub(super) is_outer: bool,
 }
 
 impl RelationColumn {
@@ -42,6 +44,7 @@ impl RelationColumn {
             ty,
             fields: Vec::new(),
             needs_table: false,
+            is_outer: false,
         }
     }
 
@@ -186,6 +189,7 @@ impl Outputs {
             name: name.to_owned(),
             table: Arc::default(),
             needs_table: false,
+            is_outer: false,
             ..self.relabel(name, column)
         };
         self.columns.push(passed);

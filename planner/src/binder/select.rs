@@ -14,11 +14,12 @@ use tamias_runtime::types::TypeKind;
 use tamias_runtime::{Error, Result};
 
 use super::aggregate::{Grouping, Groups};
+use super::correlation::{Correlated, Outer};
 use super::order::{self, OrderKey};
 use super::over::Windows;
 use super::relation::{Outputs, Relation, RelationColumn};
 use super::scope::{descend, is_of_table, resolve};
-use super::subquery::{Correlated, HasSubqueries, Subqueries, bind_subquery};
+use super::subquery::{HasSubqueries, Subqueries, bind_subquery};
 use super::{Binder, invalid, refuse};
 use crate::expr::{Scope, TypedExpr, field_access};
 use crate::limits::COLUMNS;
@@ -28,7 +29,7 @@ use crate::parser::expr::to_span;
 /// The clauses that come after grouping.
 pub(super) struct SelectScope<'a> {
     pub(super) binder: &'a Binder<'a>,
-    columns: &'a [RelationColumn],
+    input: &'a Relation,
     outer: &'a [RelationColumn],
     grouping: Grouping,
     subqueries: Subqueries,
@@ -45,8 +46,8 @@ pub(super) struct Selected {
 impl Scope for SelectScope<'_> {
     fn column(&mut self, name: &[Ident]) -> Result<(TypedExpr, usize)> {
         let (column, parts) =
-            resolve(self.columns, name).map_err(|error| match resolve(self.outer, name) {
-                Ok(_) => Error::unsupported("a column of the outer query outside a subquery's WHERE")
+            resolve(&self.input.columns, name).map_err(|error| match resolve(self.outer, name) {
+                Ok(_) => Error::unsupported("a column of the outer query in this clause of a subquery")
                     .at(error.span()),
                 Err(_) => error,
             })?;
@@ -58,9 +59,9 @@ impl Scope for SelectScope<'_> {
     }
 
     fn intercept(&mut self, expr: &ast::Expr) -> Result<Option<TypedExpr>> {
-        let (binder, columns) = (self.binder, self.columns);
+        let (binder, columns) = (self.binder, &self.input.columns);
         if let Some((name, call)) = binder.aggregate_call(expr) {
-            return self.grouping.bind_aggregate(binder, columns, &name, call).map(Some);
+            return self.grouping.bind_aggregate(binder, self.input, &name, call).map(Some);
         }
         if let ast::Expr::Function(call @ ast::Function { over: Some(window), .. }) = expr {
             return self.bind_over(call, window).map(Some);
@@ -73,18 +74,18 @@ impl Scope for SelectScope<'_> {
 }
 
 impl<'a> HasSubqueries<'a> for SelectScope<'a> {
-    fn parts(&mut self) -> (&'a Binder<'a>, &'a [RelationColumn], &mut Subqueries) {
-        (self.binder, self.columns, &mut self.subqueries)
+    fn parts(&mut self) -> (&'a Binder<'a>, &'a Relation, &mut Subqueries) {
+        (self.binder, self.input, &mut self.subqueries)
     }
 }
 
 impl Binder<'_> {
-    /// `outer` has the columns of the query that this one is a subquery of.
+    /// `outer` is the query that this one is a subquery of.
     pub(super) fn select(
         &self,
         select: &ast::Select,
         order_by: &[ast::OrderByExpr],
-        outer: &[RelationColumn],
+        outer: Option<Outer<'_>>,
     ) -> Result<Selected> {
         let clauses = [
             ("TOP", select.top.is_some()),
@@ -98,14 +99,17 @@ impl Binder<'_> {
             ("SORT BY", !select.sort_by.is_empty()),
         ];
         refuse(&clauses, select)?;
-        let (input, mut correlated) =
-            self.filter_where(self.from(select)?, select.selection.as_ref(), outer)?;
+        let (input, mut correlated) = Correlated::of(select, self.from(select)?, outer)?;
+        let outer_columns = outer.map_or(&[][..], |outer| &outer.rows.columns);
+        let (input, lifted) =
+            self.filter_where(input, ("WHERE", select.selection.as_ref()), outer_columns)?;
+        correlated.conditions.extend(lifted);
         let (grouping, windows) =
             (Grouping::new(self, &input, select)?, Windows::new(&select.named_window, &input));
         let mut scope = SelectScope {
             binder: self,
-            columns: &input.columns,
-            outer,
+            input: &input,
+            outer: outer_columns,
             grouping,
             subqueries: Subqueries::over(&input),
             windows,
@@ -129,15 +133,26 @@ impl Binder<'_> {
         let order = self.order_by(order_by, &mut aliased)?;
 
         let SelectScope { grouping, subqueries, windows, .. } = scope;
-        let groups = match grouping.is_grouped() || having.is_some() {
-            true => grouping.aggregate(
-                self,
-                input.plan.clone(),
-                &mut correlated,
-                items.first().map(|(_, value)| value),
-            )?,
-            false => Groups::none(input.clone()),
+        let (is_grouped, is_distinct) =
+            (grouping.is_grouped() || having.is_some(), matches!(select.distinct, Some(Distinct::Distinct)));
+        let mut rows = input.clone();
+        if let Some(outer) = outer {
+            // An aggregate without keys has a row for every outer row. Only a plain value can do without that row.
+            let needs_every_row =
+                !grouping.has_keys() && (!outer.is_value || having.is_some() || subqueries.has_joins());
+            if (is_grouped && (needs_every_row || correlated.inner_keys().is_none()))
+                || (!is_grouped && is_distinct && !correlated.is_by_columns())
+            {
+                rows = correlated.keep_within(rows, outer.rows)?;
+            }
+        }
+        let groups = match is_grouped {
+            true => {
+                grouping.aggregate(self, rows.plan, &mut correlated, items.first().map(|(_, value)| value))?
+            }
+            false => Groups::none(rows),
         };
+        correlated.is_never_empty = correlated.is_single_row && having.is_none() && qualify.is_none();
         let rewrite = |expr| groups.rewrite(expr);
         let mut relation = subqueries.attach(groups.relation.clone(), &rewrite)?;
         relation = having
@@ -151,8 +166,7 @@ impl Binder<'_> {
             .into_iter()
             .try_fold(relation, |relation, qualify| relation.filter(rewrite(qualify.expr)?))?;
 
-        let (mut outputs, is_distinct) =
-            (Outputs::default(), matches!(select.distinct, Some(Distinct::Distinct)));
+        let mut outputs = Outputs::default();
         for (name, value) in items {
             match groups
                 .relation
@@ -207,7 +221,9 @@ impl SelectScope<'_> {
     ) -> Result<()> {
         let (span, before) = (to_span(options.wildcard_token.0.span), items.len());
         refuse(&[(&format!("`*{options}`"), !options.to_string().is_empty())], options)?;
-        for column in self.columns.iter().filter(|column| is_of_table(column, prefix)) {
+        for column in
+            self.input.columns.iter().filter(|column| !column.is_outer && is_of_table(column, prefix))
+        {
             self.grouping.note_use(column, span);
             // A `*` over a join numbers the names that clash, so that a view of it has no two alike.
             let name = crate::logical::unique_name(&column.name, |name| {

@@ -1,12 +1,11 @@
 //! `WHERE`, and subqueries as joins.
 //!
-//! A subquery may use the outer query's columns in its own `WHERE`. Those conditions are lifted out of it and
-//! become the join's. `IN` and `EXISTS` that filter are semi or anti joins; elsewhere they join for a mark, and a
-//! subquery that is a value joins for that.
+//! `IN` and `EXISTS` that filter are semi or anti joins; elsewhere they join for a mark, and a subquery that is a
+//! value joins for that.
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use datafusion_common::tree_node::{Transformed, TreeNode};
 use datafusion_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion_expr::{Aggregate, Expr, JoinType, LogicalPlan, Operator, Projection, lit};
 use itertools::Itertools;
@@ -16,115 +15,16 @@ use tamias_runtime::types::{Field, TypeKind};
 use tamias_runtime::{Error, Result};
 
 use super::aggregate_functions::BoundAggregate;
+use super::correlation::{Outer, outer_column, uses_outer};
 use super::join::join_plan;
-use super::relation::{Outputs, Relation, RelationColumn};
+use super::order::row_range;
+use super::relation::{Relation, RelationColumn};
 use super::scope::{RowScope, resolve};
 use super::window::call_arguments;
-use super::{Binder, invalid, substitute};
+use super::{Binder, invalid};
 use crate::expr::compare::connect;
 use crate::expr::{Scope, TypedExpr};
 use crate::logical::{AggregateCall, StreamNode, StreamOp, column};
-
-/// Marks the label of an outer column, while a condition is still within its subquery.
-const OUTER: &str = "\0";
-
-/// The conditions that tie a subquery to the query around it.
-#[derive(Default)]
-pub(super) struct Correlated {
-    pub(super) conditions: Vec<Expr>,
-    /// For an aggregate without `GROUP BY`, its value for an outer row that none of its rows belongs to.
-    pub(super) when_empty: Option<Expr>,
-    /// Whether it is an aggregate without `GROUP BY`, and so has at most one row for an outer one.
-    pub(super) is_single_row: bool,
-}
-
-pub(super) fn uses_outer(expr: &Expr) -> bool {
-    expr.column_refs().iter().any(|column| column.name.starts_with(OUTER))
-}
-
-impl Correlated {
-    pub(super) fn refuse_if(&self, is_present: bool, feature: &str) -> Result<()> {
-        if is_present && !self.conditions.is_empty() {
-            Err(Error::unsupported(format!("{feature} with a correlated subquery")))
-        } else {
-            Ok(())
-        }
-    }
-
-    /// The subquery's own side of each condition, all of which must be equalities, or about the outer row alone.
-    pub(super) fn inner_keys(&self, feature: &str) -> Result<Vec<Expr>> {
-        let is_outer_only =
-            |expr: &Expr| expr.column_refs().iter().all(|column| column.name.starts_with(OUTER));
-        let key = |condition: &Expr| match condition {
-            Expr::BinaryExpr(test)
-                if test.op == Operator::Eq && is_outer_only(&test.left) && !uses_outer(&test.right) =>
-            {
-                Ok(*test.right.clone())
-            }
-            Expr::BinaryExpr(test)
-                if test.op == Operator::Eq && is_outer_only(&test.right) && !uses_outer(&test.left) =>
-            {
-                Ok(*test.left.clone())
-            }
-            _ => Err(Error::unsupported(format!("{feature} that is correlated other than by equality"))),
-        };
-        self.conditions.iter().filter(|condition| !is_outer_only(condition)).map(key).try_collect()
-    }
-
-    /// Adds the columns that the conditions need to the subquery's result.
-    pub(super) fn expose(&mut self, outputs: &mut Outputs) -> Result<()> {
-        let labels = self
-            .conditions
-            .iter()
-            .flat_map(Expr::column_refs)
-            .map(|column| column.name.clone())
-            .filter(|label| !label.starts_with(OUTER));
-        let exposed = labels
-            .sorted()
-            .dedup()
-            .map(|label| (label.clone(), column(&outputs.operand(&column(&label)))))
-            .collect_vec();
-        self.replace(&exposed)
-    }
-
-    /// Puts `prefix` before all labels of the subquery's result, so that none is the outer query's too.
-    pub(super) fn relabel(&mut self, mut relation: Relation, prefix: &str) -> Result<Relation> {
-        let (mut outputs, labels) = (
-            Outputs::default(),
-            relation.plan.schema().fields().iter().map(|field| field.name().clone()).collect_vec(),
-        );
-        let renamed = labels
-            .into_iter()
-            .map(|label| {
-                (label.clone(), column(&outputs.add_hidden(&format!("{prefix}{label}"), column(&label))))
-            })
-            .collect_vec();
-        self.replace(&renamed)?;
-        for column in &mut relation.columns {
-            column.label.insert_str(0, prefix);
-            column.fields.clear();
-        }
-        Ok(Relation { plan: outputs.project(relation.plan)?.plan, ..relation })
-    }
-
-    /// The conditions, over the columns of both queries.
-    pub(super) fn into_conditions(self) -> Result<Vec<Expr>> {
-        let unmark = |expr: Expr| {
-            Ok(expr
-                .try_as_col()
-                .and_then(|outer| outer.name.strip_prefix(OUTER))
-                .map(column)
-                .map_or(Transformed::no(expr), Transformed::yes))
-        };
-        self.conditions.into_iter().map(|condition| Ok(condition.transform_up(unmark)?.data)).collect()
-    }
-
-    fn replace(&mut self, columns: &[(String, Expr)]) -> Result<()> {
-        self.conditions =
-            self.conditions.drain(..).map(|condition| substitute(condition, columns)).try_collect()?;
-        Ok(())
-    }
-}
 
 /// What one clause needs joined or appended to its rows.
 #[derive(Default)]
@@ -157,6 +57,10 @@ impl Subqueries {
         Self { prefix: input.free_prefix("$sub"), ..Self::default() }
     }
 
+    pub(super) fn has_joins(&self) -> bool {
+        !self.joins.is_empty()
+    }
+
     /// Joins `relation` with all that has been met. `rewrite` brings the outer query's expressions up to date.
     pub(super) fn attach(
         self,
@@ -173,6 +77,15 @@ impl Subqueries {
         for PendingJoin { kind, right, conditions, mark } in self.joins {
             let kept = relation.plan.schema().columns().into_iter().map(Expr::Column).collect_vec();
             let conditions: Vec<Expr> = conditions.into_iter().map(rewrite).try_collect()?;
+            let is_gone = |label: &str| {
+                !relation.has_label(label) && !right.schema().has_column_with_unqualified_name(label)
+            };
+            if let Some(gone) = conditions.iter().flat_map(Expr::column_refs).find(|used| is_gone(&used.name))
+            {
+                let message =
+                    format!("a subquery uses `{}`, which is neither grouped nor aggregated", gone.name);
+                return Err(Error::invalid_query(message).help("add it to GROUP BY"));
+            }
             relation.plan = match kind {
                 JoinType::LeftMark => {
                     let op = StreamOp::MarkJoin { condition: conjunction(conditions).unwrap_or(lit(true)) };
@@ -192,14 +105,13 @@ impl Subqueries {
         Ok(relation)
     }
 
-    fn value(
-        &mut self,
-        binder: &Binder<'_>,
-        outer: &[RelationColumn],
-        query: &ast::Query,
-    ) -> Result<TypedExpr> {
-        let ((right, mut correlated), prefix) =
-            (binder.query_within(query, outer, false)?, self.next_prefix());
+    fn value(&mut self, binder: &Binder<'_>, outer: &Relation, query: &ast::Query) -> Result<TypedExpr> {
+        let (mut right, mut correlated) =
+            binder.query_within(query, Some(Outer { rows: outer, is_value: true }), false)?;
+        if !correlated.is_single_row && !correlated.is_by_columns() {
+            right = correlated.keep_within(right, outer)?;
+        }
+        let prefix = self.next_prefix();
         let mut right = correlated.relabel(right, &prefix)?;
         let [only] = right.columns.as_slice() else {
             return Err(invalid(
@@ -209,9 +121,7 @@ impl Subqueries {
         };
         let mut value = only.value().with_nullable(true);
         if !correlated.is_single_row {
-            let keys = correlated.inner_keys("a subquery as a value")?;
-            let keys =
-                keys.iter().flat_map(Expr::column_refs).unique().map(|key| column(&key.name)).collect();
+            let keys = correlated.inner_keys().into_iter().flatten().unique().collect();
             let (call, label) = (
                 AggregateCall::new("SINGLE_VALUE", AggregateFunction::SingleValue, value.ty.clone()),
                 right.free_label(&format!("{prefix}value")),
@@ -249,8 +159,8 @@ impl Subqueries {
 
 /// A clause in which subqueries may stand.
 pub(super) trait HasSubqueries<'a>: Scope {
-    /// Its binder, the columns that its subqueries may use, and the subqueries so far.
-    fn parts(&mut self) -> (&'a Binder<'a>, &'a [RelationColumn], &mut Subqueries);
+    /// Its binder, the rows whose columns its subqueries may use, and the subqueries so far.
+    fn parts(&mut self) -> (&'a Binder<'a>, &'a Relation, &mut Subqueries);
 }
 
 /// The value of `expr`, if it is a subquery or the watermark.
@@ -335,8 +245,23 @@ fn search<'a>(scope: &mut impl HasSubqueries<'a>, expr: &ast::Expr) -> Result<Op
         }
         _ => return Ok(None),
     };
-    let (right, mut correlated) = binder.query_within(query, outer, false)?;
-    correlated.refuse_if(correlated.is_single_row, "IN or EXISTS over an aggregate without GROUP BY")?;
+    // Whether there is a row does not depend on how many are wanted.
+    let unlimited = (test.is_none() && matches!(row_range(query)?, (0, Some(1..)))).then(|| ast::Query {
+        limit_clause: None,
+        fetch: None,
+        ..query.as_ref().clone()
+    });
+    let outer = Outer { rows: outer, is_value: false };
+    let (right, mut correlated) =
+        binder.query_within(unlimited.as_ref().unwrap_or(query), Some(outer), false)?;
+    if test.is_none() && correlated.is_never_empty {
+        return Ok(Some(Search {
+            right: Relation::unit().plan,
+            conditions: Vec::new(),
+            test: None,
+            is_negated,
+        }));
+    }
     let right = correlated.relabel(right, &scope.parts().2.next_prefix())?;
     let test = test.map(|(probe, op)| {
         let probes = if let ast::Expr::Tuple(items) = probe.as_ref() {
@@ -367,20 +292,32 @@ fn search<'a>(scope: &mut impl HasSubqueries<'a>, expr: &ast::Expr) -> Result<Op
     }))
 }
 
-struct WhereScope<'a> {
+/// A clause that sees a row at a time, and may have subqueries.
+pub(super) struct SubqueryScope<'a> {
     binder: &'a Binder<'a>,
+    input: &'a Relation,
     rows: RowScope<'a>,
     outer: &'a [RelationColumn],
-    subqueries: Subqueries,
+    subqueries: &'a mut Subqueries,
 }
 
-impl Scope for WhereScope<'_> {
+impl<'a> SubqueryScope<'a> {
+    pub(super) fn new(
+        binder: &'a Binder<'a>,
+        input: &'a Relation,
+        clause: &'a str,
+        subqueries: &'a mut Subqueries,
+    ) -> Self {
+        Self { binder, input, rows: RowScope { columns: &input.columns, clause }, outer: &[], subqueries }
+    }
+}
+
+impl Scope for SubqueryScope<'_> {
     fn column(&mut self, name: &[Ident]) -> Result<(TypedExpr, usize)> {
         self.rows.column(name).or_else(|error| match resolve(self.outer, name) {
-            Ok((outer, parts)) if !self.rows.columns.iter().any(|own| own.name == name[0].value) => Ok((
-                TypedExpr { expr: column(&format!("{OUTER}{}", outer.label)), ty: outer.ty.clone() },
-                parts,
-            )),
+            Ok((outer, parts)) if !self.rows.columns.iter().any(|own| own.name == name[0].value) => {
+                Ok((TypedExpr { expr: outer_column(&outer.label), ty: outer.ty.clone() }, parts))
+            }
             _ => Err(error),
         })
     }
@@ -391,22 +328,22 @@ impl Scope for WhereScope<'_> {
     }
 }
 
-impl<'a> HasSubqueries<'a> for WhereScope<'a> {
-    fn parts(&mut self) -> (&'a Binder<'a>, &'a [RelationColumn], &mut Subqueries) {
-        (self.binder, self.rows.columns, &mut self.subqueries)
+impl<'a> HasSubqueries<'a> for SubqueryScope<'a> {
+    fn parts(&mut self) -> (&'a Binder<'a>, &'a Relation, &mut Subqueries) {
+        (self.binder, self.input, self.subqueries)
     }
 }
 
 impl Binder<'_> {
-    /// The rows of `input` that meet `selection`, apart from its conditions on `outer` columns.
+    /// The rows of `input` that meet the `selection` of a `clause`, and apart from that its conditions on `outer` columns.
     pub(super) fn filter_where(
         &self,
         input: Relation,
-        selection: Option<&ast::Expr>,
+        (clause, selection): (&str, Option<&ast::Expr>),
         outer: &[RelationColumn],
-    ) -> Result<(Relation, Correlated)> {
-        let rows = RowScope { columns: &input.columns, clause: "WHERE" };
-        let mut scope = WhereScope { binder: self, rows, outer, subqueries: Subqueries::over(&input) };
+    ) -> Result<(Relation, Vec<Expr>)> {
+        let mut subqueries = Subqueries::over(&input);
+        let mut scope = SubqueryScope { outer, ..SubqueryScope::new(self, &input, clause, &mut subqueries) };
         let (mut pending, mut conditions) = (Vec::from_iter(selection), Vec::new());
         while let Some(condition) = pending.pop() {
             if let ast::Expr::BinaryOp { left, op: BinaryOperator::And, right } = condition {
@@ -425,15 +362,31 @@ impl Binder<'_> {
                 Ok(expr)
             }
         };
-        let mut relation = scope.subqueries.attach(input.clone(), &refuse_outer)?;
-        if !own.is_empty() {
-            relation = relation.filter(
-                connect(Operator::And, own.into_iter().map(|expr| TypedExpr::boolean(expr, true)).collect())
-                    .expr,
-            )?;
-        }
-        Ok((relation, Correlated { conditions: lifted, ..Correlated::default() }))
+        let filter = |relation: Relation, conditions: Vec<Expr>| {
+            let conditions = conditions.into_iter().map(|expr| TypedExpr::boolean(expr, true)).collect_vec();
+            if conditions.is_empty() {
+                Ok(relation)
+            } else {
+                relation.filter(connect(Operator::And, conditions).expr)
+            }
+        };
+        // What needs no subquery comes first, as it may be the condition of a join or the bound of a rank.
+        let (plain, others) = own.into_iter().partition(|condition: &Expr| {
+            condition.column_refs().iter().all(|used| input.has_label(&used.name))
+        });
+        Ok((filter(subqueries.attach(filter(input, plain)?, &refuse_outer)?, others)?, lifted))
     }
+}
+
+/// Whether there is a subquery within `expr`.
+pub(super) fn has_subquery(expr: &ast::Expr) -> bool {
+    let find = |expr: &ast::Expr| match expr {
+        ast::Expr::Subquery(_) | ast::Expr::Exists { .. } | ast::Expr::InSubquery { .. } => {
+            ControlFlow::Break(())
+        }
+        _ => ControlFlow::Continue(()),
+    };
+    ast::visit_expressions(expr, find).is_break()
 }
 
 fn comparison(op: &BinaryOperator) -> Option<Operator> {

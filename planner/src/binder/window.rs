@@ -266,11 +266,23 @@ fn arrange<'e>(
     Ok((required.collect::<Result<_>>()?, optional))
 }
 
-/// The arguments of `expr`, if it is a call of `function` with plain ones.
+/// The arguments of `expr`, if it is a call of `function` with plain ones, and with no clause.
 pub(super) fn call_arguments<'e>(expr: &'e ast::Expr, function: &str) -> Option<Vec<&'e ast::Expr>> {
-    let ast::Expr::Function(ast::Function { name, args: FunctionArguments::List(list), .. }) = expr else {
+    let ast::Expr::Function(ast::Function {
+        name,
+        args: FunctionArguments::List(list),
+        filter: None,
+        null_treatment: None,
+        over: None,
+        within_group,
+        ..
+    }) = expr
+    else {
         return None;
     };
+    if list.duplicate_treatment.is_some() || !list.clauses.is_empty() || !within_group.is_empty() {
+        return None;
+    }
     let plain = |arg: &'e FunctionArg| match arg {
         FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => Some(expr),
         _ => None,

@@ -6,6 +6,7 @@
 
 mod aggregate;
 mod analytic;
+mod filters;
 mod node;
 mod pattern;
 mod projection;
@@ -31,11 +32,9 @@ use tamias_runtime::Result;
 /// The other rules either fold expressions by DataFusion's semantics rather than Flink's, or rewrite a plan
 /// into one that is only equal on a finished table.
 pub(crate) fn optimize(plan: LogicalPlan) -> Result<LogicalPlan> {
-    let optimizer = Optimizer::with_rules(vec![
-        Arc::new(push_filters::PushFilters),
-        Arc::new(OptimizeProjections::new()),
-    ]);
-    Ok(optimizer.optimize(plan, &OptimizerContext::new(), |_, _| {})?)
+    let optimizer =
+        Optimizer::with_rules(vec![Arc::new(filters::PlaceFilters), Arc::new(OptimizeProjections::new())]);
+    Ok(filters::filter_before_sessions(optimizer.optimize(plan, &OptimizerContext::new(), |_, _| {})?)?)
 }
 
 /// The column with this label. Unlike DataFusion's `col`, it does not parse the name.

@@ -3,10 +3,12 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{Field, Schema};
+use arrow::datatypes::{DataType, Field, Schema};
 use datafusion_common::{DFSchema, ScalarValue};
 use datafusion_expr::utils::{conjunction, split_conjunction};
-use datafusion_expr::{BinaryExpr, Expr, Join, JoinType, LogicalPlan, Operator, UserDefinedLogicalNodeCore};
+use datafusion_expr::{
+    BinaryExpr, Expr, ExprSchemable, Join, JoinType, LogicalPlan, Operator, UserDefinedLogicalNodeCore, lit,
+};
 use itertools::Itertools;
 use tamias_runtime::job::WatermarkPrecision;
 use tamias_runtime::operators::{
@@ -86,7 +88,7 @@ impl StreamPlan<'_> {
             JoinKind::Mark => {
                 let mark = Field::new(
                     unique_name("$mark", |label| left.position(label).is_ok()),
-                    arrow::datatypes::DataType::Boolean,
+                    DataType::Boolean,
                     true,
                 );
                 Arc::new(Schema::new(
@@ -259,24 +261,22 @@ impl StreamPlan<'_> {
         };
         let (mut exprs, mut null_safe, mut rest) = ([Vec::new(), Vec::new()], Vec::new(), Vec::new());
         for condition in condition.into_iter().flat_map(split_conjunction) {
-            let key = match condition {
+            let floats = float_keys(condition, inputs.map(|input| input.schema().as_ref()));
+            let (operands, is_null_safe) = match condition {
                 Expr::BinaryExpr(BinaryExpr {
                     left,
                     op: op @ (Operator::Eq | Operator::IsNotDistinctFrom),
                     right,
-                }) => [[left, right], [right, left]]
-                    .into_iter()
-                    .find(|[a, b]| is_of(0, a) && is_of(1, b))
-                    .map(|pair| (pair, *op != Operator::Eq)),
-                _ => None,
+                }) => (Some([left.as_ref(), right.as_ref()]), *op != Operator::Eq),
+                _ => (floats.as_ref().map(<[Expr; 2]>::each_ref), false),
             };
-            match key {
-                Some((pair, is_null_safe)) => {
-                    exprs.iter_mut().zip(pair).for_each(|(exprs, expr)| exprs.push(expr.as_ref().clone()));
-                    null_safe.push(is_null_safe);
-                }
-                None => rest.push(condition.clone()),
+            let key = operands
+                .and_then(|[a, b]| [[a, b], [b, a]].into_iter().find(|[a, b]| is_of(0, a) && is_of(1, b)));
+            if let Some(pair) = key {
+                exprs.iter_mut().zip(pair).for_each(|(exprs, expr)| exprs.push(expr.clone()));
+                null_safe.push(is_null_safe);
             }
+            rest.extend((key.is_none() || floats.is_some()).then(|| condition.clone()));
         }
         let mut with_keys = |side: usize| {
             let (stream, schema) = (self.lower(inputs[side])?, inputs[side].schema());
@@ -291,18 +291,23 @@ impl StreamPlan<'_> {
                     let label = unique_name(&format!("$key{side}_{}", keys.len()), |label| {
                         inputs.iter().any(|input| input.schema().has_column_with_unqualified_name(label))
                     });
-                    fields.push(Arc::new(Field::new(
-                        label,
-                        datafusion_expr::ExprSchemable::get_type(key, schema)?,
-                        true,
-                    )));
+                    fields.push(Arc::new(Field::new(label, key.get_type(schema)?, true)));
                     columns.push(key.clone());
                 }
             }
-            Ok::<_, Error>((
-                self.project(stream, schema, &columns, &DFSchema::try_from(Schema::new(fields))?)?,
-                keys,
-            ))
+            let mut stream =
+                self.project(stream, schema, &columns, &DFSchema::try_from(Schema::new(fields))?)?;
+            // A comparison may widen a column, which is then as unique as it was.
+            for (key, &widened) in exprs[side].iter().zip(&keys) {
+                let Some(source) = widened_column(key, schema) else { continue };
+                let with_source = stream.properties.upsert_keys.iter().filter(|key| key.contains(&source));
+                let replaced = |key: &Vec<usize>| {
+                    key.iter().map(|&column| if column == source { widened } else { column }).collect()
+                };
+                let added = with_source.map(replaced).collect_vec();
+                stream.properties.upsert_keys.extend(added);
+            }
+            Ok::<_, Error>((stream, keys))
         };
         let ((left, left_keys), (right, right_keys)) = (with_keys(0)?, with_keys(1)?);
         Ok(Keyed { sides: [left, right], keys: [left_keys, right_keys], null_safe, rest })
@@ -358,6 +363,34 @@ impl Keyed {
             _ => None,
         }
     }
+}
+
+/// Keys for the operands, if `condition` equates `DOUBLE`s. It must still be tested, as NaN equals nothing.
+pub(super) fn float_keys(condition: &Expr, sides: [&DFSchema; 2]) -> Option<[Expr; 2]> {
+    let (Operation { form: Form::Operator("="), .. }, [a, b]) = Operation::of(condition)? else {
+        return None;
+    };
+    let is_double =
+        |expr: &Expr| sides.iter().any(|side| matches!(expr.get_type(*side), Ok(DataType::Float64)));
+    // Adding zero leaves one zero.
+    (is_double(a) && is_double(b)).then(|| [a, b].map(|operand| operand.clone() + lit(0.0)))
+}
+
+/// The position of a column, if `expr` casts it to an exact type in which its values stay apart.
+fn widened_column(expr: &Expr, schema: &DFSchema) -> Option<usize> {
+    let (Operation { form: Form::Cast(_), output, .. }, [source]) = Operation::of(expr)? else { return None };
+    let source = position(schema, source).ok()?;
+    let is_wider = match (schema.field(source).data_type(), &output.clone().nullable().to_arrow()) {
+        (&DataType::Decimal128(from, from_scale), &DataType::Decimal128(to, scale)) => {
+            from_scale <= scale && from as i8 - from_scale <= to as i8 - scale
+        }
+        (from, &DataType::Decimal128(to, scale)) if from.is_integer() => {
+            // The digits of an integer of 1, 2, 4 and 8 bytes.
+            [3, 5, 10, 19][from.primitive_width()?.ilog2() as usize] <= to as i8 - scale
+        }
+        (from, to) => from.is_integer() && to.is_integer() && from.primitive_width() <= to.primitive_width(),
+    };
+    is_wider.then_some(source)
 }
 
 /// The label and the milliseconds, if `expr` is a column plus or minus constant intervals.

@@ -16,7 +16,7 @@ use tamias_runtime::options::OptionReader;
 use tamias_runtime::types::TypeKind;
 use tamias_runtime::{Error, Result, RowKind};
 
-use super::join::labels;
+use super::join::{float_keys, labels};
 use super::properties::Properties;
 use super::scan::{raw_schema, used_columns};
 use super::{Draft, Stream, StreamPlan, UpdateBefore, batch_schema, unaliased};
@@ -63,13 +63,16 @@ impl StreamPlan<'_> {
 
         let (left, mut keys, mut rest) = (node.inputs[0].schema(), Vec::new(), Vec::new());
         for condition in split_conjunction(condition) {
-            let Some((value, key)) = equality(condition, left, right.schema()) else {
+            let floats = float_keys(condition, [left, right.schema()]).map(|[a, b]| a.eq(b));
+            let Some((value, key)) = equality(floats.as_ref().unwrap_or(condition), left, right.schema())
+            else {
                 rest.push(condition.clone());
                 continue;
             };
             let key = substitute(key.clone(), &columns)?;
             if matches!(cache, CachePolicy::Full(_)) || key_column(&key, &scan).is_some() {
                 keys.push((value.clone(), key));
+                rest.extend(floats.is_some().then(|| condition.clone()));
             } else {
                 keys.extend(self.narrowed(value, &key, &scan)?);
                 rest.push(condition.clone());

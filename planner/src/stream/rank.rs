@@ -1,5 +1,5 @@
 //! Lowering of `OVER`. A rank under a filter on it is a Top-N, or at its cheapest a deduplication; anything else is
-//! a running aggregate in the order of time.
+//! a running aggregate.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -13,7 +13,9 @@ use tamias_runtime::aggregates::{AggregateFunction, AggregateSpec};
 use tamias_runtime::job::WatermarkPrecision;
 use tamias_runtime::operators::{
     Aggregation, Frame, KeepFirstSpec, KeepLastSpec, OperatorSpec, OverSpec, RankFunction, TopNSpec,
+    WindowTime,
 };
+use tamias_runtime::time::TimeZone;
 use tamias_runtime::types::TypeKind;
 use tamias_runtime::{ChangelogMode, Error, Result, RowKind};
 
@@ -46,12 +48,14 @@ impl StreamPlan<'_> {
             }
             _ => &filter.input,
         };
-        let Some(StreamNode {
-            op: StreamOp::Over { keys, order, calls: OverCalls::Rank(function) },
-            inputs,
-            appended,
-            ..
-        }) = StreamNode::of(below)
+        let Some(
+            node @ StreamNode {
+                op: StreamOp::Over { keys, order, calls: calls @ OverCalls::Rank(function) },
+                inputs,
+                appended,
+                ..
+            },
+        ) = StreamNode::of(below)
         else {
             return Ok(None);
         };
@@ -64,7 +68,13 @@ impl StreamPlan<'_> {
             }
         }
         if last == i64::MAX {
-            return Ok(None);
+            if !others.iter().any(|condition| is_variable_bound(condition, label)) {
+                return Ok(None);
+            }
+            // Any row may come within such a bound, so all are ranked.
+            let ranked = self.running(node, keys, order, calls, true)?;
+            let (schema, columns) = (DFSchema::try_from(ranked.schema.clone())?, ranked.positions(wanted)?);
+            return self.keep_where(ranked, &schema, &filter.predicate, Some(columns)).map(Some);
         }
         let rest = conjunction(others);
         let read = wanted
@@ -214,27 +224,43 @@ impl StreamPlan<'_> {
         order: &[OrderKey],
         calls: &OverCalls,
     ) -> Result<Stream> {
+        self.running(node, keys, order, calls, false)
+    }
+
+    /// Unless it `takes_any_order`, the order is one ascending key, as in Flink.
+    fn running(
+        &mut self,
+        node: &StreamNode,
+        keys: &[String],
+        order: &[OrderKey],
+        calls: &OverCalls,
+        takes_any_order: bool,
+    ) -> Result<Stream> {
         let (input, settings, output) =
             (self.lower(&node.inputs[0])?, &self.env.settings, batch_schema(node.schema()));
-        let time_column = if let [(label, options)] = order
-            && !options.descending
-        {
-            Some(input.position(label)?)
-        } else {
-            None
+        let sort_keys = input.sort_keys(order)?;
+        let is_plain = matches!(order, [(_, options)] if !options.descending);
+        let attribute = is_plain.then(|| input.properties.time_attribute(sort_keys[0].0)).flatten();
+        let refused = match calls {
+            _ if !is_plain && !takes_any_order => Some("OVER"),
+            _ if attribute.is_some() => None,
+            OverCalls::Aggregates(Frame::Rows(Some(_)) | Frame::Range(Some(_)), _) => Some("a bounded frame"),
+            OverCalls::Rank(RankFunction::Rank | RankFunction::DenseRank) => Some("RANK or DENSE_RANK"),
+            _ => None,
         };
-        let Some((time_column, attribute)) =
-            time_column.and_then(|column| Some((column, input.properties.time_attribute(column)?)))
-        else {
+        if let Some(refused) = refused {
             // The filter that makes a rank a Top-N may be in a query that has yet to be bound.
             if self.is_tentative {
                 return self.values(node.schema(), &[]);
             }
-            let error = Error::unsupported(format!("OVER with {} on a stream", describe_order(order)));
+            let error = Error::unsupported(format!("{refused} with {} on a stream", describe_order(order)));
             return Err(error
                 .help("order by one time attribute, ascending; or bound a rank, as in WHERE row_num <= 10"));
-        };
-        self.require_inserts(&input, "OVER")?;
+        }
+        if attribute.is_some() {
+            self.require_inserts(&input, "OVER")?;
+        }
+        let is_processing_time = attribute == Some(TimeAttribute::Proctime);
         let (frame, (aggregates, texts)): (Frame, (Vec<_>, Vec<_>)) = match calls {
             OverCalls::Aggregates(frame, calls) => (
                 *frame,
@@ -242,13 +268,11 @@ impl StreamPlan<'_> {
             ),
             OverCalls::Batch(_) => return Err(Error::internal("an OVER of batch mode on a stream")),
             OverCalls::Rank(function) => {
-                let is_numbered =
-                    *function == RankFunction::RowNumber || attribute == TimeAttribute::Proctime;
                 let ranked = AggregateFunction::Rank { is_dense: *function == RankFunction::DenseRank };
-                let (function, args) = if is_numbered {
+                let (function, args) = if *function == RankFunction::RowNumber || is_processing_time {
                     (AggregateFunction::Count, Vec::new())
                 } else {
-                    (ranked, vec![time_column])
+                    (ranked, vec![sort_keys[0].0])
                 };
                 let spec = AggregateSpec {
                     function,
@@ -276,13 +300,13 @@ impl StreamPlan<'_> {
             input: input.schema.clone(),
             keys: keys.clone(),
             aggregates,
-            retracts: false,
+            retracts: input.properties.is_updating(),
             is_combined: false,
         };
         let spec = OverSpec {
             aggregation,
-            time_column,
-            is_processing_time: attribute == TimeAttribute::Proctime,
+            order: sort_keys,
+            time: attribute.map(|_| WindowTime { is_processing_time, zone: TimeZone::UTC }),
             frame,
             output: output.clone(),
             state_ttl,
@@ -294,7 +318,15 @@ impl StreamPlan<'_> {
             &keys,
             settings.parallelism,
         );
-        Ok(self.add(draft.precision(WatermarkPrecision::Lateness), output, properties))
+        if attribute.is_some() {
+            return Ok(self.add(draft.precision(WatermarkPrecision::Lateness), output, properties));
+        }
+        let properties = Properties {
+            mode: ChangelogMode::ALL,
+            upsert_keys: input.properties.upsert_keys_with(&keys),
+            ..Properties::inserts(output.fields().len())
+        };
+        Ok(self.add(draft.update_before(UpdateBefore::Needs), output, properties))
     }
 }
 
@@ -309,14 +341,26 @@ fn with_rank(schema: &Schema, label: &str) -> Arc<Schema> {
     ))
 }
 
+/// The operator and the other operand, if `condition` compares the rank, read with the rank on the left.
+fn rank_comparison<'e>(condition: &'e Expr, rank: &str) -> Option<(Operator, &'e Expr)> {
+    match condition {
+        Expr::Not(inner) => rank_comparison(inner, rank).and_then(|(op, bound)| Some((op.negate()?, bound))),
+        Expr::BinaryExpr(BinaryExpr { left, op, right }) if **left == column(rank) => Some((*op, right)),
+        Expr::BinaryExpr(BinaryExpr { left, op, right }) if **right == column(rank) => {
+            Some((op.swap()?, left))
+        }
+        _ => None,
+    }
+}
+
+/// Whether `condition` keeps the rank within a value of its row.
+fn is_variable_bound(condition: &Expr, rank: &str) -> bool {
+    matches!(rank_comparison(condition, rank), Some((Operator::Eq | Operator::Lt | Operator::LtEq, _)))
+}
+
 /// The least and the greatest rank that `condition` allows, if it compares the rank with a number.
 fn rank_bounds(condition: &Expr, rank: &str) -> Option<(i64, i64)> {
-    let Expr::BinaryExpr(BinaryExpr { left, op, right }) = condition else { return None };
-    let (op, bound) = if **left == column(rank) {
-        (*op, right)
-    } else {
-        (op.swap().filter(|_| **right == column(rank))?, left)
-    };
+    let (op, bound) = rank_comparison(condition, rank)?;
     let bound = constant_integer(bound)?;
     match op {
         Operator::Eq => Some((bound, bound)),

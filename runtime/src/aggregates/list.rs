@@ -94,12 +94,18 @@ impl ValueList {
             _ => (self.values.first(slot), usize::MAX),
         };
         let before = gathered.counts.len();
-        for id in std::iter::successors(first, |&id| self.values.next(id))
+        let ids = std::iter::successors(first, |&id| self.values.next(id))
             .filter(|&id| self.values.value(id)[0] > 0)
-            .take(most)
-        {
+            .take(most);
+        let push = |id| {
             gathered.values.push(self.values.member(id));
             gathered.counts.push(self.values.value(id)[0]);
+        };
+        if self.function == AggregateFunction::Collect {
+            // Equal multisets must be equal columns, in whatever order their values came.
+            ids.sorted_unstable_by_key(|&id| self.values.member(id)).for_each(push);
+        } else {
+            ids.for_each(push);
         }
         gathered.lengths.push(gathered.counts.len() - before);
     }

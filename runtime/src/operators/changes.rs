@@ -14,6 +14,10 @@ pub(super) struct RowChanges {
 }
 
 impl RowChanges {
+    pub(super) fn len(&self) -> usize {
+        self.kinds.len()
+    }
+
     #[inline]
     pub(super) fn input(&mut self, kind: RowKind, row: usize) {
         self.kinds.push(kind);

@@ -5,7 +5,7 @@
 //! that started earlier is still open.
 //!
 //! State: the rows that wait, the open runs, and the rows from the first of those on. `WITHIN` or the TTL ends a run
-//! that nothing else does.
+//! that nothing else does; the TTL spares a key while a row waits.
 
 mod run;
 mod spec;
@@ -20,6 +20,7 @@ use run::Run;
 pub use spec::{AfterMatch, MatchExpr, MatchSpec, Quantifier, Term};
 
 use super::late::drop_late;
+use super::over::Waiting;
 use super::sort::{sort_codec, sort_columns};
 use super::{END_OF_TIME, Operator, Side};
 use crate::columns::{epoch_millis, is_true};
@@ -29,7 +30,7 @@ use crate::{ChangeBatch, Result, record_batch};
 
 /// The rows that wait, each with its time; the rows that runs hold, in order; and the runs. A run is an entry for each
 /// of its variables: the variable, its count, and the run's start among the held rows.
-type Sequence = (RowBags<1>, (RowBags<0>, RowBags<3>));
+type Sequence = Waiting<(RowBags<0>, RowBags<3>)>;
 
 pub(super) struct Match {
     spec: MatchSpec,
@@ -49,7 +50,8 @@ struct Progress {
 
 impl Match {
     pub(super) fn new(spec: &MatchSpec) -> Result<Self> {
-        let values = (RowBags::of(&spec.input)?, (RowBags::of(&spec.input)?, RowBags::of(&Schema::empty())?));
+        let values =
+            Waiting(RowBags::of(&spec.input)?, (RowBags::of(&spec.input)?, RowBags::of(&Schema::empty())?));
         let keys = KeyedState::new(&spec.input, &spec.keys, values)?.with_ttl(spec.state_ttl);
         Ok(Self { spec: spec.clone(), order: sort_codec(&spec.input, &spec.order)?, keys })
     }
@@ -77,7 +79,7 @@ impl Match {
             .map(|(_, row)| row)
             .peekable();
 
-        let ((waiting, (held, stored)), mut keys, mut first) = (&mut self.keys.values, Vec::new(), 0);
+        let (Waiting(waiting, (held, stored)), mut keys, mut first) = (&mut self.keys.values, Vec::new(), 0);
         for (key, &slot) in slots.iter().enumerate() {
             let mut runs: Vec<Run> = Vec::new();
             for [variable, count, start] in
@@ -105,7 +107,8 @@ impl Match {
 
     /// Keeps a key's runs and the rows that they need, and frees the key if nothing is left.
     fn store(&mut self, key: Progress, times: &Int64Array) {
-        let (Progress { slot, rows, runs, .. }, (waiting, (held, stored))) = (key, &mut self.keys.values);
+        let (Progress { slot, rows, runs, .. }, Waiting(waiting, (held, stored))) =
+            (key, &mut self.keys.values);
         let (first, mut row) = (runs.first().map_or(rows.end, |run| run.start), rows.start);
         held.retain(slot, |_, _| {
             row += 1;
@@ -168,7 +171,9 @@ impl Match {
         {
             if taken_greedily != Some((key, from)) {
                 taken_greedily = self.spec.variables[run.variable()].0.is_greedy.then_some((key, from));
-                keys[key].runs.push(run);
+                if run.counts[run.variable()] <= self.spec.variables[run.variable()].0.max {
+                    keys[key].runs.push(run);
+                }
             }
         }
         for key in keys {
@@ -286,6 +291,7 @@ impl Operator for Match {
 #[cfg(test)]
 mod tests {
     use std::sync::Arc;
+    use std::time::Duration;
 
     use arrow::compute::SortOptions;
     use datafusion_physical_expr::expressions::Column;
@@ -319,11 +325,13 @@ mod tests {
             skip: AfterMatch::PastLastRow,
             measures: vec![term(Term::First(0, 0), "a TIMESTAMP")],
             output: schema("ts TIMESTAMP, up BOOLEAN, began TIMESTAMP"),
-            state_ttl: None,
+            state_ttl: Some(Duration::from_secs(60)),
         };
         let mut op = Harness::new(columns, OperatorSpec::Match(spec));
         op.push("+I[2, true] +I[1, true] +I[4, false]").watermark(3).emits("");
         op.checkpoint_and_restore();
+        // The TTL takes no row that waits.
+        op.advance_processing_time(Duration::from_secs(100));
         op.push("+I[5, true]").watermark(6).emits("+I[4, FALSE, 1]");
         op.watermark(15).emits("");
         assert_eq!(op.state_keys(), 0);

@@ -26,13 +26,14 @@ impl Run {
     }
 
     /// The runs that the next row would make of this one, by each variable that could take it, in their order.
+    /// A greedy variable is offered a row beyond its most too: if that fits, it ends the run.
     pub(super) fn continuations(&self, spec: &MatchSpec) -> Vec<Self> {
         let mut runs = Vec::new();
         for (variable, (quantifier, _)) in
             spec.variables.iter().enumerate().skip(self.counts.len().saturating_sub(1))
         {
             let count = self.counts.get(variable).copied().unwrap_or(0);
-            if count < quantifier.max {
+            if count < quantifier.max || quantifier.is_greedy {
                 let mut counts = self.counts.clone();
                 counts.resize(variable + 1, 0);
                 counts[variable] += 1;

@@ -40,7 +40,7 @@ pub struct Quantifier {
     pub min: usize,
     /// The most.
     pub max: usize,
-    /// Whether it takes every row that it can. As in Flink, it never gives one back.
+    /// Whether it takes every row that it can. As in Flink, no row that fits it goes to the next variable.
     pub is_greedy: bool,
 }
 

@@ -1,57 +1,29 @@
-//! `OVER` aggregates, in the order of a time attribute. Input and output are insert-only: each row, then the
-//! values of its frame.
+//! `OVER` in the order of a time attribute. Input and output are insert-only.
 //!
 //! By event time a row waits for the watermark. It is late if its frame is unbounded and it is not ahead of the
 //! watermark, or if its frame is bounded and it is not after its key's last row out.
 //!
 //! State: the rows that wait, those in a bounded frame, and the aggregates. A frame of a time range is freed once
-//! it has passed; any other by the TTL.
-
-use std::time::Duration;
+//! it has passed; any other by the TTL, once no row waits.
 
 use arrow::array::UInt32Array;
 use arrow::compute::take_arrays;
-use arrow::datatypes::SchemaRef;
 
-use super::late::drop_late;
-use super::{Aggregation, Operator, Side};
+use super::{Frame, OverSpec, Waiting};
 use crate::aggregates::{AccumulatorSet, Op};
 use crate::columns::epoch_millis;
 use crate::job::Context;
+use crate::operators::late::drop_late;
+use crate::operators::{Aggregation, Operator, Side, WindowTime};
 use crate::state::{ByteStrings, EntryId, KeyedState, RowBags, Slot, StateVisitor};
 use crate::{ChangeBatch, Result, record_batch};
 
-/// See the variant of [`OperatorSpec`](super::OperatorSpec).
-#[derive(Debug, Clone)]
-pub struct OverSpec {
-    /// The partition keys and the aggregates.
-    pub aggregation: Aggregation,
-    /// The time attribute.
-    pub time_column: usize,
-    /// Whether rows are in order as they come.
-    pub is_processing_time: bool,
-    /// Which rows a row's aggregates see.
-    pub frame: Frame,
-    /// The input's columns, then the aggregates.
-    pub output: SchemaRef,
-    /// How long a key outlives its last row.
-    pub state_ttl: Option<Duration>,
-}
-
-/// How far back a frame reaches. `None` is to the first row.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Hash)]
-pub enum Frame {
-    /// That many rows before the current one.
-    Rows(Option<i64>),
-    /// That many milliseconds. Rows of the same event time share their frame.
-    Range(Option<i64>),
-}
-
 /// The rows that wait and those in the frame, each with its time; the time of the last row out; the aggregates.
-type Partition = (RowBags<1>, (RowBags<1>, (RowBags<1>, AccumulatorSet)));
+type Partition = Waiting<(RowBags<1>, (RowBags<1>, AccumulatorSet))>;
 
-pub(super) struct Over {
+pub(super) struct ByTime {
     spec: OverSpec,
+    is_processing_time: bool,
     partitions: KeyedState<Partition>,
 }
 
@@ -74,27 +46,31 @@ impl Steps {
     }
 }
 
-impl Over {
-    pub(super) fn new(spec: &OverSpec) -> Result<Self> {
+impl ByTime {
+    pub(super) fn new(spec: &OverSpec, time: WindowTime) -> Result<Self> {
         let Aggregation { input, keys, aggregates, .. } = &spec.aggregation;
         let is_bounded = !matches!(spec.frame, Frame::Rows(None) | Frame::Range(None));
         let last_time = RowBags::of(&arrow::datatypes::Schema::empty())?;
-        let values = (
+        let values = Waiting(
             RowBags::of(input)?,
             (RowBags::of(input)?, (last_time, AccumulatorSet::new(input, aggregates, is_bounded)?)),
         );
         let ttl = spec.state_ttl.filter(|_| !matches!(spec.frame, Frame::Range(Some(_))));
-        Ok(Self { spec: spec.clone(), partitions: KeyedState::new(input, keys, values)?.with_ttl(ttl) })
+        Ok(Self {
+            spec: spec.clone(),
+            is_processing_time: time.is_processing_time,
+            partitions: KeyedState::new(input, keys, values)?.with_ttl(ttl),
+        })
     }
 
     fn last_time(&self, slot: Slot) -> Option<i64> {
-        let (_, (_, (last, _))) = &self.partitions.values;
+        let Waiting(_, (_, (last, _))) = &self.partitions.values;
         last.first(slot).map(|id| last.value(id)[0])
     }
 
     /// Moves the frame of a key on to rows that share a time, and so a frame of the kind `Range`.
     fn advance(&mut self, slot: Slot, time: i64, peers: &[EntryId], steps: &mut Steps) {
-        let (waiting, (frame, (last, accumulators))) = &mut self.partitions.values;
+        let Waiting(waiting, (frame, (last, accumulators))) = &mut self.partitions.values;
         let (size, first_output) = (&mut accumulators.row_counts[slot as usize], steps.outputs.len());
         for &id in peers {
             while let Some(oldest) = frame.first(slot).filter(|&oldest| match self.spec.frame {
@@ -124,7 +100,7 @@ impl Over {
     }
 
     fn emit(&mut self, steps: Steps, ctx: &mut Context<'_>) -> Result<()> {
-        let (waiting, (_, (_, accumulators))) = &mut self.partitions.values;
+        let Waiting(waiting, (_, (_, accumulators))) = &mut self.partitions.values;
         let rows = record_batch(
             self.spec.aggregation.input.clone(),
             waiting.codec.decode(steps.rows.iter())?,
@@ -140,8 +116,7 @@ impl Over {
 
     /// Emits `ready` rows in their order. Each is a time, a key and an entry among the key's waiting rows.
     fn release(&mut self, ready: &[(i64, Slot, EntryId)], ctx: &mut Context<'_>) -> Result<()> {
-        let (mut steps, now, has_peers) =
-            (Steps::default(), ctx.processing_time(), !self.spec.is_processing_time);
+        let (mut steps, now, has_peers) = (Steps::default(), ctx.processing_time(), !self.is_processing_time);
         for peers in ready.chunk_by(|a, b| has_peers && (a.0, a.1) == (b.0, b.1)) {
             let (time, slot, _) = peers[0];
             self.advance(slot, time, &peers.iter().map(|peer| peer.2).collect::<Vec<_>>(), &mut steps);
@@ -184,12 +159,12 @@ impl Over {
     }
 }
 
-impl Operator for Over {
+impl Operator for ByTime {
     fn on_batch(&mut self, _: Side, mut batch: ChangeBatch, ctx: &mut Context<'_>) -> Result<()> {
-        if !self.spec.is_processing_time {
+        if !self.is_processing_time {
             let (keys, times) = (
                 self.partitions.encode_keys(&batch)?,
-                epoch_millis(batch.rows().column(self.spec.time_column))?,
+                epoch_millis(batch.rows().column(self.spec.order[0].0))?,
             );
             let bound = |row| match self.spec.frame {
                 Frame::Rows(None) | Frame::Range(None) => Some(ctx.watermark()),
@@ -198,7 +173,7 @@ impl Operator for Over {
             batch = drop_late(batch, |row| Some(times.value(row)) <= bound(row), ctx)?;
         }
         let (times, rows) = (
-            epoch_millis(batch.rows().column(self.spec.time_column))?,
+            epoch_millis(batch.rows().column(self.spec.order[0].0))?,
             self.partitions.values.0.codec.encode(batch.rows().columns())?,
         );
         let (mut arrived, now) = (Vec::with_capacity(batch.len()), ctx.processing_time());
@@ -210,7 +185,7 @@ impl Operator for Over {
             ));
             self.partitions.touch(slot, now);
         }
-        if self.spec.is_processing_time {
+        if self.is_processing_time {
             self.release(&arrived, ctx)?;
             arrived.into_iter().for_each(|(_, slot, _)| self.schedule(slot, i64::MIN));
         } else {
@@ -220,14 +195,14 @@ impl Operator for Over {
     }
 
     fn on_watermark(&mut self, watermark: i64, ctx: &mut Context<'_>) -> Result<()> {
-        if !self.spec.is_processing_time {
+        if !self.is_processing_time {
             self.on_time(watermark, ctx)?;
         }
         ctx.emit_watermark(watermark)
     }
 
     fn next_timer(&self) -> Option<i64> {
-        self.partitions.next_timer().filter(|_| self.spec.is_processing_time)
+        self.partitions.next_timer().filter(|_| self.is_processing_time)
     }
 
     fn on_timer(&mut self, now: i64, ctx: &mut Context<'_>) -> Result<()> {
@@ -241,10 +216,13 @@ impl Operator for Over {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
     use crate::aggregates::AggregateFunction::Sum;
     use crate::operators::OperatorSpec;
     use crate::operators::harness::{Harness, call, schema};
+    use crate::time::TimeZone;
 
     fn summing(frame: Frame) -> Harness {
         let (columns, aggregates) = ("ts TIMESTAMP, n INT", vec![call(Sum, &[1], "INT")]);
@@ -260,11 +238,11 @@ mod tests {
             columns,
             OperatorSpec::Over(OverSpec {
                 aggregation,
-                time_column: 0,
-                is_processing_time: false,
+                order: vec![(0, Default::default())],
+                time: Some(WindowTime { is_processing_time: false, zone: TimeZone::UTC }),
                 frame,
                 output,
-                state_ttl: None,
+                state_ttl: Some(Duration::from_secs(60)),
             }),
         )
     }
@@ -278,6 +256,14 @@ mod tests {
         op.checkpoint_and_restore();
         op.push("+I[15, 64]").watermark(16).emits("+I[16, 8, 12]");
         op.watermark(32).emits("");
+        assert_eq!(op.state_keys(), 0);
+    }
+
+    #[test]
+    fn the_ttl_spares_a_key_while_a_row_waits() {
+        let (mut op, long) = (summing(Frame::Rows(None)), Duration::from_secs(100));
+        op.push("+I[1, 1] +I[5, 2]").watermark(3).advance_processing_time(long).emits("+I[1, 1, 1]");
+        op.watermark(9).advance_processing_time(long).emits("+I[5, 2, 3]");
         assert_eq!(op.state_keys(), 0);
     }
 

@@ -1,0 +1,265 @@
+//! What ties a subquery to the query around it.
+//!
+//! Where it can, the binder lifts the conditions on outer columns out of the subquery's `WHERE`, and they become those
+//! of a join. Otherwise the subquery's rows are paired with its *domain*, the distinct values of the outer columns that
+//! it uses. Those are then columns of its own, and the join is on them.
+
+use std::ops::ControlFlow;
+
+use datafusion_common::tree_node::{Transformed, TreeNode};
+use datafusion_expr::utils::conjunction;
+use datafusion_expr::{Expr, JoinType, LogicalPlan, Operator, binary_expr};
+use itertools::Itertools;
+use sqlparser::ast::{self, Visit, Visitor};
+use tamias_runtime::{Error, Result};
+
+use super::join::join_plan;
+use super::relation::{Outputs, Relation, RelationColumn};
+use super::scope::resolve;
+use super::select::distinct;
+use super::substitute;
+use crate::logical::column;
+
+/// Marks the label of an outer column, while a condition is still within its subquery.
+const OUTER: &str = "\0";
+
+/// The rows of the query around a subquery.
+#[derive(Clone, Copy)]
+pub(super) struct Outer<'a> {
+    pub(super) rows: &'a Relation,
+    /// Whether the subquery stands for a value.
+    pub(super) is_value: bool,
+}
+
+/// The conditions that tie a subquery to the query around it.
+#[derive(Default)]
+pub(super) struct Correlated {
+    pub(super) conditions: Vec<Expr>,
+    /// For an aggregate without `GROUP BY`, its value for an outer row that none of its rows belongs to.
+    pub(super) when_empty: Option<Expr>,
+    /// Whether it is an aggregate without `GROUP BY`, and so has at most one row for an outer one.
+    pub(super) is_single_row: bool,
+    /// Whether it has that row whatever its input.
+    pub(super) is_never_empty: bool,
+    /// The domain, if the conditions are only that its columns equal the outer ones.
+    pub(super) domain: Option<LogicalPlan>,
+}
+
+/// An outer column, within its subquery.
+pub(super) fn outer_column(label: &str) -> Expr {
+    column(&format!("{OUTER}{label}"))
+}
+
+pub(super) fn uses_outer(expr: &Expr) -> bool {
+    expr.column_refs().iter().any(|column| column.name.starts_with(OUTER))
+}
+
+impl Correlated {
+    /// Pairs the `input` of `select` with its domain, if it uses outer columns where they cannot be lifted out.
+    pub(super) fn of(
+        select: &ast::Select,
+        input: Relation,
+        outer: Option<Outer<'_>>,
+    ) -> Result<(Relation, Self)> {
+        let mut correlated = Self::default();
+        let Some(outer) = outer else { return Ok((input, correlated)) };
+        let mut names = OuterNames {
+            own: &input.columns,
+            outer: &outer.rows.columns,
+            found: Vec::new(),
+            depth: 0,
+            is_passed_on: false,
+        };
+        let _ = select.projection.visit(&mut names);
+        let _ = select.group_by.visit(&mut names);
+        let _ = select.having.visit(&mut names);
+        let is_only_in_where = names.found.is_empty();
+        let _ = select.selection.visit(&mut names);
+        if is_only_in_where && !names.is_passed_on {
+            return Ok((input, correlated));
+        }
+        let used = names.found.into_iter().unique_by(|used| &used.label).cloned().collect_vec();
+        let (mut input, labels) =
+            correlated.pair(input, outer.rows, used.iter().map(|used| used.label.as_str()))?;
+        let own = input.columns.len();
+        for (used, label) in used.into_iter().zip(labels) {
+            let needs_table =
+                used.needs_table || input.columns[..own].iter().any(|own| own.name == used.name);
+            input.columns.push(RelationColumn {
+                label,
+                fields: Vec::new(),
+                needs_table,
+                is_outer: true,
+                ..used
+            });
+        }
+        Ok((input, correlated))
+    }
+
+    /// Applies the conditions within the subquery, to its `rows` paired with its domain.
+    pub(super) fn keep_within(&mut self, rows: Relation, outer: &Relation) -> Result<Relation> {
+        let (None, Some(condition)) = (&self.domain, conjunction(self.conditions.clone())) else {
+            return Ok(rows);
+        };
+        let marked = condition.column_refs().into_iter().map(|used| used.name.clone());
+        let marked = marked.filter(|label| label.starts_with(OUTER)).sorted().collect_vec();
+        self.conditions.clear();
+        let (paired, labels) = self.pair(rows, outer, marked.iter().map(|label| &label[OUTER.len()..]))?;
+        let own = marked.into_iter().zip(labels.iter().map(|label| column(label))).collect_vec();
+        paired.filter(substitute(condition, &own)?)
+    }
+
+    /// Each of `rows` with each value of the `used` outer columns, and the labels that those have there.
+    fn pair<'l>(
+        &mut self,
+        rows: Relation,
+        outer: &Relation,
+        used: impl Iterator<Item = &'l str>,
+    ) -> Result<(Relation, Vec<String>)> {
+        let (prefix, mut outputs, mut labels) = (rows.free_prefix("$outer."), Outputs::default(), Vec::new());
+        for used in used {
+            let label = outputs.add_hidden(&format!("{prefix}{used}"), column(used));
+            self.conditions.push(is_same(column(&label), outer_column(used)));
+            labels.push(label);
+        }
+        let domain = distinct(outputs.project(outer.plan.clone())?)?.plan;
+        self.domain = Some(domain.clone());
+        Ok((Relation { plan: join_plan(rows.plan, domain, JoinType::Inner, None)?, ..rows }, labels))
+    }
+
+    /// `groups`, whose keys are the domain's columns, with NULL aggregates for those of its rows that have none.
+    pub(super) fn complete(domain: LogicalPlan, groups: LogicalPlan) -> Result<LogicalPlan> {
+        let (mut outputs, mut conditions) = (Outputs::avoiding(&domain), Vec::new());
+        for label in groups.schema().fields().iter().map(|field| field.name()) {
+            let renamed = outputs.add_hidden(label, column(label));
+            conditions.extend((renamed != *label).then(|| is_same(column(label), column(&renamed))));
+        }
+        join_plan(domain, outputs.project(groups)?.plan, JoinType::Left, conjunction(conditions))
+    }
+
+    /// Whether an outer row's part of the subquery is all the rows with the same values in some columns.
+    pub(super) fn is_by_columns(&self) -> bool {
+        self.inner_keys().is_some_and(|keys| keys.iter().all(|key| key.try_as_col().is_some()))
+    }
+
+    pub(super) fn refuse_if(&self, is_present: bool, feature: &str) -> Result<()> {
+        if is_present && !self.conditions.is_empty() {
+            Err(Error::unsupported(format!("{feature} with a correlated subquery")))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// The subquery's own side of each condition, if all are equalities, or about the outer row alone.
+    pub(super) fn inner_keys(&self) -> Option<Vec<Expr>> {
+        let is_outer_only =
+            |expr: &Expr| expr.column_refs().iter().all(|column| column.name.starts_with(OUTER));
+        let key = |condition: &Expr| match condition {
+            Expr::BinaryExpr(test) if matches!(test.op, Operator::Eq | Operator::IsNotDistinctFrom) => {
+                [(&test.left, &test.right), (&test.right, &test.left)]
+                    .into_iter()
+                    .find(|(outer, own)| is_outer_only(outer) && !uses_outer(own))
+                    .map(|(_, own)| own.as_ref().clone())
+            }
+            _ => None,
+        };
+        self.conditions.iter().filter(|condition| !is_outer_only(condition)).map(key).collect()
+    }
+
+    /// Adds the columns that the conditions need to the subquery's result.
+    pub(super) fn expose(&mut self, outputs: &mut Outputs) -> Result<()> {
+        let labels = self
+            .conditions
+            .iter()
+            .flat_map(Expr::column_refs)
+            .map(|column| column.name.clone())
+            .filter(|label| !label.starts_with(OUTER));
+        let exposed = labels
+            .sorted()
+            .dedup()
+            .map(|label| (label.clone(), column(&outputs.operand(&column(&label)))))
+            .collect_vec();
+        self.replace(&exposed)
+    }
+
+    /// Puts `prefix` before all labels of the subquery's result, so that none is the outer query's too.
+    pub(super) fn relabel(&mut self, mut relation: Relation, prefix: &str) -> Result<Relation> {
+        let (mut outputs, labels) = (
+            Outputs::default(),
+            relation.plan.schema().fields().iter().map(|field| field.name().clone()).collect_vec(),
+        );
+        let renamed = labels
+            .into_iter()
+            .map(|label| {
+                (label.clone(), column(&outputs.add_hidden(&format!("{prefix}{label}"), column(&label))))
+            })
+            .collect_vec();
+        self.replace(&renamed)?;
+        for column in &mut relation.columns {
+            column.label.insert_str(0, prefix);
+            column.fields.clear();
+        }
+        Ok(Relation { plan: outputs.project(relation.plan)?.plan, ..relation })
+    }
+
+    /// The conditions, over the columns of both queries.
+    pub(super) fn into_conditions(self) -> Result<Vec<Expr>> {
+        let unmark = |expr: Expr| {
+            Ok(expr
+                .try_as_col()
+                .and_then(|outer| outer.name.strip_prefix(OUTER))
+                .map(column)
+                .map_or(Transformed::no(expr), Transformed::yes))
+        };
+        self.conditions.into_iter().map(|condition| Ok(condition.transform_up(unmark)?.data)).collect()
+    }
+
+    fn replace(&mut self, columns: &[(String, Expr)]) -> Result<()> {
+        self.conditions =
+            self.conditions.drain(..).map(|condition| substitute(condition, columns)).try_collect()?;
+        Ok(())
+    }
+}
+
+/// Finds the outer columns that a `SELECT` names.
+struct OuterNames<'a> {
+    own: &'a [RelationColumn],
+    outer: &'a [RelationColumn],
+    found: Vec<&'a RelationColumn>,
+    /// How many further subqueries it is within.
+    depth: usize,
+    /// Whether one of those names an outer column.
+    is_passed_on: bool,
+}
+
+impl Visitor for OuterNames<'_> {
+    type Break = ();
+
+    fn pre_visit_query(&mut self, _: &ast::Query) -> ControlFlow<()> {
+        self.depth += 1;
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_query(&mut self, _: &ast::Query) -> ControlFlow<()> {
+        self.depth -= 1;
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_expr(&mut self, expr: &ast::Expr) -> ControlFlow<()> {
+        let name = match expr {
+            // Further in, a name without its table most likely means a column there.
+            ast::Expr::Identifier(name) if self.depth == 0 => std::slice::from_ref(name),
+            ast::Expr::CompoundIdentifier(name) => name,
+            _ => return ControlFlow::Continue(()),
+        };
+        if let Some((found, _)) = resolve(self.own, name).err().and_then(|_| resolve(self.outer, name).ok()) {
+            self.found.push(found);
+            self.is_passed_on |= self.depth > 0;
+        }
+        ControlFlow::Continue(())
+    }
+}
+
+fn is_same(a: Expr, b: Expr) -> Expr {
+    binary_expr(a, Operator::IsNotDistinctFrom, b)
+}

@@ -1,0 +1,217 @@
+//! `OVER` in the order of ordinary columns. Input and output update: a row comes out at once, and changes the values
+//! of the rows that follow it. Of rows that tie, the earlier arrival is first.
+//!
+//! A row that comes last is added to its key's aggregates. Any other change computes them anew, as not every function
+//! can take back a row from the middle.
+//!
+//! State: all rows, each with its values as they came out, and the aggregates. Retractions or the TTL free them.
+
+use arrow::compute::SortOptions;
+use itertools::Itertools;
+
+use super::{Frame, OverSpec};
+use crate::aggregates::{AccumulatorSet, Op};
+use crate::connector::RejectKind;
+use crate::job::Context;
+use crate::operators::changes::RowChanges;
+use crate::operators::sort::{sort_codec, sort_columns};
+use crate::operators::{Aggregation, Operator, Side};
+use crate::state::{EncodedRows, EntryId, KeyedState, RowBags, RowCodec, Slot, SlotValues, StateVisitor};
+use crate::{ChangeBatch, Result, RowKind, record_batch};
+
+pub(super) struct ByValue {
+    spec: OverSpec,
+    order: RowCodec,
+    input: RowCodec,
+    values: RowCodec,
+    /// The rows in their order. Each is its sort key, its columns and its values, with the lengths of the first two.
+    partitions: KeyedState<(RowBags<2>, AccumulatorSet)>,
+}
+
+/// The parts of a row. One that has yet to come out has no values.
+#[derive(Clone, Copy)]
+struct Row<'a> {
+    sort_key: &'a [u8],
+    columns: &'a [u8],
+    values: Option<&'a [u8]>,
+}
+
+impl<'a> Row<'a> {
+    fn of(rows: &'a RowBags<2>, id: EntryId) -> Self {
+        let (sort_key, rest) = rows.member(id).split_at(rows.value(id)[0] as usize);
+        let (columns, values) = rest.split_at(rows.value(id)[1] as usize);
+        Self { sort_key, columns, values: Some(values).filter(|values| !values.is_empty()) }
+    }
+
+    fn with_values(self, values: &[u8]) -> (Vec<u8>, [i64; 2]) {
+        (
+            [self.sort_key, self.columns, values].concat(),
+            [self.sort_key.len() as i64, self.columns.len() as i64],
+        )
+    }
+}
+
+impl ByValue {
+    pub(super) fn new(spec: &OverSpec) -> Result<Self> {
+        let Aggregation { input, keys, aggregates, .. } = &spec.aggregation;
+        let types = spec.output.fields().iter().map(|field| field.data_type().clone());
+        let sort_key =
+            spec.order.iter().map(|&(column, options)| (input.field(column).data_type().clone(), options));
+        let codec = RowCodec::sorted(sort_key.chain(types.clone().map(|ty| (ty, SortOptions::default()))))?;
+        let values = (RowBags::listed(codec), AccumulatorSet::new(input, aggregates, false)?);
+        Ok(Self {
+            spec: spec.clone(),
+            order: sort_codec(input, &spec.order)?,
+            input: RowCodec::new(types.clone().take(input.fields().len()))?,
+            values: RowCodec::new(types.skip(input.fields().len()))?,
+            partitions: KeyedState::new(input, keys, values)?.with_ttl(spec.state_ttl),
+        })
+    }
+
+    /// A key's rows, from the last to the first.
+    fn backwards(&self, slot: Slot) -> impl Iterator<Item = (EntryId, Row<'_>)> {
+        let rows = &self.partitions.values.0;
+        std::iter::successors(rows.last(slot), |&id| rows.previous(id)).map(|id| (id, Row::of(rows, id)))
+    }
+
+    /// Puts a row in its place, and says whether that is the last.
+    fn insert(&mut self, slot: Slot, row: Row<'_>) -> bool {
+        let later = self.backwards(slot).take_while(|(_, other)| other.sort_key > row.sort_key);
+        let later = later.map(|(id, _)| id).collect_vec();
+        let (rows, (bytes, lengths)) = (&mut self.partitions.values.0, row.with_values(&[]));
+        rows.push_with(slot, &bytes, lengths);
+        for &id in later.iter().rev() {
+            let (bytes, lengths) = (rows.member(id).to_vec(), *rows.value(id));
+            rows.remove(id);
+            rows.push_with(slot, &bytes, lengths);
+        }
+        later.is_empty()
+    }
+
+    /// Takes out the last equal row, and says whether there was one.
+    fn retract(&mut self, slot: Slot, row: Row<'_>, changes: &mut RowChanges) -> bool {
+        let Some((id, _)) = self.backwards(slot).find(|(_, other)| other.columns == row.columns) else {
+            return false;
+        };
+        changes.stored(RowKind::Delete, self.partitions.values.0.member(id));
+        self.partitions.values.0.remove(id);
+        true
+    }
+
+    /// Brings the aggregates up to date, by the last row or else by all. Gives their values after each such row.
+    fn aggregate(&mut self, slot: Slot, is_appended: bool) -> Result<(EncodedRows, usize)> {
+        let (rows, accumulators) = &mut self.partitions.values;
+        let ids = if is_appended {
+            Vec::from_iter(rows.last(slot))
+        } else {
+            accumulators.clear(slot);
+            rows.entries(slot).collect()
+        };
+        let columns = self.input.decode(ids.iter().map(|&id| Row::of(rows, id).columns))?;
+        let batch = record_batch(self.spec.aggregation.input.clone(), columns, ids.len())?;
+        let values =
+            accumulators.update_running(&batch, &vec![slot; ids.len()], &vec![Op::Add; ids.len()])?;
+        Ok((self.values.encode(&values)?, ids.len()))
+    }
+
+    /// Gives new values to the rows that a change at `sort_key` bears on.
+    fn update(
+        &mut self,
+        slot: Slot,
+        sort_key: &[u8],
+        is_appended: bool,
+        changes: &mut RowChanges,
+    ) -> Result<()> {
+        let ((values, count), has_peers) =
+            (self.aggregate(slot, is_appended)?, self.spec.frame == Frame::Range(None));
+        let reached = self.backwards(slot).take_while(|(_, row)| row.sort_key >= sort_key);
+        let reached = reached.take(if has_peers { usize::MAX } else { count }).collect_vec();
+        // Each is a row's entry, whether it has come out, and what it becomes. Peers have the values of their last.
+        let mut renewed = Vec::new();
+        for peers in reached.chunk_by(|(_, a), (_, b)| has_peers && a.sort_key == b.sort_key) {
+            let values = values.get(count - 1 - renewed.len());
+            renewed
+                .extend(peers.iter().map(|(id, row)| (*id, row.values.is_some(), row.with_values(values))));
+        }
+        let rows = &mut self.partitions.values.0;
+        for (id, is_out, (bytes, lengths)) in renewed.into_iter().rev() {
+            if !is_out {
+                changes.stored(RowKind::Insert, &bytes);
+            } else if rows.member(id) != bytes {
+                changes.stored(RowKind::UpdateBefore, rows.member(id));
+                changes.stored(RowKind::UpdateAfter, &bytes);
+            }
+            rows.remove(id);
+            rows.push_with(slot, &bytes, lengths);
+        }
+        Ok(())
+    }
+}
+
+impl Operator for ByValue {
+    fn on_batch(&mut self, _: Side, batch: ChangeBatch, ctx: &mut Context<'_>) -> Result<()> {
+        let (keys, rows) = (self.partitions.encode_keys(&batch)?, self.input.encode(batch.rows().columns())?);
+        let sort_keys = self.order.encode_columns(batch.rows(), &sort_columns(&self.spec.order))?;
+        let (mut changes, mut unmatched, now) = (RowChanges::default(), 0, ctx.processing_time());
+        for index in 0..batch.len() {
+            let (slot, _) = self.partitions.find_or_insert(keys.get(index));
+            let row = Row { sort_key: sort_keys.get(index), columns: rows.get(index), values: None };
+            if !batch.kind(index).is_retraction() {
+                let is_appended = self.insert(slot, row);
+                self.update(slot, row.sort_key, is_appended, &mut changes)?;
+            } else if self.retract(slot, row, &mut changes) {
+                self.update(slot, row.sort_key, false, &mut changes)?;
+            } else {
+                unmatched += 1;
+            }
+            match self.partitions.values.0.first(slot) {
+                Some(_) => self.partitions.touch(slot, now),
+                None => self.partitions.remove(slot),
+            }
+            if changes.len() >= ctx.job().batch_size || index + 1 == batch.len() {
+                changes.emit(&self.spec.output, &self.partitions.values.0.codec, None, ctx)?;
+            }
+            ctx.job().cancel.check()?;
+        }
+        ctx.count_rejects(RejectKind::UnmatchedRetraction, unmatched);
+        Ok(())
+    }
+
+    fn declare_state(&mut self, declare: &mut StateVisitor<'_>) {
+        declare("sorted-rows", &mut self.partitions);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::aggregates::AggregateFunction::Sum;
+    use crate::operators::OperatorSpec;
+    use crate::operators::harness::{Harness, call, schema};
+
+    #[test]
+    fn a_change_updates_the_rows_after_it_and_the_last_retraction_frees_the_key() {
+        let aggregation = Aggregation {
+            input: schema("n INT"),
+            keys: Vec::new(),
+            aggregates: vec![call(Sum, &[0], "INT")],
+            retracts: true,
+            is_combined: false,
+        };
+        let spec = OverSpec {
+            aggregation,
+            order: vec![(0, SortOptions::default())],
+            time: None,
+            frame: Frame::Range(None),
+            output: schema("n INT, total INT"),
+            state_ttl: None,
+        };
+        let mut op = Harness::new("n INT", OperatorSpec::Over(spec));
+        op.push("+I[4] +I[1]").emits("+I[4, 4] +I[1, 1] -U[4, 4] +U[4, 5]");
+        op.checkpoint_and_restore();
+        op.push("+I[4]").emits("-U[4, 5] +U[4, 9] +I[4, 9]");
+        op.push("-D[4] -D[7] -D[1]").emits("-D[4, 9] -U[4, 9] +U[4, 5] -D[1, 1] -U[4, 5] +U[4, 4]");
+        op.push("-D[4]").emits("-D[4, 4]");
+        assert_eq!(op.state_keys(), 0);
+    }
+}
