@@ -15,7 +15,7 @@ use tamias_runtime::{Error, Result};
 
 use super::join::join_plan;
 use super::relation::{Outputs, Relation, RelationColumn};
-use super::scope::resolve;
+use super::scope::{no_column, no_table, resolve};
 use super::select::distinct;
 use super::substitute;
 use crate::logical::column;
@@ -29,6 +29,22 @@ pub(super) struct Outer<'a> {
     pub(super) rows: &'a Relation,
     /// Whether the subquery stands for a value.
     pub(super) is_value: bool,
+}
+
+impl Outer<'_> {
+    /// `error`, or the feature that it comes to if it is about a name that the outer query has.
+    pub(super) fn explain(self, error: Error) -> Error {
+        let is_missed = |column: &RelationColumn| {
+            error.message() == no_column(&column.name)
+                || column.table.last().is_some_and(|table| error.message() == no_table(table))
+        };
+        if !self.rows.columns.iter().any(is_missed) {
+            return error;
+        }
+        Error::unsupported("a column of the outer query in this part of a subquery").at(error.span()).help(
+            "use it in the subquery's own select list, WHERE, GROUP BY or HAVING, with its table's name",
+        )
+    }
 }
 
 /// The conditions that tie a subquery to the query around it.

@@ -292,7 +292,13 @@ impl Scope for PatternScope<'_> {
             return finish.apply(binder, self.term(variable, Pick::Aggregate, call, ty)).map(Some);
         }
         for (name, pick) in [("FIRST", Pick::First as fn(usize) -> Pick), ("LAST", Pick::Last)] {
-            let Some(args) = call_arguments(expr, name) else { continue };
+            if !matches!(expr, ast::Expr::Function(call) if call.name.to_string().eq_ignore_ascii_case(name))
+            {
+                continue;
+            }
+            let args = call_arguments(expr, name).ok_or_else(|| {
+                invalid(format!("{name} takes plain arguments, and no FILTER or other clause"), expr)
+            })?;
             let (1..=2, Some(offset)) =
                 (args.len(), args.get(1).map_or(Some(0), |offset| whole_number(offset)))
             else {

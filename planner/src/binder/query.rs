@@ -50,13 +50,14 @@ impl Binder<'_> {
             let relation = binder.query(&named.query)?.aliased(Some(&named.alias))?;
             binder.named_queries.push(Rc::new((name.value.clone(), relation)));
         }
+        let explain = |error| outer.into_iter().fold(error, |error, outer| outer.explain(error));
         let Selected { relation, order, mut correlated } = match (query.body.as_ref(), order_keys(query)?) {
-            (SetExpr::Select(select), keys) => binder.select(select, keys, outer)?,
+            (SetExpr::Select(select), keys) => binder.select(select, keys, outer).map_err(explain)?,
             (SetExpr::Query(inner), []) => {
                 let (relation, correlated) = binder.query_within(inner, outer, is_result)?;
                 Selected { relation, order: Vec::new(), correlated }
             }
-            (body, keys) => binder.ordered(binder.set_expr(body)?, keys)?,
+            (body, keys) => binder.ordered(binder.set_expr(body).map_err(explain)?, keys)?,
         };
         self.check_limits(&relation)?;
         let is_limited = row_range(query)? != (0, None);

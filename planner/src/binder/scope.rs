@@ -81,6 +81,14 @@ pub(super) fn is_of_table(column: &RelationColumn, table: &[Ident]) -> bool {
         && column.table.iter().rev().zip(table.iter().rev()).all(|(own, part)| *own == part.value)
 }
 
+pub(super) fn no_column(name: &str) -> String {
+    format!("there is no column `{name}`")
+}
+
+pub(super) fn no_table(name: &str) -> String {
+    format!("there is no table or column `{name}`")
+}
+
 fn unknown(columns: &[RelationColumn], name: &[Ident]) -> Error {
     let is_table = |parts: &usize| columns.iter().any(|column| is_of_table(column, &name[..*parts]));
     let (table, wanted) = name.split_at((1..name.len()).rev().find(is_table).unwrap_or(0));
@@ -92,8 +100,8 @@ fn unknown(columns: &[RelationColumn], name: &[Ident]) -> Error {
         .collect_vec();
     let (missing, place) = (&wanted[0], table.iter().map(|part| &part.value).join("."));
     let error = match (table.is_empty(), wanted.len()) {
-        (true, 1) => invalid_name(format!("there is no column `{}`", missing.value), missing),
-        (true, _) => invalid_name(format!("there is no table or column `{}`", missing.value), missing),
+        (true, 1) => invalid_name(no_column(&missing.value), missing),
+        (true, _) => invalid_name(no_table(&missing.value), missing),
         (false, _) => invalid_name(format!("`{place}` has no column `{}`", missing.value), missing),
     };
     let error = match names.len() {

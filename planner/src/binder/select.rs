@@ -17,7 +17,7 @@ use super::aggregate::{Grouping, Groups};
 use super::correlation::{Correlated, Outer};
 use super::order::{self, OrderKey};
 use super::over::Windows;
-use super::relation::{Outputs, Relation, RelationColumn};
+use super::relation::{Outputs, Relation};
 use super::scope::{descend, is_of_table, resolve};
 use super::subquery::{HasSubqueries, Subqueries, bind_subquery};
 use super::{Binder, invalid, refuse};
@@ -30,7 +30,6 @@ use crate::parser::expr::to_span;
 pub(super) struct SelectScope<'a> {
     pub(super) binder: &'a Binder<'a>,
     input: &'a Relation,
-    outer: &'a [RelationColumn],
     grouping: Grouping,
     subqueries: Subqueries,
     pub(super) windows: Windows<'a>,
@@ -45,12 +44,7 @@ pub(super) struct Selected {
 
 impl Scope for SelectScope<'_> {
     fn column(&mut self, name: &[Ident]) -> Result<(TypedExpr, usize)> {
-        let (column, parts) =
-            resolve(&self.input.columns, name).map_err(|error| match resolve(self.outer, name) {
-                Ok(_) => Error::unsupported("a column of the outer query in this clause of a subquery")
-                    .at(error.span()),
-                Err(_) => error,
-            })?;
+        let (column, parts) = resolve(&self.input.columns, name)?;
         // A field of a key comes from the key.
         let (field, depth) =
             if self.grouping.has_key(column) { (column, 0) } else { descend(column, &name[parts..]) };
@@ -109,7 +103,6 @@ impl Binder<'_> {
         let mut scope = SelectScope {
             binder: self,
             input: &input,
-            outer: outer_columns,
             grouping,
             subqueries: Subqueries::over(&input),
             windows,
