@@ -168,8 +168,7 @@ impl<R: Record> JsonDecoder<R> {
         }
         let may_open_array =
             rest[0] == b'[' && (!self.is_in_array || block.text()[..start].ends_with(['\n', '\r']));
-        let Some(is_array) =
-            may_open_array.then(|| opens_array(rest, block.is_last())).unwrap_or(Some(false))
+        let Some(is_array) = (if may_open_array { opens_array(rest, block.is_last()) } else { Some(false) })
         else {
             return Ok(Progress::NeedsMore);
         };
