@@ -9,7 +9,8 @@ use criterion::{BatchSize, Criterion, Throughput};
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use tamias_runtime::connector::{
-    ConnectorFactory, ConnectorRegistry, JobContext, ScanRequest, SourceEvent, TableContext, WriteRequest,
+    CommitPoint, ConnectorFactory, ConnectorRegistry, JobContext, ScanRequest, SourceEvent, TableContext,
+    WriteRequest,
 };
 use tamias_runtime::options::Options;
 use tamias_runtime::types::{Field, TypeKind};
@@ -181,7 +182,9 @@ impl Table {
         let sink = self.create(|connector, table| connector.create_sink(table))?;
         let mut open = sink.open(&WriteRequest::default(), &JobContext::new("bench"))?;
         batches.iter().try_for_each(|batch| open.writers[0].write(batch))?;
-        open.writers[0].finish()?;
-        open.committer.map_or(Ok(()), |mut committer| committer.commit())
+        let files = open.writers[0].prepare_commit()?;
+        open.committer.map_or(Ok(()), |mut committer| {
+            committer.prepare(files, CommitPoint::End).and_then(|_| committer.commit())
+        })
     }
 }

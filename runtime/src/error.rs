@@ -44,6 +44,8 @@ pub enum ErrorKind {
     Io,
     /// A statement or a job's state is beyond a documented limit.
     LimitExceeded,
+    /// A checkpoint is damaged or in use, or does not fit the job.
+    Checkpoint,
     /// Whoever read the job's output went away, as `head` does.
     OutputClosed,
     /// The job was cancelled.
@@ -116,6 +118,13 @@ impl Error {
     #[must_use]
     pub fn help(mut self, help: impl Into<String>) -> Self {
         self.0.help = Some(help.into());
+        self
+    }
+
+    /// As [`help`](Self::help), unless it says that already.
+    #[must_use]
+    pub fn or_help(mut self, help: impl Into<String>) -> Self {
+        self.0.help.get_or_insert_with(|| help.into());
         self
     }
 
@@ -209,6 +218,7 @@ impl Display for ErrorKind {
             Self::BadData => "bad data",
             Self::Io => "I/O error",
             Self::LimitExceeded => "limit exceeded",
+            Self::Checkpoint => "cannot resume",
             Self::OutputClosed => "output closed",
             Self::Cancelled => "cancelled",
             Self::Internal => "internal error",

@@ -1,4 +1,4 @@
-//! The streaming runtime of Tamias: change batches, operators, state and tasks. It knows no SQL text and no
+//! The streaming runtime of Tamias: change batches, operators, state, tasks and checkpoints. It knows no SQL text and no
 //! concrete connector.
 //!
 //! A job is a [`job::JobGraph`] of sources, operators and sinks:
@@ -31,8 +31,10 @@
 
 pub mod aggregates;
 mod change;
+pub mod checkpoint;
 mod columns;
 pub mod connector;
+pub mod durable;
 mod error;
 pub mod job;
 pub mod operators;

@@ -75,10 +75,12 @@ impl Runner {
 
     /// Returns what went wrong, once no job is left running. The first failure stops everything else.
     pub(crate) fn run(&self, scripts: &[Script]) -> Vec<Error> {
+        let whole = self.tables.begin_script();
         let first = scripts
             .iter()
             .try_for_each(|script| self.run_script(script))
             .and_then(|()| self.wait_for_jobs())
+            .and_then(|()| if self.interrupt.has_come() { Ok(false) } else { whole.finish() })
             .err();
         let jobs = self.tables.jobs();
         jobs.iter().for_each(JobClient::stop);

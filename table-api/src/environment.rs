@@ -12,6 +12,7 @@ use tamias_runtime::options::Options;
 use tamias_runtime::types::TypeKind;
 use tamias_runtime::{ChangelogMode, Error, Result};
 
+use crate::fault_tolerance::{Roster, savepoint_dir};
 use crate::feed::{Feed, Feeds, TableSender};
 use crate::{EnvironmentSettings, JobClient, StatementSet, TableConfig, TableResult};
 
@@ -25,6 +26,7 @@ pub(crate) struct Session {
     pub(crate) config: TableConfig,
     pub(crate) planner: Mutex<Planner>,
     pub(crate) jobs: Mutex<Vec<JobClient>>,
+    pub(crate) roster: Mutex<Roster>,
     /// What `sql_update` has gathered.
     buffered: Mutex<Vec<Insert>>,
     feeds: Arc<Feeds>,
@@ -42,6 +44,7 @@ impl TableEnvironment {
             config: settings.config.fork(),
             planner: Mutex::new(planner),
             jobs: Mutex::default(),
+            roster: Mutex::default(),
             buffered: Mutex::default(),
             feeds,
         }))
@@ -158,7 +161,14 @@ impl TableEnvironment {
             }
             Operation::Reset(Some(key)) => self.config().reset(&key),
             Operation::Reset(None) => self.config().reset_all(),
-            Operation::StopJob(id) => {
+            Operation::StopJob { id, with_savepoint: true, with_drain } => {
+                let path = self.job(&id)?.stop_with_savepoint(savepoint_dir(options)?, with_drain)?;
+                return TableResult::of_rows(
+                    &TextRows::single("savepoint path", path.to_string_lossy()),
+                    options,
+                );
+            }
+            Operation::StopJob { id, .. } => {
                 let job = self.job(&id)?;
                 job.stop();
                 // How it ended is the job's to tell, not this statement's.

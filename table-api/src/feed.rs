@@ -129,9 +129,17 @@ impl TableSource for Feed {
         Some(1)
     }
 
-    fn open(&self, _: &ScanRequest, _: &JobContext) -> Result<Vec<Box<dyn SourceReader>>> {
+    fn can_resume(&self) -> bool {
+        self.is_bounded()
+    }
+
+    fn open(&self, scan: &ScanRequest, _: &JobContext) -> Result<Vec<Box<dyn SourceReader>>> {
+        let read =
+            scan.positions.as_ref().and_then(|positions| positions.get(ROWS)?.parse().ok()).unwrap_or(0);
         Ok(vec![match &self.rows {
-            FeedRows::Batches(batches) => Box::new(BatchReader(batches.clone().into_iter())),
+            FeedRows::Batches(batches) => {
+                Box::new(BatchReader { batches: batches.clone().into_iter(), passed: 0, read })
+            }
             FeedRows::Channel(channel) => {
                 Box::new(ChannelReader(channel.lock().take().ok_or_else(|| {
                     Error::invalid_query("a table that is fed by a channel can be read only once")
@@ -142,11 +150,27 @@ impl TableSource for Feed {
     }
 }
 
-struct BatchReader(std::vec::IntoIter<ChangeBatch>);
+/// The name of the one split of a table of batches.
+const ROWS: &str = "rows";
+
+struct BatchReader {
+    batches: std::vec::IntoIter<ChangeBatch>,
+    /// The rows of the batches before those, and the rows that this or an earlier run has emitted.
+    passed: usize,
+    read: usize,
+}
 
 impl SourceReader for BatchReader {
     fn poll(&mut self, _: Duration) -> Result<SourceEvent> {
-        Ok(self.0.next().map_or(SourceEvent::Finished, |batch| SourceEvent::Rows(SplitId(0), batch)))
+        let Some(batch) = self.batches.next() else { return Ok(SourceEvent::Finished) };
+        let skipped = (self.read - self.passed).min(batch.len());
+        self.passed += batch.len();
+        self.read = self.read.max(self.passed);
+        Ok(SourceEvent::Rows(SplitId(0), batch.slice(skipped, batch.len() - skipped)))
+    }
+
+    fn positions(&mut self) -> Result<Vec<(String, String)>> {
+        Ok(vec![(ROWS.to_owned(), self.read.to_string())])
     }
 }
 

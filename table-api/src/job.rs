@@ -1,8 +1,10 @@
 //! A handle on a submitted job.
 
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use tamias_runtime::Result;
+use tamias_runtime::checkpoint::CheckpointInfo;
 use tamias_runtime::connector::RejectCount;
 use tamias_runtime::job::{Job, JobStatus, NodeMetrics};
 
@@ -46,10 +48,24 @@ impl JobClient {
 
     /// Asks the job to end cleanly. This returns at once.
     ///
-    /// An unbounded job reads no more, and publishes what it has read; windows that are still open are not
-    /// emitted. A bounded job is cancelled, as a part of its result is no result.
+    /// It reads no more, takes a last checkpoint if it takes any, and publishes what it has read; windows that are
+    /// still open are not emitted. A bounded job then counts as cancelled, as it has work left; without checkpoints it
+    /// publishes nothing.
     pub fn stop(&self) {
         self.0.stop();
+    }
+
+    /// Stops the job, waits for its end, and returns the new folder in `dir` that holds its state. A job starts from
+    /// there by the option `execution.state-recovery.path`.
+    ///
+    /// If it `drains`, time ends first, so that all windows are emitted and the job is finished for good.
+    pub fn stop_with_savepoint(&self, dir: impl AsRef<Path>, drains: bool) -> Result<PathBuf> {
+        self.0.stop_with_savepoint(dir.as_ref(), drains)
+    }
+
+    /// The newest checkpoint that it has taken.
+    pub fn latest_checkpoint(&self) -> Option<CheckpointInfo> {
+        self.0.latest_checkpoint()
     }
 
     /// What each operator has done so far, sources first, under the names that `EXPLAIN` shows.

@@ -35,6 +35,7 @@ mod batch;
 mod collect;
 mod config;
 mod environment;
+mod fault_tolerance;
 mod feed;
 mod foreign;
 mod job;
@@ -55,6 +56,7 @@ pub use datafusion_common::ScalarValue;
 /// The version of DataFusion whose `ScalarUDF`s and `AggregateUDF`s register as functions.
 pub use datafusion_expr;
 pub use environment::TableEnvironment;
+pub use fault_tolerance::Script;
 pub use feed::TableSender;
 pub use job::JobClient;
 pub use result::{Batches, ResultKind, Rows, TableResult};
@@ -63,6 +65,7 @@ pub use statement_set::StatementSet;
 pub use stream_environment::{StreamExecutionEnvironment, StreamTableEnvironment};
 pub use tamias_planner::functions::{AggregateFunction, ScalarFunction, TableFunction, UserFunction};
 pub use tamias_planner::{ScriptStatement, split_script};
+pub use tamias_runtime::checkpoint::CheckpointInfo;
 pub use tamias_runtime::job::{JobStatus, NodeMetrics};
 pub use tamias_runtime::{
     ChangeBatch, ChangelogMode, Error, ErrorKind, Result, RowKind, Span, connector, types,

@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use tamias_runtime::options::{AnyOption, ConfigOption, parse};
 use tamias_runtime::{Error, Result};
 
+use crate::fault_tolerance::options as fault_tolerance;
+
 pub(crate) const JOB_NAME: ConfigOption<String> = ConfigOption {
     key: "job.name",
     default: None,
@@ -122,6 +124,28 @@ const TUNING: &[&str] = &[
     "state.latency-track.",
     "state.storage.",
     "execution.attached",
+    "execution.checkpointing.aligned-checkpoint-timeout",
+    "execution.checkpointing.alignment-timeout",
+    "execution.checkpointing.checkpoints-after-tasks-finish",
+    "execution.checkpointing.checkpoints-after-tasks-finish.enabled",
+    "execution.checkpointing.cleaner.",
+    "execution.checkpointing.create-subdir",
+    "execution.checkpointing.data-inline-threshold",
+    "execution.checkpointing.file-merging.",
+    "execution.checkpointing.incremental",
+    "execution.checkpointing.interval-during-backlog",
+    "execution.checkpointing.local-backup.",
+    "execution.checkpointing.max-concurrent-checkpoints",
+    "execution.checkpointing.prefer-checkpoint-for-recovery",
+    "execution.checkpointing.snapshot-compression",
+    "execution.checkpointing.storage",
+    "execution.checkpointing.unaligned",
+    "execution.checkpointing.unaligned.",
+    "execution.checkpointing.write-buffer-size",
+    "execution.savepoint-restore-mode",
+    "execution.state-recovery.claim-mode",
+    "execution.state-recovery.from-local",
+    "state.checkpoint-storage",
     "execution.batch.",
     "execution.batch-shuffle-mode",
     "execution.buffer-timeout",
@@ -161,15 +185,8 @@ const TUNING: &[&str] = &[
 /// Prefixes of Flink's options for features that are not built, each with what that means for the user.
 const REFUSED: &[(&[&str], &str)] = &[
     (
-        &[
-            "execution.checkpointing.",
-            "execution.savepoint.",
-            "execution.state-recovery.",
-            "state.checkpoints.",
-            "state.savepoints.",
-            "restart-strategy",
-        ],
-        "there are no checkpoints or restarts yet, so a job that stops must start over; remove the option to run it on those terms",
+        &["execution.checkpointing.ignore-inflight-data", "execution.state-recovery.without-channel-state."],
+        "checkpoints are aligned, and hold no rows in flight",
     ),
     (
         &["table.column-expansion-strategy"],
@@ -180,8 +197,17 @@ const REFUSED: &[(&[&str], &str)] = &[
 ];
 
 /// Where an unknown key is a mistake, rather than a parameter of the user's own.
-const NAMESPACES: [&str; 8] =
-    ["execution.", "job.", "parallelism.", "pipeline.", "sql-client.", "state.", "table.", "tamias."];
+const NAMESPACES: [&str; 9] = [
+    "execution.",
+    "job.",
+    "parallelism.",
+    "pipeline.",
+    "restart-strategy.",
+    "sql-client.",
+    "state.",
+    "table.",
+    "tamias.",
+];
 
 /// What setting an option comes to.
 #[derive(PartialEq)]
@@ -191,12 +217,14 @@ pub(crate) enum Effect {
 }
 
 pub(crate) fn all() -> impl Iterator<Item = &'static dyn AnyOption> {
-    OWN.iter().chain(tamias_planner::config::OPTIONS).copied()
+    OWN.iter().chain(fault_tolerance::OPTIONS).chain(tamias_planner::config::OPTIONS).copied()
 }
 
 /// Whether `key` may be set to `value`.
 pub(crate) fn check(key: &str, value: &str) -> Result<Effect> {
-    if let Some(option) = all().find(|option| option.key() == key) {
+    let current =
+        fault_tolerance::OLDER_NAMES.iter().find(|(older, _)| *older == key).map_or(key, |(_, key)| key);
+    if let Some(option) = all().find(|option| option.key() == current) {
         return option.check(value).map(|()| Effect::Honoured);
     }
     if let Some((_, reason)) =

@@ -12,6 +12,8 @@ use tamias_runtime::types::{Field, TypeKind, arrow_schema};
 use tamias_runtime::{Error, Result, record_batch};
 
 use crate::collect::collector;
+use crate::fault_tolerance::options::MEMORY_LIMIT;
+use crate::fault_tolerance::start_job;
 use crate::options::{BATCH_SIZE, DEAD_LETTER_PATH, DML_SYNC, JOB_NAME, PIPELINE_NAME};
 use crate::{JobClient, TableEnvironment, TableResult};
 
@@ -46,7 +48,9 @@ impl TableEnvironment {
         if let Some(path) = options.get_optional(&DEAD_LETTER_PATH)? {
             context.rejects = Rejects::with_dead_letters(&name, path);
         }
-        let job = JobClient(Job::start(&graph, context)?);
+        context.memory_limit = options.get_optional(&MEMORY_LIMIT)?;
+        let start = |tolerance| Job::start_with(&graph, context, tolerance);
+        let job = JobClient(start_job(&self.0.roster, inserts, &graph, chosen, options, start)?);
         self.0.jobs.lock().push(job.clone());
         Ok(job)
     }

@@ -1,7 +1,8 @@
 //! The `datagen` connector: rows of random values and sequences, at a set rate.
 //!
 //! Rows are numbered from zero, and reader `i` of `n` makes rows `i`, `i + n` and so on. A sequence is a
-//! function of that number, so the set of rows is the same at any parallelism.
+//! function of that number, so the set of rows is the same at any parallelism. Each such stride is a split, and a job
+//! that resumes shares out those that it began with.
 
 mod generator;
 
@@ -97,16 +98,26 @@ impl TableSource for DatagenSource {
         self.parallelism
     }
 
+    fn can_resume(&self) -> bool {
+        true
+    }
+
     fn open(&self, scan: &ScanRequest, job: &JobContext) -> Result<Vec<Box<dyn SourceReader>>> {
-        let readers = (0..scan.parallelism as u64).map(|first| {
+        let saved =
+            scan.positions.iter().flat_map(|positions| positions.values()).map(|text| text.parse::<u64>());
+        let saved =
+            saved.collect::<Result<Vec<_>, _>>().map_err(|_| Error::internal("a position is no number"))?;
+        let nexts = if saved.is_empty() { (0..scan.parallelism as u64).collect() } else { saved };
+        let readers = (0..scan.parallelism.min(nexts.len())).map(|reader| {
             Box::new(DatagenReader {
                 source: self.clone(),
                 job: job.clone(),
                 schema: scan.schema(),
                 table: Column::table(&scan.columns),
                 rng: rand::make_rng(),
-                next: first,
-                stride: scan.parallelism as u64,
+                nexts: nexts.iter().copied().skip(reader).step_by(scan.parallelism).collect(),
+                stride: nexts.len() as u64,
+                first: nexts.iter().copied().min().unwrap_or(0),
                 started: None,
             }) as _
         });
@@ -120,9 +131,11 @@ struct DatagenReader {
     schema: SchemaRef,
     table: Column,
     rng: SmallRng,
-    /// The number of this reader's next row, and the distance to the one after it.
-    next: u64,
+    /// The number of the next row of each of its splits, and the distance to the one after it.
+    nexts: Vec<u64>,
     stride: u64,
+    /// The number from which this run's rate counts.
+    first: u64,
     /// The time of the first poll.
     started: Option<i64>,
 }
@@ -131,34 +144,48 @@ impl DatagenReader {
     /// The milliseconds from the start until row `number` is due. As in Flink, the rows of each second are
     /// due at its start, so a small table is there at once.
     fn due(&self, number: u64) -> i64 {
-        i64::try_from(number / self.source.rows_per_second).unwrap_or(i64::MAX).saturating_mul(1000)
+        i64::try_from((number - self.first) / self.source.rows_per_second)
+            .unwrap_or(i64::MAX)
+            .saturating_mul(1000)
+    }
+
+    fn names(&self) -> impl Iterator<Item = String> {
+        self.nexts.iter().map(|next| format!("stride {} of {}", next % self.stride + 1, self.stride))
     }
 }
 
 impl SourceReader for DatagenReader {
     fn poll(&mut self, timeout: Duration) -> Result<SourceEvent> {
-        let end = self.source.total.unwrap_or(u64::MAX);
-        if self.next >= end {
+        let (end, now) = (self.source.total.unwrap_or(u64::MAX), self.job.clock.now());
+        let Some(elapsed) = self.started.map(|started| now - started) else {
+            self.started = Some(now);
+            return Ok(SourceEvent::SplitsAdded((0..).map(SplitId).zip(self.names()).collect()));
+        };
+        let furthest_behind = self.nexts.iter().copied().zip(0..).min();
+        let Some((next, split)) = furthest_behind.filter(|(next, _)| *next < end) else {
             return Ok(SourceEvent::Finished);
-        }
-        let now = self.job.clock.now();
-        let elapsed = now - *self.started.get_or_insert(now);
-        if let Ok(wait @ 1..) = u64::try_from(self.due(self.next).saturating_sub(elapsed)) {
+        };
+        if let Ok(wait @ 1..) = u64::try_from(self.due(next).saturating_sub(elapsed)) {
             std::thread::sleep(timeout.min(Duration::from_millis(wait)));
             return Ok(SourceEvent::Pending);
         }
-        let due = ((elapsed / 1000).unsigned_abs() + 1).saturating_mul(self.source.rows_per_second).min(end);
-        let len = (due - self.next)
-            .div_ceil(self.stride)
-            .min(self.source.max_batch)
-            .min(self.job.batch_size as u64);
+        let due = ((elapsed / 1000).unsigned_abs() + 1)
+            .saturating_mul(self.source.rows_per_second)
+            .saturating_add(self.first)
+            .min(end);
+        let len =
+            (due - next).div_ceil(self.stride).min(self.source.max_batch).min(self.job.batch_size as u64);
         let moment = Moment { instant: now, local: self.source.time_zone.to_local(now) };
         for (column, generator) in self.table.children.iter_mut().zip(self.source.generators.iter()) {
-            let numbers = (0..len).map(|row| self.next + row * self.stride);
+            let numbers = (0..len).map(|row| next + row * self.stride);
             generator.fill(column, numbers, moment, &mut self.rng)?;
         }
-        self.next = self.next.saturating_add(len * self.stride);
+        self.nexts[split] = next.saturating_add(len * self.stride);
         let rows = record_batch(self.schema.clone(), self.table.finish_fields(len as usize)?, len as usize)?;
-        Ok(SourceEvent::Rows(SplitId::default(), rows.into()))
+        Ok(SourceEvent::Rows(SplitId(split), rows.into()))
+    }
+
+    fn positions(&mut self) -> Result<Vec<(String, String)>> {
+        Ok(self.names().zip(self.nexts.iter().map(u64::to_string)).collect())
     }
 }

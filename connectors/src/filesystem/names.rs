@@ -17,18 +17,31 @@ pub(super) fn is_hidden(name: &OsStr) -> bool {
     matches!(name.as_encoded_bytes(), [b'.' | b'_', ..])
 }
 
-/// What all the files of one run of a sink are named after. A later run's sorts later.
-pub(super) fn new_run() -> Uuid {
+/// What all the files of one run of a sink are named after. A later run's sorts later, and its end is that of the
+/// job's `lineage`.
+pub(super) fn new_run(lineage: u64) -> Uuid {
     let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
     // A version 7 UUID whose first twelve random bits count the fraction of the millisecond.
     let mut bits: [u8; 10] = rand::random();
     bits[..2].copy_from_slice(&((now.subsec_micros() % 1000 * 4) as u16).to_be_bytes());
+    bits[4..].copy_from_slice(&lineage.to_be_bytes()[2..]);
     uuid::Builder::from_unix_timestamp_millis(now.as_millis() as u64, &bits).into_uuid()
 }
 
 /// The name of a writer's file. Those of one writer sort in the order of `number`.
 pub(super) fn part_name(run: Uuid, writer: usize, number: u64, extensions: &[&str]) -> String {
     std::iter::once(&*format!("part-{run}-{writer}-{number:08}")).chain(extensions.iter().copied()).join(".")
+}
+
+/// Whether a job of this `lineage` wrote the file.
+pub(super) fn is_from(path: &Path, lineage: u64) -> bool {
+    let run = || {
+        Uuid::try_parse(
+            path.file_name()?.to_str()?.strip_prefix("part-")?.get(..uuid::fmt::Hyphenated::LENGTH)?,
+        )
+        .ok()
+    };
+    run().is_some_and(|run| run.as_bytes()[10..] == lineage.to_be_bytes()[2..])
 }
 
 /// Who made the file, going by its name. Flink's sinks name theirs as [`part_name`] does, after a random UUID.
@@ -136,9 +149,9 @@ mod tests {
     #[test]
     fn a_sinks_files_are_known_by_name() {
         let author_of = |name: &str| author(Path::new(name));
-        assert_eq!(author_of(&part_name(new_run(), 1, 2, &["gz"])), Author::Sink { wrote_header: false });
+        assert_eq!(author_of(&part_name(new_run(7), 1, 2, &["gz"])), Author::Sink { wrote_header: false });
         assert_eq!(
-            author_of(&part_name(new_run(), 1, 2, &["csv", "gz"])),
+            author_of(&part_name(new_run(7), 1, 2, &["csv", "gz"])),
             Author::Sink { wrote_header: true }
         );
         assert_eq!(author_of("part-00000-4a4a897b-8c6d-4f06-802c-dab5166ff40c-c000.csv"), Author::Anyone);

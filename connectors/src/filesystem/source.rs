@@ -1,8 +1,9 @@
 //! Reading files. Each is one split, and a reader takes its files one after another, in name order.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use arrow::array::{
@@ -21,6 +22,7 @@ use tamias_runtime::{ChangeBatch, ChangelogMode, Error, ErrorKind, Result};
 
 use super::listing::{Listed, has_wildcard, list};
 use super::partition::Partitioning;
+use super::position::{Cursor, Next, Position, replaced};
 use super::{FileTable, compression, names};
 use crate::format::{Author, DecodeRequest, FileReader};
 use crate::pattern::WholeMatch;
@@ -103,6 +105,10 @@ impl TableSource for FileSource {
         true
     }
 
+    fn can_resume(&self) -> bool {
+        true
+    }
+
     /// Changes must apply in order. And while a folder is watched, a reader that gets no file would hold
     /// event time back.
     fn parallelism(&self) -> Option<usize> {
@@ -112,7 +118,7 @@ impl TableSource for FileSource {
     fn open(&self, scan: &ScanRequest, job: &JobContext) -> Result<Vec<Box<dyn SourceReader>>> {
         let (table, mut seen) = (&self.0, HashSet::new());
         let scanner = Arc::new(Scanner::new(table.clone(), scan, job));
-        let splits = match scanner.discover(&mut seen)? {
+        let mut splits = match scanner.discover(&mut seen)? {
             Some(splits) => splits,
             // As in Flink, such a table is there before its first partition is.
             None if !table.partitioning.keys.is_empty()
@@ -128,6 +134,9 @@ impl TableSource for FileSource {
                 return Err(Error::new(ErrorKind::Io, message));
             }
         };
+        if let Some(positions) = &scan.positions {
+            splits = scanner.resume(splits, positions, &mut seen)?;
+        }
         if let Some(first) = splits.first() {
             scanner.warn_of_undeclared_key(&first.file);
         }
@@ -145,6 +154,7 @@ impl TableSource for FileSource {
                     queue: VecDeque::new(),
                     next_id: 0,
                     current: None,
+                    finished: Vec::new(),
                     monitor,
                 }) as _
             });
@@ -170,6 +180,14 @@ struct Split {
     file: Listed,
     /// One row: the values of the partition keys.
     partition: RecordBatch,
+    /// Where to start.
+    position: Position,
+}
+
+impl Split {
+    fn name(&self) -> String {
+        self.file.path.display().to_string()
+    }
 }
 
 /// What the readers of one scan share.
@@ -270,7 +288,56 @@ impl Scanner {
             .into_iter()
             .enumerate()
             .filter(|(row, _)| keeps.as_ref().is_none_or(|keeps| keeps[*row] == Some(true)));
-        Ok(Some(kept.map(|(row, file)| Split { file, partition: partitions.slice(row, 1) }).collect()))
+        let split = |(row, file): (usize, Listed)| Split {
+            position: Position::start(file.size),
+            file,
+            partition: partitions.slice(row, 1),
+        };
+        Ok(Some(kept.map(split).collect()))
+    }
+
+    /// What is left of `splits` after `positions`. The files that were being read come first.
+    fn resume(
+        &self,
+        splits: Vec<Split>,
+        positions: &BTreeMap<String, String>,
+        seen: &mut HashSet<PathBuf>,
+    ) -> Result<Vec<Split>> {
+        let (table, is_bounded) = (&self.table.name, self.table.source.monitor_interval.is_none());
+        let (mut begun, mut new) = (Vec::new(), Vec::new());
+        for split in splits {
+            let Listed { path, size, .. } = &split.file;
+            match positions.get(&split.name()).map(|text| Position::parse(text)).transpose()? {
+                // A job that reads the table which it writes would not have seen these, had it gone on.
+                None if is_bounded && names::is_from(path, self.job.lineage) => {}
+                None => new.push(split),
+                Some(position) if position.is_done && position.size != *size => {
+                    tracing::warn!(
+                        "table `{table}` does not read `{}` again, though it has changed",
+                        path.display()
+                    );
+                }
+                Some(position) if position.is_done => {}
+                Some(position) if position.size != *size && self.table.format.is_container() => {
+                    return Err(replaced(path));
+                }
+                Some(mut position) => {
+                    position.size = *size;
+                    begun.push(Split { position, ..split });
+                }
+            }
+        }
+        for (name, position) in
+            positions.iter().filter(|(name, _)| !seen.contains(Path::new(name))).collect_vec()
+        {
+            match Position::parse(position)?.is_done {
+                true => _ = seen.insert(name.into()),
+                false => {
+                    tracing::warn!("table `{table}` no longer has `{name}`, of which it had read only a part")
+                }
+            }
+        }
+        Ok(begun.into_iter().chain(new).collect())
     }
 
     /// A text file does not say which columns it holds, so one that it lacks would be NULL without a word.
@@ -286,11 +353,12 @@ impl Scanner {
         }
     }
 
-    fn open(&self, file: &Listed) -> Result<Box<dyn FileReader>> {
+    fn open(&self, file: &Listed, is_muted: Arc<AtomicBool>) -> Result<Box<dyn FileReader>> {
         let origin = format!("`{}`", file.path.display());
         let input = compression::open(&file.path)
             .map_err(|cause| Error::io(format_args!("cannot read {origin}"), &cause))?;
-        let request = DecodeRequest { author: names::author(&file.path), ..self.request.clone() };
+        let (author, rejects) = (names::author(&file.path), self.job.rejects.muted_by(is_muted));
+        let request = DecodeRequest { author, rejects, ..self.request.clone() };
         let reader = self.table.format.reader(input, &origin, &request)?;
         match reader.absent_columns().iter().find(|column| is_named_by_folder(&file.path, column)) {
             Some(column) => Err(Error::bad_data(format!(
@@ -328,7 +396,9 @@ struct FilesReader {
     queue: VecDeque<(SplitId, Split)>,
     next_id: usize,
     /// The reader of the file at the front of the queue.
-    current: Option<Box<dyn FileReader>>,
+    current: Option<Cursor>,
+    /// The names and positions of the files that have ended since the last checkpoint.
+    finished: Vec<(String, String)>,
     monitor: Option<Monitor>,
 }
 
@@ -341,7 +411,7 @@ struct Monitor {
 impl FilesReader {
     fn announce(&mut self) -> SourceEvent {
         let splits = self.found.drain(..).map(|split| {
-            let (id, name) = (SplitId(self.next_id), split.file.path.display().to_string());
+            let (id, name) = (SplitId(self.next_id), split.name());
             self.next_id += 1;
             self.queue.push_back((id, split));
             (id, name)
@@ -369,18 +439,32 @@ impl SourceReader for FilesReader {
             return Ok(self.announce());
         }
         let Some(&(id, ref split)) = self.queue.front() else { return self.watch(timeout) };
-        let reader = match &mut self.current {
-            Some(reader) => reader,
-            None => self.current.insert(self.scanner.open(&split.file)?),
-        };
-        while let Some(batch) = reader.next_batch()? {
-            if !batch.is_empty() {
-                return Ok(SourceEvent::Rows(id, self.scanner.complete(&batch, split)?));
+        let cursor = match &mut self.current {
+            Some(cursor) => cursor,
+            None => {
+                self.current.insert(Cursor::new(split.position, |flag| self.scanner.open(&split.file, flag))?)
             }
-            self.scanner.job.cancel.check()?;
+        };
+        loop {
+            match cursor.next(&split.file.path)? {
+                Next::Rows(batch) if batch.is_empty() => self.scanner.job.cancel.check()?,
+                Next::Rows(batch) => return Ok(SourceEvent::Rows(id, self.scanner.complete(&batch, split)?)),
+                Next::Skipping => return Ok(SourceEvent::Pending),
+                Next::End => break,
+            }
         }
+        self.finished.push((split.name(), Position::done(split.file.size).text()));
         self.current = None;
         self.queue.pop_front();
         Ok(SourceEvent::SplitFinished(id))
+    }
+
+    fn positions(&mut self) -> Result<Vec<(String, String)>> {
+        let current = self.queue.front().zip(self.current.as_ref());
+        Ok(self
+            .finished
+            .drain(..)
+            .chain(current.map(|((_, split), cursor)| (split.name(), cursor.position.text())))
+            .collect())
     }
 }

@@ -11,11 +11,16 @@ use tamias_runtime::{ChangeBatch, ChangelogMode, Error, Result};
 use super::block::{Block, Place, is_continuation};
 use super::charset::Charset;
 use super::magic::expect_text;
-use super::{DecodeRequest, Decoder, FileFormat, FileReader, FileWriter, Input, RecordFormat};
+use super::{
+    Bookmark, DecodeRequest, Decoder, FileFormat, FileReader, FileWriter, Input, RecordFormat, Skipped,
+};
 
 /// Blocks start small, so that a small file costs little, and double. The largest stays in the processor's
 /// cache from the read to the last operator of the chain.
 const BLOCK_SIZES: (usize, usize) = (32 << 10, 512 << 10);
+
+/// The bytes at the start of a file that a [`Bookmark`] vouches for.
+const HEAD_SIZE: usize = 4096;
 
 /// A record format as a file format.
 pub(super) struct Lines(pub(super) Box<dyn RecordFormat>);
@@ -59,6 +64,10 @@ pub(super) struct LineReader {
     /// The size of the next block and of the largest, unless a record needs more.
     block_sizes: (usize, usize),
     block: Block,
+    /// Where the block starts in the file.
+    block_offset: u64,
+    /// The start of the file, as far as it lies before the block.
+    head: Vec<u8>,
     /// Where the next record starts in the block.
     at: usize,
     /// The start of a character that the end of the block would have cut.
@@ -94,6 +103,8 @@ impl LineReader {
             max_record_size: options.max_record_size,
             block_sizes,
             block: Block::new(Buffer::default(), false, origin.into(), Place::START),
+            block_offset: 0,
+            head: Vec::new(),
             at: 0,
             cut_character: Vec::new(),
             is_drained: true,
@@ -107,6 +118,8 @@ impl LineReader {
         let start = self.block.place(self.at);
         let empty = Block::new(Buffer::default(), false, self.origin.clone(), start);
         let old = replace(&mut self.block, empty).into_bytes();
+        self.head.extend(&old[..self.at.min(HEAD_SIZE - self.head.len())]);
+        self.block_offset += self.at as u64;
         let left = old.len() - self.at;
         let (size, largest) = self.block_sizes;
         self.block_sizes.0 = largest.min(size * 2);
@@ -145,6 +158,14 @@ impl LineReader {
         Ok(())
     }
 
+    /// The bookmark of an `offset` that is not beyond the block.
+    fn bookmark_at(&self, offset: u64) -> Bookmark {
+        let (mut head, len) = (flate2::Crc::new(), offset.min(HEAD_SIZE as u64) as usize);
+        head.update(&self.head[..len.min(self.head.len())]);
+        head.update(&self.block.bytes()[..len.saturating_sub(self.head.len())]);
+        Bookmark { offset, head: head.sum() }
+    }
+
     fn cut_to_size(&mut self, batch: ChangeBatch) -> ChangeBatch {
         if batch.len() <= self.batch_size {
             return batch;
@@ -172,6 +193,39 @@ impl FileReader for LineReader {
         let batch = self.decoder.finish()?;
         self.is_drained = batch.len() < self.batch_size;
         Ok(Some(self.cut_to_size(batch)))
+    }
+
+    fn bookmark(&self) -> Option<Bookmark> {
+        (self.surplus.is_none() && self.failure.is_none())
+            .then(|| self.bookmark_at(self.block_offset + self.at as u64))
+    }
+
+    /// The records are decoded all the same, since what follows depends on a header, or on being in an array.
+    fn skip_to(&mut self, bookmark: Bookmark) -> Result<Skipped> {
+        let end = usize::try_from(bookmark.offset.saturating_sub(self.block_offset)).unwrap_or(usize::MAX);
+        if self.at >= end {
+            return Ok(if self.bookmark_at(bookmark.offset) == bookmark {
+                Skipped::Wholly
+            } else {
+                Skipped::Lost
+            });
+        }
+        if self.is_drained {
+            if self.block.is_last() {
+                return Ok(Skipped::Lost);
+            }
+            self.refill().map_err(|cause| cannot_read(&self.origin, &cause))?;
+            self.is_drained = false;
+            let is_near = bookmark.offset < self.block_offset + self.block.bytes().len() as u64;
+            return Ok(if is_near { Skipped::Nearly } else { Skipped::Partly });
+        }
+        let max_rows = if end >= self.block.bytes().len() { self.batch_size } else { 1 };
+        self.decoder.decode(&self.block, &mut self.at, max_rows)?;
+        let batch = self.decoder.finish()?;
+        self.is_drained = batch.len() < max_rows;
+        // The bookmark may lie beyond the last record before it that has rows.
+        self.surplus = (self.at > end && !batch.is_empty()).then_some(batch);
+        Ok(Skipped::Partly)
     }
 }
 

@@ -203,10 +203,40 @@ pub(crate) trait FileReader: Send {
     /// Does a bounded amount of work, which may find no rows. `None` is the end of the file.
     fn next_batch(&mut self) -> Result<Option<ChangeBatch>>;
 
+    /// Where it stands, if the format can tell and all rows of the records before there have been given.
+    fn bookmark(&self) -> Option<Bookmark> {
+        None
+    }
+
+    /// Does a bounded amount of work toward the `bookmark` of an earlier reader of the file.
+    fn skip_to(&mut self, _bookmark: Bookmark) -> Result<Skipped> {
+        Ok(Skipped::Lost)
+    }
+
     /// The columns of the scan that the file is known to lack, and that are NULL.
     fn absent_columns(&self) -> &[String] {
         &[]
     }
+}
+
+/// A place between two records of a file.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Bookmark {
+    /// In bytes, once decompressed and in UTF-8.
+    offset: u64,
+    /// A CRC-32 of the first few of those, by which another file of the same name shows.
+    head: u32,
+}
+
+/// How far [`FileReader::skip_to`] has come.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Skipped {
+    Partly,
+    /// The next step may read a record beyond it.
+    Nearly,
+    Wholly,
+    /// This is not the file that the bookmark is from.
+    Lost,
 }
 
 /// Makes the bytes of one file. Each method appends those that are ready to `out`.

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use itertools::Itertools;
 use tamias_runtime::connector::{
-    ConnectorRegistry, JobContext, OpenSink, ScanRequest, SourceEvent, SourceReader, TableContext, TableSink,
-    TableSource, WriteRequest,
+    CommitPoint, ConnectorRegistry, JobContext, OpenSink, ScanRequest, SourceEvent, SourceReader,
+    TableContext, TableSink, TableSource, WriteRequest,
 };
 use tamias_runtime::options::Options;
 use tamias_runtime::time::{ManualClock, TimeZone};
@@ -211,7 +211,14 @@ pub(crate) fn drain(reader: &mut dyn SourceReader) -> Result<Vec<ChangeBatch>> {
 
 pub(crate) fn finish(mut sink: OpenSink) -> Result<()> {
     sink.writers.iter_mut().try_for_each(|writer| writer.finish())?;
+    prepare(&mut sink, CommitPoint::End)?;
     sink.committer.as_mut().unwrap().commit()
+}
+
+/// The first phase of a commit.
+pub(crate) fn prepare(sink: &mut OpenSink, point: CommitPoint) -> Result<Vec<String>> {
+    let committables: Vec<_> = sink.writers.iter_mut().map(|writer| writer.prepare_commit()).try_collect()?;
+    sink.committer.as_mut().unwrap().prepare(committables.concat(), point)
 }
 
 pub(crate) fn text(batches: &[ChangeBatch], fields: &[Field]) -> String {

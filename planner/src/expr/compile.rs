@@ -37,6 +37,11 @@ pub(crate) fn compile(expr: &Expr, schema: &DFSchema) -> Result<Arc<dyn Physical
     Ok(Arc::new(CompiledExpr { program, inputs }))
 }
 
+/// The expression that [`compile()`] made `compiled` from, unless that is one of DataFusion's own.
+pub(crate) fn source_of(compiled: &dyn PhysicalExpr) -> Option<&Expr> {
+    compiled.downcast_ref::<CompiledExpr>().map(|compiled| &compiled.program.source)
+}
+
 /// The value of `expr`, if it reads no column and is the same at every evaluation.
 pub(crate) fn constant(expr: &Expr) -> Result<Option<ScalarValue>> {
     if let Expr::Literal(value, _) = expr {

@@ -37,7 +37,7 @@ use tamias_runtime::types::{LogicalType, TypeKind};
 
 pub(crate) use access::field_access;
 pub(crate) use coerce::{can_assign, common_type};
-pub(crate) use compile::{can_fail, compile, constant};
+pub(crate) use compile::{can_fail, compile, constant, source_of};
 pub(crate) use display::display;
 use operation::{Form, Operation};
 

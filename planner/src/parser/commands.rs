@@ -218,8 +218,11 @@ impl Cursor<'_> {
 
     fn stop_job(&mut self) -> Result<Statement> {
         let id = self.text()?;
-        let reason = "there are no savepoints yet; STOP JOB without WITH cancels the job";
-        self.refuse("STOP JOB", &[("WITH SAVEPOINT", reason), ("WITH DRAIN", reason)])?;
-        Ok(Statement::StopJob(id))
+        let (with_savepoint, span) = (self.eat("WITH SAVEPOINT"), self.next_span());
+        let with_drain = self.eat("WITH DRAIN");
+        if with_drain && !with_savepoint {
+            return Err(Error::syntax("WITH DRAIN must follow WITH SAVEPOINT").at(span));
+        }
+        Ok(Statement::StopJob { id, with_savepoint, with_drain })
     }
 }

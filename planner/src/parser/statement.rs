@@ -27,7 +27,11 @@ pub(crate) enum Statement {
     Reset(Option<Text>),
     ShowJobs,
     DescribeJob(Text),
-    StopJob(Text),
+    StopJob {
+        id: Text,
+        with_savepoint: bool,
+        with_drain: bool,
+    },
 }
 
 /// A statement that changes the catalog, or the place in it, and answers `OK`.

@@ -3,6 +3,7 @@
 mod create_table;
 mod ddl;
 mod describe;
+mod fingerprint;
 mod operation;
 mod show;
 
@@ -103,7 +104,8 @@ impl Planner {
 
     /// The job that carries out all of `inserts`. A `CREATE TABLE AS` among them creates its table now.
     pub fn compile(&mut self, inserts: &[Insert], options: &Options) -> Result<JobGraph> {
-        let graph = self.plan(inserts, options, |plan, _| plan.graph())?;
+        let mut graph = self.plan(inserts, options, |plan, _| plan.identified_graph())??;
+        graph.fingerprint = fingerprint::fingerprint(inserts)?;
         for (table, is_temporary) in inserts.iter().filter_map(Insert::created_table) {
             self.catalogs.put(table.id.clone(), is_temporary, Object::Table(table.definition.clone()));
         }
@@ -144,7 +146,9 @@ impl Planner {
             Statement::Reset(key) => Operation::Reset(key.map(|key| key.value)),
             Statement::ShowJobs => Operation::ShowJobs(None),
             Statement::DescribeJob(id) => Operation::ShowJobs(Some(id.value)),
-            Statement::StopJob(id) => Operation::StopJob(id.value),
+            Statement::StopJob { id, with_savepoint, with_drain } => {
+                Operation::StopJob { id: id.value, with_savepoint, with_drain }
+            }
         })
     }
 

@@ -39,8 +39,15 @@ pub enum Operation {
     ShowOptions,
     /// `SHOW JOBS`, or `DESCRIBE JOB` with the job's id.
     ShowJobs(Option<String>),
-    /// `STOP JOB`, with the job's id.
-    StopJob(String),
+    /// `STOP JOB`.
+    StopJob {
+        /// The job's id.
+        id: String,
+        /// Whether its state is to be saved.
+        with_savepoint: bool,
+        /// Whether time is to end first.
+        with_drain: bool,
+    },
 }
 
 /// A small result that needs no job.
@@ -134,6 +141,11 @@ impl Insert {
             is_batch: env.settings.is_batch,
             creates_temporary,
         }
+    }
+
+    /// Whether it was bound for batch mode.
+    pub fn is_batch(&self) -> bool {
+        self.is_batch
     }
 
     /// The table that it writes, as `catalog.database.table`.

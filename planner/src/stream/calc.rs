@@ -17,7 +17,7 @@ use tamias_runtime::{ChangelogMode, Error, Result, record_batch};
 use super::join::labels;
 use super::properties::{Properties, Role, TimeAttribute};
 use super::rank::Ranking;
-use super::{Draft, Stream, StreamPlan, UpdateBefore, batch_schema, position, unaliased};
+use super::{Draft, Stream, StreamPlan, Subject, UpdateBefore, batch_schema, position, unaliased};
 use crate::expr::{compile, constant, display, is_proctime};
 use crate::logical::column;
 
@@ -37,7 +37,8 @@ impl StreamPlan<'_> {
         };
         let batch =
             record_batch(schema.clone(), (0..schema.fields().len()).map(column).try_collect()?, rows.len())?;
-        let draft = Draft::new("Values", format!("rows={}", rows.len()), Step::Values(batch.into()));
+        let draft = Draft::new("Values", format!("rows={}", rows.len()), Step::Values(batch.into()))
+            .about(Subject::of_values(rows));
         Ok(self.add(
             draft,
             schema.clone(),

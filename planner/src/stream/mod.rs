@@ -2,13 +2,16 @@
 //!
 //! Lowering goes bottom-up. For each node it infers the [`Properties`] of its output, and picks the cheapest
 //! operator that is right for those of its input. A sub-plan that occurs twice is lowered once. A second pass
-//! then goes top-down, and tells each node what its consumers need of it.
+//! then goes top-down, and tells each node what its consumers need of it. A third says what each computes, so that
+//! its state can be found again in the checkpoint of an edited query.
 
 mod aggregate;
 mod batch;
 mod calc;
 mod explain;
+mod identity;
 mod join;
+mod lineage;
 mod lookup;
 mod needs;
 mod pattern;
@@ -27,6 +30,8 @@ use arrow::datatypes::SchemaRef;
 pub(crate) use batch::{Borrowed, Lender};
 use datafusion_common::DFSchema;
 use datafusion_expr::{Expr, LogicalPlan};
+use identity::Subject;
+pub(crate) use identity::is_secret;
 use needs::UpdateBefore;
 use properties::Properties;
 pub(crate) use properties::TimeAttribute;
@@ -53,6 +58,7 @@ struct Node {
     transformation: Transformation,
     /// What `EXPLAIN` shows after the name.
     details: String,
+    subject: Subject,
     output: Stream,
     update_before: UpdateBefore,
     /// What it needs of its inputs' watermarks.
@@ -71,6 +77,7 @@ struct Stream {
 struct Draft {
     name: String,
     details: String,
+    subject: Subject,
     step: Step,
     inputs: Vec<Edge>,
     parallelism: Option<usize>,
@@ -85,6 +92,7 @@ impl Draft {
         Self {
             name: name.to_owned(),
             details,
+            subject: Subject::default(),
             step,
             inputs: Vec::new(),
             parallelism: None,
@@ -110,6 +118,10 @@ impl Draft {
             if keys.is_empty() { Partitioning::Forward } else { Partitioning::Hash(keys.to_vec()) };
         self.inputs.push(Edge { from: input.node, side, partitioning });
         Self { parallelism: Some(if keys.is_empty() { 1 } else { parallelism }), ..self }
+    }
+
+    fn about(self, subject: Subject) -> Self {
+        Self { subject, ..self }
     }
 
     fn update_before(self, update_before: UpdateBefore) -> Self {
@@ -142,6 +154,13 @@ impl<'a> StreamPlan<'a> {
             graph.add(node.transformation.clone());
         }
         graph
+    }
+
+    /// The graph, with what checkpoints know its transformations by.
+    pub(crate) fn identified_graph(&self) -> Result<JobGraph> {
+        let mut graph = self.graph();
+        self.identities()?.into_iter().for_each(|(node, identity)| graph.identify(node, identity));
+        Ok(graph)
     }
 
     fn empty(env: &'a Environment<'a>, plans: &[LogicalPlan], is_tentative: bool) -> Result<Self> {
@@ -228,11 +247,18 @@ impl<'a> StreamPlan<'a> {
     }
 
     fn add(&mut self, draft: Draft, schema: SchemaRef, properties: Properties) -> Stream {
-        let Draft { name, details, step, inputs, parallelism, update_before, precision } = draft;
+        let Draft { name, details, subject, step, inputs, parallelism, update_before, precision } = draft;
         let output = Stream { node: NodeId(self.nodes.len()), schema, properties };
         let transformation =
             Transformation { name: format!("{name}[{}]", self.nodes.len() + 1), step, inputs, parallelism };
-        self.nodes.push(Node { transformation, details, output: output.clone(), update_before, precision });
+        self.nodes.push(Node {
+            transformation,
+            details,
+            subject,
+            output: output.clone(),
+            update_before,
+            precision,
+        });
         output
     }
 }

@@ -17,7 +17,7 @@ use tamias_runtime::types::{Field, LogicalType, TypeKind, arrow_schema};
 use tamias_runtime::{ChangelogMode, Error, Result};
 
 use super::properties::{Properties, Role, TimeAttribute};
-use super::{Draft, Stream, StreamPlan};
+use super::{Draft, Stream, StreamPlan, Subject};
 use crate::binder::substitute;
 use crate::expr::{TypedExpr, compile, display, field_access};
 use crate::logical::{Origin, ScanTable, column};
@@ -124,7 +124,8 @@ impl StreamPlan<'_> {
             watermark: watermark.transpose()?,
         };
         let stream = self.add(
-            Draft { parallelism, ..Draft::new("Source", details, Step::Source(Box::new(spec))) },
+            Draft { parallelism, ..Draft::new("Source", details, Step::Source(Box::new(spec))) }
+                .about(Subject::of_table(&table.table, filters)),
             output,
             properties,
         );

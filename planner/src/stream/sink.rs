@@ -14,7 +14,7 @@ use tamias_runtime::{ChangelogMode, Error, Result, RowKind};
 
 use super::properties::Properties;
 use super::scan::metadata_field;
-use super::{Draft, Stream, StreamPlan, UpdateBefore};
+use super::{Draft, Stream, StreamPlan, Subject, UpdateBefore};
 use crate::binder::BoundInsert;
 use crate::expr::TypedExpr;
 use crate::logical::{ScanTable, column};
@@ -105,7 +105,8 @@ impl StreamPlan<'_> {
         let update_before =
             if accepted.contains(RowKind::UpdateBefore) { UpdateBefore::Needs } else { UpdateBefore::Spares };
         let (inputs, parallelism) = (vec![Edge::new(stream.node, partitioning)], sink.parallelism());
-        let draft = Draft::new("Sink", table.id.to_string(), Step::Sink(SinkSpec { sink, write }));
+        let draft = Draft::new("Sink", table.id.to_string(), Step::Sink(SinkSpec { sink, write }))
+            .about(Subject::of_table(table, &[]));
         self.add(Draft { inputs, parallelism, update_before, ..draft }, stream.schema, stream.properties);
         Ok(())
     }

@@ -9,7 +9,7 @@ use arrow::datatypes::{DataType, Int64Type, Schema};
 
 use super::{Accumulator, AggregateSpec, Changes, Op};
 use crate::columns::is_true;
-use crate::state::{Slot, SlotValues, vec_size};
+use crate::state::{Edit, Slot, SlotValues, vec_size};
 use crate::{ChangeBatch, Result};
 
 pub(crate) struct AccumulatorSet {
@@ -126,5 +126,9 @@ impl SlotValues for AccumulatorSet {
             .iter_mut()
             .zip(&columns[1..])
             .try_for_each(|((_, accumulator), states)| accumulator.merge(slots, states))
+    }
+
+    fn adapt(&self, columns: &[ArrayRef], edit: &Edit) -> Result<Vec<ArrayRef>> {
+        Ok(edit.aggregates.as_ref().map_or_else(|| columns.to_vec(), |selection| selection.apply(columns)))
     }
 }

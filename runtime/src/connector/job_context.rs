@@ -27,6 +27,10 @@ pub struct JobContext {
     pub cancel: CancelToken,
     /// Where dropped records are counted and kept.
     pub rejects: Rejects,
+    /// The most bytes that the job's state may take. Without one, all jobs together may take most of the machine's memory.
+    pub memory_limit: Option<u64>,
+    /// A random number that a job shares with the runs that it resumes, and with no others.
+    pub lineage: u64,
 }
 
 impl JobContext {
@@ -38,6 +42,8 @@ impl JobContext {
             clock: Arc::new(SystemClock),
             cancel: CancelToken::default(),
             rejects: Rejects::default(),
+            memory_limit: None,
+            lineage: uuid::Uuid::new_v4().as_u64_pair().1,
         }
     }
 }

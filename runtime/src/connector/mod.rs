@@ -17,7 +17,7 @@ pub(crate) use job_context::cancelled;
 pub use job_context::{CancelToken, JobContext};
 pub use lookup::{CachePolicy, Found, LookupOptions, LookupReader, LookupRequest, PartialCache};
 pub use rejects::{RejectCount, RejectKind, Rejected, Rejects};
-pub use sink::{Committer, OpenSink, SinkWriter, TableSink, WriteRequest};
+pub use sink::{CommitPoint, Committer, OpenSink, SinkWriter, TableSink, WriteRequest};
 pub(crate) use source::check_schema;
 pub use source::{PartitionFilter, ScanRequest, SourceEvent, SourceReader, SplitId, TableSource};
 

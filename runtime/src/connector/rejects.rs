@@ -6,6 +6,7 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 
@@ -13,7 +14,10 @@ use crate::{Error, Result};
 
 /// A job's tally of rejected records, and its dead-letter file. Cloning is cheap.
 #[derive(Debug, Clone, Default)]
-pub struct Rejects(Arc<Shared>);
+pub struct Rejects {
+    shared: Arc<Shared>,
+    is_muted: Arc<AtomicBool>,
+}
 
 #[derive(Debug, Default)]
 struct Shared {
@@ -74,24 +78,32 @@ impl Rejects {
     /// A tally that also appends each record of `job` to the file at `path`, as a line of JSON.
     pub fn with_dead_letters(job: &str, path: PathBuf) -> Self {
         let dead_letters = Some(Mutex::new(DeadLetters { job: job.to_owned(), path, file: None }));
-        Self(Arc::new(Shared { counts: Mutex::default(), dead_letters }))
+        Self { shared: Arc::new(Shared { counts: Mutex::default(), dead_letters }), is_muted: Arc::default() }
+    }
+
+    /// The same tally, but deaf while `is_muted` is set: for a reader that goes over old records to find its place.
+    #[must_use]
+    pub fn muted_by(&self, is_muted: Arc<AtomicBool>) -> Self {
+        Self { shared: self.shared.clone(), is_muted }
     }
 
     /// Whether [`keep`](Self::keep) does anything, so that a caller can spare itself the text.
     pub fn keeps_records(&self) -> bool {
-        self.0.dead_letters.is_some()
+        self.shared.dead_letters.is_some()
     }
 
     /// Adds to the tally of a table or operator.
     pub fn count(&self, place: &str, kind: RejectKind, count: u64) {
-        if count > 0 {
-            *self.0.counts.lock().entry((place.to_owned(), kind)).or_default() += count;
+        if count > 0 && !self.is_muted.load(Ordering::Relaxed) {
+            *self.shared.counts.lock().entry((place.to_owned(), kind)).or_default() += count;
         }
     }
 
     /// Writes a record to the dead-letter file, if there is one. It does not count the record.
     pub fn keep(&self, place: &str, kind: RejectKind, rejected: Rejected<'_>) -> Result<()> {
-        let Some(dead_letters) = &self.0.dead_letters else { return Ok(()) };
+        let dead_letters =
+            self.shared.dead_letters.as_ref().filter(|_| !self.is_muted.load(Ordering::Relaxed));
+        let Some(dead_letters) = dead_letters else { return Ok(()) };
         let DeadLetters { job, path, file } = &mut *dead_letters.lock();
         let Rejected { origin, reason, record } = rejected;
         let line = serde_json::json!({
@@ -115,7 +127,7 @@ impl Rejects {
 
     /// The tally so far.
     pub fn counts(&self) -> Vec<RejectCount> {
-        let counts = self.0.counts.lock();
+        let counts = self.shared.counts.lock();
         counts
             .iter()
             .map(|((place, kind), count)| RejectCount { place: place.clone(), kind: *kind, count: *count })

@@ -1,4 +1,8 @@
 //! The writing side of a connector.
+//!
+//! A sink that only flushes in [`SinkWriter::prepare_commit`] writes each row at least once. For exactly once, it holds
+//! its output back and publishes it in two phases: [`Committer::prepare`] says what a checkpoint must remember, and
+//! [`Committer::commit`] follows once that is on disk. After a crash in between, [`TableSink::open`] finishes the commit.
 
 use super::JobContext;
 use crate::types::Field;
@@ -26,7 +30,7 @@ pub trait TableSink: Send + Sync {
         None
     }
 
-    /// Starts writing, with exactly [`WriteRequest::parallelism`] writers.
+    /// Finishes what [`WriteRequest::recovered`] describes, and starts exactly [`WriteRequest::parallelism`] writers.
     fn open(&self, write: &WriteRequest, job: &JobContext) -> Result<OpenSink>;
 }
 
@@ -44,6 +48,12 @@ pub struct WriteRequest {
     pub is_bounded: bool,
     /// The number of writers.
     pub parallelism: usize,
+    /// If the job takes checkpoints, letters and digits that are this sink's alone, and the same in each of the job's
+    /// runs. Unpublished output under this tag that is not in `recovered` was left by a crash, and is to be discarded.
+    pub tag: Option<String>,
+    /// What [`Committer::prepare`] returned for the checkpoint that the job resumes from. The commit that followed may
+    /// have happened in whole, in part or not at all.
+    pub recovered: Vec<String>,
 }
 
 impl Default for WriteRequest {
@@ -54,6 +64,8 @@ impl Default for WriteRequest {
             static_partition: Vec::new(),
             is_bounded: true,
             parallelism: 1,
+            tag: None,
+            recovered: Vec::new(),
         }
     }
 }
@@ -100,15 +112,37 @@ pub trait SinkWriter: Send {
         Ok(())
     }
 
+    /// Flushes the rows so far for a checkpoint, and returns whatever its [`Committer`] needs to know to publish them.
+    /// It is also called once after `finish`.
+    fn prepare_commit(&mut self) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
     /// Flushes everything: the input has ended, or the job is stopping cleanly.
     fn finish(&mut self) -> Result<()> {
         Ok(())
     }
 }
 
-/// Publishes a sink's output. If the job fails or is cancelled, it is dropped without `commit`, after
-/// the writers, and should then remove what it has not published.
+/// Publishes a sink's output, on a thread other than the writers'. If the job fails or is cancelled, it is dropped
+/// after them, and should then remove what it has not published, unless a checkpoint may need that.
 pub trait Committer: Send {
-    /// Called once, after every writer of every sink of the job has finished.
+    /// Makes ready to publish what the writers have returned from `prepare_commit` since the last call. Returns all that
+    /// a later run would need as [`WriteRequest::recovered`].
+    fn prepare(&mut self, _committables: Vec<String>, _point: CommitPoint) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    /// Publishes what has been prepared. All sinks of the job have been, and any checkpoint is complete.
     fn commit(&mut self) -> Result<()>;
+}
+
+/// Why a sink commits.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum CommitPoint {
+    /// More rows may follow, in this run or in one that resumes it.
+    Checkpoint,
+    /// The job is over.
+    End,
 }

@@ -1,5 +1,6 @@
 //! The reading side of a connector.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -36,6 +37,12 @@ pub trait TableSource: Send + Sync {
         None
     }
 
+    /// Whether the readers report their [`positions`](SourceReader::positions), and a scan goes on from
+    /// [`ScanRequest::positions`]. If not, a job that reads the table takes no checkpoints.
+    fn can_resume(&self) -> bool {
+        false
+    }
+
     /// Starts a scan, with at most [`ScanRequest::parallelism`] readers. Each runs on a thread of its own.
     fn open(&self, scan: &ScanRequest, job: &JobContext) -> Result<Vec<Box<dyn SourceReader>>>;
 
@@ -63,12 +70,14 @@ pub struct ScanRequest {
     pub partition_filter: Option<PartitionFilter>,
     /// The most readers that the job will run.
     pub parallelism: usize,
+    /// If the scan resumes, the last position that any reader reported for each split, by the split's name.
+    pub positions: Option<Arc<BTreeMap<String, String>>>,
 }
 
 impl ScanRequest {
     /// A scan of `columns` by one reader. The other fields can be set afterwards.
     pub fn new(columns: Vec<Field>) -> Self {
-        Self { columns, metadata: Vec::new(), partition_filter: None, parallelism: 1 }
+        Self { columns, metadata: Vec::new(), partition_filter: None, parallelism: 1, positions: None }
     }
 
     /// The schema of the batches that the readers emit.
@@ -119,6 +128,12 @@ pub trait SourceReader: Send {
     /// The next event. A reader emits the rows that it has rather than wait for more; with none, it waits
     /// up to `timeout` and then returns [`SourceEvent::Pending`].
     fn poll(&mut self, timeout: Duration) -> Result<SourceEvent>;
+
+    /// For a checkpoint: the name of each split that has moved since the last call, and where it stands after the rows
+    /// that have been emitted. A position is any text. The last call may come after [`SourceEvent::Finished`].
+    fn positions(&mut self) -> Result<Vec<(String, String)>> {
+        Ok(Vec::new())
+    }
 }
 
 /// Names one of a reader's splits: a file or a partition, within which rows keep their order.
@@ -132,7 +147,7 @@ pub struct SplitId(pub usize);
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum SourceEvent {
-    /// The reader has taken on these splits, each with a name for messages.
+    /// The reader has taken on these splits, each with a name by which checkpoints and messages know it.
     SplitsAdded(Vec<(SplitId, String)>),
     /// Rows of one split, in the schema of [`ScanRequest::schema`]. An unannounced split is added.
     Rows(SplitId, ChangeBatch),

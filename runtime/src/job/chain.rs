@@ -1,11 +1,12 @@
 //! A chain: operators on one thread, each calling the next. It is a tree, as a result may feed several.
 
-use std::sync::Arc;
-
+use super::barrier::{Place, Progress, Retired};
 use super::exchange::{Message, Outbox};
-use super::metrics::Counters;
+use super::memory::Meter;
+use crate::checkpoint::log::LogId;
 use crate::connector::{JobContext, RejectKind};
-use crate::operators::{Operator, START_OF_TIME, Side};
+use crate::operators::{END_OF_TIME, Operator, START_OF_TIME, Side, Union};
+use crate::state::Record;
 use crate::{ChangeBatch, Result};
 
 /// An operator and everything after it in its chain.
@@ -17,10 +18,10 @@ pub(crate) struct Node {
 /// All of a node but its operator, so that the operator can emit while it is borrowed.
 struct Link {
     outputs: Vec<Output>,
-    counters: Arc<Counters>,
-    /// This instance's share of the state counters.
-    state_keys: usize,
-    state_bytes: usize,
+    place: Place,
+    meter: Meter,
+    /// The last watermark before the end of time.
+    reached: i64,
     watermark_in: i64,
     watermark_out: i64,
 }
@@ -42,7 +43,7 @@ impl Context<'_> {
         if batch.is_empty() {
             return Ok(());
         }
-        self.link.counters.rows_out.add(batch.len());
+        self.link.meter.counters.rows_out.add(batch.len());
         self.link.outputs.iter_mut().try_for_each(|output| match output {
             Output::Chained(node) => node.push(Side::Left, batch.clone(), self.job),
             Output::Exchange(outbox) => outbox.send_batch(&batch, &self.job.cancel),
@@ -78,7 +79,7 @@ impl Context<'_> {
     }
 
     pub(crate) fn operator_name(&self) -> &str {
-        &self.link.counters.name
+        &self.link.meter.counters.name
     }
 }
 
@@ -105,12 +106,19 @@ impl Link {
 }
 
 impl Node {
-    pub(super) fn new(operator: Box<dyn Operator>, outputs: Vec<Output>, counters: Arc<Counters>) -> Self {
-        let (watermark_in, watermark_out) = (START_OF_TIME, START_OF_TIME);
+    pub(super) fn new(operator: Box<dyn Operator>, outputs: Vec<Output>, meter: Meter) -> Self {
+        let [reached, watermark_in, watermark_out] = [START_OF_TIME; 3];
         Self {
             operator,
-            link: Link { outputs, counters, state_keys: 0, state_bytes: 0, watermark_in, watermark_out },
+            link: Link { outputs, place: Place::default(), meter, reached, watermark_in, watermark_out },
         }
+    }
+
+    /// For a node of a job. One with restored state knows the `watermark` that it had, so that what was late stays so.
+    pub(super) fn at(mut self, place: Place, watermark: Option<i64>) -> Self {
+        let watermark = watermark.unwrap_or(START_OF_TIME);
+        (self.link.place, self.link.reached, self.link.watermark_in) = (place, watermark, watermark);
+        self
     }
 
     /// Readies this node and all after it.
@@ -121,8 +129,9 @@ impl Node {
 
     pub(crate) fn push(&mut self, side: Side, batch: ChangeBatch, job: &JobContext) -> Result<()> {
         job.cancel.check()?;
-        self.link.counters.rows_in.add(batch.len());
-        self.operator.on_batch(side, batch, &mut Context { link: &mut self.link, job })
+        self.link.meter.counters.rows_in.add(batch.len());
+        self.operator.on_batch(side, batch, &mut Context { link: &mut self.link, job })?;
+        self.measure()
     }
 
     pub(crate) fn advance(&mut self, watermark: i64, job: &JobContext) -> Result<()> {
@@ -130,6 +139,9 @@ impl Node {
             return Ok(());
         }
         self.link.watermark_in = watermark;
+        if watermark != END_OF_TIME {
+            self.link.reached = watermark;
+        }
         self.operator.on_watermark(watermark, &mut Context { link: &mut self.link, job })
     }
 
@@ -144,7 +156,7 @@ impl Node {
             self.operator.on_timer(now, &mut Context { link: &mut self.link, job })?;
         }
         self.operator.expire_state(now);
-        self.measure();
+        self.measure()?;
         let mut next = self.operator.next_timer();
         for node in self.link.next_nodes() {
             next = next.into_iter().chain(node.tick(now, job)?).min();
@@ -156,8 +168,43 @@ impl Node {
     pub(super) fn finish(&mut self, job: &JobContext) -> Result<()> {
         self.operator.flush(&mut Context { link: &mut self.link, job })?;
         self.operator.on_end_of_input()?;
-        self.measure();
+        self.measure()?;
         self.link.each_output(Message::End, job, |node| node.finish(job))
+    }
+
+    /// Lets out the rows that are held back, and sends the barrier after them.
+    pub(super) fn pass_barrier(&mut self, job: &JobContext) -> Result<()> {
+        self.operator.flush(&mut Context { link: &mut self.link, job })?;
+        self.link.each_output(Message::Barrier, job, |node| node.pass_barrier(job))
+    }
+
+    /// Has the sinks prepare to commit, and notes how far this node and all after it have come.
+    pub(super) fn report(&mut self, progress: &mut Progress) -> Result<()> {
+        let node = self.link.place.node;
+        progress.watermarks.push((node, self.link.reached));
+        progress.committables.extend(self.operator.prepare_commit()?.into_iter().map(|text| (node, text)));
+        self.link.next_nodes().try_for_each(|node| node.report(progress))
+    }
+
+    /// Adds to the logs of this node and of all after it.
+    pub(super) fn save(&mut self, now: i64, log: &mut dyn FnMut(LogId, Record) -> Result<()>) -> Result<()> {
+        self.link.place.save(self.operator.as_mut(), now, log)?;
+        self.link.next_nodes().try_for_each(|node| node.save(now, log))
+    }
+
+    /// Gives up the operators that have state.
+    pub(super) fn retire(&mut self, retired: &mut Vec<Retired>) {
+        let mut has_state = false;
+        self.operator.declare_state(&mut |_, _| has_state = true);
+        if has_state {
+            let operator = std::mem::replace(&mut self.operator, Box::new(Union));
+            retired.push(Retired {
+                place: self.link.place,
+                operator,
+                _meter: std::mem::take(&mut self.link.meter),
+            });
+        }
+        self.link.next_nodes().for_each(|node| node.retire(retired));
     }
 
     /// Whether no sink can be affected by further input.
@@ -169,19 +216,13 @@ impl Node {
         self.operator.is_done() || (!self.link.outputs.is_empty() && self.link.outputs.iter().all(is_done))
     }
 
-    fn measure(&mut self) {
-        let (mut keys, mut bytes) = (0, self.operator.cache_size());
-        self.operator.declare_state(&mut |_, state| {
-            keys += state.keys();
-            bytes += state.memory_size();
-        });
-        self.link.counters.state_keys.adjust(&mut self.link.state_keys, keys);
-        self.link.counters.state_bytes.adjust(&mut self.link.state_bytes, bytes);
+    fn measure(&mut self) -> Result<()> {
+        self.link.meter.measure(self.operator.as_mut(), 100)
     }
 }
 
 #[cfg(test)]
-pub(crate) type Recording = Arc<parking_lot::Mutex<Vec<ChangeBatch>>>;
+pub(crate) type Recording = std::sync::Arc<parking_lot::Mutex<Vec<ChangeBatch>>>;
 
 #[cfg(test)]
 impl Operator for Recording {
@@ -195,9 +236,8 @@ impl Operator for Recording {
 impl Node {
     /// A chain of one operator, whose output goes to `recording`.
     pub(crate) fn recorded(operator: Box<dyn Operator>, recording: &Recording) -> Self {
-        let recorder = Self::new(Box::new(recording.clone()), Vec::new(), Arc::default());
-        let counters = Counters { name: "test".to_owned(), ..Counters::default() };
-        Self::new(operator, vec![Output::Chained(recorder)], Arc::new(counters))
+        let recorder = Self::new(Box::new(recording.clone()), Vec::new(), Meter::default());
+        Self::new(operator, vec![Output::Chained(recorder)], Meter::named("test"))
     }
 
     pub(crate) fn operator(&mut self) -> &mut Box<dyn Operator> {

@@ -1,105 +1,168 @@
-//! Turns a graph into tasks: opens its sources and sinks, makes its operators, and lays the channels.
+//! Turns a graph into tasks: opens its sources, makes its operators and loads their state, and lays the channels.
 
 use std::sync::Arc;
 
 use crossbeam_channel::bounded;
+use parking_lot::Mutex;
 
+use super::barrier::Place;
 use super::chain::{Node, Output};
 use super::exchange::{CHANNEL_CAPACITY, Channel, Outbox};
 use super::inbox::Inbox;
-use super::metrics::Counters;
-use super::source_task::{Once, SourceFeed};
+use super::memory::{Budget, Meter};
+use super::source_task::{NoRows, SourceFeed};
 use super::task::{Feed, Task};
-use super::{JobGraph, NodeId, Partitioning, SinkSpec, Step, Transformation};
-use crate::connector::{Committer, JobContext, ScanRequest, WriteRequest};
-use crate::operators::{Operator, OperatorSpec, SinkOperator};
-use crate::{Error, Result};
+use super::{JobGraph, NodeId, Partitioning, Step, Transformation};
+use crate::Result;
+use crate::checkpoint::{Positions, Restore, with_state};
+use crate::connector::{JobContext, ScanRequest, SinkWriter};
+use crate::operators::{Operator, OperatorSpec, SinkOperator, Union};
+use crate::state::{Edit, Record};
 
-/// A job that is ready to run. The tasks come first, so that writers are dropped before their committers.
-pub(super) struct Deployment {
-    pub(super) tasks: Vec<Task>,
-    pub(super) committers: Vec<Box<dyn Committer>>,
-    pub(super) counters: Vec<Arc<Counters>>,
+/// While state is loaded, it may take this percentage of its limit, as a TTL has yet to act on it.
+const LOADING_ALLOWANCE: u64 = 150;
+
+/// A job with its sources open and its state loaded. It has changed nothing outside the process.
+pub(super) struct Loaded {
+    /// These are by transformation.
+    pub(super) parallelisms: Vec<usize>,
+    pub(super) positions: Vec<Positions>,
+    watermarks: Vec<Option<i64>>,
+    feeds: Vec<Vec<SourceFeed>>,
+    operators: Vec<Vec<Instance>>,
+    budget: Arc<Budget>,
 }
 
-pub(super) fn deploy(graph: &JobGraph, job: &JobContext) -> Result<Deployment> {
-    let nodes = graph.nodes();
-    let mut feeds: Vec<Vec<SourceFeed>> =
-        nodes.iter().map(|node| open_source(node, job)).collect::<Result<_>>()?;
-    let parallelisms = graph.parallelisms(|node, _| feeds[node.0].len());
-    let heads = graph.chain_heads(&parallelisms);
-    let counters =
-        nodes.iter().map(|node| Arc::new(Counters { name: node.name.clone(), ..Counters::default() }));
-    let mut deployment =
-        Deployment { tasks: Vec::new(), committers: Vec::new(), counters: counters.collect() };
+type Instance = (Box<dyn Operator>, Meter);
 
-    // Consumers first, so that each instance's outputs exist by the time it is made.
-    let mut outputs: Vec<Vec<Vec<Output>>> =
-        parallelisms.iter().map(|&count| (0..count).map(|_| Vec::new()).collect()).collect();
-    for (index, node) in nodes.iter().enumerate().rev() {
-        let count = parallelisms[index];
-        let operators = match &node.step {
-            Step::Sink(spec) => open_sink(spec, count, graph.is_bounded(), job, &mut deployment.committers)?,
-            Step::Operator(spec) => (0..count).map(|_| spec.create()).collect::<Result<_>>()?,
-            Step::Values(_) | Step::Source(_) => {
-                (0..count).map(|_| OperatorSpec::Union.create()).collect::<Result<_>>()?
+impl Loaded {
+    pub(super) fn new(
+        graph: &JobGraph,
+        job: &JobContext,
+        restore: Option<&Restore>,
+        budget: Arc<Budget>,
+    ) -> Result<Self> {
+        let nodes = || graph.nodes().iter().enumerate().map(|(index, node)| (NodeId(index), node));
+        let (feeds, positions): (Vec<_>, _) =
+            nodes().map(|(id, node)| open_source(id, node, job, restore)).collect::<Result<_>>()?;
+        let parallelisms = graph.parallelisms(|node, _| feeds[node.0].len());
+        let instances = |(id, node): (NodeId, &Transformation)| {
+            let meters = (0..parallelisms[id.0]).map(|_| budget.meter(id.0));
+            match &node.step {
+                Step::Operator(spec) => load_operator(id, spec, meters.collect(), job, restore),
+                Step::Values(_) | Step::Source(_) => {
+                    Ok(meters.map(|meter| (Box::new(Union) as _, meter)).collect())
+                }
+                Step::Sink(_) => Ok(Vec::new()),
             }
         };
-        let own_outputs = std::mem::take(&mut outputs[index]);
-        let instances = operators.into_iter().zip(own_outputs).map(|(operator, mut outputs)| {
-            outputs.reverse();
-            Node::new(operator, outputs, deployment.counters[index].clone())
-        });
-        if heads[index] != NodeId(index) {
-            let producers = &mut outputs[node.inputs[0].from.0];
-            producers
-                .iter_mut()
-                .zip(instances)
-                .for_each(|(outputs, node)| outputs.push(Output::Chained(node)));
-            continue;
-        }
-        let feeds: Vec<Feed> = match node.inputs.is_empty() {
-            true => feeds[index].drain(..).map(|feed| Feed::Source(Box::new(feed))).collect(),
-            false => connect(node, count, &mut outputs),
-        };
-        let task =
-            |(instance, (chain, feed))| Task { name: format!("tamias-{index}.{instance}"), feed, chain };
-        deployment.tasks.extend(instances.zip(feeds).enumerate().map(task));
+        let operators = nodes().map(instances).collect::<Result<_>>()?;
+        let watermarks = nodes().map(|(id, _)| restore?.saved(id)?.watermark).collect();
+        Ok(Self { parallelisms, positions, watermarks, feeds, operators, budget })
     }
-    Ok(deployment)
+
+    /// Gives a sink its writers.
+    pub(super) fn add_writers(&mut self, node: usize, writers: Vec<Box<dyn SinkWriter>>) {
+        let instance = |writer| (Box::new(SinkOperator(writer)) as _, self.budget.meter(node));
+        self.operators[node] = writers.into_iter().map(instance).collect();
+    }
+
+    pub(super) fn into_tasks(mut self, graph: &JobGraph) -> Vec<Task> {
+        let (heads, mut tasks) = (graph.chain_heads(&self.parallelisms), Vec::new());
+        // Consumers first, so that each instance's outputs exist by the time it is made.
+        let mut outputs: Vec<Vec<Vec<Output>>> =
+            self.parallelisms.iter().map(|&count| (0..count).map(|_| Vec::new()).collect()).collect();
+        for (index, node) in graph.nodes().iter().enumerate().rev() {
+            let parts = std::mem::take(&mut self.operators[index])
+                .into_iter()
+                .zip(std::mem::take(&mut outputs[index]));
+            let instances = parts.enumerate().map(|(instance, ((operator, meter), mut outputs))| {
+                outputs.reverse();
+                Node::new(operator, outputs, meter)
+                    .at(Place { node: index, instance }, self.watermarks[index])
+            });
+            if heads[index] != NodeId(index) {
+                let producers = outputs[node.inputs[0].from.0].iter_mut();
+                producers.zip(instances).for_each(|(outputs, node)| outputs.push(Output::Chained(node)));
+                continue;
+            }
+            let feeds: Vec<Feed> = match node.inputs.is_empty() {
+                true => self.feeds[index].drain(..).map(|feed| Feed::Source(Box::new(feed))).collect(),
+                false => connect(node, self.parallelisms[index], &mut outputs),
+            };
+            for (instance, (chain, feed)) in instances.zip(feeds).enumerate() {
+                tasks.push(Task { index: tasks.len(), head: Place { node: index, instance }, feed, chain });
+            }
+        }
+        tasks
+    }
 }
 
-fn open_source(node: &Transformation, job: &JobContext) -> Result<Vec<SourceFeed>> {
-    match &node.step {
-        Step::Values(values) => Ok(vec![SourceFeed::of_values(values)]),
+fn open_source(
+    id: NodeId,
+    node: &Transformation,
+    job: &JobContext,
+    restore: Option<&Restore>,
+) -> Result<(Vec<SourceFeed>, Positions)> {
+    let restored = restore.map(|restore| restore.positions(id)).transpose()?.flatten();
+    let by_split = restored.as_ref().map(|positions| positions.by_split.clone());
+    let (positions, saved) = (restored.unwrap_or_default(), restore.and_then(|restore| restore.saved(id)));
+    let feeds = match &node.step {
+        Step::Values(values) => vec![SourceFeed::of_values(values, &positions)],
         Step::Source(spec) => {
-            let scan = ScanRequest { parallelism: node.parallelism.unwrap_or(1), ..spec.scan.clone() };
+            let scan = ScanRequest {
+                parallelism: node.parallelism.unwrap_or(1),
+                positions: by_split,
+                ..spec.scan.clone()
+            };
             let mut readers = spec.source.open(&scan, job)?;
             if readers.is_empty() {
-                readers.push(Box::new(Once(None)));
+                readers.push(Box::new(NoRows));
             }
-            Ok(readers.into_iter().map(|reader| SourceFeed::new(spec, reader, job.clock.now())).collect())
+            readers.into_iter().map(|reader| SourceFeed::new(spec, reader, saved, job.clock.now())).collect()
         }
-        Step::Operator(_) | Step::Sink(_) => Ok(Vec::new()),
-    }
+        Step::Operator(_) | Step::Sink(_) => Vec::new(),
+    };
+    Ok((feeds, positions))
 }
 
-fn open_sink(
-    spec: &SinkSpec,
-    parallelism: usize,
-    is_bounded: bool,
+fn load_operator(
+    id: NodeId,
+    spec: &OperatorSpec,
+    meters: Vec<Meter>,
     job: &JobContext,
-    committers: &mut Vec<Box<dyn Committer>>,
-) -> Result<Vec<Box<dyn Operator>>> {
-    let open = spec.sink.open(&WriteRequest { parallelism, is_bounded, ..spec.write.clone() }, job)?;
-    committers.splice(..0, open.committer);
-    if open.writers.len() != parallelism {
-        return Err(Error::internal(format!(
-            "a sink opened {} writers instead of {parallelism}",
-            open.writers.len()
-        )));
-    }
-    Ok(open.writers.into_iter().map(|writer| Box::new(SinkOperator(writer)) as Box<dyn Operator>).collect())
+    restore: Option<&Restore>,
+) -> Result<Vec<Instance>> {
+    let mut operators = meters.iter().map(|_| spec.create()).collect::<Result<Vec<_>>>()?;
+    let Some(restore) = restore else { return Ok(operators.into_iter().zip(meters).collect()) };
+    let meters: Vec<_> = meters.into_iter().map(Mutex::new).collect();
+    restore.load(id, &mut operators, &|instance, operator| {
+        meters[instance].lock().measure(operator, LOADING_ALLOWANCE)
+    })?;
+    let expire = |(mut operator, meter): (Box<dyn Operator>, Mutex<Meter>)| {
+        let (mut meter, now) = (meter.into_inner(), job.clock.now());
+        let (keys, bytes) = meter.size();
+        operator.expire_state(now);
+        meter.measure(operator.as_mut(), LOADING_ALLOWANCE)?;
+        // State keeps the room that it once needed, which would count against the limit.
+        if meter.size().0 < keys - keys / 4 || meter.size().1 < bytes - bytes / 10 {
+            operator = repacked(operator, spec, now)?;
+        }
+        meter.measure(operator.as_mut(), LOADING_ALLOWANCE).map(|()| (operator, meter))
+    };
+    operators.into_iter().zip(meters).map(expire).collect()
+}
+
+/// A new instance with the state of `old`.
+fn repacked(mut old: Box<dyn Operator>, spec: &OperatorSpec, now: i64) -> Result<Box<dyn Operator>> {
+    let mut new = spec.create()?;
+    Place::default().save(old.as_mut(), now, &mut |log, record| match record {
+        Record::Segment(segment) => {
+            with_state(new.as_mut(), log.state, |state| state.restore(&segment, &Edit::default()))
+        }
+        Record::Begin | Record::Complete => Ok(()),
+    })?;
+    Ok(new)
 }
 
 /// Lays the channels from the producers of `node` to its `count` instances, and returns their ends.

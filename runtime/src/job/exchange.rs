@@ -22,6 +22,8 @@ pub(super) enum Message {
     Watermark(i64),
     /// The sender holds no watermark back until its next message.
     Idle,
+    /// All that came before belongs to the checkpoint that is being taken, and nothing after does.
+    Barrier,
     End,
 }
 

@@ -3,14 +3,18 @@
 use std::sync::Arc;
 
 use super::WatermarkSpec;
-use crate::ChangeBatch;
+use crate::checkpoint::{Identity, Role};
 use crate::connector::{ScanRequest, TableSink, TableSource, WriteRequest};
 use crate::operators::{OperatorSpec, ProjectSpec, Side};
+use crate::{ChangeBatch, Error, Result};
 
 /// A job's transformations, each after its inputs.
 #[derive(Clone)]
 pub struct JobGraph {
     nodes: Vec<Transformation>,
+    identities: Vec<Option<Identity>>,
+    /// Stands for all that the job computes. A finished job is skipped only while this stays the same.
+    pub fingerprint: String,
     /// Whether transformations may share a thread.
     pub chains_operators: bool,
 }
@@ -100,15 +104,47 @@ impl Edge {
 
 impl Default for JobGraph {
     fn default() -> Self {
-        Self { nodes: Vec::new(), chains_operators: true }
+        Self { nodes: Vec::new(), identities: Vec::new(), fingerprint: String::new(), chains_operators: true }
     }
 }
 
 impl JobGraph {
-    /// Adds a transformation, whose inputs are in the graph already.
+    /// Adds a transformation, whose inputs are in the graph already. Checkpoints know it by its name, unless it is
+    /// [`identify`](Self::identify)d.
     pub fn add(&mut self, transformation: Transformation) -> NodeId {
+        let role = match &transformation.step {
+            Step::Values(_) | Step::Source(_) => Some(Role::Source),
+            Step::Operator(spec) => spec.has_state().then_some(Role::Operator),
+            Step::Sink(_) => Some(Role::Sink),
+        };
+        self.identities.push(role.map(|role| Identity::new(role, &transformation.name, "")));
         self.nodes.push(transformation);
         NodeId(self.nodes.len() - 1)
+    }
+
+    /// Says what a source, a sink or an operator with state computes, so that its state outlasts edits to the job.
+    pub fn identify(&mut self, node: NodeId, identity: Identity) {
+        self.identities[node.0] = Some(identity);
+    }
+
+    /// For each transformation, what checkpoints know it by, if they hold anything of it.
+    pub(crate) fn identities(&self) -> impl Iterator<Item = Option<&Identity>> {
+        self.identities.iter().map(Option::as_ref)
+    }
+
+    /// Fails if a source cannot resume, and so cannot be part of a `kind` of snapshot.
+    pub(super) fn check_resumable(&self, kind: &str) -> Result<()> {
+        let is_fleeting =
+            |node: &Transformation| matches!(&node.step, Step::Source(spec) if !spec.source.can_resume());
+        match self.nodes.iter().zip(self.identities()).find(|(node, _)| is_fleeting(node)) {
+            Some((_, identity)) => {
+                let source = identity.map(Identity::describe).unwrap_or_default();
+                Err(Error::unsupported(format!(
+                    "{kind} of a job with {source}, which cannot go on from where it was"
+                )))
+            }
+            None => Ok(()),
+        }
     }
 
     /// The transformations, by [`NodeId`].

@@ -1,37 +1,47 @@
-//! A running job, and the thread that sees it to its end.
+//! A running job, as its owner sees it.
 
 use std::fmt::{self, Display};
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
-use super::deploy::{Deployment, deploy};
+use super::barrier::Stop;
+use super::coordinator::Ending;
 use super::metrics::Counters;
-use super::task::{Task, catching_panics};
-use super::{JobGraph, NodeMetrics};
-use crate::connector::{CancelToken, Committer, JobContext, RejectCount};
-use crate::{Error, ErrorKind, Result};
-
-/// Expressions are evaluated by recursion, and a chain's operators call each other.
-const STACK_SIZE: usize = 32 << 20;
+use super::recovery::Recovery;
+use super::supervisor::{STACK_SIZE, Supervisor};
+use super::task::catching_panics;
+use super::{FaultTolerance, JobGraph, NodeMetrics};
+use crate::checkpoint::CheckpointInfo;
+use crate::checkpoint::metadata::FILE_NAME;
+use crate::connector::{CancelToken, JobContext, RejectCount};
+use crate::{Error, ErrorKind, Result, durable};
 
 /// A handle on a job. Cloning is cheap, and dropping it leaves the job running.
 #[derive(Clone)]
 pub struct Job(Arc<Shared>);
 
-struct Shared {
+pub(super) struct Shared {
     id: String,
-    context: JobContext,
+    pub(super) graph: Arc<JobGraph>,
+    pub(super) context: JobContext,
     start_time: i64,
-    is_bounded: bool,
-    stop: CancelToken,
-    counters: Vec<Arc<Counters>>,
-    /// The first failure of a task.
-    failure: Mutex<Option<Error>>,
+    /// Whether it takes checkpoints that its next run resumes from.
+    can_suspend: bool,
+    pub(super) stop: OnceLock<Stop>,
+    /// Set by a stop or a cancellation, after which the job is not restarted.
+    pub(super) interrupt: CancelToken,
+    /// Cancels the tasks that are running now.
+    pub(super) attempt: Mutex<CancelToken>,
+    pub(super) is_restarting: AtomicBool,
+    pub(super) counters: Vec<Arc<Counters>>,
+    pub(super) latest_checkpoint: Mutex<Option<CheckpointInfo>>,
     /// Set once every task's thread has ended.
-    outcome: Mutex<Option<Result<()>>>,
+    outcome: Mutex<Option<Result<Ending>>>,
     ended: Condvar,
 }
 
@@ -41,6 +51,8 @@ struct Shared {
 pub enum JobStatus {
     /// Its tasks are at work, or have yet to notice that they should stop.
     Running,
+    /// It has failed, and is about to run again.
+    Restarting,
     /// Its input ended or it was stopped, and its output is complete.
     Finished,
     /// It was cancelled.
@@ -52,26 +64,51 @@ pub enum JobStatus {
 impl Job {
     /// Opens the graph's sources and sinks, and starts its tasks. This returns at once.
     pub fn start(graph: &JobGraph, context: JobContext) -> Result<Self> {
-        let in_job = |error: Error| error.context(format!("in job `{}`", context.name));
-        let Deployment { tasks, committers, counters } =
-            catching_panics(|| deploy(graph, &context)).map_err(in_job)?;
+        Self::start_with(graph, context, FaultTolerance::default())
+    }
+
+    /// As [`start`](Self::start), for a job that may take checkpoints. One that resumes loads its state before this
+    /// returns, and one that had finished is finished from the start.
+    pub fn start_with(graph: &JobGraph, context: JobContext, tolerance: FaultTolerance) -> Result<Self> {
+        let counters =
+            graph.nodes().iter().map(|node| Counters { name: node.name.clone(), ..Counters::default() });
         let job = Self(Arc::new(Shared {
             id: uuid::Uuid::new_v4().simple().to_string(),
+            graph: Arc::new(graph.clone()),
             start_time: context.clock.now(),
+            can_suspend: tolerance
+                .checkpointing
+                .as_ref()
+                .is_some_and(|own| own.dir.is_some() && own.interval.is_some()),
+            stop: OnceLock::new(),
+            interrupt: CancelToken::default(),
+            attempt: Mutex::new(context.cancel.clone()),
             context,
-            is_bounded: graph.is_bounded(),
-            stop: CancelToken::default(),
-            counters,
-            failure: Mutex::default(),
+            is_restarting: AtomicBool::new(false),
+            counters: counters.map(Arc::new).collect(),
+            latest_checkpoint: Mutex::default(),
             outcome: Mutex::default(),
             ended: Condvar::new(),
         }));
-        tracing::info!("job `{}` started, with id {}", job.name(), job.id());
-        let shared = job.0.clone();
-        let supervisor = thread::Builder::new().name("tamias-job".to_owned());
-        supervisor
-            .spawn(move || shared.supervise(tasks, committers))
-            .map_err(|cause| Error::io("cannot start a thread", &cause))?;
+        let start = || {
+            let mut supervisor =
+                Supervisor { shared: job.0.clone(), recovery: Recovery::new(graph, tolerance)? };
+            let Some(attempt) = supervisor.prepare()? else {
+                tracing::info!(
+                    "job `{}` is skipped: it finished in the run that was interrupted",
+                    job.name()
+                );
+                *job.0.outcome.lock() = Some(Ok(Ending::Finished));
+                return Ok(());
+            };
+            tracing::info!("job `{}` started, with id {}", job.name(), job.id());
+            let thread = thread::Builder::new().name("tamias-job".to_owned()).stack_size(STACK_SIZE);
+            thread
+                .spawn(move || supervisor.supervise(attempt))
+                .map(drop)
+                .map_err(|cause| Error::io("cannot start a thread", &cause))
+        };
+        catching_panics(start).map_err(|error| job.0.in_job(error))?;
         Ok(job)
     }
 
@@ -93,8 +130,9 @@ impl Job {
     /// The status now.
     pub fn status(&self) -> JobStatus {
         match &*self.0.outcome.lock() {
+            None if self.0.is_restarting.load(Ordering::SeqCst) => JobStatus::Restarting,
             None => JobStatus::Running,
-            Some(Ok(())) => JobStatus::Finished,
+            Some(Ok(_)) => JobStatus::Finished,
             Some(Err(error)) if error.kind() == ErrorKind::Cancelled => JobStatus::Canceled,
             Some(Err(_)) => JobStatus::Failed,
         }
@@ -105,27 +143,68 @@ impl Job {
     pub fn wait(&self) -> Result<()> {
         let mut outcome = self.0.outcome.lock();
         self.0.ended.wait_while(&mut outcome, |outcome| outcome.is_none());
-        outcome.clone().unwrap_or(Ok(()))
+        outcome.clone().map_or(Ok(()), |outcome| outcome.map(drop))
     }
 
     /// As [`wait`](Self::wait), but gives up with `None` after `timeout`.
     pub fn wait_timeout(&self, timeout: Duration) -> Option<Result<()>> {
         let mut outcome = self.0.outcome.lock();
         self.0.ended.wait_while_for(&mut outcome, |outcome| outcome.is_none(), timeout);
-        outcome.clone()
+        outcome.clone().map(|outcome| outcome.map(drop))
+    }
+
+    /// Whether it has ended with nothing left for a later run to resume.
+    pub fn is_complete(&self) -> bool {
+        *self.0.outcome.lock() == Some(Ok(Ending::Finished))
     }
 
     /// Asks the job to end now, and to publish nothing more. This returns at once.
     pub fn cancel(&self) {
-        self.0.context.cancel.cancel();
+        self.0.interrupt.cancel();
+        self.0.attempt.lock().cancel();
     }
 
     /// Asks the job to end cleanly. This returns at once.
     ///
-    /// An unbounded job reads no more, lets the rows in flight reach its sinks, and publishes them; windows
-    /// that are still open are not emitted. A bounded job is cancelled, as part of its result is no result.
+    /// It reads no more, lets the rows in flight reach its sinks, takes a last checkpoint, and publishes; windows that
+    /// are still open are not emitted. A bounded job then counts as cancelled, as it has work left; without checkpoints
+    /// it publishes nothing.
     pub fn stop(&self) {
-        if self.0.is_bounded { self.cancel() } else { self.0.stop.cancel() }
+        if self.0.graph.is_bounded() && !self.0.can_suspend && self.0.stop.get().is_none() {
+            return self.cancel();
+        }
+        self.0.stop.get_or_init(Stop::default);
+        self.0.interrupt.cancel();
+    }
+
+    /// Stops the job, waits for its end, and returns the new savepoint in `dir` that holds its state.
+    ///
+    /// If it `drains`, time ends first, so that all windows are emitted and the job is finished for good.
+    pub fn stop_with_savepoint(&self, dir: &Path, drains: bool) -> Result<PathBuf> {
+        let random = uuid::Uuid::new_v4().simple().to_string();
+        let savepoint = dir.join(format!("savepoint-{}-{}", &self.id()[..6], &random[..12]));
+        self.0
+            .graph
+            .check_resumable("a savepoint")
+            .and_then(|()| durable::create_folder(&savepoint))
+            .map_err(|error| self.0.in_job(error))?;
+        // If the job is stopping already, it goes on as it was first asked to.
+        self.0.stop.get_or_init(|| Stop { savepoint: Some(savepoint.clone()), drains });
+        self.0.interrupt.cancel();
+        let outcome = self.wait();
+        if savepoint.join(FILE_NAME).exists() {
+            return outcome.map(|()| savepoint);
+        }
+        durable::remove(&savepoint).and(outcome)?;
+        Err(Error::invalid_query(format!(
+            "job `{}` has ended already, so it has no state to save",
+            self.name()
+        )))
+    }
+
+    /// The newest checkpoint that it has taken.
+    pub fn latest_checkpoint(&self) -> Option<CheckpointInfo> {
+        self.0.latest_checkpoint.lock().clone()
     }
 
     /// What each transformation has done so far, sources first.
@@ -140,56 +219,44 @@ impl Job {
 }
 
 impl Shared {
-    fn supervise(&self, tasks: Vec<Task>, mut committers: Vec<Box<dyn Committer>>) {
-        thread::scope(|scope| {
-            let spawn = |mut task: Task| {
-                let builder = thread::Builder::new().name(task.name.clone()).stack_size(STACK_SIZE);
-                // The task outlives the report of its failure, so that no other mistakes it for an early finish.
-                let run =
-                    move || task.run(&self.context, &self.stop).unwrap_or_else(|error| self.fail(error));
-                builder
-                    .spawn_scoped(scope, run)
-                    .map_err(|cause| self.fail(Error::io("cannot start a thread", &cause)))
-                    .ok()
-            };
-            for thread in tasks.into_iter().filter_map(spawn).collect::<Vec<_>>() {
-                thread
-                    .join()
-                    .unwrap_or_else(|_| self.fail(Error::internal("a task panicked while it was closed")));
-            }
-        });
-        let failure = self.failure.lock().take();
-        let outcome = catching_panics(move || match failure {
-            Some(error) => Err(error),
-            None => committers.iter_mut().try_for_each(|committer| committer.commit()),
-        });
+    pub(super) fn end(&self, mut outcome: Result<Ending>) {
         self.report(&outcome);
-        *self.outcome.lock() =
-            Some(outcome.map_err(|error| error.context(format!("in job `{}`", self.context.name))));
+        let is_saved = self.stop.get().is_some_and(|stop| stop.savepoint.is_some());
+        if outcome == Ok(Ending::Suspended) && self.graph.is_bounded() && !is_saved {
+            let error = Error::new(ErrorKind::Cancelled, "the job was stopped before the end of its input");
+            outcome = Err(error.help("run it again, and it resumes"));
+        }
+        *self.outcome.lock() = Some(outcome.map_err(|error| self.in_job(error)));
         self.ended.notify_all();
     }
 
-    /// Keeps the cause of the job's end rather than the cancellations that follow from it.
-    fn fail(&self, error: Error) {
-        let mut failure = self.failure.lock();
-        if failure.as_ref().is_none_or(|first| first.kind() == ErrorKind::Cancelled) {
-            *failure = Some(error);
-        }
-        self.context.cancel.cancel();
+    fn in_job(&self, error: Error) -> Error {
+        error.context(format!("in job `{}`", self.context.name))
     }
 
-    fn report(&self, outcome: &Result<()>) {
+    fn report(&self, outcome: &Result<Ending>) {
         let name = &self.context.name;
         for count in self.context.rejects.counts() {
             tracing::warn!("job `{name}`: {count}");
         }
         let seconds = (self.context.clock.now() - self.start_time) as f64 / 1000.0;
-        match outcome.as_ref().map_err(Error::kind) {
-            Ok(()) if self.stop.is_cancelled() => tracing::info!("job `{name}` stopped after {seconds:.2} s"),
-            Ok(()) => tracing::info!("job `{name}` finished in {seconds:.2} s"),
-            Err(ErrorKind::Cancelled) => tracing::info!("job `{name}` was cancelled after {seconds:.2} s"),
-            Err(ErrorKind::OutputClosed) => {}
-            Err(_) => tracing::info!("job `{name}` failed after {seconds:.2} s"),
+        let checkpoint = self.latest_checkpoint.lock().clone().filter(|_| self.can_suspend);
+        match (outcome.as_ref().map_err(Error::kind), checkpoint) {
+            (Ok(Ending::Suspended), Some(CheckpointInfo { path, .. })) => {
+                tracing::info!(
+                    "job `{name}` stopped after {seconds:.2} s, with the checkpoint `{}`",
+                    path.display()
+                );
+            }
+            (Ok(_), _) if self.stop.get().is_some() => {
+                tracing::info!("job `{name}` stopped after {seconds:.2} s")
+            }
+            (Ok(_), _) => tracing::info!("job `{name}` finished in {seconds:.2} s"),
+            (Err(ErrorKind::Cancelled), _) => {
+                tracing::info!("job `{name}` was cancelled after {seconds:.2} s")
+            }
+            (Err(ErrorKind::OutputClosed), _) => {}
+            (Err(_), _) => tracing::info!("job `{name}` failed after {seconds:.2} s"),
         }
     }
 }
@@ -208,6 +275,7 @@ impl Display for JobStatus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Running => "RUNNING",
+            Self::Restarting => "RESTARTING",
             Self::Finished => "FINISHED",
             Self::Canceled => "CANCELED",
             Self::Failed => "FAILED",

@@ -1,4 +1,4 @@
-//! The receiving half of a task's exchanges: it merges small batches again and combines watermarks.
+//! The receiving half of a task's exchanges: it merges small batches again, combines watermarks and aligns barriers.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -28,6 +28,14 @@ struct Input {
     side: Side,
     watermark: i64,
     is_idle: bool,
+    /// Whether its barrier has come. It is not read again until the others' have.
+    is_blocked: bool,
+}
+
+impl Input {
+    fn readable(&self) -> Option<&Receiver<Message>> {
+        self.channel.as_ref().filter(|_| !self.is_blocked)
+    }
 }
 
 pub(super) enum Event {
@@ -36,6 +44,8 @@ pub(super) enum Event {
     Watermark(i64),
     /// Every input that has not finished is idle.
     Idle,
+    /// Every input has sent its barrier, or has ended.
+    Barrier,
     /// Every input has ended.
     End,
 }
@@ -47,6 +57,7 @@ impl Inbox {
             side,
             watermark: START_OF_TIME,
             is_idle: false,
+            is_blocked: false,
         };
         Self {
             inputs: channels.into_iter().map(input).collect(),
@@ -76,7 +87,7 @@ impl Inbox {
     fn try_receive(&mut self) -> Result<Option<(usize, Message)>> {
         for _ in 0..self.inputs.len() {
             self.turn = (self.turn + 1) % self.inputs.len();
-            match self.inputs[self.turn].channel.as_ref().map(Receiver::try_recv) {
+            match self.inputs[self.turn].readable().map(Receiver::try_recv) {
                 Some(Ok(message)) => return Ok(Some((self.turn, message))),
                 Some(Err(TryRecvError::Disconnected)) => return Err(cancelled()),
                 Some(Err(TryRecvError::Empty)) | None => {}
@@ -89,7 +100,7 @@ impl Inbox {
     fn wait(&self, timeout: Duration, cancel: &CancelToken) -> bool {
         let mut select = Select::new();
         select.recv(cancel.receiver());
-        for channel in self.inputs.iter().filter_map(|input| input.channel.as_ref()) {
+        for channel in self.inputs.iter().filter_map(Input::readable) {
             select.recv(channel);
         }
         select.ready_timeout(timeout).is_ok()
@@ -97,7 +108,9 @@ impl Inbox {
 
     fn accept(&mut self, index: usize, message: Message, batch_size: usize) -> Result<()> {
         let input = &mut self.inputs[index];
-        input.is_idle = matches!(message, Message::Idle);
+        if !matches!(message, Message::Barrier) {
+            input.is_idle = matches!(message, Message::Idle);
+        }
         match message {
             Message::Batch(batch) => {
                 let side = input.side;
@@ -106,11 +119,14 @@ impl Inbox {
             }
             Message::Watermark(watermark) => input.watermark = watermark,
             Message::Idle => {}
+            Message::Barrier => input.is_blocked = true,
             Message::End => input.channel = None,
         }
         self.combine_watermarks()?;
-        if self.inputs.iter().all(|input| input.channel.is_none()) {
-            self.queue(Event::End)?;
+        if self.inputs.iter().all(|input| input.readable().is_none()) {
+            let has_barrier = self.inputs.iter().any(|input| input.is_blocked);
+            self.inputs.iter_mut().for_each(|input| input.is_blocked = false);
+            self.queue(if has_barrier { Event::Barrier } else { Event::End })?;
         }
         Ok(())
     }
@@ -187,6 +203,7 @@ mod tests {
             Event::Batch(_, batch) => render(&batch),
             Event::Watermark(watermark) => format!("@{watermark}"),
             Event::Idle => "idle".to_owned(),
+            Event::Barrier => "barrier".to_owned(),
             Event::End => "end".to_owned(),
         };
         std::iter::from_fn(|| inbox.next(Duration::ZERO, &JobContext::new("test")).unwrap())
@@ -203,6 +220,21 @@ mod tests {
             a.send(message).unwrap();
         }
         assert_eq!(events(&mut inbox), ["+I[1] -D[2]", "@5", "+I[3]"]);
+    }
+
+    #[test]
+    fn rows_behind_a_barrier_wait_until_the_other_input_has_sent_its_own_or_ended() {
+        let ([a, b], mut inbox) = inbox();
+        let rows = |text| Message::Batch(changelog(&schema("n INT"), text));
+        for message in [Message::Barrier, rows("+I[1]"), Message::Barrier, rows("+I[2]")] {
+            a.send(message).unwrap();
+        }
+        b.send(rows("+I[9]")).unwrap();
+        assert_eq!(events(&mut inbox), ["+I[9]"]);
+        b.send(Message::Barrier).unwrap();
+        assert_eq!(events(&mut inbox), ["barrier", "+I[1]"]);
+        b.send(Message::End).unwrap();
+        assert_eq!(events(&mut inbox), ["barrier", "+I[2]"]);
     }
 
     #[test]

@@ -1,10 +1,8 @@
 //! One operator outside any task, for an engine that has its own loop.
 
-use std::sync::Arc;
-
 use super::Context;
 use super::chain::{Node, Output};
-use super::metrics::Counters;
+use super::memory::Meter;
 use crate::connector::JobContext;
 use crate::operators::{END_OF_TIME, Operator, OperatorSpec, Side};
 use crate::{ChangeBatch, Result};
@@ -23,10 +21,9 @@ impl InlineOperator {
         job: &JobContext,
         emit: impl FnMut(ChangeBatch) -> Result<()> + Send + 'static,
     ) -> Result<Self> {
-        let consumer = Node::new(Box::new(Callback(emit)), Vec::new(), Arc::default());
-        let counters = Arc::new(Counters { name: name.to_owned(), ..Counters::default() });
+        let consumer = Node::new(Box::new(Callback(emit)), Vec::new(), Meter::default());
         Ok(Self {
-            node: Node::new(spec.create()?, vec![Output::Chained(consumer)], counters),
+            node: Node::new(spec.create()?, vec![Output::Chained(consumer)], Meter::named(name)),
             job: job.clone(),
         })
     }

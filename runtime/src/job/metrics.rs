@@ -41,7 +41,11 @@ impl Counter {
         self.add(to.wrapping_sub(std::mem::replace(share, to)));
     }
 
-    fn get(&self) -> u64 {
+    pub(super) fn reset(&self) {
+        self.0.store(0, Ordering::Relaxed);
+    }
+
+    pub(super) fn get(&self) -> u64 {
         self.0.load(Ordering::Relaxed)
     }
 }

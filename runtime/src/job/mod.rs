@@ -3,16 +3,26 @@
 //! Transformations that are connected one to one fuse into a chain, and each parallel instance of a chain
 //! is a task with a thread of its own. Tasks meet on bounded channels, one for each pair, which is all the
 //! back-pressure there is. Whatever ends a task early cancels the others, so a job never hangs on a failure.
+//!
+//! One more thread supervises the job. It starts checkpoints, writes what the tasks hand it, has the sinks publish, and
+//! restarts the job when it fails.
 
+mod barrier;
 mod chain;
+mod coordinator;
 mod deploy;
 mod exchange;
 mod graph;
 mod handle;
 mod inbox;
 mod inline;
+mod memory;
 mod metrics;
+mod recovery;
+mod restart;
+mod snapshot;
 mod source_task;
+mod supervisor;
 mod task;
 mod watermarks;
 
@@ -23,7 +33,11 @@ pub(crate) use exchange::partition_rows;
 pub use graph::{Edge, JobGraph, NodeId, Partitioning, SinkSpec, SourceSpec, Step, Transformation};
 pub use handle::{Job, JobStatus};
 pub use inline::InlineOperator;
+pub use memory::default_memory_limit;
 pub use metrics::NodeMetrics;
+pub use recovery::FaultTolerance;
+pub use restart::{Backoff, RestartStrategy};
 #[cfg(test)]
 pub(crate) use source_task::Once;
+pub(crate) use task::catching_panics;
 pub use watermarks::{WatermarkPrecision, WatermarkSpec};

@@ -5,8 +5,11 @@ use std::time::Duration;
 use arrow::datatypes::SchemaRef;
 
 use super::SourceSpec;
+use super::barrier::Progress;
 use super::chain::Node;
 use super::watermarks::WatermarkGenerator;
+use crate::checkpoint::Positions;
+use crate::checkpoint::metadata::SavedNode;
 use crate::connector::{JobContext, SourceEvent, SourceReader, SplitId, check_schema};
 use crate::operators::{END_OF_TIME, ProjectSpec, Side};
 use crate::time::millis;
@@ -29,22 +32,28 @@ pub(super) struct SourceFeed {
 }
 
 impl SourceFeed {
-    pub(super) fn new(spec: &SourceSpec, reader: Box<dyn SourceReader>, now: i64) -> Self {
+    pub(super) fn new(
+        spec: &SourceSpec,
+        reader: Box<dyn SourceReader>,
+        restored: Option<&SavedNode>,
+        now: i64,
+    ) -> Self {
+        let splits = restored.map(|saved| saved.split_watermarks.clone()).unwrap_or_default();
         Self {
             reader,
             schema: spec.scan.schema(),
             mode: spec.source.changelog_mode(),
             columns: spec.columns.clone(),
-            watermarks: spec.watermark.clone().map(WatermarkGenerator::new),
+            watermarks: spec.watermark.clone().map(|spec| WatermarkGenerator::new(spec, splits)),
             next_tick: (!spec.source.is_bounded()).then_some(now),
             last_active: now,
             is_idle: false,
         }
     }
 
-    pub(super) fn of_values(values: &ChangeBatch) -> Self {
+    pub(super) fn of_values(values: &ChangeBatch, positions: &Positions) -> Self {
         Self {
-            reader: Box::new(Once(Some(values.clone()))),
+            reader: Box::new(Once(positions.by_split.is_empty().then(|| values.clone()))),
             schema: values.rows().schema(),
             mode: ChangelogMode::ALL,
             columns: None,
@@ -89,6 +98,13 @@ impl SourceFeed {
             }
         }
         Ok(true)
+    }
+
+    pub(super) fn report(&mut self, progress: &mut Progress) -> Result<()> {
+        progress.split_watermarks =
+            self.watermarks.as_ref().map(WatermarkGenerator::saved).unwrap_or_default();
+        progress.positions = self.reader.positions()?;
+        Ok(())
     }
 
     fn emit(
@@ -138,11 +154,24 @@ impl SourceFeed {
     }
 }
 
+/// Stands in for a source that has opened no reader.
+pub(super) struct NoRows;
+
+impl SourceReader for NoRows {
+    fn poll(&mut self, _: Duration) -> Result<SourceEvent> {
+        Ok(SourceEvent::Finished)
+    }
+}
+
 /// A reader of at most one batch.
 pub(crate) struct Once(pub(crate) Option<ChangeBatch>);
 
 impl SourceReader for Once {
     fn poll(&mut self, _: Duration) -> Result<SourceEvent> {
         Ok(self.0.take().map_or(SourceEvent::Finished, |batch| SourceEvent::Rows(SplitId(0), batch)))
+    }
+
+    fn positions(&mut self) -> Result<Vec<(String, String)>> {
+        Ok(Vec::from_iter(self.0.is_none().then(|| ("values".to_owned(), "read".to_owned()))))
     }
 }

@@ -2,12 +2,14 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use super::barrier::{Line, Place, Progress, Report};
 use super::chain::Node;
 use super::inbox::{Event, Inbox};
 use super::source_task::SourceFeed;
-use crate::connector::{CancelToken, JobContext};
+use crate::connector::JobContext;
 use crate::operators::END_OF_TIME;
 use crate::{Error, Result};
 
@@ -15,7 +17,9 @@ use crate::{Error, Result};
 const HOUSEKEEPING: Duration = Duration::from_millis(250);
 
 pub(super) struct Task {
-    pub(super) name: String,
+    /// Its position among the job's tasks.
+    pub(super) index: usize,
+    pub(super) head: Place,
     pub(super) feed: Feed,
     pub(super) chain: Node,
 }
@@ -30,23 +34,54 @@ pub(super) enum Feed {
 }
 
 impl Task {
-    /// Runs until the input ends, or the sources see `stop`. A panic becomes an error.
-    pub(super) fn run(&mut self, job: &JobContext, stop: &CancelToken) -> Result<()> {
+    /// Runs until the input ends, or the sources are stopped. A panic becomes an error.
+    pub(super) fn run(&mut self, job: &JobContext, line: &Line<'_>) -> Result<()> {
         job.cancel.watch_on_thread();
         catching_panics(|| {
             self.chain.open(job)?;
-            while self.step(job, stop)? {
-                if self.chain.is_done() {
+            let (mut passed, mut is_suspended) = (0, false);
+            while self.step(job, line)? {
+                // A reader has been polled by now, and so has announced its splits.
+                let is_source = matches!(self.feed, Feed::Source(_));
+                let stop = line.stop.get().filter(|_| is_source);
+                if self.chain.is_done() || stop.is_some_and(|stop| stop.drains) {
                     self.chain.advance(END_OF_TIME, job)?;
                     break;
                 }
+                if stop.is_some() {
+                    is_suspended = true;
+                    break;
+                }
+                if is_source && line.requested.load(Ordering::SeqCst) > passed {
+                    passed += 1;
+                    self.checkpoint(job, line)?;
+                }
             }
-            self.chain.finish(job)
+            self.chain.finish(job)?;
+            let (progress, mut retired) = (Progress { is_suspended, ..self.progress()? }, Vec::new());
+            self.chain.retire(&mut retired);
+            job.cancel.send(&line.reports, Report::Ended(progress, retired))
         })
     }
 
+    fn checkpoint(&mut self, job: &JobContext, line: &Line<'_>) -> Result<()> {
+        self.chain.pass_barrier(job)?;
+        let progress = self.progress()?;
+        let mut log = |id, record| job.cancel.send(&line.reports, Report::Record(id, record));
+        self.chain.save(job.clock.now(), &mut log)?;
+        job.cancel.send(&line.reports, Report::Passed(progress))
+    }
+
+    fn progress(&mut self) -> Result<Progress> {
+        let mut progress = Progress { task: self.index, head: self.head.node, ..Progress::default() };
+        if let Feed::Source(source) = &mut self.feed {
+            source.report(&mut progress)?;
+        }
+        self.chain.report(&mut progress).map(|()| progress)
+    }
+
     /// Handles the next event, and returns false after the last.
-    fn step(&mut self, job: &JobContext, stop: &CancelToken) -> Result<bool> {
+    fn step(&mut self, job: &JobContext, line: &Line<'_>) -> Result<bool> {
         job.cancel.check()?;
         let now = job.clock.now();
         let until_timer = self
@@ -55,9 +90,7 @@ impl Task {
             .map(|due| Duration::from_millis(due.saturating_sub(now).max(0) as u64));
         let timeout = until_timer.map_or(HOUSEKEEPING, |until| until.min(HOUSEKEEPING));
         let inbox = match &mut self.feed {
-            Feed::Source(source) => {
-                return Ok(!stop.is_cancelled() && source.step(&mut self.chain, timeout, job)?);
-            }
+            Feed::Source(source) => return source.step(&mut self.chain, timeout, job),
             Feed::Exchange { inbox, .. } => inbox,
         };
         match inbox.next(timeout, job)? {
@@ -70,6 +103,7 @@ impl Task {
             }
             Some(Event::Watermark(watermark)) => self.chain.advance(watermark, job)?,
             Some(Event::Idle) => self.chain.mark_idle(job)?,
+            Some(Event::Barrier) => self.checkpoint(job, line)?,
             Some(Event::End) => return Ok(false),
             None => {}
         }
@@ -78,7 +112,7 @@ impl Task {
 }
 
 /// Runs code that may be a user's own.
-pub(super) fn catching_panics<T>(run: impl FnOnce() -> Result<T>) -> Result<T> {
+pub(crate) fn catching_panics<T>(run: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(|panic| {
         let text =
             panic.downcast_ref::<&str>().copied().or(panic.downcast_ref::<String>().map(String::as_str));

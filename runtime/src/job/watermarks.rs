@@ -11,6 +11,7 @@ use std::time::Duration;
 use arrow::array::Array;
 use datafusion_physical_expr::PhysicalExprRef;
 
+use crate::checkpoint::metadata::SplitWatermark;
 use crate::columns::{epoch_millis, evaluate};
 use crate::connector::SplitId;
 use crate::operators::START_OF_TIME;
@@ -46,6 +47,8 @@ pub enum WatermarkPrecision {
 pub(super) struct WatermarkGenerator {
     spec: WatermarkSpec,
     splits: BTreeMap<SplitId, Split>,
+    /// From a checkpoint, for the splits that are yet to be added.
+    restored: BTreeMap<String, SplitWatermark>,
     /// The last watermark handed out.
     sent: i64,
 }
@@ -72,12 +75,24 @@ impl Split {
 }
 
 impl WatermarkGenerator {
-    pub(super) fn new(spec: WatermarkSpec) -> Self {
-        Self { spec, splits: BTreeMap::new(), sent: START_OF_TIME }
+    pub(super) fn new(spec: WatermarkSpec, restored: BTreeMap<String, SplitWatermark>) -> Self {
+        Self { spec, splits: BTreeMap::new(), restored, sent: START_OF_TIME }
     }
 
     pub(super) fn add_split(&mut self, id: SplitId, name: String, now: i64) {
-        self.splits.insert(id, Split::new(Some(name), now));
+        let (restored, mut split) = (self.restored.remove(&name), Split::new(Some(name), now));
+        if let Some(SplitWatermark { allowed, moved }) = restored {
+            (split.allowed, split.moved) = (allowed, moved);
+        }
+        self.splits.insert(id, split);
+    }
+
+    /// What a checkpoint keeps of the splits that have had rows.
+    pub(super) fn saved(&self) -> BTreeMap<String, SplitWatermark> {
+        let saved = |split: &Split| {
+            Some((split.name.clone()?, SplitWatermark { allowed: split.allowed, moved: split.moved }))
+        };
+        self.splits.values().filter(|split| split.allowed > 0).filter_map(saved).collect()
     }
 
     /// Returns the watermark, if the split was what held it back.
@@ -170,13 +185,16 @@ mod tests {
 
     fn generator(precision: WatermarkPrecision) -> WatermarkGenerator {
         let (interval, idle_timeout) = (Duration::from_millis(200), Some(Duration::from_secs(5)));
-        WatermarkGenerator::new(WatermarkSpec {
-            time_column: 0,
-            expr: Arc::new(Column::new("ts", 0)),
-            interval,
-            idle_timeout,
-            precision,
-        })
+        WatermarkGenerator::new(
+            WatermarkSpec {
+                time_column: 0,
+                expr: Arc::new(Column::new("ts", 0)),
+                interval,
+                idle_timeout,
+                precision,
+            },
+            BTreeMap::new(),
+        )
     }
 
     fn rows(generator: &mut WatermarkGenerator, split: usize, text: &str, now: i64) -> Vec<(usize, i64)> {

@@ -62,7 +62,7 @@ impl Operator for AppendWatermark {
     }
 }
 
-pub(super) struct Union;
+pub(crate) struct Union;
 
 impl Operator for Union {
     fn on_batch(&mut self, _: Side, batch: ChangeBatch, ctx: &mut Context<'_>) -> Result<()> {

@@ -2,6 +2,7 @@
 //!
 //! A changelog reads `+I[a, 1] -D[NULL, 2]`. Timestamps are written as milliseconds.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,6 +17,7 @@ use crate::aggregates::{AggregateFunction, AggregateSpec};
 use crate::columns::reinterpret;
 use crate::connector::JobContext;
 use crate::job::{Node, Recording};
+use crate::state::{Edit, Record, Segment};
 use crate::time::{Clock, ManualClock};
 use crate::types::{Field, TypeKind, arrow_schema};
 use crate::{ChangeBatch, RowKind};
@@ -27,6 +29,7 @@ pub(crate) struct Harness {
     output: Recording,
     clock: Arc<ManualClock>,
     job: JobContext,
+    logs: BTreeMap<&'static str, Vec<Segment>>,
 }
 
 impl Harness {
@@ -35,7 +38,7 @@ impl Harness {
         let job = JobContext { clock: clock.clone(), ..JobContext::new("test") };
         let mut node = Node::recorded(spec.create().unwrap(), &output);
         node.open(&job).unwrap();
-        Self { spec, input: schema(input), node, output, clock, job }
+        Self { spec, input: schema(input), node, output, clock, job, logs: BTreeMap::new() }
     }
 
     pub(crate) fn push(&mut self, changes: &str) -> &mut Self {
@@ -44,6 +47,7 @@ impl Harness {
 
     pub(crate) fn push_to(&mut self, side: Side, changes: &str) -> &mut Self {
         self.node.push(side, changelog(&self.input, changes), &self.job).unwrap();
+        self.save();
         self
     }
 
@@ -58,6 +62,7 @@ impl Harness {
 
     pub(crate) fn watermark(&mut self, watermark: i64) -> &mut Self {
         self.node.advance(watermark, &self.job).unwrap();
+        self.save();
         self
     }
 
@@ -74,20 +79,36 @@ impl Harness {
     }
 
     /// Replaces the operator by a new one, whose state has been dealt out to three instances and back.
+    ///
+    /// The state is saved after each batch and watermark, so this replays a log of changes.
     pub(crate) fn checkpoint_and_restore(&mut self) {
-        let mut snapshots = Vec::new();
-        self.node.operator().declare_state(&mut |_, state| snapshots.push(state.snapshot().unwrap()));
-        let (mut operator, mut snapshots) = (self.spec.create().unwrap(), snapshots.into_iter());
-        operator.declare_state(&mut |_, state| {
-            snapshots
-                .next()
-                .unwrap()
-                .rescale(3)
-                .unwrap()
-                .iter()
-                .for_each(|part| state.restore(part).unwrap());
+        self.save();
+        let (mut operator, mut logs) = (self.spec.create().unwrap(), std::mem::take(&mut self.logs));
+        operator.declare_state(&mut |name, state| {
+            for segment in logs.remove(name).into_iter().flatten() {
+                for part in segment.deal(state.route(), 3).unwrap() {
+                    state.restore(&part, &Edit::default()).unwrap();
+                }
+            }
         });
         *self.node.operator() = operator;
+    }
+
+    fn save(&mut self) {
+        // An operator that holds rows back is saved only once it has been flushed.
+        if self.node.operator().next_timer().is_some() && matches!(self.spec, OperatorSpec::GroupAggregate(_))
+        {
+            return;
+        }
+        self.node.operator().declare_state(&mut |name, state| {
+            let mut append = |record| {
+                if let Record::Segment(segment) = record {
+                    self.logs.entry(name).or_default().push(segment);
+                }
+                Ok(())
+            };
+            state.save(self.clock.now(), &mut append).unwrap();
+        });
     }
 
     pub(crate) fn state_keys(&mut self) -> usize {

@@ -26,6 +26,7 @@ mod unnest;
 mod upserts;
 mod window;
 
+pub(crate) use calc::Union;
 pub use calc::{FilterSpec, ProjectSpec};
 pub use combine::CombineSpec;
 pub use enforce::{EnforceSpec, LengthPolicy, NullPolicy};
@@ -118,6 +119,15 @@ impl OperatorSpec {
         }
     }
 
+    /// Whether it declares state.
+    pub fn has_state(&self) -> bool {
+        let mut has_state = false;
+        self.create()
+            .into_iter()
+            .for_each(|mut operator| operator.declare_state(&mut |_, _| has_state = true));
+        has_state
+    }
+
     /// One instance of the operator.
     pub(crate) fn create(&self) -> Result<Box<dyn Operator>> {
         Ok(match self {
@@ -190,6 +200,11 @@ pub(crate) trait Operator: Send {
     /// Emits whatever it holds back for efficiency alone, and so does not declare as state.
     fn flush(&mut self, _ctx: &mut Context<'_>) -> Result<()> {
         Ok(())
+    }
+
+    /// For a sink: see [`SinkWriter::prepare_commit`](crate::connector::SinkWriter::prepare_commit).
+    fn prepare_commit(&mut self) -> Result<Vec<String>> {
+        Ok(Vec::new())
     }
 
     /// Learns that no more rows will come. It has been flushed.

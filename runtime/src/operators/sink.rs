@@ -24,6 +24,10 @@ impl Operator for SinkOperator {
         self.0.on_timer(now)
     }
 
+    fn prepare_commit(&mut self) -> Result<Vec<String>> {
+        self.0.prepare_commit()
+    }
+
     fn on_end_of_input(&mut self) -> Result<()> {
         self.0.finish()
     }

@@ -1,10 +1,12 @@
 //! Typed options over string keys and values, for the session's configuration and for `WITH` clauses.
 
 pub mod parse;
+mod path;
 mod reader;
 
 use std::collections::BTreeMap;
 
+pub use path::local_path;
 pub use reader::OptionReader;
 
 use crate::{Error, Result};

@@ -1,10 +1,11 @@
-//! Rows as byte strings that compare as the rows do. The bytes live in memory only, never in a snapshot.
+//! Rows as byte strings that compare as the rows do. The bytes live in memory only, never in a checkpoint.
 
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::compute::SortOptions;
 use arrow::datatypes::{DataType, Schema};
 use arrow::row::{RowConverter, Rows, SortField};
 
+use super::vec_size;
 use crate::Result;
 
 /// Encodes and decodes rows of fixed column types. There may be no columns at all.
@@ -72,6 +73,10 @@ impl ByteStrings {
 
     pub(crate) fn len(&self) -> usize {
         self.ends.len()
+    }
+
+    pub(crate) fn memory_size(&self) -> usize {
+        vec_size(&self.bytes) + vec_size(&self.ends)
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &[u8]> {

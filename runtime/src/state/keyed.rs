@@ -1,35 +1,40 @@
 //! The table from keys to slots, with each key's timer and time to live.
 
 use std::hash::BuildHasher;
-use std::sync::Arc;
 use std::time::Duration;
 
-use arrow::array::{Array, ArrayRef, AsArray, Int64Array};
-use arrow::datatypes::{Int64Type, Schema};
+use arrow::array::ArrayRef;
+use arrow::datatypes::Schema;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
 
+use super::journal::Journal;
 use super::timers::Timers;
-use super::{EncodedRows, Expiry, RowCodec, Slab, Slot, SlotValues, Snapshot, State, vec_size};
+use super::{Edit, EncodedRows, Expiry, Record, RowCodec, Segment, Slab, Slot, SlotValues, State, vec_size};
 use crate::time::millis;
-use crate::{ChangeBatch, Error, Result};
+use crate::{ChangeBatch, Result};
 
 /// Values by key. NULL is a key like any other, and with no key columns there is a single key.
+///
+/// A key counts as changed when it is added or found by [`find_or_insert`](Self::find_or_insert), or its timer fires.
+/// An operator that changes the values of any other says so by [`rewrite`](Self::rewrite).
 pub(crate) struct KeyedState<V> {
     /// What belongs to each key, by slot.
     pub(crate) values: V,
     key_columns: Vec<usize>,
     /// Those of the key's columns by which rows are dealt out to instances.
     route: Vec<usize>,
-    codec: RowCodec,
+    pub(super) codec: RowCodec,
     hasher: RandomState,
     /// Each key's slot, beside the half of its hash that spares most comparisons and all rehashing.
-    table: HashTable<(Slot, u32)>,
+    pub(super) table: HashTable<(Slot, u32)>,
     /// The encoded keys. A key's id here is its slot.
     keys: Slab,
-    timers: Timers,
+    pub(super) timers: Timers,
     ttl: Option<Ttl>,
+    /// From the first save on.
+    pub(super) journal: Option<Journal>,
 }
 
 struct Ttl {
@@ -52,6 +57,7 @@ impl<V: SlotValues> KeyedState<V> {
             keys: Slab::default(),
             timers: Timers::default(),
             ttl: None,
+            journal: None,
         })
     }
 
@@ -105,7 +111,13 @@ impl<V: SlotValues> KeyedState<V> {
         let hash = self.hash(key);
         let is_match = |&(slot, other): &(Slot, u32)| other == hash && self.keys.get(slot) == key;
         match self.table.entry(spread(hash), is_match, |&(_, hash)| spread(hash)) {
-            Entry::Occupied(entry) => (entry.get().0, false),
+            Entry::Occupied(entry) => {
+                let slot = entry.get().0;
+                if let Some(journal) = &mut self.journal {
+                    journal.change(slot);
+                }
+                (slot, false)
+            }
             Entry::Vacant(entry) => {
                 let limit = self.keys.id_limit();
                 let slot = self.keys.insert(key);
@@ -113,6 +125,9 @@ impl<V: SlotValues> KeyedState<V> {
                 // Doubling keeps this off the path of most new keys.
                 if slot as usize == limit && (limit + 1).is_power_of_two() {
                     self.values.grow((limit + 1) * 2);
+                }
+                if let Some(journal) = &mut self.journal {
+                    journal.add(slot);
                 }
                 (slot, true)
             }
@@ -125,6 +140,14 @@ impl<V: SlotValues> KeyedState<V> {
         Ok((0..batch.len()).map(|row| self.find_or_insert(keys.get(row)).0).collect())
     }
 
+    /// Has the next checkpoint save all of the key's values.
+    #[inline]
+    pub(crate) fn rewrite(&mut self, slot: Slot) {
+        if let Some(journal) = &mut self.journal {
+            journal.rewrite(slot);
+        }
+    }
+
     /// Forgets the key, but keeps its slot readable and out of use until it is [`release`](Self::release)d.
     pub(crate) fn detach(&mut self, slot: Slot) {
         let hash = self.hash(self.keys.get(slot));
@@ -134,6 +157,9 @@ impl<V: SlotValues> KeyedState<V> {
         self.timers.cancel(slot);
         if let Some(ttl) = &mut self.ttl {
             ttl.checks.cancel(slot);
+        }
+        if let Some(journal) = &mut self.journal {
+            journal.remove(slot, self.keys.get(slot));
         }
     }
 
@@ -159,6 +185,19 @@ impl<V: SlotValues> KeyedState<V> {
         }
     }
 
+    /// When the key was last [`touch`](Self::touch)ed, if its TTL is running.
+    pub(super) fn last_write(&self, slot: Slot) -> Option<i64> {
+        self.ttl.as_ref().and_then(|ttl| ttl.checks.get(slot).map(|_| ttl.last_write[slot as usize]))
+    }
+
+    /// As [`touch`](Self::touch), for a key whose parts may be older. The next expiry looks at it.
+    pub(super) fn backdate(&mut self, slot: Slot, last_write: i64) {
+        if let Some(ttl) = &mut self.ttl {
+            ttl.checks.set_at_latest(slot, i64::MIN);
+        }
+        self.touch(slot, last_write);
+    }
+
     /// Makes the key due at `time`, unless it is due earlier. A key has one timer; an operator that needs
     /// more sets the next when the first fires.
     #[inline]
@@ -173,7 +212,9 @@ impl<V: SlotValues> KeyedState<V> {
 
     /// The keys whose timers are at or before `time`, earliest first. Their timers are unset.
     pub(crate) fn take_due(&mut self, time: i64) -> Vec<Slot> {
-        self.timers.take_due(time)
+        let due = self.timers.take_due(time);
+        due.iter().for_each(|&slot| self.rewrite(slot));
+        due
     }
 
     #[inline]
@@ -199,6 +240,7 @@ impl<V: SlotValues> State for KeyedState<V> {
             + self.keys.memory_size()
             + self.timers.memory_size()
             + ttl
+            + self.journal.as_ref().map_or(0, Journal::memory_size)
             + self.values.memory_size()
     }
 
@@ -209,7 +251,10 @@ impl<V: SlotValues> State for KeyedState<V> {
         expired.retain(|&slot| {
             let oldest = match self.values.expire(slot, cutoff) {
                 Expiry::WithKey => ttl.last_write[slot as usize],
-                Expiry::Oldest(time) => time,
+                Expiry::Oldest(time) => {
+                    self.journal.iter_mut().for_each(|journal| journal.rewrite(slot));
+                    time
+                }
                 Expiry::Empty => cutoff,
             };
             if oldest > cutoff {
@@ -220,37 +265,15 @@ impl<V: SlotValues> State for KeyedState<V> {
         expired.into_iter().for_each(|slot| self.remove(slot));
     }
 
-    fn snapshot(&self) -> Result<Snapshot> {
-        let mut slots: Vec<Slot> = self.table.iter().map(|&(slot, _)| slot).collect();
-        slots.sort_unstable();
-        let timers: Int64Array = slots.iter().map(|&slot| self.timers.get(slot)).collect();
-        let last_write = |&slot: &Slot| self.ttl.as_ref()?.last_write.get(slot as usize).copied();
-        let last_writes: Int64Array = slots.iter().map(last_write).collect();
-        let mut values: Vec<ArrayRef> = vec![Arc::new(timers), Arc::new(last_writes)];
-        values.extend(self.values.export(&slots)?);
-        Ok(Snapshot { len: slots.len(), keys: self.decode_keys(&slots)?, values, route: self.route.clone() })
+    fn route(&self) -> &[usize] {
+        &self.route
     }
 
-    fn restore(&mut self, snapshot: &Snapshot) -> Result<()> {
-        let [timers, last_writes, values @ ..] = snapshot.values.as_slice() else {
-            return Err(Error::internal("a snapshot lacks its timers"));
-        };
-        let (timers, last_writes) =
-            (timers.as_primitive::<Int64Type>(), last_writes.as_primitive::<Int64Type>());
-        let keys = self.codec.encode(&snapshot.keys)?;
-        let slots: Vec<Slot> = (0..snapshot.len).map(|row| self.find_or_insert(keys.get(row)).0).collect();
-        for (row, &slot) in slots.iter().enumerate() {
-            if timers.is_valid(row) {
-                self.set_timer(slot, timers.value(row));
-            }
-            if last_writes.is_valid(row) {
-                self.touch(slot, last_writes.value(row));
-            }
-            // Parts of the slot may be older than its last write, so the next sweep looks at it.
-            if let Some(ttl) = self.ttl.as_mut().filter(|_| last_writes.is_valid(row)) {
-                ttl.checks.set_at_latest(slot, i64::MIN);
-            }
-        }
-        self.values.import(&slots, values)
+    fn save(&mut self, now: i64, log: &mut dyn FnMut(Record) -> Result<()>) -> Result<()> {
+        self.save_changes(now, log)
+    }
+
+    fn restore(&mut self, segment: &Segment, edit: &Edit) -> Result<()> {
+        self.replay(segment, edit)
     }
 }

@@ -2,27 +2,32 @@
 //!
 //! A [`KeyedState`] maps each key to a dense [`Slot`], and its [`SlotValues`] keep whatever belongs to the
 //! key in vectors indexed by that slot. Keys and rows are copied in as bytes, so state never pins the
-//! batches that it came from. A [`Snapshot`] is plain Arrow data and holds no hash or byte encoding: it
-//! can be dealt out to any number of instances by the function that routes their input.
+//! batches that it came from.
+//!
+//! Saving a state gives the [`Record`]s of a log, which hold only what has changed since it was last saved. They
+//! are plain Arrow data, free of hashes and byte encodings, so they can be dealt out to any number of instances
+//! by the function that routes their input.
 
 mod bags;
 mod codec;
+mod journal;
 mod keyed;
+mod persist;
 mod rows;
+mod segment;
 mod slab;
 mod timers;
 mod values;
 
-use arrow::array::{ArrayRef, UInt32Array};
-use arrow::compute::take_arrays;
+use arrow::array::ArrayRef;
 pub(crate) use bags::{Bags, EntryId};
 pub(crate) use codec::{ByteStrings, EncodedRows, RowCodec};
 pub(crate) use keyed::KeyedState;
 pub(crate) use rows::{RowBags, RowOutput};
+pub(crate) use segment::{Edit, Record, Segment, SegmentKind, Selection};
 pub(crate) use slab::Slab;
 
 use crate::Result;
-use crate::job::partition_rows;
 
 /// The position of one key's values. It is reused once the key is gone.
 pub(crate) type Slot = u32;
@@ -38,13 +43,14 @@ pub(crate) trait State {
     /// Drops whatever has outlived its TTL at processing time `now`.
     fn expire(&mut self, now: i64);
 
-    /// All of it, one row for each key.
-    #[cfg_attr(not(test), expect(dead_code, reason = "no job takes checkpoints; the operators' tests do"))]
-    fn snapshot(&self) -> Result<Snapshot>;
+    /// Those of the key's columns by which rows are dealt out to instances.
+    fn route(&self) -> &[usize];
 
-    /// Adds the keys of `snapshot`, which it must not hold yet.
-    #[cfg_attr(not(test), expect(dead_code, reason = "no job takes checkpoints; the operators' tests do"))]
-    fn restore(&mut self, snapshot: &Snapshot) -> Result<()>;
+    /// Adds to its log what has changed since the last call, or on the first call all that it holds.
+    fn save(&mut self, now: i64, log: &mut dyn FnMut(Record) -> Result<()>) -> Result<()>;
+
+    /// Replays a segment of a log, which a query that differs by `edit` wrote.
+    fn restore(&mut self, segment: &Segment, edit: &Edit) -> Result<()>;
 }
 
 /// Receives each of an operator's states, with its name.
@@ -67,6 +73,25 @@ pub(crate) trait SlotValues {
     /// Puts exported rows into `slots`.
     fn import(&mut self, slots: &[Slot], columns: &[ArrayRef]) -> Result<()>;
 
+    /// The columns to import, from those that were exported before `edit`.
+    fn adapt(&self, columns: &[ArrayRef], _edit: &Edit) -> Result<Vec<ArrayRef>> {
+        Ok(columns.to_vec())
+    }
+
+    /// Notes that `slots` are saved as they are now. Values that may be large then track what changes in them.
+    fn mark_saved(&mut self, _slots: &[Slot]) {}
+
+    /// As [`export`](Self::export), but it may leave out what `slots` held when they were last saved.
+    fn export_changes(&self, slots: &[Slot]) -> Result<Vec<ArrayRef>> {
+        self.export(slots)
+    }
+
+    /// Applies exported changes.
+    fn import_changes(&mut self, slots: &[Slot], columns: &[ArrayRef]) -> Result<()> {
+        slots.iter().for_each(|&slot| self.clear(slot));
+        self.import(slots, columns)
+    }
+
     /// Drops the parts of a slot that were last written at or before `cutoff`, and returns when the oldest
     /// of the rest was. By default the parts of a slot have no times of their own, and go together.
     fn expire(&mut self, _slot: Slot, _cutoff: i64) -> Expiry {
@@ -82,35 +107,6 @@ pub(crate) enum Expiry {
     Empty,
     /// The oldest part was written at this time.
     Oldest(i64),
-}
-
-/// The content of one [`State`].
-#[derive(Debug, Clone)]
-pub(crate) struct Snapshot {
-    pub(crate) len: usize,
-    pub(crate) keys: Vec<ArrayRef>,
-    pub(crate) values: Vec<ArrayRef>,
-    pub(crate) route: Vec<usize>,
-}
-
-impl Snapshot {
-    /// One snapshot for each of `parallelism` instances, by the key groups of their input.
-    #[cfg_attr(not(test), expect(dead_code, reason = "no job takes checkpoints; the operators' tests do"))]
-    pub(crate) fn rescale(&self, parallelism: usize) -> Result<Vec<Self>> {
-        let take = |rows: UInt32Array| {
-            let (keys, values) =
-                (take_arrays(&self.keys, &rows, None)?, take_arrays(&self.values, &rows, None)?);
-            Ok(Self { len: rows.len(), keys, values, route: self.route.clone() })
-        };
-        partition_rows(
-            &self.route.iter().map(|&key| self.keys[key].clone()).collect::<Vec<_>>(),
-            self.len,
-            parallelism,
-        )?
-        .into_iter()
-        .map(take)
-        .collect()
-    }
 }
 
 /// The heap behind a vector, apart from what its items own.

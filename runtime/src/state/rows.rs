@@ -3,35 +3,87 @@
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch};
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array, ListArray, RecordBatch};
 use arrow::compute::interleave;
-use arrow::datatypes::{Int64Type, Schema};
+use arrow::datatypes::{Field, Int64Type, Schema};
 
-use super::{Bags, ByteStrings, RowCodec, Slot, SlotValues};
+use super::{Bags, ByteStrings, Edit, EntryId, RowCodec, Slot, SlotValues};
 use crate::Result;
 use crate::columns::{list_range, lists, pack};
+use crate::operators::Side;
 
-/// [`Bags`] whose members are encoded rows. A snapshot holds a list for each slot: the numbers, then the columns.
+/// [`Bags`] whose members are encoded rows. They export a list for each slot: the numbers, then the columns, of
+/// which the last are those of an input.
 pub(crate) struct RowBags<const N: usize> {
     pub(crate) codec: RowCodec,
     bags: Bags<N>,
     is_indexed: bool,
+    side: Side,
 }
 
 impl<const N: usize> RowBags<N> {
     /// For rows that are added by [`Bags::find_or_insert`].
     pub(crate) fn indexed(codec: RowCodec) -> Self {
-        Self { codec, bags: Bags::default(), is_indexed: true }
+        Self { codec, bags: Bags::default(), is_indexed: true, side: Side::Left }
     }
 
     /// For rows that are added by [`Bags::push`].
     pub(crate) fn listed(codec: RowCodec) -> Self {
-        Self { codec, bags: Bags::default(), is_indexed: false }
+        Self { codec, bags: Bags::default(), is_indexed: false, side: Side::Left }
     }
 
     /// For rows of `schema` that are added by [`Bags::push`].
     pub(crate) fn of(schema: &Schema) -> Result<Self> {
         RowCodec::new(schema.fields().iter().map(|field| field.data_type().clone())).map(Self::listed)
+    }
+
+    /// For rows of another input than the left.
+    pub(crate) fn of_side(self, side: Side) -> Self {
+        Self { side, ..self }
+    }
+
+    /// Exports some `entries` of each of `slots`. They are in `bags`, which may be others with the same codec.
+    pub(crate) fn export_entries<I: Iterator<Item = EntryId>>(
+        &self,
+        bags: &Bags<N>,
+        slots: &[Slot],
+        entries: impl Fn(Slot) -> I,
+    ) -> Result<ArrayRef> {
+        let (mut ids, mut lengths) = (Vec::new(), Vec::with_capacity(slots.len()));
+        for &slot in slots {
+            let start = ids.len();
+            ids.extend(entries(slot));
+            lengths.push(ids.len() - start);
+        }
+        let numbers = |index: usize| {
+            Arc::new(Int64Array::from_iter_values(ids.iter().map(|&id| bags.value(id)[index]))) as ArrayRef
+        };
+        let columns = self.codec.decode(ids.iter().map(|&id| bags.member(id)))?;
+        lists(lengths, pack((0..N).map(numbers).chain(columns).collect(), ids.len())?, None)
+    }
+
+    /// Finds or adds each exported row, and has `apply` give it its numbers. That also gets the row's position.
+    pub(crate) fn import_entries(
+        &mut self,
+        slots: &[Slot],
+        exported: &ArrayRef,
+        mut apply: impl FnMut(&mut Bags<N>, EntryId, [i64; N], usize),
+    ) -> Result<()> {
+        let exported = exported.as_list::<i32>();
+        let (numbers, columns) = exported.values().as_struct().columns().split_at(N);
+        let numbers: [_; N] =
+            std::array::from_fn(|index| numbers[index].as_primitive::<Int64Type>().values());
+        let rows = self.codec.encode(columns)?;
+        for (index, &slot) in slots.iter().enumerate() {
+            for row in list_range(exported, index) {
+                let id = match self.is_indexed {
+                    true => self.bags.find_or_insert(slot, rows.get(row)),
+                    false => self.bags.push(slot, rows.get(row)),
+                };
+                apply(&mut self.bags, id, numbers.map(|numbers| numbers[row]), row);
+            }
+        }
+        Ok(())
     }
 }
 
@@ -63,35 +115,24 @@ impl<const N: usize> SlotValues for RowBags<N> {
     }
 
     fn export(&self, slots: &[Slot]) -> Result<Vec<ArrayRef>> {
-        let ids: Vec<_> = slots.iter().flat_map(|&slot| self.entries(slot)).collect();
-        let numbers = |index: usize| {
-            Arc::new(Int64Array::from_iter_values(ids.iter().map(|&id| self.value(id)[index]))) as ArrayRef
-        };
-        let columns =
-            (0..N).map(numbers).chain(self.codec.decode(ids.iter().map(|&id| self.member(id)))?).collect();
-        Ok(vec![lists(
-            slots.iter().map(|&slot| self.entries(slot).count()),
-            pack(columns, ids.len())?,
-            None,
-        )?])
+        Ok(vec![self.export_entries(&self.bags, slots, |slot| self.entries(slot))?])
     }
 
     fn import(&mut self, slots: &[Slot], columns: &[ArrayRef]) -> Result<()> {
-        let bags = columns[0].as_list::<i32>();
-        let (numbers, columns) = bags.values().as_struct().columns().split_at(N);
-        let rows = self.codec.encode(columns)?;
-        for (index, &slot) in slots.iter().enumerate() {
-            for row in list_range(bags, index) {
-                let id = if self.is_indexed {
-                    self.find_or_insert(slot, rows.get(row))
-                } else {
-                    self.push(slot, rows.get(row))
-                };
-                *self.value_mut(id) =
-                    std::array::from_fn(|number| numbers[number].as_primitive::<Int64Type>().value(row));
-            }
-        }
-        Ok(())
+        self.import_entries(slots, &columns[0], |bags, id, numbers, _| *bags.value_mut(id) = numbers)
+    }
+
+    fn adapt(&self, columns: &[ArrayRef], edit: &Edit) -> Result<Vec<ArrayRef>> {
+        let saved = columns.first().and_then(|column| column.as_list_opt::<i32>());
+        let rows = saved.and_then(|saved| saved.values().as_struct_opt());
+        let (Some(selection), Some(saved), Some(rows)) = (&edit.columns[self.side as usize], saved, rows)
+        else {
+            return Ok(columns.to_vec());
+        };
+        let (numbers, columns) = rows.columns().split_at(N.min(rows.num_columns()));
+        let rows = pack([numbers, &selection.apply(columns)].concat(), rows.len())?;
+        let field = Field::new_list_field(rows.data_type().clone(), true);
+        Ok(vec![Arc::new(ListArray::try_new(field.into(), saved.offsets().clone(), rows, None)?)])
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, Int64Array};
 use arrow::datatypes::Int64Type;
 
-use super::{RowBags, Slot, SlotValues, vec_size};
+use super::{Edit, RowBags, Slot, SlotValues, vec_size};
 use crate::Result;
 
 /// A number, or nothing yet.
@@ -64,5 +64,10 @@ impl<A: OneColumn, V: SlotValues> SlotValues for (A, V) {
     fn import(&mut self, slots: &[Slot], columns: &[ArrayRef]) -> Result<()> {
         self.0.import(slots, &columns[..1])?;
         self.1.import(slots, &columns[1..])
+    }
+
+    fn adapt(&self, columns: &[ArrayRef], edit: &Edit) -> Result<Vec<ArrayRef>> {
+        let (first, rest) = columns.split_at(columns.len().min(1));
+        Ok([self.0.adapt(first, edit)?, self.1.adapt(rest, edit)?].concat())
     }
 }

@@ -1,12 +1,12 @@
 //! Writing files.
 //!
-//! A [`writer`] fills hidden files and hands each to the [`publisher`] when it is complete. In a bounded
-//! job that renames them all on commit; in an unbounded one, at once. Whatever is still hidden when the
-//! job ends is removed.
+//! A [`writer`] fills hidden files and hands each to the [`publisher`] when it is complete. A commit renames them, by a
+//! [`publication`] that a later run can finish. Only an unbounded job without checkpoints renames each at once.
 
 mod options;
 mod overwrite;
 mod partition_time;
+mod publication;
 mod publisher;
 mod writer;
 
@@ -66,7 +66,7 @@ impl TableSink for FileSink {
             overwrite::check(&self.0)?;
         }
         let publisher = Publisher::new(self.0.clone(), write)?;
-        let run = super::names::new_run();
+        let run = super::names::new_run(job.lineage);
         let writers = (0..write.parallelism).map(|index| {
             Box::new(FilesWriter::new(self.0.clone(), publisher.clone(), job.clock.clone(), run, index)) as _
         });

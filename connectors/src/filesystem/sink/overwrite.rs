@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use tamias_runtime::{Error, Result};
+use serde::{Deserialize, Serialize};
+use tamias_runtime::{Error, Result, durable};
 
 use super::failed;
 use crate::filesystem::FileTable;
@@ -31,7 +32,7 @@ pub(super) fn check(table: &FileTable) -> Result<()> {
 }
 
 /// The files and folders that are replaced, each folder after its contents.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct Replaced {
     files: Vec<PathBuf>,
     folders: Vec<PathBuf>,
@@ -46,15 +47,20 @@ impl Replaced {
     }
 
     /// Deletes them, and warns if that takes files that no sink wrote.
-    pub(super) fn delete(self, table: &FileTable) -> Result<()> {
-        for path in &self.files {
-            fs::remove_file(path).map_err(|cause| failed("remove the overwritten", path, &cause))?;
-        }
+    pub(super) fn delete(&self, table: &FileTable) -> Result<()> {
+        let files: Vec<_> = self.files.iter().filter(|path| path.symlink_metadata().is_ok()).collect();
+        files.iter().try_for_each(|path| durable::remove(path))?;
+        files
+            .iter()
+            .filter_map(|path| path.parent())
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .try_for_each(durable::sync)?;
         // A folder that still holds hidden files, or new ones, stays.
         self.folders.iter().for_each(|path| _ = fs::remove_dir(path));
         let is_marker =
             |path: &Path| table.sink.success_file.as_ref().is_some_and(|name| path.ends_with(name));
-        let mut foreign = self.files.iter().filter(|path| author(path) == Author::Anyone && !is_marker(path));
+        let mut foreign = files.iter().filter(|path| author(path) == Author::Anyone && !is_marker(path));
         if let Some(first) = foreign.next() {
             let (name, first) = (&table.name, first.display());
             match foreign.count() {

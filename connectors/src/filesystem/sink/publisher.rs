@@ -1,17 +1,18 @@
-//! Making complete files visible, replacing older ones, and marking partitions as complete.
+//! Which complete files become visible when, and which partitions are then complete.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, File};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tamias_runtime::Result;
-use tamias_runtime::connector::{Committer, WriteRequest};
+use tamias_runtime::connector::{CommitPoint, Committer, WriteRequest};
 use tamias_runtime::time::Clock;
+use tamias_runtime::{Result, durable};
 
 use super::failed;
 use super::overwrite::Replaced;
+use super::publication::{PartFile, Publication, discard_orphans, mark, sync_folders};
 use crate::filesystem::FileTable;
 
 /// What the writers of one sink share. Cloning is cheap.
@@ -22,12 +23,17 @@ struct State {
     table: Arc<FileTable>,
     is_bounded: bool,
     overwrites: bool,
+    has_checkpoints: bool,
+    /// The end of the hidden files' names.
+    suffix: String,
     /// The partition that a bounded job writes even if it has no rows: the one that `PARTITION (..)` names
     /// in full, or the whole of a table without keys.
     target: Option<String>,
-    /// The complete files of a bounded job.
-    waiting: Vec<Staged>,
-    /// The partitions of an unbounded job that have new rows and await their success file, by folder.
+    /// The complete files that no commit has taken yet, by name.
+    closed: HashMap<String, Staged>,
+    /// Those that an overwrite has in its checkpoints.
+    held: Vec<PartFile>,
+    /// The partitions that have new rows and await their success file, by folder.
     unmarked: BTreeMap<String, Partition>,
     /// One for each writer.
     watermarks: Vec<i64>,
@@ -38,51 +44,64 @@ struct State {
 struct Partition {
     /// The time, by the clock or the watermark, after which it is complete.
     due_at: i64,
-    files_in_progress: usize,
-    has_complete_file: bool,
+    hidden_files: usize,
+    has_visible_file: bool,
 }
 
-/// A hidden file. It is removed unless it has been renamed by the time that this is dropped.
+/// A hidden file. It is removed when this is dropped, unless it has been renamed or a checkpoint may name it.
 pub(super) struct Staged {
-    folder: String,
-    hidden: PathBuf,
-    visible: PathBuf,
+    file: PartFile,
+    name: String,
     ends_at: Option<i64>,
+    is_kept: bool,
 }
 
 impl Staged {
     pub(super) fn hidden_path(&self) -> &Path {
-        &self.hidden
+        &self.file.hidden
     }
 
     /// The watermark after which its partition is complete, if the watermark decides that.
     pub(super) fn ends_at(&self) -> Option<i64> {
         self.ends_at
     }
-
-    fn reveal(&self) -> Result<()> {
-        fs::rename(&self.hidden, &self.visible).map_err(|cause| failed("publish", &self.visible, &cause))
-    }
 }
 
 impl Drop for Staged {
     fn drop(&mut self) {
-        // It is gone already if it was published, and stays hidden if this fails.
-        _ = fs::remove_file(&self.hidden);
+        if !self.is_kept {
+            _ = fs::remove_file(&self.file.hidden);
+        }
     }
 }
 
 impl Publisher {
-    /// Makes the table's folder, so that a job that cannot write fails at its start.
+    /// Finishes an earlier run's commit. It makes the table's folder, so that a job that cannot write fails at its start.
     pub(super) fn new(table: Arc<FileTable>, write: &WriteRequest) -> Result<Self> {
-        fs::create_dir_all(&table.path).map_err(|cause| failed("create", &table.path, &cause))?;
+        durable::create_folder(&table.path)?;
+        let (mut held, mut unmarked) = (Vec::new(), BTreeMap::new());
+        for text in &write.recovered {
+            let mut publication = Publication::parse(text)?;
+            publication.recover(&table)?;
+            held.extend(publication.held);
+            let partition = |due_at| Partition { due_at, hidden_files: 0, has_visible_file: true };
+            unmarked
+                .extend(publication.unmarked.into_iter().map(|(folder, due_at)| (folder, partition(due_at))));
+        }
+        let suffix = write.tag.iter().map(|tag| format!(".{tag}")).collect::<String>() + ".inprogress";
+        if write.tag.is_some() {
+            discard_orphans(&table.path, &suffix, &held.iter().map(|file| file.hidden.as_path()).collect())?;
+        }
         Ok(Self(Arc::new(Mutex::new(State {
             target: table.partitioning.static_folder(&write.static_partition)?,
             table,
             is_bounded: write.is_bounded,
             overwrites: write.overwrite,
-            waiting: Vec::new(),
-            unmarked: BTreeMap::new(),
+            has_checkpoints: write.tag.is_some(),
+            suffix,
+            closed: HashMap::new(),
+            held,
+            unmarked,
             watermarks: vec![i64::MIN; write.parallelism],
             created: Vec::new(),
         }))))
@@ -93,7 +112,7 @@ impl Publisher {
     }
 
     pub(super) fn into_committer(self, clock: Arc<dyn Clock>) -> Box<dyn Committer> {
-        Box::new(FilesCommitter { publisher: self, clock })
+        Box::new(FilesCommitter { staged: Vec::new(), next: Publication::default(), publisher: self, clock })
     }
 
     /// Prepares for a file that will be called `name`, in the partition of `folder`.
@@ -106,36 +125,35 @@ impl Publisher {
         state.created.extend(missing.into_iter().rev());
         fs::create_dir_all(&path).map_err(|cause| failed("create", &path, &cause))?;
         let mut ends_at = None;
-        if sink.success_file.is_some() && !state.is_bounded {
-            if let Some(time) = &sink.partition_time {
+        if sink.success_file.is_some() {
+            if let Some(time) = sink.partition_time.as_ref().filter(|_| !state.is_bounded) {
                 ends_at = Some(time.of(folder, &partitioning.keys)?.saturating_add(sink.commit_delay));
             }
             let due_at = ends_at.unwrap_or(now.saturating_add(sink.commit_delay) - 1);
-            let new = Partition { due_at, files_in_progress: 0, has_complete_file: false };
-            state.unmarked.entry(folder.to_owned()).or_insert(new).files_in_progress += 1;
+            let new = Partition { due_at, hidden_files: 0, has_visible_file: false };
+            state.unmarked.entry(folder.to_owned()).or_insert(new).hidden_files += 1;
         }
+        let (hidden, visible) = (path.join(format!(".{name}{}", state.suffix)), path.join(&name));
         Ok(Staged {
-            folder: folder.to_owned(),
-            hidden: path.join(format!(".{name}.inprogress")),
-            visible: path.join(name),
+            file: PartFile { folder: folder.to_owned(), hidden, visible },
+            name,
             ends_at,
+            is_kept: false,
         })
     }
 
-    /// Takes a file that is complete and on disk.
-    pub(super) fn complete(&self, file: Staged, now: i64) -> Result<()> {
+    /// Takes a file that is complete. If a commit is to publish it, this returns the name to tell that.
+    pub(super) fn complete(&self, staged: Staged, now: i64) -> Result<Option<String>> {
         let state = &mut *self.0.lock();
-        if let Some(partition) = state.unmarked.get_mut(&file.folder) {
-            partition.files_in_progress -= 1;
-            partition.has_complete_file = true;
+        if state.is_bounded || state.has_checkpoints {
+            let name = staged.name.clone();
+            state.closed.insert(name.clone(), staged);
+            return Ok(Some(name));
         }
-        if state.is_bounded {
-            state.waiting.push(file);
-            return Ok(());
-        }
-        file.reveal()?;
-        state.sync_folders([file.folder.as_str()])?;
-        state.mark_due(now)
+        durable::sync(&staged.file.hidden)?;
+        Publication { files: vec![staged.file.clone()], ..Publication::default() }.reveal()?;
+        state.count_visible(&staged.file);
+        state.mark_due(now).map(|()| None)
     }
 
     /// Learns the watermark of a writer, which has completed the files that it ends.
@@ -153,77 +171,103 @@ impl Publisher {
 }
 
 impl State {
-    fn mark_due(&mut self, now: i64) -> Result<()> {
-        let watermark = self.table.sink.partition_time.as_ref().and(self.watermarks.iter().min());
-        for (folder, partition) in &mut self.unmarked {
-            let is_due = match watermark {
-                Some(watermark) => *watermark > partition.due_at && partition.files_in_progress == 0,
-                None => now > partition.due_at,
-            };
-            if is_due && std::mem::take(&mut partition.has_complete_file) {
-                mark(&self.table, folder)?;
-            }
+    fn count_visible(&mut self, file: &PartFile) {
+        if let Some(partition) = self.unmarked.get_mut(&file.folder) {
+            (partition.hidden_files, partition.has_visible_file) =
+                (partition.hidden_files.saturating_sub(1), true);
         }
-        self.unmarked.retain(|_, partition| partition.has_complete_file || partition.files_in_progress > 0);
-        Ok(())
     }
 
-    /// The old files go only once all the new ones are visible and on disk, so no failure loses data.
-    fn publish_all(&mut self) -> Result<()> {
-        let files = std::mem::take(&mut self.waiting);
-        let mut folders: BTreeSet<&str> = files.iter().map(|file| file.folder.as_str()).collect();
+    /// With checkpoints, that is left to the commits.
+    fn mark_due(&mut self, now: i64) -> Result<()> {
+        if self.has_checkpoints { Ok(()) } else { self.take_due(now).iter().try_for_each(|path| mark(path)) }
+    }
+
+    /// The success files that are due. Those of a bounded job are only at its end.
+    fn take_due(&mut self, now: i64) -> Vec<PathBuf> {
+        let (watermark, mut due) =
+            (self.table.sink.partition_time.as_ref().and(self.watermarks.iter().min()), Vec::new());
+        for (folder, partition) in self.unmarked.iter_mut().filter(|_| !self.is_bounded) {
+            let is_due = match watermark {
+                Some(watermark) => *watermark > partition.due_at && partition.hidden_files == 0,
+                None => now > partition.due_at,
+            };
+            if is_due && std::mem::take(&mut partition.has_visible_file) {
+                due.extend(marker(&self.table, folder));
+            }
+        }
+        self.unmarked.retain(|_, partition| partition.has_visible_file || partition.hidden_files > 0);
+        due
+    }
+
+    /// What a commit of the `new` files does.
+    fn plan(&mut self, new: Vec<PartFile>, point: CommitPoint, now: i64) -> Result<Publication> {
+        new.iter().for_each(|file| self.count_visible(file));
+        self.held.extend(new);
+        let is_end = point == CommitPoint::End;
+        let files = if self.overwrites && !is_end { Vec::new() } else { std::mem::take(&mut self.held) };
+        // An unbounded job that ends was stopped, so its newest partitions are not complete.
+        if !(is_end && self.is_bounded) {
+            let markers = self.take_due(now);
+            let unmarked = self.unmarked.iter().filter(|(_, partition)| partition.has_visible_file);
+            let unmarked = unmarked.map(|(folder, partition)| (folder.clone(), partition.due_at)).collect();
+            return Ok(Publication { files, replaced: None, markers, held: self.held.clone(), unmarked });
+        }
+        let mut folders: BTreeSet<&str> =
+            files.iter().map(|file| &file.folder).chain(self.unmarked.keys()).map(String::as_str).collect();
         if let Some(target) = self.target.as_deref().filter(|_| folders.is_empty()) {
-            let path = self.table.path.join(target);
-            fs::create_dir_all(&path).map_err(|cause| failed("create", &path, &cause))?;
+            durable::create_folder(&self.table.path.join(target))?;
             folders.insert(target);
         }
         let replaced = self.overwrites.then(|| Replaced::list(&self.table, &folders)).transpose()?;
-        let published = files.iter().try_for_each(Staged::reveal);
-        if let Err(error) = published.and_then(|()| self.sync_folders(folders.iter().copied())) {
-            files.iter().for_each(|file| _ = fs::remove_file(&file.visible));
-            return Err(error);
-        }
-        replaced.into_iter().try_for_each(|replaced| replaced.delete(&self.table))?;
-        folders.into_iter().try_for_each(|folder| mark(&self.table, folder))
-    }
-
-    /// Makes the names in these folders, and in those above them within the table, last through a crash.
-    fn sync_folders<'a>(&self, folders: impl IntoIterator<Item = &'a str>) -> Result<()> {
-        let all: BTreeSet<&Path> =
-            folders.into_iter().flat_map(|folder| Path::new(folder).ancestors()).collect();
-        all.into_iter().filter(|_| cfg!(unix)).try_for_each(|folder| {
-            let path = self.table.path.join(folder);
-            File::open(&path)
-                .and_then(|folder| folder.sync_all())
-                .map_err(|cause| failed("sync", &path, &cause))
-        })
+        let markers = folders.into_iter().filter_map(|folder| marker(&self.table, folder)).collect();
+        Ok(Publication { files, replaced, markers, ..Publication::default() })
     }
 }
 
 impl Drop for State {
     fn drop(&mut self) {
-        self.waiting.clear();
+        self.closed.clear();
         self.created.iter().rev().for_each(|folder| _ = fs::remove_dir(folder));
     }
 }
 
 struct FilesCommitter {
+    /// The new files of the next commit.
+    staged: Vec<Staged>,
+    next: Publication,
     publisher: Publisher,
     clock: Arc<dyn Clock>,
 }
 
 impl Committer for FilesCommitter {
+    fn prepare(&mut self, names: Vec<String>, point: CommitPoint) -> Result<Vec<String>> {
+        self.staged = names.iter().filter_map(|name| self.publisher.0.lock().closed.remove(name)).collect();
+        let files: Vec<_> = self.staged.iter().map(|staged| staged.file.clone()).collect();
+        files.iter().try_for_each(|file| durable::sync(&file.hidden))?;
+        let is_saved = point != CommitPoint::End || self.publisher.0.lock().has_checkpoints;
+        if is_saved {
+            sync_folders(&files)?;
+        }
+        self.next = self.publisher.0.lock().plan(files, point, self.clock.now())?;
+        self.staged.iter_mut().for_each(|staged| staged.is_kept = is_saved);
+        if is_saved { self.next.texts() } else { Ok(Vec::new()) }
+    }
+
     fn commit(&mut self) -> Result<()> {
-        let state = &mut *self.publisher.0.lock();
-        // An unbounded job was stopped, so its newest partitions are not complete.
-        if state.is_bounded { state.publish_all() } else { state.mark_due(self.clock.now()) }
+        let (publication, table) = (std::mem::take(&mut self.next), self.publisher.0.lock().table.clone());
+        if let Err(error) = publication.reveal() {
+            // No later run would finish this commit, so it is undone.
+            self.staged
+                .iter()
+                .filter(|staged| !staged.is_kept)
+                .for_each(|staged| _ = fs::remove_file(&staged.file.visible));
+            return Err(error);
+        }
+        publication.complete(&table)
     }
 }
 
-fn mark(table: &FileTable, folder: &str) -> Result<()> {
-    let Some(name) = &table.sink.success_file else { return Ok(()) };
-    let (folder, path) = (table.path.join(folder), table.path.join(folder).join(name));
-    // An overwrite by no rows has removed the folder.
-    let created = fs::create_dir_all(folder).and_then(|()| File::create(&path));
-    created.map(drop).map_err(|cause| failed("create", &path, &cause))
+fn marker(table: &FileTable, folder: &str) -> Option<PathBuf> {
+    table.sink.success_file.as_ref().map(|name| table.path.join(folder).join(name))
 }

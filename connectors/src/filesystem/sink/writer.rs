@@ -36,6 +36,8 @@ pub(super) struct FilesWriter {
     /// The sum of their [`Part::memory`].
     memory: usize,
     next_check: Option<i64>,
+    /// The names of the files that have been closed for the next commit.
+    closed: Vec<String>,
 }
 
 /// A file in progress.
@@ -68,6 +70,7 @@ impl FilesWriter {
             parts: BTreeMap::new(),
             memory: 0,
             next_check: None,
+            closed: Vec::new(),
         }
     }
 
@@ -148,10 +151,11 @@ impl FilesWriter {
         })
     }
 
-    fn close(&self, mut part: Part, now: i64) -> Result<()> {
+    fn close(&mut self, mut part: Part, now: i64) -> Result<()> {
         part.format.finish(&mut part.buffer)?;
-        part.append()?.sync_data().map_err(|cause| part.cannot_write(&cause))?;
-        self.publisher.complete(part.staged, now)
+        part.append()?;
+        self.closed.extend(self.publisher.complete(part.staged, now)?);
+        Ok(())
     }
 }
 
@@ -195,8 +199,9 @@ impl SinkWriter for FilesWriter {
         Ok(())
     }
 
-    fn finish(&mut self) -> Result<()> {
-        self.close_if(self.clock.now(), |_| true)
+    fn prepare_commit(&mut self) -> Result<Vec<String>> {
+        self.close_if(self.clock.now(), |_| true)?;
+        Ok(std::mem::take(&mut self.closed))
     }
 }
 
@@ -206,7 +211,7 @@ impl Part {
     }
 
     /// Moves the buffer's bytes to the file.
-    fn append(&mut self) -> Result<File> {
+    fn append(&mut self) -> Result<()> {
         let append = || {
             let compressed = self
                 .compression
@@ -217,12 +222,12 @@ impl Part {
             // Only the first chunk creates the file: if someone has removed it since, rows are lost.
             let mut file =
                 File::options().append(true).create(self.size == 0).open(self.staged.hidden_path())?;
-            file.write_all(bytes).map(|()| (file, bytes.len()))
+            file.write_all(bytes).map(|()| bytes.len())
         };
-        let (file, len) = append().map_err(|cause| self.cannot_write(&cause))?;
+        let len = append().map_err(|cause| self.cannot_write(&cause))?;
         self.size += len as u64;
         self.buffer.clear();
-        Ok(file)
+        Ok(())
     }
 
     fn cannot_write(&self, cause: &io::Error) -> Error {

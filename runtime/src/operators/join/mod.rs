@@ -145,17 +145,17 @@ impl JoinKind {
 
 impl Join {
     pub(super) fn new(spec: &JoinSpec) -> Result<Self> {
-        let side = |input: &JoinInput| {
+        let side = |side: Side| {
+            let input = &spec.inputs[side as usize];
             let codec = RowCodec::new(input.schema.fields().iter().map(|field| field.data_type().clone()))?;
-            let rows =
-                SideRows(if input.retracts { RowBags::indexed(codec) } else { RowBags::listed(codec) });
-            KeyedState::new(&input.schema, &input.keys, rows)
+            let rows = if input.retracts { RowBags::indexed(codec) } else { RowBags::listed(codec) };
+            KeyedState::new(&input.schema, &input.keys, SideRows::new(rows.of_side(side), input.retracts))
                 .map(|state| state.with_ttl(input.state_ttl.filter(|_| spec.timing.is_none())))
         };
         let pair_schema = Arc::new(Schema::new(
             spec.inputs.iter().flat_map(|input| input.schema.fields()).cloned().collect::<Vec<_>>(),
         ));
-        Ok(Self { sides: [side(&spec.inputs[0])?, side(&spec.inputs[1])?], pair_schema, spec: spec.clone() })
+        Ok(Self { sides: [side(Side::Left)?, side(Side::Right)?], pair_schema, spec: spec.clone() })
     }
 
     /// The batch without its late rows, and for each row the time that its entry gets.
@@ -242,7 +242,7 @@ impl Join {
             for slots in self.sides[own].take_due(time).chunks(ctx.job().batch_size) {
                 let (state, mut unmatched) = (&mut self.sides[own], ByteStrings::default());
                 for &slot in slots {
-                    let SideRows(rows) = &mut state.values;
+                    let rows = &mut state.values.rows;
                     rows.retain(slot, |row, numbers| {
                         if shows && numbers[TIME] <= time && numbers[MATCHES] == 0 {
                             unmatched.push(row);
@@ -259,7 +259,7 @@ impl Join {
                     .fields()
                     .iter()
                     .map(|field| new_null_array(field.data_type(), unmatched.len()));
-                let mut sides = [state.values.0.codec.decode(unmatched.iter())?, nulls.collect()];
+                let mut sides = [state.values.rows.codec.decode(unmatched.iter())?, nulls.collect()];
                 sides.swap(0, own);
                 self.emit(sides, vec![RowKind::Insert; unmatched.len()], Vec::new(), ctx)?;
             }
@@ -274,7 +274,7 @@ impl Operator for Join {
         let (batch, times) = self.place_in_time(own, batch, ctx)?;
         let (keys, encoded) = (
             self.sides[own].encode_keys(&batch)?,
-            self.sides[own].values.0.codec.encode(batch.rows().columns())?,
+            self.sides[own].values.rows.codec.encode(batch.rows().columns())?,
         );
         let strict_keys =
             self.spec.inputs[own].keys.iter().zip(&self.spec.null_safe).filter(|(_, is_safe)| !**is_safe);
@@ -289,16 +289,17 @@ impl Operator for Join {
         let in_reach =
             reach.map_or(i64::MIN..=i64::MAX, |reach| reach[own].saturating_neg()..=reach[1 - own]);
 
+        let saves_matches = kind.shows_alone(1 - own, true) || kind.shows_alone(1 - own, false);
         let (mut next_row, mut unmatched) = (0, 0);
         while next_row < batch.len() {
             // Pairs are gathered up to a budget, so that a row with many matches does not multiply the batch.
-            let (first_row, mut found, other) = (next_row, Candidates::default(), &self.sides[1 - own]);
+            let (first_row, mut found, other) = (next_row, Candidates::default(), &mut self.sides[1 - own]);
             while next_row < batch.len() && found.pairs.len() < 2 * ctx.job().batch_size {
                 let slot = other
                     .find(keys.get(next_row))
                     .filter(|_| can_match.as_ref().is_none_or(|valid| valid.is_valid(next_row)));
-                for id in slot.into_iter().flat_map(|slot| other.values.0.entries(slot)) {
-                    if in_reach.contains(&other.values.0.value(id)[TIME].saturating_sub(times[next_row])) {
+                for id in slot.into_iter().flat_map(|slot| other.values.rows.entries(slot)) {
+                    if in_reach.contains(&other.values.rows.value(id)[TIME].saturating_sub(times[next_row])) {
                         let position = *found.positions.entry(id).or_insert_with(|| {
                             found.entries.push(id);
                             found.entries.len() as u32 - 1
@@ -306,16 +307,22 @@ impl Operator for Join {
                         found.pairs.push((next_row as u32, position));
                     }
                 }
+                if let Some(slot) = slot.filter(|_| saves_matches) {
+                    other.rewrite(slot);
+                }
                 next_row += 1;
             }
-            let others =
-                other.values.0.codec.decode(found.entries.iter().map(|&id| other.values.0.member(id)))?;
+            let others = other
+                .values
+                .rows
+                .codec
+                .decode(found.entries.iter().map(|&id| other.values.rows.member(id)))?;
             self.test(own, &batch, &others, &mut found.pairs)?;
 
             let (mut output, mut pairs) = (Output::default(), found.pairs.as_slice());
             let [left, right] = &mut self.sides;
-            let (state, SideRows(other)) =
-                if own == 0 { (left, &mut right.values) } else { (right, &mut left.values) };
+            let (state, other) =
+                if own == 0 { (left, &mut right.values.rows) } else { (right, &mut left.values.rows) };
             for (row, &time) in (first_row..).zip(&times[first_row..next_row]) {
                 let (matched, change) = (
                     pairs
@@ -325,15 +332,9 @@ impl Operator for Join {
                 );
                 let delta = if change.is_retraction() { -1 } else { 1 };
                 let (slot, _) = state.find_or_insert(keys.get(row));
-                let SideRows(rows) = &mut state.values;
-                let id = if self.spec.inputs[own].retracts {
-                    rows.find_or_insert(slot, encoded.get(row))
-                } else {
-                    rows.push(slot, encoded.get(row))
-                };
-                let numbers = rows.value_mut(id);
+                let id = state.values.entry(slot, encoded.get(row));
                 // A retraction of a row that has expired, or never came, retracts nothing.
-                if numbers[COPIES] + delta >= 0 {
+                if state.values.rows.value(id)[COPIES] + delta >= 0 {
                     let mut matches = 0;
                     for &(_, position) in matched {
                         let partner = other.value_mut(found.entries[position as usize]);
@@ -354,11 +355,12 @@ impl Operator for Join {
                     if shows(own, matches > 0) {
                         output.push(change, Some(row as u32), None, matches > 0, 1);
                     }
-                    *numbers = [numbers[COPIES] + delta, matches, time];
+                    state.values.change(slot, id, delta, matches, time);
                 } else {
                     unmatched += 1;
                 }
-                if numbers[COPIES] == 0 {
+                let rows = &mut state.values.rows;
+                if rows.value(id)[COPIES] == 0 {
                     rows.remove(id);
                 }
                 match rows.first(slot) {

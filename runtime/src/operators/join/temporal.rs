@@ -43,7 +43,7 @@ pub(in crate::operators) struct TemporalJoin {
 
 impl TemporalJoin {
     pub(in crate::operators) fn new(spec: &TemporalJoinSpec) -> Result<Self> {
-        let values = (RowBags::of(&spec.schemas[0])?, RowBags::of(&spec.schemas[1])?);
+        let values = (RowBags::of(&spec.schemas[0])?, RowBags::of(&spec.schemas[1])?.of_side(Side::Right));
         Ok(Self { spec: spec.clone(), keys: KeyedState::new(&spec.schemas[0], &spec.keys[0], values)? })
     }
 

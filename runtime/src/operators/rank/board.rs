@@ -5,16 +5,19 @@
 
 use std::collections::BTreeMap;
 
-use arrow::array::ArrayRef;
+use arrow::array::{ArrayRef, AsArray};
 use arrow::compute::SortOptions;
 
 use super::{RankFunction, TopNSpec};
 use crate::Result;
-use crate::state::{EntryId, RowBags, RowCodec, Slot, SlotValues, vec_size};
+use crate::operators::sort::sort_codec;
+use crate::state::{Edit, EntryId, RowBags, RowCodec, Slot, SlotValues, vec_size};
 
 pub(super) struct Boards {
     /// A row's bytes start with its sort key. Its numbers are that key's length, and its place among equals.
     pub(super) rows: RowBags<2>,
+    /// The codec of the sort key alone, and its number of columns.
+    order: (RowCodec, usize),
     leaders: Vec<Vec<EntryId>>,
     others: BTreeMap<(Slot, Box<[u8]>, i64), EntryId>,
     function: RankFunction,
@@ -37,6 +40,7 @@ impl Boards {
             .map(|(column, options)| (spec.input.field(column).data_type().clone(), options));
         Ok(Self {
             rows: RowBags::listed(RowCodec::sorted(columns)?),
+            order: (sort_codec(&spec.input, &spec.order)?, spec.order.len()),
             leaders: Vec::new(),
             others: BTreeMap::new(),
             function: spec.function,
@@ -181,7 +185,13 @@ impl SlotValues for Boards {
     }
 
     fn import(&mut self, slots: &[Slot], columns: &[ArrayRef]) -> Result<()> {
-        self.rows.import(slots, columns)?;
+        // The length of a sort key is that of today's encoding, whatever was saved.
+        let (codec, width) = &self.order;
+        let sort_keys =
+            codec.encode(&columns[0].as_list::<i32>().values().as_struct().columns()[2..][..*width])?;
+        self.rows.import_entries(slots, &columns[0], |rows, id, [_, arrival], row| {
+            *rows.value_mut(id) = [sort_keys.get(row).len() as i64, arrival];
+        })?;
         for &slot in slots {
             for id in self.rows.entries(slot).collect::<Vec<_>>() {
                 let next = self.rows.value(id)[1] + self.arrival.1;
@@ -192,5 +202,9 @@ impl SlotValues for Boards {
         }
         self.sweep();
         Ok(())
+    }
+
+    fn adapt(&self, columns: &[ArrayRef], edit: &Edit) -> Result<Vec<ArrayRef>> {
+        self.rows.adapt(columns, edit)
     }
 }

@@ -1,0 +1,366 @@
+//! What checkpoints know each source, sink and operator with state by.
+//!
+//! An operator's facets are its inputs' [`Lineage`], its keys, and the rest of its definition. Parallelism, mini-batches,
+//! TTLs, connectors' options and all that lies downstream are left out, and so may change.
+
+use std::collections::BTreeMap;
+
+use datafusion_expr::Expr;
+use itertools::Itertools;
+use tamias_runtime::checkpoint::{Identity, Role, Term, digest};
+use tamias_runtime::job::{NodeId, SourceSpec, Step};
+use tamias_runtime::operators::{Aggregation, JoinKind, JoinSpec, OperatorSpec, SortKey, WindowTime};
+use tamias_runtime::{Error, Result};
+
+use super::lineage::{Lineage, aggregate, expression, list, match_expression, type_name};
+use super::{Node, StreamPlan};
+use crate::expr::display;
+use crate::logical::TableReference;
+
+/// What a source reads, or a sink writes.
+#[derive(Default)]
+pub(super) struct Subject {
+    name: Option<Term>,
+    connector: String,
+    /// Tells apart several uses of one table.
+    variant: String,
+}
+
+impl Subject {
+    pub(super) fn of_table(table: &TableReference, filters: &[Expr]) -> Self {
+        let hints = table
+            .hinted
+            .iter()
+            .filter(|(key, _)| !is_secret(key))
+            .map(|(key, value)| format!("{key}={value}"));
+        Self {
+            name: Some(Term::plain(&table.id.to_string())),
+            connector: table.options().text("connector").unwrap_or_default().to_owned(),
+            variant: digest(hints.chain(filters.iter().map(display))),
+        }
+    }
+
+    pub(super) fn of_values(rows: &[Vec<Expr>]) -> Self {
+        let rows = rows.iter().map(|row| row.iter().map(display).join(", "));
+        Self { name: Some(Term::new("VALUES", rows)), ..Self::default() }
+    }
+}
+
+/// Not even a digest of such an option belongs in a checkpoint.
+pub(crate) fn is_secret(key: &str) -> bool {
+    ["password", "secret", "jaas", "token", "user-info"].iter().any(|word| key.to_lowercase().contains(word))
+}
+
+/// One node's identity and lineage, as they are worked out.
+struct Derivation<'a> {
+    node: &'a Node,
+    /// Each with whether it updates.
+    inputs: Vec<(&'a Lineage, bool)>,
+    identity: Identity,
+}
+
+impl StreamPlan<'_> {
+    pub(super) fn identities(&self) -> Result<Vec<(NodeId, Identity)>> {
+        let (mut lineages, mut identities) = (Vec::<Lineage>::new(), Vec::new());
+        for (index, node) in self.nodes.iter().enumerate() {
+            let inputs = node.transformation.inputs.iter().map(|edge| edge.from.0);
+            let inputs =
+                inputs.map(|from| (&lineages[from], self.nodes[from].output.properties.is_updating()));
+            let kind = node.transformation.name.split('[').next().unwrap_or_default();
+            let mut derivation = Derivation {
+                node,
+                inputs: inputs.collect(),
+                identity: Identity::new(Role::Operator, kind, &node.details),
+            };
+            let (lineage, is_saved) = match &node.transformation.step {
+                Step::Operator(spec) => (derivation.operator(spec)?, spec.has_state()),
+                Step::Sink(_) => (derivation.sink(), true),
+                Step::Source(spec) => (derivation.source(Some(spec))?, true),
+                _ => (derivation.source(None)?, true),
+            };
+            identities.extend(is_saved.then_some((NodeId(index), derivation.identity)));
+            lineages.push(lineage);
+        }
+        Ok(identities)
+    }
+}
+
+impl<'a> Derivation<'a> {
+    fn source(&mut self, spec: Option<&SourceSpec>) -> Result<Lineage> {
+        let Subject { name, connector, variant } = &self.node.subject;
+        let rows = name.clone().unwrap_or_else(|| Term::plain(""));
+        (self.identity.role, self.identity.variant) = (Role::Source, variant.clone());
+        self.identity.details = name.iter().filter(|_| spec.is_some()).map(|name| &name.text).join("");
+        self.identity.facets = [("table", rows.clone()), ("connector", Term::plain(connector))]
+            .map(|(name, term)| (name.to_owned(), term))
+            .into();
+        let fields = self.node.output.schema.fields();
+        let values: Vec<Term> = match spec.and_then(|spec| Some((&spec.scan, spec.columns.as_ref()?))) {
+            Some((scan, columns)) => {
+                let physical = scan.columns.iter().map(|field| Term::plain(&field.name));
+                let metadata =
+                    scan.metadata.iter().map(|field| Term::new(&field.name, ["metadata", &field.name]));
+                let raw = physical.chain(metadata).collect_vec();
+                columns.exprs.iter().map(|expr| expression(expr, &raw)).try_collect()?
+            }
+            None => (0..fields.len()).map(|index| Term::plain(&index.to_string())).collect(),
+        };
+        let column = |(field, value): (&arrow::datatypes::FieldRef, Term)| {
+            Term::new(field.name(), [&rows.digest, &value.digest, &type_name(field.data_type())])
+        };
+        let columns = fields.iter().zip(values).map(column).collect();
+        Ok(Lineage { rows, columns, variant: variant.clone(), filters: Vec::new() })
+    }
+
+    fn sink(&mut self) -> Lineage {
+        let (input, subject) = (self.input(), &self.node.subject);
+        self.identity.role = Role::Sink;
+        self.identity.facets.extend(subject.name.clone().map(|name| ("table".to_owned(), name)));
+        self.identity.variant =
+            digest([&subject.variant, &input.rows.digest, &input.variant, &list(&input.columns).digest]);
+        self.identity.filters.clone_from(&input.filters);
+        input.clone()
+    }
+
+    fn operator(&mut self, spec: &OperatorSpec) -> Result<Lineage> {
+        let (input, is_updating) = self.inputs[0];
+        let column = |column: &usize| input.columns[*column].digest.clone();
+        let order = |order: &[SortKey]| {
+            order
+                .iter()
+                .map(|(key, options)| {
+                    format!("{} {} {}", column(key), options.descending, options.nulls_first)
+                })
+                .join(",")
+        };
+        let mut output = input.clone();
+        match spec {
+            OperatorSpec::Filter(spec) => {
+                output.restrict(expression(&spec.predicate, &input.columns)?, is_updating);
+                output.columns = input.pick(&spec.columns);
+            }
+            OperatorSpec::Project(spec) => {
+                output.columns =
+                    spec.exprs.iter().map(|expr| expression(expr, &input.columns)).try_collect()?;
+            }
+            // An aggregate is defined over the input of its combiner.
+            OperatorSpec::ToUpserts(_) | OperatorSpec::Enforce(_) | OperatorSpec::Combine(_) => {}
+            OperatorSpec::AppendWatermark(_) => output.columns.push(Term::plain("CURRENT_WATERMARK")),
+            OperatorSpec::Union => {
+                output = self.derive(&[], []);
+                let of_branches = |index: usize| {
+                    list(&self.inputs.iter().map(|(input, _)| input.columns[index].clone()).collect_vec())
+                };
+                output.columns = (0..input.columns.len()).map(of_branches).collect();
+            }
+            OperatorSpec::Limit(spec) => {
+                output = self.derive(&[], [format!("{} {:?}", spec.offset, spec.fetch)])
+            }
+            OperatorSpec::KeepLast(spec) => {
+                output = self.keep_rows(&spec.key, spec.time_column.iter().map(column))
+            }
+            OperatorSpec::KeepFirst(spec) => {
+                output = self.keep_rows(&spec.key, spec.time_column.iter().map(column))
+            }
+            OperatorSpec::Materialize(spec) => {
+                output = self.keep_rows(&spec.key, spec.upsert_key.iter().flatten().map(column))
+            }
+            OperatorSpec::Sort(spec) => output = self.keep_rows(&[], [order(&spec.order)]),
+            OperatorSpec::TopN(spec) => {
+                let ranks = format!("{:?} {:?} {}", spec.function, spec.ranks, spec.newest_wins_ties);
+                output = self.keep_rows(&spec.keys, [order(&spec.order), ranks]);
+                self.add_columns(&mut output);
+            }
+            OperatorSpec::GroupAggregate(spec) => output = self.group(&spec.aggregation, []),
+            OperatorSpec::WindowAggregate(spec) => output = self.group(&spec.aggregation, []),
+            OperatorSpec::SlicedAggregate(spec) => {
+                output = self.group(&spec.aggregation, [format!("{:?} {}", spec.shape, spec.offset)])
+            }
+            OperatorSpec::WindowAssign(spec) => {
+                let windows = format!("{:?} {}", spec.shape, spec.offset);
+                output = self.derive(&[], [column(&spec.time_column), clock(spec.time), windows]);
+                self.add_columns(&mut output);
+            }
+            OperatorSpec::Session(spec) => {
+                output = self.keep_rows(
+                    &spec.keys,
+                    [column(&spec.time_column), clock(spec.time), spec.gap.to_string()],
+                );
+                self.add_columns(&mut output);
+            }
+            OperatorSpec::Over(spec) => {
+                output = self.keep_rows(
+                    &spec.aggregation.keys,
+                    [column(&spec.time_column), format!("{:?}", spec.frame)],
+                );
+                self.add_aggregates(&spec.aggregation, &mut output);
+            }
+            OperatorSpec::Match(spec) => {
+                let mut parts = vec![order(&spec.order), format!("{:?} {:?}", spec.within, spec.skip)];
+                for (quantifier, condition) in &spec.variables {
+                    parts.push(format!("{} {} {}", quantifier.min, quantifier.max, quantifier.is_greedy));
+                    parts.extend(
+                        condition
+                            .as_ref()
+                            .map(|expr| match_expression(expr, input))
+                            .transpose()?
+                            .map(|term| term.digest),
+                    );
+                }
+                output = self.keep_rows(&spec.keys, parts);
+                for measure in &spec.measures {
+                    let Term { text, digest, .. } = match_expression(measure, input)?;
+                    output.columns.push(output.own_column(&text, &digest));
+                }
+            }
+            OperatorSpec::Unnest(spec) => {
+                output = self.derive(&[], [column(&spec.column), spec.is_outer.to_string()]);
+                self.add_columns(&mut output);
+                let condition =
+                    spec.condition.as_ref().map(|expr| expression(expr, &output.columns)).transpose()?;
+                condition.into_iter().for_each(|condition| output.restrict(condition, is_updating));
+            }
+            OperatorSpec::LookupJoin(spec) => {
+                let raw = spec.scan.columns.iter().chain(&spec.scan.metadata);
+                let raw = raw.map(|field| Term::plain(&field.name)).collect_vec();
+                let keys = spec.keys.exprs.iter().map(|key| expression(key, &input.columns));
+                let keys = keys.chain(spec.table_keys.iter().map(|key| expression(key, &raw)));
+                let keys: Vec<_> = keys.map_ok(|key| key.digest).try_collect()?;
+                output = self.derive(&[], keys.into_iter().chain([spec.is_outer.to_string()]));
+                for (expr, field) in spec.columns.exprs.iter().zip(spec.columns.output.fields()) {
+                    let value = expression(expr, &raw)?;
+                    output.columns.push(
+                        output.own_column(&value.text, &(value.digest + &type_name(field.data_type()))),
+                    );
+                }
+                let conditions = [(&spec.filter, raw), (&spec.condition, output.columns.clone())];
+                for (condition, columns) in
+                    conditions.iter().filter_map(|(expr, columns)| Some((expr.as_ref()?, columns)))
+                {
+                    output.restrict(expression(condition, columns)?, is_updating);
+                }
+            }
+            OperatorSpec::Join(spec) => output = self.join(spec)?,
+            OperatorSpec::TemporalJoin(spec) => {
+                let times = self
+                    .inputs
+                    .iter()
+                    .zip(spec.time_columns)
+                    .map(|((input, _), time)| input.columns[time].digest.clone());
+                let parts = times.chain([spec.is_outer.to_string()]).collect_vec();
+                output = self.pair([&spec.keys[0], &spec.keys[1]], parts);
+                output.restrict(expression(&spec.condition, &output.columns)?, is_updating);
+            }
+            _ => return Err(Error::internal(format!("{} has no identity", self.identity.kind))),
+        }
+        Ok(output)
+    }
+
+    fn input(&self) -> &'a Lineage {
+        self.inputs[0].0
+    }
+
+    /// Sets the facets, and returns the lineage of other rows with the first input's columns.
+    fn derive(&mut self, keys: &[Term], definition: impl IntoIterator<Item = String>) -> Lineage {
+        let (inputs, identity) =
+            (self.inputs.iter().map(|(input, _)| *input).collect_vec(), &mut self.identity);
+        let modes =
+            self.inputs.iter().map(|(_, is_updating)| if *is_updating { "updating" } else { "insert-only" });
+        let rows = list(&inputs.iter().map(|input| input.rows.clone()).collect_vec());
+        let text = format!("{} {} of {}", identity.kind, identity.details, rows.text);
+        identity.facets = BTreeMap::from([
+            ("input".to_owned(), rows),
+            ("kind of input".to_owned(), Term::plain(&modes.collect_vec().join(", "))),
+            ("keys".to_owned(), list(keys)),
+            ("definition".to_owned(), Term::new(&identity.details, definition)),
+        ]);
+        identity.variant = digest(inputs.iter().map(|input| &input.variant));
+        let facets = ["input", "keys", "definition"].map(|name| &identity.facets[name].digest);
+        Lineage {
+            rows: Term::new(&text, facets.into_iter().chain([&identity.kind])),
+            columns: inputs[0].columns.clone(),
+            variant: identity.variant.clone(),
+            filters: inputs.iter().flat_map(|input| &input.filters).cloned().collect(),
+        }
+    }
+
+    /// As [`derive`](Self::derive), for an operator that keeps its input's rows.
+    fn keep_rows(&mut self, keys: &[usize], definition: impl IntoIterator<Item = String>) -> Lineage {
+        self.identity.columns[0] = self.input().columns.clone();
+        self.derive(&self.input().pick(keys), definition)
+    }
+
+    fn group(&mut self, aggregation: &Aggregation, definition: impl IntoIterator<Item = String>) -> Lineage {
+        let keys = self.input().pick(&aggregation.keys);
+        let mut output = Lineage { columns: keys.clone(), ..self.derive(&keys, definition) };
+        self.add_aggregates(aggregation, &mut output);
+        output
+    }
+
+    fn add_aggregates(&mut self, aggregation: &Aggregation, output: &mut Lineage) {
+        self.identity.aggregates =
+            aggregation.aggregates.iter().map(|spec| aggregate(spec, self.input())).collect();
+        let columns = self
+            .identity
+            .aggregates
+            .iter()
+            .map(|term| output.own_column(&term.text, &term.digest))
+            .collect_vec();
+        output.columns.extend(columns);
+    }
+
+    /// Adds the rest of the node's columns, which differ only by their place.
+    fn add_columns(&self, output: &mut Lineage) {
+        for (place, field) in self.node.output.schema.fields().iter().skip(output.columns.len()).enumerate() {
+            output.columns.push(output.own_column(field.name(), &place.to_string()));
+        }
+    }
+
+    /// As [`keep_rows`](Self::keep_rows), for two inputs. The columns are those of both.
+    fn pair(&mut self, keys: [&[usize]; 2], definition: Vec<String>) -> Lineage {
+        let sides = [self.inputs[0].0, self.inputs[1].0];
+        self.identity.columns = sides.map(|side| side.columns.clone());
+        let keys = [sides[0].pick(keys[0]), sides[1].pick(keys[1])].concat();
+        Lineage { columns: side_by_side(sides), ..self.derive(&keys, definition) }
+    }
+
+    fn join(&mut self, spec: &JoinSpec) -> Result<Lineage> {
+        let pairs = side_by_side([self.inputs[0].0, self.inputs[1].0]);
+        let mut condition =
+            spec.condition.as_ref().map(|condition| expression(condition, &pairs)).transpose()?;
+        // Where it decides neither a retraction nor a row without a match, the condition is a filter like any other.
+        let is_plain = spec.kind == JoinKind::Pairs { is_outer: [false; 2] }
+            && !self.node.output.properties.is_updating();
+        let filter = condition.take_if(|_| is_plain);
+        let mut parts = vec![format!("{:?} {:?}", spec.kind, spec.null_safe)];
+        parts.extend(condition.map(|condition| condition.digest));
+        if let Some(timing) = spec.timing {
+            parts.extend(
+                self.inputs
+                    .iter()
+                    .zip(timing.columns)
+                    .map(|((input, _), time)| input.columns[time].digest.clone()),
+            );
+            parts.extend([clock(timing.time), format!("{:?}", timing.reach)]);
+        }
+        let mut output = self.pair([&spec.inputs[0].keys, &spec.inputs[1].keys], parts);
+        filter.into_iter().for_each(|filter| output.restrict(filter, false));
+        if !matches!(spec.kind, JoinKind::Pairs { .. }) {
+            output.columns = self.input().columns.clone();
+            self.add_columns(&mut output);
+        }
+        Ok(output)
+    }
+}
+
+/// The sides of a join may be one table, and their columns differ all the same.
+fn side_by_side(sides: [&Lineage; 2]) -> Vec<Term> {
+    let of_side = |(side, name): (&Lineage, &str)| {
+        side.columns.iter().map(|term| Term::new(&term.text, [name, &term.digest])).collect_vec()
+    };
+    sides.into_iter().zip(["left", "right"]).flat_map(of_side).collect()
+}
+
+fn clock(time: WindowTime) -> String {
+    format!("{} {}", time.is_processing_time, time.zone)
+}

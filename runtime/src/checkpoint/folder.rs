@@ -1,0 +1,205 @@
+//! A job's own folder among those of all jobs, and the lock that keeps a second process out of it.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File, TryLockError};
+use std::path::{Path, PathBuf};
+
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+use tempfile::TempDir;
+
+use super::digest;
+use super::metadata::Checkpoint;
+use crate::{Error, ErrorKind, Result, durable};
+
+/// What a job is known by from run to run.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct JobKey {
+    /// The name that the user chose, if any.
+    pub name: Option<String>,
+    /// The tables that it writes.
+    pub sinks: BTreeSet<String>,
+    /// Which of the script's jobs with that name and those sinks it is, from one.
+    pub place: usize,
+}
+
+impl JobKey {
+    /// The first job of this name and these sinks.
+    pub fn new(name: Option<&str>, sinks: impl IntoIterator<Item = String>) -> Self {
+        Self { name: name.map(str::to_owned), sinks: sinks.into_iter().collect(), place: 1 }
+    }
+
+    /// Its start is for people, and holds nothing that a path could take for more than a name.
+    fn folder_name(&self) -> String {
+        let tables = || self.sinks.iter().filter_map(|sink| sink.rsplit('.').next()).join("_");
+        let readable = self.name.clone().unwrap_or_else(|| format!("insert-into_{}", tables()));
+        let readable =
+            readable.chars().map(|c| if c.is_alphanumeric() || c == '-' { c } else { '_' }).take(48);
+        let digest = digest(
+            std::iter::once(self.name.as_deref().unwrap_or("")).chain(self.sinks.iter().map(String::as_str)),
+        );
+        format!("{}-{}-{}", String::from_iter(readable), &digest[..12], self.place)
+    }
+
+    /// Whether this is `earlier` with an `INSERT` more or less.
+    fn continues(&self, earlier: &Self) -> bool {
+        (&self.name, self.place) == (&earlier.name, earlier.place)
+            && (self.sinks.is_superset(&earlier.sinks) || self.sinks.is_subset(&earlier.sinks))
+    }
+}
+
+/// The folder is this process's for as long as this lives.
+#[derive(Debug)]
+pub(crate) struct JobFolder {
+    pub(crate) dir: PathBuf,
+    pub(crate) path: PathBuf,
+    /// The folder that the job had before its sinks changed, until it has been taken over.
+    former: Option<(PathBuf, Lock)>,
+    _lock: Lock,
+    _temporary: Option<TempDir>,
+}
+
+impl JobFolder {
+    /// Locks the job's folder in `dir`, or else in a temporary one. It does not make the folder yet.
+    pub(crate) fn lock(dir: Option<&Path>, key: &JobKey) -> Result<Self> {
+        let temporary =
+            dir.is_none().then(|| tempfile::Builder::new().prefix("tamias-").tempdir()).transpose();
+        let temporary = temporary.map_err(|cause| Error::io("cannot make a temporary folder", &cause))?;
+        let dir = dir.or(temporary.as_ref().map(TempDir::path)).unwrap_or(Path::new(".")).to_owned();
+        durable::create_folder(&dir)?;
+        let path = dir.join(key.folder_name());
+        let lock = Lock::take(&path)?.ok_or_else(|| in_use(&path))?;
+        let former = if path.exists() { None } else { former_folder(&dir, key)? };
+        Ok(Self { dir, path, former, _lock: lock, _temporary: temporary })
+    }
+
+    /// The job's newest checkpoint. One that is damaged is an error, and never passed over for an older one.
+    pub(crate) fn latest(&self) -> Result<Option<Checkpoint>> {
+        let path = self.former.as_ref().map_or(&self.path, |(path, _)| path);
+        checkpoints_in(path)?.last().map(|(_, path)| Checkpoint::read(path)).transpose()
+    }
+
+    /// The complete checkpoints, oldest first, each with its number.
+    pub(crate) fn checkpoints(&self) -> Result<Vec<(u64, PathBuf)>> {
+        checkpoints_in(&self.path)
+    }
+
+    /// Leaves the former folder to whatever job it belongs to.
+    pub(crate) fn disown_former(&mut self) {
+        self.former = None;
+    }
+
+    /// Makes the folder, out of the former one if there is that.
+    pub(crate) fn settle(&mut self) -> Result<()> {
+        if let Some((former, _lock)) = self.former.take() {
+            durable::rename(&former, &self.path).and_then(|()| durable::sync(&self.dir))?;
+        }
+        durable::create_folder(&self.path.join(LOGS))
+    }
+
+    /// Deletes a checkpoint, without ever leaving a part of one under its name.
+    pub(crate) fn discard(&self, checkpoint: &Path) -> Result<()> {
+        let hidden = self.path.join(".discarded");
+        durable::remove(&hidden)?;
+        durable::rename(checkpoint, &hidden)?;
+        durable::sync(&self.path)?;
+        durable::remove(&hidden)
+    }
+
+    /// Deletes the folder. The newest checkpoint goes last, so that a crash cannot bring an older one back.
+    pub(crate) fn clear(&self) -> Result<()> {
+        self.checkpoints()?.iter().try_for_each(|(_, path)| self.discard(path))?;
+        durable::remove(&self.path)
+    }
+}
+
+/// The folder of the logs, within a job's.
+pub(super) const LOGS: &str = "shared";
+
+/// The entries of a folder, or none if it is not there.
+pub(super) fn list(folder: &Path) -> Result<Vec<PathBuf>> {
+    match fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect()) {
+        Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => Ok(Vec::new()),
+        listed => {
+            listed.map_err(|cause| Error::io(format_args!("cannot list `{}`", folder.display()), &cause))
+        }
+    }
+}
+
+fn checkpoints_in(folder: &Path) -> Result<Vec<(u64, PathBuf)>> {
+    let numbered =
+        |path: PathBuf| Some((path.file_name()?.to_str()?.strip_prefix("chk-")?.parse().ok()?, path));
+    Ok(list(folder)?.into_iter().filter_map(numbered).sorted().collect())
+}
+
+/// The folder of the unfinished job that `key` continues, unless that is running.
+fn former_folder(dir: &Path, key: &JobKey) -> Result<Option<(PathBuf, Lock)>> {
+    let mut found = Vec::new();
+    for path in list(dir)?.into_iter().sorted() {
+        let latest = checkpoints_in(&path).ok().and_then(|all| Checkpoint::read(&all.last()?.1).ok());
+        let unfinished = latest.filter(|latest| latest.metadata.finished.is_none());
+        if unfinished.and_then(|latest| latest.metadata.job).is_some_and(|earlier| key.continues(&earlier)) {
+            found.extend(Lock::take(&path)?.map(|lock| (path, lock)));
+        }
+    }
+    if let [(first, _), (second, _), ..] = found.as_slice() {
+        let (first, second) = (first.display(), second.display());
+        return Err(Error::new(
+            ErrorKind::Checkpoint,
+            format!("the job may continue `{first}` or `{second}`"),
+        )
+        .help("delete the folder that it does not continue, or give the job another name"));
+    }
+    Ok(found.pop())
+}
+
+fn in_use(folder: &Path) -> Error {
+    Error::new(
+        ErrorKind::Checkpoint,
+        format!("the job is running already, with its checkpoints in `{}`", folder.display()),
+    )
+    .help("stop the other process first, or give this job another name")
+}
+
+/// A lock file beside a folder. The system releases it when the process ends, however that happens.
+#[derive(Debug)]
+struct Lock {
+    path: PathBuf,
+    _file: File,
+}
+
+impl Lock {
+    fn take(folder: &Path) -> Result<Option<Self>> {
+        let path = folder.with_extension("lock");
+        let failed = |cause| Error::io(format_args!("cannot lock `{}`", path.display()), &cause);
+        loop {
+            let file = File::options().append(true).create(true).open(&path).map_err(failed)?;
+            match file.try_lock() {
+                Err(TryLockError::WouldBlock) => return Ok(None),
+                Err(TryLockError::Error(cause)) => return Err(failed(cause)),
+                // Its last holder may have removed the file since it was opened.
+                Ok(()) if is_removed(&file).map_err(failed)? => {}
+                Ok(()) => return Ok(Some(Self { path, _file: file })),
+            }
+        }
+    }
+}
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        if cfg!(unix) {
+            _ = fs::remove_file(&self.path);
+        }
+    }
+}
+
+#[cfg(unix)]
+fn is_removed(file: &File) -> std::io::Result<bool> {
+    Ok(std::os::unix::fs::MetadataExt::nlink(&file.metadata()?) == 0)
+}
+
+#[cfg(not(unix))]
+fn is_removed(_: &File) -> std::io::Result<bool> {
+    Ok(false)
+}

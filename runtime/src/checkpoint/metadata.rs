@@ -1,0 +1,134 @@
+//! The `_metadata` file: a line with the format's version and a CRC-32 of the rest, and then JSON.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Identity, JobKey};
+use crate::{Error, ErrorKind, Result};
+
+pub(crate) const FILE_NAME: &str = "_metadata";
+const MAGIC: &str = "tamias-checkpoint";
+const VERSION: u32 = 1;
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Metadata {
+    /// Absent from a savepoint.
+    pub(crate) job: Option<JobKey>,
+    /// See [`JobContext::lineage`](crate::connector::JobContext::lineage).
+    pub(crate) lineage: u64,
+    /// The savepoint that the user had the job start from.
+    pub(crate) origin: Option<String>,
+    /// The run of a script that the job is part of.
+    pub(crate) script: Option<String>,
+    /// If the job has finished, the fingerprint of its SQL. Its sinks are then all that is saved.
+    pub(crate) finished: Option<String>,
+    /// The folder of the logs, relative to this file's.
+    pub(crate) logs: String,
+    pub(crate) nodes: Vec<SavedNode>,
+}
+
+/// What one transformation has in a checkpoint, over all its instances.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct SavedNode {
+    pub(crate) identity: Identity,
+    /// The logs of each state, by its name. Those of one instance are in order.
+    pub(crate) states: BTreeMap<String, Vec<SavedLog>>,
+    /// The watermark that an operator had reached, short of the end of its input.
+    pub(crate) watermark: Option<i64>,
+    /// Those of a source's open splits, by name.
+    pub(crate) split_watermarks: BTreeMap<String, SplitWatermark>,
+    /// See [`WriteRequest::tag`](crate::connector::WriteRequest::tag).
+    pub(crate) tag: Option<String>,
+    /// What a sink's committer wants to be given back.
+    pub(crate) committables: Vec<String>,
+}
+
+/// A prefix of a log file.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct SavedLog {
+    pub(crate) file: String,
+    pub(crate) len: u64,
+    /// That of its last segment.
+    pub(crate) checksum: u32,
+}
+
+/// How far one split has taken event time.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct SplitWatermark {
+    /// The greatest watermark that a row has allowed.
+    pub(crate) allowed: i64,
+    /// Where the split's watermark last moved to.
+    pub(crate) moved: Option<i64>,
+}
+
+/// A checkpoint or a savepoint whose metadata has been read and verified.
+#[derive(Debug, Clone)]
+pub(crate) struct Checkpoint {
+    pub(crate) folder: PathBuf,
+    pub(crate) metadata: Metadata,
+}
+
+impl Metadata {
+    pub(crate) fn encode(&self) -> Result<Vec<u8>> {
+        let json = serde_json::to_vec(self).map_err(|cause| Error::internal(cause.to_string()))?;
+        Ok([format!("{MAGIC} {VERSION} {:08x}\n", checksum(VERSION, &json)).into_bytes(), json].concat())
+    }
+
+    pub(crate) fn saved_logs(&self) -> impl Iterator<Item = &SavedLog> {
+        self.nodes.iter().flat_map(|node| node.states.values().flatten())
+    }
+}
+
+impl Checkpoint {
+    /// Reads the one at `path`, which is its folder or its metadata file.
+    pub(crate) fn read(path: &Path) -> Result<Self> {
+        let folder = path.parent().filter(|_| path.ends_with(FILE_NAME)).unwrap_or(path);
+        let file = folder.join(FILE_NAME);
+        let bytes = fs::read(&file).map_err(|cause| unreadable(&file, &cause))?;
+        if bytes.starts_with(&[0x49, 0x60, 0x67, 0x2d]) {
+            return Err(Error::new(
+                ErrorKind::Checkpoint,
+                format!("`{}` was written by Flink", folder.display()),
+            )
+            .help("state does not move between Flink and Tamias; start the job from its sources instead"));
+        }
+        let (head, json) =
+            bytes.split_at(bytes.iter().position(|byte| *byte == b'\n').map_or(0, |at| at + 1));
+        let head = String::from_utf8_lossy(head);
+        let version = head.split(' ').nth(1).and_then(|version| version.parse().ok()).unwrap_or(0);
+        if head != format!("{MAGIC} {version} {:08x}\n", checksum(version, json)) {
+            return Err(damaged(&file, "its checksum is wrong"));
+        }
+        if version != VERSION {
+            let message = format!("`{}` is in version {version} of the format", file.display());
+            return Err(Error::new(ErrorKind::Checkpoint, message).help(format!(
+                "this release reads version {VERSION}; use the one that wrote it, or a later one"
+            )));
+        }
+        let metadata = serde_json::from_slice(json).map_err(|cause| damaged(&file, cause))?;
+        Ok(Self { folder: folder.to_owned(), metadata })
+    }
+
+    pub(crate) fn path_of(&self, log: &SavedLog) -> PathBuf {
+        self.folder.join(&self.metadata.logs).join(&log.file)
+    }
+}
+
+/// It covers the version too, so that damage there is not taken for a later release.
+fn checksum(version: u32, json: &[u8]) -> u32 {
+    let mut hasher = crc32fast::Hasher::new_with_initial(version);
+    hasher.update(json);
+    hasher.finalize()
+}
+
+pub(crate) fn damaged(file: &Path, fault: impl Display) -> Error {
+    Error::new(ErrorKind::Checkpoint, format!("`{}` is damaged: {fault}", file.display()))
+}
+
+pub(crate) fn unreadable(file: &Path, cause: &std::io::Error) -> Error {
+    Error::new(ErrorKind::Checkpoint, format!("cannot read `{}`: {cause}", file.display()))
+}

@@ -1,0 +1,89 @@
+//! The file operations on which a commit protocol rests. Each has taken effect, and where it says so will outlast a
+//! power cut, when it returns.
+//!
+//! A debug build can be told to fail at any one of them: `TAMIAS_FAULT=error:7` makes the seventh report a full disk,
+//! and `TAMIAS_FAULT=kill:7` ends the process there.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::Path;
+
+use crate::{Error, Result};
+
+/// Makes a folder and those above it, for good.
+pub fn create_folder(path: &Path) -> Result<()> {
+    let missing = path.ancestors().take_while(|above| !above.exists()).count();
+    step("create", path, || fs::create_dir_all(path))?;
+    path.ancestors().skip(1).take(missing).try_for_each(sync)
+}
+
+/// Makes a file with this content, for good once its folder is synced.
+pub fn write(path: &Path, content: &[u8]) -> Result<()> {
+    step("write", path, || {
+        let mut file = File::create(path)?;
+        file.write_all(content).and_then(|()| file.sync_all())
+    })
+}
+
+/// Writes `content` at the end of `file`, which is at `path`.
+pub fn append(file: &mut File, path: &Path, content: &[u8]) -> Result<()> {
+    step("write", path, || file.write_all(content))
+}
+
+/// Copies the first `len` bytes of a file into a new one, for good once its folder is synced.
+pub fn copy(from: &Path, to: &Path, len: u64) -> Result<()> {
+    step("write", to, || {
+        let mut copy = File::create(to)?;
+        io::copy(&mut io::Read::take(File::open(from)?, len), &mut copy).and_then(|_| copy.sync_all())
+    })
+}
+
+/// Makes a file's content, or the names in a folder, last.
+pub fn sync(path: &Path) -> Result<()> {
+    if !cfg!(unix) && path.is_dir() {
+        return Ok(());
+    }
+    step("sync", path, || File::options().read(true).write(!cfg!(unix)).open(path)?.sync_all())
+}
+
+/// Renames a file or a folder at one stroke.
+pub fn rename(from: &Path, to: &Path) -> Result<()> {
+    step("publish", to, || fs::rename(from, to))
+}
+
+/// Removes a file, or a folder with all that is in it, if it is there.
+pub fn remove(path: &Path) -> Result<()> {
+    step("remove", path, || {
+        let is_folder = path.symlink_metadata().is_ok_and(|metadata| metadata.is_dir());
+        let removed = if is_folder { fs::remove_dir_all(path) } else { fs::remove_file(path) };
+        removed.or_else(|cause| if cause.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(cause) })
+    })
+}
+
+fn step(action: &str, path: &Path, run: impl FnOnce() -> io::Result<()>) -> Result<()> {
+    let outcome = injected_fault().and_then(|()| run());
+    outcome.map_err(|cause| Error::io(format_args!("cannot {action} `{}`", path.display()), &cause))
+}
+
+#[cfg(not(debug_assertions))]
+fn injected_fault() -> io::Result<()> {
+    Ok(())
+}
+
+#[cfg(debug_assertions)]
+fn injected_fault() -> io::Result<()> {
+    use std::sync::LazyLock;
+    use std::sync::atomic::{AtomicU64, Ordering};
+
+    static STEPS: AtomicU64 = AtomicU64::new(0);
+    static FAULT: LazyLock<Option<(bool, u64)>> = LazyLock::new(|| {
+        let text = std::env::var("TAMIAS_FAULT").ok()?;
+        let (kind, step) = text.split_once(':')?;
+        Some((kind == "kill", step.parse().ok()?))
+    });
+    match FAULT.filter(|(_, step)| STEPS.fetch_add(1, Ordering::SeqCst) + 1 == *step) {
+        Some((true, _)) => std::process::exit(137),
+        Some((false, _)) => Err(io::ErrorKind::StorageFull.into()),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,185 @@
+//! Takes a job's checkpoints, one at a time, and its last one when all its tasks have ended.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, RecvTimeoutError};
+use parking_lot::Mutex;
+
+use super::barrier::{Progress, Report, Retired, Stop};
+use super::recovery::Recovery;
+use super::snapshot::Snapshot;
+use crate::checkpoint::log::Logs;
+use crate::checkpoint::{CheckpointInfo, write_savepoint};
+use crate::connector::CommitPoint;
+use crate::{Error, ErrorKind, Result};
+
+pub(super) struct Coordinator<'a> {
+    recovery: &'a mut Recovery,
+    /// The job's newest checkpoint, for anyone to see.
+    latest: &'a Mutex<Option<CheckpointInfo>>,
+    tasks: Vec<TaskState>,
+    snapshot: Snapshot,
+    /// When the checkpoint that is being taken started.
+    started: Option<Instant>,
+    /// When it times out, or else when the next one starts.
+    due: Option<Instant>,
+    timeouts: u32,
+    is_suspended: bool,
+}
+
+#[derive(Default)]
+struct TaskState {
+    /// Whether the barrier of the checkpoint that is being taken has passed it.
+    has_passed: bool,
+    has_ended: bool,
+    /// What it left when it ended, until a checkpoint takes that.
+    remains: Option<(Progress, Vec<Retired>)>,
+}
+
+/// How a run ended, short of a failure.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Ending {
+    Finished,
+    /// It was stopped, and can be resumed.
+    Suspended,
+}
+
+impl<'a> Coordinator<'a> {
+    pub(super) fn new(
+        recovery: &'a mut Recovery,
+        latest: &'a Mutex<Option<CheckpointInfo>>,
+        snapshot: Snapshot,
+        tasks: usize,
+    ) -> Self {
+        let tasks = (0..tasks).map(|_| TaskState::default()).collect();
+        let mut new = Self {
+            recovery,
+            latest,
+            tasks,
+            snapshot,
+            started: None,
+            due: None,
+            timeouts: 0,
+            is_suspended: false,
+        };
+        new.schedule(Instant::now());
+        new
+    }
+
+    /// Returns when all tasks have hung up.
+    pub(super) fn run(&mut self, reports: Receiver<Report>, requested: &AtomicU64) -> Result<()> {
+        loop {
+            match self.due.map_or_else(|| Ok(reports.recv()?), |due| reports.recv_deadline(due)) {
+                Ok(Report::Record(id, record)) => self.snapshot.append(id, record).map_err(in_checkpoint)?,
+                Ok(Report::Passed(progress)) => {
+                    self.tasks[progress.task].has_passed = true;
+                    self.snapshot.add_progress(progress);
+                }
+                Ok(Report::Ended(progress, retired)) => {
+                    self.is_suspended |= progress.is_suspended;
+                    let task = &mut self.tasks[progress.task];
+                    (task.has_ended, task.remains) = (true, Some((progress, retired)));
+                }
+                Err(RecvTimeoutError::Timeout) => self.on_due(requested)?,
+                Err(RecvTimeoutError::Disconnected) => return Ok(()),
+            }
+            let is_complete = self.tasks.iter().all(|task| task.has_passed || task.has_ended)
+                && self.tasks.iter().any(|task| !task.has_ended);
+            if let Some(started) = self.started.take_if(|_| is_complete) {
+                self.checkpoint(started).map_err(in_checkpoint)?;
+                self.schedule(started);
+            }
+        }
+    }
+
+    /// Publishes the rest of the output, once all tasks have ended well.
+    pub(super) fn conclude(mut self, stop: &Stop) -> Result<Ending> {
+        self.tasks.iter_mut().for_each(|task| task.has_passed = false);
+        if self.snapshot.logs.is_none() {
+            self.snapshot.logs = stop.savepoint.clone().map(Logs::new);
+        }
+        let ending = if self.is_suspended && self.snapshot.logs.is_some() {
+            self.checkpoint(Instant::now()).map_err(in_checkpoint)?;
+            Ending::Suspended
+        } else {
+            let retired = self.take_remains();
+            stop.savepoint.as_ref().map(|_| self.snapshot.save(retired)).transpose()?;
+            self.snapshot.prepare(CommitPoint::End)?;
+            self.recovery.publish(self.snapshot.metadata(true)).map_err(in_checkpoint)?;
+            self.snapshot.commit()?;
+            Ending::Finished
+        };
+        if let Some(savepoint) = &stop.savepoint {
+            // What has just been published is left out, so that the savepoint does not depend on it.
+            (ending == Ending::Suspended)
+                .then(|| self.snapshot.prepare(CommitPoint::Checkpoint))
+                .transpose()?;
+            write_savepoint(
+                savepoint,
+                self.snapshot.metadata(false),
+                self.snapshot.logs_folder().unwrap_or(savepoint),
+            )?;
+        }
+        Ok(ending)
+    }
+
+    fn on_due(&mut self, requested: &AtomicU64) -> Result<()> {
+        let Some(own) = &self.recovery.settings.checkpointing else { return Ok(()) };
+        self.due = Instant::now().checked_add(own.timeout);
+        if self.started.is_none() {
+            self.started = Some(Instant::now());
+            requested.fetch_add(1, Ordering::SeqCst);
+            return Ok(());
+        }
+        // Its barriers are on their way, so a checkpoint that is given more time goes on rather than start over.
+        self.timeouts += 1;
+        let message = format!(
+            "a checkpoint has taken longer than `execution.checkpointing.timeout`, {:?}",
+            own.timeout
+        );
+        if self.timeouts > own.tolerable_timeouts {
+            return Err(Error::new(ErrorKind::Io, message).help(
+                "a sink or the disk is too slow or blocked; if that is to be expected, raise the option",
+            ));
+        }
+        tracing::warn!("{message}");
+        Ok(())
+    }
+
+    fn schedule(&mut self, last_start: Instant) {
+        self.timeouts = 0;
+        self.due = self.recovery.settings.checkpointing.as_ref().and_then(|own| {
+            let pause = own.min_pause.max(Duration::from_millis(1));
+            Some(last_start.checked_add(own.interval?)?.max(Instant::now().checked_add(pause)?))
+        });
+    }
+
+    /// A task that has ended since the barrier passed it has left rows that belong to the next checkpoint.
+    fn take_remains(&mut self) -> Vec<Retired> {
+        let mut all = Vec::new();
+        for task in &mut self.tasks {
+            let has_passed = std::mem::take(&mut task.has_passed);
+            if let Some((progress, retired)) = task.remains.take_if(|_| !has_passed) {
+                self.snapshot.add_progress(progress);
+                all.extend(retired);
+            }
+        }
+        all
+    }
+
+    fn checkpoint(&mut self, started: Instant) -> Result<()> {
+        let retired = self.take_remains();
+        let written_bytes = self.snapshot.save(retired)?;
+        self.snapshot.prepare(CommitPoint::Checkpoint)?;
+        let published = self.recovery.publish(self.snapshot.metadata(false))?;
+        self.snapshot.commit()?;
+        let info = |(id, path)| CheckpointInfo { id, path, written_bytes, duration: started.elapsed() };
+        *self.latest.lock() = published.map(info);
+        self.recovery.prune()
+    }
+}
+
+fn in_checkpoint(error: Error) -> Error {
+    error.context("in a checkpoint; those before it are whole")
+}

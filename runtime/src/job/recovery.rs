@@ -1,0 +1,175 @@
+//! Where a job starts from, and what it leaves for its next run.
+
+use std::path::{Path, PathBuf};
+
+use super::{JobGraph, NodeId, RestartStrategy};
+use crate::checkpoint::log::Logs;
+use crate::checkpoint::metadata::{Checkpoint, Metadata};
+use crate::checkpoint::{Checkpointing, JobFolder, Restore, ScriptRun, Store, digest};
+use crate::{Error, ErrorKind, Result};
+
+/// How a job survives failures. By default it does not.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct FaultTolerance {
+    /// How it takes checkpoints, if it does.
+    pub checkpointing: Option<Checkpointing>,
+    /// A savepoint or a checkpoint to start from, unless the job's own checkpoints have gone on from that already.
+    pub restore_from: Option<PathBuf>,
+    /// Whether saved state that fits nothing in the job is dropped, rather than an error.
+    pub ignores_unclaimed_state: bool,
+    /// What happens when it fails.
+    pub restarts: RestartStrategy,
+}
+
+/// A job's hold on its checkpoints, over all its restarts.
+pub(super) struct Recovery {
+    pub(super) settings: FaultTolerance,
+    store: Option<Store>,
+    /// The id of the script's run.
+    script: Option<String>,
+    /// Whether the checkpoints in the folder are from a run that is over.
+    is_stale: bool,
+    /// Whether the checkpoint that it resumes from is the job's own.
+    resumes_own: bool,
+}
+
+pub(super) enum Start {
+    /// From this, or else from nothing.
+    From(Option<Restore>),
+    /// An earlier run got to the end, and this is its last checkpoint. Its sinks may have yet to publish.
+    Finished(Restore),
+}
+
+impl Recovery {
+    pub(super) fn new(graph: &JobGraph, settings: FaultTolerance) -> Result<Self> {
+        let checkpointing = settings.checkpointing.as_ref();
+        if settings.restore_from.is_some() || checkpointing.is_some_and(|own| own.interval.is_some()) {
+            graph.check_resumable("checkpoints")?;
+        }
+        let folder = checkpointing.map(|own| JobFolder::lock(own.dir.as_deref(), &own.key)).transpose()?;
+        let is_stale = checkpointing.is_some_and(|own| own.starts_afresh);
+        Ok(Self { store: folder.map(Store::new), script: None, is_stale, resumes_own: false, settings })
+    }
+
+    pub(super) fn find_start(&mut self, graph: &JobGraph, job: &str) -> Result<Start> {
+        let latest = match self.store.as_ref().map_or(Ok(None), |store| store.folder.latest()) {
+            Err(error) if self.is_stale || self.settings.restore_from.is_some() => {
+                tracing::warn!("job `{job}` does without its last checkpoint: {}", error.message());
+                None
+            }
+            latest => latest.map_err(with_remedies)?,
+        };
+        if let Some((script, store)) = self.script_run().zip(self.store.as_ref()) {
+            let earlier = latest.as_ref().and_then(|latest| latest.metadata.script.as_deref());
+            self.script = Some(script.join(&store.folder.dir, earlier));
+        }
+        let latest = match latest.filter(|_| !self.is_stale) {
+            Some(last) if last.metadata.finished.is_some() => {
+                return Ok(Start::Finished(Restore::new(last, graph)));
+            }
+            latest => {
+                latest.filter(|latest| self.origin().is_none() || latest.metadata.origin == self.origin())
+            }
+        };
+        self.resumes_own = latest.is_some();
+        let chosen = match (latest, &self.settings.restore_from) {
+            (None, Some(path)) => Some(Checkpoint::read(path).map_err(|error| {
+                error.or_help(
+                    "`execution.state-recovery.path` must be a savepoint, or a folder such as `chk-7`",
+                )
+            })?),
+            (latest, _) => latest,
+        };
+        let restore = chosen.map(|checkpoint| Restore::new(checkpoint, graph));
+        restore
+            .iter()
+            .try_for_each(|restore| restore.check(graph, job, self.settings.ignores_unclaimed_state))?;
+        Ok(Start::From(restore))
+    }
+
+    /// Whether the run that ended with `last` is this one. If not, the job starts afresh.
+    pub(super) fn accept_finished(&mut self, last: &Checkpoint, graph: &JobGraph) -> bool {
+        let Metadata { finished, script, origin, .. } = &last.metadata;
+        let is_unfinished = |id: &String| {
+            self.store.as_ref().is_some_and(|store| ScriptRun::is_unfinished(&store.folder.dir, id))
+        };
+        self.is_stale = !(finished.as_ref() == Some(&graph.fingerprint)
+            && script.as_ref().is_none_or(is_unfinished)
+            && (self.origin().is_none() || *origin == self.origin()));
+        !self.is_stale
+    }
+
+    /// Makes the job's folder ready for a run, and returns that run's logs.
+    pub(super) fn open(&mut self) -> Result<Option<Logs>> {
+        let Some(store) = &mut self.store else { return Ok(None) };
+        if self.is_stale {
+            store.folder.disown_former();
+            store.folder.clear()?;
+            self.is_stale = false;
+        }
+        store.open().map(Some)
+    }
+
+    /// The tag of each sink. One that resumes keeps its tag, whatever has become of the job's other sinks.
+    pub(super) fn tags(&self, sinks: &[NodeId], restore: Option<&Restore>) -> Vec<Option<String>> {
+        let restore =
+            restore.filter(|restore| self.resumes_own || restore.checkpoint.metadata.finished.is_some());
+        let kept: Vec<_> = sinks.iter().map(|&sink| restore?.saved(sink)?.tag.clone()).collect();
+        let Some(store) = &self.store else { return vec![None; sinks.len()] };
+        let folder = store.folder.path.as_os_str().as_encoded_bytes();
+        let unused = (0_u64..).map(|number| Some(digest([folder, &number.to_le_bytes()])));
+        let mut unused = unused.filter(|tag| !kept.contains(tag));
+        kept.iter().map(|tag| tag.clone().or_else(|| unused.next().flatten())).collect()
+    }
+
+    /// Makes a checkpoint of `metadata`, if the job takes any, and returns its number and folder.
+    pub(super) fn publish(&mut self, metadata: Metadata) -> Result<Option<(u64, PathBuf)>> {
+        let (origin, script) = (self.origin(), self.script.clone());
+        let Some((store, own)) = self.store.as_mut().zip(self.settings.checkpointing.as_ref()) else {
+            return Ok(None);
+        };
+        script.iter().try_for_each(|id| ScriptRun::mark(&store.folder.dir, id))?;
+        let id = store.next_id();
+        Ok(Some((id, store.publish(Metadata { job: Some(own.key.clone()), origin, script, ..metadata })?)))
+    }
+
+    /// Deletes the checkpoints that are no longer to be kept.
+    pub(super) fn prune(&mut self) -> Result<()> {
+        let own = self.store.as_mut().zip(self.settings.checkpointing.as_ref());
+        own.map_or(Ok(()), |(store, own)| store.retain(own.retained))
+    }
+
+    /// The job has finished, and its sinks have published. Only its script has any more use for its folder.
+    pub(super) fn close(&mut self, graph: &JobGraph) -> Result<()> {
+        let Some(script) = self.script_run().cloned() else { return self.discard() };
+        self.publish(Metadata { finished: Some(graph.fingerprint.clone()), ..Metadata::default() })?;
+        self.store.iter_mut().try_for_each(|store| store.retain(1))?;
+        self.store.take().into_iter().for_each(|store| script.keep(store.folder));
+        Ok(())
+    }
+
+    /// Deletes all the job's checkpoints.
+    pub(super) fn discard(&self) -> Result<()> {
+        self.store.iter().try_for_each(|store| store.folder.clear())
+    }
+
+    fn script_run(&self) -> Option<&ScriptRun> {
+        self.settings.checkpointing.as_ref().filter(|own| own.dir.is_some())?.script.as_ref()
+    }
+
+    fn origin(&self) -> Option<String> {
+        self.settings.restore_from.as_deref().map(Path::to_string_lossy).map(String::from)
+    }
+}
+
+/// Says what can be done about a checkpoint that does not load.
+pub(super) fn with_remedies(error: Error) -> Error {
+    match error.kind() {
+        ErrorKind::Checkpoint => error.or_help(
+            "put the file back as it was; or SET 'execution.state-recovery.path' to an earlier checkpoint or a savepoint, \
+             which repeats the output since then; or SET 'tamias.checkpointing.start-afresh' = 'true'",
+        ),
+        _ => error,
+    }
+}

@@ -1,0 +1,151 @@
+//! What a run of a job has saved so far, and its sinks' second phase.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::barrier::{Progress, Retired};
+use super::{JobGraph, NodeId, Step};
+use crate::checkpoint::log::{LogId, Logs};
+use crate::checkpoint::metadata::{Metadata, SavedNode, SplitWatermark};
+use crate::checkpoint::{Positions, Restore, Role};
+use crate::connector::{CommitPoint, Committer, JobContext, SinkWriter, WriteRequest};
+use crate::operators::START_OF_TIME;
+use crate::state::Record;
+use crate::{Error, Result};
+
+pub(super) struct Snapshot {
+    graph: Arc<JobGraph>,
+    job: JobContext,
+    pub(super) logs: Option<Logs>,
+    nodes: Vec<NodeState>,
+}
+
+#[derive(Default)]
+struct NodeState {
+    positions: Positions,
+    /// By task.
+    split_watermarks: BTreeMap<usize, BTreeMap<String, SplitWatermark>>,
+    watermark: Option<i64>,
+    tag: Option<String>,
+    committer: Option<Box<dyn Committer>>,
+    /// From the writers, for the committer.
+    committables: Vec<String>,
+    /// From the committer, for the checkpoint.
+    prepared: Vec<String>,
+}
+
+impl Snapshot {
+    /// `positions` are by transformation, or none.
+    pub(super) fn new(
+        graph: &Arc<JobGraph>,
+        job: &JobContext,
+        logs: Option<Logs>,
+        positions: Vec<Positions>,
+    ) -> Self {
+        let mut nodes: Vec<_> =
+            positions.into_iter().map(|positions| NodeState { positions, ..NodeState::default() }).collect();
+        nodes.resize_with(graph.nodes().len(), NodeState::default);
+        Self { graph: graph.clone(), job: job.clone(), logs, nodes }
+    }
+
+    /// Opens a sink, which first finishes the commit of the checkpoint that is restored.
+    pub(super) fn open_sink(
+        &mut self,
+        node: NodeId,
+        parallelism: usize,
+        tag: Option<String>,
+        restore: Option<&Restore>,
+    ) -> Result<Vec<Box<dyn SinkWriter>>> {
+        let Step::Sink(spec) = &self.graph.nodes()[node.0].step else { return Ok(Vec::new()) };
+        let recovered =
+            restore.and_then(|restore| restore.saved(node)).map(|saved| saved.committables.clone());
+        let (is_bounded, recovered) = (self.graph.is_bounded(), recovered.unwrap_or_default());
+        let write = WriteRequest { parallelism, is_bounded, tag, recovered, ..spec.write.clone() };
+        let open = spec.sink.open(&write, &self.job)?;
+        (self.nodes[node.0].committer, self.nodes[node.0].tag) = (open.committer, write.tag);
+        match open.writers.len() {
+            count if count == parallelism => Ok(open.writers),
+            count => Err(Error::internal(format!("a sink opened {count} writers instead of {parallelism}"))),
+        }
+    }
+
+    pub(super) fn append(&mut self, id: LogId, record: Record) -> Result<()> {
+        self.logs.as_mut().map_or(Ok(()), |logs| logs.append(id, record))
+    }
+
+    pub(super) fn add_progress(&mut self, progress: Progress) {
+        let head = &mut self.nodes[progress.head];
+        head.positions.update(progress.positions);
+        head.split_watermarks.insert(progress.task, progress.split_watermarks);
+        for (node, watermark) in
+            progress.watermarks.into_iter().filter(|(_, watermark)| *watermark != START_OF_TIME)
+        {
+            self.nodes[node].watermark = self.nodes[node].watermark.max(Some(watermark));
+        }
+        progress.committables.into_iter().for_each(|(node, text)| self.nodes[node].committables.push(text));
+    }
+
+    /// Saves operators whose tasks have ended, and the sources' positions; then syncs. Returns the bytes written.
+    pub(super) fn save(&mut self, retired: Vec<Retired>) -> Result<u64> {
+        let (Some(logs), now) = (&mut self.logs, self.job.clock.now()) else { return Ok(0) };
+        for mut retired in retired {
+            retired.place.save(retired.operator.as_mut(), now, &mut |id, record| logs.append(id, record))?;
+        }
+        for (node, state) in
+            self.nodes.iter_mut().enumerate().filter(|(node, _)| self.graph.nodes()[*node].inputs.is_empty())
+        {
+            let id = LogId { node, state: Positions::STATE, instance: 0 };
+            state.positions.save(now, &mut |record| logs.append(id, record))?;
+        }
+        logs.sync()
+    }
+
+    /// The first phase of all sinks.
+    pub(super) fn prepare(&mut self, point: CommitPoint) -> Result<()> {
+        for node in &mut self.nodes {
+            let committables = std::mem::take(&mut node.committables);
+            node.prepared = node
+                .committer
+                .as_mut()
+                .map_or(Ok(Vec::new()), |committer| committer.prepare(committables, point))?;
+        }
+        Ok(())
+    }
+
+    /// Their second.
+    pub(super) fn commit(&mut self) -> Result<()> {
+        self.nodes.iter_mut().for_each(|node| node.prepared.clear());
+        self.nodes
+            .iter_mut()
+            .filter_map(|node| node.committer.as_mut())
+            .try_for_each(|committer| committer.commit())
+    }
+
+    /// All that has been saved and prepared. Of a job that `is_finished`, only the sinks matter.
+    pub(super) fn metadata(&self, is_finished: bool) -> Metadata {
+        let saved =
+            self.graph.identities().zip(&self.nodes).enumerate().filter_map(|(index, (identity, node))| {
+                let identity = identity.filter(|identity| !is_finished || identity.role == Role::Sink)?;
+                Some(SavedNode {
+                    identity: identity.clone(),
+                    states: self.logs.as_ref().map(|logs| logs.of_node(index)).unwrap_or_default(),
+                    watermark: node.watermark.filter(|_| identity.role == Role::Operator),
+                    split_watermarks: node
+                        .split_watermarks
+                        .values()
+                        .flatten()
+                        .map(|(name, at)| (name.clone(), *at))
+                        .collect(),
+                    tag: node.tag.clone(),
+                    committables: node.prepared.clone(),
+                })
+            });
+        let finished = is_finished.then(|| self.graph.fingerprint.clone());
+        Metadata { lineage: self.job.lineage, finished, nodes: saved.collect(), ..Metadata::default() }
+    }
+
+    pub(super) fn logs_folder(&self) -> Option<&Path> {
+        self.logs.as_ref().map(Logs::folder)
+    }
+}

@@ -1,0 +1,166 @@
+//! The thread that sees a job to its end: it runs the tasks, and runs them again after a failure.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::thread;
+
+use crossbeam_channel::bounded;
+use parking_lot::Mutex;
+
+use super::barrier::Line;
+use super::coordinator::{Coordinator, Ending};
+use super::deploy::Loaded;
+use super::handle::Shared;
+use super::memory::Budget;
+use super::recovery::{Recovery, Start, with_remedies};
+use super::restart::Restarts;
+use super::snapshot::Snapshot;
+use super::task::{Task, catching_panics};
+use super::{NodeId, Step};
+use crate::checkpoint::Restore;
+use crate::connector::{CancelToken, JobContext, cancelled};
+use crate::{Error, ErrorKind, Result};
+
+/// Expressions are evaluated by recursion, and a chain's operators call each other.
+pub(super) const STACK_SIZE: usize = 32 << 20;
+
+/// The reports that may wait to be written, before the tasks wait for the disk.
+const BACKLOG: usize = 32;
+
+pub(super) struct Supervisor {
+    pub(super) shared: Arc<Shared>,
+    pub(super) recovery: Recovery,
+}
+
+/// One run of the job's tasks. They come first, so that writers are dropped before their committers.
+pub(super) struct Attempt {
+    tasks: Vec<Task>,
+    snapshot: Snapshot,
+    job: JobContext,
+}
+
+impl Supervisor {
+    /// Makes the job ready to run, or returns `None` if it has finished already.
+    pub(super) fn prepare(&mut self) -> Result<Option<Attempt>> {
+        let Shared { graph, context, counters, .. } = &*self.shared.clone();
+        let mut job = JobContext { cancel: self.shared.attempt.lock().clone(), ..context.clone() };
+        let restore = match self.recovery.find_start(graph, &job.name)? {
+            Start::From(restore) => restore,
+            Start::Finished(last) => return self.take_up_finished(&last, &job),
+        };
+        restore.iter().for_each(|restore| job.lineage = restore.checkpoint.metadata.lineage);
+        let budget = Budget::new(graph, counters, job.memory_limit);
+        let mut loaded = Loaded::new(graph, &job, restore.as_ref(), budget).map_err(with_remedies)?;
+        let mut snapshot =
+            Snapshot::new(graph, &job, self.recovery.open()?, std::mem::take(&mut loaded.positions));
+        for (sink, tag) in self.tagged_sinks(restore.as_ref()) {
+            let writers = snapshot.open_sink(sink, loaded.parallelisms[sink.0], tag, restore.as_ref())?;
+            loaded.add_writers(sink.0, writers);
+        }
+        if let Some(restore) = restore {
+            tracing::info!("job `{}` resumes from `{}`", job.name, restore.checkpoint.folder.display());
+        }
+        Ok(Some(Attempt { tasks: loaded.into_tasks(graph), snapshot, job }))
+    }
+
+    pub(super) fn supervise(mut self, first: Attempt) {
+        let (shared, mut restarts) = (self.shared.clone(), Restarts::new(self.recovery.settings.restarts));
+        let mut outcome = catching_panics(|| self.run(first));
+        while let Err(error) = &outcome
+            && !shared.interrupt.is_cancelled()
+            && let Some(delay) = restarts.delay_after(error, shared.context.clock.now())
+        {
+            tracing::warn!(
+                "job `{}` restarts in {:.1} s: {}",
+                shared.context.name,
+                delay.as_secs_f64(),
+                error.message()
+            );
+            *shared.attempt.lock() = CancelToken::default();
+            shared.is_restarting.store(true, Ordering::SeqCst);
+            if shared.interrupt.sleep(delay).is_err() {
+                // A job that is stopped now leaves output unpublished, so its failure stands.
+                outcome = if shared.stop.get().is_some() { outcome } else { Err(cancelled()) };
+                break;
+            }
+            let attempt = catching_panics(|| self.prepare());
+            shared.is_restarting.store(false, Ordering::SeqCst);
+            outcome = catching_panics(|| attempt?.map_or(Ok(Ending::Finished), |attempt| self.run(attempt)));
+        }
+        let is_cancelled = outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Cancelled);
+        if is_cancelled
+            && self.recovery.settings.checkpointing.as_ref().is_some_and(|own| !own.outlives_cancel)
+        {
+            outcome = self.recovery.discard().and(outcome);
+        }
+        // Whoever waits for the job may start it again at once.
+        drop(self);
+        shared.end(outcome);
+    }
+
+    /// Publishes what a run that finished had yet to, and then skips the job or starts it afresh.
+    fn take_up_finished(&mut self, last: &Restore, job: &JobContext) -> Result<Option<Attempt>> {
+        let graph = self.shared.graph.clone();
+        let mut snapshot = Snapshot::new(&graph, job, self.recovery.open()?, Vec::new());
+        for (sink, tag) in self.tagged_sinks(Some(last)) {
+            if last.saved(sink).is_some_and(|saved| !saved.committables.is_empty()) {
+                snapshot.open_sink(sink, 1, tag, Some(last))?;
+            }
+        }
+        drop(snapshot);
+        if self.recovery.accept_finished(&last.checkpoint, &graph) {
+            self.recovery.close(&graph).map(|()| None)
+        } else {
+            self.prepare()
+        }
+    }
+
+    fn tagged_sinks(&self, restore: Option<&Restore>) -> Vec<(NodeId, Option<String>)> {
+        let nodes = self.shared.graph.nodes();
+        let sinks: Vec<_> =
+            (0..nodes.len()).filter(|&node| matches!(nodes[node].step, Step::Sink(_))).map(NodeId).collect();
+        sinks.iter().copied().zip(self.recovery.tags(&sinks, restore)).collect()
+    }
+
+    fn run(&mut self, Attempt { tasks, snapshot, job }: Attempt) -> Result<Ending> {
+        let (shared, requested, failure) = (&*self.shared, AtomicU64::new(0), Mutex::new(None::<Error>));
+        // The cause of the end is kept, rather than the cancellations that follow from it.
+        let fail = |error: Error| {
+            let mut failure = failure.lock();
+            if failure.as_ref().is_none_or(|first| first.kind() == ErrorKind::Cancelled) {
+                *failure = Some(error);
+            }
+            job.cancel.cancel();
+        };
+        let mut coordinator =
+            Coordinator::new(&mut self.recovery, &shared.latest_checkpoint, snapshot, tasks.len());
+        thread::scope(|scope| {
+            let (reports, received) = bounded(BACKLOG);
+            let (line, job) = (Line { requested: &requested, stop: &shared.stop, reports }, &job);
+            let spawn = move |mut task: Task| {
+                let (name, line) =
+                    (format!("tamias-{}.{}", task.head.node, task.head.instance), line.clone());
+                // The task outlives the report of its failure, so that no other mistakes it for an early finish.
+                let run = move || task.run(job, &line).unwrap_or_else(fail);
+                let spawned =
+                    thread::Builder::new().name(name).stack_size(STACK_SIZE).spawn_scoped(scope, run);
+                spawned.map_err(|cause| fail(Error::io("cannot start a thread", &cause))).ok()
+            };
+            let threads: Vec<_> = tasks.into_iter().filter_map(spawn).collect();
+            catching_panics(|| coordinator.run(received, &requested)).unwrap_or_else(fail);
+            for thread in threads {
+                thread
+                    .join()
+                    .unwrap_or_else(|_| fail(Error::internal("a task panicked while it was closed")));
+            }
+        });
+        failure.into_inner().map_or(Ok(()), Err)?;
+        let ending = coordinator.conclude(&shared.stop.get().cloned().unwrap_or_default())?;
+        if ending == Ending::Finished {
+            // Without its last checkpoint, a restart would repeat the whole job.
+            shared.interrupt.cancel();
+            self.recovery.close(&shared.graph)?;
+        }
+        Ok(ending)
+    }
+}

@@ -1,0 +1,152 @@
+//! How a session's jobs checkpoint, resume and restart.
+
+pub(crate) mod options;
+
+use std::path::PathBuf;
+
+use parking_lot::Mutex;
+use tamias_planner::Insert;
+use tamias_runtime::checkpoint::{Checkpointing, JobKey, ScriptRun};
+use tamias_runtime::job::{Backoff, FaultTolerance, Job, JobGraph, JobStatus, RestartStrategy};
+use tamias_runtime::options::Options;
+use tamias_runtime::{Error, Result};
+
+use self::options::*;
+use crate::TableEnvironment;
+
+/// What a session remembers in order to know its jobs again in the next run.
+#[derive(Default)]
+pub(crate) struct Roster {
+    /// Those that take checkpoints.
+    jobs: Vec<(JobKey, Job)>,
+    script: Option<ScriptRun>,
+}
+
+/// The jobs of a session from [`TableEnvironment::begin_script`] on.
+///
+/// If the program ends before [`finish`](Self::finish), its next run skips those of them that have finished.
+#[must_use = "without a call of `finish`, every later run skips the finished jobs"]
+pub struct Script(TableEnvironment);
+
+impl TableEnvironment {
+    /// Makes the jobs that follow one piece of work, as the `tamias` command does with those of a script.
+    ///
+    /// Either way, a job with checkpoints resumes where it was interrupted. But outside a script, one that has
+    /// finished is forgotten at once, and so runs again with its program.
+    pub fn begin_script(&self) -> Script {
+        self.0.roster.lock().script = Some(ScriptRun::default());
+        Script(self.clone())
+    }
+}
+
+impl Script {
+    /// Deletes the jobs' checkpoints, so that the next run starts afresh, unless one of the jobs has yet to finish.
+    /// Returns whether it did.
+    pub fn finish(self) -> Result<bool> {
+        let Roster { jobs, script } = std::mem::take(&mut *self.0.0.roster.lock());
+        let is_complete = jobs.iter().all(|(_, job)| job.is_complete());
+        script.filter(|_| is_complete).map_or(Ok(()), |script| script.finish()).map(|()| is_complete)
+    }
+}
+
+/// Has `start` start the job of `inserts`, whose user chose `name`, with the fault tolerance that `options` ask for.
+pub(crate) fn start_job(
+    roster: &Mutex<Roster>,
+    inserts: &[Insert],
+    graph: &JobGraph,
+    name: Option<&str>,
+    options: &Options,
+    start: impl FnOnce(FaultTolerance) -> Result<Job>,
+) -> Result<Job> {
+    let (options, mut tolerance) = (with_older_names(options), FaultTolerance::default());
+    let (interval, dir) = (options.get(&INTERVAL)?, options.get_optional(&DIR)?);
+    let (key, is_batch) = (
+        JobKey::new(name, inserts.iter().filter_map(Insert::table_name)),
+        inserts.iter().any(Insert::is_batch),
+    );
+    tolerance.restore_from = options.get_optional(&RECOVERY_PATH)?.flatten();
+    tolerance.ignores_unclaimed_state = options.get(&IGNORE_UNCLAIMED)?;
+    if is_batch && tolerance.restore_from.is_some() {
+        return Err(Error::unsupported(format!("`{}` in batch mode", RECOVERY_PATH.key))
+            .help("RESET the option first"));
+    }
+    // Whoever reads a query's result would see its rows again after a restart, and miss some after a resumption.
+    if key.sinks.is_empty() {
+        return start(tolerance);
+    }
+    if !is_batch {
+        tolerance.restarts = restart_strategy(&options, interval.is_some() && !graph.is_bounded())?;
+    }
+    match (interval, &dir) {
+        (None, Some(_)) => {
+            tracing::warn!("no checkpoints are taken or resumed from without `{}`", INTERVAL.key)
+        }
+        (Some(_), None) => tracing::warn!("without `{}`, checkpoints end with this process", DIR.key),
+        _ => {}
+    }
+    if interval.is_none() {
+        return start(tolerance);
+    }
+    let mut roster = roster.lock();
+    let key = roster.place(key);
+    let mut own = Checkpointing::new(dir, key.clone(), interval.filter(|_| !is_batch));
+    (own.min_pause, own.timeout) = (options.get(&MIN_PAUSE)?, options.get(&TIMEOUT)?);
+    (own.tolerable_timeouts, own.retained) = (options.get(&TOLERABLE_FAILURES)?, options.get(&NUM_RETAINED)?);
+    (own.outlives_cancel, own.starts_afresh) = (options.get(&OUTLIVES_CANCEL)?, options.get(&START_AFRESH)?);
+    own.script = roster.script.clone();
+    tolerance.checkpointing = Some(own);
+    let job = start(tolerance)?;
+    roster.jobs.retain(|(other, _)| *other != key);
+    roster.jobs.push((key, job.clone()));
+    Ok(job)
+}
+
+impl Roster {
+    /// Gives `key` the next place among the jobs that share it; or that of one which has ended unfinished, to resume it.
+    fn place(&self, mut key: JobKey) -> JobKey {
+        let is_taken = |(_, job): &&(JobKey, Job)| {
+            job.is_complete() || matches!(job.status(), JobStatus::Running | JobStatus::Restarting)
+        };
+        while self.jobs.iter().filter(is_taken).any(|(other, _)| *other == key) {
+            key.place += 1;
+        }
+        key
+    }
+}
+
+pub(crate) fn savepoint_dir(options: &Options) -> Result<PathBuf> {
+    with_older_names(options).get_optional(&SAVEPOINT_DIR)?.ok_or_else(|| {
+        Error::invalid_option("there is no folder for the savepoint")
+            .help(format!("SET '{}' = '..'", SAVEPOINT_DIR.key))
+    })
+}
+
+fn with_older_names(options: &Options) -> Options {
+    let older = OLDER_NAMES.iter().filter_map(|(older, key)| Some((*key, options.text(older)?)));
+    older.chain(options.iter()).collect()
+}
+
+fn restart_strategy(options: &Options, runs_on: bool) -> Result<RestartStrategy> {
+    let backoff = Backoff {
+        initial: options.get(&INITIAL_BACKOFF)?,
+        max: options.get(&MAX_BACKOFF)?,
+        multiplier: options.get(&BACKOFF_MULTIPLIER)?,
+        jitter: options.get(&BACKOFF_JITTER)?,
+        reset_after: options.get(&BACKOFF_RESET)?,
+        attempts: options.get_optional(&BACKOFF_ATTEMPTS)?.unwrap_or(u32::MAX),
+    };
+    Ok(match options.get_optional(&STRATEGY)? {
+        None if runs_on => RestartStrategy::AfterIoErrors(backoff),
+        None | Some(Strategy::Disable) => RestartStrategy::Never,
+        Some(Strategy::FixedDelay) => RestartStrategy::FixedDelay {
+            attempts: options.get(&FIXED_ATTEMPTS)?,
+            delay: options.get(&FIXED_DELAY)?,
+        },
+        Some(Strategy::FailureRate) => RestartStrategy::FailureRate {
+            max_failures: options.get(&RATE_FAILURES)?,
+            interval: options.get(&RATE_INTERVAL)?,
+            delay: options.get(&RATE_DELAY)?,
+        },
+        Some(Strategy::ExponentialDelay) => RestartStrategy::ExponentialDelay(backoff),
+    })
+}

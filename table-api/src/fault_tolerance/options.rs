@@ -1,0 +1,241 @@
+//! The options of checkpoints, savepoints and restarts. They are Flink's, with its defaults and older names.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use tamias_runtime::options::{AnyOption, ConfigOption, local_path, parse};
+
+const fn option<T>(
+    key: &'static str,
+    default: Option<&'static str>,
+    parse: fn(&str) -> Result<T, String>,
+    doc: &'static str,
+) -> ConfigOption<T> {
+    ConfigOption { key, default, parse, doc }
+}
+
+pub(super) const INTERVAL: ConfigOption<Option<Duration>> = option(
+    "execution.checkpointing.interval",
+    Some("0 ms"),
+    parse::duration_or_disabled,
+    "The time between the starts of [checkpoints](checkpoints.md). Zero takes none.",
+);
+pub(super) const DIR: ConfigOption<PathBuf> = option(
+    "execution.checkpointing.dir",
+    None,
+    path,
+    "The folder of checkpoints, from which a script resumes when it is run again.",
+);
+pub(super) const NUM_RETAINED: ConfigOption<usize> = option(
+    "execution.checkpointing.num-retained",
+    Some("1"),
+    parse::positive,
+    "How many checkpoints of a job are kept.",
+);
+pub(super) const TIMEOUT: ConfigOption<Duration> = option(
+    "execution.checkpointing.timeout",
+    Some("10 min"),
+    |text| parse::duration_or_disabled(text)?.ok_or_else(|| "a duration above zero".to_owned()),
+    "How long a checkpoint may take before it fails the job.",
+);
+pub(super) const TOLERABLE_FAILURES: ConfigOption<u32> = option(
+    "execution.checkpointing.tolerable-failed-checkpoints",
+    Some("0"),
+    parse::integer,
+    "How many more such timeouts a checkpoint is given. One that cannot be written always fails the job.",
+);
+pub(super) const MIN_PAUSE: ConfigOption<Duration> = option(
+    "execution.checkpointing.min-pause",
+    Some("0 ms"),
+    parse::duration,
+    "The least time from the end of a checkpoint to the start of the next.",
+);
+const MODE: ConfigOption<()> = option(
+    "execution.checkpointing.mode",
+    Some("EXACTLY_ONCE"),
+    |text| parse::one_of(text, &[("EXACTLY_ONCE", ()), ("AT_LEAST_ONCE", ())]),
+    "Either gives exactly once.",
+);
+pub(super) const OUTLIVES_CANCEL: ConfigOption<bool> = option(
+    "execution.checkpointing.externalized-checkpoint-retention",
+    Some("RETAIN_ON_CANCELLATION"),
+    |text| {
+        let choices = [
+            ("RETAIN_ON_CANCELLATION", true),
+            ("DELETE_ON_CANCELLATION", false),
+            ("NO_EXTERNALIZED_CHECKPOINTS", false),
+        ];
+        parse::one_of(text, &choices)
+    },
+    "Whether a job's checkpoints outlive `JobClient::cancel`. They always outlive a stop or a failure.",
+);
+pub(super) const SAVEPOINT_DIR: ConfigOption<PathBuf> = option(
+    "execution.checkpointing.savepoint-dir",
+    None,
+    path,
+    "The folder in which `STOP JOB .. WITH SAVEPOINT` makes savepoints.",
+);
+pub(super) const RECOVERY_PATH: ConfigOption<Option<PathBuf>> = option(
+    "execution.state-recovery.path",
+    None,
+    |text| (!text.trim().is_empty()).then(|| path(text)).transpose(),
+    "A savepoint or a checkpoint, from which the jobs that are submitted from now on start.",
+);
+pub(super) const IGNORE_UNCLAIMED: ConfigOption<bool> = option(
+    "execution.state-recovery.ignore-unclaimed-state",
+    Some("false"),
+    parse::boolean,
+    "Whether saved state that fits nothing in the job is dropped with a warning.",
+);
+pub(super) const START_AFRESH: ConfigOption<bool> = option(
+    "tamias.checkpointing.start-afresh",
+    Some("false"),
+    parse::boolean,
+    "Whether a job deletes its checkpoints when it is submitted, rather than resume from them.",
+);
+pub(crate) const MEMORY_LIMIT: ConfigOption<u64> = option(
+    "tamias.state.memory-limit",
+    None,
+    parse::memory_size,
+    "The most memory for one job's state. By default all jobs together get 60% of the machine's or the container's.",
+);
+
+#[derive(Clone, Copy)]
+pub(super) enum Strategy {
+    Disable,
+    FixedDelay,
+    FailureRate,
+    ExponentialDelay,
+}
+
+pub(super) const STRATEGY: ConfigOption<Strategy> = option(
+    "restart-strategy.type",
+    None,
+    |text| {
+        use Strategy::{Disable, ExponentialDelay, FailureRate, FixedDelay};
+        let named = [
+            ("none", Disable),
+            ("fixed-delay", FixedDelay),
+            ("failure-rate", FailureRate),
+            ("exponential-delay", ExponentialDelay),
+        ];
+        let others = [
+            ("off", Disable),
+            ("disable", Disable),
+            ("fixeddelay", FixedDelay),
+            ("failurerate", FailureRate),
+            ("exponentialdelay", ExponentialDelay),
+        ];
+        parse::one_of(text, &others).or_else(|_| parse::one_of(text, &named))
+    },
+    "`none`, `fixed-delay`, `failure-rate` or `exponential-delay`. By default the last, but only for an unbounded job with checkpoints, after an I/O error.",
+);
+pub(super) const FIXED_ATTEMPTS: ConfigOption<u32> =
+    option("restart-strategy.fixed-delay.attempts", Some("1"), parse::integer, "The number of restarts.");
+pub(super) const FIXED_DELAY: ConfigOption<Duration> =
+    option("restart-strategy.fixed-delay.delay", Some("1 s"), parse::duration, "The wait before a restart.");
+pub(super) const RATE_FAILURES: ConfigOption<u32> = option(
+    "restart-strategy.failure-rate.max-failures-per-interval",
+    Some("1"),
+    parse::integer,
+    "The most restarts within the interval.",
+);
+pub(super) const RATE_INTERVAL: ConfigOption<Duration> = option(
+    "restart-strategy.failure-rate.failure-rate-interval",
+    Some("1 min"),
+    parse::duration,
+    "The interval in which failures are counted.",
+);
+pub(super) const RATE_DELAY: ConfigOption<Duration> =
+    ConfigOption { key: "restart-strategy.failure-rate.delay", ..FIXED_DELAY };
+pub(super) const INITIAL_BACKOFF: ConfigOption<Duration> = option(
+    "restart-strategy.exponential-delay.initial-backoff",
+    Some("1 s"),
+    parse::duration,
+    "The first wait.",
+);
+pub(super) const MAX_BACKOFF: ConfigOption<Duration> = option(
+    "restart-strategy.exponential-delay.max-backoff",
+    Some("1 min"),
+    parse::duration,
+    "The longest wait.",
+);
+pub(super) const BACKOFF_MULTIPLIER: ConfigOption<f64> = option(
+    "restart-strategy.exponential-delay.backoff-multiplier",
+    Some("1.5"),
+    |text| {
+        text.trim()
+            .parse()
+            .ok()
+            .filter(|factor| (1.0..f64::MAX).contains(factor))
+            .ok_or_else(|| "a number from 1 on".to_owned())
+    },
+    "The factor from one wait to the next.",
+);
+pub(super) const BACKOFF_JITTER: ConfigOption<f64> = option(
+    "restart-strategy.exponential-delay.jitter-factor",
+    Some("0.1"),
+    |text| {
+        text.trim()
+            .parse()
+            .ok()
+            .filter(|share| (0.0..=1.0).contains(share))
+            .ok_or_else(|| "a number from 0 to 1".to_owned())
+    },
+    "The share by which a wait is longer or shorter at random.",
+);
+pub(super) const BACKOFF_RESET: ConfigOption<Duration> = option(
+    "restart-strategy.exponential-delay.reset-backoff-threshold",
+    Some("1 h"),
+    parse::duration,
+    "After this long without a failure, the waits start from the first again.",
+);
+pub(super) const BACKOFF_ATTEMPTS: ConfigOption<u32> = option(
+    "restart-strategy.exponential-delay.attempts-before-reset-backoff",
+    None,
+    parse::integer,
+    "The most restarts until then. By default, any number.",
+);
+
+pub(crate) const OPTIONS: &[&dyn AnyOption] = &[
+    &INTERVAL,
+    &DIR,
+    &NUM_RETAINED,
+    &TIMEOUT,
+    &TOLERABLE_FAILURES,
+    &MIN_PAUSE,
+    &MODE,
+    &OUTLIVES_CANCEL,
+    &SAVEPOINT_DIR,
+    &RECOVERY_PATH,
+    &IGNORE_UNCLAIMED,
+    &START_AFRESH,
+    &MEMORY_LIMIT,
+    &STRATEGY,
+    &FIXED_ATTEMPTS,
+    &FIXED_DELAY,
+    &RATE_FAILURES,
+    &RATE_INTERVAL,
+    &RATE_DELAY,
+    &INITIAL_BACKOFF,
+    &MAX_BACKOFF,
+    &BACKOFF_MULTIPLIER,
+    &BACKOFF_JITTER,
+    &BACKOFF_RESET,
+    &BACKOFF_ATTEMPTS,
+];
+
+/// Keys of earlier Flinks, each with today's. That one comes first where both are set.
+pub(crate) const OLDER_NAMES: &[(&str, &str)] = &[
+    ("state.checkpoints.dir", DIR.key),
+    ("state.backend.fs.checkpointdir", DIR.key),
+    ("state.checkpoints.num-retained", NUM_RETAINED.key),
+    ("state.savepoints.dir", SAVEPOINT_DIR.key),
+    ("execution.savepoint.path", RECOVERY_PATH.key),
+    ("execution.savepoint.ignore-unclaimed-state", IGNORE_UNCLAIMED.key),
+    ("restart-strategy", STRATEGY.key),
+];
+
+fn path(text: &str) -> Result<PathBuf, String> {
+    local_path(text).map_err(|_| "a local path, or a `file:` URI".to_owned())
+}
