@@ -4,9 +4,11 @@
 mod api;
 mod batch;
 mod changelogs;
+mod checkpoints;
 mod conformance;
 mod determinism;
 mod errors;
+mod gate;
 mod job_names;
 mod lifecycle;
 mod limits;

@@ -9,5 +9,6 @@ mod datagen;
 mod json;
 mod properties;
 mod reading;
+mod resuming;
 pub(crate) mod support;
 mod writing;

@@ -5,38 +5,87 @@
 mod compare;
 mod suite;
 
+use std::cell::Cell;
 use std::path::Path;
 
 use compare::{Answer, difference};
-use suite::Case;
+use suite::{Case, Recorded};
+use tamias_table_api::{TableResult, split_script};
 
+use crate::gate::Gate;
 use crate::support::{changes, run, session};
 
 fn answer(case: &Case, options: &[(&str, &str)]) -> Answer {
     let folder = tempfile::tempdir().unwrap();
-    let answer = run(&session(options), &case.lay_out(folder.path())).and_then(|result| {
-        let columns =
-            result.schema().iter().map(|field| (field.name.clone(), field.ty.to_string())).collect();
-        Ok(Answer::Rows { columns, rows: changes(result)? })
-    });
+    let answer = run(&session(options), &case.lay_out(folder.path()))
+        .and_then(|result| Ok(Answer::Rows { columns: columns_of(&result), rows: changes(result)? }));
     answer.unwrap_or_else(Answer::Failure)
+}
+
+/// As [`answer`], but the last statement's job is stopped with a savepoint and started from that, again and again.
+fn answer_in_stages(case: &Case, restores: &Cell<usize>) -> Answer {
+    let (folder, tables) = (tempfile::tempdir().unwrap(), session(&[("tamias.batch-size", "1")]));
+    let (gate, script) = (Gate::install(&tables), case.lay_out(folder.path()));
+    let statements = split_script(&script);
+    let (last, earlier) = statements.split_last().unwrap();
+    let answer = || {
+        earlier.iter().try_for_each(|statement| changes(tables.execute_sql(statement.text)?).map(drop))?;
+        let mut rows = Vec::new();
+        for stage in 2.. {
+            let is_batch = tables
+                .config()
+                .get("execution.runtime-mode")
+                .is_some_and(|mode| mode.eq_ignore_ascii_case("batch"));
+            gate.close_after(if is_batch { usize::MAX } else { stage });
+            let result = tables.execute_sql(last.text)?;
+            let (columns, job) = (columns_of(&result), result.job_client().cloned());
+            let reader = std::thread::spawn(|| changes(result));
+            let savepoint = job
+                .filter(|job| gate.holds(job))
+                .map(|job| job.stop_with_savepoint(folder.path().join("_saved"), false));
+            rows.extend(reader.join().unwrap()?);
+            // A job with a LIMIT may end by itself at any moment.
+            let Some(Ok(savepoint)) = savepoint else { return Ok(Answer::Rows { columns, rows }) };
+            tables.config().set("execution.state-recovery.path", savepoint.to_str().unwrap())?;
+            restores.set(restores.get() + 1);
+        }
+        unreachable!()
+    };
+    answer().unwrap_or_else(Answer::Failure)
+}
+
+fn columns_of(result: &TableResult) -> Vec<(String, String)> {
+    result.schema().iter().map(|field| (field.name.clone(), field.ty.to_string())).collect()
 }
 
 /// Runs every suite in a folder, as it was recorded and again one row at a time.
 fn check(folder: &str) {
+    check_with(folder, |case, recorded| {
+        let differs = |size| {
+            let difference = difference(case, recorded, answer(case, &[("tamias.batch-size", size)]))?;
+            Some(format!("in batches of {size}: {difference}"))
+        };
+        ["4096", "1"].into_iter().find_map(differs)
+    });
+}
+
+#[test]
+fn streaming_with_restores_in_mid_input() {
+    let (cases, restores) = (Cell::new(0), Cell::new(0));
+    check_with("streaming", |case, recorded| {
+        cases.set(cases.get() + 1);
+        difference(case, recorded, answer_in_stages(case, &restores))
+    });
+    assert!(restores.get() >= cases.get(), "{} restores in {} cases", restores.get(), cases.get());
+}
+
+fn check_with(folder: &str, difference: impl Fn(&Case, &Recorded) -> Option<String>) {
     let filter = std::env::var("CASE").unwrap_or_default();
     let cases = suite::load_folder(&Path::new(env!("CARGO_MANIFEST_DIR")).join("conformance").join(folder));
     assert!(!cases.is_empty());
     let mut failures = Vec::new();
     for (case, recorded) in cases.iter().filter(|(case, _)| case.title.contains(&filter)) {
-        let differs = |size| {
-            Some(format!(
-                "{} (batches of {size}): {}",
-                case.title,
-                difference(case, recorded, answer(case, &[("tamias.batch-size", size)]))?
-            ))
-        };
-        failures.extend(["4096", "1"].into_iter().find_map(differs));
+        failures.extend(difference(case, recorded).map(|difference| format!("{}: {difference}", case.title)));
     }
     assert!(
         failures.is_empty(),

@@ -1,0 +1,65 @@
+//! A checkpoint that is not as it was written is refused, and costs nothing once it is put back.
+
+use rand::rngs::SmallRng;
+use rand::{RngExt, SeedableRng};
+use tamias_table_api::ErrorKind;
+
+use super::*;
+
+#[test]
+fn any_truncated_flipped_or_missing_file_is_refused_by_name() {
+    let (site, mut rng) =
+        (Site::new().with("execution.checkpointing.num-retained", "2"), SmallRng::seed_from_u64(6));
+    let sql = "INSERT INTO `result` SELECT l.shop, SUM(r.price) FROM orders AS l JOIN orders AS r ON l.id = r.id GROUP BY l.shop";
+    site.interrupt(sql, 2);
+    let older = site.files("checkpoints");
+    site.interrupt(sql, 2);
+    let (output, files) = (
+        site.files("result"),
+        site.files("checkpoints").into_iter().filter(|path| !older.contains(path)).collect_vec(),
+    );
+    assert_eq!(files.len(), 5);
+    for path in files {
+        let whole = fs::read(&path).unwrap();
+        let places = (0..44)
+            .chain((0..20).map(|_| rng.random_range(0..whole.len())))
+            .chain([whole.len() - 1])
+            .collect_vec();
+        let flipped = places.iter().map(|&at| {
+            let mut bytes = whole.clone();
+            bytes[at] ^= 1 << rng.random_range(0..8);
+            Some(bytes)
+        });
+        let truncated = places.iter().step_by(8).map(|&len| Some(whole[..len].to_vec()));
+        for bytes in flipped.chain(truncated).chain([None]) {
+            bytes.map_or_else(|| fs::remove_file(&path), |bytes| fs::write(&path, bytes)).unwrap();
+            let error = site.finish(sql).unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::Checkpoint, "{error}");
+            assert_has(&error.to_string(), &[path.file_name().unwrap().to_str().unwrap(), "start-afresh"]);
+        }
+        fs::write(&path, whole).unwrap();
+    }
+    assert_eq!(site.files("result"), output);
+    site.finish(sql).unwrap();
+    assert_eq!(site.table("result"), ALL_TOTALS);
+}
+
+#[test]
+fn the_user_may_go_back_to_an_earlier_checkpoint() {
+    let site = Site::new().with("execution.checkpointing.num-retained", "2");
+    let [earlier, latest] = [2, 1].map(|rows| site.interrupt(COPY, rows));
+    fs::write(latest.join("_metadata"), "").unwrap();
+    site.finish(&(recover_from(&earlier) + COPY)).unwrap();
+    assert_eq!(site.table("result"), ALL_COPIED.replace("a, 3", "a, 3 | a, 3"));
+}
+
+#[test]
+fn what_is_no_checkpoint_of_ours_is_said_to_be_so() {
+    let site = Site::new();
+    assert_has(
+        &site.refusal(&(recover_from(&site.path("orders")) + COPY)),
+        &["cannot read", "must be a savepoint"],
+    );
+    site.put("flink/_metadata", "I`g-\0\0\0\x05");
+    assert_has(&site.refusal(&(recover_from(&site.path("flink")) + COPY)), &["was written by Flink"]);
+}

@@ -1,0 +1,142 @@
+//! What carries over when a query is edited between runs, and what is said of the rest.
+
+use super::*;
+
+/// The result after four rows of `before`, and the other four of `after`.
+#[track_caller]
+fn edited(before: &str, after: &str) -> String {
+    let site = Site::new();
+    site.interrupt(before, 4);
+    site.finish(after).unwrap();
+    site.table("result")
+}
+
+/// Only the changes after the edit, for one that changes the rows' values.
+#[track_caller]
+fn changes_after(before: &str, after: &str) -> String {
+    let site = Site::new();
+    let savepoint = site
+        .hold(&format!("CREATE TABLE t WITH ('connector' = 'blackhole') AS {before}"), 4)
+        .0
+        .stop_with_savepoint(site.path("saved"), false);
+    let changes = crate::support::changelog(&site.session().0, &(recover_from(&savepoint.unwrap()) + after));
+    changes.split_inclusive(']').map(str::trim).sorted().join(" ")
+}
+
+#[test]
+fn what_lies_downstream_may_change() {
+    let before =
+        "SELECT shop, COUNT(*) AS n, MIN(id) AS lo, SUM(price + 1) AS total FROM orders GROUP BY shop";
+    let after =
+        "SELECT SUM(o.price + 1) * 2, UPPER(shop), COUNT(*) FROM (SELECT * FROM orders) AS o GROUP BY shop";
+    assert_has(&changes_after(before, after), &["+I[122, C, 1]", "+U[286, B, 3]", "+U[328, A, 4]"]);
+}
+
+#[test]
+fn rows_in_state_may_lose_columns() {
+    let join = |columns| format!("SELECT {columns} FROM orders AS l JOIN orders AS r ON l.id = r.id - 3");
+    assert_eq!(
+        changes_after(&join("l.shop, l.price, r.price AS p, r.shop AS s"), &join("l.price, r.shop")),
+        "+I[20, a] +I[30, c] +I[40, a] +I[50, b]"
+    );
+    let top = |columns| {
+        format!(
+            "SELECT {columns} FROM orders QUALIFY ROW_NUMBER() OVER (PARTITION BY shop ORDER BY price DESC) <= 2"
+        )
+    };
+    assert_has(&changes_after(&top("id, price"), &top("price")), &["-D[10]", "-D[20]", "-D[30]"]);
+    let over = |calls| {
+        format!("SELECT {calls} FROM orders WINDOW w AS (PARTITION BY shop ORDER BY ts ROWS 1 PRECEDING)")
+    };
+    assert_eq!(
+        changes_after(&over("MAX(id) OVER w AS m, SUM(price) OVER w AS s"), &over("SUM(price) OVER w")),
+        "+I[120] +I[120] +I[60] +I[80]"
+    );
+}
+
+#[test]
+fn options_hints_and_filters_on_inserts_may_change() {
+    let mini_batches = "SET 'table.exec.mini-batch.enabled' = 'true'; SET 'table.exec.mini-batch.size' = '3';
+        SET 'table.exec.mini-batch.allow-latency' = '1 s'; SET 'table.exec.state.ttl' = '1 d';
+        ALTER TABLE orders SET ('csv.ignore-parse-errors' = 'true');";
+    assert_eq!(edited(TOTALS, &format!("{mini_batches} {TOTALS}")), ALL_TOTALS);
+    let filtered = |condition| TOTALS.replace("GROUP", &format!("WHERE {condition} GROUP"));
+    assert_eq!(edited(&filtered("price > 10"), &filtered("id < 8")), "a, 150 | b, 60 | c, 60");
+    assert_eq!(
+        edited(TOTALS, &TOTALS.replace("orders", "orders /*+ OPTIONS('csv.allow-comments' = 'true') */")),
+        ALL_TOTALS
+    );
+}
+
+#[test]
+fn a_statement_set_may_gain_an_insert() {
+    for name in ["", "named"] {
+        let (site, name) = (Site::new(), format!("SET 'job.name' = '{name}';"));
+        site.interrupt(&format!("{name} {TOTALS}"), 4);
+        let added = "INSERT INTO other SELECT shop, SUM(price) FROM orders WHERE id > 0 GROUP BY shop";
+        site.finish(&format!("{name} EXECUTE STATEMENT SET BEGIN {added}; {TOTALS}; END")).unwrap();
+        assert_eq!([site.table("result"), site.table("other")], [ALL_TOTALS, "a, 120 | b, 80 | c, 60"]);
+        assert!(site.files("checkpoints").is_empty());
+    }
+}
+
+#[test]
+fn state_that_cannot_carry_over_is_explained() {
+    let insert = |query: &str| format!("INSERT INTO `result` {query}");
+    let totals = "SELECT shop, SUM(price) FROM orders GROUP BY shop";
+    let windows = |size| {
+        format!(
+            "SELECT 'w', COUNT(*) FROM TUMBLE(TABLE orders, DESCRIPTOR(ts), INTERVAL '{size}' SECOND) GROUP BY window_start, window_end"
+        )
+    };
+    let rich = |bound| {
+        format!(
+            "SELECT 'n', COUNT(*) FROM (SELECT SUM(price) AS total FROM orders GROUP BY shop) WHERE total > {bound}"
+        )
+    };
+    let join =
+        |column| format!("SELECT l.shop, {column} FROM orders AS l JOIN orders AS r ON l.id = r.id - 3");
+    let top = |rank| format!("SELECT shop, id FROM orders ORDER BY price LIMIT {rank}");
+    let twins = |a, b| {
+        format!(
+            "SELECT 'a', COUNT(*) FROM orders WHERE id > {a} UNION ALL SELECT 'b', COUNT(*) FROM orders WHERE id > {b}"
+        )
+    };
+    let pairs = [
+        (totals.to_owned(), totals.replace("SUM", "MAX")),
+        (totals.to_owned(), "SELECT 'x', SUM(price) FROM orders GROUP BY id".to_owned()),
+        (totals.to_owned(), "SELECT shop, price FROM orders".to_owned()),
+        (totals.to_owned(), "VALUES ('x', 1)".to_owned()),
+        (format!("{totals} HAVING SUM(price) > 5"), format!("{totals} HAVING SUM(price) > 50")),
+        (rich(5), rich(50)),
+        (windows(3), windows(5)),
+        (join("r.id"), join("r.price")),
+        (top(2), top(3)),
+        (twins(1, 2), twins(3, 4)),
+    ];
+    let explain = |(before, after): &(String, String)| {
+        let site = Site::new();
+        site.interrupt(&insert(before), 4);
+        let (files, error) = (site.files("result"), site.finish(&insert(after)).unwrap_err());
+        assert_has(&error.to_string(), &["execution.state-recovery.ignore-unclaimed-state"]);
+        assert_eq!(site.files("result"), files);
+        site.finish(&format!(
+            "SET 'execution.state-recovery.ignore-unclaimed-state' = 'true'; {}",
+            insert(after)
+        ))
+        .unwrap();
+        format!("- {before}\n+ {after}\n{}\n", error.message())
+    };
+    insta::assert_snapshot!(pairs.iter().map(explain).join("\n"));
+}
+
+#[test]
+fn a_column_of_another_type_is_refused() {
+    let site = Site::new();
+    site.interrupt(TOTALS, 4);
+    let refusal = site.refusal(&format!("ALTER TABLE orders MODIFY price BIGINT; {TOTALS}"));
+    assert_has(
+        &refusal,
+        &["GroupAggregate", "the aggregate `SUM(price)` has another type or definition now"],
+    );
+}

@@ -1,0 +1,41 @@
+//! A savepoint of each version of the format, with every kind of state, still resumes its script.
+//!
+//! `NEW_FIXTURE=1` writes that of the current version. One that has been released is never written again.
+
+use super::*;
+
+const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/checkpoints");
+const CURRENT: &str = "version-1";
+/// The rows that were read before the savepoint, with a checkpoint after each step.
+const STEPS: [usize; 3] = [9, 17, 26];
+
+#[test]
+fn the_savepoints_of_all_versions_resume() {
+    for entry in fs::read_dir(FIXTURES).unwrap() {
+        let fixture = entry.unwrap().path();
+        let (sql, savepoint) =
+            (fs::read_to_string(fixture.join("job.sql")).unwrap(), fixture.join("savepoint"));
+        let (undisturbed, site) = (Site::new(), Site::new().with("execution.checkpointing.interval", "1 ms"));
+        undisturbed.finish(&sql).unwrap();
+
+        let (job, gate) = site.hold(&sql, STEPS[0]);
+        for rows in &STEPS[1..] {
+            await_checkpoint(&job);
+            gate.move_to(*rows);
+            assert!(gate.holds(&job));
+        }
+        let new = job.stop_with_savepoint(site.path("saved"), false).unwrap();
+        if fixture.ends_with(CURRENT) && std::env::var_os("NEW_FIXTURE").is_some() {
+            _ = fs::remove_dir_all(&savepoint);
+            fs::create_dir(&savepoint).unwrap();
+            site.files(new.to_str().unwrap())
+                .iter()
+                .for_each(|file| _ = fs::copy(file, savepoint.join(file.file_name().unwrap())).unwrap());
+        }
+        site.finish(&format!("{} {sql}", recover_from(&savepoint))).unwrap();
+        assert_eq!(
+            ["result", "other"].map(|name| site.table(name)),
+            ["result", "other"].map(|name| undisturbed.table(name))
+        );
+    }
+}
