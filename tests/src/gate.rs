@@ -9,7 +9,7 @@ use tamias_table_api::connector::{
     TableSink, TableSource,
 };
 use tamias_table_api::types::Field;
-use tamias_table_api::{ChangelogMode, JobClient, Result, TableEnvironment};
+use tamias_table_api::{ChangelogMode, JobClient, Result, RowKind, TableEnvironment};
 
 /// It starts open.
 #[derive(Clone, Default)]
@@ -120,6 +120,8 @@ impl SourceReader for Gated<(usize, Box<dyn SourceReader>)> {
         let event = reader.poll(timeout)?;
         let emitted = &mut self.gate.0.lock().emitted[*index];
         match event {
+            SourceEvent::Rows(_, ref batch)
+                if batch.kinds().is_some_and(|kinds| kinds.ends_with(&[RowKind::UpdateBefore])) => {}
             SourceEvent::Rows(..) => *emitted = emitted.map(|batches| batches + 1),
             SourceEvent::Finished => *emitted = None,
             _ => {}

@@ -7,7 +7,8 @@ use arrow::array::Int32Array;
 use itertools::Itertools;
 use tamias_runtime::time::Clock;
 
-use super::support::{Table, assert_fails, finish};
+use super::support::{Table, assert_fails, finish, prepare};
+use tamias_runtime::connector::CommitPoint;
 
 fn table() -> Table {
     Table::new("csv", "n INT")
@@ -55,9 +56,10 @@ fn a_commit_that_fails_half_way_takes_its_files_back() {
     let table = partitioned();
     let mut sink = table.put("p=a/old", "0").open(|write| write.overwrite = true).unwrap();
     sink.writers[0].write(&table.batch(r#"{"n":1,"p":"a"} {"n":2,"p":"b"}"#)).unwrap();
-    sink.writers[0].finish().unwrap();
+    prepare(&mut sink, CommitPoint::End).unwrap();
     std::fs::remove_file(table.path(table.files().last().unwrap())).unwrap();
-    assert_fails(finish(sink), &["cannot publish"]);
+    assert_fails(sink.committer.as_mut().unwrap().commit(), &["cannot publish"]);
+    drop(sink);
     assert_eq!(table.files(), ["p=a/old"]);
 }
 

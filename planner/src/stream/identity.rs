@@ -88,7 +88,8 @@ impl StreamPlan<'_> {
 impl<'a> Derivation<'a> {
     fn source(&mut self, spec: Option<&SourceSpec>) -> Result<Lineage> {
         let Subject { name, connector, variant } = &self.node.subject;
-        let rows = name.clone().unwrap_or_else(|| Term::plain(""));
+        let mut rows = name.clone().unwrap_or_else(|| Term::plain(""));
+        rows.text = rows.text.rsplit('.').next().unwrap_or_default().to_owned();
         (self.identity.role, self.identity.variant) = (Role::Source, variant.clone());
         self.identity.details = name.iter().filter(|_| spec.is_some()).map(|name| &name.text).join("");
         self.identity.facets = [("table", rows.clone()), ("connector", Term::plain(connector))]
@@ -191,7 +192,11 @@ impl<'a> Derivation<'a> {
             OperatorSpec::Over(spec) => {
                 output = self.keep_rows(
                     &spec.aggregation.keys,
-                    [column(&spec.time_column), format!("{:?}", spec.frame)],
+                    [
+                        order(&spec.order),
+                        spec.time.map(clock).unwrap_or_default(),
+                        format!("{:?}", spec.frame),
+                    ],
                 );
                 self.add_aggregates(&spec.aggregation, &mut output);
             }
@@ -267,12 +272,12 @@ impl<'a> Derivation<'a> {
         let modes =
             self.inputs.iter().map(|(_, is_updating)| if *is_updating { "updating" } else { "insert-only" });
         let rows = list(&inputs.iter().map(|input| input.rows.clone()).collect_vec());
-        let text = format!("{} {} of {}", identity.kind, identity.details, rows.text);
+        let text = format!("{} {} of {}", identity.kind, self.node.details, rows.text);
         identity.facets = BTreeMap::from([
             ("input".to_owned(), rows),
             ("kind of input".to_owned(), Term::plain(&modes.collect_vec().join(", "))),
             ("keys".to_owned(), list(keys)),
-            ("definition".to_owned(), Term::new(&identity.details, definition)),
+            ("definition".to_owned(), Term::new(&self.node.details, definition)),
         ]);
         identity.variant = digest(inputs.iter().map(|input| &input.variant));
         let facets = ["input", "keys", "definition"].map(|name| &identity.facets[name].digest);
@@ -320,6 +325,7 @@ impl<'a> Derivation<'a> {
     fn pair(&mut self, keys: [&[usize]; 2], definition: Vec<String>) -> Lineage {
         let sides = [self.inputs[0].0, self.inputs[1].0];
         self.identity.columns = sides.map(|side| side.columns.clone());
+        self.identity.details += &format!(" of {} and {}", sides[0].rows.text, sides[1].rows.text);
         let keys = [sides[0].pick(keys[0]), sides[1].pick(keys[1])].concat();
         Lineage { columns: side_by_side(sides), ..self.derive(&keys, definition) }
     }

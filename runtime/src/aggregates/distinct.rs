@@ -8,15 +8,27 @@ use arrow::datatypes::{DataType, Int64Type};
 use super::{Accumulator, Changes, Op};
 use crate::Result;
 use crate::columns::list_range;
-use crate::state::{RowBags, RowCodec, Slot, SlotValues};
+use crate::state::{Bags, RowBags, RowCodec, Slot, SlotValues};
 
-pub(super) fn accumulator(args: &[DataType], inner: Box<dyn Accumulator>) -> Result<Box<dyn Accumulator>> {
-    Ok(Box::new(Distinct { counts: RowBags::indexed(RowCodec::new(args.iter().cloned())?), inner }))
+/// One that `is_count` is saved value by value. Any other may depend on the order of its values, and is saved whole.
+pub(super) fn accumulator(
+    args: &[DataType],
+    inner: Box<dyn Accumulator>,
+    is_count: bool,
+    retracts: bool,
+) -> Result<Box<dyn Accumulator>> {
+    let counts = RowBags::indexed(RowCodec::new(args.iter().cloned())?);
+    Ok(Box::new(Distinct { counts, inner, is_count, retracts, slots: 0, unsaved: None }))
 }
 
 struct Distinct {
     counts: RowBags<1>,
     inner: Box<dyn Accumulator>,
+    is_count: bool,
+    retracts: bool,
+    slots: usize,
+    /// How the counts have changed since the last save. Where nothing is retracted, only new values matter.
+    unsaved: Option<Bags<1>>,
 }
 
 impl Distinct {
@@ -29,6 +41,14 @@ impl Distinct {
         *count = after;
         if after == 0 {
             self.counts.remove(id);
+        }
+        if let Some(unsaved) = self.unsaved.as_mut().filter(|_| self.retracts || before == 0) {
+            let id =
+                if self.retracts { unsaved.find_or_insert(slot, value) } else { unsaved.push(slot, value) };
+            unsaved.value_mut(id)[0] += delta;
+            if unsaved.value(id)[0] == 0 {
+                unsaved.remove(id);
+            }
         }
         match (before > 0, after > 0) {
             (false, true) => Op::Add,
@@ -52,11 +72,14 @@ impl Accumulator for Distinct {
     fn grow(&mut self, slots: usize) {
         self.counts.grow(slots);
         self.inner.grow(slots);
+        self.slots = slots;
+        self.unsaved.iter_mut().for_each(|unsaved| unsaved.grow(slots));
     }
 
     fn clear(&mut self, slot: Slot) {
         self.counts.clear(slot);
         self.inner.clear(slot);
+        self.unsaved.iter_mut().for_each(|unsaved| unsaved.clear(slot));
     }
 
     fn update(&mut self, changes: Changes<'_>) -> Result<()> {
@@ -98,7 +121,29 @@ impl Accumulator for Distinct {
         self.inner.update(Changes { args: &args, slots: &changed_slots, ops: &ops })
     }
 
+    fn mark_saved(&mut self, slots: &[Slot]) {
+        if self.is_count {
+            let unsaved = self.unsaved.get_or_insert_default();
+            unsaved.grow(self.slots);
+            slots.iter().for_each(|&slot| unsaved.clear(slot));
+        }
+    }
+
+    fn export_changes(&self, slots: &[Slot]) -> Result<ArrayRef> {
+        let Some(unsaved) = &self.unsaved else { return self.export(slots) };
+        self.counts.export_entries(unsaved, slots, |slot| unsaved.entries(slot))
+    }
+
+    fn import_changes(&mut self, slots: &[Slot], states: &ArrayRef) -> Result<()> {
+        if !self.is_count {
+            slots.iter().for_each(|&slot| self.clear(slot));
+        }
+        self.merge(slots, states)
+    }
+
     fn memory_size(&self) -> usize {
-        self.counts.memory_size() + self.inner.memory_size()
+        self.counts.memory_size()
+            + self.unsaved.as_ref().map_or(0, Bags::memory_size)
+            + self.inner.memory_size()
     }
 }

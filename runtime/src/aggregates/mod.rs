@@ -152,6 +152,18 @@ pub(crate) trait Accumulator: Send {
     /// Adds exported states to `slots`, as if their rows came after those that the slots have seen.
     fn merge(&mut self, slots: &[Slot], states: &ArrayRef) -> Result<()>;
 
+    /// These three are as those of [`SlotValues`](crate::state::SlotValues).
+    fn mark_saved(&mut self, _slots: &[Slot]) {}
+
+    fn export_changes(&self, slots: &[Slot]) -> Result<ArrayRef> {
+        self.export(slots)
+    }
+
+    fn import_changes(&mut self, slots: &[Slot], states: &ArrayRef) -> Result<()> {
+        slots.iter().for_each(|&slot| self.clear(slot));
+        self.merge(slots, states)
+    }
+
     fn memory_size(&self) -> usize;
 }
 
@@ -178,6 +190,10 @@ impl AggregateSpec {
             }
             function => list::accumulator(function, args, result)?,
         };
-        if self.distinct { distinct::accumulator(args, plain) } else { Ok(plain) }
+        if self.distinct {
+            distinct::accumulator(args, plain, self.function == AggregateFunction::Count, retracts)
+        } else {
+            Ok(plain)
+        }
     }
 }

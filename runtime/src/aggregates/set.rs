@@ -62,6 +62,16 @@ impl AccumulatorSet {
         self.calls.iter().map(|(_, accumulator)| accumulator.evaluate(slots)).collect()
     }
 
+    fn export_with(
+        &self,
+        slots: &[Slot],
+        export: impl Fn(&dyn Accumulator) -> Result<ArrayRef>,
+    ) -> Result<Vec<ArrayRef>> {
+        let counts = Int64Array::from_iter_values(slots.iter().map(|&slot| self.row_counts[slot as usize]));
+        let states = self.calls.iter().map(|(_, accumulator)| export(accumulator.as_ref()));
+        std::iter::once(Ok(Arc::new(counts) as ArrayRef)).chain(states).collect()
+    }
+
     fn apply<T>(
         &mut self,
         rows: &RecordBatch,
@@ -113,9 +123,7 @@ impl SlotValues for AccumulatorSet {
     }
 
     fn export(&self, slots: &[Slot]) -> Result<Vec<ArrayRef>> {
-        let counts = Int64Array::from_iter_values(slots.iter().map(|&slot| self.row_counts[slot as usize]));
-        let states = self.calls.iter().map(|(_, accumulator)| accumulator.export(slots));
-        std::iter::once(Ok(Arc::new(counts) as ArrayRef)).chain(states).collect()
+        self.export_with(slots, |accumulator| accumulator.export(slots))
     }
 
     fn import(&mut self, slots: &[Slot], columns: &[ArrayRef]) -> Result<()> {
@@ -126,6 +134,22 @@ impl SlotValues for AccumulatorSet {
             .iter_mut()
             .zip(&columns[1..])
             .try_for_each(|((_, accumulator), states)| accumulator.merge(slots, states))
+    }
+
+    fn mark_saved(&mut self, slots: &[Slot]) {
+        self.calls.iter_mut().for_each(|(_, accumulator)| accumulator.mark_saved(slots));
+    }
+
+    fn export_changes(&self, slots: &[Slot]) -> Result<Vec<ArrayRef>> {
+        self.export_with(slots, |accumulator| accumulator.export_changes(slots))
+    }
+
+    fn import_changes(&mut self, slots: &[Slot], columns: &[ArrayRef]) -> Result<()> {
+        for (&slot, count) in slots.iter().zip(columns[0].as_primitive::<Int64Type>().values()) {
+            self.row_counts[slot as usize] = *count;
+        }
+        let mut calls = self.calls.iter_mut().zip(&columns[1..]);
+        calls.try_for_each(|((_, accumulator), states)| accumulator.import_changes(slots, states))
     }
 
     fn adapt(&self, columns: &[ArrayRef], edit: &Edit) -> Result<Vec<ArrayRef>> {

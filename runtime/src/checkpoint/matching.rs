@@ -54,7 +54,9 @@ pub(crate) fn claims(saved: &[&Identity], wanted: &[Option<&Identity>]) -> Vec<O
 /// Why the state of `old` does not serve the one of `candidates` that is most like it.
 pub(crate) fn explain(old: &Identity, candidates: &[&Identity]) -> String {
     let alike = candidates.iter().filter(|new| new.kind == old.kind).map(|new| differences(old, new));
-    match alike.min_by_key(Vec::len) {
+    match alike.min_by_key(|differences| {
+        (differences.iter().any(|text| text.contains("its input")), differences.len())
+    }) {
         None => "the job has nothing like it now".to_owned(),
         Some(differences) if differences.is_empty() => {
             "several of its kind differ only in their filters, and have changed at once".to_owned()
@@ -92,7 +94,10 @@ fn differences(old: &Identity, new: &Identity) -> Vec<String> {
         let [before_text, now_text] = [before, now].map(|term| term.map_or("", |term| &term.text));
         (before != now).then(|| change(name, before_text, now_text))
     };
-    let mut differences = old.facets.keys().merge(new.facets.keys()).dedup().filter_map(facet).collect_vec();
+    // Other input makes for other keys too, which is not worth saying.
+    let names = old.facets.keys().merge(new.facets.keys()).dedup();
+    let mut differences =
+        facet(&"input".to_owned()).map_or_else(|| names.filter_map(facet).collect_vec(), |input| vec![input]);
     let lists = [("column", &old.columns[0], &new.columns[0]), ("column", &old.columns[1], &new.columns[1])];
     // Where a facet differs, the columns are apt to differ only because it does.
     let is_needed = differences.is_empty();

@@ -13,7 +13,7 @@ use crate::checkpoint::metadata::SavedNode;
 use crate::connector::{JobContext, SourceEvent, SourceReader, SplitId, check_schema};
 use crate::operators::{END_OF_TIME, ProjectSpec, Side};
 use crate::time::millis;
-use crate::{ChangeBatch, ChangelogMode, Error, Result};
+use crate::{ChangeBatch, ChangelogMode, Error, Result, RowKind};
 
 /// The longest that a reader may wait for rows, and so the longest that it takes to notice a cancellation.
 const POLL_TIMEOUT: Duration = Duration::from_millis(50);
@@ -29,6 +29,8 @@ pub(super) struct SourceFeed {
     next_tick: Option<i64>,
     last_active: i64,
     is_idle: bool,
+    /// Whether the last row was a `-U`, and the reader may have its `+U` at hand.
+    pub(super) is_mid_update: bool,
 }
 
 impl SourceFeed {
@@ -47,6 +49,7 @@ impl SourceFeed {
             watermarks: spec.watermark.clone().map(|spec| WatermarkGenerator::new(spec, splits)),
             next_tick: (!spec.source.is_bounded()).then_some(now),
             last_active: now,
+            is_mid_update: false,
             is_idle: false,
         }
     }
@@ -60,6 +63,7 @@ impl SourceFeed {
             watermarks: None,
             next_tick: None,
             last_active: 0,
+            is_mid_update: false,
             is_idle: false,
         }
     }
@@ -68,6 +72,8 @@ impl SourceFeed {
     pub(super) fn step(&mut self, chain: &mut Node, timeout: Duration, job: &JobContext) -> Result<bool> {
         let event = self.reader.poll(timeout.min(POLL_TIMEOUT))?;
         let now = job.clock.now();
+        self.is_mid_update = matches!(&event, SourceEvent::Rows(_, batch)
+            if batch.kinds().and_then(<[RowKind]>::last) == Some(&RowKind::UpdateBefore));
         match (event, &mut self.watermarks) {
             (SourceEvent::Rows(split, batch), _) => self.emit(split, batch, chain, now, job)?,
             (SourceEvent::SplitsAdded(splits), Some(watermarks)) => {

@@ -41,9 +41,9 @@ impl Task {
             self.chain.open(job)?;
             let (mut passed, mut is_suspended) = (0, false);
             while self.step(job, line)? {
-                // A reader has been polled by now, and so has announced its splits.
-                let is_source = matches!(self.feed, Feed::Source(_));
-                let stop = line.stop.get().filter(|_| is_source);
+                // A reader has been polled by now, and so has announced its splits. No cut parts a `-U` from its `+U`.
+                let may_cut = matches!(&self.feed, Feed::Source(source) if !source.is_mid_update);
+                let stop = line.stop.get().filter(|_| may_cut);
                 if self.chain.is_done() || stop.is_some_and(|stop| stop.drains) {
                     self.chain.advance(END_OF_TIME, job)?;
                     break;
@@ -52,7 +52,7 @@ impl Task {
                     is_suspended = true;
                     break;
                 }
-                if is_source && line.requested.load(Ordering::SeqCst) > passed {
+                if may_cut && line.requested.load(Ordering::SeqCst) > passed {
                     passed += 1;
                     self.checkpoint(job, line)?;
                 }
@@ -83,6 +83,11 @@ impl Task {
     /// Handles the next event, and returns false after the last.
     fn step(&mut self, job: &JobContext, line: &Line<'_>) -> Result<bool> {
         job.cancel.check()?;
+        if let Feed::Source(source) = &mut self.feed
+            && source.is_mid_update
+        {
+            return source.step(&mut self.chain, Duration::ZERO, job);
+        }
         let now = job.clock.now();
         let until_timer = self
             .chain

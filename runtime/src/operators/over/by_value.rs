@@ -9,6 +9,7 @@
 use arrow::compute::SortOptions;
 use itertools::Itertools;
 
+use super::ordered::Ordered;
 use super::{Frame, OverSpec};
 use crate::aggregates::{AccumulatorSet, Op};
 use crate::connector::RejectKind;
@@ -21,11 +22,8 @@ use crate::{ChangeBatch, Result, RowKind, record_batch};
 
 pub(super) struct ByValue {
     spec: OverSpec,
-    order: RowCodec,
-    input: RowCodec,
     values: RowCodec,
-    /// The rows in their order. Each is its sort key, its columns and its values, with the lengths of the first two.
-    partitions: KeyedState<(RowBags<2>, AccumulatorSet)>,
+    partitions: KeyedState<Ordered>,
 }
 
 /// The parts of a row. One that has yet to come out has no values.
@@ -58,11 +56,17 @@ impl ByValue {
         let sort_key =
             spec.order.iter().map(|&(column, options)| (input.field(column).data_type().clone(), options));
         let codec = RowCodec::sorted(sort_key.chain(types.clone().map(|ty| (ty, SortOptions::default()))))?;
-        let values = (RowBags::listed(codec), AccumulatorSet::new(input, aggregates, false)?);
+        let values = Ordered {
+            rows: RowBags::listed(codec),
+            accumulators: AccumulatorSet::new(input, aggregates, false)?,
+            codecs: [
+                sort_codec(input, &spec.order)?,
+                RowCodec::new(types.clone().take(input.fields().len()))?,
+            ],
+            widths: [spec.order.len(), input.fields().len(), aggregates.len()],
+        };
         Ok(Self {
             spec: spec.clone(),
-            order: sort_codec(input, &spec.order)?,
-            input: RowCodec::new(types.clone().take(input.fields().len()))?,
             values: RowCodec::new(types.skip(input.fields().len()))?,
             partitions: KeyedState::new(input, keys, values)?.with_ttl(spec.state_ttl),
         })
@@ -70,7 +74,7 @@ impl ByValue {
 
     /// A key's rows, from the last to the first.
     fn backwards(&self, slot: Slot) -> impl Iterator<Item = (EntryId, Row<'_>)> {
-        let rows = &self.partitions.values.0;
+        let rows = &self.partitions.values.rows;
         std::iter::successors(rows.last(slot), |&id| rows.previous(id)).map(|id| (id, Row::of(rows, id)))
     }
 
@@ -78,7 +82,7 @@ impl ByValue {
     fn insert(&mut self, slot: Slot, row: Row<'_>) -> bool {
         let later = self.backwards(slot).take_while(|(_, other)| other.sort_key > row.sort_key);
         let later = later.map(|(id, _)| id).collect_vec();
-        let (rows, (bytes, lengths)) = (&mut self.partitions.values.0, row.with_values(&[]));
+        let (rows, (bytes, lengths)) = (&mut self.partitions.values.rows, row.with_values(&[]));
         rows.push_with(slot, &bytes, lengths);
         for &id in later.iter().rev() {
             let (bytes, lengths) = (rows.member(id).to_vec(), *rows.value(id));
@@ -93,21 +97,21 @@ impl ByValue {
         let Some((id, _)) = self.backwards(slot).find(|(_, other)| other.columns == row.columns) else {
             return false;
         };
-        changes.stored(RowKind::Delete, self.partitions.values.0.member(id));
-        self.partitions.values.0.remove(id);
+        changes.stored(RowKind::Delete, self.partitions.values.rows.member(id));
+        self.partitions.values.rows.remove(id);
         true
     }
 
     /// Brings the aggregates up to date, by the last row or else by all. Gives their values after each such row.
     fn aggregate(&mut self, slot: Slot, is_appended: bool) -> Result<(EncodedRows, usize)> {
-        let (rows, accumulators) = &mut self.partitions.values;
+        let Ordered { rows, accumulators, codecs, .. } = &mut self.partitions.values;
         let ids = if is_appended {
             Vec::from_iter(rows.last(slot))
         } else {
             accumulators.clear(slot);
             rows.entries(slot).collect()
         };
-        let columns = self.input.decode(ids.iter().map(|&id| Row::of(rows, id).columns))?;
+        let columns = codecs[1].decode(ids.iter().map(|&id| Row::of(rows, id).columns))?;
         let batch = record_batch(self.spec.aggregation.input.clone(), columns, ids.len())?;
         let values =
             accumulators.update_running(&batch, &vec![slot; ids.len()], &vec![Op::Add; ids.len()])?;
@@ -133,7 +137,7 @@ impl ByValue {
             renewed
                 .extend(peers.iter().map(|(id, row)| (*id, row.values.is_some(), row.with_values(values))));
         }
-        let rows = &mut self.partitions.values.0;
+        let rows = &mut self.partitions.values.rows;
         for (id, is_out, (bytes, lengths)) in renewed.into_iter().rev() {
             if !is_out {
                 changes.stored(RowKind::Insert, &bytes);
@@ -150,8 +154,12 @@ impl ByValue {
 
 impl Operator for ByValue {
     fn on_batch(&mut self, _: Side, batch: ChangeBatch, ctx: &mut Context<'_>) -> Result<()> {
-        let (keys, rows) = (self.partitions.encode_keys(&batch)?, self.input.encode(batch.rows().columns())?);
-        let sort_keys = self.order.encode_columns(batch.rows(), &sort_columns(&self.spec.order))?;
+        let (keys, rows) = (
+            self.partitions.encode_keys(&batch)?,
+            self.partitions.values.codecs[1].encode(batch.rows().columns())?,
+        );
+        let sort_keys =
+            self.partitions.values.codecs[0].encode_columns(batch.rows(), &sort_columns(&self.spec.order))?;
         let (mut changes, mut unmatched, now) = (RowChanges::default(), 0, ctx.processing_time());
         for index in 0..batch.len() {
             let (slot, _) = self.partitions.find_or_insert(keys.get(index));
@@ -164,12 +172,12 @@ impl Operator for ByValue {
             } else {
                 unmatched += 1;
             }
-            match self.partitions.values.0.first(slot) {
+            match self.partitions.values.rows.first(slot) {
                 Some(_) => self.partitions.touch(slot, now),
                 None => self.partitions.remove(slot),
             }
             if changes.len() >= ctx.job().batch_size || index + 1 == batch.len() {
-                changes.emit(&self.spec.output, &self.partitions.values.0.codec, None, ctx)?;
+                changes.emit(&self.spec.output, &self.partitions.values.rows.codec, None, ctx)?;
             }
             ctx.job().cancel.check()?;
         }

@@ -2,6 +2,7 @@
 
 mod by_time;
 mod by_value;
+mod ordered;
 mod waiting;
 
 use std::time::Duration;

@@ -3,7 +3,7 @@
 use arrow::array::ArrayRef;
 
 use crate::Result;
-use crate::state::{Expiry, RowBags, Slot, SlotValues};
+use crate::state::{Edit, Expiry, RowBags, Slot, SlotValues};
 
 /// After how many milliseconds a key that was spared is looked at again.
 const REPRIEVE: i64 = 1000;
@@ -33,6 +33,11 @@ impl<V: SlotValues> SlotValues for Waiting<V> {
     fn import(&mut self, slots: &[Slot], columns: &[ArrayRef]) -> Result<()> {
         self.0.import(slots, &columns[..1])?;
         self.1.import(slots, &columns[1..])
+    }
+
+    fn adapt(&self, columns: &[ArrayRef], edit: &Edit) -> Result<Vec<ArrayRef>> {
+        let (first, rest) = columns.split_at(columns.len().min(1));
+        Ok([self.0.adapt(first, edit)?, self.1.adapt(rest, edit)?].concat())
     }
 
     fn expire(&mut self, slot: Slot, cutoff: i64) -> Expiry {

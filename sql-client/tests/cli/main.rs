@@ -1,6 +1,8 @@
 //! The binary, as a shell would run it.
 #![cfg(test)]
 
+mod crashes;
+
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};
 
@@ -30,7 +32,7 @@ fn tamias(args: &[&str]) -> (i32, String, String) {
 fn the_readme_example_prints_what_the_readme_shows() {
     let (status, out, _) = tamias(&["-f", "examples/revenue.sql"]);
     assert_eq!(status, 0);
-    assert!(include_str!("../../README.md").contains(&out), "{out}");
+    assert!(include_str!("../../../README.md").contains(&out), "{out}");
 }
 
 #[test]

@@ -1,0 +1,58 @@
+//! The state of `OVER` by ordinary columns.
+
+use arrow::array::{ArrayRef, AsArray};
+
+use crate::Result;
+use crate::aggregates::AccumulatorSet;
+use crate::state::{Edit, RowBags, RowCodec, Selection, Slot, SlotValues};
+
+pub(super) struct Ordered {
+    /// The rows in their order. Each is its sort key, its columns and its values, with the lengths of the first two.
+    pub(super) rows: RowBags<2>,
+    pub(super) accumulators: AccumulatorSet,
+    /// The codecs of those two parts, and the number of columns in each of the three.
+    pub(super) codecs: [RowCodec; 2],
+    pub(super) widths: [usize; 3],
+}
+
+impl SlotValues for Ordered {
+    fn grow(&mut self, slots: usize) {
+        SlotValues::grow(&mut self.rows, slots);
+        self.accumulators.grow(slots);
+    }
+
+    fn clear(&mut self, slot: Slot) {
+        SlotValues::clear(&mut self.rows, slot);
+        self.accumulators.clear(slot);
+    }
+
+    fn memory_size(&self) -> usize {
+        SlotValues::memory_size(&self.rows) + self.accumulators.memory_size()
+    }
+
+    fn export(&self, slots: &[Slot]) -> Result<Vec<ArrayRef>> {
+        Ok([self.rows.export(slots)?, self.accumulators.export(slots)?].concat())
+    }
+
+    /// The lengths are those of today's encoding, whatever was saved.
+    fn import(&mut self, slots: &[Slot], columns: &[ArrayRef]) -> Result<()> {
+        let (order, rest) =
+            columns[0].as_list::<i32>().values().as_struct().columns()[2..].split_at(self.widths[0]);
+        let parts = [self.codecs[0].encode(order)?, self.codecs[1].encode(&rest[..self.widths[1]])?];
+        self.rows.import_entries(slots, &columns[0], |rows, id, _, row| {
+            *rows.value_mut(id) = parts.each_ref().map(|part| part.get(row).len() as i64);
+        })?;
+        self.accumulators.import(slots, &columns[1..])
+    }
+
+    fn adapt(&self, columns: &[ArrayRef], edit: &Edit) -> Result<Vec<ArrayRef>> {
+        let all = |saved| Selection { saved, positions: (0..saved).collect() };
+        let mut both = edit.columns[0].clone().unwrap_or_else(|| all(self.widths[1]));
+        let values = edit.aggregates.clone().unwrap_or_else(|| all(self.widths[2]));
+        both.positions.extend(values.positions.iter().map(|position| both.saved + position));
+        both.saved += values.saved;
+        let (rows, aggregates) = columns.split_at(columns.len().min(1));
+        let rows = self.rows.adapt(rows, &Edit { columns: [Some(both), None], aggregates: None })?;
+        Ok([rows, self.accumulators.adapt(aggregates, edit)?].concat())
+    }
+}

@@ -1,0 +1,264 @@
+//! The binary is killed, or its disk fails, and the same script is run again until it gets through.
+//!
+//! `KILLS=1000` makes the random test a long one, and `SEED` picks other moments.
+
+use std::collections::BTreeMap;
+use std::fmt::Write as _;
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use rand::rngs::SmallRng;
+use rand::{RngExt, SeedableRng};
+
+use super::finish;
+
+const TABLES: &str = "
+    SET 'table.local-time-zone' = 'UTC';
+    CREATE TABLE bids (id INT, item INT, price INT, ts AS TO_TIMESTAMP_LTZ(id, 0), WATERMARK FOR ts AS ts - INTERVAL '5' SECOND)
+      WITH ('connector' = 'filesystem', 'path' = '../bids', 'format' = 'csv');
+    CREATE TABLE items (id INT, shop STRING, stock INT) WITH ('connector' = 'filesystem', 'path' = '../items', 'format' = 'canal-json');
+    CREATE TABLE facts (a STRING, b BIGINT, p INT) PARTITIONED BY (p)
+      WITH ('connector' = 'filesystem', 'path' = 'facts', 'format' = 'csv', 'sink.partition-commit.policy.kind' = 'success-file');
+    CREATE TABLE changes (a STRING, b BIGINT, p INT) WITH ('connector' = 'filesystem', 'path' = 'changes', 'format' = 'canal-json');";
+
+const JOBS: [&str; 5] = [
+    "INSERT INTO facts SELECT CAST(window_end AS STRING), SUM(price), item % 3
+       FROM HOP(TABLE bids, DESCRIPTOR(ts), INTERVAL '20' SECOND, INTERVAL '1' MINUTE) GROUP BY item, window_start, window_end",
+    "EXECUTE STATEMENT SET BEGIN
+       INSERT INTO changes SELECT shop, bids.id, stock FROM bids LEFT JOIN items ON bids.id % 700 = items.id;
+       INSERT INTO facts SELECT 'pair', l.id * 100000 + r.id, 0 FROM bids AS l JOIN bids AS r
+         ON l.item = r.item AND r.ts BETWEEN l.ts AND l.ts + INTERVAL '30' SECOND;
+     END",
+    "INSERT INTO changes SELECT shop, id, stock FROM items QUALIFY ROW_NUMBER() OVER (PARTITION BY shop ORDER BY stock DESC, id) <= 3",
+    "INSERT INTO changes SELECT CAST(n AS STRING), COUNT(DISTINCT top), MAX(top)
+       FROM (SELECT item, COUNT(DISTINCT price) AS n, MAX(price) AS top FROM bids GROUP BY item) GROUP BY n",
+    "INSERT INTO changes SELECT shop, id, stock FROM items",
+];
+
+/// A script is over once its last job is, and the next run would start afresh. This one keeps it from being over.
+const SENTINEL: &str = "CREATE TABLE endless (n INT) WITH ('connector' = 'datagen'); SET 'job.name' = 'sentinel'; SELECT * FROM endless WHERE n % 2 = 5;";
+
+fn write_input(folder: &Path, rows: usize) {
+    let (mut rng, mut bids, mut feed) =
+        (SmallRng::seed_from_u64(1), [const { String::new() }; 3], [const { String::new() }; 2]);
+    let mut items = BTreeMap::new();
+    for row in 0..rows {
+        writeln!(bids[row % 3], "{},{},{}", row + 1, rng.random_range(0..40), rng.random_range(0..300))
+            .unwrap();
+        let id = rng.random_range(0..500);
+        let item = format!(
+            r#"{{"id":"{id}","shop":"s{}","stock":"{}"}}"#,
+            rng.random_range(0..9),
+            rng.random_range(0..99)
+        );
+        let (kind, data, old) = match items.insert(id, item.clone()) {
+            None => ("INSERT", item, "null".to_owned()),
+            Some(old) if rng.random_bool(0.7) => ("UPDATE", item, format!("[{old}]")),
+            Some(old) => ("DELETE", items.remove(&id).map(|_| old).unwrap(), "null".to_owned()),
+        };
+        writeln!(feed[row * 2 / rows], r#"{{"data":[{data}],"old":{old},"type":"{kind}"}}"#).unwrap();
+    }
+    for (table, files) in [("bids", &bids[..]), ("items", &feed[..])] {
+        fs::create_dir_all(folder.join(table)).unwrap();
+        files
+            .iter()
+            .enumerate()
+            .for_each(|(index, text)| fs::write(folder.join(table).join(index.to_string()), text).unwrap());
+    }
+}
+
+fn command(folder: &Path, sql: &str, options: &[String]) -> Command {
+    fs::create_dir_all(folder).unwrap();
+    let mut command = Command::new(env!("CARGO_BIN_EXE_tamias"));
+    command.current_dir(folder).args([
+        "--output",
+        "csv",
+        "-Dtable.dml-sync=true",
+        "-e",
+        &format!("{TABLES} {sql}"),
+    ]);
+    command
+        .args(options.iter().map(|option| format!("-D{option}")))
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
+    command
+}
+
+fn checkpoints(interval: &str) -> Vec<String> {
+    vec![
+        "execution.checkpointing.dir=checkpoints".to_owned(),
+        format!("execution.checkpointing.interval={interval}"),
+    ]
+}
+
+/// How often each row is in the two tables, and their files that are hidden or mark a partition.
+fn output(folder: &Path) -> (BTreeMap<String, i64>, Vec<String>) {
+    fs::create_dir_all(folder.join("changes")).unwrap();
+    let (status, out, err) =
+        finish(command(folder, "SELECT * FROM changes UNION ALL SELECT * FROM facts", &[]).spawn().unwrap());
+    assert_eq!(status, 0, "{err}");
+    let mut counts = BTreeMap::new();
+    for (kind, row) in out.lines().skip(1).map(|line| line.split_once(',').unwrap()) {
+        *counts.entry(row.to_owned()).or_default() += if kind.starts_with('+') { 1 } else { -1 };
+    }
+    counts.retain(|_, count| *count != 0);
+    let folders =
+        ["changes", "facts/p=0", "facts/p=1", "facts/p=2"].map(|name| fs::read_dir(folder.join(name)));
+    let names = folders
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.unwrap().file_name().into_string().unwrap());
+    (counts, names.filter(|name| !name.starts_with("part-")).collect())
+}
+
+/// Kills the process after `patience`, or once its sentinel has started. Returns what it said.
+fn kill(mut child: Child, patience: Duration) -> String {
+    let (lines, (sender, said)) =
+        (BufReader::new(child.stderr.take().unwrap()).lines(), std::sync::mpsc::channel());
+    std::thread::spawn(move || lines.map_while(Result::ok).try_for_each(|line| sender.send(line)));
+    let (deadline, mut text) = (Instant::now() + patience, String::new());
+    while let Ok(line) = said.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
+        text += &(line + "\n");
+        if text.contains("`sentinel` started") {
+            break;
+        }
+    }
+    child.kill().unwrap();
+    text.extend(said.iter().map(|line| line + "\n"));
+    assert_eq!(child.wait().unwrap().code(), None, "{text}");
+    text
+}
+
+#[test]
+fn a_job_that_is_killed_at_random_writes_what_an_undisturbed_one_does() {
+    let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
+    let (folder, wanted, mut rng) =
+        (tempfile::tempdir().unwrap(), setting("KILLS", 25), SmallRng::seed_from_u64(setting("SEED", 1)));
+    write_input(folder.path(), if cfg!(debug_assertions) { 3000 } else { 30_000 });
+    let undisturbed = |(index, job): (usize, &&str)| {
+        let (folder, start) = (folder.path().join(format!("undisturbed-{index}")), Instant::now());
+        let (status, _, err) =
+            finish(command(&folder, job, &["tamias.batch-size=20".to_owned()]).spawn().unwrap());
+        assert_eq!(status, 0, "{err}");
+        (start.elapsed(), output(&folder))
+    };
+    let expected: Vec<_> = JOBS.iter().enumerate().map(undisturbed).collect();
+    let (mut kills, mut resumptions, mut rounds) = (0, 0, 0);
+    while kills < wanted || rounds < JOBS.len() {
+        let (site, sql) =
+            (folder.path().join("killed"), format!("{}; {SENTINEL}", JOBS[rounds % JOBS.len()]));
+        let (duration, expected) = &expected[rounds % JOBS.len()];
+        // The moments move later, so that the job gets through on a machine of any speed.
+        for attempt in 0.. {
+            let mut options = checkpoints(&format!("{} ms", rng.random_range(1..30)));
+            options.extend([
+                format!("parallelism.default={}", rng.random_range(1..5)),
+                "tamias.batch-size=20".to_owned(),
+            ]);
+            let patience = duration.mul_f64(rng.random_range(0.0..0.5) * 1.1_f64.powi(attempt));
+            let said = kill(command(&site, &sql, &options).spawn().unwrap(), patience);
+            resumptions += usize::from(said.contains("resumes from"));
+            if said.contains("`sentinel` started") {
+                break;
+            }
+            kills += 1;
+        }
+        assert!(output(&site) == *expected, "round {rounds} differs; its files are in {:?}", folder.keep());
+        fs::remove_dir_all(site).unwrap();
+        rounds += 1;
+    }
+    println!("{kills} kills and {resumptions} resumptions in {rounds} rounds");
+    assert!(resumptions > 0);
+}
+
+/// A fault at each durable step of a script in turn. An interval of an hour leaves the same steps in every run.
+#[test]
+#[cfg(debug_assertions)]
+fn a_fault_at_any_step_of_a_commit_costs_no_row_and_repeats_none() {
+    let folder = tempfile::tempdir().unwrap();
+    write_input(folder.path(), 24);
+    let sql = "INSERT INTO changes SELECT 'n', SUM(price), item % 2 FROM bids GROUP BY item % 2;
+        INSERT INTO facts VALUES ('old', 0, 0);
+        INSERT OVERWRITE facts SELECT 'new', id, id % 2 FROM bids;";
+    assert_eq!(finish(command(&folder.path().join("undisturbed"), sql, &[]).spawn().unwrap()).0, 0);
+    let expected = output(&folder.path().join("undisturbed"));
+    for (kind, status) in [("kill", 137), ("error", 1)] {
+        for step in 1.. {
+            let site = folder.path().join(format!("{kind}-{step}"));
+            let run = |fault: &str| {
+                let mut command = command(&site, sql, &checkpoints("1 h"));
+                finish(command.env("TAMIAS_FAULT", fault).spawn().unwrap())
+            };
+            let (code, _, err) = run(&format!("{kind}:{step}"));
+            if code == 0 {
+                assert!(step > 40 && output(&site) == expected);
+                break;
+            }
+            assert!(
+                code == status && (kind == "kill" || err.contains("no storage space")),
+                "{kind} at {step}: {err}"
+            );
+            let mut names = fs::read_dir(site.join("checkpoints"))
+                .into_iter()
+                .flatten()
+                .map(|entry| entry.unwrap().path());
+            let is_over = site.join("facts").exists()
+                && !names.any(|path| path.extension().is_some_and(|it| it == "unfinished"));
+            if !is_over {
+                let (code, _, err) = run("");
+                assert!(code == 0 && !err.contains("warning"), "after {kind} at {step}: {err}");
+            }
+            assert!(output(&site) == expected, "after {kind} at {step}");
+        }
+    }
+}
+
+/// As above, for the checkpoints of a running job. Which step a number stands for varies, but all come up.
+#[test]
+#[cfg(debug_assertions)]
+fn a_fault_at_any_step_of_a_checkpoint_costs_no_row_and_repeats_none() {
+    let folder = tempfile::tempdir().unwrap();
+    write_input(folder.path(), 400);
+    let sql = "INSERT INTO facts SELECT 'n', SUM(price), 0 FROM TUMBLE(TABLE bids, DESCRIPTOR(ts), INTERVAL '1' SECOND) GROUP BY window_start, window_end";
+    let options =
+        [checkpoints("1 ms"), ["tamias.batch-size=1", "parallelism.default=3"].map(str::to_owned).to_vec()]
+            .concat();
+    assert_eq!(finish(command(&folder.path().join("undisturbed"), sql, &[]).spawn().unwrap()).0, 0);
+    let expected = output(&folder.path().join("undisturbed"));
+    for (step, kind) in (8..56).flat_map(|step| [(step, "kill"), (step, "error")]) {
+        let site = folder.path().join(format!("{kind}-{step}"));
+        let faulty = command(&site, &format!("{sql}; SELECT nothing"), &options)
+            .env("TAMIAS_FAULT", format!("{kind}:{step}"))
+            .spawn();
+        finish(faulty.unwrap());
+        let (status, _, err) = finish(command(&site, sql, &checkpoints("1 h")).spawn().unwrap());
+        assert!(status == 0 && output(&site) == expected, "after {kind} at {step}: {err}");
+    }
+}
+
+#[test]
+#[cfg(unix)]
+fn a_signal_takes_a_last_checkpoint_and_a_second_process_is_refused_until_then() {
+    let folder = tempfile::tempdir().unwrap();
+    write_input(folder.path(), 24);
+    let site = folder.path().join("site");
+    let sql = "INSERT INTO facts VALUES ('first', 1, 0);
+        INSERT INTO changes SELECT 'n', COUNT(*), 0 FROM bids /*+ OPTIONS('source.monitor-interval' = '10 ms') */";
+    for (signal, bids, earlier) in [("-TERM", 24, "finished in"), ("-INT", 25, "is skipped")] {
+        let mut child = command(&site, sql, &checkpoints("20 ms")).spawn().unwrap();
+        while !output(&site).0.contains_key(&format!("n,{bids},0")) {
+            assert_eq!(child.try_wait().unwrap(), None);
+        }
+        let (status, _, err) = finish(command(&site, sql, &checkpoints("20 ms")).spawn().unwrap());
+        assert!(status == 1 && err.contains("the job is running already"), "{err}");
+        assert!(Command::new("kill").args([signal, &child.id().to_string()]).status().unwrap().success());
+        let (status, _, err) = finish(child);
+        assert!(status == 0 && err.contains(earlier) && err.contains(", with the checkpoint `"), "{err}");
+        fs::write(folder.path().join("bids/later"), "99,1,1\n").unwrap();
+    }
+    assert_eq!(output(&site).0, [("first,1,0".to_owned(), 1), ("n,25,0".to_owned(), 1)].into());
+}
