@@ -30,6 +30,7 @@ const QUERIES: &[(&str, &str)] = &[
     ),
     ("session", "SELECT bidder, COUNT(*) FROM bids GROUP BY bidder, SESSION(ts, INTERVAL '2' SECOND)"),
     ("over", "SELECT SUM(price) OVER (PARTITION BY auction ORDER BY ts ROWS 5 PRECEDING) FROM bids"),
+    ("over by value", "SELECT SUM(price) OVER (PARTITION BY auction ORDER BY price) FROM bids"),
     ("sort", "SELECT price, ts FROM bids ORDER BY ts, price"),
     ("keep first", "SELECT price FROM bids QUALIFY ROW_NUMBER() OVER (PARTITION BY auction ORDER BY pt) = 1"),
     (

@@ -243,6 +243,10 @@ impl From<DataFusionError> for Error {
         match error.find_root() {
             DataFusionError::Execution(message) => Self::bad_data(message),
             DataFusionError::External(cause) => Self::bad_data(cause.to_string()),
+            DataFusionError::ResourcesExhausted(_) => {
+                Self::new(ErrorKind::LimitExceeded, "the rows that the job holds have outgrown `tamias.state.memory-limit`")
+                    .help("raise the limit; or put the smaller table on the right of each join, and sort or group fewer rows")
+            }
             DataFusionError::Plan(message) => Self::invalid_query(message),
             DataFusionError::NotImplemented(message) => Self::unsupported(message),
             other => Self::internal(other.strip_backtrace()),

@@ -6,12 +6,16 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use datafusion_execution::TaskContext;
 use datafusion_execution::config::SessionConfig;
+use datafusion_execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
+use datafusion_execution::memory_pool::GreedyMemoryPool;
+use datafusion_execution::runtime_env::RuntimeEnvBuilder;
 use datafusion_expr::LogicalPlan;
 use datafusion_physical_plan::displayable;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use tamias_runtime::Result;
 use tamias_runtime::connector::{JobContext, TableSource};
+use tamias_runtime::job::default_memory_limit;
 
 use super::rewrite::rewrite;
 use super::scan::Scan;
@@ -63,7 +67,12 @@ impl BatchJob {
             .with_batch_size(job.batch_size)
             .with_target_partitions(self.parallelism)
             .with_extension(Arc::new(job.clone()));
-        let task = Arc::new(TaskContext::default().with_session_config(config));
+        let limit = job.memory_limit.or_else(default_memory_limit).and_then(|bytes| bytes.try_into().ok());
+        let runtime = RuntimeEnvBuilder::new()
+            .with_memory_pool(Arc::new(GreedyMemoryPool::new(limit.unwrap_or(usize::MAX))))
+            .with_disk_manager_builder(DiskManagerBuilder::default().with_mode(DiskManagerMode::Disabled))
+            .build_arc()?;
+        let task = Arc::new(TaskContext::default().with_session_config(config).with_runtime(runtime));
         let stream = |result: &Exec, partition: usize| {
             let (result, task) = (result.clone(), task.clone());
             let batches = stream::once(async move { result.execute(partition, task) }).try_flatten();

@@ -52,12 +52,12 @@ fn rows_in_state_may_lose_columns() {
         changes_after(&over("MAX(id) OVER w AS m, SUM(price) OVER w AS s"), &over("SUM(price) OVER w")),
         "+I[120] +I[120] +I[60] +I[80]"
     );
-    let by_value = |calls| over(calls).replace("ts ROWS 1 PRECEDING", "price DESC");
+    let by_value = |calls| over(calls).replace("ts ROWS 1 PRECEDING", "price");
     let changes = changes_after(
         &by_value("id, MAX(id) OVER w AS m, SUM(price) OVER w AS s"),
         &by_value("SUM(price) OVER w"),
     );
-    assert_has(&changes, &["+U[160]", "+U[140]", "-U[40]"]);
+    assert_has(&changes, &["+I[90]", "+I[160]", "+I[140]"]);
 }
 
 #[test]

@@ -32,3 +32,20 @@ fn a_job_beyond_the_limit_names_its_largest_operator_and_resumes_under_a_higher_
         site.finish(&format!("SET {remedy}; {sql}")).unwrap();
     }
 }
+
+#[test]
+fn batch_mode_keeps_to_the_limit_too() {
+    let tables = session(&[("execution.runtime-mode", "batch"), ("tamias.state.memory-limit", "256 kb")]);
+    run(&tables, &numbers("numbers", 100_000)).unwrap();
+    assert_eq!(table(&tables, "SELECT MAX(n) FROM numbers"), "100000");
+    for query in [
+        "SELECT * FROM numbers ORDER BY n DESC",
+        "SELECT COUNT(*) FROM numbers GROUP BY n",
+        "SELECT * FROM numbers NATURAL JOIN numbers AS other",
+    ] {
+        assert_has(
+            &crate::support::failure(&tables, query),
+            &["limit exceeded", "`tamias.state.memory-limit`"],
+        );
+    }
+}
