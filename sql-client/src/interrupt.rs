@@ -1,4 +1,5 @@
-//! Stops all jobs cleanly when one fails, or on Ctrl-C or SIGTERM. A second signal ends the process at once.
+//! Stops all jobs cleanly when one fails, or on Ctrl-C or SIGTERM. Another signal, a second or more later, ends
+//! the process at once. An earlier one is taken for the same, as `timeout` sends each twice.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -16,16 +17,19 @@ impl Interrupt {
     /// Watches on a thread of its own, as the script's may be waiting for rows. It goes on after it has acted,
     /// because a statement that was being planned may yet start a job.
     pub(crate) fn watch(tables: TableEnvironment) -> Self {
-        let interrupt = Self::default();
+        let (interrupt, is_armed) = (Self::default(), Arc::new(AtomicBool::new(false)));
         for signal in [SIGINT, SIGTERM] {
             // Without a handler a signal keeps its default, which ends the process.
-            let _ = flag::register_conditional_shutdown(signal, 128 + signal, interrupt.0.clone())
+            let _ = flag::register_conditional_shutdown(signal, 128 + signal, is_armed.clone())
                 .and_then(|_| flag::register(signal, interrupt.0.clone()));
         }
         let watched = interrupt.clone();
         std::thread::spawn(move || {
+            let mut ticks_since_signal = 0_u64;
             loop {
                 std::thread::sleep(Duration::from_millis(100));
+                ticks_since_signal += u64::from(watched.has_come());
+                is_armed.store(ticks_since_signal >= 10, Ordering::SeqCst);
                 let jobs = tables.jobs();
                 if watched.has_come()
                     || jobs.iter().any(|job| {

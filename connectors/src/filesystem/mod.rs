@@ -5,6 +5,7 @@ mod listing;
 mod names;
 mod partition;
 mod position;
+mod resume;
 mod sink;
 mod source;
 

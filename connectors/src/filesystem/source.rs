@@ -1,6 +1,6 @@
 //! Reading files. Each is one split, and a reader takes its files one after another, in name order.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -22,7 +22,8 @@ use tamias_runtime::{ChangeBatch, ChangelogMode, Error, ErrorKind, Result};
 
 use super::listing::{Listed, has_wildcard, list};
 use super::partition::Partitioning;
-use super::position::{Cursor, Next, Position, replaced};
+use super::position::{Cursor, Next, Position};
+use super::resume::resume;
 use super::{FileTable, compression, names};
 use crate::format::{Author, DecodeRequest, FileReader};
 use crate::pattern::WholeMatch;
@@ -52,7 +53,7 @@ const FILE_SIZE: &str = "file.size";
 const FILE_MODIFIED: &str = "file.modification-time";
 
 pub(super) struct SourceOptions {
-    monitor_interval: Option<Duration>,
+    pub(super) monitor_interval: Option<Duration>,
     path_pattern: Option<WholeMatch>,
 }
 
@@ -135,7 +136,7 @@ impl TableSource for FileSource {
             }
         };
         if let Some(positions) = &scan.positions {
-            splits = scanner.resume(splits, positions, &mut seen)?;
+            splits = resume(table, splits, positions, &mut seen, job.lineage)?;
         }
         if let Some(first) = splits.first() {
             scanner.warn_of_undeclared_key(&first.file);
@@ -176,16 +177,16 @@ fn balance(splits: Vec<Split>, readers: usize) -> Vec<Vec<Split>> {
 }
 
 /// A file to read.
-struct Split {
-    file: Listed,
+pub(super) struct Split {
+    pub(super) file: Listed,
     /// One row: the values of the partition keys.
     partition: RecordBatch,
     /// Where to start.
-    position: Position,
+    pub(super) position: Position,
 }
 
 impl Split {
-    fn name(&self) -> String {
+    pub(super) fn name(&self) -> String {
         self.file.path.display().to_string()
     }
 }
@@ -289,55 +290,11 @@ impl Scanner {
             .enumerate()
             .filter(|(row, _)| keeps.as_ref().is_none_or(|keeps| keeps[*row] == Some(true)));
         let split = |(row, file): (usize, Listed)| Split {
-            position: Position::start(file.size),
+            position: Position::start(&file),
             file,
             partition: partitions.slice(row, 1),
         };
         Ok(Some(kept.map(split).collect()))
-    }
-
-    /// What is left of `splits` after `positions`. The files that were being read come first.
-    fn resume(
-        &self,
-        splits: Vec<Split>,
-        positions: &BTreeMap<String, String>,
-        seen: &mut HashSet<PathBuf>,
-    ) -> Result<Vec<Split>> {
-        let (table, is_bounded) = (&self.table.name, self.table.source.monitor_interval.is_none());
-        let (mut begun, mut new) = (Vec::new(), Vec::new());
-        for split in splits {
-            let Listed { path, size, .. } = &split.file;
-            match positions.get(&split.name()).map(|text| Position::parse(text)).transpose()? {
-                // A job that reads the table which it writes would not have seen these, had it gone on.
-                None if is_bounded && names::is_from(path, self.job.lineage) => {}
-                None => new.push(split),
-                Some(position) if position.is_done && position.size != *size => {
-                    tracing::warn!(
-                        "table `{table}` does not read `{}` again, though it has changed",
-                        path.display()
-                    );
-                }
-                Some(position) if position.is_done => {}
-                Some(position) if position.size != *size && self.table.format.is_container() => {
-                    return Err(replaced(path));
-                }
-                Some(mut position) => {
-                    position.size = *size;
-                    begun.push(Split { position, ..split });
-                }
-            }
-        }
-        for (name, position) in
-            positions.iter().filter(|(name, _)| !seen.contains(Path::new(name))).collect_vec()
-        {
-            match Position::parse(position)?.is_done {
-                true => _ = seen.insert(name.into()),
-                false => {
-                    tracing::warn!("table `{table}` no longer has `{name}`, of which it had read only a part")
-                }
-            }
-        }
-        Ok(begun.into_iter().chain(new).collect())
     }
 
     /// A text file does not say which columns it holds, so one that it lacks would be NULL without a word.
@@ -453,7 +410,7 @@ impl SourceReader for FilesReader {
                 Next::End => break,
             }
         }
-        self.finished.push((split.name(), Position::done(split.file.size).text()));
+        self.finished.push((split.name(), Position::done(&split.file).text()));
         self.current = None;
         self.queue.pop_front();
         Ok(SourceEvent::SplitFinished(id))

@@ -220,7 +220,7 @@ pub(crate) trait FileReader: Send {
 }
 
 /// A place between two records of a file.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Bookmark {
     /// In bytes, once decompressed and in UTF-8.
     offset: u64,

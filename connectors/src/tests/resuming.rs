@@ -130,11 +130,14 @@ fn the_positions_and_commits_of_version_1_are_understood() {
     let (path, mut scan) = (|name| table.path(name).display().to_string(), table.scan().unwrap());
     table.put("a", "1\n").put("b", "2\n3\n4\n").put("old", "5\n").put(".new", "6\n").put(".held", "7\n");
     let positions = [
-        (path("a"), r#"{"size":2,"is_done":true,"bookmark":null,"rows":0}"#),
-        (path("b"), r#"{"size":6,"is_done":false,"bookmark":{"offset":2,"head":1283239824},"rows":1}"#),
+        (path("a"), r#"{"size":2,"modified":0,"is_done":true,"bookmark":null,"rows":0}"#),
+        (
+            path("b"),
+            r#"{"size":6,"modified":0,"is_done":false,"bookmark":{"offset":2,"head":1283239824},"rows":1}"#,
+        ),
     ];
     scan.positions = Some(Arc::new(positions.map(|(name, text)| (name, text.to_owned())).into()));
-    let commit = r#"{"files":[{"folder":"","hidden":"$.new","visible":"$new"}],"replaced":{"files":["$old"],"folders":[]},
+    let commit = r#"{"root":"$","files":[{"folder":"","hidden":"$.new","visible":"$new"}],"replaced":{"files":["$old"],"folders":[]},
         "markers":["$_DONE"],"held":[{"folder":"","hidden":"$.held","visible":"$held"}],"unmarked":{"p=1":0}}"#;
     finish(open(&table, "a1", &[commit.replace('$', &path("x").replace("/x", "/"))])).unwrap();
     assert_eq!(table.files(), ["_DONE", "a", "b", "held", "new"]);

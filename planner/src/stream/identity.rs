@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use datafusion_expr::Expr;
 use itertools::Itertools;
 use tamias_runtime::checkpoint::{Identity, Role, Term, digest};
+use tamias_runtime::connector::WriteRequest;
 use tamias_runtime::job::{NodeId, SourceSpec, Step};
 use tamias_runtime::operators::{Aggregation, JoinKind, JoinSpec, OperatorSpec, SortKey, WindowTime};
 use tamias_runtime::{Error, Result};
@@ -74,7 +75,7 @@ impl StreamPlan<'_> {
             };
             let (lineage, is_saved) = match &node.transformation.step {
                 Step::Operator(spec) => (derivation.operator(spec)?, spec.has_state()),
-                Step::Sink(_) => (derivation.sink(), true),
+                Step::Sink(spec) => (derivation.sink(&spec.write), true),
                 Step::Source(spec) => (derivation.source(Some(spec))?, true),
                 _ => (derivation.source(None)?, true),
             };
@@ -113,9 +114,14 @@ impl<'a> Derivation<'a> {
         Ok(Lineage { rows, columns, variant: variant.clone(), filters: Vec::new() })
     }
 
-    fn sink(&mut self) -> Lineage {
+    fn sink(&mut self, write: &WriteRequest) -> Lineage {
         let (input, subject) = (self.input(), &self.node.subject);
+        let replaces =
+            write.overwrite.then(|| write.static_partition.iter().flat_map(|(key, value)| [key, value]));
+        let facets =
+            [("connector", subject.connector.clone()), ("mode", replaces.map(digest).unwrap_or_default())];
         self.identity.role = Role::Sink;
+        self.identity.facets.extend(facets.map(|(name, text)| (name.to_owned(), Term::plain(&text))));
         self.identity.facets.extend(subject.name.clone().map(|name| ("table".to_owned(), name)));
         self.identity.variant =
             digest([&subject.variant, &input.rows.digest, &input.variant, &list(&input.columns).digest]);

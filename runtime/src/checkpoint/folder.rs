@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
 use super::digest;
-use super::metadata::Checkpoint;
+use super::metadata::{self, Checkpoint};
 use crate::{Error, ErrorKind, Result, durable};
 
 /// What a job is known by from run to run.
@@ -42,11 +42,29 @@ impl JobKey {
         format!("{}-{}-{}", String::from_iter(readable), &digest[..12], self.place)
     }
 
-    /// Whether this is `earlier` with an `INSERT` more or less.
+    /// Whether this is `earlier` with more `INSERT`s.
     fn continues(&self, earlier: &Self) -> bool {
-        (&self.name, self.place) == (&earlier.name, earlier.place)
-            && (self.sinks.is_superset(&earlier.sinks) || self.sinks.is_subset(&earlier.sinks))
+        (&self.name, self.place) == (&earlier.name, earlier.place) && self.sinks.is_superset(&earlier.sinks)
     }
+
+    /// Whether the user may have meant this to be `earlier`.
+    fn resembles(&self, earlier: &Self) -> bool {
+        let is_same_script = (&self.name, &self.sinks) == (&earlier.name, &earlier.sinks);
+        !is_same_script
+            && ((self.name.is_some() && self.name == earlier.name) || !self.sinks.is_disjoint(&earlier.sinks))
+    }
+}
+
+/// The file in a job's folder that says whose it is, whatever becomes of its checkpoints.
+const CARD: &str = "_job";
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Card {
+    key: JobKey,
+    /// Random. The tags of the job's sinks are made from it.
+    pub(crate) seed: String,
+    /// That of the newest checkpoint.
+    pub(crate) origin: Option<String>,
 }
 
 /// The folder is this process's for as long as this lives.
@@ -54,8 +72,11 @@ impl JobKey {
 pub(crate) struct JobFolder {
     pub(crate) dir: PathBuf,
     pub(crate) path: PathBuf,
-    /// The folder that the job had before its sinks changed, until it has been taken over.
+    pub(crate) card: Card,
+    /// The folder that the job had before it gained a sink, until it has been taken over.
     former: Option<(PathBuf, Lock)>,
+    /// If the job is new, the folder of an unfinished one with its name or one of its sinks.
+    pub(crate) lookalike: Option<PathBuf>,
     _lock: Lock,
     _temporary: Option<TempDir>,
 }
@@ -70,8 +91,24 @@ impl JobFolder {
         durable::create_folder(&dir)?;
         let path = dir.join(key.folder_name());
         let lock = Lock::take(&path)?.ok_or_else(|| in_use(&path))?;
-        let former = if path.exists() { None } else { former_folder(&dir, key)? };
-        Ok(Self { dir, path, former, _lock: lock, _temporary: temporary })
+        let (mut former, mut lookalike) = (None, None);
+        for (other, earlier) in if path.exists() { Vec::new() } else { unfinished_jobs(&dir)? } {
+            let is_related = key.continues(&earlier) || key.resembles(&earlier);
+            let Some(lock) = is_related.then(|| Lock::take(&other)).transpose()?.flatten() else { continue };
+            if !key.continues(&earlier) {
+                lookalike = Some(other);
+            } else if let Some((first, _)) = former.replace((other.clone(), lock)) {
+                let message = format!("the job may continue `{}` or `{}`", first.display(), other.display());
+                return Err(Error::new(ErrorKind::Checkpoint, message)
+                    .help("delete the folder that it does not continue, or give the job another name"));
+            }
+        }
+        // No state depends on the card, so one that is lost is made again.
+        let card = metadata::read::<Card>(&former.as_ref().map_or(&path, |(path, _)| path).join(CARD));
+        let (seed, origin) =
+            card.map_or_else(|_| (uuid::Uuid::new_v4().to_string(), None), |card| (card.seed, card.origin));
+        let card = Card { key: key.clone(), seed, origin };
+        Ok(Self { dir, path, card, former, lookalike, _lock: lock, _temporary: temporary })
     }
 
     /// The job's newest checkpoint. One that is damaged is an error, and never passed over for an older one.
@@ -85,17 +122,20 @@ impl JobFolder {
         checkpoints_in(&self.path)
     }
 
-    /// Leaves the former folder to whatever job it belongs to.
-    pub(crate) fn disown_former(&mut self) {
-        self.former = None;
-    }
-
     /// Makes the folder, out of the former one if there is that.
     pub(crate) fn settle(&mut self) -> Result<()> {
         if let Some((former, _lock)) = self.former.take() {
             durable::rename(&former, &self.path).and_then(|()| durable::sync(&self.dir))?;
         }
-        durable::create_folder(&self.path.join(LOGS))
+        durable::create_folder(&self.path.join(LOGS))?;
+        metadata::write(&self.path.join(CARD), &self.card)
+    }
+
+    pub(super) fn note_origin(&mut self, origin: Option<String>) -> Result<()> {
+        match std::mem::replace(&mut self.card.origin, origin) == self.card.origin {
+            true => Ok(()),
+            false => metadata::write(&self.path.join(CARD), &self.card),
+        }
     }
 
     /// Deletes a checkpoint, without ever leaving a part of one under its name.
@@ -133,25 +173,15 @@ fn checkpoints_in(folder: &Path) -> Result<Vec<(u64, PathBuf)>> {
     Ok(list(folder)?.into_iter().filter_map(numbered).sorted().collect())
 }
 
-/// The folder of the unfinished job that `key` continues, unless that is running.
-fn former_folder(dir: &Path, key: &JobKey) -> Result<Option<(PathBuf, Lock)>> {
-    let mut found = Vec::new();
-    for path in list(dir)?.into_iter().sorted() {
-        let latest = checkpoints_in(&path).ok().and_then(|all| Checkpoint::read(&all.last()?.1).ok());
-        let unfinished = latest.filter(|latest| latest.metadata.finished.is_none());
-        if unfinished.and_then(|latest| latest.metadata.job).is_some_and(|earlier| key.continues(&earlier)) {
-            found.extend(Lock::take(&path)?.map(|lock| (path, lock)));
-        }
-    }
-    if let [(first, _), (second, _), ..] = found.as_slice() {
-        let (first, second) = (first.display(), second.display());
-        return Err(Error::new(
-            ErrorKind::Checkpoint,
-            format!("the job may continue `{first}` or `{second}`"),
-        )
-        .help("delete the folder that it does not continue, or give the job another name"));
-    }
-    Ok(found.pop())
+/// The folders in `dir` whose newest checkpoint is not that of a finished job, though it may be damaged.
+fn unfinished_jobs(dir: &Path) -> Result<Vec<(PathBuf, JobKey)>> {
+    let unfinished = |path: PathBuf| {
+        let (card, (_, latest)) =
+            (metadata::read::<Card>(&path.join(CARD)).ok()?, checkpoints_in(&path).ok()?.pop()?);
+        let is_finished = Checkpoint::read(&latest).is_ok_and(|latest| latest.metadata.finished.is_some());
+        (!is_finished).then_some((path, card.key))
+    };
+    Ok(list(dir)?.into_iter().sorted().filter_map(unfinished).collect())
 }
 
 fn in_use(folder: &Path) -> Error {

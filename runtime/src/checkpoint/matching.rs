@@ -1,10 +1,12 @@
 //! Which saved state each transformation of a job takes over, and why some fits none.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use itertools::Itertools;
 
+use super::metadata::SavedNode;
 use super::{Identity, Role, Term};
+use crate::job::JobGraph;
 use crate::state::{Edit, Selection};
 
 /// The saved node that a transformation takes over.
@@ -14,40 +16,85 @@ pub(crate) struct Claim {
     pub(crate) edit: Edit,
 }
 
-/// A claim for each of `wanted` that can have one.
+/// A transformation that wants state.
+struct Heir<'a> {
+    node: usize,
+    identity: &'a Identity,
+    /// The saved sinks that its rows go on to.
+    sinks: Vec<usize>,
+    /// The saved nodes that it fits.
+    options: Vec<Claim>,
+}
+
+/// For each transformation of `graph`, its claim if it has one.
 ///
-/// Equal facets are what counts. Where several have those, the variant decides; and once those pairs are out of the way,
-/// one that is left on each side is the same one, edited. Between more than that, nothing is guessed.
-pub(crate) fn claims(saved: &[&Identity], wanted: &[Option<&Identity>]) -> Vec<Option<Claim>> {
-    let (mut claims, mut is_taken) = (vec![None::<Claim>; wanted.len()], vec![false; saved.len()]);
-    let fits = |new: &Identity| {
-        let fitting =
-            saved.iter().enumerate().filter_map(|(saved, old)| Some(Claim { saved, edit: edit(old, new)? }));
-        fitting.collect_vec()
+/// Equal facets are what counts. Where several have those, the one that fed the same sink comes first, and then the
+/// one of the same variant. After that, one that is left on each side is the same one, edited. Between more than that,
+/// nothing is guessed.
+pub(crate) fn claims(saved: &[SavedNode], graph: &JobGraph) -> Vec<Option<Claim>> {
+    let mut claims = vec![None::<Claim>; graph.nodes().len()];
+    let heir = |(node, identity): (usize, Option<_>)| {
+        let fit =
+            |(saved, old): (usize, &SavedNode)| Some(Claim { saved, edit: edit(&old.identity, identity?)? });
+        Some(Heir {
+            node,
+            identity: identity?,
+            sinks: Vec::new(),
+            options: saved.iter().enumerate().filter_map(fit).collect(),
+        })
     };
-    let fitting = wanted.iter().map(|new| new.map(fits).unwrap_or_default()).collect_vec();
-    // Those that keep most columns choose first, as they have the least choice.
-    let width = |new: &Identity| new.columns.iter().flatten().chain(&new.aggregates).count();
-    let order = wanted.iter().enumerate().filter_map(|(index, new)| Some((index, (*new)?)));
-    let order = order.sorted_by_key(|(_, new)| std::cmp::Reverse(width(new))).collect_vec();
-    for &(index, new) in &order {
-        // What one operator has computed serves several, but a sink's output is published once.
-        let same = fitting[index].iter().filter(|claim| saved[claim.saved].variant == new.variant);
-        let best = same.min_by_key(|claim| (is_taken[claim.saved], width(saved[claim.saved])));
-        claims[index] = best.filter(|claim| new.role != Role::Sink || !is_taken[claim.saved]).cloned();
-        claims[index].iter().for_each(|claim| is_taken[claim.saved] = true);
+    let (sinks, mut heirs): (Vec<_>, Vec<_>) =
+        graph.identities().enumerate().filter_map(heir).partition(|heir| heir.identity.role == Role::Sink);
+    let is_same =
+        |heir: &Heir<'_>, claim: &Claim| saved[claim.saved].identity.variant == heir.identity.variant;
+
+    // A sink's output is published once, and any sink of its table can do that.
+    let mut taken = HashSet::new();
+    for (must_be_same, sink) in [true, false].into_iter().cartesian_product(&sinks) {
+        if claims[sink.node].is_none() {
+            let is_free =
+                |claim: &&Claim| (!must_be_same || is_same(sink, claim)) && taken.insert(claim.saved);
+            claims[sink.node] = sink.options.iter().find(is_free).cloned();
+        }
     }
-    let open = order.iter().map(|(index, _)| *index).filter(|&index| claims[index].is_none()).collect_vec();
-    let rivals = open.iter().flat_map(|&index| &fitting[index]).map(|claim| claim.saved).counts();
-    for index in open {
-        let mut free = fitting[index].iter().filter(|claim| !is_taken[claim.saved]);
-        // Any sink of a table can publish what another has written.
-        let is_sink = wanted[index].is_some_and(|new| new.role == Role::Sink);
-        let first =
-            free.next().filter(|claim| is_sink || (free.next().is_none() && rivals[&claim.saved] == 1));
-        claims[index] = first.cloned();
-        claims[index].iter().for_each(|claim| is_taken[claim.saved] = true);
+
+    let reached = graph.sinks_reached();
+    for heir in &mut heirs {
+        heir.sinks =
+            reached[heir.node].iter().filter_map(|&sink| Some(claims[sink].as_ref()?.saved)).collect();
+        let is_kin = |claim: &Claim| saved[claim.saved].sinks.iter().any(|sink| heir.sinks.contains(sink));
+        match heir.options.iter().any(is_kin) {
+            true => heir.options.retain(is_kin),
+            false => heir.sinks.clear(),
+        }
     }
+    // Those that keep most columns choose first, as they have the least choice. One state may serve several.
+    let width = |identity: &Identity| identity.columns.iter().flatten().chain(&identity.aggregates).count();
+    heirs.sort_by_key(|heir| std::cmp::Reverse(width(heir.identity)));
+    for heir in &heirs {
+        let same = heir.options.iter().filter(|claim| is_same(heir, claim));
+        claims[heir.node] = same
+            .min_by_key(|claim| (taken.contains(&claim.saved), width(&saved[claim.saved].identity)))
+            .cloned();
+        taken.extend(claims[heir.node].iter().map(|claim| claim.saved));
+    }
+    let edited = heirs.iter().filter(|heir| claims[heir.node].is_none()).map(|heir| {
+        // What fed two sinks may become two that feed one each. Otherwise no two may want the same.
+        let is_rival = |other: &&Heir<'_>| {
+            other.node != heir.node
+                && (heir.sinks.is_empty() || other.sinks.iter().any(|sink| heir.sinks.contains(sink)))
+        };
+        let wants = |other: &Heir<'_>, option: &Claim| match &claims[other.node] {
+            Some(claim) => claim.saved == option.saved,
+            None => other.options.iter().any(|claim| claim.saved == option.saved),
+        };
+        let free = heir
+            .options
+            .iter()
+            .filter(|option| !heirs.iter().filter(is_rival).any(|other| wants(other, option)));
+        (heir.node, free.exactly_one().ok().cloned())
+    });
+    edited.collect_vec().into_iter().for_each(|(node, claim)| claims[node] = claim);
     claims
 }
 

@@ -1,14 +1,15 @@
-//! The `_metadata` file: a line with the format's version and a CRC-32 of the rest, and then JSON.
+//! The `_metadata` file. It is a line with the format's version and a CRC-32 of the rest, and then JSON.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Identity, JobKey};
-use crate::{Error, ErrorKind, Result};
+use super::Identity;
+use crate::{Error, ErrorKind, Result, durable};
 
 pub(crate) const FILE_NAME: &str = "_metadata";
 const MAGIC: &str = "tamias-checkpoint";
@@ -16,8 +17,6 @@ const VERSION: u32 = 1;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Metadata {
-    /// Absent from a savepoint.
-    pub(crate) job: Option<JobKey>,
     /// See [`JobContext::lineage`](crate::connector::JobContext::lineage).
     pub(crate) lineage: u64,
     /// The savepoint that the user had the job start from.
@@ -35,6 +34,10 @@ pub(crate) struct Metadata {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct SavedNode {
     pub(crate) identity: Identity,
+    /// The positions, among the nodes, of the sinks that its rows reach.
+    pub(crate) sinks: Vec<usize>,
+    /// Whether it is a source that has come to its end.
+    pub(crate) is_exhausted: bool,
     /// The logs of each state, by its name. Those of one instance are in order.
     pub(crate) states: BTreeMap<String, Vec<SavedLog>>,
     /// The watermark that an operator had reached, short of the end of its input.
@@ -73,11 +76,6 @@ pub(crate) struct Checkpoint {
 }
 
 impl Metadata {
-    pub(crate) fn encode(&self) -> Result<Vec<u8>> {
-        let json = serde_json::to_vec(self).map_err(|cause| Error::internal(cause.to_string()))?;
-        Ok([format!("{MAGIC} {VERSION} {:08x}\n", checksum(VERSION, &json)).into_bytes(), json].concat())
-    }
-
     pub(crate) fn saved_logs(&self) -> impl Iterator<Item = &SavedLog> {
         self.nodes.iter().flat_map(|node| node.states.values().flatten())
     }
@@ -87,35 +85,46 @@ impl Checkpoint {
     /// Reads the one at `path`, which is its folder or its metadata file.
     pub(crate) fn read(path: &Path) -> Result<Self> {
         let folder = path.parent().filter(|_| path.ends_with(FILE_NAME)).unwrap_or(path);
-        let file = folder.join(FILE_NAME);
-        let bytes = fs::read(&file).map_err(|cause| unreadable(&file, &cause))?;
-        if bytes.starts_with(&[0x49, 0x60, 0x67, 0x2d]) {
-            return Err(Error::new(
-                ErrorKind::Checkpoint,
-                format!("`{}` was written by Flink", folder.display()),
-            )
-            .help("state does not move between Flink and Tamias; start the job from its sources instead"));
-        }
-        let (head, json) =
-            bytes.split_at(bytes.iter().position(|byte| *byte == b'\n').map_or(0, |at| at + 1));
-        let head = String::from_utf8_lossy(head);
-        let version = head.split(' ').nth(1).and_then(|version| version.parse().ok()).unwrap_or(0);
-        if head != format!("{MAGIC} {version} {:08x}\n", checksum(version, json)) {
-            return Err(damaged(&file, "its checksum is wrong"));
-        }
-        if version != VERSION {
-            let message = format!("`{}` is in version {version} of the format", file.display());
-            return Err(Error::new(ErrorKind::Checkpoint, message).help(format!(
-                "this release reads version {VERSION}; use the one that wrote it, or a later one"
-            )));
-        }
-        let metadata = serde_json::from_slice(json).map_err(|cause| damaged(&file, cause))?;
-        Ok(Self { folder: folder.to_owned(), metadata })
+        Ok(Self { folder: folder.to_owned(), metadata: read(&folder.join(FILE_NAME))? })
     }
 
     pub(crate) fn path_of(&self, log: &SavedLog) -> PathBuf {
         self.folder.join(&self.metadata.logs).join(&log.file)
     }
+}
+
+/// Makes or replaces `file`, at one stroke and for good.
+pub(super) fn write(file: &Path, content: &impl Serialize) -> Result<()> {
+    let hidden = file.with_file_name(".next");
+    durable::write(&hidden, &encode(content)?)?;
+    durable::rename(&hidden, file)?;
+    file.parent().map_or(Ok(()), durable::sync)
+}
+
+pub(super) fn encode(content: &impl Serialize) -> Result<Vec<u8>> {
+    let json = serde_json::to_vec(content).map_err(|cause| Error::internal(cause.to_string()))?;
+    Ok([format!("{MAGIC} {VERSION} {:08x}\n", checksum(VERSION, &json)).into_bytes(), json].concat())
+}
+
+pub(super) fn read<T: DeserializeOwned>(file: &Path) -> Result<T> {
+    let bytes = fs::read(file).map_err(|cause| unreadable(file, &cause))?;
+    if bytes.starts_with(&[0x49, 0x60, 0x67, 0x2d]) {
+        return Err(Error::new(ErrorKind::Checkpoint, format!("`{}` was written by Flink", file.display()))
+            .help("state does not move between Flink and Tamias; start the job from its sources instead"));
+    }
+    let (head, json) = bytes.split_at(bytes.iter().position(|byte| *byte == b'\n').map_or(0, |at| at + 1));
+    let head = String::from_utf8_lossy(head);
+    let version = head.split(' ').nth(1).and_then(|version| version.parse().ok()).unwrap_or(0);
+    if head != format!("{MAGIC} {version} {:08x}\n", checksum(version, json)) {
+        return Err(damaged(file, "its checksum is wrong"));
+    }
+    if version != VERSION {
+        let message = format!("`{}` is in version {version} of the format", file.display());
+        return Err(Error::new(ErrorKind::Checkpoint, message).help(format!(
+            "this release reads version {VERSION}; use the one that wrote it, or a later one"
+        )));
+    }
+    serde_json::from_slice(json).map_err(|cause| damaged(file, cause))
 }
 
 /// It covers the version too, so that damage there is not taken for a later release.

@@ -6,6 +6,7 @@
 //!
 //! ```text
 //! <dir>/<job>-<digest>-<place>.lock      held by the process that runs the job
+//! <dir>/<job>-<digest>-<place>/_job      whose folder it is
 //! <dir>/<job>-<digest>-<place>/chk-<n>/_metadata
 //! <dir>/<job>-<digest>-<place>/shared/   the logs
 //! <dir>/script-<id>.unfinished           while it exists, that script's finished jobs are skipped

@@ -7,9 +7,9 @@ use itertools::Itertools;
 
 use super::matching::{Claim, claims, explain, filter_difference};
 use super::metadata::{Checkpoint, SavedNode};
-use super::{Positions, Role, log};
+use super::{Identity, Positions, Role, log};
 use crate::connector::cancelled;
-use crate::job::{JobGraph, NodeId, catching_panics};
+use crate::job::{JobGraph, NodeId, Step, catching_panics};
 use crate::operators::Operator;
 use crate::state::{Segment, State};
 use crate::{Error, ErrorKind, Result};
@@ -22,9 +22,7 @@ pub(crate) struct Restore {
 
 impl Restore {
     pub(crate) fn new(checkpoint: Checkpoint, graph: &JobGraph) -> Self {
-        let saved = checkpoint.metadata.nodes.iter().map(|node| &node.identity).collect_vec();
-        let claims = claims(&saved, &graph.identities().collect_vec());
-        Self { checkpoint, claims }
+        Self { claims: claims(&checkpoint.metadata.nodes, graph), checkpoint }
     }
 
     /// Fails if some saved state does not carry over, unless the user `ignores` that.
@@ -40,18 +38,29 @@ impl Restore {
                     difference + ", so it would retract rows that it never added, or fail to retract some"
                 }),
                 (None, Role::Sink) if node.committables.is_empty() => None,
+                (None, Role::Sink) => {
+                    Some("the job has no such sink now, to publish the rows that it still held".to_owned())
+                }
                 (None, _) => Some(explain(old, &new)),
             };
             losses.extend(
                 reason.map(|reason| format!("the state of {} does not carry over: {reason}", old.describe())),
             );
         }
+        for ((node, claim), identity) in graph
+            .nodes()
+            .iter()
+            .zip(&self.claims)
+            .zip(graph.identities().map(|it| it.map(Identity::describe)))
+        {
+            if claim.is_none() && matches!(&node.step, Step::Sink(spec) if spec.write.overwrite) {
+                let sink = identity.unwrap_or_default();
+                losses.push(format!("{sink} is new to INSERT OVERWRITE, and would replace the table by only the rows that are left"));
+            }
+        }
         if let Some((first, others)) = losses.split_first().filter(|_| !ignores) {
-            let more = if others.is_empty() {
-                String::new()
-            } else {
-                format!(" (and that of {} more)", others.len())
-            };
+            let more =
+                if others.is_empty() { String::new() } else { format!(" (and {} more)", others.len()) };
             return Err(Error::new(ErrorKind::Checkpoint, format!("{first}{more}")).help(
                 "undo that edit; or SET 'execution.state-recovery.ignore-unclaimed-state' = 'true' to go on without that \
                  state; or SET 'tamias.checkpointing.start-afresh' = 'true' to start from nothing",

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::JobFolder;
 use super::folder::{LOGS, list};
 use super::log::Logs;
-use super::metadata::{Checkpoint, FILE_NAME, Metadata};
+use super::metadata::{Checkpoint, FILE_NAME, Metadata, encode, write};
 use crate::{Result, durable};
 
 pub(crate) struct Store {
@@ -48,13 +48,19 @@ impl Store {
         let (hidden, path) =
             (self.folder.path.join(".pending"), self.folder.path.join(format!("chk-{}", self.next_id())));
         durable::create_folder(&hidden)?;
-        durable::write(&hidden.join(FILE_NAME), &metadata.encode()?)?;
+        durable::write(&hidden.join(FILE_NAME), &encode(&metadata)?)?;
         durable::sync(&hidden)?;
         durable::rename(&hidden, &path)?;
         durable::sync(&self.folder.path)?;
         self.last_id += 1;
         self.kept.push_back((path.clone(), files_of(&metadata)));
-        Ok(path)
+        self.folder.note_origin(metadata.origin).map(|()| path)
+    }
+
+    /// Replaces the metadata of the newest checkpoint by one with the same logs.
+    pub(crate) fn amend(&self, metadata: Metadata) -> Result<()> {
+        let metadata = Metadata { logs: format!("../{LOGS}"), ..metadata };
+        self.kept.back().map_or(Ok(()), |(path, _)| write(&path.join(FILE_NAME), &metadata))
     }
 
     /// Deletes all but the `count` newest checkpoints. No log may have been appended to since the last.
@@ -83,13 +89,10 @@ fn files_of(metadata: &Metadata) -> Vec<String> {
 
 /// Makes `folder` a savepoint, which needs no file outside it. The logs that it names are synced, in `logs`.
 pub(crate) fn write_savepoint(folder: &Path, mut metadata: Metadata, logs: &Path) -> Result<()> {
-    (metadata.logs, metadata.job, metadata.script, metadata.origin) = (String::new(), None, None, None);
+    (metadata.logs, metadata.script, metadata.origin) = (String::new(), None, None);
     for log in metadata.saved_logs().filter(|_| logs != folder) {
         durable::copy(&logs.join(&log.file), &folder.join(&log.file), log.len)?;
     }
-    let hidden = folder.join(".pending");
-    durable::write(&hidden, &metadata.encode()?)?;
     durable::sync(folder)?;
-    durable::rename(&hidden, &folder.join(FILE_NAME))?;
-    durable::sync(folder)
+    write(&folder.join(FILE_NAME), &metadata)
 }

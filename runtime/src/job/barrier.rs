@@ -53,11 +53,17 @@ pub(super) struct Progress {
     pub(super) head: usize,
     /// Those that have changed.
     pub(super) positions: Vec<(String, String)>,
-    pub(super) split_watermarks: BTreeMap<String, SplitWatermark>,
+    pub(super) reader: ReaderProgress,
     pub(super) watermarks: Vec<(usize, i64)>,
     pub(super) committables: Vec<(usize, String)>,
     /// Whether it is a source that was stopped, with rows or time still to come.
     pub(super) is_suspended: bool,
+}
+
+#[derive(Default)]
+pub(super) struct ReaderProgress {
+    pub(super) split_watermarks: BTreeMap<String, SplitWatermark>,
+    pub(super) is_exhausted: bool,
 }
 
 /// An operator with state, whose task has ended.

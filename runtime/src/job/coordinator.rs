@@ -1,5 +1,6 @@
 //! Takes a job's checkpoints, one at a time, and its last one when all its tasks have ended.
 
+use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
@@ -9,8 +10,8 @@ use parking_lot::Mutex;
 use super::barrier::{Progress, Report, Retired, Stop};
 use super::recovery::Recovery;
 use super::snapshot::Snapshot;
+use crate::checkpoint::CheckpointInfo;
 use crate::checkpoint::log::Logs;
-use crate::checkpoint::{CheckpointInfo, write_savepoint};
 use crate::connector::CommitPoint;
 use crate::{Error, ErrorKind, Result};
 
@@ -87,7 +88,7 @@ impl<'a> Coordinator<'a> {
             let is_complete = self.tasks.iter().all(|task| task.has_passed || task.has_ended)
                 && self.tasks.iter().any(|task| !task.has_ended);
             if let Some(started) = self.started.take_if(|_| is_complete) {
-                self.checkpoint(started).map_err(in_checkpoint)?;
+                self.checkpoint(started, None).map_err(in_checkpoint)?;
                 self.schedule(started);
             }
         }
@@ -96,11 +97,13 @@ impl<'a> Coordinator<'a> {
     /// Publishes the rest of the output, once all tasks have ended well.
     pub(super) fn conclude(mut self, stop: &Stop) -> Result<Ending> {
         self.tasks.iter_mut().for_each(|task| task.has_passed = false);
-        if self.snapshot.logs.is_none() {
-            self.snapshot.logs = stop.savepoint.clone().map(Logs::new);
-        }
+        let only_savepoint = stop.savepoint.as_deref().filter(|_| self.snapshot.logs.is_none());
+        only_savepoint.into_iter().for_each(|folder| self.snapshot.logs = Some(Logs::new(folder.to_owned())));
         let ending = if self.is_suspended && self.snapshot.logs.is_some() {
-            self.checkpoint(Instant::now()).map_err(in_checkpoint)?;
+            self.checkpoint(Instant::now(), only_savepoint).map_err(in_checkpoint)?;
+            // What has just been published is left out again, so that nothing depends on its staying where it is.
+            self.snapshot.prepare(CommitPoint::Checkpoint)?;
+            self.recovery.amend(self.snapshot.metadata(false))?;
             Ending::Suspended
         } else {
             let retired = self.take_remains();
@@ -110,18 +113,7 @@ impl<'a> Coordinator<'a> {
             self.snapshot.commit()?;
             Ending::Finished
         };
-        if let Some(savepoint) = &stop.savepoint {
-            // What has just been published is left out, so that the savepoint does not depend on it.
-            (ending == Ending::Suspended)
-                .then(|| self.snapshot.prepare(CommitPoint::Checkpoint))
-                .transpose()?;
-            write_savepoint(
-                savepoint,
-                self.snapshot.metadata(false),
-                self.snapshot.logs_folder().unwrap_or(savepoint),
-            )?;
-        }
-        Ok(ending)
+        stop.savepoint.iter().try_for_each(|folder| self.snapshot.write_savepoint(folder)).map(|()| ending)
     }
 
     fn on_due(&mut self, requested: &AtomicU64) -> Result<()> {
@@ -168,11 +160,13 @@ impl<'a> Coordinator<'a> {
         all
     }
 
-    fn checkpoint(&mut self, started: Instant) -> Result<()> {
+    /// For a job that takes no checkpoints, a `savepoint` is what stands between the two phases.
+    fn checkpoint(&mut self, started: Instant, savepoint: Option<&Path>) -> Result<()> {
         let retired = self.take_remains();
         let written_bytes = self.snapshot.save(retired)?;
         self.snapshot.prepare(CommitPoint::Checkpoint)?;
         let published = self.recovery.publish(self.snapshot.metadata(false))?;
+        savepoint.map(|folder| self.snapshot.write_savepoint(folder)).transpose()?;
         self.snapshot.commit()?;
         let info = |(id, path)| CheckpointInfo { id, path, written_bytes, duration: started.elapsed() };
         *self.latest.lock() = published.map(info);

@@ -115,7 +115,9 @@ fn open_source(
                 positions: by_split,
                 ..spec.scan.clone()
             };
-            let mut readers = spec.source.open(&scan, job)?;
+            // Time has ended for whatever follows such a source, so more rows would reopen its windows.
+            let is_over = spec.source.is_bounded() && saved.is_some_and(|saved| saved.is_exhausted);
+            let mut readers = if is_over { Vec::new() } else { spec.source.open(&scan, job)? };
             if readers.is_empty() {
                 readers.push(Box::new(NoRows));
             }

@@ -1,5 +1,6 @@
 //! What a planner hands to the runtime.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::WatermarkSpec;
@@ -130,6 +131,17 @@ impl JobGraph {
     /// For each transformation, what checkpoints know it by, if they hold anything of it.
     pub(crate) fn identities(&self) -> impl Iterator<Item = Option<&Identity>> {
         self.identities.iter().map(Option::as_ref)
+    }
+
+    /// For each transformation, the sinks that its rows reach. A sink is among its own.
+    pub(crate) fn sinks_reached(&self) -> Vec<BTreeSet<usize>> {
+        let mut reached = vec![BTreeSet::new(); self.nodes.len()];
+        for (index, node) in self.nodes.iter().enumerate().rev() {
+            let (earlier, later) = reached.split_at_mut(index);
+            later[0].extend(matches!(node.step, Step::Sink(_)).then_some(index));
+            node.inputs.iter().for_each(|edge| earlier[edge.from.0].extend(&later[0]));
+        }
+        reached
     }
 
     /// Fails if a source cannot resume, and so cannot be part of a `kind` of snapshot.

@@ -193,7 +193,10 @@ impl Job {
         self.0.interrupt.cancel();
         let outcome = self.wait();
         if savepoint.join(FILE_NAME).exists() {
-            return outcome.map(|()| savepoint);
+            let error = |error: Error| {
+                error.context(format!("after the savepoint `{}` had been made", savepoint.display()))
+            };
+            return outcome.map_err(error).map(|()| savepoint);
         }
         durable::remove(&savepoint).and(outcome)?;
         Err(Error::invalid_query(format!(

@@ -28,6 +28,8 @@ pub(super) struct Recovery {
     store: Option<Store>,
     /// The id of the script's run.
     script: Option<String>,
+    /// The savepoint that the job has gone on from.
+    origin: Option<String>,
     /// Whether the checkpoints in the folder are from a run that is over.
     is_stale: bool,
     /// Whether the checkpoint that it resumes from is the job's own.
@@ -49,29 +51,42 @@ impl Recovery {
         }
         let folder = checkpointing.map(|own| JobFolder::lock(own.dir.as_deref(), &own.key)).transpose()?;
         let is_stale = checkpointing.is_some_and(|own| own.starts_afresh);
-        Ok(Self { store: folder.map(Store::new), script: None, is_stale, resumes_own: false, settings })
+        Ok(Self {
+            store: folder.map(Store::new),
+            script: None,
+            origin: None,
+            is_stale,
+            resumes_own: false,
+            settings,
+        })
     }
 
     pub(super) fn find_start(&mut self, graph: &JobGraph, job: &str) -> Result<Start> {
+        let has_new_origin =
+            self.store.as_ref().is_some_and(|store| self.is_new_origin(&store.folder.card.origin));
         let latest = match self.store.as_ref().map_or(Ok(None), |store| store.folder.latest()) {
-            Err(error) if self.is_stale || self.settings.restore_from.is_some() => {
+            Err(error) if self.is_stale || has_new_origin => {
                 tracing::warn!("job `{job}` does without its last checkpoint: {}", error.message());
                 None
             }
             latest => latest.map_err(with_remedies)?,
         };
-        if let Some((script, store)) = self.script_run().zip(self.store.as_ref()) {
-            let earlier = latest.as_ref().and_then(|latest| latest.metadata.script.as_deref());
-            self.script = Some(script.join(&store.folder.dir, earlier));
-        }
         let latest = match latest.filter(|_| !self.is_stale) {
             Some(last) if last.metadata.finished.is_some() => {
                 return Ok(Start::Finished(Restore::new(last, graph)));
             }
-            latest => {
-                latest.filter(|latest| self.origin().is_none() || latest.metadata.origin == self.origin())
-            }
+            latest => latest.filter(|latest| !self.is_new_origin(&latest.metadata.origin)),
         };
+        self.carry_on(latest.as_ref());
+        let lookalike = self.store.as_mut().and_then(|store| store.folder.lookalike.take());
+        if let Some(other) = lookalike.filter(|_| latest.is_none() && self.origin.is_none() && !self.is_stale)
+        {
+            tracing::warn!(
+                "job `{job}` starts afresh: `{}` is of a job with another name or other sinks. To go on from a checkpoint \
+                 in there, SET 'execution.state-recovery.path' to it",
+                other.display()
+            );
+        }
         self.resumes_own = latest.is_some();
         let chosen = match (latest, &self.settings.restore_from) {
             (None, Some(path)) => Some(Checkpoint::read(path).map_err(|error| {
@@ -96,15 +111,28 @@ impl Recovery {
         };
         self.is_stale = !(finished.as_ref() == Some(&graph.fingerprint)
             && script.as_ref().is_none_or(is_unfinished)
-            && (self.origin().is_none() || *origin == self.origin()));
+            && !self.is_new_origin(origin));
+        if !self.is_stale {
+            self.carry_on(Some(last));
+        }
         !self.is_stale
+    }
+
+    /// Joins the job's script, and takes over what its next checkpoints inherit from the `latest`.
+    fn carry_on(&mut self, latest: Option<&Checkpoint>) {
+        let latest = latest.map(|latest| &latest.metadata);
+        if let Some((script, store)) = self.script_run().zip(self.store.as_ref()) {
+            self.script =
+                Some(script.join(&store.folder.dir, latest.and_then(|latest| latest.script.as_deref())));
+        }
+        self.origin = self.wanted_origin().or_else(|| latest?.origin.clone());
     }
 
     /// Makes the job's folder ready for a run, and returns that run's logs.
     pub(super) fn open(&mut self) -> Result<Option<Logs>> {
         let Some(store) = &mut self.store else { return Ok(None) };
         if self.is_stale {
-            store.folder.disown_former();
+            store.folder.settle()?;
             store.folder.clear()?;
             self.is_stale = false;
         }
@@ -117,21 +145,27 @@ impl Recovery {
             restore.filter(|restore| self.resumes_own || restore.checkpoint.metadata.finished.is_some());
         let kept: Vec<_> = sinks.iter().map(|&sink| restore?.saved(sink)?.tag.clone()).collect();
         let Some(store) = &self.store else { return vec![None; sinks.len()] };
-        let folder = store.folder.path.as_os_str().as_encoded_bytes();
-        let unused = (0_u64..).map(|number| Some(digest([folder, &number.to_le_bytes()])));
+        let unused =
+            (0_u64..).map(|number| Some(digest([store.folder.card.seed.as_bytes(), &number.to_le_bytes()])));
         let mut unused = unused.filter(|tag| !kept.contains(tag));
         kept.iter().map(|tag| tag.clone().or_else(|| unused.next().flatten())).collect()
     }
 
     /// Makes a checkpoint of `metadata`, if the job takes any, and returns its number and folder.
     pub(super) fn publish(&mut self, metadata: Metadata) -> Result<Option<(u64, PathBuf)>> {
-        let (origin, script) = (self.origin(), self.script.clone());
-        let Some((store, own)) = self.store.as_mut().zip(self.settings.checkpointing.as_ref()) else {
-            return Ok(None);
-        };
-        script.iter().try_for_each(|id| ScriptRun::mark(&store.folder.dir, id))?;
-        let id = store.next_id();
-        Ok(Some((id, store.publish(Metadata { job: Some(own.key.clone()), origin, script, ..metadata })?)))
+        let metadata = self.signed(metadata);
+        let Some(store) = &mut self.store else { return Ok(None) };
+        self.script.iter().try_for_each(|id| ScriptRun::mark(&store.folder.dir, id))?;
+        Ok(Some((store.next_id(), store.publish(metadata)?)))
+    }
+
+    /// Replaces the metadata of the last checkpoint.
+    pub(super) fn amend(&self, metadata: Metadata) -> Result<()> {
+        self.store.as_ref().map_or(Ok(()), |store| store.amend(self.signed(metadata)))
+    }
+
+    fn signed(&self, metadata: Metadata) -> Metadata {
+        Metadata { origin: self.origin.clone(), script: self.script.clone(), ..metadata }
     }
 
     /// Deletes the checkpoints that are no longer to be kept.
@@ -158,7 +192,11 @@ impl Recovery {
         self.settings.checkpointing.as_ref().filter(|own| own.dir.is_some())?.script.as_ref()
     }
 
-    fn origin(&self) -> Option<String> {
+    fn is_new_origin(&self, known: &Option<String>) -> bool {
+        self.wanted_origin().is_some_and(|wanted| Some(wanted) != *known)
+    }
+
+    fn wanted_origin(&self) -> Option<String> {
         self.settings.restore_from.as_deref().map(Path::to_string_lossy).map(String::from)
     }
 }

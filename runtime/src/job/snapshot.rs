@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::barrier::{Progress, Retired};
+use super::barrier::{Progress, ReaderProgress, Retired};
 use super::{JobGraph, NodeId, Step};
 use crate::checkpoint::log::{LogId, Logs};
-use crate::checkpoint::metadata::{Metadata, SavedNode, SplitWatermark};
-use crate::checkpoint::{Positions, Restore, Role};
+use crate::checkpoint::metadata::{Metadata, SavedNode};
+use crate::checkpoint::{Positions, Restore, Role, write_savepoint};
 use crate::connector::{CommitPoint, Committer, JobContext, SinkWriter, WriteRequest};
 use crate::operators::START_OF_TIME;
 use crate::state::Record;
@@ -25,7 +25,7 @@ pub(super) struct Snapshot {
 struct NodeState {
     positions: Positions,
     /// By task.
-    split_watermarks: BTreeMap<usize, BTreeMap<String, SplitWatermark>>,
+    readers: BTreeMap<usize, ReaderProgress>,
     watermark: Option<i64>,
     tag: Option<String>,
     committer: Option<Box<dyn Committer>>,
@@ -77,7 +77,7 @@ impl Snapshot {
     pub(super) fn add_progress(&mut self, progress: Progress) {
         let head = &mut self.nodes[progress.head];
         head.positions.update(progress.positions);
-        head.split_watermarks.insert(progress.task, progress.split_watermarks);
+        head.readers.insert(progress.task, progress.reader);
         for (node, watermark) in
             progress.watermarks.into_iter().filter(|(_, watermark)| *watermark != START_OF_TIME)
         {
@@ -124,28 +124,36 @@ impl Snapshot {
 
     /// All that has been saved and prepared. Of a job that `is_finished`, only the sinks matter.
     pub(super) fn metadata(&self, is_finished: bool) -> Metadata {
-        let saved =
-            self.graph.identities().zip(&self.nodes).enumerate().filter_map(|(index, (identity, node))| {
-                let identity = identity.filter(|identity| !is_finished || identity.role == Role::Sink)?;
-                Some(SavedNode {
-                    identity: identity.clone(),
-                    states: self.logs.as_ref().map(|logs| logs.of_node(index)).unwrap_or_default(),
-                    watermark: node.watermark.filter(|_| identity.role == Role::Operator),
-                    split_watermarks: node
-                        .split_watermarks
-                        .values()
-                        .flatten()
-                        .map(|(name, at)| (name.clone(), *at))
-                        .collect(),
-                    tag: node.tag.clone(),
-                    committables: node.prepared.clone(),
-                })
-            });
+        let identities =
+            self.graph.identities().enumerate().filter_map(|(index, identity)| Some((index, identity?)));
+        let identities: Vec<_> =
+            identities.filter(|(_, identity)| !is_finished || identity.role == Role::Sink).collect();
+        let (sinks, place) = (self.graph.sinks_reached(), |node: &usize| {
+            identities.binary_search_by_key(node, |(index, _)| *index).ok()
+        });
+        let saved = identities.iter().map(|&(index, identity)| {
+            let node = &self.nodes[index];
+            SavedNode {
+                identity: identity.clone(),
+                sinks: sinks[index].iter().filter_map(place).collect(),
+                is_exhausted: identity.role == Role::Source
+                    && node.readers.values().all(|reader| reader.is_exhausted),
+                states: self.logs.as_ref().map(|logs| logs.of_node(index)).unwrap_or_default(),
+                watermark: node.watermark.filter(|_| identity.role == Role::Operator),
+                split_watermarks: node
+                    .readers
+                    .values()
+                    .flat_map(|reader| reader.split_watermarks.clone())
+                    .collect(),
+                tag: node.tag.clone(),
+                committables: node.prepared.clone(),
+            }
+        });
         let finished = is_finished.then(|| self.graph.fingerprint.clone());
         Metadata { lineage: self.job.lineage, finished, nodes: saved.collect(), ..Metadata::default() }
     }
 
-    pub(super) fn logs_folder(&self) -> Option<&Path> {
-        self.logs.as_ref().map(Logs::folder)
+    pub(super) fn write_savepoint(&self, folder: &Path) -> Result<()> {
+        write_savepoint(folder, self.metadata(false), self.logs.as_ref().map_or(folder, Logs::folder))
     }
 }

@@ -29,6 +29,7 @@ pub(super) struct SourceFeed {
     next_tick: Option<i64>,
     last_active: i64,
     is_idle: bool,
+    is_exhausted: bool,
     /// Whether the last row was a `-U`, and the reader may have its `+U` at hand.
     pub(super) is_mid_update: bool,
 }
@@ -49,6 +50,7 @@ impl SourceFeed {
             watermarks: spec.watermark.clone().map(|spec| WatermarkGenerator::new(spec, splits)),
             next_tick: (!spec.source.is_bounded()).then_some(now),
             last_active: now,
+            is_exhausted: false,
             is_mid_update: false,
             is_idle: false,
         }
@@ -63,6 +65,7 @@ impl SourceFeed {
             watermarks: None,
             next_tick: None,
             last_active: 0,
+            is_exhausted: false,
             is_mid_update: false,
             is_idle: false,
         }
@@ -72,6 +75,7 @@ impl SourceFeed {
     pub(super) fn step(&mut self, chain: &mut Node, timeout: Duration, job: &JobContext) -> Result<bool> {
         let event = self.reader.poll(timeout.min(POLL_TIMEOUT))?;
         let now = job.clock.now();
+        self.is_exhausted = matches!(event, SourceEvent::Finished);
         self.is_mid_update = matches!(&event, SourceEvent::Rows(_, batch)
             if batch.kinds().and_then(<[RowKind]>::last) == Some(&RowKind::UpdateBefore));
         match (event, &mut self.watermarks) {
@@ -107,7 +111,8 @@ impl SourceFeed {
     }
 
     pub(super) fn report(&mut self, progress: &mut Progress) -> Result<()> {
-        progress.split_watermarks =
+        progress.reader.is_exhausted = self.is_exhausted;
+        progress.reader.split_watermarks =
             self.watermarks.as_ref().map(WatermarkGenerator::saved).unwrap_or_default();
         progress.positions = self.reader.positions()?;
         Ok(())
@@ -160,7 +165,7 @@ impl SourceFeed {
     }
 }
 
-/// Stands in for a source that has opened no reader.
+/// Stands in for a source that has nothing to read.
 pub(super) struct NoRows;
 
 impl SourceReader for NoRows {

@@ -142,6 +142,11 @@ impl<const N: usize> Bags<N> {
     }
 
     #[inline]
+    pub(crate) fn slot_of(&self, id: EntryId) -> Slot {
+        self.links[id as usize].slot
+    }
+
+    #[inline]
     pub(crate) fn member(&self, id: EntryId) -> &[u8] {
         self.members.get(id)
     }

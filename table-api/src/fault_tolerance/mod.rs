@@ -18,8 +18,14 @@ use crate::TableEnvironment;
 #[derive(Default)]
 pub(crate) struct Roster {
     /// Those that take checkpoints.
-    jobs: Vec<(JobKey, Job)>,
+    jobs: Vec<Entry>,
     script: Option<ScriptRun>,
+}
+
+struct Entry {
+    key: JobKey,
+    fingerprint: String,
+    job: Job,
 }
 
 /// The jobs of a session from [`TableEnvironment::begin_script`] on.
@@ -44,7 +50,7 @@ impl Script {
     /// Returns whether it did.
     pub fn finish(self) -> Result<bool> {
         let Roster { jobs, script } = std::mem::take(&mut *self.0.0.roster.lock());
-        let is_complete = jobs.iter().all(|(_, job)| job.is_complete());
+        let is_complete = jobs.iter().all(|entry| entry.job.is_complete());
         script.filter(|_| is_complete).map_or(Ok(()), |script| script.finish()).map(|()| is_complete)
     }
 }
@@ -88,7 +94,7 @@ pub(crate) fn start_job(
         return start(tolerance);
     }
     let mut roster = roster.lock();
-    let key = roster.place(key);
+    let key = roster.place(key, &graph.fingerprint);
     let mut own = Checkpointing::new(dir, key.clone(), interval.filter(|_| !is_batch));
     (own.min_pause, own.timeout) = (options.get(&MIN_PAUSE)?, options.get(&TIMEOUT)?);
     (own.tolerable_timeouts, own.retained) = (options.get(&TOLERABLE_FAILURES)?, options.get(&NUM_RETAINED)?);
@@ -96,18 +102,20 @@ pub(crate) fn start_job(
     own.script = roster.script.clone();
     tolerance.checkpointing = Some(own);
     let job = start(tolerance)?;
-    roster.jobs.retain(|(other, _)| *other != key);
-    roster.jobs.push((key, job.clone()));
+    roster.jobs.retain(|entry| entry.key != key);
+    roster.jobs.push(Entry { key, fingerprint: graph.fingerprint.clone(), job: job.clone() });
     Ok(job)
 }
 
 impl Roster {
-    /// Gives `key` the next place among the jobs that share it; or that of one which has ended unfinished, to resume it.
-    fn place(&self, mut key: JobKey) -> JobKey {
-        let is_taken = |(_, job): &&(JobKey, Job)| {
-            job.is_complete() || matches!(job.status(), JobStatus::Running | JobStatus::Restarting)
+    /// Gives `key` the next place among the jobs that share it. Outside a script, a job that has ended unfinished
+    /// takes its own place again, and so resumes.
+    fn place(&self, mut key: JobKey, fingerprint: &str) -> JobKey {
+        let is_free = |entry: &Entry| {
+            let has_ended = !matches!(entry.job.status(), JobStatus::Running | JobStatus::Restarting);
+            self.script.is_none() && has_ended && !entry.job.is_complete() && entry.fingerprint == fingerprint
         };
-        while self.jobs.iter().filter(is_taken).any(|(other, _)| *other == key) {
+        while self.jobs.iter().any(|entry| entry.key == key && !is_free(entry)) {
             key.place += 1;
         }
         key

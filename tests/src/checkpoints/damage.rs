@@ -18,7 +18,7 @@ fn any_truncated_flipped_or_missing_file_is_refused_by_name() {
         site.files("result"),
         site.files("checkpoints").into_iter().filter(|path| !older.contains(path)).collect_vec(),
     );
-    assert_eq!(files.len(), 5);
+    assert_eq!(files.len(), 5, "{files:?}");
     for path in files {
         let whole = fs::read(&path).unwrap();
         let places = (0..44)
@@ -62,4 +62,16 @@ fn what_is_no_checkpoint_of_ours_is_said_to_be_so() {
     );
     site.put("flink/_metadata", "I`g-\0\0\0\x05");
     assert_has(&site.refusal(&(recover_from(&site.path("flink")) + COPY)), &["was written by Flink"]);
+}
+
+#[test]
+fn damage_is_not_passed_over_for_a_recovery_path_that_has_been_used_or_an_added_insert() {
+    let site = Site::new();
+    let savepoint = site.hold(COPY, 1).0.stop_with_savepoint(site.path("saved"), false).unwrap();
+    site.interrupt(&(recover_from(&savepoint) + COPY), 1);
+    fs::write(site.interrupt(COPY, 1).join("_metadata"), "").unwrap();
+    let more = format!("EXECUTE STATEMENT SET BEGIN {COPY}; INSERT INTO other VALUES ('x', 1); END");
+    for sql in [recover_from(&savepoint) + COPY, more] {
+        assert_has(&site.refusal(&sql), &["_metadata` is damaged"]);
+    }
 }

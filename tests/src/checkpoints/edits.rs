@@ -146,3 +146,51 @@ fn a_column_of_another_type_is_refused() {
         &["GroupAggregate", "the aggregate `SUM(price)` has another type or definition now"],
     );
 }
+
+fn set(first: &str, second: &str) -> String {
+    format!("EXECUTE STATEMENT SET BEGIN INSERT INTO `result` {first}; INSERT INTO other {second}; END")
+}
+
+#[test]
+fn state_stays_with_its_sink_whatever_the_filters_become() {
+    let sum = |least| format!("SELECT 's', SUM(price) FROM orders WHERE price > {least}");
+    for (before, after, expected) in
+        [([10, 30], [30, 70], [350, 120]), ([10, 30], [60, 70], [240, 120]), ([10, 10], [10, 70], [350, 170])]
+    {
+        let (site, job) = (Site::new(), |[first, second]: [i32; 2]| set(&sum(first), &sum(second)));
+        site.interrupt(&job(before), 4);
+        site.finish(&job(after)).unwrap();
+        assert_eq!(["result", "other"].map(|name| site.table(name)), expected.map(|sum| format!("s, {sum}")));
+    }
+}
+
+#[test]
+fn a_scan_that_is_shared_no_more_goes_on_from_where_it_was() {
+    let (site, copy) = (Site::new(), "SELECT shop, id FROM orders");
+    site.interrupt(&set(copy, copy), 4);
+    site.finish(&set(copy, &format!("{copy} /*+ OPTIONS('csv.allow-comments' = 'true') */"))).unwrap();
+    assert_eq!(["result", "other"].map(|name| site.table(name)), [ALL_COPIED; 2]);
+}
+
+#[test]
+fn an_insert_cannot_become_an_overwrite_of_its_own_rows() {
+    let site = Site::new();
+    site.interrupt(COPY, 4);
+    assert_has(
+        &site.refusal(&COPY.replace("INTO", "OVERWRITE")),
+        &["would replace the table by only the rows that are left"],
+    );
+}
+
+#[test]
+fn a_job_with_fewer_sinks_is_another_job_and_starting_afresh_leaves_no_former_one() {
+    let (site, both) = (Site::new(), set("SELECT shop, id FROM orders", "SELECT shop, id FROM orders"));
+    let checkpoint = site.interrupt(&both, 4);
+    site.finish(&(recover_from(&checkpoint) + COPY)).unwrap();
+    assert!(site.table("result") == ALL_COPIED && checkpoint.exists());
+
+    let site = Site::new();
+    site.interrupt(COPY, 4);
+    site.finish(&format!("SET 'tamias.checkpointing.start-afresh' = 'true'; {both}")).unwrap();
+    assert!(site.files("checkpoints").is_empty());
+}

@@ -281,3 +281,54 @@ fn a_source_that_cannot_resume_is_refused_by_name() {
     let error = site.submit(&tables, "INSERT INTO `result` SELECT 'x', n FROM fed").unwrap_err();
     assert_has(error.message(), &["checkpoints of a job with", "fed, which cannot go on"]);
 }
+
+#[test]
+fn a_job_of_a_script_never_takes_the_place_of_one_that_has_failed() {
+    let site = Site::new();
+    let (tables, _) = site.session();
+    let script = tables.begin_script();
+    site.submit(&tables, &COPY.replace(" id ", " id / (id - 8) ")).unwrap().wait().unwrap_err();
+    site.submit(&tables, TOTALS).unwrap().wait().unwrap();
+    assert!(!script.finish().unwrap());
+    assert!(site.files("checkpoints").iter().any(|path| path.to_str().unwrap().contains("-2/chk-")));
+}
+
+#[test]
+fn a_script_does_not_end_the_run_of_another() {
+    let (site, sql) = (Site::new(), |table: &str, n: u32| format!("INSERT INTO `{table}` VALUES ('x', {n})"));
+    for (jobs, finishes) in [
+        (vec![sql("result", 1), sql("other", 1)], false),
+        (vec![sql("result", 2)], true),
+        (vec![sql("other", 1)], true),
+    ] {
+        let (tables, _) = site.session();
+        let script = tables.begin_script();
+        jobs.iter().for_each(|job| site.submit(&tables, job).unwrap().wait().unwrap());
+        assert!(!finishes || script.finish().unwrap());
+    }
+    assert_eq!(site.table("other"), "x, 1");
+}
+
+#[test]
+fn an_input_that_had_ended_stays_so() {
+    let site = Site::new();
+    let sql = format!(
+        "{} EXECUTE STATEMENT SET BEGIN {WINDOWS}; INSERT INTO other SELECT 'n', n FROM numbers; END",
+        crate::support::numbers("numbers", 30)
+    );
+    site.interrupt(&sql, 20);
+    site.put("orders/2", "8,z,1000\n");
+    site.finish(&sql).unwrap();
+    assert_eq!(site.table("result"), "sum, 120 | sum, 210 | sum, 30");
+}
+
+#[test]
+fn a_job_resumes_after_all_its_folders_have_moved() {
+    let (site, moved, sql) = (Site::new(), Site::new(), COPY.replace("INTO", "OVERWRITE"));
+    site.put("orders/0", "0,z,0\n");
+    site.interrupt(&sql, 4);
+    fs::remove_dir_all(moved.path("")).and_then(|()| fs::rename(site.path(""), moved.path(""))).unwrap();
+    moved.interrupt(&sql, 1);
+    moved.finish(&sql).unwrap();
+    assert_eq!(moved.table("result"), format!("{ALL_COPIED} | z, 0"));
+}

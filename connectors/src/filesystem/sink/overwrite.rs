@@ -46,6 +46,10 @@ impl Replaced {
         Ok(replaced)
     }
 
+    pub(super) fn paths(&mut self) -> impl Iterator<Item = &mut PathBuf> {
+        self.files.iter_mut().chain(&mut self.folders)
+    }
+
     /// Deletes them, and warns if that takes files that no sink wrote.
     pub(super) fn delete(&self, table: &FileTable) -> Result<()> {
         let files: Vec<_> = self.files.iter().filter(|path| path.symlink_metadata().is_ok()).collect();

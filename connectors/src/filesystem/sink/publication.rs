@@ -12,6 +12,8 @@ use crate::filesystem::FileTable;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Publication {
+    /// The table's folder.
+    pub(super) root: PathBuf,
     /// The files to rename, in order.
     pub(super) files: Vec<PartFile>,
     /// What an overwrite deletes after that.
@@ -45,7 +47,7 @@ impl Publication {
 
     /// Nothing, if there is nothing to remember.
     pub(super) fn texts(&self) -> Result<Vec<String>> {
-        let Self { files, replaced, markers, held, unmarked } = self;
+        let Self { files, replaced, markers, held, unmarked, .. } = self;
         if files.is_empty()
             && replaced.is_none()
             && markers.is_empty()
@@ -72,6 +74,9 @@ impl Publication {
 
     /// Does what an earlier run has left undone.
     pub(super) fn recover(&mut self, table: &FileTable) -> Result<()> {
+        if !self.root.exists() {
+            self.follow_move(&table.path);
+        }
         let is_gone = |file: &&PartFile| !file.hidden.exists() && !file.visible.exists();
         if let Some(file) = self.held.iter().find(|file| !file.hidden.exists()) {
             let message =
@@ -90,6 +95,18 @@ impl Publication {
         }
         self.files.retain(|file| file.hidden.exists());
         self.reveal().and_then(|()| self.complete(table))
+    }
+
+    /// For a table whose folder has been moved to `root`.
+    fn follow_move(&mut self, root: &Path) {
+        let files = self
+            .files
+            .iter_mut()
+            .chain(&mut self.held)
+            .flat_map(|file| [&mut file.hidden, &mut file.visible]);
+        for path in files.chain(&mut self.markers).chain(self.replaced.iter_mut().flat_map(Replaced::paths)) {
+            *path = path.strip_prefix(&self.root).map_or_else(|_| path.clone(), |within| root.join(within));
+        }
     }
 }
 

@@ -204,14 +204,21 @@ impl State {
     fn plan(&mut self, new: Vec<PartFile>, point: CommitPoint, now: i64) -> Result<Publication> {
         new.iter().for_each(|file| self.count_visible(file));
         self.held.extend(new);
-        let is_end = point == CommitPoint::End;
+        let (is_end, root) = (point == CommitPoint::End, self.table.path.clone());
         let files = if self.overwrites && !is_end { Vec::new() } else { std::mem::take(&mut self.held) };
         // An unbounded job that ends was stopped, so its newest partitions are not complete.
         if !(is_end && self.is_bounded) {
             let markers = self.take_due(now);
             let unmarked = self.unmarked.iter().filter(|(_, partition)| partition.has_visible_file);
             let unmarked = unmarked.map(|(folder, partition)| (folder.clone(), partition.due_at)).collect();
-            return Ok(Publication { files, replaced: None, markers, held: self.held.clone(), unmarked });
+            return Ok(Publication {
+                root,
+                files,
+                replaced: None,
+                markers,
+                held: self.held.clone(),
+                unmarked,
+            });
         }
         let mut folders: BTreeSet<&str> =
             files.iter().map(|file| &file.folder).chain(self.unmarked.keys()).map(String::as_str).collect();
@@ -221,7 +228,7 @@ impl State {
         }
         let replaced = self.overwrites.then(|| Replaced::list(&self.table, &folders)).transpose()?;
         let markers = folders.into_iter().filter_map(|folder| marker(&self.table, folder)).collect();
-        Ok(Publication { files, replaced, markers, ..Publication::default() })
+        Ok(Publication { root, files, replaced, markers, ..Publication::default() })
     }
 }
 

@@ -293,7 +293,7 @@ impl Operator for Join {
         let (mut next_row, mut unmatched) = (0, 0);
         while next_row < batch.len() {
             // Pairs are gathered up to a budget, so that a row with many matches does not multiply the batch.
-            let (first_row, mut found, other) = (next_row, Candidates::default(), &mut self.sides[1 - own]);
+            let (first_row, mut found, other) = (next_row, Candidates::default(), &self.sides[1 - own]);
             while next_row < batch.len() && found.pairs.len() < 2 * ctx.job().batch_size {
                 let slot = other
                     .find(keys.get(next_row))
@@ -307,9 +307,6 @@ impl Operator for Join {
                         found.pairs.push((next_row as u32, position));
                     }
                 }
-                if let Some(slot) = slot.filter(|_| saves_matches) {
-                    other.rewrite(slot);
-                }
                 next_row += 1;
             }
             let others = other
@@ -321,8 +318,7 @@ impl Operator for Join {
 
             let (mut output, mut pairs) = (Output::default(), found.pairs.as_slice());
             let [left, right] = &mut self.sides;
-            let (state, other) =
-                if own == 0 { (left, &mut right.values.rows) } else { (right, &mut left.values.rows) };
+            let (state, other) = if own == 0 { (left, right) } else { (right, left) };
             for (row, &time) in (first_row..).zip(&times[first_row..next_row]) {
                 let (matched, change) = (
                     pairs
@@ -337,10 +333,15 @@ impl Operator for Join {
                 if state.values.rows.value(id)[COPIES] + delta >= 0 {
                     let mut matches = 0;
                     for &(_, position) in matched {
-                        let partner = other.value_mut(found.entries[position as usize]);
+                        let entry = found.entries[position as usize];
+                        let partner = other.values.rows.value_mut(entry);
                         let (copies, had_match) = (partner[COPIES], partner[MATCHES] > 0);
                         partner[MATCHES] += delta;
                         let flips = had_match != (partner[MATCHES] > 0);
+                        // Unless a match can be retracted, only the first one makes a difference.
+                        if saves_matches && (flips || self.spec.inputs[own].retracts) {
+                            other.rewrite(other.values.rows.slot_of(entry));
+                        }
                         if flips && shows(1 - own, had_match) {
                             output.push(RowKind::Delete, None, Some(position), had_match, copies);
                         }
