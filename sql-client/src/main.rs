@@ -1,6 +1,7 @@
 //! `tamias`: runs Flink SQL scripts.
 
 mod args;
+mod input;
 mod interrupt;
 mod log;
 mod output;
@@ -11,7 +12,8 @@ use std::process::ExitCode;
 
 use args::Args;
 use clap::Parser;
-use script::{Runner, Script};
+use input::Script;
+use script::Runner;
 use tamias_table_api::Error;
 
 #[global_allocator]
@@ -31,14 +33,15 @@ fn main() -> ExitCode {
 }
 
 fn run(args: &Args) -> ExitCode {
-    let (settings, scripts) = match args.settings().and_then(|settings| Ok((settings, Script::all(args)?))) {
-        Ok(ready) => ready,
-        Err(error) => {
-            report(&error);
-            return ExitCode::from(2);
-        }
-    };
-    let errors = Runner::new(settings, args.output).run(&scripts);
+    let (settings, mut scripts) =
+        match args.settings().and_then(|settings| Ok((settings, Script::all(args)?))) {
+            Ok(ready) => ready,
+            Err(error) => {
+                report(&error);
+                return ExitCode::from(2);
+            }
+        };
+    let errors = Runner::new(settings, args.output).run(&mut scripts);
     errors.iter().for_each(report);
     if errors.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

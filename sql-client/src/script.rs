@@ -1,65 +1,14 @@
 //! Runs scripts, statement by statement, and then waits for the jobs that they started.
 
-use std::io::{IsTerminal, Read};
-use std::path::Path;
 use std::time::Duration;
 
 use tamias_table_api::{
-    EnvironmentSettings, Error, ErrorKind, JobClient, Result, TableEnvironment, split_script,
+    EnvironmentSettings, Error, ErrorKind, JobClient, Result, ScriptStatement, TableEnvironment,
 };
 
-use crate::args::Args;
+use crate::input::Script;
 use crate::interrupt::{Interrupt, is_failure};
 use crate::output::Format;
-
-pub(crate) struct Script {
-    /// The file that it is from, for messages.
-    file: Option<String>,
-    text: String,
-}
-
-impl Script {
-    /// The scripts that the command line names, in the order in which they run.
-    pub(crate) fn all(args: &Args) -> Result<Vec<Self>> {
-        let main = match (&args.file, &args.execute) {
-            (Some(path), _) => Self::read(path),
-            (None, Some(sql)) => Ok(Self { file: None, text: sql.clone() }),
-            (None, None) => Self::read_standard_input(),
-        };
-        args.init.iter().map(|path| Self::read(path)).chain([main]).collect()
-    }
-
-    fn read(path: &Path) -> Result<Self> {
-        let bytes = std::fs::read(path)
-            .map_err(|cause| Error::io(format_args!("cannot read `{}`", path.display()), &cause))?;
-        Self::decode(bytes, Some(path.display().to_string()))
-    }
-
-    fn read_standard_input() -> Result<Self> {
-        if std::io::stdin().is_terminal() {
-            return Err(Error::unsupported("the interactive shell")
-                .help("give a script with -f FILE, -e SQL or on standard input"));
-        }
-        let mut bytes = Vec::new();
-        std::io::stdin()
-            .read_to_end(&mut bytes)
-            .map_err(|cause| Error::io("cannot read standard input", &cause))?;
-        Self::decode(bytes, None)
-    }
-
-    fn decode(bytes: Vec<u8>, file: Option<String>) -> Result<Self> {
-        match String::from_utf8(bytes) {
-            Ok(text) => Ok(Self { text: text.strip_prefix('\u{feff}').unwrap_or(&text).to_owned(), file }),
-            Err(error) => {
-                let line =
-                    error.as_bytes()[..error.utf8_error().valid_up_to()].split(|byte| *byte == b'\n').count();
-                let script = file.map_or_else(|| "the script".to_owned(), |file| format!("`{file}`"));
-                Err(Error::bad_data(format!("line {line} of {script} is not UTF-8"))
-                    .help("save the script as UTF-8"))
-            }
-        }
-    }
-}
 
 pub(crate) struct Runner {
     tables: TableEnvironment,
@@ -74,10 +23,10 @@ impl Runner {
     }
 
     /// Returns what went wrong, once no job is left running. The first failure stops everything else.
-    pub(crate) fn run(&self, scripts: &[Script]) -> Vec<Error> {
+    pub(crate) fn run(&self, scripts: &mut [Script]) -> Vec<Error> {
         let whole = self.tables.begin_script();
         let first = scripts
-            .iter()
+            .iter_mut()
             .try_for_each(|script| self.run_script(script))
             .and_then(|()| self.wait_for_jobs())
             .and_then(|()| if self.interrupt.has_come() { Ok(false) } else { whole.finish() })
@@ -92,8 +41,26 @@ impl Runner {
         first.into_iter().chain(others).collect()
     }
 
-    fn run_script(&self, script: &Script) -> Result<()> {
-        for statement in split_script(&script.text) {
+    fn run_script(&self, script: &mut Script) -> Result<()> {
+        let mut done = 0;
+        loop {
+            let statements = script.statements();
+            self.run_statements(script, &statements[done..])?;
+            done = statements.len();
+            if script.has_ended() {
+                return Ok(());
+            }
+            while !script.wait()? {
+                self.check_jobs()?;
+                if self.interrupt.has_come() {
+                    return Ok(());
+                }
+            }
+        }
+    }
+
+    fn run_statements(&self, script: &Script, statements: &[ScriptStatement<'_>]) -> Result<()> {
+        for statement in statements {
             if self.interrupt.has_come() {
                 return Err(Error::new(
                     ErrorKind::Cancelled,

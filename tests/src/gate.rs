@@ -95,6 +95,10 @@ impl TableSource for Gated<Arc<dyn TableSource>> {
         self.inner.parallelism()
     }
 
+    fn selection(&self) -> Option<String> {
+        self.inner.selection()
+    }
+
     fn can_resume(&self) -> bool {
         self.inner.can_resume()
     }

@@ -25,7 +25,7 @@ use super::partition::Partitioning;
 use super::position::{Cursor, Next, Position};
 use super::resume::resume;
 use super::{FileTable, compression, names};
-use crate::format::{Author, DecodeRequest, FileReader};
+use crate::format::{Author, DecodeRequest, FileReader, cannot_read};
 use crate::pattern::WholeMatch;
 
 const MONITOR_INTERVAL: ConfigOption<Duration> = ConfigOption {
@@ -104,6 +104,10 @@ impl TableSource for FileSource {
 
     fn supports_projection(&self) -> bool {
         true
+    }
+
+    fn selection(&self) -> Option<String> {
+        self.0.format.selection()
     }
 
     fn can_resume(&self) -> bool {
@@ -312,8 +316,7 @@ impl Scanner {
 
     fn open(&self, file: &Listed, is_muted: Arc<AtomicBool>) -> Result<Box<dyn FileReader>> {
         let origin = format!("`{}`", file.path.display());
-        let input = compression::open(&file.path)
-            .map_err(|cause| Error::io(format_args!("cannot read {origin}"), &cause))?;
+        let input = compression::open(&file.path).map_err(|cause| cannot_read(&origin, &cause))?;
         let (author, rejects) = (names::author(&file.path), self.job.rejects.muted_by(is_muted));
         let request = DecodeRequest { author, rejects, ..self.request.clone() };
         let reader = self.table.format.reader(input, &origin, &request)?;

@@ -34,6 +34,10 @@ impl FileFormat for Lines {
         self.0.readable_metadata()
     }
 
+    fn selection(&self) -> Option<String> {
+        self.0.selection()
+    }
+
     fn is_container(&self) -> bool {
         false
     }
@@ -258,6 +262,10 @@ impl FileWriter for LineWriter {
     }
 }
 
-pub(super) fn cannot_read(origin: &str, cause: &io::Error) -> Error {
-    Error::io(format_args!("cannot read {origin}"), cause)
+/// What does not come from the system comes from a decompressor, and so will not pass by trying again.
+pub(crate) fn cannot_read(origin: &str, cause: &io::Error) -> Error {
+    match cause.raw_os_error() {
+        Some(_) => Error::io(format_args!("cannot read {origin}"), cause),
+        None => Error::bad_data(format!("cannot read {origin}: {cause}")),
+    }
 }

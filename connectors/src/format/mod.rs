@@ -109,6 +109,11 @@ pub(crate) trait RecordFormat: Send + Sync {
         ChangelogMode::INSERT_ONLY
     }
 
+    /// See [`TableSource::selection`](tamias_runtime::connector::TableSource::selection).
+    fn selection(&self) -> Option<String> {
+        None
+    }
+
     /// The metadata keys that its decoders can fill.
     fn readable_metadata(&self) -> Vec<Field> {
         Vec::new()
@@ -154,6 +159,11 @@ pub(crate) trait FileFormat: Send + Sync {
     /// See [`RecordFormat::changelog_mode`].
     fn changelog_mode(&self) -> ChangelogMode {
         ChangelogMode::INSERT_ONLY
+    }
+
+    /// See [`RecordFormat::selection`].
+    fn selection(&self) -> Option<String> {
+        None
     }
 
     /// See [`RecordFormat::readable_metadata`].
@@ -218,6 +228,8 @@ pub(crate) trait FileReader: Send {
         &[]
     }
 }
+
+pub(crate) use lines::cannot_read;
 
 /// A place between two records of a file.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]

@@ -111,17 +111,21 @@ impl<'a> Derivation<'a> {
             Term::new(field.name(), [&rows.digest, &value.digest, &type_name(field.data_type())])
         };
         let columns = fields.iter().zip(values).map(column).collect();
-        Ok(Lineage { rows, columns, variant: variant.clone(), filters: Vec::new() })
+        let mut output = Lineage { rows, columns, variant: variant.clone(), filters: Vec::new() };
+        let selection = spec.and_then(|spec| spec.source.selection()).map(|text| Term::plain(&text));
+        selection
+            .into_iter()
+            .for_each(|term| output.restrict(term, self.node.output.properties.is_updating()));
+        Ok(output)
     }
 
     fn sink(&mut self, write: &WriteRequest) -> Lineage {
         let (input, subject) = (self.input(), &self.node.subject);
-        let replaces =
-            write.overwrite.then(|| write.static_partition.iter().flat_map(|(key, value)| [key, value]));
-        let facets =
-            [("connector", subject.connector.clone()), ("mode", replaces.map(digest).unwrap_or_default())];
+        let partition = write.static_partition.iter().map(|(key, value)| format!("{key}={value}")).join(", ");
+        let mode = if write.overwrite { "OVERWRITE" } else { "INTO" };
+        let facets = [("connector", subject.connector.as_str()), ("mode", mode), ("partition", &partition)];
         self.identity.role = Role::Sink;
-        self.identity.facets.extend(facets.map(|(name, text)| (name.to_owned(), Term::plain(&text))));
+        self.identity.facets.extend(facets.map(|(name, text)| (name.to_owned(), Term::plain(text))));
         self.identity.facets.extend(subject.name.clone().map(|name| ("table".to_owned(), name)));
         self.identity.variant =
             digest([&subject.variant, &input.rows.digest, &input.variant, &list(&input.columns).digest]);

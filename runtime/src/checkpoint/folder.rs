@@ -5,6 +5,7 @@ use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
@@ -49,8 +50,8 @@ impl JobKey {
 
     /// Whether the user may have meant this to be `earlier`.
     fn resembles(&self, earlier: &Self) -> bool {
-        let is_same_script = (&self.name, &self.sinks) == (&earlier.name, &earlier.sinks);
-        !is_same_script
+        let is_sibling = (&self.name, &self.sinks) == (&earlier.name, &earlier.sinks);
+        !is_sibling
             && ((self.name.is_some() && self.name == earlier.name) || !self.sinks.is_disjoint(&earlier.sinks))
     }
 }
@@ -88,16 +89,23 @@ impl JobFolder {
             dir.is_none().then(|| tempfile::Builder::new().prefix("tamias-").tempdir()).transpose();
         let temporary = temporary.map_err(|cause| Error::io("cannot make a temporary folder", &cause))?;
         let dir = dir.or(temporary.as_ref().map(TempDir::path)).unwrap_or(Path::new(".")).to_owned();
-        durable::create_folder(&dir)?;
+        durable::create_folder(&dir).map_err(|error| {
+            error.help("`execution.checkpointing.dir` must be a folder that can be written")
+        })?;
         let path = dir.join(key.folder_name());
         let lock = Lock::take(&path)?.ok_or_else(|| in_use(&path))?;
         let (mut former, mut lookalike) = (None, None);
         for (other, earlier) in if path.exists() { Vec::new() } else { unfinished_jobs(&dir)? } {
-            let is_related = key.continues(&earlier) || key.resembles(&earlier);
-            let Some(lock) = is_related.then(|| Lock::take(&other)).transpose()?.flatten() else { continue };
+            // One that this process holds is another job of the same script.
+            if HELD.lock().contains(&other.with_extension("lock")) {
+                continue;
+            }
             if !key.continues(&earlier) {
-                lookalike = Some(other);
-            } else if let Some((first, _)) = former.replace((other.clone(), lock)) {
+                lookalike = key.resembles(&earlier).then_some(other).or(lookalike);
+                continue;
+            }
+            let lock = Lock::take(&other)?.ok_or_else(|| in_use(&other))?;
+            if let Some((first, _)) = former.replace((other.clone(), lock)) {
                 let message = format!("the job may continue `{}` or `{}`", first.display(), other.display());
                 return Err(Error::new(ErrorKind::Checkpoint, message)
                     .help("delete the folder that it does not continue, or give the job another name"));
@@ -113,8 +121,7 @@ impl JobFolder {
 
     /// The job's newest checkpoint. One that is damaged is an error, and never passed over for an older one.
     pub(crate) fn latest(&self) -> Result<Option<Checkpoint>> {
-        let path = self.former.as_ref().map_or(&self.path, |(path, _)| path);
-        checkpoints_in(path)?.last().map(|(_, path)| Checkpoint::read(path)).transpose()
+        latest_in(self.former.as_ref().map_or(&self.path, |(path, _)| path))
     }
 
     /// The complete checkpoints, oldest first, each with its number.
@@ -167,6 +174,10 @@ pub(super) fn list(folder: &Path) -> Result<Vec<PathBuf>> {
     }
 }
 
+pub(super) fn latest_in(folder: &Path) -> Result<Option<Checkpoint>> {
+    checkpoints_in(folder)?.last().map(|(_, path)| Checkpoint::read(path)).transpose()
+}
+
 fn checkpoints_in(folder: &Path) -> Result<Vec<(u64, PathBuf)>> {
     let numbered =
         |path: PathBuf| Some((path.file_name()?.to_str()?.strip_prefix("chk-")?.parse().ok()?, path));
@@ -192,6 +203,9 @@ fn in_use(folder: &Path) -> Error {
     .help("stop the other process first, or give this job another name")
 }
 
+/// The lock files that this process holds.
+static HELD: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
+
 /// A lock file beside a folder. The system releases it when the process ends, however that happens.
 #[derive(Debug)]
 struct Lock {
@@ -210,7 +224,10 @@ impl Lock {
                 Err(TryLockError::Error(cause)) => return Err(failed(cause)),
                 // Its last holder may have removed the file since it was opened.
                 Ok(()) if is_removed(&file).map_err(failed)? => {}
-                Ok(()) => return Ok(Some(Self { path, _file: file })),
+                Ok(()) => {
+                    HELD.lock().insert(path.clone());
+                    return Ok(Some(Self { path, _file: file }));
+                }
             }
         }
     }
@@ -218,6 +235,7 @@ impl Lock {
 
 impl Drop for Lock {
     fn drop(&mut self) {
+        HELD.lock().remove(&self.path);
         if cfg!(unix) {
             _ = fs::remove_file(&self.path);
         }

@@ -102,7 +102,11 @@ impl Logs {
     /// Makes all that has been appended last, and returns how many bytes that was since the last call.
     pub(crate) fn sync(&mut self) -> Result<u64> {
         for Generation { saved, file } in self.logs.values_mut().flatten() {
-            file.take().map(|_open| durable::sync(&self.folder.join(&saved.file))).transpose()?;
+            let path = self.folder.join(&saved.file);
+            // Syncing a file that someone has deleted fails, as the checkpoint then must.
+            if file.take().is_some() || (saved.len > 0 && !path.exists()) {
+                durable::sync(&path)?;
+            }
         }
         if std::mem::take(&mut self.has_new_files) {
             durable::sync(&self.folder)?;

@@ -23,8 +23,10 @@ pub(crate) struct Metadata {
     pub(crate) origin: Option<String>,
     /// The run of a script that the job is part of.
     pub(crate) script: Option<String>,
-    /// If the job has finished, the fingerprint of its SQL. Its sinks are then all that is saved.
-    pub(crate) finished: Option<String>,
+    /// That of the job's SQL.
+    pub(crate) fingerprint: String,
+    /// If the job has finished, when, in milliseconds since the epoch. Its sinks are then all that is saved.
+    pub(crate) finished: Option<i64>,
     /// The folder of the logs, relative to this file's.
     pub(crate) logs: String,
     pub(crate) nodes: Vec<SavedNode>,

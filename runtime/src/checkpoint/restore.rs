@@ -53,15 +53,21 @@ impl Restore {
             .zip(&self.claims)
             .zip(graph.identities().map(|it| it.map(Identity::describe)))
         {
-            if claim.is_none() && matches!(&node.step, Step::Sink(spec) if spec.write.overwrite) {
-                let sink = identity.unwrap_or_default();
+            let (Step::Sink(spec), None, Some(sink)) = (&node.step, claim, identity) else { continue };
+            if spec.write.overwrite {
                 losses.push(format!("{sink} is new to INSERT OVERWRITE, and would replace the table by only the rows that are left"));
+            } else if graph.is_bounded() && !spec.write.static_partition.is_empty() {
+                losses.push(format!(
+                    "{sink} has another PARTITION than before, which would get only the rows that are left"
+                ));
             }
         }
         if let Some((first, others)) = losses.split_first().filter(|_| !ignores) {
-            let more =
-                if others.is_empty() { String::new() } else { format!(" (and {} more)", others.len()) };
-            return Err(Error::new(ErrorKind::Checkpoint, format!("{first}{more}")).help(
+            let error =
+                others.iter().take(8).fold(Error::new(ErrorKind::Checkpoint, first), |error, other| {
+                    error.context(format!("and {other}"))
+                });
+            return Err(error.help(
                 "undo that edit; or SET 'execution.state-recovery.ignore-unclaimed-state' = 'true' to go on without that \
                  state; or SET 'tamias.checkpointing.start-afresh' = 'true' to start from nothing",
             ));

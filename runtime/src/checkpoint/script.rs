@@ -10,6 +10,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::JobFolder;
+use super::folder::{latest_in, list};
 use crate::{Result, durable};
 
 /// The jobs that are skipped, if they have finished, when their script is interrupted and run again. Clones share it.
@@ -35,6 +36,11 @@ impl ScriptRun {
             }
         }
         finished.iter().try_for_each(JobFolder::clear)
+    }
+
+    /// Removes the marker of a run that a job has left, unless another is still part of it.
+    pub(crate) fn leave(dir: &Path, id: &str) -> Result<()> {
+        if is_named_by_a_job(dir, id) { Ok(()) } else { durable::remove(&marker(dir, id)) }
     }
 
     /// Whether the run `id` in `dir` has yet to finish.
@@ -68,4 +74,13 @@ impl ScriptRun {
 
 fn marker(dir: &Path, id: &str) -> PathBuf {
     dir.join(format!("script-{id}.unfinished"))
+}
+
+/// True also where that cannot be told.
+fn is_named_by_a_job(dir: &Path, id: &str) -> bool {
+    let names_it = |folder: &PathBuf| match latest_in(folder) {
+        Ok(latest) => latest.is_some_and(|latest| latest.metadata.script.as_deref() == Some(id)),
+        Err(_) => true,
+    };
+    list(dir).map_or(true, |paths| paths.iter().filter(|path| path.is_dir()).any(names_it))
 }

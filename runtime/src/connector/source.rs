@@ -43,6 +43,11 @@ pub trait TableSource: Send + Sync {
         false
     }
 
+    /// The options by which it leaves rows out, if any do. To a job that resumes they are a filter like a `WHERE`.
+    fn selection(&self) -> Option<String> {
+        None
+    }
+
     /// Starts a scan, with at most [`ScanRequest::parallelism`] readers. Each runs on a thread of its own.
     fn open(&self, scan: &ScanRequest, job: &JobContext) -> Result<Vec<Box<dyn SourceReader>>>;
 

@@ -94,10 +94,6 @@ impl Job {
             let mut supervisor =
                 Supervisor { shared: job.0.clone(), recovery: Recovery::new(graph, tolerance)? };
             let Some(attempt) = supervisor.prepare()? else {
-                tracing::info!(
-                    "job `{}` is skipped: it finished in the run that was interrupted",
-                    job.name()
-                );
                 *job.0.outcome.lock() = Some(Ok(Ending::Finished));
                 return Ok(());
             };

@@ -74,7 +74,7 @@ impl Budget {
             .context(format!("the largest is that of {name}, with {}", in_units(size)))
             .help(
                 "let old state expire, as by SET 'table.exec.state.ttl' = '1 d', or raise the limit; \
-                 a job with checkpoints resumes under either",
+                 a job with checkpoints resumes under either. Windows are freed by the watermark instead",
             ))
     }
 }

@@ -32,6 +32,8 @@ pub(super) struct Recovery {
     origin: Option<String>,
     /// Whether the checkpoints in the folder are from a run that is over.
     is_stale: bool,
+    /// Whether this process has seen the job with a checkpoint.
+    has_checkpoint: bool,
     /// Whether the checkpoint that it resumes from is the job's own.
     resumes_own: bool,
 }
@@ -56,6 +58,7 @@ impl Recovery {
             script: None,
             origin: None,
             is_stale,
+            has_checkpoint: false,
             resumes_own: false,
             settings,
         })
@@ -71,6 +74,11 @@ impl Recovery {
             }
             latest => latest.map_err(with_remedies)?,
         };
+        if let Some(store) = self.store.as_ref().filter(|_| self.has_checkpoint && latest.is_none()) {
+            let message = format!("the job's checkpoints are gone from `{}`", store.folder.path.display());
+            return Err(Error::new(ErrorKind::Checkpoint, message)
+                .help("put the folder back; without it, the next run starts afresh"));
+        }
         let latest = match latest.filter(|_| !self.is_stale) {
             Some(last) if last.metadata.finished.is_some() => {
                 return Ok(Start::Finished(Restore::new(last, graph)));
@@ -87,7 +95,7 @@ impl Recovery {
                 other.display()
             );
         }
-        self.resumes_own = latest.is_some();
+        (self.resumes_own, self.has_checkpoint) = (latest.is_some(), latest.is_some());
         let chosen = match (latest, &self.settings.restore_from) {
             (None, Some(path)) => Some(Checkpoint::read(path).map_err(|error| {
                 error.or_help(
@@ -105,11 +113,11 @@ impl Recovery {
 
     /// Whether the run that ended with `last` is this one. If not, the job starts afresh.
     pub(super) fn accept_finished(&mut self, last: &Checkpoint, graph: &JobGraph) -> bool {
-        let Metadata { finished, script, origin, .. } = &last.metadata;
+        let Metadata { fingerprint, script, origin, .. } = &last.metadata;
         let is_unfinished = |id: &String| {
             self.store.as_ref().is_some_and(|store| ScriptRun::is_unfinished(&store.folder.dir, id))
         };
-        self.is_stale = !(finished.as_ref() == Some(&graph.fingerprint)
+        self.is_stale = !(*fingerprint == graph.fingerprint
             && script.as_ref().is_none_or(is_unfinished)
             && !self.is_new_origin(origin));
         if !self.is_stale {
@@ -132,8 +140,10 @@ impl Recovery {
     pub(super) fn open(&mut self) -> Result<Option<Logs>> {
         let Some(store) = &mut self.store else { return Ok(None) };
         if self.is_stale {
+            let script = store.folder.latest().ok().flatten().and_then(|latest| latest.metadata.script);
             store.folder.settle()?;
             store.folder.clear()?;
+            script.iter().try_for_each(|id| ScriptRun::leave(&store.folder.dir, id))?;
             self.is_stale = false;
         }
         store.open().map(Some)
@@ -156,7 +166,9 @@ impl Recovery {
         let metadata = self.signed(metadata);
         let Some(store) = &mut self.store else { return Ok(None) };
         self.script.iter().try_for_each(|id| ScriptRun::mark(&store.folder.dir, id))?;
-        Ok(Some((store.next_id(), store.publish(metadata)?)))
+        let published = (store.next_id(), store.publish(metadata)?);
+        self.has_checkpoint = true;
+        Ok(Some(published))
     }
 
     /// Replaces the metadata of the last checkpoint.
@@ -174,10 +186,14 @@ impl Recovery {
         own.map_or(Ok(()), |(store, own)| store.retain(own.retained))
     }
 
-    /// The job has finished, and its sinks have published. Only its script has any more use for its folder.
-    pub(super) fn close(&mut self, graph: &JobGraph) -> Result<()> {
+    /// The job finished at `time`, and its sinks have published. Only its script has any more use for its folder.
+    pub(super) fn close(&mut self, graph: &JobGraph, time: i64) -> Result<()> {
         let Some(script) = self.script_run().cloned() else { return self.discard() };
-        self.publish(Metadata { finished: Some(graph.fingerprint.clone()), ..Metadata::default() })?;
+        self.publish(Metadata {
+            fingerprint: graph.fingerprint.clone(),
+            finished: Some(time),
+            ..Metadata::default()
+        })?;
         self.store.iter_mut().try_for_each(|store| store.retain(1))?;
         self.store.take().into_iter().for_each(|store| script.keep(store.folder));
         Ok(())

@@ -149,8 +149,15 @@ impl Snapshot {
                 committables: node.prepared.clone(),
             }
         });
-        let finished = is_finished.then(|| self.graph.fingerprint.clone());
-        Metadata { lineage: self.job.lineage, finished, nodes: saved.collect(), ..Metadata::default() }
+        let (fingerprint, finished) =
+            (self.graph.fingerprint.clone(), is_finished.then(|| self.job.clock.now()));
+        Metadata {
+            lineage: self.job.lineage,
+            fingerprint,
+            finished,
+            nodes: saved.collect(),
+            ..Metadata::default()
+        }
     }
 
     pub(super) fn write_savepoint(&self, folder: &Path) -> Result<()> {

@@ -59,6 +59,13 @@ impl Supervisor {
         }
         if let Some(restore) = restore {
             tracing::info!("job `{}` resumes from `{}`", job.name, restore.checkpoint.folder.display());
+            if restore.checkpoint.metadata.fingerprint != graph.fingerprint {
+                tracing::warn!(
+                    "job `{}` has been edited since, and the edit applies only to the rows that it has yet to read. If it is \
+                     meant as a new job, stop it and SET 'tamias.checkpointing.start-afresh' = 'true'",
+                    job.name
+                );
+            }
         }
         Ok(Some(Attempt { tasks: loaded.into_tasks(graph), snapshot, job }))
     }
@@ -108,11 +115,18 @@ impl Supervisor {
             }
         }
         drop(snapshot);
-        if self.recovery.accept_finished(&last.checkpoint, &graph) {
-            self.recovery.close(&graph).map(|()| None)
-        } else {
-            self.prepare()
+        if !self.recovery.accept_finished(&last.checkpoint, &graph) {
+            return self.prepare();
         }
+        let time = last.checkpoint.metadata.finished.unwrap_or_default();
+        self.recovery.close(&graph, time)?;
+        tracing::info!(
+            "job `{}` is skipped: it finished at {} UTC, and its script has not since. To run it all the same, \
+             SET 'tamias.checkpointing.start-afresh' = 'true' for it",
+            job.name,
+            chrono::DateTime::from_timestamp(time / 1000, 0).unwrap_or_default().naive_utc()
+        );
+        Ok(None)
     }
 
     fn tagged_sinks(&self, restore: Option<&Restore>) -> Vec<(NodeId, Option<String>)> {
@@ -159,7 +173,7 @@ impl Supervisor {
         if ending == Ending::Finished {
             // Without its last checkpoint, a restart would repeat the whole job.
             shared.interrupt.cancel();
-            self.recovery.close(&shared.graph)?;
+            self.recovery.close(&shared.graph, job.clock.now())?;
         }
         Ok(ending)
     }

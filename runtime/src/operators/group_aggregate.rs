@@ -15,6 +15,7 @@ use arrow::datatypes::SchemaRef;
 use itertools::Itertools;
 
 use super::mini_batch::{Bundle, MiniBatch};
+use super::pace::Pace;
 use super::{END_OF_TIME, Operator, Side};
 use crate::aggregates::{AccumulatorSet, AggregateSpec, Op};
 use crate::job::Context;
@@ -73,6 +74,7 @@ pub(super) struct GroupAggregate {
     groups: KeyedState<AccumulatorSet>,
     /// For each slot, where its latest values are among those being compared.
     latest: Vec<u32>,
+    pace: Pace,
     bundle: Option<Bundle>,
     /// The groups that the bundle has touched, each with whether it is new, and their values before that.
     touched: Vec<(Slot, bool)>,
@@ -94,6 +96,7 @@ impl GroupAggregate {
             spec: spec.clone(),
             groups: spec.aggregation.groups()?.with_ttl(spec.state_ttl),
             latest: Vec::new(),
+            pace: Pace::new(),
             bundle: spec.mini_batch.map(Bundle::new),
             touched: Vec::new(),
             touched_values: Vec::new(),
@@ -140,6 +143,7 @@ impl GroupAggregate {
         }
         let before = self.groups.values.evaluate(&existing)?;
         let after = self.groups.values.update_running(batch.rows(), &slots, &ops)?;
+        self.pace.learn(batch.len(), &after);
         self.emit_steps(&steps, &[after, before], ctx)?;
         slots.iter().for_each(|&slot| self.latest[slot as usize] = UNSEEN);
         emptied.into_iter().for_each(|slot| self.groups.release(slot));
@@ -226,7 +230,13 @@ impl GroupAggregate {
 impl Operator for GroupAggregate {
     fn on_batch(&mut self, _: Side, batch: ChangeBatch, ctx: &mut Context<'_>) -> Result<()> {
         if self.bundle.is_none() {
-            return self.emit_each_change(&batch, ctx);
+            let mut start = 0;
+            while start < batch.len() {
+                let len = self.pace.rows().min(batch.len() - start);
+                self.emit_each_change(&batch.slice(start, len), ctx)?;
+                start += len;
+            }
+            return Ok(());
         }
         let (mut rest, now) = (Some(batch), ctx.processing_time());
         while let Some(batch) = self.bundle.as_ref().and_then(|bundle| bundle.fitting(&mut rest)) {

@@ -18,6 +18,7 @@ mod limit;
 mod materialize;
 mod mini_batch;
 mod over;
+mod pace;
 mod pattern;
 mod rank;
 mod sink;

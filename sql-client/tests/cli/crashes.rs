@@ -161,6 +161,7 @@ fn a_job_that_is_killed_at_random_writes_what_an_undisturbed_one_does() {
             ]);
             let patience = duration.mul_f64(rng.random_range(0.0..0.5) * 1.1_f64.powi(attempt));
             let said = kill(command(&site, &sql, &options).spawn().unwrap(), patience);
+            assert!(!said.contains("warning"), "{said}");
             resumptions += usize::from(said.contains("resumes from"));
             if said.contains("`sentinel` started") {
                 break;

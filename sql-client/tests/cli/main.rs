@@ -163,3 +163,19 @@ fn an_interrupt_publishes_what_an_unbounded_job_has_read() {
         printed
     );
 }
+
+#[test]
+fn standard_input_runs_as_it_arrives_and_so_can_stop_a_job_with_a_savepoint() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut child =
+        spawn(&["--output", "csv", &format!("-Dstate.savepoints.dir={}", folder.path().display())]);
+    let (mut input, mut said) =
+        (child.stdin.take().unwrap(), BufReader::new(child.stderr.take().unwrap()).lines());
+    writeln!(input, "{ENDLESS} CREATE TABLE t WITH ('connector' = 'blackhole') AS\nSELECT COUNT(*) AS n FROM feed; STOP JOB").unwrap();
+    let started = said.next().unwrap().unwrap();
+    write!(input, "'{}' WITH SAVEPOINT WITH DRAIN", started.rsplit(' ').next().unwrap()).unwrap();
+    drop(input);
+    let (status, out, _) = finish(child);
+    let savepoint = out.split_once("savepoint path\n").unwrap().1.trim();
+    assert!(status == 0 && std::path::Path::new(savepoint).join("_metadata").exists(), "{out}");
+}

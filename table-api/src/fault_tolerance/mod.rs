@@ -143,6 +143,15 @@ fn restart_strategy(options: &Options, runs_on: bool) -> Result<RestartStrategy>
         reset_after: options.get(&BACKOFF_RESET)?,
         attempts: options.get_optional(&BACKOFF_ATTEMPTS)?.unwrap_or(u32::MAX),
     };
+    let is_for_others = |key: &&str| key.starts_with("restart-strategy.f");
+    if let Some(key) = options
+        .iter()
+        .map(|(key, _)| key)
+        .find(is_for_others)
+        .filter(|_| options.text(STRATEGY.key).is_none())
+    {
+        tracing::warn!("the option `{key}` has no effect without `{}`", STRATEGY.key);
+    }
     Ok(match options.get_optional(&STRATEGY)? {
         None if runs_on => RestartStrategy::AfterIoErrors(backoff),
         None | Some(Strategy::Disable) => RestartStrategy::Never,

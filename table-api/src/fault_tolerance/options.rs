@@ -96,7 +96,11 @@ pub(super) const START_AFRESH: ConfigOption<bool> = option(
 pub(crate) const MEMORY_LIMIT: ConfigOption<u64> = option(
     "tamias.state.memory-limit",
     None,
-    parse::memory_size,
+    |text| {
+        Some(parse::memory_size(text)?)
+            .filter(|bytes| *bytes > 0)
+            .ok_or_else(|| "a size above zero".to_owned())
+    },
     "The most memory for one job's state. By default all jobs together get 60% of the machine's or the container's.",
 );
 

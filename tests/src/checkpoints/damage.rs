@@ -75,3 +75,15 @@ fn damage_is_not_passed_over_for_a_recovery_path_that_has_been_used_or_an_added_
         assert_has(&site.refusal(&sql), &["_metadata` is damaged"]);
     }
 }
+
+#[test]
+fn a_running_job_whose_checkpoints_are_deleted_fails_rather_than_start_over() {
+    let site = Site::new()
+        .with("execution.checkpointing.interval", "1 ms")
+        .with("restart-strategy.type", "exponential-delay");
+    let site = site.with("restart-strategy.exponential-delay.initial-backoff", "1 ms");
+    let (job, _) = site.hold(TOTALS, 2);
+    await_checkpoint(&job);
+    fs::rename(site.path("checkpoints"), site.path("elsewhere")).unwrap();
+    assert_eq!(job.wait().unwrap_err().kind(), ErrorKind::Checkpoint);
+}

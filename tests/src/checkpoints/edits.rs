@@ -194,3 +194,26 @@ fn a_job_with_fewer_sinks_is_another_job_and_starting_afresh_leaves_no_former_on
     site.finish(&format!("SET 'tamias.checkpointing.start-afresh' = 'true'; {both}")).unwrap();
     assert!(site.files("checkpoints").is_empty());
 }
+
+#[test]
+fn the_tables_that_a_canal_feed_includes_are_a_filter_on_updating_rows() {
+    let site = Site::new();
+    site.put("feed", &r#"{"data":[{"n":1}],"table":"a","type":"INSERT"}"#.repeat(3));
+    let sql = |tables| {
+        format!("CREATE TABLE feed (n INT) WITH ('connector' = 'filesystem', 'path' = '$/feed', 'format' = 'canal-json',
+        'canal-json.table.include' = '{tables}'); INSERT INTO `result` SELECT 'n', n FROM feed")
+    };
+    site.interrupt(&sql("a"), 1);
+    assert_has(&site.refusal(&sql("a|b")), &["changed from `table.include = a` to `table.include = a|b`"]);
+}
+
+#[test]
+fn a_daily_job_does_not_give_the_rest_of_yesterdays_rows_to_todays_partition() {
+    let site = Site::new();
+    let sql = |day| {
+        format!("CREATE TABLE days (id INT, d INT) PARTITIONED BY (d) WITH ('connector' = 'filesystem', 'path' = '$/days',
+        'format' = 'csv'); INSERT INTO days PARTITION (d = {day}) SELECT id FROM orders")
+    };
+    site.interrupt(&sql(1), 4);
+    assert_has(&site.refusal(&sql(2)), &["has another PARTITION than before", "start-afresh"]);
+}

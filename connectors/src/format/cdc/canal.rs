@@ -63,19 +63,23 @@ const MAX_ROWS_AT_ONCE: usize = 1024;
 pub(crate) struct Canal {
     json: JsonOptions,
     filters: Vec<NameFilter>,
+    /// Their options, as text.
+    selection: Vec<String>,
     ignores_truncate: bool,
 }
 
 impl Canal {
     pub(crate) fn new(options: &OptionReader<'_>, columns: &[Field]) -> Result<Self> {
-        let mut filters = Vec::new();
+        let (mut filters, mut selection) = (Vec::new(), Vec::new());
         for (member, option) in [(DATABASE, &DATABASE_INCLUDE), (TABLE, &TABLE_INCLUDE)] {
             let filter = |pattern| NameFilter { member, pattern, verdicts: hashbrown::HashMap::new() };
             filters.extend(options.get_optional(option)?.map(filter));
+            selection.extend(options.text(option.key).map(|pattern| format!("{} = {pattern}", option.key)));
         }
         Ok(Self {
             json: JsonOptions::new(options, columns)?,
             filters,
+            selection,
             ignores_truncate: options.get(&IGNORE_TRUNCATE)?,
         })
     }
@@ -88,6 +92,10 @@ impl RecordFormat for Canal {
 
     fn changelog_mode(&self) -> ChangelogMode {
         ChangelogMode::ALL
+    }
+
+    fn selection(&self) -> Option<String> {
+        (!self.selection.is_empty()).then(|| self.selection.join(" AND "))
     }
 
     fn readable_metadata(&self) -> Vec<Field> {

@@ -14,6 +14,7 @@ use crate::aggregates::{AccumulatorSet, Op};
 use crate::columns::epoch_millis;
 use crate::job::Context;
 use crate::operators::late::drop_late;
+use crate::operators::pace::Pace;
 use crate::operators::{Aggregation, Operator, Side, WindowTime};
 use crate::state::{ByteStrings, EntryId, KeyedState, RowBags, Slot, StateVisitor};
 use crate::{ChangeBatch, Result, record_batch};
@@ -23,6 +24,7 @@ type Partition = Waiting<(RowBags<1>, (RowBags<1>, AccumulatorSet))>;
 
 pub(super) struct ByTime {
     spec: OverSpec,
+    pace: Pace,
     is_processing_time: bool,
     partitions: KeyedState<Partition>,
 }
@@ -58,6 +60,7 @@ impl ByTime {
         let ttl = spec.state_ttl.filter(|_| !matches!(spec.frame, Frame::Range(Some(_))));
         Ok(Self {
             spec: spec.clone(),
+            pace: Pace::new(),
             is_processing_time: time.is_processing_time,
             partitions: KeyedState::new(input, keys, values)?.with_ttl(ttl),
         })
@@ -107,6 +110,7 @@ impl ByTime {
             steps.ops.len(),
         )?;
         let values = accumulators.update_running(&rows, &steps.slots, &steps.ops)?;
+        self.pace.learn(steps.ops.len().max(1), &values);
         let (added, complete): (Vec<u32>, Vec<u32>) = steps.outputs.into_iter().unzip();
         let len = added.len();
         let mut columns = take_arrays(rows.columns(), &UInt32Array::from(added), None)?;
@@ -121,7 +125,7 @@ impl ByTime {
             let (time, slot, _) = peers[0];
             self.advance(slot, time, &peers.iter().map(|peer| peer.2).collect::<Vec<_>>(), &mut steps);
             self.partitions.touch(slot, now);
-            if steps.ops.len() >= ctx.job().batch_size {
+            if steps.ops.len() >= ctx.job().batch_size.min(self.pace.rows()) {
                 self.emit(std::mem::take(&mut steps), ctx)?;
             }
         }

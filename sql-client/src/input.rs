@@ -1,0 +1,95 @@
+//! The scripts that the command line names. Standard input is run as it arrives, so that a pipe can steer the jobs.
+
+use std::io::{BufRead, BufReader, IsTerminal};
+use std::path::Path;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
+use std::time::Duration;
+
+use tamias_table_api::{Error, Result, ScriptStatement, split_script};
+
+use crate::args::Args;
+
+pub(crate) struct Script {
+    /// The file that it is from, for messages.
+    pub(crate) file: Option<String>,
+    /// All that has arrived.
+    pub(crate) text: String,
+    /// The lines that are yet to, until the end.
+    rest: Option<Receiver<std::io::Result<Vec<u8>>>>,
+}
+
+impl Script {
+    /// The scripts in the order in which they run.
+    pub(crate) fn all(args: &Args) -> Result<Vec<Self>> {
+        let main = match (&args.file, &args.execute) {
+            (Some(path), _) => Self::read(path),
+            (None, Some(sql)) => Ok(Self { file: None, text: sql.clone(), rest: None }),
+            (None, None) => Self::of_standard_input(),
+        };
+        args.init.iter().map(|path| Self::read(path)).chain([main]).collect()
+    }
+
+    /// The statements that are complete so far.
+    pub(crate) fn statements(&self) -> Vec<ScriptStatement<'_>> {
+        let (mut statements, end) = (split_script(&self.text), self.text.as_bytes().as_ptr_range().end);
+        statements.pop_if(|last| self.rest.is_some() && last.text.as_bytes().as_ptr_range().end == end);
+        statements
+    }
+
+    pub(crate) fn has_ended(&self) -> bool {
+        self.rest.is_none()
+    }
+
+    /// Waits a moment for more, and returns whether it, or the end, has come.
+    pub(crate) fn wait(&mut self) -> Result<bool> {
+        let Some(rest) = &self.rest else { return Ok(true) };
+        let lines: Vec<_> = match rest.recv_timeout(Duration::from_millis(100)) {
+            Ok(first) => std::iter::once(first).chain(rest.try_iter()).collect(),
+            Err(RecvTimeoutError::Timeout) => return Ok(false),
+            Err(RecvTimeoutError::Disconnected) => {
+                self.rest = None;
+                Vec::new()
+            }
+        };
+        for line in lines {
+            self.append(&line.map_err(|cause| Error::io("cannot read standard input", &cause))?)?;
+        }
+        Ok(true)
+    }
+
+    fn read(path: &Path) -> Result<Self> {
+        let bytes = std::fs::read(path)
+            .map_err(|cause| Error::io(format_args!("cannot read `{}`", path.display()), &cause))?;
+        let mut script = Self { file: Some(path.display().to_string()), text: String::new(), rest: None };
+        script.append(&bytes).map(|()| script)
+    }
+
+    fn of_standard_input() -> Result<Self> {
+        if std::io::stdin().is_terminal() {
+            return Err(Error::unsupported("the interactive shell")
+                .help("give a script with -f FILE, -e SQL or on standard input"));
+        }
+        let (sender, rest) = channel();
+        std::thread::spawn(move || {
+            let mut input = BufReader::new(std::io::stdin());
+            let lines = std::iter::from_fn(|| {
+                let mut line = Vec::new();
+                input.read_until(b'\n', &mut line).map(|len| (len > 0).then_some(line)).transpose()
+            });
+            lines.map(|line| (line.is_ok(), sender.send(line))).all(|(is_read, sent)| is_read && sent.is_ok())
+        });
+        Ok(Self { file: None, text: String::new(), rest: Some(rest) })
+    }
+
+    fn append(&mut self, bytes: &[u8]) -> Result<()> {
+        let text = str::from_utf8(bytes).map_err(|error| {
+            let line = self.text.matches('\n').count()
+                + bytes[..error.valid_up_to()].split(|byte| *byte == b'\n').count();
+            let script =
+                self.file.as_ref().map_or_else(|| "the script".to_owned(), |file| format!("`{file}`"));
+            Error::bad_data(format!("line {line} of {script} is not UTF-8")).help("save the script as UTF-8")
+        })?;
+        self.text.push_str(text.strip_prefix('\u{feff}').filter(|_| self.text.is_empty()).unwrap_or(text));
+        Ok(())
+    }
+}
