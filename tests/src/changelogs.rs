@@ -42,7 +42,7 @@ const SOURCES: [&str; 16] = [
 
 /// Each makes `(k, n)` of the two relations `{a}` and `{b}`, which have those columns too. An aggregate without keys
 /// is only ever a subquery: over no rows it has one row in batch mode, and none on a stream.
-const STEPS: [&str; 41] = [
+const STEPS: [&str; 47] = [
     "SELECT k, n FROM {a} WHERE n <> 1",
     "SELECT k, SUM(n) AS n FROM {a} GROUP BY k",
     "SELECT MAX(k) AS k, CAST(COUNT(DISTINCT k) AS INT) AS n FROM {a} GROUP BY n",
@@ -84,6 +84,12 @@ const STEPS: [&str; 41] = [
     "SELECT * FROM {a} EXCEPT SELECT n, k FROM {b}",
     "SELECT * FROM {a} EXCEPT ALL SELECT n, k FROM {b}",
     "SELECT k, m AS n FROM {a} CROSS JOIN UNNEST(ARRAY[n, k]) AS u (m)",
+    "SELECT x.k, y.n FROM {a} x, LATERAL (SELECT n FROM {b} WHERE k = x.k ORDER BY n DESC LIMIT 2) y",
+    "SELECT x.k, y.n FROM {a} x LEFT JOIN LATERAL (SELECT n FROM {b} WHERE n > x.n ORDER BY n LIMIT 2 OFFSET 1) y ON TRUE",
+    "SELECT k, (SELECT n FROM {b} y WHERE y.k = x.k ORDER BY n LIMIT 1) AS n FROM {a} x",
+    "SELECT k, n FROM {a} x WHERE n IN (SELECT SUM(n) FROM {b} y WHERE y.k <> x.k GROUP BY y.k ORDER BY 1 LIMIT 1)",
+    "SELECT x.k, y.n FROM (SELECT *, RAND() AS noise FROM {a}) x JOIN {b} y ON x.k = y.k AND x.noise < y.k + 1",
+    "SELECT k, n FROM (SELECT *, UUID() AS noise FROM {a}) ORDER BY n, k, noise LIMIT 3",
 ];
 
 #[derive(Debug, Clone)]

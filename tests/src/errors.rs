@@ -38,12 +38,48 @@ const MISTAKES: &[&str] = &[
     "ADD JAR 'udfs.jar'",
 ];
 
-#[test]
-fn mistakes_are_explained() {
+const STREAMS: &str = "
+    CREATE TABLE bids (item INT, n INT, ts TIMESTAMP(3), WATERMARK FOR ts AS ts) WITH ('connector' = 'datagen');
+    CREATE TABLE items (id INT PRIMARY KEY NOT ENFORCED, n INT, since TIMESTAMP(3), WATERMARK FOR since AS since)
+    WITH ('connector' = 'datagen');
+    CREATE VIEW latest AS SELECT * FROM bids QUALIFY ROW_NUMBER() OVER (PARTITION BY item ORDER BY ts DESC) = 1;";
+
+const STREAMING_MISTAKES: &[&str] = &[
+    "SELECT COUNT(*) FROM bids JOIN items ON item = id GROUP BY TUMBLE(ts, INTERVAL '1' MINUTE)",
+    "SELECT COUNT(*) FROM (SELECT MAX(ts) AS ts FROM bids) GROUP BY TUMBLE(ts, INTERVAL '1' MINUTE)",
+    "SELECT * FROM TUMBLE(TABLE bids, DESCRIPTOR(n), INTERVAL '1' MINUTE)",
+    "SELECT SUM(id) OVER (ORDER BY placed ROWS 2 PRECEDING) FROM orders",
+    "INSERT INTO report SELECT 'all', COUNT(*) FROM TUMBLE(TABLE bids, DESCRIPTOR(ts), INTERVAL '1' MINUTE) GROUP BY window_start",
+    "SELECT b.n FROM bids b JOIN items FOR SYSTEM_TIME AS OF b.ts ON b.n = items.n",
+    "SELECT b.n FROM bids b JOIN latest FOR SYSTEM_TIME AS OF b.ts ON b.n = latest.n",
+    "SELECT b.n FROM bids b JOIN items AS i FOR SYSTEM_TIME AS OF b.ts ON item = id",
+    "SELECT b.n FROM bids b JOIN items FOR SYSTEM_TIME AS OF items.since ON item = id",
+    "SELECT * FROM bids LEFT JOIN items ON item IN (SELECT id FROM orders)",
+    "SELECT * FROM bids, LATERAL TABLE(Rates(ts))",
+    "SELECT * FROM TABLE(TUMBEL(TABLE bids, DESCRIPTOR(ts), INTERVAL '1' MINUTE))",
+    "SELECT * FROM bids /*+ OPTIONS('scan.watermark.idle-timout' = '1 s') */",
+    "SELECT item FROM bids GROUP BY DISTINCT item",
+    "SELECT * FROM bids PIVOT (SUM(n) FOR item IN (1 AS one))",
+    "SELECT * FROM bids UNPIVOT (v FOR c IN (item, n))",
+    "SELECT * FROM bids MATCH_RECOGNIZE (ORDER BY ts MEASURES U.n AS n PATTERN (A B) SUBSET U = (A, B) DEFINE A AS n > 0)",
+    "SELECT * FROM bids MATCH_RECOGNIZE (ORDER BY ts MEASURES CLASSIFIER() AS c PATTERN (A B) DEFINE A AS n > 0)",
+];
+
+fn explain(setup: &str, mistakes: &[&str]) -> String {
     let explain = |mistake: &&str| {
         let tables = session(&[]);
-        run(&tables, TABLES).unwrap();
+        run(&tables, setup).unwrap();
         format!("> {mistake}\n{}\n", failure(&tables, mistake))
     };
-    insta::assert_snapshot!(MISTAKES.iter().map(explain).join("\n"));
+    mistakes.iter().map(explain).join("\n")
+}
+
+#[test]
+fn mistakes_are_explained() {
+    insta::assert_snapshot!(explain(TABLES, MISTAKES));
+}
+
+#[test]
+fn streaming_mistakes_are_explained() {
+    insta::assert_snapshot!(explain(&format!("{TABLES}{STREAMS}"), STREAMING_MISTAKES));
 }

@@ -15,6 +15,7 @@ mod limits;
 mod lookups;
 mod nexmark;
 mod plans;
+mod retractions;
 mod rust_functions;
 mod statements;
 mod support;

@@ -1,4 +1,4 @@
-//! Windows that share slices give what windows that do not would give.
+//! Which rows are late for a window, and that windows which share slices give what the others would give.
 
 use itertools::Itertools;
 use proptest::prelude::*;
@@ -30,4 +30,41 @@ proptest! {
         prop_assert_eq!([&sliced, &whole].map(shares_slices), [true, false]);
         prop_assert_eq!(table(&tables, &sliced), table(&tables, &whole));
     }
+}
+
+const COLUMNS: &str = "n INT, ts TIMESTAMP(3), WATERMARK FOR ts AS ts";
+
+#[test]
+fn a_dead_letter_has_the_late_row_and_its_table() {
+    for windows in ["TUMBLE(ts, INTERVAL '1' MINUTE)", "HOP(ts, INTERVAL '1' MINUTE, INTERVAL '2' MINUTE)"] {
+        let folder = tempfile::tempdir().unwrap();
+        let letters = folder.path().join("dead.jsonl");
+        let tables = session(&[("tamias.dead-letter.path", letters.to_str().unwrap())]);
+        let ddl =
+            file_table(folder.path(), "t", COLUMNS, "csv", "1,2026-01-01 00:05:00\n2,2026-01-01 00:00:07");
+        table(&tables, &format!("{ddl} SELECT SUM(n + 1) FROM t GROUP BY {windows}"));
+        let letter: serde_json::Value = serde_json::from_slice(&std::fs::read(letters).unwrap()).unwrap();
+        let row: serde_json::Value = serde_json::from_str(letter["record"].as_str().unwrap()).unwrap();
+        assert_eq!([&row["$table"], &row["n"], &row["ts"]], ["t", "2", "2026-01-01 00:00:07.000"]);
+    }
+}
+
+#[test]
+fn a_table_may_move_its_watermark_on_each_row() {
+    let (folder, tables) = (tempfile::tempdir().unwrap(), session(&[]));
+    let rows = "1,2026-01-01 00:00:00.950\n2,2026-01-01 00:00:01.050\n4,2026-01-01 00:00:00.960";
+    run(&tables, &file_table(folder.path(), "t", COLUMNS, "csv", rows)).unwrap();
+    let sums = |option: &str| {
+        table(
+            &tables,
+            &format!(
+                "SELECT SUM(n) FROM t /*+ OPTIONS({option}) */ GROUP BY TUMBLE(ts, INTERVAL '1' SECOND)"
+            ),
+        )
+    };
+    assert_eq!(sums("'scan.watermark.emit.strategy' = 'on-event'"), "1 | 2");
+    assert_eq!(
+        sums("'scan.watermark.idle-timeout' = '1 h', 'scan.watermark.alignment.group' = 'all'"),
+        "2 | 5"
+    );
 }

@@ -3,7 +3,9 @@
 use std::rc::Rc;
 
 use datafusion_expr::JoinType;
-use sqlparser::ast::{self, JoinConstraint, TableFactor, TableWithJoins};
+use sqlparser::ast::{
+    self, FunctionArg, FunctionArgExpr, JoinConstraint, Spanned, TableFactor, TableWithJoins,
+};
 use sqlparser::tokenizer::Location;
 use tamias_runtime::options::{Options, parse};
 use tamias_runtime::{Error, ErrorKind, Result};
@@ -13,8 +15,8 @@ use super::{Binder, invalid, refuse, unsupported};
 use crate::catalog::{Identifier, Object, View};
 use crate::limits::JOINED_TABLES;
 use crate::logical::{StreamNode, StreamOp, TableReference};
-use crate::parser::Name;
 use crate::parser::expr::to_span;
+use crate::parser::{Name, refuse_pivot, refuse_unpivot};
 
 impl Binder<'_> {
     pub(super) fn from(&self, select: &ast::Select) -> Result<Relation> {
@@ -80,7 +82,21 @@ impl Binder<'_> {
                 alias,
             } => (self.table_function(&name.into(), &list.args)?, alias),
             TableFactor::MatchRecognize { alias, .. } => (self.match_recognize(factor)?, alias),
-            _ => return Err(unsupported(format!("`{factor}` in FROM"), factor)),
+            TableFactor::Pivot { .. } => return Err(refuse_pivot().at(to_span(factor.span()))),
+            TableFactor::Unpivot { .. } => return Err(refuse_unpivot().at(to_span(factor.span()))),
+            _ => {
+                if let TableFactor::Function { name, args, .. } = factor {
+                    self.require_function(&match args.as_slice() {
+                        [FunctionArg::Unnamed(FunctionArgExpr::Expr(ast::Expr::Function(call)))]
+                            if name.to_string().eq_ignore_ascii_case("TABLE") =>
+                        {
+                            Name::from(&call.name)
+                        }
+                        _ => name.into(),
+                    })?;
+                }
+                return Err(unsupported(format!("`{factor}` in FROM"), factor));
+            }
         };
         let mut relation = relation.aliased(alias.as_ref())?;
         if let Some((table, ttl)) = relation

@@ -116,6 +116,10 @@ impl Binder<'_> {
         let mut columns = [left.columns.as_slice(), &right.columns].concat();
         let shared = shared_columns(&left, &right, constraint)?;
         if let JoinConstraint::On(on) = constraint {
+            if has_subquery(on) {
+                return Err(unsupported("a subquery in the ON of an outer, temporal or lookup join", on)
+                    .help("move it to WHERE, or to a query over the table whose columns it uses"));
+            }
             conditions.push(
                 self.exprs().bind_condition(on, &mut RowScope { columns: &columns, clause: "ON" })?.expr,
             );
@@ -172,9 +176,14 @@ impl Binder<'_> {
         if !matches!(kind, JoinType::Inner | JoinType::Left) {
             return Err(invalid("FOR SYSTEM_TIME AS OF goes with an inner or a left join", time));
         }
-        let bound = self
-            .exprs()
-            .bind(time, &mut RowScope { columns: &left.columns, clause: "FOR SYSTEM_TIME AS OF" })?;
+        let bind = |side: &Relation| {
+            self.exprs().bind(time, &mut RowScope { columns: &side.columns, clause: "FOR SYSTEM_TIME AS OF" })
+        };
+        let bound = bind(&left).map_err(|error| match bind(&right) {
+            Ok(_) => invalid(format!("`{time}` is of the versioned table"), time)
+                .help("FOR SYSTEM_TIME AS OF takes a time attribute of the left side"),
+            Err(_) => error,
+        })?;
         let is_named = |label: &str| bound.expr.try_as_col().is_some_and(|column| column.name == label);
         if self.env.settings.is_batch {
             if super::window::is_clock(&bound.expr, &left.plan) {

@@ -4,15 +4,17 @@ use std::sync::Arc;
 
 use arrow::compute::SortOptions;
 use datafusion_expr::{Expr, Limit, LogicalPlan, Sort, SortExpr, lit};
+use itertools::Itertools;
 use sqlparser::ast::{self, Ident, LimitClause, OrderByKind, OrderBySort};
 use tamias_runtime::Result;
 use tamias_runtime::operators::RankFunction;
 use tamias_runtime::types::{Field, TypeKind};
 
+use super::correlation::Correlated;
 use super::relation::Relation;
 use super::{Binder, invalid, refuse, unsupported};
 use crate::expr::{Scope, TypedExpr};
-use crate::logical::{OverCalls, StreamNode, StreamOp, column};
+use crate::logical::{Analytic, OverCalls, StreamNode, StreamOp, column};
 use crate::stream::{TimeAttribute, time_attributes};
 
 /// A column's label, and how it sorts.
@@ -103,18 +105,8 @@ impl Binder<'_> {
             }
             return Ok(limited(relation, skip, fetch));
         }
-        if let (Some(fetch), false) = (fetch, order.is_empty()) {
-            let rank = relation.free_label("$rank");
-            let op =
-                StreamOp::Over { keys: Vec::new(), order, calls: OverCalls::Rank(RankFunction::RowNumber) };
-            relation.plan = StreamNode::plan(
-                op,
-                vec![relation.plan],
-                vec![Field::new(&rank, TypeKind::BigInt.not_null())],
-            )?;
-            return relation.filter(
-                column(&rank).gt(lit(skip)).and(column(&rank).lt_eq(lit(skip.saturating_add(fetch)))),
-            );
+        if fetch.is_some() && !order.is_empty() {
+            return self.leading_rows(relation, Vec::new(), order, query);
         }
         if let Some((first, options)) = order.first() {
             let attribute = time_attributes(self.env, &relation.plan)?
@@ -138,6 +130,51 @@ impl Binder<'_> {
             }
         }
         Ok(limited(relation, skip, fetch))
+    }
+
+    /// Applies a correlated query's order and range of rows, for each of the `outer` rows.
+    pub(super) fn limit_each(
+        &self,
+        mut relation: Relation,
+        order: Vec<OrderKey>,
+        query: &ast::Query,
+        correlated: &mut Correlated,
+        outer: &Relation,
+    ) -> Result<Relation> {
+        if correlated.is_single_row {
+            if matches!(row_range(query)?, (0, Some(1..))) {
+                return Ok(relation);
+            }
+            correlated.when_empty = None;
+            return relation.filter(lit(false));
+        }
+        if !correlated.is_by_columns() {
+            relation = correlated.keep_within(relation, outer)?;
+        }
+        let keys = correlated.inner_keys().into_iter().flatten();
+        let keys = keys.filter_map(|key| Some(key.try_as_col()?.name.clone())).unique().collect();
+        self.leading_rows(relation, keys, order, query)
+    }
+
+    /// The range of rows that `query` asks for, among those with the same `keys`.
+    fn leading_rows(
+        &self,
+        mut relation: Relation,
+        keys: Vec<String>,
+        order: Vec<OrderKey>,
+        query: &ast::Query,
+    ) -> Result<Relation> {
+        let ((skip, fetch), rank) = (row_range(query)?, relation.free_label("$rank"));
+        let calls = if self.env.settings.is_batch {
+            OverCalls::Batch(vec![(Analytic::Rank(RankFunction::RowNumber), Vec::new())])
+        } else {
+            OverCalls::Rank(RankFunction::RowNumber)
+        };
+        let appended = vec![Field::new(&rank, TypeKind::BigInt.not_null())];
+        relation.plan =
+            StreamNode::plan(StreamOp::Over { keys, order, calls }, vec![relation.plan], appended)?;
+        let last = fetch.map_or(i64::MAX, |fetch| skip.saturating_add(fetch));
+        relation.filter(column(&rank).gt(lit(skip)).and(column(&rank).lt_eq(lit(last))))
     }
 }
 

@@ -95,6 +95,7 @@ impl Binder<'_> {
             time,
             prefix: &prefix,
             terms: Vec::new(),
+            operands: Vec::new(),
         };
         let (mut conditions, mut within) = (vec![None; names.len()], None);
         for definition in symbols {
@@ -129,6 +130,7 @@ impl Binder<'_> {
                 .positions(|measure| call_arguments(&measure.expr, "MATCH_ROWTIME").is_some())
                 .collect(),
             terms: scope.terms,
+            operands: scope.operands,
         };
         let fields = added.iter().map(|column| Field::new(&column.label, column.ty.clone())).collect();
         let plan = StreamNode::plan(StreamOp::Match(Box::new(pattern)), vec![scope.input.plan], fields)?;
@@ -212,12 +214,13 @@ fn variables<'p>(
 /// `DEFINE` and `MEASURES`, where each column stands for its value in one of the match's rows.
 struct PatternScope<'a> {
     binder: &'a Binder<'a>,
-    /// It gains a column for each operand of a term.
+    /// It gains a column for each operand of a term that cannot wait for the match.
     input: Relation,
     names: &'a [&'a Ident],
     time: RelationColumn,
     prefix: &'a str,
     terms: Vec<PatternTerm>,
+    operands: Vec<(String, Expr)>,
 }
 
 /// The argument of `FIRST`, `LAST` or an aggregate, whose columns are all of one variable.
@@ -257,6 +260,12 @@ impl PatternScope<'_> {
     }
 
     fn operand(&mut self, expr: Expr) -> Result<String> {
+        // It may fail on a row that is not its variable's. What is volatile must have one value for each row.
+        if expr.try_as_col().is_none() && expr.any_column_refs() && !expr.is_volatile() {
+            let label = format!("{}.operand{}", self.prefix, self.operands.len());
+            self.operands.push((label.clone(), expr));
+            return Ok(label);
+        }
         let label;
         (self.input, label) = mem::replace(&mut self.input, Relation::unit()).with_operand(expr)?;
         Ok(label)
@@ -316,14 +325,14 @@ impl Scope for PatternScope<'_> {
         if call_arguments(expr, "MATCH_PROCTIME").is_some() {
             return binder.template("PROCTIME()", []).map(Some);
         }
-        match ["PREV", "NEXT", "CLASSIFIER", "MATCH_NUMBER"]
-            .into_iter()
-            .find(|name| call_arguments(expr, name).is_some())
-        {
-            Some(name) => {
-                Err(unsupported(format!("{name} in MATCH_RECOGNIZE"), expr)
-                    .help("FIRST and LAST take an offset"))
-            }
+        let refused = [
+            ("PREV", "FIRST and LAST take an offset"),
+            ("NEXT", "FIRST and LAST take an offset"),
+            ("CLASSIFIER", "COUNT(A.column) tells whether the variable A has rows"),
+            ("MATCH_NUMBER", "number the matches with ROW_NUMBER() OVER their MATCH_ROWTIME()"),
+        ];
+        match refused.into_iter().find(|(name, _)| call_arguments(expr, name).is_some()) {
+            Some((name, help)) => Err(unsupported(format!("{name} in MATCH_RECOGNIZE"), expr).help(help)),
             None => Ok(None),
         }
     }

@@ -19,7 +19,6 @@ use super::window::call_arguments;
 use super::{Binder, invalid, invalid_name, refuse};
 use crate::expr::{TypedExpr, common_type};
 use crate::limits::check_types;
-use crate::parser::expr::to_span;
 
 impl Binder<'_> {
     /// A query within another, which does not see the other's columns.
@@ -62,7 +61,9 @@ impl Binder<'_> {
         self.check_limits(&relation)?;
         let is_limited = row_range(query)? != (0, None);
         correlated.is_never_empty &= !is_limited;
-        correlated.refuse_if(is_limited, "LIMIT").map_err(|error| error.at(to_span(query.span())))?;
+        if let Some(outer) = outer.filter(|_| is_limited && !correlated.conditions.is_empty()) {
+            return Ok((binder.limit_each(relation, order, query, &mut correlated, outer.rows)?, correlated));
+        }
         Ok((binder.sort_and_limit(relation, order, query, is_result)?, correlated))
     }
 

@@ -1,7 +1,9 @@
 //! The windowing table functions.
 
 use datafusion_common::ScalarValue;
+use datafusion_common::tree_node::TreeNode;
 use datafusion_expr::{Expr, LogicalPlan};
+use itertools::Itertools;
 use sqlparser::ast::{self, FunctionArg, FunctionArgExpr, FunctionArguments, Ident};
 use tamias_runtime::operators::WindowShape;
 use tamias_runtime::types::{Field, TypeKind};
@@ -12,7 +14,7 @@ use super::scope::{RowScope, resolve};
 use super::{Binder, invalid, invalid_name, unsupported};
 use crate::expr::{TypedExpr, constant, is_proctime};
 use crate::limits::WINDOW_OVERLAP;
-use crate::logical::{StreamNode, StreamOp, WindowKind};
+use crate::logical::{ScanTable, StreamNode, StreamOp, WindowKind};
 use crate::parser::expr::{TABLE_ARGUMENT, span_of};
 use crate::parser::{DERIVED_TABLE, Name};
 use crate::stream::time_attributes;
@@ -34,6 +36,7 @@ impl Binder<'_> {
             return Ok(self.query(query)?.qualified(&[]));
         }
         let Some((_, parameters)) = FUNCTIONS.iter().find(|(known, _)| *known == function) else {
+            self.require_function(name)?;
             let error =
                 Error::unsupported(format!("the table function {name} with these arguments")).at(name.span());
             return Err(error.suggest(&function, FUNCTIONS.map(|(known, _)| known)));
@@ -73,6 +76,18 @@ impl Binder<'_> {
         let (input, time) = input.with_operand(time.expr)?;
         let plan = window_plan(input.plan, time, kind, &added)?;
         Ok(Relation { plan, columns: input.columns.into_iter().chain(added).collect() }.qualified(&[]))
+    }
+
+    /// Fails if `name`, which is called in `FROM`, is no function at all.
+    pub(super) fn require_function(&self, name: &Name) -> Result<()> {
+        let (function, windows) = (name.to_string(), FUNCTIONS.map(|(known, _)| known));
+        let is_built_in =
+            windows.iter().chain(&["UNNEST", "TABLE"]).any(|known| known.eq_ignore_ascii_case(&function));
+        if is_built_in || self.functions.contains(&function) {
+            return Ok(());
+        }
+        let error = Error::invalid_query(format!("there is no table function `{name}`")).at(name.span());
+        Err(error.suggest(&function.to_uppercase(), windows))
     }
 
     /// The windows that a function's lengths describe. A session has no keys yet.
@@ -145,13 +160,32 @@ impl Binder<'_> {
             require_timestamp(&column.ty.kind, &ast::Expr::CompoundIdentifier(name.to_vec()))?;
             return Ok(column.clone());
         }
-        if parts == name.len()
-            && time_attributes(self.env, &input.plan)?.iter().any(|(label, _)| *label == column.label)
-        {
+        let attributes = time_attributes(self.env, &input.plan)?;
+        let is_attribute =
+            |column: &&RelationColumn| attributes.iter().any(|(label, _)| *label == column.label);
+        if parts == name.len() && is_attribute(&column) {
             return Ok(column.clone());
+        }
+        let is_timestamp = matches!(column.ty.kind, TypeKind::Timestamp(_) | TypeKind::TimestampLtz(_));
+        if parts == name.len() && !is_timestamp {
+            let message = format!("`{}` is {}, so it is not a time attribute", column.name, column.ty.kind);
+            let others = input
+                .columns
+                .iter()
+                .filter(is_attribute)
+                .map(|other| format!("`{}`", other.name))
+                .join(" or ");
+            return Err(invalid_name(message, &name[parts - 1]).help(if others.is_empty() {
+                "declare a WATERMARK on a TIMESTAMP(3) column, which may be a computed one".to_owned()
+            } else {
+                format!("use {others}")
+            }));
         }
         let name = &name[name.len() - 1];
         let error = invalid_name(format!("`{}` is not a time attribute", name.value), name);
+        if let Some(help) = loss_of_time(&input.plan, &column.name)? {
+            return Err(error.help(help));
+        }
         Err(error.help(format!(
             "declare it in the table, with WATERMARK FOR {0} AS {0} - INTERVAL '5' SECOND, and pass it on unchanged",
             name.value
@@ -212,6 +246,21 @@ pub(super) fn is_clock(expr: &Expr, input: &LogicalPlan) -> bool {
         }
         _ => input.inputs().into_iter().any(|input| is_clock(expr, input)),
     }
+}
+
+/// What has become of the time attribute `name`, if a table that `plan` reads has one.
+fn loss_of_time(plan: &LogicalPlan, name: &str) -> Result<Option<&'static str>> {
+    let declares = |table: &ScanTable| {
+        table.watermark.as_ref().is_some_and(|(time, _)| table.columns[*time].field.name == name)
+    };
+    let is_declared = plan.exists(|node| {
+        Ok(matches!(node, LogicalPlan::TableScan(scan) if ScanTable::of(scan).is_ok_and(declares)))
+    })?;
+    Ok(is_declared.then_some(if plan.exists(|node| Ok(matches!(node, LogicalPlan::Join(_))))? {
+        "it is one in its table, but a regular join takes that away; an interval, temporal or lookup join keeps it"
+    } else {
+        "it is one in its table, but an aggregate, a Top-N or an expression takes that away; after a window, use window_time"
+    }))
 }
 
 fn require_timestamp(kind: &TypeKind, time: &ast::Expr) -> Result<()> {

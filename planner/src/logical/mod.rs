@@ -7,11 +7,13 @@
 mod aggregate;
 mod analytic;
 mod filters;
+mod late_rows;
 mod node;
 mod pattern;
 mod projection;
 mod push_filters;
 mod table;
+mod watermark_options;
 
 use std::sync::Arc;
 
@@ -21,11 +23,13 @@ use datafusion_common::Column;
 use datafusion_expr::{Expr, LogicalPlan};
 use datafusion_optimizer::optimize_projections::OptimizeProjections;
 use datafusion_optimizer::{Optimizer, OptimizerContext};
+pub(crate) use late_rows::keep_rows_whole;
 pub(crate) use node::{OverCalls, StreamNode, StreamOp, Unnest, WindowKind};
 pub(crate) use pattern::{Pattern, PatternTerm, Pick};
 pub(crate) use projection::project;
 pub(crate) use table::{Origin, ScanColumn, ScanTable, TableReference};
 use tamias_runtime::Result;
+pub(crate) use watermark_options::WatermarkOptions;
 
 /// Pushes filters toward the sources, and drops the columns that nothing reads.
 ///

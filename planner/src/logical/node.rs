@@ -165,7 +165,9 @@ impl UserDefinedLogicalNodeCore for StreamNode {
                 keys.iter().chain(order.iter().map(|(label, _)| label)).chain(labels(calls)).collect()
             }
             StreamOp::Match(pattern) => {
-                let operands = labels(pattern.terms.iter().map(|term| &term.value));
+                let operands = labels(pattern.terms.iter().map(|term| &term.value))
+                    .filter(|label| pattern.operands.iter().all(|(own, _)| own != *label))
+                    .chain(labels(pattern.operands.iter().map(|(_, operand)| operand)));
                 pattern
                     .keys
                     .iter()

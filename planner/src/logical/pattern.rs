@@ -19,6 +19,8 @@ pub(crate) struct Pattern {
     pub(crate) rowtimes: Vec<usize>,
     /// The columns that the conditions and measures are over.
     pub(crate) terms: Vec<PatternTerm>,
+    /// More columns for the terms, each with its label. They are computed only for the rows that a term picks.
+    pub(crate) operands: Vec<(String, Expr)>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Hash)]

@@ -9,6 +9,7 @@ use tamias_runtime::options::Options;
 use tamias_runtime::types::{Field, arrow_schema};
 use tamias_runtime::{Error, Result};
 
+use super::WatermarkOptions;
 use crate::catalog::{Identifier, TableDefinition};
 use crate::config::Settings;
 
@@ -51,6 +52,9 @@ impl TableReference {
             // Any table may be looked up. Without such options, a message need not list them.
             if options.iter().any(|(key, _)| key.starts_with("lookup.")) {
                 LookupOptions::read(&table.options)?;
+            }
+            if options.iter().any(|(key, _)| key.starts_with("scan.watermark.")) {
+                WatermarkOptions::read(&table.options)?;
             }
             let created = create(connectors.get(connector)?.as_ref(), &table)?;
             table.options.reject_unread(&format!("the `{connector}` connector")).map(|()| created)

@@ -3,6 +3,7 @@
 mod commands;
 mod cursor;
 mod ddl;
+mod diagnosis;
 mod dml;
 pub(crate) mod expr;
 mod hints;
@@ -14,13 +15,14 @@ mod statement;
 use std::sync::Arc;
 
 use cursor::Cursor;
+pub(crate) use diagnosis::{refuse_pivot, refuse_unpivot};
 use expr::tokenize;
 pub(crate) use hints::{Hint, Hints};
 pub(crate) use pattern::{DERIVED_TABLE, PATTERN_WITHIN};
 pub use script::{ScriptStatement, split_script};
 use sqlparser::tokenizer::Token;
 pub(crate) use statement::*;
-use tamias_runtime::{Error, Result};
+use tamias_runtime::{Error, ErrorKind, Result};
 
 use crate::limits::{STATEMENT_MEBIBYTES, check_tokens};
 
@@ -52,7 +54,10 @@ fn parse_all<T>(sql: &str, parse: impl FnOnce(&mut Cursor<'_>) -> Result<T>) -> 
     let hints = Arc::new(Hints::collect(&tokens)?);
     let tokens = rewrite::rewrite(tokens);
     check_tokens(&tokens)?;
-    let mut cursor = Cursor { parser: expr::parser(pattern::rewrite(tokens)), sql, hints };
-    let parsed = parse(&mut cursor)?;
-    if cursor.is_at_end() { Ok(parsed) } else { Err(cursor.unexpected(&["the end of the statement"])) }
+    let diagnosis = diagnosis::diagnose(&tokens);
+    let mut cursor = Cursor { parser: expr::parser(pattern::rewrite(tokens)?), sql, hints };
+    let parsed = parse(&mut cursor).and_then(|parsed| {
+        if cursor.is_at_end() { Ok(parsed) } else { Err(cursor.unexpected(&["the end of the statement"])) }
+    });
+    parsed.map_err(|error| diagnosis.filter(|_| error.kind() == ErrorKind::Syntax).unwrap_or(error))
 }

@@ -2,14 +2,22 @@
 
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
+use tamias_runtime::{Error, Result};
+
 use super::cursor::is_word;
+use super::expr::to_span;
 
 /// The variable whose definition stands for `WITHIN interval`.
 pub(crate) const PATTERN_WITHIN: &str = "$WITHIN";
 /// The table function that stands for a subquery before `MATCH_RECOGNIZE`.
 pub(crate) const DERIVED_TABLE: &str = "$QUERY";
 
-pub(super) fn rewrite(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
+/// Words that may stand between a name and a parenthesis, and are no functions.
+const NOT_FUNCTIONS: [&str; 11] =
+    ["AND", "AS", "BETWEEN", "ELSE", "FROM", "IN", "LIKE", "OR", "PATTERN", "THEN", "WHEN"];
+
+pub(super) fn rewrite(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> {
+    let tokens = without_modifiers(tokens)?;
     let (mut rewritten, mut is_after_within) = (Vec::<TokenWithSpan>::with_capacity(tokens.len()), false);
     for (index, current) in tokens.iter().enumerate() {
         let is_at = |offset: isize, word: &str| {
@@ -49,7 +57,35 @@ pub(super) fn rewrite(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
             rewritten.push(spelled(Token::make_keyword("LAST")));
         }
     }
-    rewritten
+    Ok(rewritten)
+}
+
+/// Drops `RUNNING` and `FINAL` before a call. With one row for each match, a measure sees all its rows either way.
+fn without_modifiers(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> {
+    // The depth of the `MEASURES` or `DEFINE` that is open, and whether it is the latter.
+    let (mut kept, mut depth, mut clause) = (Vec::with_capacity(tokens.len()), 0, None);
+    let mut has_pattern = false;
+    for (index, current) in tokens.iter().enumerate() {
+        let token = |ahead: usize| tokens.get(index + ahead).map_or(&Token::EOF, |at| &at.token);
+        depth += i32::from(*token(0) == Token::LParen) - i32::from(*token(0) == Token::RParen);
+        has_pattern |= is_word(token(0), "MATCH_RECOGNIZE");
+        clause = clause.filter(|(own, _)| *own <= depth);
+        if has_pattern && (is_word(token(0), "MEASURES") || is_word(token(0), "DEFINE")) {
+            clause = Some((depth, is_word(token(0), "DEFINE")));
+        }
+        let is_before_call = matches!(token(1), Token::Word(_))
+            && *token(2) == Token::LParen
+            && !NOT_FUNCTIONS.iter().any(|word| is_word(token(1), word));
+        match clause.filter(|_| is_before_call) {
+            Some((_, true)) if is_word(token(0), "FINAL") => {
+                let error = Error::invalid_query("FINAL is not allowed in DEFINE").at(to_span(current.span));
+                return Err(error.help("a condition sees only the rows so far"));
+            }
+            Some(_) if is_word(token(0), "FINAL") || is_word(token(0), "RUNNING") => {}
+            _ => kept.push(current.clone()),
+        }
+    }
+    Ok(kept)
 }
 
 /// Where the parenthesised subquery that `tokens` end in begins, if they end in one.

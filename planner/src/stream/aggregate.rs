@@ -34,6 +34,8 @@ impl StreamPlan<'_> {
             retracts,
             is_combined: false,
         };
+        let operands = aggregation.aggregates.iter().flat_map(|call| call.args.iter().chain(&call.filter));
+        self.require_repeatable(&input, &operands.chain(&keys).copied().collect_vec());
         let mut properties = Properties {
             upsert_keys: vec![(0..keys.len()).collect()],
             ..Properties::inserts(output.fields().len())

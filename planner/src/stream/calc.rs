@@ -17,6 +17,7 @@ use tamias_runtime::{ChangelogMode, Error, Result, record_batch};
 use super::join::labels;
 use super::properties::{Properties, Role, TimeAttribute};
 use super::rank::Ranking;
+use super::recall::unrepeatable_among;
 use super::{Draft, Stream, StreamPlan, Subject, UpdateBefore, batch_schema, position, unaliased};
 use crate::expr::{compile, constant, display, is_proctime};
 use crate::logical::column;
@@ -82,6 +83,7 @@ impl StreamPlan<'_> {
             return Ok(input);
         }
         let mut properties = input.properties.projected(&sources);
+        properties.unrepeatable = unrepeatable_among(exprs, &input.properties, input_schema);
         for (role, _) in
             properties.roles.iter_mut().zip(exprs).filter(|(_, expr)| is_proctime(unaliased(expr)))
         {
@@ -138,6 +140,7 @@ impl StreamPlan<'_> {
         predicate: &Expr,
         columns: Option<Vec<usize>>,
     ) -> Result<Stream> {
+        self.check_condition(&input, predicate);
         let columns = columns.unwrap_or_else(|| (0..schema.fields().len()).collect());
         let tested = predicate
             .column_refs()
@@ -175,12 +178,17 @@ impl StreamPlan<'_> {
                 (self.lower(input)?, input.schema().columns().into_iter().map(Expr::Column).collect_vec());
             inputs.push(self.project(stream, input.schema(), &columns, &union.schema)?);
         }
-        let mut properties =
-            Properties { upsert_keys: Vec::new(), hinted_ttl: None, ..inputs[0].properties.clone() };
+        let mut properties = Properties {
+            upsert_keys: Vec::new(),
+            unrepeatable: Vec::new(),
+            hinted_ttl: None,
+            ..inputs[0].properties.clone()
+        };
         for other in inputs.iter().map(|input| &input.properties) {
             properties.mode = properties.mode.union(other.mode);
             properties.pairs_updates &= other.pairs_updates;
             properties.is_empty &= other.is_empty;
+            properties.unrepeatable.extend(other.unrepeatable.iter().cloned());
             properties
                 .roles
                 .iter_mut()

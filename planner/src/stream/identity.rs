@@ -176,6 +176,7 @@ impl<'a> Derivation<'a> {
             OperatorSpec::Materialize(spec) => {
                 output = self.keep_rows(&spec.key, spec.upsert_key.iter().flatten().map(column))
             }
+            OperatorSpec::Recall(spec) => output = self.keep_rows(&spec.key, []),
             OperatorSpec::Sort(spec) => output = self.keep_rows(&[], [order(&spec.order)]),
             OperatorSpec::TopN(spec) => {
                 let ranks = format!("{:?} {:?} {}", spec.function, spec.ranks, spec.newest_wins_ties);
@@ -211,6 +212,11 @@ impl<'a> Derivation<'a> {
                 self.add_aggregates(&spec.aggregation, &mut output);
             }
             OperatorSpec::Match(spec) => {
+                let mut extended = input.clone();
+                for operand in &spec.operands {
+                    extended.columns.push(expression(operand, &input.columns)?);
+                }
+                let input = &extended;
                 let mut parts = vec![order(&spec.order), format!("{:?} {:?}", spec.within, spec.skip)];
                 for (quantifier, condition) in &spec.variables {
                     parts.push(format!("{} {} {}", quantifier.min, quantifier.max, quantifier.is_greedy));

@@ -21,7 +21,7 @@ use super::properties::{Properties, Role, TimeAttribute};
 use super::{Draft, Stream, StreamPlan, UpdateBefore, batch_schema, position};
 use crate::expr::operation::{Form, Operation};
 use crate::expr::{compile, constant, display};
-use crate::logical::{StreamNode, Unnest, column, unique_name};
+use crate::logical::{ScanTable, StreamNode, Unnest, column, unique_name};
 
 /// A join's inputs with their keys as columns, and the rest of its condition.
 struct Keyed {
@@ -76,6 +76,10 @@ impl StreamPlan<'_> {
         let (keyed, settings) = (self.keyed(inputs, condition)?, &self.env.settings);
         let Keyed { sides: [left, right], keys, null_safe, rest } = &keyed;
         let is_updating = left.properties.is_updating() || right.properties.is_updating();
+        for side in [left, right] {
+            self.require_copies(side);
+            rest.iter().for_each(|condition| self.check_condition(side, condition));
+        }
         let timing = (!is_updating && kind != JoinKind::Mark)
             .then(|| keyed.window_timing().or_else(|| keyed.interval_timing()))
             .flatten();
@@ -182,9 +186,14 @@ impl StreamPlan<'_> {
                 .collect::<Option<Vec<usize>>>()
         };
         let Some(used) = right.properties.upsert_keys.iter().find_map(within_keys) else {
-            return Err(Error::invalid_query("a temporal join needs an equality on each column of the versioned table's primary key")
-                .help("declare a PRIMARY KEY on it, or make it a view that keeps the last row of each key by event time"));
+            let message =
+                "a temporal join needs an equality on each column of the versioned table's primary key";
+            return Err(Error::invalid_query(message).help(match self.key_names(&right, &node.inputs[1]) {
+                Some(names) => format!("its key is ({names})"),
+                None => "declare a PRIMARY KEY on it, or make it a view that keeps the last row of each key by event time".to_owned(),
+            }));
         };
+        self.check_condition(&left, condition);
         let keys = keys.map(|keys| used.iter().map(|&index| keys[index]).collect_vec());
         if right.properties.has_update_before() {
             right = self.upserts(right, &keys[1]);
@@ -224,19 +233,35 @@ impl StreamPlan<'_> {
         self.select(joined, &labels(node.schema()))
     }
 
+    /// The key of the versioned table `plan`, even if `stream`, its output, has done without those columns.
+    fn key_names(&self, stream: &Stream, mut plan: &LogicalPlan) -> Option<String> {
+        let mut node = &self.nodes[stream.node.0];
+        while let ([], [input]) =
+            (node.output.properties.upsert_keys.as_slice(), node.transformation.inputs.as_slice())
+        {
+            node = &self.nodes[input.from.0];
+        }
+        if let Some(key) = node.output.properties.upsert_keys.first() {
+            return Some(node.output.names(key));
+        }
+        while let [input] = plan.inputs()[..] {
+            plan = input;
+        }
+        let LogicalPlan::TableScan(scan) = plan else { return None };
+        Some(ScanTable::of(scan).ok()?.table.definition.key_names().join(", "))
+            .filter(|names| !names.is_empty())
+    }
+
     pub(super) fn unnest(&mut self, node: &StreamNode, unnest: &Unnest) -> Result<Stream> {
         let (input, output) = (self.lower(&node.inputs[0])?, batch_schema(node.schema()));
         let &Unnest { is_multiset, has_ordinality, is_outer, .. } = unnest;
         let condition =
             unnest.condition.as_ref().map(|condition| compile(condition, node.schema())).transpose()?;
-        let spec = UnnestSpec {
-            column: input.position(&unnest.column)?,
-            is_multiset,
-            has_ordinality,
-            is_outer,
-            condition,
-            output: output.clone(),
-        };
+        let column = input.position(&unnest.column)?;
+        self.require_repeatable(&input, &[column]);
+        unnest.condition.iter().for_each(|condition| self.check_condition(&input, condition));
+        let spec =
+            UnnestSpec { column, is_multiset, has_ordinality, is_outer, condition, output: output.clone() };
         let mut properties = Properties {
             upsert_keys: Vec::new(),
             pairs_updates: !input.properties.has_update_before(),

@@ -19,7 +19,7 @@ use tamias_runtime::{Error, Result, RowKind};
 use super::join::{float_keys, labels};
 use super::properties::Properties;
 use super::scan::{raw_schema, used_columns};
-use super::{Draft, Stream, StreamPlan, UpdateBefore, batch_schema, unaliased};
+use super::{Draft, Stream, StreamPlan, UpdateBefore, added_columns, batch_schema, unaliased};
 use crate::binder::substitute;
 use crate::expr::operation::{Form, Operation};
 use crate::expr::{TypedExpr, compile, display};
@@ -35,6 +35,7 @@ struct Flattened {
 impl StreamPlan<'_> {
     pub(super) fn lookup_join(
         &mut self,
+        plan: &LogicalPlan,
         node: &StreamNode,
         is_outer: bool,
         condition: &Expr,
@@ -128,7 +129,10 @@ impl StreamPlan<'_> {
             }
         );
         let draft = Draft::operator("LookupJoin", details, OperatorSpec::LookupJoin(spec)).after(&input);
-        Ok(self.add(draft.update_before(UpdateBefore::Needs), output, properties))
+        let joined = self.add(draft.update_before(UpdateBefore::Needs), output, properties);
+        self.check_condition(&input, condition);
+        let may_change = !matches!(cache, CachePolicy::Full(None));
+        self.recall_if_needed(joined, plan, if may_change { added_columns(node) } else { Vec::new() })
     }
 
     /// If `key` is a column that the comparison widens, `value` in that column's type, and the column. The

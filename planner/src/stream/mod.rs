@@ -17,6 +17,7 @@ mod needs;
 mod pattern;
 mod properties;
 mod rank;
+mod recall;
 mod scan;
 mod sink;
 mod slices;
@@ -29,20 +30,24 @@ pub(crate) use aggregate::spec_of;
 use arrow::datatypes::SchemaRef;
 pub(crate) use batch::{Borrowed, Lender};
 use datafusion_common::DFSchema;
-use datafusion_expr::{Expr, LogicalPlan};
+use datafusion_expr::{Expr, LogicalPlan, UserDefinedLogicalNodeCore};
 use identity::Subject;
 pub(crate) use identity::is_secret;
+use itertools::Itertools;
 use needs::UpdateBefore;
-use properties::Properties;
 pub(crate) use properties::TimeAttribute;
+use properties::{Properties, Role};
+use recall::Origins;
 pub(crate) use sink::Destination;
 use tamias_runtime::job::{Edge, JobGraph, NodeId, Partitioning, Step, Transformation, WatermarkPrecision};
 use tamias_runtime::operators::{OperatorSpec, Side, SortKey};
 use tamias_runtime::{Error, Result};
 
 use crate::binder::OrderKey;
-use crate::logical::{StreamNode, StreamOp, optimize};
+use crate::logical::{StreamNode, StreamOp, keep_rows_whole, optimize};
 use crate::session::Environment;
+
+const DEAD_LETTER_PATH: &str = "tamias.dead-letter.path";
 
 /// The transformations of one job, each after its inputs.
 pub(crate) struct StreamPlan<'a> {
@@ -52,6 +57,10 @@ pub(crate) struct StreamPlan<'a> {
     nodes: Vec<Node>,
     lowered: HashMap<LogicalPlan, Stream>,
     scans: scan::Scans,
+    /// The plan nodes that recall their rows, and those that have turned out to need to.
+    recalling: Origins,
+    required: Origins,
+    warnings: Vec<String>,
 }
 
 struct Node {
@@ -136,15 +145,26 @@ impl Draft {
 impl<'a> StreamPlan<'a> {
     /// The job that writes each plan to its destination.
     pub(crate) fn new(env: &'a Environment<'a>, writes: &[(&LogicalPlan, &Destination)]) -> Result<Self> {
-        let plans: Vec<LogicalPlan> =
-            writes.iter().map(|(plan, _)| optimize((*plan).clone())).collect::<Result<_>>()?;
-        let mut job = Self::empty(env, &plans, false)?;
-        for (plan, (_, destination)) in plans.iter().zip(writes) {
-            let stream = job.lower(plan)?;
-            job.write(stream, destination)?;
+        let mut plans: Vec<LogicalPlan> =
+            writes.iter().map(|(plan, _)| optimize((*plan).clone())).try_collect()?;
+        if env.settings.options.text(DEAD_LETTER_PATH).is_some() {
+            plans = plans.into_iter().map(keep_rows_whole).try_collect()?;
         }
-        job.propagate_needs();
-        Ok(job)
+        let mut recalling = Origins::new();
+        loop {
+            let mut job = Self { recalling, ..Self::empty(env, &plans, false)? };
+            job.scans.identify_rows(&job.recalling)?;
+            for (plan, (_, destination)) in plans.iter().zip(writes) {
+                let stream = job.lower(plan)?;
+                job.write(stream, destination)?;
+            }
+            if job.required.iter().all(|origin| job.recalling.contains(origin)) {
+                job.warnings.iter().unique().for_each(|warning| tracing::warn!("{warning}"));
+                job.propagate_needs();
+                return Ok(job);
+            }
+            recalling = job.recalling.into_iter().chain(job.required).unique().collect();
+        }
     }
 
     pub(crate) fn graph(&self) -> JobGraph {
@@ -170,6 +190,9 @@ impl<'a> StreamPlan<'a> {
             nodes: Vec::new(),
             lowered: HashMap::new(),
             scans: scan::Scans::of(plans)?,
+            recalling: Origins::new(),
+            required: Origins::new(),
+            warnings: Vec::new(),
         })
     }
 
@@ -179,12 +202,19 @@ impl<'a> StreamPlan<'a> {
             return Ok(stream.clone());
         }
         let stream = match plan {
-            LogicalPlan::TableScan(scan) => self.scan(scan)?,
+            LogicalPlan::TableScan(scan) => self.scan(plan, scan)?,
             LogicalPlan::Values(values) => self.values(&values.schema, &values.values)?,
             LogicalPlan::EmptyRelation(empty) => {
                 self.values(&empty.schema, &vec![Vec::new(); usize::from(empty.produce_one_row)])?
             }
-            LogicalPlan::Projection(projection) => self.projection(projection)?,
+            LogicalPlan::Projection(projection) => {
+                let stream = self.projection(projection)?;
+                self.recall_if_needed(
+                    stream,
+                    plan,
+                    projection.expr.iter().positions(Expr::is_volatile).collect(),
+                )?
+            }
             LogicalPlan::Filter(filter) => self.filter(filter, None)?,
             LogicalPlan::Join(join) => self.join(join)?,
             LogicalPlan::Union(union) => self.union(union)?,
@@ -200,13 +230,17 @@ impl<'a> StreamPlan<'a> {
                     StreamOp::Sort(order) => self.sort(node, order)?,
                     StreamOp::Unnest(unnest) => self.unnest(node, unnest)?,
                     StreamOp::TemporalJoin { times, is_outer, condition } => {
-                        self.temporal_join(node, times, *is_outer, condition)?
+                        let stream = self.temporal_join(node, times, *is_outer, condition)?;
+                        self.recall_if_needed(stream, plan, added_columns(node))?
                     }
                     StreamOp::LookupJoin { is_outer, condition } => {
-                        self.lookup_join(node, *is_outer, condition)?
+                        self.lookup_join(plan, node, *is_outer, condition)?
                     }
                     StreamOp::MarkJoin { condition } => self.mark_join(node, condition)?,
-                    StreamOp::Watermark { time } => self.current_watermark(node, time)?,
+                    StreamOp::Watermark { time } => {
+                        let stream = self.current_watermark(node, time)?;
+                        self.recall_if_needed(stream, plan, added_columns(node))?
+                    }
                     StreamOp::StateTtl(ttl) => {
                         let mut stream = self.lower(&node.inputs[0])?;
                         stream.properties.hinted_ttl = Some(*ttl);
@@ -221,14 +255,17 @@ impl<'a> StreamPlan<'a> {
 
     fn require_inserts(&self, input: &Stream, feature: &str) -> Result<()> {
         match input.properties.is_updating() && !self.is_tentative {
-            true => Err(Error::unsupported(format!("{feature} on input that updates"))
-                .context(self.cause_of_updates(input))),
+            true => {
+                let error = Error::unsupported(format!("{feature} on input that updates"))
+                    .context(self.cause_of_updates(input));
+                Err(self.help_with_window_keys(input).into_iter().fold(error, Error::help))
+            }
             false => Ok(()),
         }
     }
 
-    /// Names the node nearest to `stream` that makes changes out of inserts.
-    fn cause_of_updates(&self, stream: &Stream) -> String {
+    /// The node nearest to `stream` that makes changes out of inserts.
+    fn origin_of_updates(&self, stream: &Stream) -> &Node {
         let mut cause = &self.nodes[stream.node.0];
         while let Some(input) = cause
             .transformation
@@ -239,6 +276,30 @@ impl<'a> StreamPlan<'a> {
         {
             cause = input;
         }
+        cause
+    }
+
+    /// What to do, if `stream` updates because an aggregate has only a part of a window among its keys.
+    fn help_with_window_keys(&self, stream: &Stream) -> Option<&'static str> {
+        let mut node = self.origin_of_updates(stream);
+        let keys = loop {
+            let Step::Operator(spec) = &node.transformation.step else { return None };
+            node = &self.nodes[node.transformation.inputs.first()?.from.0];
+            match spec.as_ref() {
+                OperatorSpec::GroupAggregate(spec) if spec.aggregation.is_combined => {}
+                OperatorSpec::GroupAggregate(spec) => break &spec.aggregation.keys,
+                OperatorSpec::Combine(spec) => break &spec.aggregation.keys,
+                _ => return None,
+            }
+        };
+        keys.iter()
+            .filter_map(|&key| node.output.properties.roles[key])
+            .any(|role| !matches!(role, Role::Time(_)))
+            .then_some("group by both window_start and window_end, so that each result is final")
+    }
+
+    fn cause_of_updates(&self, stream: &Stream) -> String {
+        let cause = self.origin_of_updates(stream);
         format!(
             "the updates come from {} {}",
             cause.transformation.name.split('[').next().unwrap_or_default(),
@@ -261,6 +322,11 @@ impl<'a> StreamPlan<'a> {
         });
         output
     }
+}
+
+/// The positions of the columns that `node` adds to those of its first input.
+fn added_columns(node: &StreamNode) -> Vec<usize> {
+    (node.inputs[0].schema().fields().len()..node.schema().fields().len()).collect()
 }
 
 /// The labels of the columns of `plan` that are time attributes.

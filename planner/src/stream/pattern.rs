@@ -1,7 +1,11 @@
 //! Lowering of `MATCH_RECOGNIZE`.
 
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::datatypes::Field;
 use datafusion_common::DFSchema;
-use datafusion_expr::{Expr, UserDefinedLogicalNodeCore};
+use datafusion_expr::{Expr, ExprSchemable, UserDefinedLogicalNodeCore};
 use itertools::Itertools;
 use tamias_runtime::job::WatermarkPrecision;
 use tamias_runtime::operators::{MatchExpr, MatchSpec, OperatorSpec, Term};
@@ -22,6 +26,12 @@ impl StreamPlan<'_> {
         self.require_inserts(&input, "MATCH_RECOGNIZE")?;
         let (keys, order, rows) =
             (input.positions(&pattern.keys)?, input.sort_keys(&pattern.order)?, node.inputs[0].schema());
+        let operands = pattern.operands.iter().map(|(_, operand)| compile(operand, rows)).try_collect()?;
+        let mut fields = rows.iter().map(|(table, field)| (table.cloned(), field.clone())).collect_vec();
+        for (label, operand) in &pattern.operands {
+            fields.push((None, Arc::new(Field::new(label, operand.get_type(rows)?, true))));
+        }
+        let rows = &DFSchema::new_with_metadata(fields, HashMap::new())?;
         let term = |term: &&PatternTerm| {
             Ok::<_, Error>((
                 term.variable,
@@ -51,6 +61,7 @@ impl StreamPlan<'_> {
             keys: keys.clone(),
             order,
             is_processing_time: attribute == Some(TimeAttribute::Proctime),
+            operands,
             variables: pattern
                 .variables
                 .iter()

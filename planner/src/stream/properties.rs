@@ -6,6 +6,8 @@ use tamias_runtime::operators::{WindowShape, WindowTime};
 use tamias_runtime::time::TimeZone;
 use tamias_runtime::{ChangelogMode, RowKind};
 
+use super::recall::Unrepeatable;
+
 #[derive(Debug, Clone)]
 pub(super) struct Properties {
     /// The kinds that it holds if its consumers want `-U`.
@@ -16,6 +18,8 @@ pub(super) struct Properties {
     pub(super) pairs_updates: bool,
     /// What each column has to do with time.
     pub(super) roles: Vec<Option<Role>>,
+    /// The columns in which a retraction may differ from its row.
+    pub(super) unrepeatable: Vec<Unrepeatable>,
     /// The `STATE_TTL` hint for the next stateful operator.
     pub(super) hinted_ttl: Option<Option<Duration>>,
     /// Whether the query alone shows that it has no rows.
@@ -73,6 +77,7 @@ impl Properties {
             upsert_keys: Vec::new(),
             pairs_updates: true,
             roles: vec![None; width],
+            unrepeatable: Vec::new(),
             hinted_ttl: None,
             is_empty: false,
         }
@@ -84,6 +89,11 @@ impl Properties {
         Self {
             upsert_keys: self.upsert_keys.iter().filter_map(|key| key.iter().map(moved).collect()).collect(),
             roles: sources.iter().map(|source| self.roles[(*source)?]).collect(),
+            unrepeatable: self
+                .unrepeatable
+                .iter()
+                .filter_map(|found| Some(found.at(moved(&found.column)?)))
+                .collect(),
             ..self.clone()
         }
     }

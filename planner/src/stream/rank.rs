@@ -119,6 +119,7 @@ impl StreamPlan<'_> {
         let kept =
             input.schema.fields().iter().map(|field| field.name()).filter(is_kept).cloned().collect_vec();
         let (input, settings) = (self.select(input, &kept)?, &self.env.settings);
+        self.require_copies(&input);
         let (key, state_ttl) = (input.positions(keys)?, input.properties.state_ttl(settings.state_ttl));
         let details = format!("keys=[{}] {}", keys.join(", "), describe_order(order));
         let mut properties = Properties {
@@ -238,6 +239,7 @@ impl StreamPlan<'_> {
     ) -> Result<Stream> {
         let (input, settings, output) =
             (self.lower(&node.inputs[0])?, &self.env.settings, batch_schema(node.schema()));
+        self.require_copies(&input);
         let sort_keys = input.sort_keys(order)?;
         let is_plain = matches!(order, [(_, options)] if !options.descending);
         let attribute = is_plain.then(|| input.properties.time_attribute(sort_keys[0].0)).flatten();
@@ -254,8 +256,13 @@ impl StreamPlan<'_> {
                 return self.values(node.schema(), &[]);
             }
             let error = Error::unsupported(format!("{refused} with {} on a stream", describe_order(order)));
-            return Err(error
-                .help("order by one time attribute, ascending; or bound a rank, as in WHERE row_num <= 10"));
+            let is_timestamp =
+                |key: usize| matches!(input.schema.field(key).data_type(), DataType::Timestamp(..));
+            return Err(error.help(if is_plain && is_timestamp(sort_keys[0].0) {
+                format!("`{}` is no time attribute: that takes a WATERMARK in its table, and no regular join or aggregate on the way", order[0].0)
+            } else {
+                "order by one time attribute, ascending; or bound a rank, as in WHERE row_num <= 10".to_owned()
+            }));
         }
         if attribute.is_some() {
             self.require_inserts(&input, "OVER")?;

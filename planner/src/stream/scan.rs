@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::array::AsArray;
 use datafusion_common::tree_node::{TreeNode, TreeNodeRecursion};
@@ -13,6 +14,7 @@ use itertools::Itertools;
 use tamias_runtime::connector::{PartitionFilter, ScanRequest, TableSource};
 use tamias_runtime::job::{SourceSpec, Step, WatermarkPrecision, WatermarkSpec};
 use tamias_runtime::operators::ProjectSpec;
+use tamias_runtime::options::OptionReader;
 use tamias_runtime::types::{Field, LogicalType, TypeKind, arrow_schema};
 use tamias_runtime::{ChangelogMode, Error, Result};
 
@@ -20,7 +22,7 @@ use super::properties::{Properties, Role, TimeAttribute};
 use super::{Draft, Stream, StreamPlan, Subject};
 use crate::binder::substitute;
 use crate::expr::{TypedExpr, compile, display, field_access};
-use crate::logical::{Origin, ScanTable, column};
+use crate::logical::{Origin, ScanTable, WatermarkOptions, column};
 
 /// For each table and partition filter, the columns that are read and the source once it is lowered.
 pub(super) struct Scans(HashMap<(ScanName, Vec<Expr>), SharedScan>);
@@ -41,16 +43,37 @@ impl Scans {
         Ok(scans)
     }
 
+    /// Has the scans among `origins` read what tells their rows apart: the primary key, or else every column.
+    pub(super) fn identify_rows(&mut self, origins: &[Arc<LogicalPlan>]) -> Result<()> {
+        for origin in origins {
+            let LogicalPlan::TableScan(scan) = origin.as_ref() else { continue };
+            let table = ScanTable::of(scan)?;
+            let mut names = table.table.definition.key_names();
+            if names.is_empty() {
+                names.extend(table.table.definition.physical_fields().into_iter().map(|field| field.name));
+            }
+            self.entry(scan).0.extend(names.iter().filter_map(|name| table.position(name)));
+        }
+        Ok(())
+    }
+
     fn entry(&mut self, scan: &TableScan) -> &mut SharedScan {
         self.0.entry((scan.table_name.clone(), scan.filters.clone())).or_default()
     }
 }
 
 impl StreamPlan<'_> {
-    pub(super) fn scan(&mut self, scan: &TableScan) -> Result<Stream> {
+    pub(super) fn scan(&mut self, plan: &LogicalPlan, scan: &TableScan) -> Result<Stream> {
         let (used, lowered) = self.scans.entry(scan).clone();
         let source = lowered.map_or_else(|| self.source(ScanTable::of(scan)?, used, &scan.filters), Ok)?;
         self.scans.entry(scan).1 = Some(source.clone());
+        // Normalizing has already made each retraction a copy.
+        let is_raw = matches!(self.nodes[source.node.0].transformation.step, Step::Source(_));
+        let (table, fields) = (ScanTable::of(scan)?, source.schema.fields());
+        let differs =
+            |label: &str| is_raw && table.position(label).is_some_and(|column| is_of_message(table, column));
+        let unrepeatable = fields.iter().positions(|field| differs(field.name())).collect();
+        let source = self.recall_if_needed(source, plan, unrepeatable)?;
         let columns = scan.projected_schema.fields().iter().map(|field| column(field.name())).collect_vec();
         let schema = DFSchema::try_from(source.schema.clone())?;
         self.project(source, &schema, &columns, &scan.projected_schema)
@@ -104,9 +127,14 @@ impl StreamPlan<'_> {
             conjunction(filters.to_vec())
                 .map(|filter| format!(" partitions=[{}]", display(&unnormalize_col(filter)))),
         );
+        let options = WatermarkOptions::read(&OptionReader::new(&table.table.options()))?;
+        if options.asks_for_alignment {
+            self.env.note_no_effect("watermark alignment, by `scan.watermark.alignment.*`,");
+        }
+        let interval = if options.moves_on_each_row { Duration::ZERO } else { settings.watermark_interval };
+        let idle_timeout = options.idle_timeout.unwrap_or(settings.idle_timeout);
         let watermark = table.watermark.as_ref().zip(time_column).map(|((_, expr), time_column)| {
             details += &format!(" watermark=[{}]", display(expr));
-            let (interval, idle_timeout) = (settings.watermark_interval, settings.idle_timeout);
             let expr = compile(expr, &DFSchema::try_from(output.clone())?)?;
             Ok::<_, Error>(WatermarkSpec {
                 time_column,
@@ -221,6 +249,17 @@ pub(super) fn metadata_field<'f>(available: &'f [Field], key: &str, verb: &str) 
             .help(help)
             .suggest(key, keys)
     })
+}
+
+/// Whether a column tells of the message that carries a change, rather than of the row.
+fn is_of_message(table: &ScanTable, column: usize) -> bool {
+    match &table.columns[column].origin {
+        Origin::Physical(_) => false,
+        Origin::Metadata(_) => true,
+        Origin::Computed(expr) => {
+            expr.is_volatile() || columns_in(table, expr).any(|used| is_of_message(table, used))
+        }
+    }
 }
 
 fn columns_in(table: &ScanTable, expr: &Expr) -> impl Iterator<Item = usize> {

@@ -146,7 +146,7 @@ impl StreamPlan<'_> {
             "`{table}` takes the changes [{accepted}], but the query makes [{mode}]"
         ))
         .context(self.cause_of_updates(stream))
-        .help("write to a sink that takes updates, such as `print` or files in `canal-json`; or use a window, so that each result is final"))
+        .help(self.help_with_window_keys(stream).unwrap_or("write to a sink that takes updates, such as `print` or files in `canal-json`; or use a window, so that each result is final")))
     }
 
     /// Makes sure that a sink which finds rows by `key`, or takes no `-U`, ends equal to the query's result.
@@ -156,6 +156,7 @@ impl StreamPlan<'_> {
         key: &[usize],
         accepted: ChangelogMode,
     ) -> Result<Stream> {
+        self.require_repeatable(&stream, key);
         if !key.is_empty() && !stream.properties.is_unique_by(key) {
             stream = self.materialize(stream, key)?;
         }
@@ -187,10 +188,15 @@ impl StreamPlan<'_> {
     }
 
     fn materialize(&mut self, stream: Stream, key: &[usize]) -> Result<Stream> {
+        let upsert_key = stream.properties.upsert_keys.first().cloned();
+        match &upsert_key {
+            Some(upsert_key) => self.require_repeatable(&stream, upsert_key),
+            None => self.require_copies(&stream),
+        }
         let spec = MaterializeSpec {
             schema: stream.schema.clone(),
             key: key.to_vec(),
-            upsert_key: stream.properties.upsert_keys.first().cloned(),
+            upsert_key,
             emits_update_before: true,
             state_ttl: self.env.settings.state_ttl,
         };

@@ -42,6 +42,7 @@ impl StreamPlan<'_> {
                 )
             }
             WindowKind::Session { ref keys, gap } => {
+                self.require_copies(&input);
                 let keys = input.positions(keys)?;
                 let details = format!("SESSION({time}, gap={}) keys=[{}]", length(gap), input.names(&keys));
                 let spec = SessionSpec {

@@ -21,6 +21,7 @@ mod over;
 mod pace;
 mod pattern;
 mod rank;
+mod recall;
 mod sink;
 mod sort;
 mod unnest;
@@ -41,6 +42,7 @@ pub use mini_batch::MiniBatch;
 pub use over::{Frame, OverSpec};
 pub use pattern::{AfterMatch, MatchExpr, MatchSpec, Quantifier, Term};
 pub use rank::{RankFunction, TopNSpec};
+pub use recall::RecallSpec;
 pub(crate) use sink::SinkOperator;
 pub use sort::{SortKey, SortSpec};
 pub use unnest::UnnestSpec;
@@ -70,6 +72,8 @@ pub enum OperatorSpec {
     KeepLast(KeepLastSpec),
     /// Gives a keyed sink one row for each of its keys, when the query's are others.
     Materialize(MaterializeSpec),
+    /// Makes each retraction a copy of its row.
+    Recall(RecallSpec),
     /// Passes on a range of rows.
     Limit(LimitSpec),
     /// Holds rows to a sink's `NOT NULL` and length constraints.
@@ -138,6 +142,7 @@ impl OperatorSpec {
             Self::ToUpserts(spec) => Box::new(upserts::ToUpserts::new(spec)?),
             Self::KeepLast(spec) => Box::new(keep_last::KeepLast::new(spec)?),
             Self::Materialize(spec) => Box::new(materialize::Materialize::new(spec)?),
+            Self::Recall(spec) => Box::new(recall::Recall::new(spec)?),
             Self::Limit(spec) => Box::new(limit::Limit::new(spec)?),
             Self::Enforce(spec) => Box::new(spec.clone()),
             Self::Combine(spec) => Box::new(combine::Combine::new(spec)?),

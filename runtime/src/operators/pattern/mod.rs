@@ -156,10 +156,11 @@ impl Match {
                     own.into_iter().for_each(|offer| holds[offer] = fixed.value(keys[offers[offer].0].next))
                 }
                 (Some(condition), None) if !own.is_empty() => {
-                    let answers = is_true(
-                        &condition
-                            .evaluate(rows, &own.iter().map(|&offer| &offers[offer].2).collect_vec())?,
-                    );
+                    let answers = is_true(&condition.evaluate(
+                        &self.spec,
+                        rows,
+                        &own.iter().map(|&offer| &offers[offer].2).collect_vec(),
+                    )?);
                     own.into_iter().zip(&answers).for_each(|(offer, answer)| holds[offer] = answer);
                 }
                 _ => {}
@@ -220,7 +221,7 @@ impl Match {
                 let singles =
                     (0..rows.num_rows()).map(|start| Run { start, counts: counts.clone() }).collect_vec();
                 // A condition that fails on some row is left to fail only if the variable is offered that row.
-                Some(is_true(&condition.evaluate(&rows, &singles.iter().collect_vec()).ok()?))
+                Some(is_true(&condition.evaluate(&self.spec, &rows, &singles.iter().collect_vec()).ok()?))
             };
             let fixed = self.spec.variables.iter().enumerate().map(answers).collect_vec();
 
@@ -242,7 +243,7 @@ impl Match {
                 .take(&matches.iter().map(|run| run.rows(None).end as u32 - 1).collect())?;
             let (mut columns, matches) = (last_rows.rows().columns().to_vec(), matches.iter().collect_vec());
             for measure in &self.spec.measures {
-                columns.push(measure.evaluate(&rows, &matches)?);
+                columns.push(measure.evaluate(&self.spec, &rows, &matches)?);
             }
             ctx.emit(last_rows.with_columns(self.spec.output.clone(), columns)?)?;
         }
@@ -314,6 +315,7 @@ mod tests {
             keys: Vec::new(),
             order: vec![(0, SortOptions::default())],
             is_processing_time: false,
+            operands: Vec::new(),
             variables: vec![
                 (
                     Quantifier { min: 1, max: usize::MAX, is_greedy: true },

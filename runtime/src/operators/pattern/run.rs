@@ -1,9 +1,11 @@
 //! A match in the making. Its rows are consecutive, so it is a first row and a count for each variable.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
+use arrow::array::{ArrayRef, NullArray, RecordBatch, UInt32Array};
 use arrow::compute::take;
+use arrow::datatypes::{Field, Schema};
 
 use super::{AfterMatch, MatchExpr, MatchSpec, Term};
 use crate::aggregates::{AccumulatorSet, Op};
@@ -84,7 +86,7 @@ impl MatchExpr {
     }
 
     /// Its value for each of `runs`, whose rows are in `rows`.
-    pub(super) fn evaluate(&self, rows: &RecordBatch, runs: &[&Run]) -> Result<ArrayRef> {
+    pub(super) fn evaluate(&self, spec: &MatchSpec, rows: &RecordBatch, runs: &[&Run]) -> Result<ArrayRef> {
         let value = |(variable, term): &(Option<usize>, Term)| {
             let ranges = runs.iter().map(|run| run.rows(*variable));
             let (column, picked): (_, UInt32Array) = match *term {
@@ -99,20 +101,27 @@ impl MatchExpr {
                         .zip(0..)
                         .flat_map(|(range, slot)| range.map(move |row| (slot, row as u32)))
                         .unzip();
+                    let rows = with_operands(spec, rows, picked.into(), |column| {
+                        call.args.contains(&column) || call.filter == Some(column)
+                    })?;
                     let mut accumulators =
                         AccumulatorSet::new(&rows.schema(), std::slice::from_ref(call), false)?;
                     accumulators.grow(runs.len());
-                    accumulators.update(
-                        ChangeBatch::inserts(rows.clone()).take(&picked.into())?.rows(),
-                        &slots,
-                        &vec![Op::Add; slots.len()],
-                    )?;
+                    accumulators.update(&rows, &slots, &vec![Op::Add; slots.len()])?;
                     return Ok(accumulators
                         .evaluate(&(0..runs.len() as Slot).collect::<Vec<_>>())?
                         .remove(0));
                 }
             };
-            Ok(take(rows.column(column), &picked, None)?)
+            if column < rows.num_columns() {
+                return Ok(take(rows.column(column), &picked, None)?);
+            }
+            let found =
+                with_operands(spec, rows, picked.iter().flatten().collect(), |other| other == column)?;
+            let mut positions = 0..;
+            let positions: UInt32Array =
+                picked.iter().map(|row| row.and_then(|_| positions.next())).collect();
+            Ok(take(found.column(column), &positions, None)?)
         };
         evaluate(
             &self.expr,
@@ -123,4 +132,25 @@ impl MatchExpr {
             )?,
         )
     }
+}
+
+/// The `picked` ones of `rows`, with a column for each operand. It has values if it `is_used`.
+fn with_operands(
+    spec: &MatchSpec,
+    rows: &RecordBatch,
+    picked: UInt32Array,
+    is_used: impl Fn(usize) -> bool,
+) -> Result<RecordBatch> {
+    let picked = ChangeBatch::inserts(rows.clone()).take(&picked)?;
+    let (mut fields, mut columns) = (rows.schema().fields().to_vec(), picked.rows().columns().to_vec());
+    for operand in &spec.operands {
+        let values = if is_used(columns.len()) {
+            evaluate(operand, picked.rows())?
+        } else {
+            Arc::new(NullArray::new(picked.len()))
+        };
+        fields.push(Arc::new(Field::new("operand", values.data_type().clone(), true)));
+        columns.push(values);
+    }
+    record_batch(Arc::new(Schema::new(fields)), columns, picked.len())
 }

@@ -19,6 +19,8 @@ pub struct MatchSpec {
     pub order: Vec<SortKey>,
     /// Whether rows are in order as they come.
     pub is_processing_time: bool,
+    /// More columns for terms to use, after the input's. They are computed only for the rows that a term picks.
+    pub operands: Vec<PhysicalExprRef>,
     /// The pattern's variables, in their order, each with the condition on its rows if it has one.
     pub variables: Vec<(Quantifier, Option<MatchExpr>)>,
     /// The milliseconds from a match's first row, before which its last must come.
