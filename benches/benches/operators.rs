@@ -30,6 +30,10 @@ const QUERIES: &[(&str, &str)] = &[
     ),
     ("session", "SELECT bidder, COUNT(*) FROM bids GROUP BY bidder, SESSION(ts, INTERVAL '2' SECOND)"),
     ("over", "SELECT SUM(price) OVER (PARTITION BY auction ORDER BY ts ROWS 5 PRECEDING) FROM bids"),
+    (
+        "recall",
+        "SELECT n FROM (SELECT COUNT(*) AS n, NOW() AS seen FROM bids GROUP BY auction) ORDER BY n, seen LIMIT 3",
+    ),
     ("over by value", "SELECT SUM(price) OVER (PARTITION BY auction ORDER BY price) FROM bids"),
     ("sort", "SELECT price, ts FROM bids ORDER BY ts, price"),
     ("keep first", "SELECT price FROM bids QUALIFY ROW_NUMBER() OVER (PARTITION BY auction ORDER BY pt) = 1"),

@@ -105,6 +105,15 @@ impl<V: SlotValues> KeyedState<V> {
         found.map(|&(slot, _)| slot)
     }
 
+    /// Looks keys up for nothing, in a loop so tight that the processor waits for many of them at once.
+    pub(super) fn prefetch(&self, keys: &EncodedRows, rows: std::ops::Range<usize>) {
+        let hashes: Vec<u32> = rows.map(|row| self.hash(keys.get(row))).collect();
+        let found = hashes
+            .into_iter()
+            .filter(|&hash| self.table.find(spread(hash), |entry| entry.1 == hash).is_some());
+        std::hint::black_box(found.count());
+    }
+
     /// The key's slot, and whether the key is new.
     #[inline]
     pub(crate) fn find_or_insert(&mut self, key: &[u8]) -> (Slot, bool) {

@@ -13,6 +13,7 @@ mod codec;
 mod journal;
 mod keyed;
 mod persist;
+mod plain;
 mod rows;
 mod segment;
 mod slab;

@@ -14,6 +14,9 @@ use crate::{Error, ErrorKind, Result};
 /// About the most bytes, and the most keys, in one segment.
 const SEGMENT_SIZE: (usize, usize) = (8 << 20, 1 << 14);
 
+/// The keys whose places in the table are fetched together.
+const PREFETCH: usize = 512;
+
 impl<V: SlotValues> KeyedState<V> {
     pub(super) fn save_changes(
         &mut self,
@@ -68,6 +71,9 @@ impl<V: SlotValues> KeyedState<V> {
         let [timers, last_writes] = [0, 1].map(|index| columns[index].as_primitive::<Int64Type>());
         let mut slots = Vec::with_capacity(segment.len);
         for (row, (timer, last_write)) in timers.iter().zip(last_writes).enumerate() {
+            if row % PREFETCH == 0 {
+                self.prefetch(&keys, row..segment.len.min(row + PREFETCH));
+            }
             let (slot, is_new) = self.find_or_insert(keys.get(row));
             if !is_new && segment.kind == SegmentKind::Whole {
                 self.values.clear(slot);

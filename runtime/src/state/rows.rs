@@ -34,7 +34,7 @@ impl<const N: usize> RowBags<N> {
 
     /// For rows of `schema` that are added by [`Bags::push`].
     pub(crate) fn of(schema: &Schema) -> Result<Self> {
-        RowCodec::new(schema.fields().iter().map(|field| field.data_type().clone())).map(Self::listed)
+        RowCodec::unsorted(schema).map(Self::listed)
     }
 
     /// For rows of another input than the left.

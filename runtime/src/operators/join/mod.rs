@@ -147,7 +147,7 @@ impl Join {
     pub(super) fn new(spec: &JoinSpec) -> Result<Self> {
         let side = |side: Side| {
             let input = &spec.inputs[side as usize];
-            let codec = RowCodec::new(input.schema.fields().iter().map(|field| field.data_type().clone()))?;
+            let codec = RowCodec::unsorted(&input.schema)?;
             let rows = if input.retracts { RowBags::indexed(codec) } else { RowBags::listed(codec) };
             KeyedState::new(&input.schema, &input.keys, SideRows::new(rows.of_side(side), input.retracts))
                 .map(|state| state.with_ttl(input.state_ttl.filter(|_| spec.timing.is_none())))
