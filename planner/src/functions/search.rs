@@ -120,7 +120,11 @@ fn split_index<'a>(text: &'a str, separator: &str, index: i32) -> Option<&'a str
     let index = usize::try_from(index).ok().filter(|_| !text.is_empty())?;
     match separator.as_bytes() {
         [] => text.split(char::is_whitespace).nth(index),
-        [byte] => text.split(char::from(*byte)).nth(index),
+        [byte] => {
+            let mut ends = memchr::memchr_iter(*byte, text.as_bytes());
+            let start = index.checked_sub(1).map_or(Some(0), |before| ends.nth(before).map(|end| end + 1))?;
+            text.get(start..ends.next().unwrap_or(text.len()))
+        }
         _ => text.split(separator).nth(index),
     }
 }

@@ -59,6 +59,8 @@ impl Distinct {
 
     fn distinct_ops(&mut self, changes: Changes<'_>) -> Result<Vec<Op>> {
         let values = self.counts.codec.encode(changes.args)?;
+        let counted = (0..changes.ops.len()).filter(|&row| changes.ops[row] != Op::Skip);
+        self.counts.prefetch(counted.map(|row| (changes.slots[row], values.get(row))));
         let op = |(row, (&slot, op)): (usize, (&Slot, &Op))| match op {
             Op::Add => self.count(slot, values.get(row), 1),
             Op::Retract => self.count(slot, values.get(row), -1),
@@ -107,8 +109,13 @@ impl Accumulator for Distinct {
         let (counts, args) = (columns[0].as_primitive::<Int64Type>(), &columns[1..]);
         let values = self.counts.codec.encode(args)?;
         let (mut rows, mut changed_slots, mut ops) = (Vec::new(), Vec::new(), Vec::new());
-        for (row, &slot) in slots.iter().enumerate() {
-            for entry in list_range(states, row) {
+        let entries = slots
+            .iter()
+            .enumerate()
+            .flat_map(|(row, &slot)| list_range(states, row).map(move |entry| (slot, entry)));
+        for entries in entries.collect::<Vec<_>>().chunks(1024) {
+            self.counts.prefetch(entries.iter().map(|&(slot, entry)| (slot, values.get(entry))));
+            for &(slot, entry) in entries {
                 let op = self.count(slot, values.get(entry), counts.value(entry));
                 if op != Op::Skip {
                     rows.push(entry as u32);

@@ -39,6 +39,7 @@ impl CombineSpec {
 }
 
 pub(super) struct Combine {
+    aggregation: Aggregation,
     groups: KeyedState<AccumulatorSet>,
     /// The groups, in the order of their first rows.
     slots: Vec<Slot>,
@@ -49,6 +50,7 @@ pub(super) struct Combine {
 impl Combine {
     pub(super) fn new(spec: &CombineSpec) -> Result<Self> {
         Ok(Self {
+            aggregation: spec.aggregation.clone(),
             groups: spec.aggregation.groups()?,
             slots: Vec::new(),
             bundle: Bundle::new(spec.mini_batch),
@@ -102,8 +104,9 @@ impl Operator for Combine {
             columns.extend(self.groups.values.export(slots)?);
             ctx.emit(record_batch(self.output.clone(), columns, slots.len())?.into())?;
         }
-        // In reverse, so that the next keys get the slots in ascending order again.
-        self.slots.drain(..).rev().for_each(|slot| self.groups.remove(slot));
+        // Starting anew costs less than taking each key, and each distinct value, out of its table.
+        self.slots.clear();
+        self.groups = self.aggregation.groups()?;
         Ok(())
     }
 }

@@ -6,7 +6,7 @@ use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
 
-use super::keyed::spread;
+use super::keyed::{prefetch, spread};
 use super::{Slab, Slot, vec_size};
 
 /// Names a member of a bag until it is removed.
@@ -62,6 +62,11 @@ impl<const N: usize> Bags<N> {
                 id
             }
         }
+    }
+
+    /// Readies the index for [`find_or_insert`](Self::find_or_insert) of these members.
+    pub(crate) fn prefetch<'a>(&self, members: impl Iterator<Item = (Slot, &'a [u8])>) {
+        prefetch(&self.index, members.map(|(slot, member)| self.hash(slot, member)));
     }
 
     /// Adds `member` even if the bag has it, and without the cost of making it possible to look up.

@@ -79,7 +79,9 @@ impl<V: SlotValues> KeyedState<V> {
 
     /// The key of each row.
     pub(crate) fn encode_keys(&self, batch: &ChangeBatch) -> Result<EncodedRows> {
-        self.codec.encode_columns(batch.rows(), &self.key_columns)
+        let keys = self.codec.encode_columns(batch.rows(), &self.key_columns)?;
+        self.prefetch(&keys, 0..batch.len());
+        Ok(keys)
     }
 
     /// The key of each row of an input that has its key in other `columns`.
@@ -105,13 +107,9 @@ impl<V: SlotValues> KeyedState<V> {
         found.map(|&(slot, _)| slot)
     }
 
-    /// Looks keys up for nothing, in a loop so tight that the processor waits for many of them at once.
+    /// See [`prefetch`].
     pub(super) fn prefetch(&self, keys: &EncodedRows, rows: std::ops::Range<usize>) {
-        let hashes: Vec<u32> = rows.map(|row| self.hash(keys.get(row))).collect();
-        let found = hashes
-            .into_iter()
-            .filter(|&hash| self.table.find(spread(hash), |entry| entry.1 == hash).is_some());
-        std::hint::black_box(found.count());
+        prefetch(&self.table, rows.map(|row| self.hash(keys.get(row))));
     }
 
     /// The key's slot, and whether the key is new.
@@ -229,6 +227,15 @@ impl<V: SlotValues> KeyedState<V> {
     #[inline]
     fn hash(&self, key: &[u8]) -> u32 {
         self.hasher.hash_one(key) as u32
+    }
+}
+
+/// Brings the places of `hashes` in a large table into the processor's cache. They are looked up for nothing, in a loop
+/// so tight that many are waited for at once.
+pub(super) fn prefetch(table: &HashTable<(u32, u32)>, hashes: impl Iterator<Item = u32>) {
+    if table.len() > 1 << 16 {
+        let is_there = |hash: &u32| table.find(spread(*hash), |entry| entry.1 == *hash).is_some();
+        std::hint::black_box(hashes.collect::<Vec<_>>().into_iter().filter(is_there).count());
     }
 }
 
