@@ -1,6 +1,6 @@
 //! Aggregate functions over many groups at once, with retraction.
 //!
-//! An [`Accumulator`] holds one function's state for all slots. Its state can be exported as an Arrow
+//! An accumulator holds one function's state for all slots. Its state can be exported as an Arrow
 //! column and merged into other slots; that one mechanism serves snapshots, combining before an exchange
 //! and the merging of windows.
 

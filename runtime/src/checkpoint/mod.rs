@@ -1,6 +1,6 @@
 //! Checkpoints and savepoints: what they hold, where they lie, and how a job finds its own again.
 //!
-//! Each instance of each state appends its changes to a [`log`]. A checkpoint is a small [`metadata`] file that names
+//! Each instance of each state appends its changes to a log. A checkpoint is a small metadata file that names
 //! a prefix of each log, so it costs what has changed, and never touches the bytes of an earlier one. It exists from
 //! the moment that its folder is renamed into place, after all that it names is on disk. Only then do sinks publish.
 //!
