@@ -1,8 +1,6 @@
 //! `EXPLAIN` snapshots. `cargo insta review` updates them; read that diff.
 
-use itertools::Itertools;
-
-use crate::support::{run, session};
+use crate::support::{explained, session};
 
 const TABLES: &str = "
     CREATE TABLE clicks (
@@ -18,12 +16,7 @@ const MINI_BATCH: &str = "SET 'table.exec.mini-batch.enabled' = 'true'; SET 'tab
                           SET 'table.exec.mini-batch.allow-latency' = '1 s';";
 
 fn plans(scripts: &[&str]) -> String {
-    let plan = |script: &&str| {
-        let rows =
-            run(&session(&[("parallelism.default", "2")]), &format!("{TABLES} {script}")).unwrap().rows();
-        format!("> {script}\n{}", rows.map(|row| row.unwrap().text(0).unwrap()).join(""))
-    };
-    scripts.iter().map(plan).join("\n")
+    explained(session, TABLES, scripts)
 }
 
 #[test]

@@ -87,3 +87,16 @@ pub(crate) fn table(tables: &TableEnvironment, script: &str) -> String {
 pub(crate) fn endless(name: &str) -> String {
     format!("CREATE TABLE {name} (n BIGINT) WITH ('connector' = 'datagen');")
 }
+
+/// Each script with the plan that it ends in, after `ddl` in a new `session` of parallelism 2.
+pub(crate) fn explained(
+    session: fn(&[(&str, &str)]) -> TableEnvironment,
+    ddl: &str,
+    scripts: &[&str],
+) -> String {
+    let plan = |script: &&str| {
+        let rows = run(&session(&[("parallelism.default", "2")]), &format!("{ddl} {script}")).unwrap().rows();
+        format!("> {script}\n{}", rows.map(|row| row.unwrap().text(0).unwrap()).join(""))
+    };
+    scripts.iter().map(plan).join("\n")
+}

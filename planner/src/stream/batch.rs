@@ -49,7 +49,7 @@ impl<'a> Lender<'a> {
     fn borrow(&self, node: usize) -> Borrowed {
         let (node, transformation) = (&self.0.nodes[node], &self.0.nodes[node].transformation);
         Borrowed {
-            name: transformation.name.split('[').next().unwrap_or_default().to_owned(),
+            name: node.kind().to_owned(),
             details: node.details.clone(),
             step: transformation.step.clone(),
         }

@@ -67,19 +67,18 @@ impl StreamPlan<'_> {
             let inputs = node.transformation.inputs.iter().map(|edge| edge.from.0);
             let inputs =
                 inputs.map(|from| (&lineages[from], self.nodes[from].output.properties.is_updating()));
-            let kind = node.transformation.name.split('[').next().unwrap_or_default();
             let mut derivation = Derivation {
                 node,
                 inputs: inputs.collect(),
-                identity: Identity::new(Role::Operator, kind, &node.details),
+                identity: Identity::new(Role::Operator, node.kind(), &node.details),
             };
-            let (lineage, is_saved) = match &node.transformation.step {
-                Step::Operator(spec) => (derivation.operator(spec)?, spec.has_state()),
-                Step::Sink(spec) => (derivation.sink(&spec.write), true),
-                Step::Source(spec) => (derivation.source(Some(spec))?, true),
-                _ => (derivation.source(None)?, true),
+            let lineage = match &node.transformation.step {
+                Step::Operator(spec) => derivation.operator(spec)?,
+                Step::Sink(spec) => derivation.sink(&spec.write),
+                Step::Source(spec) => derivation.source(Some(spec))?,
+                _ => derivation.source(None)?,
             };
-            identities.extend(is_saved.then_some((NodeId(index), derivation.identity)));
+            identities.push((NodeId(index), derivation.identity));
             lineages.push(lineage);
         }
         Ok(identities)

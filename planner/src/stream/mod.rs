@@ -74,6 +74,13 @@ struct Node {
     precision: WatermarkPrecision,
 }
 
+impl Node {
+    /// Its name without its number.
+    fn kind(&self) -> &str {
+        self.transformation.name.split('[').next().unwrap_or_default()
+    }
+}
+
 /// A node's output.
 #[derive(Clone)]
 struct Stream {
@@ -300,11 +307,7 @@ impl<'a> StreamPlan<'a> {
 
     fn cause_of_updates(&self, stream: &Stream) -> String {
         let cause = self.origin_of_updates(stream);
-        format!(
-            "the updates come from {} {}",
-            cause.transformation.name.split('[').next().unwrap_or_default(),
-            cause.details
-        )
+        format!("the updates come from {} {}", cause.kind(), cause.details)
     }
 
     fn add(&mut self, draft: Draft, schema: SchemaRef, properties: Properties) -> Stream {

@@ -194,9 +194,7 @@ impl Node {
 
     /// Gives up the operators that have state.
     pub(super) fn retire(&mut self, retired: &mut Vec<Retired>) {
-        let mut has_state = false;
-        self.operator.declare_state(&mut |_, _| has_state = true);
-        if has_state {
+        if self.operator.has_state() {
             let operator = std::mem::replace(&mut self.operator, Box::new(Union));
             retired.push(Retired {
                 place: self.link.place,

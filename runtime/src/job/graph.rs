@@ -115,7 +115,9 @@ impl JobGraph {
     pub fn add(&mut self, transformation: Transformation) -> NodeId {
         let role = match &transformation.step {
             Step::Values(_) | Step::Source(_) => Some(Role::Source),
-            Step::Operator(spec) => spec.has_state().then_some(Role::Operator),
+            Step::Operator(spec) => {
+                spec.create().is_ok_and(|mut operator| operator.has_state()).then_some(Role::Operator)
+            }
             Step::Sink(_) => Some(Role::Sink),
         };
         self.identities.push(role.map(|role| Identity::new(role, &transformation.name, "")));
@@ -123,9 +125,11 @@ impl JobGraph {
         NodeId(self.nodes.len() - 1)
     }
 
-    /// Says what a source, a sink or an operator with state computes, so that its state outlasts edits to the job.
+    /// Says what a transformation computes, so that its state outlasts edits to the job. One without state ignores this.
     pub fn identify(&mut self, node: NodeId, identity: Identity) {
-        self.identities[node.0] = Some(identity);
+        if let Some(known) = &mut self.identities[node.0] {
+            *known = identity;
+        }
     }
 
     /// For each transformation, what checkpoints know it by, if they hold anything of it.

@@ -124,15 +124,6 @@ impl OperatorSpec {
         }
     }
 
-    /// Whether it declares state.
-    pub fn has_state(&self) -> bool {
-        let mut has_state = false;
-        self.create()
-            .into_iter()
-            .for_each(|mut operator| operator.declare_state(&mut |_, _| has_state = true));
-        has_state
-    }
-
     /// One instance of the operator.
     pub(crate) fn create(&self) -> Result<Box<dyn Operator>> {
         Ok(match self {
@@ -225,6 +216,12 @@ pub(crate) trait Operator: Send {
 
     /// Shows the runtime each of its states, always in the same order.
     fn declare_state(&mut self, _declare: &mut StateVisitor<'_>) {}
+
+    fn has_state(&mut self) -> bool {
+        let mut has_state = false;
+        self.declare_state(&mut |_, _| has_state = true);
+        has_state
+    }
 
     /// The heap of what it keeps but could fetch again, and so does not declare as state.
     fn cache_size(&self) -> usize {

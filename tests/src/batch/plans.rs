@@ -1,9 +1,7 @@
 //! What `EXPLAIN` shows, and how mistakes are explained.
 
-use itertools::Itertools;
-
 use super::session;
-use crate::support::{failure, run};
+use crate::support::{explained, failure, run};
 
 const TABLES: &str = "
     CREATE TABLE clicks (
@@ -15,12 +13,7 @@ const TABLES: &str = "
     CREATE VIEW counts AS SELECT page, COUNT(*) AS n FROM clicks GROUP BY page;";
 
 fn plans(scripts: &[&str]) -> String {
-    let plan = |script: &&str| {
-        let rows =
-            run(&session(&[("parallelism.default", "2")]), &format!("{TABLES} {script}")).unwrap().rows();
-        format!("> {script}\n{}", rows.map(|row| row.unwrap().text(0).unwrap()).join(""))
-    };
-    scripts.iter().map(plan).join("\n")
+    explained(session, TABLES, scripts)
 }
 
 #[test]
