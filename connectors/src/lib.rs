@@ -41,6 +41,9 @@ mod blackhole;
 mod datagen;
 mod filesystem;
 mod format;
+mod jdbc;
+#[cfg(feature = "kafka")]
+mod kafka;
 mod pattern;
 mod print;
 #[cfg(test)]
@@ -61,6 +64,9 @@ pub fn register_builtin(registry: &mut ConnectorRegistry) {
     registry.register(Arc::new(datagen::Datagen));
     registry.register(Arc::new(filesystem::Filesystem));
     registry.register(Arc::new(print::Print));
+    jdbc::register(registry);
+    #[cfg(feature = "kafka")]
+    kafka::register(registry);
 }
 
 const SINK_PARALLELISM: ConfigOption<usize> = ConfigOption {

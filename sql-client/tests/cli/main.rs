@@ -2,6 +2,8 @@
 #![cfg(test)]
 
 mod crashes;
+mod jdbc;
+mod kafka;
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};

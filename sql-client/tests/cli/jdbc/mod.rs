@@ -1,0 +1,1 @@
+//! The `jdbc` connector, against real servers.

@@ -1,0 +1,1 @@
+//! The `kafka` connector, against real servers.
