@@ -1,0 +1,250 @@
+//! Real database servers on loopback, each in a temporary folder. `tests/servers/databases` installs them.
+//!
+//! A server is the child of a shell that waits on a pipe from this process, so it ends however the tests do.
+
+use std::io::Write;
+use std::net::TcpListener;
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Output, Stdio};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+use tempfile::TempDir;
+
+/// The account that Tamias logs in with. On MySQL it has `caching_sha2_password`, and on PostgreSQL SCRAM.
+pub(crate) const USER: &str = "app";
+pub(crate) const PASSWORD: &str = "w1nter-Acorns";
+
+/// The user `nobody`. PostgreSQL does not run as root.
+const UNPRIVILEGED: u32 = 65534;
+
+/// Takes a folder, a signal and a command. A line on its input ends the server; the input's end removes the folder too.
+const WATCHDOG: &str = r#"folder=$1 signal=$2; shift 2
+"$@" </dev/null >>"$folder/log" 2>&1 &
+read -r keep; kill -s "$signal" $!; wait $!
+[ -n "$keep" ] || rm -rf "$folder""#;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Engine {
+    Postgres,
+    MariaDb,
+    MySql,
+}
+
+/// It offers TLS, with a certificate for `localhost` that [`authority`](Self::authority) has signed.
+pub(crate) struct Server {
+    pub(crate) engine: Engine,
+    pub(crate) port: u16,
+    watchdog: Option<Child>,
+    folder: TempDir,
+    is_root: bool,
+}
+
+impl Server {
+    /// A server of the caller's own.
+    pub(crate) fn start(engine: Engine) -> Self {
+        let folder = tempfile::Builder::new().prefix("tamias-database-").tempdir().unwrap();
+        let is_root = folder.path().metadata().unwrap().uid() == 0;
+        if is_root && engine == Engine::Postgres {
+            std::os::unix::fs::chown(folder.path(), Some(UNPRIVILEGED), Some(UNPRIVILEGED)).unwrap();
+        }
+        let mut server = Self { engine, port: free_port(), watchdog: None, folder, is_root };
+        server.make_certificates();
+        server.initialise();
+        server.restart();
+        let account = match engine {
+            Engine::Postgres => format!("CREATE USER {USER} PASSWORD '{PASSWORD}'"),
+            _ => format!("CREATE USER {USER} IDENTIFIED BY '{PASSWORD}'"),
+        };
+        server.execute(None, &account);
+        server
+    }
+
+    /// The server of all tests that do not stop theirs.
+    pub(crate) fn shared(engine: Engine) -> &'static Self {
+        static SERVERS: [OnceLock<Server>; 3] = [const { OnceLock::new() }; 3];
+        SERVERS[engine as usize].get_or_init(|| Self::start(engine))
+    }
+
+    /// Ends the server as a crash would.
+    pub(crate) fn stop(&mut self) {
+        if let Some(mut watchdog) = self.watchdog.take() {
+            let _ = writeln!(watchdog.stdin.take().unwrap(), "keep");
+            watchdog.wait().unwrap();
+        }
+    }
+
+    /// Stops the server if it runs, and starts it on the same port and data. Returns once it answers.
+    pub(crate) fn restart(&mut self) {
+        self.stop();
+        let (folder, port) = (self.folder.path().display(), self.port);
+        let (signal, program, settings) = match self.engine {
+            Engine::Postgres => (
+                "QUIT",
+                "postgres",
+                format!(
+                    "-D data -p {port} -h 127.0.0.1 -k {folder} -c fsync=off -c dynamic_shared_memory_type=mmap -c ssl=on \
+                     -c ssl_cert_file={folder}/server.pem -c ssl_key_file={folder}/server.key -c ssl_ca_file={folder}/ca.pem"
+                ),
+            ),
+            engine => (
+                "KILL",
+                if engine == Engine::MySql { "mysqld" } else { "mariadbd" },
+                format!(
+                    "{} --port={port} --bind-address=127.0.0.1 --socket={folder}/socket --pid-file={folder}/pid \
+                     --skip-name-resolve --loose-mysqlx=OFF --character-set-server=utf8mb4 --secure-file-priv={folder} \
+                     --ssl-cert={folder}/server.pem --ssl-key={folder}/server.key --ssl-ca={folder}/ca.pem",
+                    self.mysql_settings()
+                ),
+            ),
+        };
+        let mut command = self.command(Path::new("sh"));
+        command.args(["-c", WATCHDOG, "watchdog"]).arg(self.folder.path()).arg(signal).arg(find(program));
+        // In a group of its own, it outlives a Ctrl-C for long enough to clean up.
+        command.args(settings.split_whitespace()).process_group(0);
+        self.watchdog =
+            Some(command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
+        let start = Instant::now();
+        while !self.client(None, "SELECT 1").status.success() {
+            let log = || std::fs::read_to_string(self.file("log")).unwrap_or_default();
+            assert!(
+                start.elapsed() < Duration::from_secs(300),
+                "{:?} does not start:\n{}",
+                self.engine,
+                log()
+            );
+            std::thread::sleep(Duration::from_millis(100));
+        }
+    }
+
+    /// Makes an empty database in which [`USER`] may do anything, and returns its name.
+    pub(crate) fn create_database(&self) -> String {
+        static NEXT: AtomicUsize = AtomicUsize::new(0);
+        let name = format!("shop{}", NEXT.fetch_add(1, Ordering::Relaxed));
+        let create = match self.engine {
+            Engine::Postgres => format!("CREATE DATABASE {name} OWNER {USER}"),
+            _ => format!("CREATE DATABASE {name}; GRANT ALL ON {name}.* TO {USER}"),
+        };
+        self.execute(None, &create);
+        name
+    }
+
+    /// The JDBC URL of a database, without parameters.
+    pub(crate) fn url(&self, database: &str) -> String {
+        let scheme = ["postgresql", "mariadb", "mysql"][self.engine as usize];
+        format!("jdbc:{scheme}://127.0.0.1:{}/{database}", self.port)
+    }
+
+    /// Runs statements in the server's own client, and returns the rows with `|` between their values, and NULL as `NULL`.
+    /// Without a database it runs them as the administrator.
+    pub(crate) fn execute(&self, database: Option<&str>, sql: &str) -> Vec<String> {
+        let output = self.client(database, sql);
+        assert!(output.status.success(), "{sql}: {}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap().lines().map(|line| line.replace('\t', "|")).collect()
+    }
+
+    /// The PEM file of the authority that the server trusts, and that has signed its certificate.
+    pub(crate) fn authority(&self) -> PathBuf {
+        self.file("ca.pem")
+    }
+
+    /// A file in the server's folder. `client.pem` and `client.key` are a certificate for the user `holder`, and
+    /// `client.p12` is both under the password [`PASSWORD`].
+    pub(crate) fn file(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    fn client(&self, database: Option<&str>, sql: &str) -> Output {
+        let mut command =
+            Command::new(find(if self.engine == Engine::Postgres { "psql" } else { "mariadb" }));
+        if self.engine == Engine::Postgres {
+            command.args(["-XqAt", "-P", "null=NULL", "-v", "ON_ERROR_STOP=1", "-h"]).arg(self.folder.path());
+            command.args(["-p", &self.port.to_string(), "-U", database.map_or("postgres", |_| USER)]);
+            command.args(["-d", database.unwrap_or("postgres"), "-c", sql]).env("PGCLIENTENCODING", "UTF8");
+        } else {
+            command.args(["--no-defaults", "-BNr", "--default-character-set=utf8mb4", "-uroot", "-S"]);
+            command.arg(self.file("socket")).args(["-e", sql]).args(database);
+        }
+        command.output().unwrap()
+    }
+
+    fn mysql_settings(&self) -> String {
+        let (folder, user) = (self.folder.path().display(), if self.is_root { "--user=root" } else { "" });
+        format!("--no-defaults {user} --datadir={folder}/data --tmpdir={folder} --performance-schema=OFF")
+    }
+
+    fn initialise(&self) {
+        match self.engine {
+            Engine::Postgres => {
+                self.run("initdb", "-D data -U postgres -E UTF8 --no-locale --no-sync");
+                let access =
+                    "local all all trust\nhostssl all holder all cert\nhost all all all scram-sha-256\n";
+                std::fs::write(self.file("data/pg_hba.conf"), access).unwrap();
+            }
+            Engine::MariaDb => self.run(
+                "mariadb-install-db",
+                &format!("{} --auth-root-authentication-method=normal --skip-test-db", self.mysql_settings()),
+            ),
+            Engine::MySql => self.run("mysqld", &format!("{} --initialize-insecure", self.mysql_settings())),
+        }
+    }
+
+    fn make_certificates(&self) {
+        let new = "req -x509 -days 2 -nodes -newkey ec -pkeyopt ec_paramgen_curve:prime256v1";
+        self.run("openssl", &format!("{new} -subj /CN=authority -keyout ca.key -out ca.pem"));
+        for (file, name) in [("server", "localhost"), ("client", "holder")] {
+            let signed = "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE";
+            let subject = format!("-subj /CN={name} -addext subjectAltName=DNS:{name}");
+            self.run("openssl", &format!("{new} {signed} {subject} -keyout {file}.key -out {file}.pem"));
+        }
+        let bundle = "pkcs12 -export -in client.pem -inkey client.key -out client.p12";
+        self.run("openssl", &format!("{bundle} -passout pass:{PASSWORD}"));
+    }
+
+    fn run(&self, program: &str, arguments: &str) {
+        let Output { status, stdout, stderr } =
+            self.command(&find(program)).args(arguments.split_whitespace()).output().unwrap();
+        assert!(status.success(), "{program}: {}", String::from_utf8_lossy(&[stdout, stderr].concat()));
+    }
+
+    /// A command in the server's folder, for the user who owns that.
+    fn command(&self, program: &Path) -> Command {
+        let mut command = Command::new(program);
+        if self.is_root && self.engine == Engine::Postgres {
+            command.uid(UNPRIVILEGED).gid(UNPRIVILEGED);
+        }
+        command.current_dir(self.folder.path());
+        command
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+/// It lies below the ports that the system hands out, so that no connection takes it while the server is down.
+fn free_port() -> u16 {
+    static TAKEN: AtomicUsize = AtomicUsize::new(0);
+    let first = std::process::id() as usize * 50;
+    let next = || Some(10_000 + ((first + TAKEN.fetch_add(1, Ordering::Relaxed)) % 10_000) as u16);
+    std::iter::from_fn(next).find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
+}
+
+fn find(program: &str) -> PathBuf {
+    let cache = std::env::var_os("XDG_CACHE_HOME")
+        .map_or_else(|| std::env::home_dir().unwrap().join(".cache"), PathBuf::from);
+    let mut folders = vec![cache.join("tamias/mysql/bin")];
+    // MariaDB installs a `mysqld` too.
+    if program != "mysqld" {
+        let versions = std::fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
+        folders = versions.map(|version| version.path().join("bin")).max().into_iter().collect();
+        folders.extend(std::env::split_paths(&std::env::var_os("PATH").unwrap()).chain(["/usr/sbin".into()]));
+    }
+    let found = folders.into_iter().map(|folder| folder.join(program)).find(|path| path.is_file());
+    found.unwrap_or_else(|| panic!("`{program}` is missing; tests/servers/databases installs it"))
+}
