@@ -14,6 +14,10 @@ pub(crate) struct Block {
     bytes: Buffer,
     /// Always valid UTF-8, and as long as `bytes`. The same memory as `bytes` unless those are not.
     text: Buffer,
+    /// Where the text ends, which is at a character's boundary: with the buffer, or with the message at hand.
+    end: usize,
+    /// The offset that the message at hand has in its partition.
+    message: Option<i64>,
     is_last: bool,
     origin: Arc<str>,
     start: Place,
@@ -39,7 +43,30 @@ impl Block {
             Ok(_) => bytes.clone(),
             Err(_) => Buffer::from_vec(mend(&bytes).into_bytes()),
         };
-        Self { bytes, text, is_last, origin, start, located: Cell::new((0, start)) }
+        Self {
+            end: text.len(),
+            message: None,
+            bytes,
+            text,
+            is_last,
+            origin,
+            start,
+            located: Cell::new((0, start)),
+        }
+    }
+
+    /// For a block of messages: ends the text with the one at `range`, which ends with a line feed.
+    #[inline]
+    #[cfg_attr(not(feature = "kafka"), expect(dead_code))]
+    pub(crate) fn turn_to(&mut self, range: Range<usize>, offset: i64) {
+        assert!(matches!(self.text[..range.end], [] | [.., b'\n']));
+        (self.end, self.message) = (range.end, Some(offset));
+        self.located.set((range.start, Place::START));
+    }
+
+    /// The offset of the message at hand, in a block of messages.
+    pub(crate) fn message(&self) -> Option<i64> {
+        self.message
     }
 
     /// The bytes as they came.
@@ -52,7 +79,8 @@ impl Block {
     #[expect(unsafe_code, reason = "checking again would cost a pass over the block for each batch")]
     pub(crate) fn text(&self) -> &str {
         // SAFETY: `new` has validated `text` or built it from a `String`, and a `Buffer` is immutable.
-        unsafe { std::str::from_utf8_unchecked(&self.text) }
+        // `end` is zero or its length, or follows an ASCII character.
+        unsafe { std::str::from_utf8_unchecked(&self.text[..self.end]) }
     }
 
     /// The memory behind [`text`](Self::text).
@@ -81,7 +109,7 @@ impl Block {
 
     /// Whether the input starts like ASCII text in UTF-16, where every other byte is zero.
     pub(crate) fn looks_like_utf_16(&self) -> bool {
-        self.start == Place::START
+        (self.start, self.message) == (Place::START, None)
             && matches!(*self.bytes, [1..=255, 0, 1..=255, 0, ..] | [0, 1..=255, 0, 1..=255, ..])
     }
 
@@ -148,6 +176,13 @@ mod tests {
         assert_eq!(block.text(), "a???,松");
         assert_eq!(block.first_invalid(0..8), Some(1));
         assert_eq!(block.first_invalid(4..8), None);
+    }
+
+    #[test]
+    fn a_message_ends_the_text_and_has_its_own_lines() {
+        let mut block = block("a\n松\nb\nc\n".as_bytes());
+        block.turn_to(2..8, 7);
+        assert_eq!((block.text(), block.place(6).line, block.message()), ("a\n松\nb\n", 2, Some(7)));
     }
 
     #[test]

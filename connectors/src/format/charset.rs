@@ -77,8 +77,29 @@ impl Charset {
             (None, _) => (self, 0),
         };
         let input = Cursor::new(head.split_off(mark)).chain(input);
-        let step: Step = match charset {
-            _ if charset == Self::UTF_8 => return Ok(Box::new(input)),
+        if charset == Self::UTF_8 {
+            return Ok(Box::new(input));
+        }
+        let input = BufReader::with_capacity(1 << 16, Box::new(input) as Box<dyn Read + Send>);
+        Ok(Box::new(Transcoder { input, step: charset.step(), decoded: Cursor::default(), is_done: false }))
+    }
+
+    /// A whole message as UTF-8, in `out` and without its byte-order mark.
+    #[cfg(feature = "kafka")]
+    pub(super) fn transcode<'a>(self, bytes: &[u8], out: &'a mut Vec<u8>) -> &'a [u8] {
+        let marked = Encoding::for_bom(bytes).filter(|_| matches!(self, Self::Utf16 { .. }));
+        let (charset, mark) = marked.map_or((self, 0), |(encoding, mark)| (Self::of(encoding), mark));
+        let mut step = charset.step();
+        out.clear();
+        if bytes.len() > mark {
+            step(&bytes[mark..], out);
+            step(&[], out);
+        }
+        out
+    }
+
+    fn step(self) -> Step {
+        match self {
             Self::Direct { last } => Box::new(move |bytes, out| {
                 for &byte in bytes {
                     match byte <= last {
@@ -89,9 +110,7 @@ impl Charset {
             }),
             Self::Utf16 { is_big_endian, .. } => step_of(utf_16(is_big_endian)),
             Self::Other(encoding) => step_of(encoding),
-        };
-        let input = BufReader::with_capacity(1 << 16, Box::new(input) as Box<dyn Read + Send>);
-        Ok(Box::new(Transcoder { input, step, decoded: Cursor::default(), is_done: false }))
+        }
     }
 
     /// Appends `text` in this encoding. A character that it lacks is an error.

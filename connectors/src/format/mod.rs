@@ -2,7 +2,7 @@
 //!
 //! A [`RecordFormat`] decodes blocks of bytes and encodes one record for each row, so it serves files and
 //! messages alike. A [`FileFormat`] reads and writes whole files: either a record format, line by line,
-//! or a container such as Parquet.
+//! or a container such as Parquet. The formats of keys and values are in `message`.
 
 #[cfg(feature = "avro")]
 mod avro;
@@ -19,6 +19,8 @@ pub(crate) mod invariants;
 pub(crate) mod json;
 mod lines;
 mod magic;
+#[cfg(feature = "kafka")]
+pub(crate) mod message;
 #[cfg(feature = "parquet")]
 mod parquet;
 pub(crate) mod problem;
@@ -39,9 +41,18 @@ use self::block::Block;
 use self::charset::Charset;
 use self::value::Spelling;
 
-const FORMATS: [&str; 8] =
-    ["avro", "canal-json", "csv", "debezium-json", "json", "maxwell-json", "parquet", "raw"];
-const FLINK_ONLY: [&str; 5] = ["avro-confluent", "debezium-avro-confluent", "ogg-json", "orc", "protobuf"];
+const FORMATS: [&str; 9] = [
+    "avro",
+    "avro-confluent",
+    "canal-json",
+    "csv",
+    "debezium-json",
+    "json",
+    "maxwell-json",
+    "parquet",
+    "raw",
+];
+const FLINK_ONLY: [&str; 4] = ["debezium-avro-confluent", "ogg-json", "orc", "protobuf"];
 
 const IGNORE_PARSE_ERRORS: ConfigOption<bool> = ConfigOption {
     key: "ignore-parse-errors",
@@ -72,6 +83,10 @@ pub(crate) fn file_format(
         "avro" => Arc::new(avro::Avro::new(&options, columns)?),
         #[cfg(feature = "parquet")]
         "parquet" => Arc::new(parquet::Parquet::new(&options, columns, time_zone)?),
+        "avro-confluent" => {
+            return Err(Error::invalid_option("the `avro-confluent` format holds messages, not files")
+                .help("use `avro`, whose files hold their schema"));
+        }
         _ => Arc::new(lines::Lines(record_format(name, &options, columns)?)),
     })
 }
@@ -85,8 +100,9 @@ fn record_format(name: &str, options: &OptionReader<'_>, columns: &[Field]) -> R
         "debezium-json" => Box::new(cdc::Debezium::new(options, columns)?),
         "maxwell-json" => Box::new(cdc::Maxwell::new(options, columns)?),
         _ if FORMATS.contains(&name) => {
+            let feature = name.trim_end_matches("-confluent");
             return Err(Error::unsupported(format!("this build leaves out the `{name}` format"))
-                .help(format!("turn on the `{name}` feature of `tamias-connectors`")));
+                .help(format!("turn on the `{feature}` feature of `tamias-connectors`")));
         }
         _ => {
             let help = format!("the formats are {}", FORMATS.join(", "));
@@ -149,6 +165,10 @@ pub(crate) trait Decoder: Send {
     ///
     /// After an error, [`finish`](Self::finish) still gives the rows before the record at fault.
     fn decode(&mut self, block: &Block, at: &mut usize, max_rows: usize) -> Result<()>;
+
+    /// The number of rows that [`finish`](Self::finish) would give.
+    #[cfg_attr(not(feature = "kafka"), expect(dead_code))]
+    fn len(&self) -> usize;
 
     /// The rows decoded since the last call.
     fn finish(&mut self) -> Result<ChangeBatch>;

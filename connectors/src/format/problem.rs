@@ -111,8 +111,12 @@ impl Problem {
 
     fn origin(&self, block: &Block) -> String {
         let place = block.place(self.at);
-        let mut origin = format!("{}, line {}", block.origin(), place.line);
+        let mut origin = match block.message() {
+            Some(offset) => format!("{}, offset {offset}", block.origin()),
+            None => format!("{}, line {}", block.origin(), place.line),
+        };
         let _ = match self.column.as_slice() {
+            [] if block.message().is_some() => Ok(()),
             [] => write!(origin, ", column {}", place.character),
             path => write!(origin, ", column `{}`", path.iter().rev().format(".")),
         };

@@ -9,6 +9,7 @@
 //! <dir>/<job>-<digest>-<place>/_job      whose folder it is
 //! <dir>/<job>-<digest>-<place>/chk-<n>/_metadata
 //! <dir>/<job>-<digest>-<place>/shared/   the logs
+//! <dir>/<job>-<digest>-<place>/sink-<tag>/  a sink's own files
 //! <dir>/script-<id>.unfinished           while it exists, that script's finished jobs are skipped
 //! ```
 //!

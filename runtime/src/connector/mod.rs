@@ -19,7 +19,9 @@ pub use lookup::{CachePolicy, Found, LookupOptions, LookupReader, LookupRequest,
 pub use rejects::{RejectCount, RejectKind, Rejected, Rejects};
 pub use sink::{CommitPoint, Committer, OpenSink, SinkWriter, TableSink, WriteRequest};
 pub(crate) use source::check_schema;
-pub use source::{PartitionFilter, ScanRequest, SourceEvent, SourceReader, SplitId, TableSource};
+pub use source::{
+    Acknowledger, PartitionFilter, ScanRequest, SourceEvent, SourceReader, SplitId, TableSource,
+};
 
 use crate::options::{OptionReader, Options};
 use crate::time::TimeZone;

@@ -4,6 +4,8 @@
 //! its output back and publishes it in two phases: [`Committer::prepare`] says what a checkpoint must remember, and
 //! [`Committer::commit`] follows once that is on disk. After a crash in between, [`TableSink::open`] finishes the commit.
 
+use std::path::PathBuf;
+
 use super::JobContext;
 use crate::types::Field;
 use crate::{ChangeBatch, ChangelogMode, Result};
@@ -51,6 +53,9 @@ pub struct WriteRequest {
     /// If the job takes checkpoints, letters and digits that are this sink's alone, and the same in each of the job's
     /// runs. Unpublished output under this tag that is not in `recovered` was left by a crash, and is to be discarded.
     pub tag: Option<String>,
+    /// With a tag, a folder among the job's checkpoints for what is too large to return from [`Committer::prepare`].
+    /// The sink makes it and keeps it tidy. It is deleted with the checkpoints, and is no part of a savepoint.
+    pub folder: Option<PathBuf>,
     /// What [`Committer::prepare`] returned for the checkpoint that the job resumes from. The commit that followed may
     /// have happened in whole, in part or not at all.
     pub recovered: Vec<String>,
@@ -65,6 +70,7 @@ impl Default for WriteRequest {
             is_bounded: true,
             parallelism: 1,
             tag: None,
+            folder: None,
             recovered: Vec::new(),
         }
     }

@@ -51,6 +51,11 @@ pub trait TableSource: Send + Sync {
     /// Starts a scan, with at most [`ScanRequest::parallelism`] readers. Each runs on a thread of its own.
     fn open(&self, scan: &ScanRequest, job: &JobContext) -> Result<Vec<Box<dyn SourceReader>>>;
 
+    /// What tells the outside how far a scan has come, for a job that takes checkpoints or stops with a savepoint.
+    fn open_acknowledger(&self, _job: &JobContext) -> Result<Option<Box<dyn Acknowledger>>> {
+        Ok(None)
+    }
+
     /// Whether it finds rows by key. If not, a lookup join reads the whole table, which must then be bounded.
     fn supports_lookup(&self) -> bool {
         false
@@ -139,6 +144,19 @@ pub trait SourceReader: Send {
     fn positions(&mut self) -> Result<Vec<(String, String)>> {
         Ok(Vec::new())
     }
+
+    /// How many records each split has that are yet to be emitted, where the reader knows that without waiting. It is
+    /// asked a few times a second. A split that is behind does not count as idle.
+    fn lag(&mut self) -> Vec<(SplitId, u64)> {
+        Vec::new()
+    }
+}
+
+/// Learns of each checkpoint that is complete, on a thread other than the readers', and outlives them.
+pub trait Acknowledger: Send {
+    /// The job will not go back before `positions`, which are those of all splits, and its sinks have published. The
+    /// next checkpoint waits for this call.
+    fn acknowledge(&mut self, positions: &BTreeMap<String, String>) -> Result<()>;
 }
 
 /// Names one of a reader's splits: a file or a partition, within which rows keep their order.

@@ -111,6 +111,7 @@ impl<'a> Coordinator<'a> {
             self.snapshot.prepare(CommitPoint::End)?;
             self.recovery.publish(self.snapshot.metadata(true)).map_err(in_checkpoint)?;
             self.snapshot.commit()?;
+            self.snapshot.acknowledge()?;
             Ending::Finished
         };
         stop.savepoint.iter().try_for_each(|folder| self.snapshot.write_savepoint(folder)).map(|()| ending)
@@ -168,6 +169,7 @@ impl<'a> Coordinator<'a> {
         let published = self.recovery.publish(self.snapshot.metadata(false))?;
         savepoint.map(|folder| self.snapshot.write_savepoint(folder)).transpose()?;
         self.snapshot.commit()?;
+        self.snapshot.acknowledge()?;
         let info = |(id, path)| CheckpointInfo { id, path, written_bytes, duration: started.elapsed() };
         *self.latest.lock() = published.map(info);
         self.recovery.prune()

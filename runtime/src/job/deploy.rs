@@ -44,7 +44,7 @@ impl Loaded {
     ) -> Result<Self> {
         let nodes = || graph.nodes().iter().enumerate().map(|(index, node)| (NodeId(index), node));
         let (feeds, positions): (Vec<_>, _) =
-            nodes().map(|(id, node)| open_source(id, node, job, restore)).collect::<Result<_>>()?;
+            nodes().map(|(id, node)| open_source(id, node, job, restore, &budget)).collect::<Result<_>>()?;
         let parallelisms = graph.parallelisms(|node, _| feeds[node.0].len());
         let instances = |(id, node): (NodeId, &Transformation)| {
             let meters = (0..parallelisms[id.0]).map(|_| budget.meter(id.0));
@@ -103,6 +103,7 @@ fn open_source(
     node: &Transformation,
     job: &JobContext,
     restore: Option<&Restore>,
+    budget: &Arc<Budget>,
 ) -> Result<(Vec<SourceFeed>, Positions)> {
     let restored = restore.map(|restore| restore.positions(id)).transpose()?.flatten();
     let by_split = restored.as_ref().map(|positions| positions.by_split.clone());
@@ -121,7 +122,11 @@ fn open_source(
             if readers.is_empty() {
                 readers.push(Box::new(NoRows));
             }
-            readers.into_iter().map(|reader| SourceFeed::new(spec, reader, saved, job.clock.now())).collect()
+            let (counters, now) = (budget.meter(id.0).counters.clone(), job.clock.now());
+            readers
+                .into_iter()
+                .map(|reader| SourceFeed::new(spec, reader, saved, counters.clone(), now))
+                .collect()
         }
         Step::Operator(_) | Step::Sink(_) => Vec::new(),
     };

@@ -1,6 +1,9 @@
 //! Counters that tasks write and anyone may read while the job runs.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::Mutex;
 
 /// What one transformation has done so far, over all its instances.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -16,6 +19,8 @@ pub struct NodeMetrics {
     pub state_keys: u64,
     /// The memory of its state, roughly.
     pub state_bytes: u64,
+    /// For a source that can tell, the records that it has yet to read of each split, by the split's name.
+    pub lag: BTreeMap<String, u64>,
 }
 
 /// The live form of [`NodeMetrics`], which the instances share.
@@ -26,6 +31,7 @@ pub(super) struct Counters {
     pub(super) rows_out: Counter,
     pub(super) state_keys: Counter,
     pub(super) state_bytes: Counter,
+    pub(super) lag: Mutex<BTreeMap<String, u64>>,
 }
 
 #[derive(Debug, Default)]
@@ -58,6 +64,7 @@ impl Counters {
             rows_out: self.rows_out.get(),
             state_keys: self.state_keys.get(),
             state_bytes: self.state_bytes.get(),
+            lag: self.lag.lock().clone(),
         }
     }
 }

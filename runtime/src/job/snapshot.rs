@@ -9,7 +9,7 @@ use super::{JobGraph, NodeId, Step};
 use crate::checkpoint::log::{LogId, Logs};
 use crate::checkpoint::metadata::{Metadata, SavedNode};
 use crate::checkpoint::{Positions, Restore, Role, write_savepoint};
-use crate::connector::{CommitPoint, Committer, JobContext, SinkWriter, WriteRequest};
+use crate::connector::{Acknowledger, CommitPoint, Committer, JobContext, SinkWriter, WriteRequest};
 use crate::operators::START_OF_TIME;
 use crate::state::Record;
 use crate::{Error, Result};
@@ -26,6 +26,8 @@ struct NodeState {
     positions: Positions,
     /// By task.
     readers: BTreeMap<usize, ReaderProgress>,
+    /// Opened by the first checkpoint.
+    acknowledger: Option<Option<Box<dyn Acknowledger>>>,
     watermark: Option<i64>,
     tag: Option<String>,
     committer: Option<Box<dyn Committer>>,
@@ -61,7 +63,9 @@ impl Snapshot {
         let recovered =
             restore.and_then(|restore| restore.saved(node)).map(|saved| saved.committables.clone());
         let (is_bounded, recovered) = (self.graph.is_bounded(), recovered.unwrap_or_default());
-        let write = WriteRequest { parallelism, is_bounded, tag, recovered, ..spec.write.clone() };
+        let job_folder = self.logs.as_ref().and_then(|logs| logs.folder().parent());
+        let folder = job_folder.zip(tag.as_ref()).map(|(job, tag)| job.join(format!("sink-{tag}")));
+        let write = WriteRequest { parallelism, is_bounded, tag, folder, recovered, ..spec.write.clone() };
         let open = spec.sink.open(&write, &self.job)?;
         (self.nodes[node.0].committer, self.nodes[node.0].tag) = (open.committer, write.tag);
         match open.writers.len() {
@@ -120,6 +124,19 @@ impl Snapshot {
             .iter_mut()
             .filter_map(|node| node.committer.as_mut())
             .try_for_each(|committer| committer.commit())
+    }
+
+    /// Tells the sources what has been saved, if anything has.
+    pub(super) fn acknowledge(&mut self) -> Result<()> {
+        for (node, state) in self.graph.nodes().iter().zip(&mut self.nodes).filter(|_| self.logs.is_some()) {
+            let Step::Source(spec) = &node.step else { continue };
+            let acknowledger = match &mut state.acknowledger {
+                Some(opened) => opened,
+                None => state.acknowledger.insert(spec.source.open_acknowledger(&self.job)?),
+            };
+            acknowledger.as_mut().map(|it| it.acknowledge(&state.positions.by_split)).transpose()?;
+        }
+        Ok(())
     }
 
     /// All that has been saved and prepared. Of a job that `is_finished`, only the sinks matter.

@@ -1,5 +1,7 @@
 //! Feeds a chain from a connector's reader.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::datatypes::SchemaRef;
@@ -7,6 +9,7 @@ use arrow::datatypes::SchemaRef;
 use super::SourceSpec;
 use super::barrier::Progress;
 use super::chain::Node;
+use super::metrics::Counters;
 use super::watermarks::WatermarkGenerator;
 use crate::checkpoint::Positions;
 use crate::checkpoint::metadata::SavedNode;
@@ -18,6 +21,9 @@ use crate::{ChangeBatch, ChangelogMode, Error, Result, RowKind};
 /// The longest that a reader may wait for rows, and so the longest that it takes to notice a cancellation.
 const POLL_TIMEOUT: Duration = Duration::from_millis(50);
 
+/// The milliseconds from one question about a reader's lag to the next.
+const LAG_INTERVAL: i64 = 250;
+
 pub(super) struct SourceFeed {
     reader: Box<dyn SourceReader>,
     /// What the reader promised. It may be a user's own, so its batches are checked.
@@ -28,6 +34,10 @@ pub(super) struct SourceFeed {
     /// When watermarks next move by the clock. Never on bounded input, whose results must not depend on it.
     next_tick: Option<i64>,
     last_active: i64,
+    /// The names of the splits that are being read.
+    splits: BTreeMap<SplitId, String>,
+    counters: Arc<Counters>,
+    next_lag: i64,
     is_idle: bool,
     is_exhausted: bool,
     /// Whether the last row was a `-U`, and the reader may have its `+U` at hand.
@@ -39,17 +49,26 @@ impl SourceFeed {
         spec: &SourceSpec,
         reader: Box<dyn SourceReader>,
         restored: Option<&SavedNode>,
+        counters: Arc<Counters>,
         now: i64,
     ) -> Self {
         let splits = restored.map(|saved| saved.split_watermarks.clone()).unwrap_or_default();
+        let mode = spec.source.changelog_mode();
+        let has_bare_deletes = !mode.contains(RowKind::UpdateBefore);
         Self {
             reader,
             schema: spec.scan.schema(),
-            mode: spec.source.changelog_mode(),
+            mode,
             columns: spec.columns.clone(),
-            watermarks: spec.watermark.clone().map(|spec| WatermarkGenerator::new(spec, splits)),
+            watermarks: spec
+                .watermark
+                .clone()
+                .map(|spec| WatermarkGenerator::new(spec, splits, has_bare_deletes)),
             next_tick: (!spec.source.is_bounded()).then_some(now),
             last_active: now,
+            splits: BTreeMap::new(),
+            counters,
+            next_lag: now,
             is_exhausted: false,
             is_mid_update: false,
             is_idle: false,
@@ -65,6 +84,9 @@ impl SourceFeed {
             watermarks: None,
             next_tick: None,
             last_active: 0,
+            splits: BTreeMap::new(),
+            counters: Arc::default(),
+            next_lag: i64::MAX,
             is_exhausted: false,
             is_mid_update: false,
             is_idle: false,
@@ -78,6 +100,14 @@ impl SourceFeed {
         self.is_exhausted = matches!(event, SourceEvent::Finished);
         self.is_mid_update = matches!(&event, SourceEvent::Rows(_, batch)
             if batch.kinds().and_then(<[RowKind]>::last) == Some(&RowKind::UpdateBefore));
+        match &event {
+            SourceEvent::SplitsAdded(splits) => self.splits.extend(splits.iter().cloned()),
+            SourceEvent::SplitFinished(split) => {
+                self.splits.remove(split).and_then(|name| self.counters.lag.lock().remove(&name));
+            }
+            _ if self.next_lag <= now => self.note_lag(now),
+            _ => {}
+        }
         match (event, &mut self.watermarks) {
             (SourceEvent::Rows(split, batch), _) => self.emit(split, batch, chain, now, job)?,
             (SourceEvent::SplitsAdded(splits), Some(watermarks)) => {
@@ -116,6 +146,14 @@ impl SourceFeed {
             self.watermarks.as_ref().map(WatermarkGenerator::saved).unwrap_or_default();
         progress.positions = self.reader.positions()?;
         Ok(())
+    }
+
+    fn note_lag(&mut self, now: i64) {
+        self.next_lag = now.saturating_add(LAG_INTERVAL);
+        for (split, lag) in self.reader.lag() {
+            self.watermarks.iter_mut().for_each(|watermarks| watermarks.set_behind(split, lag > 0));
+            self.counters.lag.lock().extend(self.splits.get(&split).map(|name| (name.clone(), lag)));
+        }
     }
 
     fn emit(

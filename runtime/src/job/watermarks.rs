@@ -16,7 +16,7 @@ use crate::columns::{epoch_millis, evaluate};
 use crate::connector::SplitId;
 use crate::operators::START_OF_TIME;
 use crate::time::millis;
-use crate::{ChangeBatch, Error, Result};
+use crate::{ChangeBatch, Error, Result, RowKind};
 
 /// A table's `WATERMARK FOR` clause.
 #[derive(Debug, Clone)]
@@ -51,6 +51,8 @@ pub(super) struct WatermarkGenerator {
     restored: BTreeMap<String, SplitWatermark>,
     /// The last watermark handed out.
     sent: i64,
+    /// Whether a `-D` may hold nothing but its key, and so no time.
+    has_bare_deletes: bool,
 }
 
 struct Split {
@@ -61,12 +63,14 @@ struct Split {
     moved: Option<i64>,
     last_active: i64,
     is_idle: bool,
+    /// Whether it has rows that are yet to be read, so that its silence is the reader's doing.
+    is_behind: bool,
 }
 
 impl Split {
     fn new(name: Option<String>, now: i64) -> Self {
         // Flink's watermarks start at the epoch, so no row before 1970 is late until time has passed that.
-        Self { name, allowed: 0, moved: None, last_active: now, is_idle: false }
+        Self { name, allowed: 0, moved: None, last_active: now, is_idle: false, is_behind: false }
     }
 
     fn watermark(&self) -> i64 {
@@ -75,8 +79,12 @@ impl Split {
 }
 
 impl WatermarkGenerator {
-    pub(super) fn new(spec: WatermarkSpec, restored: BTreeMap<String, SplitWatermark>) -> Self {
-        Self { spec, splits: BTreeMap::new(), restored, sent: START_OF_TIME }
+    pub(super) fn new(
+        spec: WatermarkSpec,
+        restored: BTreeMap<String, SplitWatermark>,
+        has_bare_deletes: bool,
+    ) -> Self {
+        Self { spec, splits: BTreeMap::new(), restored, sent: START_OF_TIME, has_bare_deletes }
     }
 
     pub(super) fn add_split(&mut self, id: SplitId, name: String, now: i64) {
@@ -85,6 +93,10 @@ impl WatermarkGenerator {
             (split.allowed, split.moved) = (allowed, moved);
         }
         self.splits.insert(id, split);
+    }
+
+    pub(super) fn set_behind(&mut self, id: SplitId, is_behind: bool) {
+        self.splits.entry(id).and_modify(|split| split.is_behind = is_behind);
     }
 
     /// What a checkpoint keeps of the splits that have had rows.
@@ -114,7 +126,8 @@ impl WatermarkGenerator {
         (split.last_active, split.is_idle) = (now, false);
 
         let times = epoch_millis(batch.rows().column(self.spec.time_column))?;
-        if times.null_count() > 0 {
+        let needs_time = |row| !self.has_bare_deletes || batch.kind(row) != RowKind::Delete;
+        if times.null_count() > 0 && (0..batch.len()).any(|row| times.is_null(row) && needs_time(row)) {
             let column = batch.rows().schema_ref().field(self.spec.time_column).name();
             let place = split.name.as_ref().map(|name| format!(" of `{name}`")).unwrap_or_default();
             return Err(Error::bad_data(format!("a row{place} has NULL in the rowtime column `{column}`"))
@@ -153,8 +166,8 @@ impl WatermarkGenerator {
     pub(super) fn on_tick(&mut self, now: i64) -> Option<i64> {
         for split in self.splits.values_mut() {
             split.moved = Some(split.allowed).filter(|allowed| *allowed > 0);
-            split.is_idle =
-                self.spec.idle_timeout.is_some_and(|timeout| now - split.last_active >= millis(timeout));
+            split.is_idle = (split.is_idle || !split.is_behind)
+                && self.spec.idle_timeout.is_some_and(|timeout| now - split.last_active >= millis(timeout));
         }
         self.news()
     }
@@ -162,6 +175,7 @@ impl WatermarkGenerator {
     /// Whether the other readers should go on without this one, which last had rows at `last_active`.
     pub(super) fn is_idle(&self, last_active: i64, now: i64) -> bool {
         self.spec.idle_timeout.is_some_and(|timeout| now - last_active >= millis(timeout))
+            && self.splits.values().all(|split| split.is_idle || !split.is_behind)
     }
 
     fn news(&mut self) -> Option<i64> {
@@ -194,6 +208,7 @@ mod tests {
                 precision,
             },
             BTreeMap::new(),
+            true,
         )
     }
 
@@ -210,6 +225,18 @@ mod tests {
             rows(&mut generator(WatermarkPrecision::EveryMove), 0, text, 0),
             [(1, 1000), (2, 2000), (6, 3000)]
         );
+    }
+
+    #[test]
+    fn a_split_with_rows_to_come_is_not_idle_and_a_bare_delete_has_no_time() {
+        let mut generator = generator(WatermarkPrecision::AfterBatch);
+        (0..2).for_each(|split| generator.add_split(SplitId(split), format!("split {split}"), 0));
+        generator.set_behind(SplitId(1), true);
+        assert_eq!(rows(&mut generator, 0, "+U[9000] -D[NULL]", 4000), []);
+        assert_eq!((generator.on_tick(8000), generator.is_idle(0, 8000)), (None, false));
+        generator.set_behind(SplitId(1), false);
+        assert_eq!((generator.on_tick(8000), generator.is_idle(0, 8000)), (Some(9000), true));
+        assert!(generator.on_rows(SplitId(0), &changelog(&schema("ts TIMESTAMP"), "+U[NULL]"), 0).is_err());
     }
 
     #[test]

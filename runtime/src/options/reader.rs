@@ -65,6 +65,12 @@ impl<'a> OptionReader<'a> {
         text
     }
 
+    /// All that the user set in this view, by keys without its prefix. The caller answers for each.
+    pub fn entries(&self) -> Vec<(&'a str, &'a str)> {
+        let keys = self.options.iter().filter_map(|(key, _)| key.strip_prefix(&self.prefix));
+        keys.filter_map(|key| Some((key, self.text(key)?))).collect()
+    }
+
     /// Whether `key` is set. Unlike reading it, this does not make it a known option.
     pub fn contains(&self, key: &str) -> bool {
         self.options.text(&self.full_key(key)).is_some()

@@ -1,7 +1,19 @@
-//! The `avro` format: object container files, on the `arrow-avro` crate.
+//! The `avro` format: object container files, on the `arrow-avro` crate. Messages start from `message`.
 
+#[cfg(feature = "kafka")]
+mod binary;
 mod container;
+#[cfg(feature = "kafka")]
+mod graph;
+#[cfg(feature = "kafka")]
+mod message;
+#[cfg(feature = "kafka")]
+mod read;
+#[cfg(feature = "kafka")]
+mod registry;
 mod schema;
+#[cfg(feature = "kafka")]
+mod write;
 
 use std::fmt::Display;
 use std::io::{self, BufReader, Read, Write};
@@ -20,6 +32,9 @@ use tamias_runtime::types::{Field, time_unit};
 use tamias_runtime::{ChangeBatch, Error, Result};
 
 use self::container::Container;
+#[cfg(feature = "kafka")]
+pub(super) use self::message::AvroMessages;
+use self::schema::Nulls;
 use super::conform::{Importer, export, export_schema, find_field};
 use super::{DecodeRequest, FileFormat, FileReader, FileWriter, Input, MAX_RECORD_SIZE};
 
@@ -70,8 +85,10 @@ impl Avro {
         options.get(&ENCODING)?;
         let is_legacy = options.get(&LEGACY_TIMESTAMPS)?;
         let schema = export_schema("avro", columns, &time_unit).and_then(|schema| {
-            let metadata =
-                [(SCHEMA_METADATA_KEY.to_owned(), schema::derive(columns, is_legacy)?.to_string())];
+            let metadata = [(
+                SCHEMA_METADATA_KEY.to_owned(),
+                schema::derive(columns, is_legacy, Nulls::WithinColumns)?.to_string(),
+            )];
             Ok(schema.with_metadata(std::collections::HashMap::from(metadata)).into())
         });
         Ok(Self {

@@ -6,9 +6,19 @@ use tamias_runtime::{Error, Result};
 
 const ROOT_NAME: &str = "org.apache.flink.avro.generated.record";
 
+/// Where a schema allows null.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Nulls {
+    /// Also in all that a column holds, as nothing checks that before a file is written.
+    WithinColumns,
+    /// Just as in Flink, on which a message without its schema depends.
+    #[cfg_attr(not(feature = "kafka"), expect(dead_code))]
+    AsDeclared,
+}
+
 /// The schema of records of `columns`. `is_legacy` is Flink's `timestamp_mapping.legacy`.
-pub(super) fn derive(columns: &[Field], is_legacy: bool) -> Result<Value> {
-    Derivation { is_legacy, names: Vec::new() }.record(ROOT_NAME, columns, true)
+pub(super) fn derive(columns: &[Field], is_legacy: bool, nulls: Nulls) -> Result<Value> {
+    Derivation { is_legacy, nulls, names: Vec::new() }.record(ROOT_NAME, columns, true)
 }
 
 /// The schema of the records in a file, and the byte before each if the file's schema is a union with
@@ -27,12 +37,12 @@ pub(super) fn find_record(schema: &str) -> Result<(String, Option<u8>), String> 
 
 struct Derivation {
     is_legacy: bool,
+    nulls: Nulls,
     /// The names of the records so far.
     names: Vec<String>,
 }
 
 impl Derivation {
-    /// Only columns keep their NOT NULL: nothing checks the fields within them before they are written.
     fn record(&mut self, name: &str, fields: &[Field], is_table: bool) -> Result<Value> {
         let mut name = name.to_owned();
         while self.names.contains(&name) {
@@ -46,7 +56,7 @@ impl Derivation {
                     .help("use letters, digits and `_`, and do not start with a digit"));
             }
             let schema = self.value(&format!("{name}_{}", field.name), &field.ty.kind)?;
-            Ok(match field.ty.nullable || !is_table {
+            Ok(match field.ty.nullable || (!is_table && self.nulls == Nulls::WithinColumns) {
                 true => json!({ "name": field.name, "type": ["null", schema], "default": null }),
                 false => json!({ "name": field.name, "type": schema }),
             })
@@ -94,6 +104,7 @@ impl Derivation {
     }
 
     fn nullable(&mut self, name: &str, ty: &LogicalType) -> Result<Value> {
-        Ok(json!(["null", self.value(name, &ty.kind)?]))
+        let schema = self.value(name, &ty.kind)?;
+        Ok(if ty.nullable || self.nulls == Nulls::WithinColumns { json!(["null", schema]) } else { schema })
     }
 }

@@ -274,6 +274,10 @@ impl Decoder for CsvDecoder {
         Ok(())
     }
 
+    fn len(&self) -> usize {
+        self.len
+    }
+
     fn finish(&mut self) -> Result<ChangeBatch> {
         let len = std::mem::take(&mut self.len);
         Ok(record_batch(self.schema.clone(), self.reader.table.finish_fields(len)?, len)?.into())

@@ -349,6 +349,10 @@ impl<R: Record> Decoder for JsonDecoder<R> {
         Ok(())
     }
 
+    fn len(&self) -> usize {
+        self.rows.kinds.len()
+    }
+
     fn finish(&mut self) -> Result<ChangeBatch> {
         let kinds = std::mem::take(&mut self.rows.kinds);
         self.rows.kinds.reserve(kinds.len());

@@ -1,5 +1,8 @@
 //! The `raw` format: each record is the one column of a table, as it stands. In a file that is a line.
 
+#[cfg(feature = "kafka")]
+mod message;
+
 use std::ops::Range;
 
 use arrow::array::{Array, AsArray};
@@ -43,6 +46,18 @@ impl Raw {
         let read = ReadOptions::without_spelling(options)?;
         Ok(Self { read, column: column.clone(), is_big_endian: options.get(&ENDIANNESS)? })
     }
+
+    fn new_decoder(&self, request: &DecodeRequest) -> RawDecoder {
+        RawDecoder {
+            column: Column::new(self.column.clone()),
+            schema: arrow_schema(&request.columns),
+            bad: BadRecords::new(&self.read, request),
+            is_big_endian: self.is_big_endian,
+            charset: self.read.charset,
+            len: 0,
+            is_skipping_line: false,
+        }
+    }
 }
 
 impl RecordFormat for Raw {
@@ -56,15 +71,7 @@ impl RecordFormat for Raw {
     }
 
     fn decoder(&self, request: &DecodeRequest) -> Result<Box<dyn Decoder>> {
-        Ok(Box::new(RawDecoder {
-            column: Column::new(self.column.clone()),
-            schema: arrow_schema(&request.columns),
-            bad: BadRecords::new(&self.read, request),
-            is_big_endian: self.is_big_endian,
-            charset: self.read.charset,
-            len: 0,
-            is_skipping_line: false,
-        }))
+        Ok(Box::new(self.new_decoder(request)))
     }
 
     fn encode(&self, batch: &ChangeBatch, emit: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
@@ -191,6 +198,10 @@ impl Decoder for RawDecoder {
             (*at, self.is_skipping_line) = (line_end.map_or(bytes.len(), |end| end + 1), line_end.is_none());
         }
         Ok(())
+    }
+
+    fn len(&self) -> usize {
+        self.len
     }
 
     fn finish(&mut self) -> Result<ChangeBatch> {

@@ -1,0 +1,52 @@
+//! The buffer of `upsert-kafka`, which lets only the last change of each key through.
+
+use std::time::Duration;
+
+use arrow::array::UInt32Array;
+use hashbrown::HashSet;
+use tamias_runtime::time::millis;
+use tamias_runtime::{ChangeBatch, Result};
+
+use crate::format::message::Payloads;
+
+pub(super) struct Buffer {
+    max_rows: usize,
+    interval: Duration,
+    batches: Vec<ChangeBatch>,
+    rows: usize,
+    /// When the oldest of them must go.
+    pub(super) due: Option<i64>,
+}
+
+impl Buffer {
+    pub(super) fn new((max_rows, interval): (usize, Duration)) -> Self {
+        Self { max_rows, interval, batches: Vec::new(), rows: 0, due: None }
+    }
+
+    /// Takes as many rows as fit, and gives the others back if it is now full.
+    pub(super) fn add(&mut self, batch: &ChangeBatch, now: i64) -> Option<ChangeBatch> {
+        let taken = batch.len().min(self.max_rows - self.rows);
+        if taken > 0 {
+            self.batches.push(batch.slice(0, taken));
+            self.rows += taken;
+            self.due.get_or_insert(now.saturating_add(millis(self.interval)));
+        }
+        (self.rows == self.max_rows).then(|| batch.slice(taken, batch.len() - taken))
+    }
+
+    /// All that it holds, if anything.
+    pub(super) fn take(&mut self) -> Result<Option<ChangeBatch>> {
+        let batches = std::mem::take(&mut self.batches);
+        (self.rows, self.due) = (0, None);
+        batches.first().map(|first| ChangeBatch::concat(first.rows().schema_ref(), &batches)).transpose()
+    }
+}
+
+/// The last row of each of `keys`, in their order.
+pub(super) fn last_of_each(batch: &ChangeBatch, keys: &Payloads) -> Result<ChangeBatch> {
+    let (keys, mut seen) = (Vec::from_iter(keys.iter()), HashSet::new());
+    let mut rows: Vec<u32> =
+        (0..keys.len() as u32).rev().filter(|row| seen.insert(keys[*row as usize])).collect();
+    rows.reverse();
+    batch.take(&UInt32Array::from(rows))
+}

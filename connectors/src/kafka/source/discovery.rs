@@ -1,0 +1,102 @@
+//! Finding a table's partitions, at the start and then again and again on a thread of its own.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::time::Duration;
+
+use tamias_runtime::connector::CancelToken;
+use tamias_runtime::{Error, ErrorKind, Result};
+
+use super::offsets::Split;
+use crate::kafka::KafkaTable;
+use crate::kafka::client::Consumer;
+use crate::kafka::topics::{Partition, Topics};
+
+/// Kafka's own, which no pattern matches.
+const INTERNAL_TOPICS: [&str; 3] = ["__consumer_offsets", "__transaction_state", "__share_group_state"];
+
+/// The table's partitions, in order. A topic that is named must exist.
+pub(super) fn list_partitions(scout: &Consumer, topics: &Topics) -> Result<Vec<Partition>> {
+    let mut counts = BTreeMap::new();
+    match topics {
+        Topics::List(names) => {
+            for name in names {
+                counts.insert(name.clone(), scout.count_partitions(name)?);
+            }
+        }
+        Topics::Pattern(_) => {
+            for topic in scout.all_topics()?.topics() {
+                if !INTERNAL_TOPICS.contains(&topic.name()) && topics.contains(topic.name())? {
+                    counts.insert(topic.name().to_owned(), topic.partitions().len() as i32);
+                }
+            }
+        }
+    }
+    let partitions = |(topic, count): (String, i32)| {
+        (0..count).map(move |number| Partition { topic: topic.clone(), number })
+    };
+    Ok(counts.into_iter().flat_map(partitions).collect())
+}
+
+/// One reader's share of the partitions that turn up. The search ends when a reader does.
+pub(super) struct Discovery {
+    found: Receiver<Split>,
+    stop: CancelToken,
+}
+
+impl Discovery {
+    pub(super) fn start(
+        table: Arc<KafkaTable>,
+        known: Vec<Partition>,
+        interval: Duration,
+        readers: usize,
+    ) -> Result<Vec<Self>> {
+        let stop = CancelToken::default();
+        let (senders, receivers): (Vec<_>, Vec<_>) = (0..readers).map(|_| channel()).unzip();
+        let discoveries =
+            receivers.into_iter().rev().map(|found| Self { found, stop: stop.clone() }).collect();
+        let mut known = BTreeSet::from_iter(known);
+        let search = move || {
+            while stop.sleep(interval).is_ok() {
+                match look(&table, &mut known, &senders, &stop) {
+                    Err(error) if error.kind() != ErrorKind::Cancelled => {
+                        tracing::warn!("{}; it looks for new partitions again later", error.message());
+                    }
+                    _ => {}
+                }
+            }
+        };
+        let spawned = std::thread::Builder::new().name("tamias-kafka-discovery".to_owned()).spawn(search);
+        spawned.map(|_| discoveries).map_err(|cause| Error::io("cannot start a thread", &cause))
+    }
+
+    pub(super) fn take(&self) -> impl Iterator<Item = Split> {
+        self.found.try_iter()
+    }
+}
+
+impl Drop for Discovery {
+    fn drop(&mut self) {
+        self.stop.cancel();
+    }
+}
+
+/// Deals the new partitions out in turn. Looks are rare, so no connection is kept between them.
+fn look(
+    table: &KafkaTable,
+    known: &mut BTreeSet<Partition>,
+    readers: &[Sender<Split>],
+    stop: &CancelToken,
+) -> Result<()> {
+    let scout = Consumer::new(table, &table.properties.consumer()?, stop)?;
+    let mut new = list_partitions(&scout, &table.topics)?;
+    new.retain(|partition| !known.contains(partition));
+    for split in table.source.bounds.splits(table, &scout, &new, Some(&BTreeMap::new()))? {
+        let reader = &readers[known.len() % readers.len()];
+        known.insert(split.partition.clone());
+        // A reader that is gone has ended the search too.
+        _ = reader.send(split);
+    }
+    Ok(())
+}

@@ -1,0 +1,93 @@
+//! Committing offsets to the table's group, on a thread of its own. No guarantee rests on them, so a failure only warns.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::time::Duration;
+
+use rdkafka::Offset;
+use rdkafka::consumer::{CommitMode, Consumer as _};
+use tamias_runtime::connector::{Acknowledger, CancelToken};
+use tamias_runtime::{Error, Result};
+
+use super::offsets::{Split, list};
+use crate::kafka::KafkaTable;
+use crate::kafka::client::{Consumer, Native, reason};
+use crate::kafka::topics::Partition;
+
+/// How long the end of a job waits for its last commit.
+const LAST_COMMIT_TIMEOUT: Duration = Duration::from_secs(10);
+
+type Offsets = Vec<(Partition, i64)>;
+
+pub(super) struct GroupOffsets {
+    table: Arc<KafkaTable>,
+    /// Dropped to end the thread.
+    requests: Option<Sender<Offsets>>,
+    /// Disconnects when the thread has ended.
+    ended: Receiver<()>,
+}
+
+impl GroupOffsets {
+    /// `None` if the table has no group.
+    pub(super) fn open(table: &Arc<KafkaTable>) -> Result<Option<Self>> {
+        let Some(group) = table.properties.group.clone() else { return Ok(None) };
+        let consumer = Consumer::new(
+            table,
+            table.properties.consumer()?.set("group.id", &group),
+            &CancelToken::default(),
+        )?;
+        let ((requests, received), (alive, ended), name) =
+            (channel::<Offsets>(), channel::<()>(), table.name.clone());
+        let commit_all = move || {
+            let (_alive, mut last_failure) = (alive, None);
+            while let Ok(first) = received.recv() {
+                let offsets = received.try_iter().last().unwrap_or(first);
+                let offsets =
+                    list(offsets.iter().map(|(partition, next)| (partition, Offset::Offset(*next))));
+                let failure = offsets.and_then(|offsets| consumer.commit(&offsets, CommitMode::Sync)).err();
+                if let Some(error) = failure.as_ref().filter(|_| failure != last_failure) {
+                    tracing::warn!(
+                        "table `{name}` cannot commit its offsets to group `{group}`: {}",
+                        reason(error)
+                    );
+                }
+                last_failure = failure;
+                consumer.serve(Duration::from_millis(1));
+            }
+        };
+        let spawned = std::thread::Builder::new().name("tamias-kafka-commit".to_owned()).spawn(commit_all);
+        spawned.map_err(|cause| Error::io("cannot start a thread", &cause))?;
+        Ok(Some(Self { table: table.clone(), requests: Some(requests), ended }))
+    }
+
+    /// This returns at once. Offsets that have not moved are committed too, so that they do not expire.
+    pub(super) fn commit(&self, offsets: Offsets) {
+        self.requests.as_ref().filter(|_| !offsets.is_empty()).map(|requests| requests.send(offsets));
+    }
+}
+
+impl Acknowledger for GroupOffsets {
+    fn acknowledge(&mut self, positions: &BTreeMap<String, String>) -> Result<()> {
+        let mut offsets = Vec::new();
+        for (name, position) in positions {
+            // A checkpoint also has the topics that the table was in before an edit.
+            if let Some(partition) = Partition::from_name(name)
+                && self.table.topics.contains(&partition.topic)?
+            {
+                offsets.push((partition, Split::parse_position(position)?.0));
+            }
+        }
+        self.commit(offsets);
+        Ok(())
+    }
+}
+
+impl Drop for GroupOffsets {
+    fn drop(&mut self) {
+        self.requests = None;
+        if self.ended.recv_timeout(LAST_COMMIT_TIMEOUT) == Err(std::sync::mpsc::RecvTimeoutError::Timeout) {
+            tracing::warn!("table `{}` gives up committing its last offsets to its group", self.table.name);
+        }
+    }
+}

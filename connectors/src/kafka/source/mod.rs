@@ -1,0 +1,127 @@
+//! Reading topics. Each partition is a split, whose position is the offset of its next message.
+//!
+//! As in Flink, the job shares the partitions out itself and joins no group. A group's offsets are only a place to
+//! start from, and a report to the outside.
+
+mod discovery;
+mod fetcher;
+mod group;
+pub(super) mod offsets;
+mod reader;
+mod rows;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tamias_runtime::connector::{Acknowledger, JobContext, ScanRequest, SourceReader, TableSource};
+use tamias_runtime::options::{ConfigOption, OptionReader, parse};
+use tamias_runtime::types::Field;
+use tamias_runtime::{ChangelogMode, Result};
+
+use self::discovery::{Discovery, list_partitions};
+use self::group::GroupOffsets;
+use self::offsets::Bounds;
+use self::reader::KafkaReader;
+use super::KafkaTable;
+use super::client::Consumer;
+
+const DISCOVERY_INTERVAL: ConfigOption<Option<Duration>> = ConfigOption {
+    key: "scan.topic-partition-discovery.interval",
+    default: Some("5 min"),
+    parse: parse::duration_or_disabled,
+    doc: "How often to look for new topics and partitions. Zero never looks.",
+};
+const PARALLELISM: ConfigOption<usize> = ConfigOption {
+    key: "scan.parallelism",
+    default: None,
+    parse: parse::positive,
+    doc: "The most readers. By default, `parallelism.default`.",
+};
+
+pub(super) struct SourceOptions {
+    bounds: Bounds,
+    discovery_interval: Option<Duration>,
+    parallelism: Option<usize>,
+}
+
+impl SourceOptions {
+    pub(super) fn new(options: &OptionReader<'_>, is_upsert: bool) -> Result<Self> {
+        Ok(Self {
+            bounds: Bounds::new(options, is_upsert)?,
+            discovery_interval: options.get(&DISCOVERY_INTERVAL)?,
+            parallelism: options.get_optional(&PARALLELISM)?,
+        })
+    }
+}
+
+pub(super) struct KafkaSource(Arc<KafkaTable>);
+
+impl KafkaSource {
+    pub(super) fn new(table: KafkaTable) -> Result<Self> {
+        table.source.bounds.check(&table)?;
+        Ok(Self(Arc::new(table)))
+    }
+}
+
+impl TableSource for KafkaSource {
+    fn is_bounded(&self) -> bool {
+        self.0.source.bounds.has_end()
+    }
+
+    fn changelog_mode(&self) -> ChangelogMode {
+        self.0.layout.changelog_mode()
+    }
+
+    fn readable_metadata(&self) -> Vec<Field> {
+        rows::readable_metadata(&self.0.layout)
+    }
+
+    fn supports_projection(&self) -> bool {
+        true
+    }
+
+    fn parallelism(&self) -> Option<usize> {
+        self.0.source.parallelism
+    }
+
+    fn can_resume(&self) -> bool {
+        true
+    }
+
+    fn selection(&self) -> Option<String> {
+        self.0.layout.value.format.as_text()?.selection()
+    }
+
+    /// No reader is without a partition, as it would hold event time back.
+    fn open(&self, scan: &ScanRequest, job: &JobContext) -> Result<Vec<Box<dyn SourceReader>>> {
+        let table = &self.0;
+        let mut config = table.properties.consumer()?;
+        table
+            .properties
+            .group
+            .as_ref()
+            .filter(|_| table.source.bounds.uses_group())
+            .map(|it| config.set("group.id", it));
+        let scout = Consumer::new(table, &config, &job.cancel)?;
+        let partitions = list_partitions(&scout, &table.topics)?;
+        if partitions.is_empty() {
+            tracing::warn!("no topic matches the `topic-pattern` of table `{}`", table.name);
+        }
+        let splits = table.source.bounds.splits(table, &scout, &partitions, scan.positions.as_deref())?;
+        let count = scan.parallelism.min(splits.len()).max(1);
+        let mut discoveries = match table.source.discovery_interval.filter(|_| !self.is_bounded()) {
+            Some(interval) => Discovery::start(table.clone(), partitions, interval, count)?,
+            None => Vec::new(),
+        };
+        let reader = |index: usize| {
+            let share = splits.iter().skip(index).step_by(count).cloned().collect();
+            Ok(Box::new(KafkaReader::new(table.clone(), scan, job, share, discoveries.pop())?) as _)
+        };
+        (0..count).map(reader).collect()
+    }
+
+    fn open_acknowledger(&self, _job: &JobContext) -> Result<Option<Box<dyn Acknowledger>>> {
+        let group = self.0.properties.commits_on_checkpoint.then(|| GroupOffsets::open(&self.0));
+        Ok(group.transpose()?.flatten().map(|group| Box::new(group) as _))
+    }
+}

@@ -1,0 +1,329 @@
+//! Where a scan starts and ends in each partition. Both become numbers at once, so that a checkpoint can keep them.
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+use rdkafka::consumer::Consumer as _;
+use rdkafka::error::KafkaResult;
+use rdkafka::{Offset, TopicPartitionList};
+use tamias_runtime::options::{ConfigOption, OptionReader, parse};
+use tamias_runtime::{Error, ErrorKind, Result};
+
+use crate::kafka::KafkaTable;
+use crate::kafka::client::Consumer;
+use crate::kafka::properties::Reset;
+use crate::kafka::topics::Partition;
+
+const STARTUP_MODE: ConfigOption<Mode> = ConfigOption {
+    key: "mode",
+    default: Some("group-offsets"),
+    parse: |text| parse::one_of(text, &[&[("earliest-offset", Mode::Earliest)], &MODES[..]].concat()),
+    doc: "Where a job that does not resume starts to read.",
+};
+const BOUNDED_MODE: ConfigOption<Option<Mode>> = ConfigOption {
+    key: "mode",
+    default: Some("unbounded"),
+    parse: |text| {
+        parse::one_of(
+            text,
+            &[&[("unbounded", None)], &MODES.map(|(name, mode)| (name, Some(mode)))[..]].concat(),
+        )
+    },
+    doc: "Where the table ends.",
+};
+const MODES: [(&str, Mode); 4] = [
+    ("latest-offset", Mode::Latest),
+    ("group-offsets", Mode::Group),
+    ("timestamp", Mode::Timestamp),
+    ("specific-offsets", Mode::Specific),
+];
+const TIMESTAMP: ConfigOption<i64> = ConfigOption {
+    key: "timestamp-millis",
+    default: None,
+    parse: |text| {
+        parse::integer(text).ok().filter(|it| *it >= 0).ok_or_else(|| "milliseconds since 1970".to_owned())
+    },
+    doc: "For the mode `timestamp`: the place is that of the first message at or after it.",
+};
+const SPECIFIC_OFFSETS: ConfigOption<BTreeMap<i32, i64>> = ConfigOption {
+    key: "specific-offsets",
+    default: None,
+    parse: |text| {
+        let pair = |text: &str| {
+            let (partition, offset) = text.split_once(',')?;
+            let offset = offset.trim().strip_prefix("offset:")?.parse().ok().filter(|offset| *offset >= 0)?;
+            Some((partition.trim().strip_prefix("partition:")?.parse().ok()?, offset))
+        };
+        let pairs = text.trim().trim_end_matches(';').split(';').map(pair).collect::<Option<_>>();
+        pairs.ok_or_else(|| "such as 'partition:0,offset:42;partition:1,offset:300'".to_owned())
+    },
+    doc: "For the mode `specific-offsets`, such as 'partition:0,offset:42;partition:1,offset:300'.",
+};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Mode {
+    Earliest,
+    Latest,
+    Group,
+    Timestamp,
+    Specific,
+}
+
+/// One end of a scan.
+struct Bound {
+    mode: Mode,
+    /// What its options start with.
+    prefix: String,
+    timestamp: i64,
+    offsets: BTreeMap<i32, i64>,
+}
+
+pub(super) struct Bounds {
+    start: Bound,
+    end: Option<Bound>,
+}
+
+/// A partition to read.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) struct Split {
+    pub(super) partition: Partition,
+    /// The offset to go on from.
+    pub(super) next: i64,
+    /// The first offset that is not read.
+    pub(super) end: Option<i64>,
+    /// The offset after the partition's last message, as far as is known.
+    pub(super) latest: i64,
+}
+
+impl Split {
+    pub(super) fn position(&self) -> String {
+        self.end.map_or_else(|| self.next.to_string(), |end| format!("{}..{end}", self.next))
+    }
+
+    /// The next offset and the end in a position.
+    pub(super) fn parse_position(text: &str) -> Result<(i64, Option<i64>)> {
+        let (next, end) = text.split_once("..").map_or((text, None), |(next, end)| (next, Some(end)));
+        let numbers = next.parse().ok().zip(end.map(str::parse).transpose().ok());
+        numbers.ok_or_else(|| {
+            Error::new(ErrorKind::Checkpoint, format!("'{text}' is no position in a Kafka partition"))
+        })
+    }
+
+    pub(super) fn is_finished(&self) -> bool {
+        self.end.is_some_and(|end| self.next >= end)
+    }
+}
+
+impl Bounds {
+    /// `upsert-kafka` must see every key, and so has no choice of its start.
+    pub(super) fn new(options: &OptionReader<'_>, is_upsert: bool) -> Result<Self> {
+        let (startup, bounded) = (options.scoped("scan.startup."), options.scoped("scan.bounded."));
+        let start = match is_upsert {
+            true => {
+                Bound { mode: Mode::Earliest, prefix: String::new(), timestamp: 0, offsets: BTreeMap::new() }
+            }
+            false => Bound::new(&startup, startup.get(&STARTUP_MODE)?)?,
+        };
+        let mode = bounded.get(&BOUNDED_MODE)?;
+        let end = Bound::new(&bounded, mode.unwrap_or(Mode::Latest))?;
+        Ok(Self { start, end: mode.map(|_| end) })
+    }
+
+    pub(super) fn check(&self, table: &KafkaTable) -> Result<()> {
+        self.both().try_for_each(|Bound { mode, prefix, .. }| match mode {
+            Mode::Group if table.properties.group.is_none() => Err(Error::invalid_option(format!(
+                "`{prefix}mode` is 'group-offsets', which needs `properties.group.id`"
+            ))
+            .help("name the group, or choose another mode, as in 'scan.startup.mode' = 'earliest-offset'")),
+            Mode::Specific if table.topics.single().is_none() => Err(Error::invalid_option(format!(
+                "`{prefix}specific-offsets` is only for a table of a single topic"
+            ))),
+            _ => Ok(()),
+        })
+    }
+
+    pub(super) fn has_end(&self) -> bool {
+        self.end.is_some()
+    }
+
+    pub(super) fn uses_group(&self) -> bool {
+        self.both().any(|bound| matches!(bound.mode, Mode::Group | Mode::Specific))
+    }
+
+    /// Without the property, it goes by the start-up mode, as in Flink.
+    pub(super) fn reset(&self, table: &KafkaTable) -> Reset {
+        table.properties.reset.unwrap_or(match self.start.mode {
+            Mode::Earliest | Mode::Specific => Reset::Earliest,
+            Mode::Latest | Mode::Timestamp => Reset::Latest,
+            Mode::Group => Reset::Fail,
+        })
+    }
+
+    /// What to read of `partitions`. For a scan that resumes from `positions`, any other partition is new and is read
+    /// from its beginning.
+    pub(super) fn splits(
+        &self,
+        table: &KafkaTable,
+        scout: &Consumer,
+        partitions: &[Partition],
+        positions: Option<&BTreeMap<String, String>>,
+    ) -> Result<Vec<Split>> {
+        let survey = Survey::new(table, scout, partitions)?;
+        let position = |partition: &Partition| positions?.get(&partition.to_string());
+        let saved: Vec<_> = partitions
+            .iter()
+            .map(|it| position(it).map(|text| Split::parse_position(text)).transpose())
+            .try_collect()?;
+        let starts = match positions {
+            Some(_) => survey.earliest.clone(),
+            None => survey.find(&self.start, self.reset(table))?,
+        };
+        // The end that an earlier run has found stands, and partitions that have come since are beyond it.
+        let had_end = saved.iter().flatten().any(|(_, end)| end.is_some());
+        let ends =
+            self.end.as_ref().filter(|_| !had_end).map(|end| survey.find(end, Reset::Fail)).transpose()?;
+        let split = |(index, partition): (usize, &Partition)| {
+            let (next, saved_end) = saved[index].unwrap_or((starts[index], None));
+            let end = ends.as_ref().map(|ends| ends[index]).or(saved_end).unwrap_or(next);
+            Split {
+                partition: partition.clone(),
+                next,
+                end: self.has_end().then_some(end),
+                latest: survey.latest[index],
+            }
+        };
+        Ok(partitions.iter().enumerate().map(split).collect())
+    }
+
+    fn both(&self) -> impl Iterator<Item = &Bound> {
+        std::iter::once(&self.start).chain(&self.end)
+    }
+}
+
+impl Bound {
+    /// As in Flink, the options of other modes may stay while a hint changes the mode.
+    fn new(options: &OptionReader<'_>, mode: Mode) -> Result<Self> {
+        let (timestamp, offsets) =
+            (options.get_optional(&TIMESTAMP)?, options.get_optional(&SPECIFIC_OFFSETS)?);
+        Ok(Self {
+            mode,
+            prefix: options.full_key(""),
+            timestamp: if mode == Mode::Timestamp {
+                options.get(&TIMESTAMP)?
+            } else {
+                timestamp.unwrap_or(0)
+            },
+            offsets: if mode == Mode::Specific {
+                options.get(&SPECIFIC_OFFSETS)?
+            } else {
+                offsets.unwrap_or_default()
+            },
+        })
+    }
+}
+
+/// Some partitions, and the offsets that they have now.
+struct Survey<'a> {
+    table: &'a KafkaTable,
+    scout: &'a Consumer,
+    partitions: &'a [Partition],
+    earliest: Vec<i64>,
+    latest: Vec<i64>,
+}
+
+impl<'a> Survey<'a> {
+    fn new(table: &'a KafkaTable, scout: &'a Consumer, partitions: &'a [Partition]) -> Result<Self> {
+        let all = |time: Offset| {
+            let found = offsets_at(scout, partitions, time)?.into_iter().collect::<Option<Vec<_>>>();
+            found.ok_or_else(|| scout.watch().failure("find its offsets", None, "a partition has none"))
+        };
+        Ok(Self { table, scout, partitions, earliest: all(Offset::Beginning)?, latest: all(Offset::End)? })
+    }
+
+    /// `reset` is for a partition in which the group has no offset.
+    fn find(&self, bound: &Bound, reset: Reset) -> Result<Vec<i64>> {
+        let (partitions, prefix) = (self.partitions, &bound.prefix);
+        let (found, fallback) = match bound.mode {
+            Mode::Earliest => return Ok(self.earliest.clone()),
+            Mode::Latest => return Ok(self.latest.clone()),
+            Mode::Timestamp => {
+                (offsets_at(self.scout, partitions, Offset::Offset(bound.timestamp))?, Reset::Latest)
+            }
+            Mode::Group => (committed(self.scout, partitions)?, reset),
+            Mode::Specific => {
+                if let Some(number) =
+                    bound.offsets.keys().find(|it| partitions.iter().all(|known| known.number != **it))
+                {
+                    return Err(Error::invalid_option(format!(
+                        "`{prefix}specific-offsets` has partition {number}, but the topic's are 0 to {}",
+                        partitions.len().saturating_sub(1)
+                    )));
+                }
+                let asks_group =
+                    self.table.properties.group.is_some() && bound.offsets.len() < partitions.len();
+                let others = if asks_group {
+                    committed(self.scout, partitions)?
+                } else {
+                    vec![None; partitions.len()]
+                };
+                let given = partitions.iter().map(|partition| bound.offsets.get(&partition.number).copied());
+                (given.zip(others).map(|(given, other)| given.or(other)).collect(), Reset::Earliest)
+            }
+        };
+        let offset = |(index, found): (usize, Option<i64>)| match (found, fallback) {
+            (Some(offset), _) => Ok(offset),
+            (None, Reset::Earliest) => Ok(self.earliest[index]),
+            (None, Reset::Latest) => Ok(self.latest[index]),
+            (None, Reset::Fail) => {
+                let group = self.table.properties.group.as_deref().unwrap_or_default();
+                let remedy = "set 'properties.auto.offset.reset' to 'earliest' or 'latest', or ";
+                let remedy = if prefix.contains("startup") { remedy } else { "" };
+                Err(Error::invalid_option(format!(
+                    "group `{group}` has no offset in {}",
+                    partitions[index].describe()
+                ))
+                .context(format!("while opening table `{}`", self.table.name))
+                .help(format!("{remedy}choose another `{prefix}mode`")))
+            }
+        };
+        found.into_iter().enumerate().map(offset).collect()
+    }
+}
+
+/// The offset of each partition's first message at or after a time, or of one of its ends.
+fn offsets_at(scout: &Consumer, partitions: &[Partition], time: Offset) -> Result<Vec<Option<i64>>> {
+    if partitions.is_empty() {
+        return Ok(Vec::new());
+    }
+    scout.ask("find its offsets", |timeout| {
+        numbers(&scout.offsets_for_times(list(partitions.iter().map(|it| (it, time)))?, timeout)?)
+    })
+}
+
+/// The offsets of the consumer's group.
+pub(in crate::kafka) fn committed(consumer: &Consumer, partitions: &[Partition]) -> Result<Vec<Option<i64>>> {
+    if partitions.is_empty() {
+        return Ok(Vec::new());
+    }
+    consumer.ask("read the offsets of its group", |timeout| {
+        numbers(
+            &consumer.committed_offsets(list(partitions.iter().map(|it| (it, Offset::Invalid)))?, timeout)?,
+        )
+    })
+}
+
+pub(in crate::kafka) fn list<'a>(
+    offsets: impl IntoIterator<Item = (&'a Partition, Offset)>,
+) -> KafkaResult<TopicPartitionList> {
+    let mut list = TopicPartitionList::new();
+    offsets
+        .into_iter()
+        .try_for_each(|(it, offset)| list.add_partition(&it.topic, it.number).set_offset(offset))?;
+    Ok(list)
+}
+
+/// librdkafka answers in the list that it was given, and so in its order.
+fn numbers(list: &TopicPartitionList) -> KafkaResult<Vec<Option<i64>>> {
+    let number = |offset| if let Offset::Offset(number) = offset { Some(number) } else { None };
+    list.elements().iter().map(|element| element.error().map(|()| number(element.offset()))).collect()
+}

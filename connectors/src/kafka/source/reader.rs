@@ -1,0 +1,230 @@
+//! One reader: it fetches, gathers the messages by partition, and emits each such run as a batch.
+//!
+//! A split's position moves when its run is emitted, so a checkpoint never falls within a message.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rdkafka::error::RDKafkaErrorCode as Code;
+use tamias_runtime::Result;
+use tamias_runtime::connector::{JobContext, ScanRequest, SourceEvent, SourceReader, SplitId};
+
+use super::discovery::Discovery;
+use super::fetcher::Fetcher;
+use super::group::GroupOffsets;
+use super::offsets::Split;
+use super::rows::{Messages, RowMaker};
+use crate::kafka::KafkaTable;
+use crate::kafka::client::{Consumer, Native, describe};
+use crate::kafka::properties::Reset;
+
+/// How often the client's events are heard.
+const CHORE_INTERVAL: Duration = Duration::from_millis(500);
+
+pub(super) struct KafkaReader {
+    fetcher: Fetcher,
+    rows: RowMaker,
+    batch_size: usize,
+    is_bounded: bool,
+    /// By their ids.
+    splits: Vec<Split>,
+    /// How many of those have been announced, and how many of those have not finished.
+    announced: usize,
+    open: usize,
+    /// Splits whose end is yet to be announced.
+    finished: Vec<usize>,
+    /// At most one run for each split.
+    ready: VecDeque<Run>,
+    discovery: Option<Discovery>,
+    auto_commit: Option<AutoCommit>,
+    last_chores: Instant,
+}
+
+/// What one fetch has brought of a split.
+struct Run {
+    split: usize,
+    messages: Messages,
+    /// The split's position afterwards.
+    next: i64,
+}
+
+struct AutoCommit {
+    group: GroupOffsets,
+    interval: Duration,
+    last: Instant,
+}
+
+impl KafkaReader {
+    pub(super) fn new(
+        table: Arc<KafkaTable>,
+        scan: &ScanRequest,
+        job: &JobContext,
+        splits: Vec<Split>,
+        discovery: Option<Discovery>,
+    ) -> Result<Self> {
+        let reset = match table.source.bounds.reset(&table) {
+            Reset::Earliest => "earliest",
+            Reset::Latest => "latest",
+            Reset::Fail => "error",
+        };
+        let mut config = table.properties.consumer()?;
+        config.set("auto.offset.reset", reset).set("enable.partition.eof", "true");
+        let consumer = Consumer::new(&table, &config, &job.cancel)?;
+        consumer.watch().set_running();
+        let auto_commit = match table.properties.auto_commit {
+            Some(interval) => {
+                GroupOffsets::open(&table)?.map(|group| AutoCommit { group, interval, last: Instant::now() })
+            }
+            None => None,
+        };
+        Ok(Self {
+            fetcher: Fetcher::new(consumer)?,
+            rows: RowMaker::new(&table, scan, job)?,
+            batch_size: job.batch_size,
+            is_bounded: table.source.bounds.has_end(),
+            splits,
+            announced: 0,
+            open: 0,
+            finished: Vec::new(),
+            ready: VecDeque::new(),
+            discovery,
+            auto_commit,
+            last_chores: Instant::now(),
+        })
+    }
+
+    fn announce(&mut self) -> Result<SourceEvent> {
+        let mut added = Vec::new();
+        for (id, split) in self.splits.iter().enumerate().skip(self.announced) {
+            match split.is_finished() {
+                true => self.finished.push(id),
+                false => self.fetcher.start(&split.partition, split.next, id)?,
+            }
+            added.push((SplitId(id), split.partition.to_string()));
+        }
+        (self.announced, self.open) = (self.splits.len(), self.open + added.len());
+        Ok(SourceEvent::SplitsAdded(added))
+    }
+
+    /// Fills `ready`, which is empty.
+    fn fetch(&mut self, timeout: Duration) -> Result<()> {
+        let (mut place, mut trouble) = (0, None);
+        for (id, fetched) in self.fetcher.fetch(self.batch_size, timeout) {
+            let split = &self.splits[id];
+            if self.ready.get(place).is_none_or(|run| run.split != id) {
+                place = self.ready.iter().position(|run| run.split == id).unwrap_or_else(|| {
+                    self.ready.push_back(Run {
+                        split: id,
+                        messages: self.rows.new_messages(),
+                        next: split.next,
+                    });
+                    self.ready.len() - 1
+                });
+            }
+            let (run, end) = (&mut self.ready[place], split.end.unwrap_or(i64::MAX));
+            match fetched.news() {
+                // Markers of transactions, and messages that are aborted or compacted, leave gaps.
+                Some(Code::PartitionEOF) => run.next = fetched.offset().min(end),
+                None if fetched.offset() >= end => run.next = end,
+                None => match self.rows.gather(&mut run.messages, fetched) {
+                    Ok(()) => run.next = fetched.offset() + 1,
+                    Err(code) => {
+                        trouble =
+                            Some((id, code, format!("offset {}: {}", fetched.offset(), describe(code))));
+                        break;
+                    }
+                },
+                Some(code) => {
+                    let words = String::from_utf8_lossy(fetched.value().unwrap_or_default());
+                    trouble = Some((id, code, format!("offset {}: {words}", run.next)));
+                    if !self.is_bounded && is_missing(code) {
+                        continue;
+                    }
+                    break;
+                }
+            }
+        }
+        let Some((id, code, reason)) = trouble else { return Ok(()) };
+        let (watch, partition) = (self.fetcher.consumer.watch(), self.splits[id].partition.describe());
+        if self.is_bounded || !is_missing(code) {
+            return Err(watch.failure(&format!("read {partition}"), Some(code), &reason));
+        }
+        watch.warn(&format!("{partition}, {reason}"));
+        Ok(())
+    }
+
+    fn do_chores(&mut self) {
+        if self.last_chores.elapsed() >= CHORE_INTERVAL {
+            self.last_chores = Instant::now();
+            self.fetcher.consumer.serve(Duration::from_millis(1));
+        }
+        self.splits.extend(self.discovery.iter().flat_map(Discovery::take));
+        if self.auto_commit.as_ref().is_some_and(|auto| auto.last.elapsed() >= auto.interval) {
+            self.commit();
+        }
+    }
+
+    fn commit(&mut self) {
+        if let Some(auto) = &mut self.auto_commit {
+            auto.last = Instant::now();
+            auto.group
+                .commit(self.splits.iter().map(|split| (split.partition.clone(), split.next)).collect());
+        }
+    }
+}
+
+impl SourceReader for KafkaReader {
+    fn poll(&mut self, timeout: Duration) -> Result<SourceEvent> {
+        self.do_chores();
+        if self.announced < self.splits.len() {
+            return self.announce();
+        }
+        if let Some(id) = self.finished.pop() {
+            self.open -= 1;
+            return Ok(SourceEvent::SplitFinished(SplitId(id)));
+        }
+        if self.is_bounded && self.open == 0 {
+            // A warning of messages that were passed over may still be on its way.
+            self.fetcher.consumer.serve(Duration::from_millis(1));
+            self.commit();
+            return Ok(SourceEvent::Finished);
+        }
+        if self.ready.is_empty() {
+            self.fetch(timeout)?;
+        }
+        let Some(Run { split: id, messages, next }) = self.ready.pop_front() else {
+            return Ok(SourceEvent::Pending);
+        };
+        let split = &mut self.splits[id];
+        let batch = self.rows.make(messages, &split.partition)?;
+        split.next = next;
+        if split.is_finished() {
+            self.fetcher.stop(|tag| tag == id);
+            self.finished.push(id);
+        }
+        Ok(batch.map_or(SourceEvent::Pending, |batch| SourceEvent::Rows(SplitId(id), batch)))
+    }
+
+    /// Also of the splits that have not moved, as they would count as new and be read from their beginning.
+    fn positions(&mut self) -> Result<Vec<(String, String)>> {
+        Ok(self.splits.iter().map(|split| (split.partition.to_string(), split.position())).collect())
+    }
+
+    fn lag(&mut self) -> Vec<(SplitId, u64)> {
+        let open = self.splits.iter().enumerate().filter(|(_, split)| !split.is_finished());
+        let lag = |(id, split): (usize, &Split)| {
+            let latest = self.fetcher.latest(&split.partition).unwrap_or(split.latest);
+            (SplitId(id), u64::try_from(latest.min(split.end.unwrap_or(latest)) - split.next).unwrap_or(0))
+        };
+        open.map(lag).collect()
+    }
+}
+
+/// A broker that has just started may say this too, and a topic that a pattern matches may go.
+fn is_missing(code: Code) -> bool {
+    matches!(
+        code,
+        Code::UnknownTopicOrPartition | Code::UnknownTopic | Code::UnknownPartition | Code::UnknownTopicId
+    )
+}

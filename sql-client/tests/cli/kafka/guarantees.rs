@@ -1,0 +1,171 @@
+//! What reaches a topic when Tamias or the broker is killed.
+
+use std::time::Duration;
+
+use rand::rngs::SmallRng;
+use rand::{RngExt, SeedableRng};
+
+use super::broker::Broker;
+use super::writing::numbers;
+use super::{Running, checkpoints, command, fails, run};
+
+fn exactly_once(prefix: &str) -> String {
+    format!(
+        "'format' = 'csv', 'sink.delivery-guarantee' = 'exactly-once', 'sink.transactional-id-prefix' = '{prefix}'"
+    )
+}
+
+/// The numbers that a reader of committed messages sees.
+fn seen(kafka: &Broker, topic: &str) -> Vec<u32> {
+    kafka.consume(topic, "%s").iter().map(|line| line.parse().unwrap()).collect()
+}
+
+fn sorted(mut numbers: Vec<u32>) -> Vec<u32> {
+    numbers.sort_unstable();
+    numbers
+}
+
+fn lines(numbers: impl Iterator<Item = u32>) -> String {
+    numbers.map(|number| format!("{number}\n")).collect()
+}
+
+/// The steps are those on disk: the spool, the checkpoint before the commit, and the spool's removal after it.
+#[test]
+#[ignore = "needs Kafka"]
+#[cfg(debug_assertions)]
+fn a_kill_at_any_step_of_a_commit_costs_no_row_and_repeats_none() {
+    let (kafka, mut outcomes) = (Broker::shared(), std::collections::BTreeSet::new());
+    kafka.create_topic("steps", 1);
+    kafka.produce("steps", 0, &lines(1..=20));
+    for step in 1.. {
+        let (folder, topic) = (tempfile::tempdir().unwrap(), format!("step{step}"));
+        kafka.create_topic(&topic, 1);
+        let options =
+            "'format' = 'csv', 'scan.startup.mode' = 'earliest-offset', 'properties.group.id' = 'steps'";
+        let script = checkpoints(folder.path(), "300 ms")
+            + &kafka.table("steps", "n INT", options)
+            + &kafka.table(&topic, "n INT", &exactly_once("steps"))
+            + &format!("INSERT INTO {topic} SELECT * FROM steps");
+        kafka.commit("steps", "steps", &[0]);
+        let mut job = Running::start(command(&script).env("TAMIAS_FAULT", format!("kill:{step}")));
+        super::wait_until(|| job.child.try_wait().unwrap().is_some(), String::new);
+        let (status, said) = job.finish();
+        assert_eq!(status, Some(137), "{said}");
+        // The group learns of a checkpoint last of all.
+        let was_past_the_commit = kafka.committed("steps", "steps") == [20];
+        let was_committed = !seen(kafka, &topic).is_empty();
+
+        let mut job = Running::start(&mut command(&script));
+        job.until_it_says("started");
+        job.until(|| kafka.committed("steps", "steps") == [20]);
+        let said = job.stop();
+        assert_eq!(seen(kafka, &topic), Vec::from_iter(1..=20), "after step {step}: {said}");
+        assert!(!said.contains("warning"), "after step {step}: {said}");
+        outcomes.insert((said.contains("last checkpoint again"), was_committed));
+        if was_past_the_commit {
+            break;
+        }
+    }
+    // Read again, sent again from the spool, and left as it was.
+    assert_eq!(outcomes, [(false, false), (true, false), (false, true)].into());
+}
+
+/// `KILLS=200` makes it a long test, and `SEED` picks other moments.
+#[test]
+#[ignore = "needs Kafka"]
+fn a_job_that_is_killed_at_random_writes_each_row_once_and_each_key_in_order() {
+    let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
+    let (kafka, folder) = (Broker::shared(), tempfile::tempdir().unwrap());
+    let (mut rng, mut total) = (SmallRng::seed_from_u64(setting("SEED", 1)), 0);
+    kafka.create_topic("hazard", 3);
+    kafka.create_topic("survived", 3);
+    let source =
+        "'format' = 'csv', 'scan.startup.mode' = 'earliest-offset', 'properties.group.id' = 'hazard'";
+    let key = "'key.format' = 'csv', 'key.fields' = 'k', 'value.fields-include' = 'EXCEPT_KEY'";
+    let tables = kafka.table("hazard", "n INT", source)
+        + &kafka.table("survived", "k INT, n INT", &format!("{key}, {}", exactly_once("hazard")));
+    let start = |rng: &mut SmallRng| {
+        let (interval, parallelism) = (format!("{} ms", rng.random_range(1..60)), rng.random_range(1..4));
+        let mut job = Running::start(&mut command(&format!(
+            "{} SET 'parallelism.default' = '{parallelism}'; SET 'tamias.batch-size' = '7'; {tables}
+             INSERT INTO survived SELECT n % 3, n FROM hazard",
+            checkpoints(folder.path(), &interval)
+        )));
+        job.until_it_says("started");
+        job
+    };
+    for _ in 0..setting("KILLS", 10) {
+        (0..3).for_each(|partition| {
+            kafka.produce(
+                "hazard",
+                partition,
+                &lines((total..total + 3000).skip(partition as usize).step_by(3)),
+            )
+        });
+        total += 3000;
+        let job = start(&mut rng);
+        std::thread::sleep(Duration::from_millis(rng.random_range(0..600)));
+        job.kill();
+    }
+    let mut job = start(&mut rng);
+    job.until(|| kafka.committed("hazard", "hazard") == [i64::from(total / 3); 3]);
+    job.stop();
+    let seen = seen(kafka, "survived");
+    assert!((0..3).all(|key| seen.iter().filter(|n| *n % 3 == key).is_sorted()));
+    assert!(sorted(seen) == Vec::from_iter(0..total));
+}
+
+#[test]
+#[ignore = "needs Kafka"]
+fn a_job_without_checkpoints_commits_all_at_its_end_or_nothing() {
+    let kafka = Broker::shared();
+    kafka.create_topic("atomic", 2);
+    let tables = numbers(50, "")
+        + "SET 'tamias.batch-size' = '5';"
+        + &kafka.table("atomic", "n INT", &exactly_once("atomic"));
+    fails(&format!("{tables} INSERT INTO atomic SELECT 1 / (n - 50) FROM numbers"), &["zero"]);
+    let (low, high) =
+        ("INSERT INTO atomic SELECT * FROM numbers;", "INSERT INTO atomic SELECT n + 50 FROM numbers;");
+    run(&format!("{tables} EXECUTE STATEMENT SET BEGIN {low} {high} END"));
+    super::wait_until(|| seen(kafka, "atomic").len() >= 100, String::new);
+    assert_eq!(sorted(seen(kafka, "atomic")), Vec::from_iter(1..=100));
+    let endless = "CREATE TABLE endless (n INT) WITH ('connector' = 'datagen'); INSERT INTO atomic SELECT * FROM endless";
+    fails(&(tables + endless), &["exactly once", "execution.checkpointing.interval"]);
+}
+
+#[test]
+#[ignore = "needs Kafka"]
+fn a_broker_that_goes_away_and_comes_back_costs_no_row() {
+    let (mut kafka, folder) = (Broker::new(), tempfile::tempdir().unwrap());
+    kafka.start();
+    ["input", "patient", "impatient", "exact"].into_iter().for_each(|topic| kafka.create_topic(topic, 2));
+    let start = |settings: &str, sink: &str, options: &str| {
+        let input =
+            kafka.table("input", "n INT", "'format' = 'csv', 'scan.startup.mode' = 'earliest-offset'");
+        // The generator's rows keep coming while the broker is away.
+        let (table, numbers) =
+            (kafka.table(sink, "n INT", options), numbers(600, ", 'rows-per-second' = '100'"));
+        let insert = format!("INSERT INTO {sink} SELECT * FROM input UNION ALL SELECT * FROM numbers");
+        let mut job = Running::start(&mut command(&format!("{settings} {input} {table} {numbers} {insert}")));
+        job.until_it_says("started");
+        job
+    };
+    let settings = checkpoints(folder.path(), "200 ms")
+        + "SET 'restart-strategy.exponential-delay.max-backoff' = '1 s';";
+    let hasty = "'properties.delivery.timeout.ms' = '1500', 'properties.default.api.timeout.ms' = '4000'";
+    kafka.produce("input", 0, &lines(601..=700));
+    let mut exact = start(&settings, "exact", &format!("{}, {hasty}", exactly_once("outage")));
+    let mut impatient = start(&settings, "impatient", &format!("'format' = 'csv', {hasty}"));
+    let mut patient = start("", "patient", "'format' = 'csv'");
+    kafka.kill();
+    patient.until_it_says("keeps trying");
+    impatient.until_it_says("restarts in");
+    kafka.start();
+    kafka.produce("input", 1, &lines(701..=800));
+    for (job, topic) in [(&mut patient, "patient"), (&mut impatient, "impatient"), (&mut exact, "exact")] {
+        job.until(|| std::collections::BTreeSet::from_iter(seen(&kafka, topic)) == (1..=800).collect());
+    }
+    exact.stop();
+    assert!(!patient.stop().contains("restarts"));
+    assert_eq!(["exact", "patient"].map(|topic| seen(&kafka, topic).len()), [800, 800]);
+}
