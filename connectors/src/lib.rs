@@ -1,7 +1,7 @@
 //! The sources, sinks and formats of Tamias.
 //!
-//! [`register_builtin`] adds `filesystem`, `datagen`, `print` and `blackhole` to a registry. A session does
-//! that for itself, but the connectors also work without SQL:
+//! [`register_builtin`] adds `filesystem`, `kafka`, `upsert-kafka`, `jdbc`, `datagen`, `print` and `blackhole` to a
+//! registry. A session does that for itself, but the connectors also work without SQL:
 //!
 //! ```
 //! use std::time::Duration;
@@ -35,7 +35,8 @@
 //! # }
 //! ```
 //!
-//! The features `parquet` and `avro`, both on by default, add those formats.
+//! The features `parquet` and `avro` add those formats, `kafka` its two connectors, and `postgres`, `mysql` and `sqlite`
+//! the databases of `jdbc`. All are on by default.
 
 mod blackhole;
 mod datagen;

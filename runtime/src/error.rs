@@ -5,7 +5,14 @@ use std::io;
 
 use arrow::error::ArrowError;
 use datafusion_common::DataFusionError;
+use itertools::Itertools;
 use unicode_width::UnicodeWidthStr;
+
+use crate::options::secrets::{HIDDEN, secrets_in};
+use crate::options::{Options, shown, without_secrets};
+
+/// Stands in an excerpt for each character of a secret, so that columns still count.
+const MASK: char = '\u{ffff}';
 
 /// The result of anything in Tamias that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -144,11 +151,33 @@ impl Error {
         self
     }
 
-    /// Quotes the line of `sql` that the error points at.
+    /// Quotes the line of `sql` that the error points at, without its secrets.
     #[must_use]
     pub fn in_sql(mut self, sql: &str) -> Self {
         if let (Some(span), None) = (self.0.span, &self.0.excerpt) {
-            self.0.excerpt = sql.lines().nth(span.start.0.saturating_sub(1)).map(str::to_owned);
+            let masked = masked(sql);
+            self.0.excerpt = masked.lines().nth(span.start.0.saturating_sub(1)).map(str::to_owned);
+            // A syntax error quotes the token that it has found.
+            if let Some((expected, found)) = self.0.message.split_once(" found ")
+                && self.0.kind == ErrorKind::Syntax
+                && !found.starts_with("the end")
+            {
+                let found = if touches_mask(&masked, span) { HIDDEN.to_owned() } else { without_secrets(found) };
+                self.0.message = format!("{expected} found {found}");
+            }
+        }
+        self
+    }
+
+    /// Hides the secrets among `options`, in case a library has quoted one. A short one is left alone, as hiding a common
+    /// word would give it away.
+    #[must_use]
+    pub fn without_secrets_of(mut self, options: &Options) -> Self {
+        for (key, value) in options.iter().filter(|(_, value)| value.len() >= 12) {
+            let (Details { message, context, help, .. }, shown) = (&mut *self.0, shown(key, value));
+            for text in std::iter::once(message).chain(context).chain(help) {
+                *text = text.replace(value, &shown);
+            }
         }
         self
     }
@@ -260,6 +289,29 @@ impl From<Error> for DataFusionError {
     }
 }
 
+/// `sql` with a [`MASK`] for each character of its secrets, and with its lines as they were.
+fn masked(sql: &str) -> String {
+    let mut secrets = secrets_in(sql).into_iter().peekable();
+    let mask = |(at, c): (usize, char)| {
+        while secrets.next_if(|secret| secret.end <= at).is_some() {}
+        if secrets.peek().is_some_and(|secret| secret.contains(&at)) && c != '\n' { MASK } else { c }
+    };
+    sql.char_indices().map(mask).collect()
+}
+
+fn touches_mask(masked: &str, span: Span) -> bool {
+    let is_masked_in = |(line, number): (&str, usize)| {
+        line.chars().zip(1..).any(|(c, column)| c == MASK && (span.start..span.end).contains(&(number, column)))
+    };
+    masked.lines().zip(1..=span.end.0).skip(span.start.0.saturating_sub(1)).any(is_masked_in)
+}
+
+/// A part of an excerpt, in which no secret shows its length.
+fn unmasked(chars: &[char]) -> String {
+    let text: String = chars.iter().dedup_by(|a, b| **a == MASK && **b == MASK).collect();
+    text.replace(MASK, HIDDEN)
+}
+
 /// Shows the line with carets under the span. A long line is cut to the part around the span.
 fn write_excerpt(f: &mut fmt::Formatter<'_>, span: Span, line: &str) -> fmt::Result {
     const REACH: usize = 80;
@@ -269,9 +321,9 @@ fn write_excerpt(f: &mut fmt::Formatter<'_>, span: Span, line: &str) -> fmt::Res
     let end = end.clamp(start, chars.len().min(start + REACH));
     let (from, to) = (start.saturating_sub(REACH), chars.len().min(end + REACH));
     let ellipsis = |is_cut| if is_cut { "..." } else { "" };
-    let before = format!("{}{}", ellipsis(from > 0), String::from_iter(&chars[from..start]));
-    let marked = String::from_iter(&chars[start..end]);
-    let after = format!("{}{}", String::from_iter(&chars[end..to]), ellipsis(to < chars.len()));
+    let before = format!("{}{}", ellipsis(from > 0), unmasked(&chars[from..start]));
+    let marked = unmasked(&chars[start..end]);
+    let after = format!("{}{}", unmasked(&chars[end..to]), ellipsis(to < chars.len()));
     let number = format!("{:>3}", span.start.0);
     write!(f, "\n{number} | {before}{marked}{after}")?;
     write!(
@@ -322,6 +374,26 @@ mod tests {
         let error = Error::syntax("oops").at(Span { start: (1, 8), end: (1, 9) }).in_sql("SELECT ?");
         let error = error.in_script("\nUSE a; SELECT ?", (2, 8));
         assert_eq!(error.to_string(), "syntax error: oops\n  2 | USE a; SELECT ?\n    |               ^");
+    }
+
+    #[test]
+    fn a_secret_shows_neither_in_the_excerpt_nor_as_the_token_that_was_found() {
+        let sql = "WITH ('password' 'hunter2-and-more', x)";
+        let error = |message, start, end| {
+            Error::syntax(message).at(Span { start: (1, start), end: (1, end) }).in_sql(sql).to_string()
+        };
+        let lines = [
+            "syntax error: expected `=`, but found ******",
+            "  1 | WITH ('password' '******', x)",
+            "    |                  ^^^^^^^^",
+        ];
+        assert_eq!(error("expected `=`, but found `'hunter2-and-more'`", 18, 36), lines.join("\n"));
+        let lines = [
+            "syntax error: expected text, but found `x`",
+            "  1 | WITH ('password' '******', x)",
+            "    |                            ^",
+        ];
+        assert_eq!(error("expected text, but found `x`", 38, 39), lines.join("\n"));
     }
 
     #[test]

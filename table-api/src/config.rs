@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tamias_runtime::Result;
-use tamias_runtime::options::Options;
+use tamias_runtime::options::{Options, with_environment};
 
 use crate::options::{self, Effect};
 
@@ -77,12 +77,13 @@ struct Layers {
 }
 
 impl TableConfig {
-    /// Sets an option.
+    /// Sets an option. Each `${env:NAME}` in the value is replaced by that environment variable.
     ///
     /// It is an error if the value is not one that the option takes, if the key looks misspelt, or if it
     /// belongs to a feature that is not built. An option that only tunes Flink is accepted with a warning.
     pub fn set(&self, key: &str, value: &str) -> Result<&Self> {
-        let (effect, mut layers) = (options::check(key, value)?, self.0.lock());
+        let value = with_environment(key, value)?;
+        let (effect, mut layers) = (options::check(key, &value)?, self.0.lock());
         if effect == Effect::None && layers.noted.insert(key.to_owned()) {
             tracing::warn!("the option `{key}` has no effect here");
         }

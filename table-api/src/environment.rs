@@ -148,7 +148,7 @@ impl TableEnvironment {
             Operation::Rows(rows) => return TableResult::of_rows(&rows, options),
             Operation::ShowOptions => {
                 return TableResult::of_rows(
-                    &TextRows::new(["key", "value"], options.iter().map(<[&str; 2]>::from)),
+                    &TextRows::new(["key", "value"], options.without_secrets().iter().map(<[&str; 2]>::from)),
                     options,
                 );
             }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use datafusion_common::tree_node::{Transformed, TreeNode};
 use datafusion_common::{Column, TableReference as ScanName};
 use datafusion_expr::{Expr, LogicalPlan, TableScanBuilder};
+use tamias_runtime::checkpoint::digest;
 use tamias_runtime::types::{Field, LogicalType, TypeKind};
 use tamias_runtime::{Error, Result};
 
@@ -79,8 +80,10 @@ impl Binder<'_> {
         let watermark = watermark.transpose()?.filter(|_| !self.env.settings.is_batch);
 
         // Scans are told apart by this name alone, so it holds all that makes two of them differ.
-        let name = ScanName::bare(format!("{} {:p} {:?}", table.id, Arc::as_ptr(&definition), table.hinted));
-        let source = Arc::new(ScanTable { table, columns: scanned.columns, watermark });
+        let hints = digest(table.hinted.iter().flat_map(<[&str; 2]>::from));
+        let name = ScanName::bare(format!("{} {:p} {hints}", table.id, Arc::as_ptr(&definition)));
+        let takes_conditions = table.takes_conditions(self.env.connectors);
+        let source = Arc::new(ScanTable { table, columns: scanned.columns, watermark, takes_conditions });
         let mut labelled = Outputs::default();
         for ScanColumn { field, .. } in &source.columns {
             labelled.add_hidden(&field.name, Expr::Column(Column::new(Some(name.clone()), &field.name)));

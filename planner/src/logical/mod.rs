@@ -6,6 +6,7 @@
 
 mod aggregate;
 mod analytic;
+mod conditions;
 mod filters;
 mod late_rows;
 mod node;
@@ -27,7 +28,7 @@ pub(crate) use late_rows::keep_rows_whole;
 pub(crate) use node::{OverCalls, StreamNode, StreamOp, Unnest, WindowKind};
 pub(crate) use pattern::{Pattern, PatternTerm, Pick};
 pub(crate) use projection::project;
-pub(crate) use table::{Origin, ScanColumn, ScanTable, TableReference};
+pub(crate) use table::{Origin, ScanColumn, ScanTable, TableReference, public_options};
 use tamias_runtime::Result;
 pub(crate) use watermark_options::WatermarkOptions;
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use datafusion_expr::{Expr, TableProviderFilterPushDown, TableScan, TableSource};
 use tamias_runtime::connector::{ConnectorFactory, ConnectorRegistry, LookupOptions, TableContext};
-use tamias_runtime::options::Options;
+use tamias_runtime::options::{Options, is_secret, with_environment};
 use tamias_runtime::types::{Field, arrow_schema};
 use tamias_runtime::{Error, Result};
 
@@ -23,11 +23,22 @@ pub(crate) struct TableReference {
 }
 
 impl TableReference {
-    /// The `WITH` clause, with the hint applied.
+    /// The `WITH` clause, with the hint applied and `${env:NAME}` replaced. [`connect`](Self::connect) refuses the table
+    /// if that fails.
     pub(crate) fn options(&self) -> Options {
-        let mut options = self.definition.properties.options.clone();
-        options.extend(self.hinted.iter());
-        options
+        let resolved = |key, value: &str| with_environment(key, value).unwrap_or_else(|_| value.to_owned());
+        self.written_options().iter().map(|(key, value)| (key, resolved(key, value))).collect()
+    }
+
+    fn written_options(&self) -> Options {
+        self.definition.properties.options.iter().chain(self.hinted.iter()).collect()
+    }
+
+    /// Whether the table's source makes use of conditions.
+    pub(crate) fn takes_conditions(&self, connectors: &ConnectorRegistry) -> bool {
+        let options = self.options();
+        let factory = options.text("connector").and_then(|connector| connectors.get(connector).ok());
+        factory.is_some_and(|factory| factory.takes_conditions(&options))
     }
 
     /// Has the table's connector make a source or a sink, and refuses the options that it did not read.
@@ -44,6 +55,7 @@ impl TableReference {
         (table.primary_key, table.partition_keys, table.time_zone) =
             (&primary_key, &partition_keys, settings.time_zone);
         let connect = || {
+            self.written_options().iter().try_for_each(|(key, value)| with_environment(key, value).map(drop))?;
             let missing = || {
                 Error::invalid_option("the required option `connector` is missing")
                     .help("add WITH ('connector' = '..')")
@@ -59,8 +71,14 @@ impl TableReference {
             let created = create(connectors.get(connector)?.as_ref(), &table)?;
             table.options.reject_unread(&format!("the `{connector}` connector")).map(|()| created)
         };
-        connect().map_err(|error| error.context(format!("in table `{}`", self.id)))
+        connect().map_err(|error| error.without_secrets_of(&options).context(format!("in table `{}`", self.id)))
     }
+}
+
+/// Each of `options` as `key=value`, as far as a checkpoint may depend on it. So a password can change.
+pub(crate) fn public_options(options: &Options) -> Vec<String> {
+    let options = options.without_secrets();
+    options.iter().filter(|(key, _)| !is_secret(key)).map(|(key, value)| format!("{key}={value}")).collect()
 }
 
 /// Everything that a scan of the table can give. Projection pushdown picks among these columns, so a field
@@ -71,6 +89,8 @@ pub(crate) struct ScanTable {
     pub(crate) columns: Vec<ScanColumn>,
     /// The position of the time attribute, and the watermark as an expression of the columns.
     pub(crate) watermark: Option<(usize, Expr)>,
+    /// Whether the filters of a scan are conditions for the connector, rather than a choice of partitions.
+    pub(crate) takes_conditions: bool,
 }
 
 #[derive(Debug)]
@@ -105,7 +125,7 @@ impl TableSource for ScanTable {
         arrow_schema(self.columns.iter().map(|column| &column.field))
     }
 
-    /// Conditions on partition columns may spare whole partitions, unless the watermark depends on their rows.
+    /// A filter may spare rows or whole partitions, unless the watermark depends on them.
     fn supports_filters_pushdown(
         &self,
         filters: &[&Expr],
@@ -113,10 +133,11 @@ impl TableSource for ScanTable {
         let keys = self.table.definition.partition_names();
         let support = |filter: &&Expr| {
             let columns = filter.column_refs();
-            match self.watermark.is_none()
-                && !columns.is_empty()
-                && columns.iter().all(|column| keys.contains(&column.name))
-            {
+            let is_of_use = match self.takes_conditions {
+                true => self.condition(filter).is_some(),
+                false => !columns.is_empty() && columns.iter().all(|column| keys.contains(&column.name)),
+            };
+            match self.watermark.is_none() && is_of_use {
                 true => TableProviderFilterPushDown::Inexact,
                 false => TableProviderFilterPushDown::Unsupported,
             }

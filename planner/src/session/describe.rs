@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, BooleanArray, StringViewArray};
 use itertools::Itertools;
 use sqlparser::ast::Ident;
-use tamias_runtime::options::Options;
+use tamias_runtime::options::{Options, without_secrets};
 use tamias_runtime::types::{Field, LogicalType, MAX_LENGTH, TypeKind, quote_identifier};
 use tamias_runtime::{Error, Result};
 
@@ -78,6 +78,7 @@ impl Environment<'_> {
 
     pub(super) fn describe_catalog(&self, name: &Name, is_extended: bool) -> Result<TextRows> {
         let Properties { comment, options } = &self.catalogs.catalog(single_part(name)?)?.properties;
+        let options = options.without_secrets();
         let basics =
             [("name", Some(name.last())), ("type", options.text("type")), ("comment", comment.as_deref())];
         let others = options
@@ -114,7 +115,7 @@ impl Environment<'_> {
             Object::Table(table) => (table_elements(table), table_clauses(table)),
             Object::View(view) => {
                 let names = view.columns.iter().map(|(_, name)| quote_identifier(name)).collect();
-                (names, format!("{}AS {}\n", comment_line(&view.comment), view.query.text))
+                (names, format!("{}AS {}\n", comment_line(&view.comment), without_hinted_secrets(&view.query.text)))
             }
         };
         let temporary = if self.catalogs.find(&id).is_some_and(|(_, is_temporary)| is_temporary) {
@@ -204,7 +205,17 @@ fn comment_line(comment: &Option<String>) -> String {
     comment.as_ref().map(|comment| format!("COMMENT {}\n", quote(comment))).unwrap_or_default()
 }
 
+/// Only in its hints does a query have options. Elsewhere, `password = '..'` is a comparison.
+fn without_hinted_secrets(query: &str) -> String {
+    let hidden = |(index, part): (usize, &str)| match part.split_once("*/") {
+        Some((hint, rest)) if index > 0 => format!("{}*/{rest}", without_secrets(hint)),
+        _ => part.to_owned(),
+    };
+    query.split("/*+").enumerate().map(hidden).join("/*+")
+}
+
 fn with_clause(options: &Options) -> String {
+    let options = options.without_secrets();
     let pairs = options.iter().map(|(key, value)| format!("  {} = {}", quote(key), quote(value))).join(",\n");
     if pairs.is_empty() { pairs } else { format!("WITH (\n{pairs}\n)\n") }
 }

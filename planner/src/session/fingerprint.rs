@@ -7,8 +7,8 @@ use tamias_runtime::checkpoint::digest;
 
 use super::Insert;
 use crate::expr::display;
-use crate::logical::{ScanTable, StreamNode, TableReference};
-use crate::stream::{Destination, is_secret};
+use crate::logical::{ScanTable, StreamNode, TableReference, public_options};
+use crate::stream::Destination;
 
 /// It is taken of the bound plans, so layout, comments and parallelism make no difference.
 pub(super) fn fingerprint(inserts: &[Insert]) -> Result<String> {
@@ -43,8 +43,5 @@ pub(super) fn fingerprint(inserts: &[Insert]) -> Result<String> {
 }
 
 fn describe(table: &TableReference) -> Vec<String> {
-    let options = table.options();
-    let options =
-        options.iter().filter(|(key, _)| !is_secret(key)).map(|(key, value)| format!("{key}={value}"));
-    options.chain([table.id.to_string()]).collect()
+    public_options(&table.options()).into_iter().chain([table.id.to_string()]).collect()
 }

@@ -16,7 +16,7 @@ use tamias_runtime::{Error, Result};
 use super::lineage::{Lineage, aggregate, expression, list, match_expression, type_name};
 use super::{Node, StreamPlan};
 use crate::expr::display;
-use crate::logical::TableReference;
+use crate::logical::{TableReference, public_options};
 
 /// What a source reads, or a sink writes.
 #[derive(Default)]
@@ -29,11 +29,7 @@ pub(super) struct Subject {
 
 impl Subject {
     pub(super) fn of_table(table: &TableReference, filters: &[Expr]) -> Self {
-        let hints = table
-            .hinted
-            .iter()
-            .filter(|(key, _)| !is_secret(key))
-            .map(|(key, value)| format!("{key}={value}"));
+        let hints = public_options(&table.hinted).into_iter();
         Self {
             name: Some(Term::plain(&table.id.to_string())),
             connector: table.options().text("connector").unwrap_or_default().to_owned(),
@@ -45,11 +41,6 @@ impl Subject {
         let rows = rows.iter().map(|row| row.iter().map(display).join(", "));
         Self { name: Some(Term::new("VALUES", rows)), ..Self::default() }
     }
-}
-
-/// Not even a digest of such an option belongs in a checkpoint.
-pub(crate) fn is_secret(key: &str) -> bool {
-    ["password", "secret", "jaas", "token", "user-info"].iter().any(|word| key.to_lowercase().contains(word))
 }
 
 /// One node's identity and lineage, as they are worked out.

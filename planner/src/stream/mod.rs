@@ -32,7 +32,6 @@ pub(crate) use batch::{Borrowed, Lender};
 use datafusion_common::DFSchema;
 use datafusion_expr::{Expr, LogicalPlan, UserDefinedLogicalNodeCore};
 use identity::Subject;
-pub(crate) use identity::is_secret;
 use itertools::Itertools;
 use needs::UpdateBefore;
 pub(crate) use properties::TimeAttribute;

@@ -117,7 +117,13 @@ impl StreamPlan<'_> {
             .map_err(|error| error.context(format!("in table `{}`", table.table.id)))?;
         let raw = raw_schema(&scan)?;
         let exprs = exprs.iter().map(|expr| compile(expr, &raw)).try_collect()?;
-        scan.partition_filter = partition_filter(table, filters)?;
+        let filtered = if table.takes_conditions {
+            scan.conditions = filters.iter().filter_map(|filter| table.condition(filter)).collect();
+            "filter"
+        } else {
+            scan.partition_filter = partition_filter(table, filters)?;
+            "partitions"
+        };
         let mut details = format!(
             "{} fields=[{}]",
             table.table.id,
@@ -125,7 +131,7 @@ impl StreamPlan<'_> {
         );
         details.extend(
             conjunction(filters.to_vec())
-                .map(|filter| format!(" partitions=[{}]", display(&unnormalize_col(filter)))),
+                .map(|filter| format!(" {filtered}=[{}]", display(&unnormalize_col(filter)))),
         );
         let options = WatermarkOptions::read(&OptionReader::new(&table.table.options()))?;
         if options.asks_for_alignment {

@@ -140,6 +140,22 @@ const RELOAD_INTERVAL: ConfigOption<Option<Duration>> = ConfigOption {
     doc: "The time from the end of one read of the table to the start of the next. Zero reads it once.",
 };
 
+const OLDER_MAX_ROWS: ConfigOption<i64> = ConfigOption {
+    key: "lookup.cache.max-rows",
+    default: None,
+    parse: parse::integer,
+    doc: "With `lookup.cache.ttl`, the older way to ask for a partial cache of this size.",
+};
+
+const OLDER_TTL: ConfigOption<Duration> = ConfigOption {
+    key: "lookup.cache.ttl",
+    doc: "With `lookup.cache.max-rows`, the older way to ask for a partial cache whose keys stay this long.",
+    ..AFTER_WRITE
+};
+
+const OLDER_MISSING_KEYS: ConfigOption<bool> =
+    ConfigOption { key: "lookup.cache.caching-missing-key", ..MISSING_KEYS };
+
 impl Default for LookupOptions {
     fn default() -> Self {
         Self { cache: None, max_retries: 3 }
@@ -150,7 +166,9 @@ impl LookupOptions {
     /// Reads the options of the cache that is chosen; those of another are left unread, and so are refused.
     pub fn read(options: &OptionReader<'_>) -> Result<Self> {
         let full = || options.get(&RELOAD_STRATEGY).and_then(|()| options.get(&RELOAD_INTERVAL));
+        let older = PartialCache::read_older(options)?.map(CachePolicy::Partial);
         let cache = match options.get_optional(&CACHE)? {
+            None | Some(CacheType::None) if older.is_some() => older,
             None => full()?.map(|interval| CachePolicy::Full(Some(interval))),
             Some(CacheType::None) => Some(CachePolicy::None),
             Some(CacheType::Partial) => Some(CachePolicy::Partial(PartialCache::read(options)?)),
@@ -172,5 +190,19 @@ impl PartialCache {
                 .help(format!("set `{}`, `{}` or `{}`", MAX_ROWS.key, AFTER_WRITE.key, AFTER_ACCESS.key)));
         }
         Ok(Self { max_rows, after_write, after_access, keeps_missing_keys: options.get(&MISSING_KEYS)? })
+    }
+
+    /// The cache that the deprecated options of Flink's JDBC connector ask for. A bound of zero or less means none.
+    fn read_older(options: &OptionReader<'_>) -> Result<Option<Self>> {
+        if ![OLDER_MAX_ROWS.key, OLDER_TTL.key, OLDER_MISSING_KEYS.key].iter().any(|key| options.contains(key)) {
+            return Ok(None);
+        }
+        let keeps_missing_keys = options.get(&OLDER_MISSING_KEYS)?;
+        if !options.contains(OLDER_MAX_ROWS.key) && !options.contains(OLDER_TTL.key) {
+            return Ok(None);
+        }
+        let (max_rows, ttl) = (options.get(&OLDER_MAX_ROWS)?, options.get(&OLDER_TTL)?);
+        let max_rows = usize::try_from(max_rows).ok().filter(|rows| *rows > 0 && !ttl.is_zero());
+        Ok(max_rows.map(|_| Self { max_rows, after_write: Some(ttl), after_access: None, keeps_missing_keys }))
     }
 }

@@ -4,6 +4,7 @@
 //! statement is planned, and touches nothing outside the process. Those are opened when the job starts,
 //! and give one reader or writer for each parallel instance.
 
+mod condition;
 mod job_context;
 mod lookup;
 mod rejects;
@@ -13,6 +14,7 @@ mod source;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub use condition::{Comparison, Condition};
 pub(crate) use job_context::cancelled;
 pub use job_context::{CancelToken, JobContext};
 pub use lookup::{CachePolicy, Found, LookupOptions, LookupReader, LookupRequest, PartialCache};
@@ -39,6 +41,12 @@ pub trait ConnectorFactory: Send + Sync {
         Err(Error::invalid_query(format!("cannot read `{name}`: the `{connector}` connector is only a sink")))
     }
 
+    /// Whether the source of a table with these options makes use of [`ScanRequest::conditions`]. If so, a job's scans
+    /// of the table share a source only where their conditions are equal.
+    fn takes_conditions(&self, _options: &Options) -> bool {
+        false
+    }
+
     /// A sink for the table. Options that it does not read are refused afterwards.
     fn create_sink(&self, table: &TableContext<'_>) -> Result<Arc<dyn TableSink>> {
         let (name, connector) = (table.name, self.identifier());
@@ -60,7 +68,7 @@ pub struct TableContext<'a> {
     pub primary_key: &'a [String],
     /// The names in `PARTITIONED BY`.
     pub partition_keys: &'a [String],
-    /// The `WITH` clause, with hints applied.
+    /// The `WITH` clause, with hints applied and `${env:NAME}` replaced.
     pub options: OptionReader<'a>,
     /// The session's configuration.
     pub config: &'a Options,

@@ -8,7 +8,7 @@ use std::time::Duration;
 use arrow::array::{BooleanArray, RecordBatch};
 use arrow::datatypes::SchemaRef;
 
-use super::{JobContext, LookupReader, LookupRequest};
+use super::{Condition, JobContext, LookupReader, LookupRequest};
 use crate::types::{Field, arrow_schema};
 use crate::{ChangeBatch, ChangelogMode, Error, Result};
 
@@ -78,6 +78,8 @@ pub struct ScanRequest {
     pub metadata: Vec<Field>,
     /// Partitions that the source may skip. The job filters the rows again, so this is only a chance.
     pub partition_filter: Option<PartitionFilter>,
+    /// Rows that fail one of these may be left out. That too is only a chance.
+    pub conditions: Vec<Condition>,
     /// The most readers that the job will run.
     pub parallelism: usize,
     /// If the scan resumes, the last position that any reader reported for each split, by the split's name.
@@ -87,7 +89,7 @@ pub struct ScanRequest {
 impl ScanRequest {
     /// A scan of `columns` by one reader. The other fields can be set afterwards.
     pub fn new(columns: Vec<Field>) -> Self {
-        Self { columns, metadata: Vec::new(), partition_filter: None, parallelism: 1, positions: None }
+        Self { columns, metadata: Vec::new(), partition_filter: None, conditions: Vec::new(), parallelism: 1, positions: None }
     }
 
     /// The schema of the batches that the readers emit.

@@ -1,13 +1,18 @@
 //! Typed options over string keys and values, for the session's configuration and for `WITH` clauses.
 
+mod environment;
 pub mod parse;
 mod path;
 mod reader;
+pub(crate) mod secrets;
 
 use std::collections::BTreeMap;
+use std::fmt;
 
+pub use environment::with_environment;
 pub use path::local_path;
 pub use reader::OptionReader;
+pub use secrets::{is_secret, shown, without_secrets};
 
 use crate::{Error, Result};
 
@@ -29,7 +34,7 @@ impl<T> ConfigOption<T> {
     fn resolve(&self, key: &str, text: Option<&str>) -> Result<Option<T>> {
         let parse = |text| {
             (self.parse)(text).map_err(|expected| {
-                Error::invalid_option(format!("`{key}` is '{text}', but must be {expected}"))
+                Error::invalid_option(format!("`{key}` is '{}', but must be {expected}", shown(key, text)))
             })
         };
         text.or(self.default).map(parse).transpose()
@@ -72,7 +77,7 @@ impl<T> AnyOption for ConfigOption<T> {
 }
 
 /// Keys and values as the user wrote them, sorted by key.
-#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Options(BTreeMap<String, String>);
 
 impl Options {
@@ -109,6 +114,18 @@ impl Options {
     /// All keys and values.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
         self.0.iter().map(|(key, value)| (key.as_str(), value.as_str()))
+    }
+
+    /// These options as they may be [`shown`].
+    #[must_use]
+    pub fn without_secrets(&self) -> Self {
+        self.iter().map(|(key, value)| (key, shown(key, value))).collect()
+    }
+}
+
+impl fmt::Debug for Options {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_map().entries(self.without_secrets().iter()).finish()
     }
 }
 

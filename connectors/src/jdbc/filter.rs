@@ -1,0 +1,176 @@
+//! The `WHERE` of a scan.
+//!
+//! The job filters the rows again, so the database may give too many, but never too few. A condition is therefore left out
+//! wherever the database might judge otherwise than Flink's SQL: by a collation, or by digits that the declared type lacks.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, TimestampMicrosecondArray};
+use arrow::datatypes::DataType;
+use itertools::Itertools;
+use tamias_runtime::connector::{Comparison, Condition};
+use tamias_runtime::time::TimeZone;
+use tamias_runtime::types::TypeKind;
+
+use super::database::{Connection, Dialect, Parameter};
+use super::layout::{Class, Layout, Mapped};
+use super::value::{Value, Values};
+
+/// Beyond this, conditions stay with the job. SQLite nests no deeper than 1000.
+const MOST_TERMS: usize = 900;
+const MOST_PARAMETERS: usize = 10_000;
+/// The seconds of the years 1 to 9999, less a day for time zones.
+const SECONDS: std::ops::Range<i64> = -62_135_510_400..253_402_214_400;
+
+pub(super) struct Filter<'a> {
+    connection: &'a dyn Connection,
+    layout: &'a Layout,
+    terms: usize,
+    pub(super) parameters: Vec<Parameter>,
+}
+
+/// How the values that are read relate to those that the database compares.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Fit {
+    Same,
+    /// They lack the last digits of a second's fraction.
+    Cut,
+    /// They are the wall clock at the database's instants, which repeats when the clocks go back.
+    Shifted,
+    /// They are the same text, but the database may hold others equal to them, and has its own order.
+    Collated,
+}
+
+impl Fit {
+    pub(super) fn of(column: &Mapped) -> Option<Self> {
+        let cut = |digits: u8, kept: u8| Some(if kept <= digits { Self::Same } else { Self::Cut });
+        match (column.kind(), column.remote.class) {
+            (kind, Class::Integer) if kind.is_integer() => Some(Self::Same),
+            (TypeKind::Decimal(..), Class::Integer)
+            | (TypeKind::Boolean, Class::Boolean | Class::Integer)
+            | (TypeKind::Double, Class::Double)
+            | (TypeKind::Date, Class::Date) => Some(Self::Same),
+            (TypeKind::Decimal(_, scale), Class::Decimal(Some(kept))) => (kept <= *scale).then_some(Self::Same),
+            (TypeKind::Time(digits), Class::Time(kept)) => (kept <= (*digits).min(3)).then_some(Self::Same),
+            (TypeKind::Timestamp(digits), Class::Timestamp(kept))
+            | (TypeKind::TimestampLtz(digits), Class::Instant(kept)) => cut(*digits, kept),
+            (TypeKind::Timestamp(_), Class::Instant(_)) => Some(Self::Shifted),
+            (kind, Class::Text) if kind.is_string() => Some(Self::Collated),
+            _ => None,
+        }
+    }
+}
+
+impl<'a> Filter<'a> {
+    pub(super) fn new(connection: &'a dyn Connection, layout: &'a Layout) -> Self {
+        Self { connection, layout, terms: 0, parameters: Vec::new() }
+    }
+
+    /// SQL that holds at least where `condition` does.
+    pub(super) fn weakened(&mut self, condition: &Condition) -> Option<String> {
+        let bound = self.parameters.len();
+        self.terms += 1;
+        let sql = self.translate(condition).filter(|_| self.terms <= MOST_TERMS && self.parameters.len() <= MOST_PARAMETERS);
+        if sql.is_none() {
+            self.parameters.truncate(bound);
+        }
+        sql
+    }
+
+    /// SQL for the database's own comparison.
+    pub(super) fn compare(&mut self, column: &Mapped, comparison: Comparison, value: ArrayRef) -> String {
+        format!("{} {} {}", subject(column), comparison.symbol(), self.bind(column, value))
+    }
+
+    fn translate(&mut self, condition: &Condition) -> Option<String> {
+        let layout = self.layout;
+        let column = |name: &String| layout.columns.iter().find(|column| column.field.name == *name);
+        match condition {
+            Condition::Compare(name, comparison, value) => self.comparison(column(name)?, *comparison, value),
+            Condition::In(name, values) => {
+                let column = column(name).filter(|column| matches!(Fit::of(column), Some(Fit::Same | Fit::Collated)))?;
+                let values = (0..values.len()).map(|row| values.slice(row, 1)).collect_vec();
+                values.iter().all(|value| is_plain(value, layout.dialect)).then(|| {
+                    let operands = values.into_iter().map(|value| self.bind(column, value)).join(", ");
+                    format!("{} IN ({operands})", subject(column))
+                })
+            }
+            Condition::IsNull(name) => {
+                // MySQL's zero dates may be read as NULL.
+                let has_zero = |column: &Mapped| layout.dialect != Dialect::Postgres && column.remote.class.has_date();
+                let column = column(name).filter(|column| !has_zero(column) && column.remote.class != Class::Other)?;
+                Some(format!("{} IS NULL", column.qualified()))
+            }
+            Condition::IsNotNull(name) => {
+                let column = column(name).filter(|column| column.remote.class != Class::Other)?;
+                Some(format!("{} IS NOT NULL", column.qualified()))
+            }
+            Condition::And(parts) => {
+                let parts = parts.iter().filter_map(|part| self.weakened(part)).join(" AND ");
+                (!parts.is_empty()).then(|| format!("({parts})"))
+            }
+            Condition::Or(parts) => {
+                let parts = parts.iter().map(|part| self.weakened(part)).collect::<Option<Vec<_>>>()?;
+                Some(format!("({})", parts.join(" OR ")))
+            }
+            _ => None,
+        }
+    }
+
+    fn comparison(&mut self, column: &Mapped, comparison: Comparison, value: &ArrayRef) -> Option<String> {
+        let fit = Fit::of(column).filter(|_| is_plain(value, self.layout.dialect))?;
+        // By how many seconds a lower and an upper bound are moved outward.
+        let (lower, upper) = match (fit, comparison) {
+            (Fit::Same, _) | (Fit::Collated, Comparison::Equal) => {
+                return Some(self.compare(column, comparison, value.clone()));
+            }
+            (Fit::Collated, _) => return None,
+            (Fit::Cut, _) => (0, 1),
+            (Fit::Shifted, _) => (3 * 3600, 3 * 3600),
+        };
+        let mut bound = |comparison, seconds| Some(self.compare(column, comparison, moved(value, seconds)?));
+        match comparison {
+            Comparison::Greater | Comparison::GreaterOrEqual => bound(Comparison::GreaterOrEqual, -lower),
+            Comparison::Less | Comparison::LessOrEqual => bound(Comparison::Less, upper),
+            Comparison::Equal => {
+                Some(format!("({} AND {})", bound(Comparison::GreaterOrEqual, -lower)?, bound(Comparison::Less, upper)?))
+            }
+            _ => None,
+        }
+    }
+
+    fn bind(&mut self, column: &Mapped, value: ArrayRef) -> String {
+        let operand = self.connection.operand(column, value.data_type(), self.parameters.len() + 1);
+        self.parameters.push(Parameter { column: column.clone(), value });
+        operand
+    }
+}
+
+fn subject(column: &Mapped) -> String {
+    match (column.kind(), column.remote.class) {
+        (TypeKind::Boolean, Class::Integer) => format!("({} <> 0)", column.qualified()),
+        _ => column.qualified(),
+    }
+}
+
+fn moved(timestamp: &dyn Array, seconds: i64) -> Option<ArrayRef> {
+    let (DataType::Timestamp(_, zone), Value::Timestamp(second, nanos)) =
+        (timestamp.data_type(), Values::new(timestamp, TimeZone::UTC).ok()?.get(0))
+    else {
+        return None;
+    };
+    let micros = (second + seconds) * 1_000_000 + i64::from(nanos / 1000);
+    Some(Arc::new(TimestampMicrosecondArray::from(vec![micros]).with_timezone_opt(zone.clone())))
+}
+
+/// Whether the database takes the value as it is.
+fn is_plain(value: &dyn Array, dialect: Dialect) -> bool {
+    Values::new(value, TimeZone::UTC).is_ok_and(|values| match values.get(0) {
+        Value::Text(text) => !text.contains('\0'),
+        Value::Double(value) => value.is_finite(),
+        Value::Decimal(_, scale) => scale <= 30 && dialect != Dialect::Sqlite,
+        Value::Date(days) => SECONDS.contains(&(i64::from(days) * 86_400)),
+        Value::Timestamp(second, nanos) => SECONDS.contains(&second) && nanos.is_multiple_of(1000),
+        _ => true,
+    })
+}

@@ -1,0 +1,28 @@
+//! Lookups by key. The database pairs the keys with the rows, so its own rules of equality hold, as they do in Flink.
+
+use arrow::array::RecordBatch;
+use tamias_runtime::connector::{Found, LookupReader};
+use tamias_runtime::{Error, Result};
+
+use super::rows::{Cell, Rows};
+use super::session::Session;
+
+pub(super) struct Lookup(pub(super) Session);
+
+impl LookupReader for Lookup {
+    /// The join does the retries.
+    fn lookup(&mut self, keys: &RecordBatch) -> Result<Found> {
+        let keys = keys.clone();
+        self.0.run(move |connection, layout| {
+            let (mut rows, mut positions) = (Rows::new(&layout.columns), Vec::new());
+            connection.look_up(layout, &keys, &mut |cells| {
+                let Cell::Integer(position) = cells.cell(layout.columns.len())? else {
+                    return Err(Error::internal("a row that was looked up has no key"));
+                };
+                positions.push(position as usize);
+                rows.push(cells)
+            })?;
+            Ok(Found::new(rows.finish()?.0, positions))
+        })
+    }
+}

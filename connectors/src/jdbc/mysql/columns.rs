@@ -1,0 +1,189 @@
+//! The SQL for MySQL, and its types.
+
+use arrow::datatypes::DataType;
+use itertools::Itertools;
+use tamias_runtime::Result;
+use tamias_runtime::time::{CivilDate, TimeZone};
+use tamias_runtime::types::TypeKind;
+
+use crate::jdbc::layout::{Class, Layout, Mapped, RemoteColumn};
+use crate::jdbc::value::Value;
+
+/// Only in UTC does each instant have a reading of its own.
+pub(super) const ENTER_UTC: &str = "SET @own_zone = @@session.time_zone; SET time_zone = '+00:00'";
+
+/// How a session reads and writes its columns.
+#[derive(Clone, Copy)]
+pub(super) struct Columns {
+    pub(super) zero_dates: ZeroDates,
+    /// Whether it has run [`ENTER_UTC`]. Columns that are not declared as instants still show the session's own zone.
+    pub(super) is_in_utc: bool,
+}
+
+/// What `0000-00-00` is read as.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum ZeroDates {
+    Error,
+    Null,
+}
+
+impl Columns {
+    /// Dates and times come as text, which no zone can shift.
+    pub(super) fn selected(self, column: &Mapped) -> String {
+        let name = column.qualified();
+        let text = match self.is_shifted(column) {
+            true => format!("CAST(COALESCE(CONVERT_TZ({name}, '+00:00', @own_zone), {name}) AS CHAR)"),
+            false => format!("CAST({name} AS CHAR)"),
+        };
+        match column.remote.class {
+            class if class.has_date() && self.zero_dates == ZeroDates::Null => {
+                format!("IF(CAST({name} AS CHAR) LIKE '0000-00-00%', NULL, {text})")
+            }
+            Class::Date | Class::Time(_) | Class::Timestamp(_) | Class::Instant(_) => text,
+            _ if column.remote.type_name.starts_with("bit") && !column.kind().is_binary() => format!("{name} + 0"),
+            _ => name,
+        }
+    }
+
+    /// `operand`, which is a `value`, in the type and collation in which the column's index can find it. Left to itself,
+    /// the server would compare a decimal with a string as a float.
+    pub(super) fn compared(self, column: &Mapped, value: &DataType, operand: &str) -> String {
+        let cast = |ty: &str| format!("CAST({operand} AS {ty})");
+        match (value, character_set(column).zip(column.remote.collation.as_ref())) {
+            (DataType::BinaryView, _) => cast("BINARY"),
+            (_, Some((set, collation))) => format!("CONVERT({operand} USING {set}) COLLATE {collation}"),
+            (DataType::Boolean | DataType::Int8 | DataType::Int16 | DataType::Int32 | DataType::Int64, _) => cast("SIGNED"),
+            (DataType::Decimal128(_, scale), _) => cast(&format!("DECIMAL(65, {})", scale.min(&30))),
+            (DataType::Utf8View, _) if matches!(column.remote.class, Class::Integer | Class::Decimal(_)) => {
+                cast("DECIMAL(65, 30)")
+            }
+            (DataType::Date32, _) => cast("DATE"),
+            (DataType::Time32(_), _) => cast("TIME(3)"),
+            (DataType::Timestamp(..), _) => self.written(column, &cast("DATETIME(6)")),
+            _ => operand.to_owned(),
+        }
+    }
+
+    pub(super) fn insert(self, layout: &Layout, rows: usize) -> String {
+        let row = format!("({})", layout.columns.iter().map(|column| self.written(column, "?")).join(", "));
+        let insert = format!("{} VALUES {}", layout.insert_into(), std::iter::repeat_n(row, rows).join(", "));
+        // As in Flink, the key is updated too: the row that is there may have another spelling, or match another index.
+        let updates = layout.columns.iter().map(|column| format!("{0} = VALUES({0})", column.sql)).join(", ");
+        if layout.key.is_empty() { insert } else { format!("{insert} ON DUPLICATE KEY UPDATE {updates}") }
+    }
+
+    pub(super) fn delete(self, layout: &Layout, rows: usize) -> String {
+        // Converting a string might make it that of another row.
+        let operand = |column: &Mapped| match column.remote.collation {
+            Some(_) => "?".to_owned(),
+            None => self.compared(column, &column.field.ty.to_arrow(), "?"),
+        };
+        let condition = match layout.key_columns().exactly_one() {
+            Ok(key) => format!("{} IN ({})", key.sql, std::iter::repeat_n(operand(key), rows).join(", ")),
+            Err(keys) => {
+                let row = keys.map(|key| format!("{} = {}", key.sql, operand(key))).join(" AND ");
+                std::iter::repeat_n(row, rows).join(" OR ")
+            }
+        };
+        format!("DELETE FROM {} WHERE {condition}", layout.table.sql)
+    }
+
+    /// It takes the position of the first key, and then the keys.
+    pub(super) fn look_up(self, layout: &Layout, rows: usize) -> String {
+        let parts = layout.key_columns().enumerate().map(|(index, column)| match column.kind().is_binary() {
+            true => format!("CAST(? AS BINARY) AS k{index}"),
+            false => format!("? AS k{index}"),
+        });
+        let parts = parts.collect_vec().join(", ");
+        let keys = (0..rows).map(|row| format!("SELECT {row} AS n, {parts}")).join(" UNION ALL ");
+        let equality = |(index, column): (usize, &Mapped)| {
+            let key = format!("k.k{index}");
+            let operand = self.compared(column, &column.field.ty.to_arrow(), &key);
+            // A character that the column's set lacks would be converted to a question mark.
+            let guard = character_set(column).filter(|set| *set != "utf8mb4" && column.kind().is_string()).map(|set| {
+                format!(" AND HEX(CONVERT(CONVERT({key} USING {set}) USING utf8mb4)) = HEX({key})")
+            });
+            format!("{} = {operand}{}", column.qualified(), guard.unwrap_or_default())
+        };
+        format!(
+            "SELECT {}, CAST(? + k.n AS SIGNED) FROM ({keys}) AS k JOIN {} AS t ON {}",
+            layout.columns.iter().map(|column| self.selected(column)).join(", "),
+            layout.table.sql,
+            layout.key_columns().enumerate().map(equality).join(" AND ")
+        )
+    }
+
+    fn written(self, column: &Mapped, operand: &str) -> String {
+        if self.is_shifted(column) { format!("CONVERT_TZ({operand}, @own_zone, '+00:00')") } else { operand.to_owned() }
+    }
+
+    fn is_shifted(self, column: &Mapped) -> bool {
+        let is_declared_instant = matches!(column.kind(), TypeKind::TimestampLtz(_));
+        self.is_in_utc && matches!(column.remote.class, Class::Instant(_)) && !is_declared_instant
+    }
+}
+
+fn character_set(column: &Mapped) -> Option<&str> {
+    column.remote.collation.as_ref()?.split('_').next()
+}
+
+/// A value as a parameter for its column.
+pub(super) fn bound(column: &Mapped, value: Value<'_>) -> Result<mysql::Value> {
+    let as_text = |value: Value<'_>| {
+        let digits = match column.kind() {
+            TypeKind::Time(digits) | TypeKind::Timestamp(digits) | TypeKind::TimestampLtz(digits) => *digits,
+            _ => 0,
+        };
+        mysql::Value::Bytes(value.to_text(digits).into_bytes())
+    };
+    let unfit = || column.refuse(&format!("{} is beyond what the database can store", value.to_text(6)));
+    let date_time = |second: i64, nanos: u32| {
+        let (CivilDate { year, month, day }, time) = (CivilDate::from_epoch_day(second.div_euclid(86_400)), second.rem_euclid(86_400));
+        let year = u16::try_from(year).ok().filter(|year| *year <= 9999).ok_or_else(unfit)?;
+        let [hour, minute, second] = [time / 3600, time / 60 % 60, time % 60].map(|field| field as u8);
+        Ok(mysql::Value::Date(year, month as u8, day as u8, hour, minute, second, nanos / 1000))
+    };
+    Ok(match value {
+        Value::Null => mysql::Value::NULL,
+        Value::Text(text) => mysql::Value::Bytes(text.into()),
+        Value::Bytes(bytes) => mysql::Value::Bytes(bytes.into()),
+        Value::Boolean(value) => return bound(column, Value::Integer(value.into())),
+        // Compared with a number, the column's strings would be read as floats.
+        _ if column.remote.class == Class::Text => as_text(value),
+        Value::Integer(value) => mysql::Value::Int(value),
+        Value::Float(value) if value.is_finite() => mysql::Value::Float(value),
+        Value::Double(value) if value.is_finite() => mysql::Value::Double(value),
+        Value::Float(_) | Value::Double(_) => return Err(unfit()),
+        Value::Decimal(..) => as_text(value),
+        Value::Time(_) => mysql::Value::Bytes(value.to_text(3).into_bytes()),
+        Value::Date(days) => return date_time(i64::from(days) * 86_400, 0),
+        Value::Timestamp(second, nanos) => return date_time(second, nanos),
+    })
+}
+
+/// A column as `SHOW FULL COLUMNS` gives it. `zone` is that of an instant in a `DATETIME`.
+pub(super) fn remote_column(name: String, type_name: String, collation: Option<String>, zone: TimeZone) -> RemoteColumn {
+    let lower = type_name.to_lowercase();
+    let (base, arguments) = lower.split_at(lower.find(|c: char| !c.is_ascii_alphanumeric()).unwrap_or(lower.len()));
+    let numbers = arguments.strip_prefix('(').and_then(|rest| rest.split(')').next()).unwrap_or_default();
+    let number = |index| numbers.split(',').nth(index).and_then(|text| text.trim().parse().ok()).unwrap_or(0);
+    let class = match base {
+        "tinyint" | "smallint" | "mediumint" | "int" | "bigint" => Class::Integer,
+        "decimal" => Class::Decimal(Some(number(1))),
+        "float" => Class::Float,
+        // With a scale, it is compared to that many digits.
+        "double" if numbers.is_empty() => Class::Double,
+        "char" | "varchar" | "tinytext" | "text" | "mediumtext" | "longtext" => Class::Text,
+        "binary" | "varbinary" | "tinyblob" | "blob" | "mediumblob" | "longblob" => Class::Binary,
+        "date" => Class::Date,
+        "time" => Class::Time(number(0)),
+        "datetime" => Class::Timestamp(number(0)),
+        "timestamp" => Class::Instant(number(0)),
+        "enum" | "set" => Class::Enum,
+        _ => Class::Other,
+    };
+    // It goes into statements as it is.
+    let is_name = |text: &String| text.contains('_') && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    let zone = if matches!(class, Class::Instant(_)) { TimeZone::UTC } else { zone };
+    RemoteColumn { name, type_name, class, collation: collation.filter(is_name), zone }
+}

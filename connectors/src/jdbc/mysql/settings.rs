@@ -1,0 +1,174 @@
+//! Connecting to MySQL or MariaDB, by the parameters of their JDBC drivers. Either's are taken in both kinds of URL.
+
+use std::collections::HashMap;
+use std::io;
+use std::net::{Ipv4Addr, ToSocketAddrs};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use mysql::prelude::Queryable;
+use mysql::{Conn, DriverError, OptsBuilder};
+use tamias_runtime::options::{local_path, parse};
+use tamias_runtime::time::TimeZone;
+use tamias_runtime::{Error, ErrorKind, Result};
+
+use super::columns::{Columns, ZeroDates};
+use super::tls::Tls;
+use super::{MySql, error, unknown_plugin};
+use crate::jdbc::database::{Connection, Database, Dialect};
+use crate::jdbc::options::Login;
+use crate::jdbc::url::{Parameters, Url};
+
+/// They tune the Java drivers, or ask for what is always so: text is exchanged as UTF-8, writes are batched, a lost
+/// connection is made again, and a column's declared type decides how it is read.
+const HARMLESS: &str = "
+    allowLoadLocalInfile allowLocalInfile allowMultiQueries allowUrlInLocalInfile alwaysSendSetIsolation autoDeserialize
+    autoReconnect autoReconnectForPools cacheCallableStmts cachePrepStmts cacheResultSetMetadata cacheServerConfiguration
+    characterEncoding characterSetResults connectionCollation defaultFetchSize elideSetAutoCommits failOverReadOnly
+    initialTimeout maintainTimeStats maxReconnects noAccessToProcedureBodies nullCatalogMeansCurrent
+    nullDatabaseMeansCurrent permitMysqlScheme prepStmtCacheSize prepStmtCacheSqlLimit preserveInstants
+    rewriteBatchedStatements tcpKeepAlive tcpNoDelay tinyInt1isBit transformedBitIsBoolean useAffectedRows useBulkStmts
+    useConfigs useCursorFetch useInformationSchema useJDBCCompliantTimezoneShift useLegacyDatetimeCode useLocalSessionState
+    useLocalTransactionState useOldAliasMetadataBehavior useServerPrepStmts useTimezone useUnicode yearIsDateType";
+
+/// Without it, the server cuts a value that does not fit, and says nothing.
+const STRICT: &str = "SET sql_mode = CONCAT_WS(',', NULLIF(@@sql_mode, ''), 'STRICT_TRANS_TABLES')";
+
+pub(in crate::jdbc) struct Settings {
+    hosts: Vec<(String, u16)>,
+    address: String,
+    options: OptsBuilder,
+    tls: Tls,
+    /// The key with which a password is sent without TLS. With none, the server is asked for it.
+    server_key: Option<PathBuf>,
+    /// Run in each session.
+    preamble: Vec<String>,
+    zone: TimeZone,
+    zero_dates: ZeroDates,
+    connect_timeout: Option<Duration>,
+}
+
+impl Settings {
+    /// `local_zone` is that of an instant in a `DATETIME`, unless the URL names one.
+    pub(in crate::jdbc) fn new(dialect: Dialect, text: &str, login: Option<&Login>, local_zone: TimeZone) -> Result<Self> {
+        let url = Url::new(text, 3306, login)?;
+        let (parameters, milli) = (Parameters::new(&url.parameters), Duration::from_millis(1));
+        let (connect_timeout, socket_timeout) =
+            (parameters.timeout("connectTimeout", milli, 10_000)?, parameters.timeout("socketTimeout", milli, 0)?);
+        let options = OptsBuilder::new()
+            .user(parameters.text("user"))
+            .pass(parameters.text("password"))
+            .db_name(Some(&url.database).filter(|name| !name.is_empty()))
+            .prefer_socket(false)
+            .stmt_cache_size(0)
+            .compress((parameters.flag("useCompression")? == Some(true)).then(mysql::Compression::fast))
+            .tcp_connect_timeout(connect_timeout)
+            .read_timeout(socket_timeout)
+            .write_timeout(socket_timeout)
+            .tcp_keepalive_time_ms(Some(30_000));
+        // A host that has gone without a word is noticed within a minute.
+        #[cfg(target_os = "linux")]
+        let options = options.tcp_keepalive_probe_interval_secs(Some(10)).tcp_user_timeout_ms(Some(60_000));
+
+        let mut zone = None;
+        for key in ["timezone", "serverTimezone", "connectionTimeZone"] {
+            zone = parameters.get(key, zone_of_server)?.flatten().or(zone);
+        }
+        let zone = zone.unwrap_or(local_zone);
+        let mut preamble = vec!["SET NAMES utf8mb4".to_owned(), "SET autocommit = 1".to_owned()];
+        preamble.extend(parameters.text("sessionVariables").map(|pairs| format!("SET {}", pairs.replace(';', ","))));
+        preamble.extend((parameters.flag("jdbcCompliantTruncation")? != Some(false)).then(|| STRICT.to_owned()));
+        if parameters.flag("forceConnectionTimeZoneToSession")? == Some(true) {
+            let name = if zone == TimeZone::UTC { "+00:00".to_owned() } else { zone.to_string() };
+            preamble.push(format!("SET time_zone = '{}'", name.trim_start_matches("GMT")));
+        }
+        preamble.extend(parameters.text("initSql").map(str::to_owned));
+
+        let mut server_key = (parameters.flag("allowPublicKeyRetrieval")? != Some(true)).then(PathBuf::new);
+        for key in ["serverRSAPublicKeyFile", "serverRsaPublicKeyFile"] {
+            server_key = parameters.text(key).map(local_path).transpose()?.or(server_key);
+        }
+        let settings = Self {
+            hosts: url.hosts.clone(),
+            address: url.address(),
+            options,
+            tls: Tls::new(dialect, &parameters)?,
+            server_key,
+            preamble,
+            zone,
+            zero_dates: parameters.get("zeroDateTimeBehavior", zero_dates)?.unwrap_or(ZeroDates::Error),
+            connect_timeout,
+        };
+        parameters.finish(dialect, HARMLESS).map(|()| settings)
+    }
+
+    fn connect_to(&self, host: &str, port: u16) -> Result<Conn> {
+        // The client tries only a name's first address, unless it is bound to a family.
+        let has_ipv4 = (host, port).to_socket_addrs().is_ok_and(|mut all| all.any(|address| address.is_ipv4()));
+        let options = self.options.clone().bind_address(has_ipv4.then_some((Ipv4Addr::UNSPECIFIED, 0)));
+        let name = if host.contains(':') { format!("[{host}]") } else { host.to_owned() };
+        let options = options.ip_or_hostname(Some(name)).tcp_port(port).server_key_path(self.server_key.clone());
+        let attempt = |tls| {
+            // The client panics at the plugins that it is built without.
+            catch_unwind(AssertUnwindSafe(|| Conn::new(options.clone().ssl_opts(tls))))
+                .map_err(|_| unknown_plugin("ed25519 or parsec"))
+        };
+        let connected = match attempt(self.tls.options.clone())? {
+            Err(mysql::Error::DriverError(DriverError::TlsNotSupported)) if !self.tls.is_required => attempt(None)?,
+            other => other,
+        };
+        connected.map_err(|cause| match cause {
+            // The only file that can be missing by now is the key with the empty path.
+            mysql::Error::IoError(cause) if cause.kind() == io::ErrorKind::NotFound => {
+                Error::invalid_option("without TLS, the server wants the password encrypted with its public key").help(
+                    "check the password; then use TLS, or add serverRSAPublicKeyFile=PATH or allowPublicKeyRetrieval=true to `url`",
+                )
+            }
+            other => error(other),
+        })
+    }
+}
+
+impl Database for Settings {
+    fn address(&self) -> String {
+        self.address.clone()
+    }
+
+    fn connect_timeout(&self) -> Option<Duration> {
+        self.connect_timeout.map(|each| each * self.hosts.len() as u32)
+    }
+
+    fn connect(&self) -> Result<Box<dyn Connection>> {
+        let key = self.server_key.as_deref().filter(|path| *path != Path::new(""));
+        for path in self.tls.files().chain(key) {
+            std::fs::File::open(path)
+                .map_err(|cause| Error::invalid_option(format!("cannot read `{}`, which `url` names: {cause}", path.display())))?;
+        }
+        let mut outcome = Err(Error::new(ErrorKind::Io, "there is no host"));
+        for (host, port) in &self.hosts {
+            if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Io) {
+                outcome = self.connect_to(host, *port);
+            }
+        }
+        let mut conn = outcome?;
+        self.preamble.iter().try_for_each(|statement| conn.query_drop(statement)).map_err(error)?;
+        let columns = Columns { zero_dates: self.zero_dates, is_in_utc: false };
+        Ok(Box::new(MySql { conn, columns, zone: self.zone, statements: HashMap::new() }))
+    }
+}
+
+/// `None` stands for the session's zone. The `+` of an offset is often left unescaped, and so arrives as a space.
+fn zone_of_server(text: &str) -> Result<Option<TimeZone>, String> {
+    match text {
+        "LOCAL" | "SERVER" | "auto" | "disable" => Ok(None),
+        // Java's short name, which is common in these URLs.
+        "CTT" => "Asia/Shanghai".parse().map(Some),
+        _ => text.replace(' ', "+").parse().map(Some),
+    }
+}
+
+fn zero_dates(text: &str) -> Result<ZeroDates, String> {
+    let choices = [("EXCEPTION", ZeroDates::Error), ("CONVERT_TO_NULL", ZeroDates::Null), ("convertToNull", ZeroDates::Null)];
+    parse::one_of(text, &choices)
+}

@@ -1,0 +1,146 @@
+//! Connecting to PostgreSQL, by the parameters of its JDBC driver.
+
+use std::time::Duration;
+
+use postgres_openssl::MakeTlsConnector;
+use tamias_runtime::options::parse;
+use tamias_runtime::time::TimeZone;
+use tamias_runtime::{Error, Result};
+use tokio_postgres::Config;
+use tokio_postgres::config::{ChannelBinding, LoadBalanceHosts, TargetSessionAttrs};
+use tokio_postgres::types::Type;
+
+use super::tls::Tls;
+use super::{Driver, Postgres, error};
+use crate::jdbc::database::{Connection, Database, Dialect};
+use crate::jdbc::options::Login;
+use crate::jdbc::url::{Parameters, Url};
+
+/// They tune the Java driver, or ask for what is always so. The last line is MySQL's, which that driver passes over too.
+const HARMLESS: &str = "
+    adaptiveFetch allowEncodingChanges assumeMinServerVersion binaryTransfer binaryTransferDisable binaryTransferEnable
+    cancelSignalTimeout charSet databaseMetadataCacheFields databaseMetadataCacheFieldsMiB defaultRowFetchSize
+    hostRecheckSeconds logServerErrorDetail logUnclosedConnections loggerFile loggerLevel preferQueryMode prepareThreshold
+    preparedStatementCacheQueries preparedStatementCacheSizeMiB reWriteBatchedInserts receiveBufferSize sendBufferSize
+    stringtype tcpKeepAlive tcpNoDelay
+    allowMultiQueries autoReconnect characterEncoding rewriteBatchedStatements serverTimezone useSSL useUnicode";
+
+pub(in crate::jdbc) struct Settings {
+    config: Config,
+    address: String,
+    tls: Tls,
+    /// The kinds of server that will do, best first.
+    targets: &'static [TargetSessionAttrs],
+    /// Set in each session.
+    variables: Vec<(&'static str, String)>,
+    login_timeout: Option<Duration>,
+    socket_timeout: Option<Duration>,
+}
+
+impl Settings {
+    /// `zone` is the one in which a `TIMESTAMP` and a `timestamptz` correspond.
+    pub(in crate::jdbc) fn new(text: &str, login: Option<&Login>, zone: TimeZone) -> Result<Self> {
+        let text = if text.starts_with("//") { text.to_owned() } else { format!("///{}", text.trim_start_matches('/')) };
+        let url = Url::new(&text, 5432, login)?;
+        let (parameters, mut config) = (Parameters::new(&url.parameters), Config::new());
+        for (host, port) in &url.hosts {
+            config.host(host).port(*port);
+        }
+        if !url.database.is_empty() {
+            config.dbname(&url.database);
+        }
+        parameters.text("user").map(|user| config.user(user));
+        parameters.text("options").map(|options| config.options(options));
+        config.password(parameters.text("password").unwrap_or_default());
+        config.application_name(parameters.text("ApplicationName").unwrap_or("Tamias"));
+        if parameters.flag("loadBalanceHosts")? == Some(true) {
+            config.load_balance_hosts(LoadBalanceHosts::Random);
+        }
+        parameters.get("channelBinding", channel_binding)?.map(|binding| config.channel_binding(binding));
+        let tls = Tls::new(&parameters)?;
+        config.ssl_mode(tls.mode);
+
+        let second = Duration::from_secs(1);
+        let connect_timeout = parameters.timeout("connectTimeout", second, 10)?;
+        connect_timeout.map(|timeout| config.connect_timeout(timeout));
+        // A host that has gone without a word is noticed within a minute.
+        config.keepalives_idle(30 * second).keepalives_interval(10 * second).tcp_user_timeout(60 * second);
+        let targets = parameters.get("targetServerType", targets)?.unwrap_or(&[TargetSessionAttrs::Any]);
+        let attempts = (url.hosts.len() * targets.len()) as u32;
+
+        let fixed = [("DateStyle", "ISO"), ("extra_float_digits", "3"), ("bytea_output", "hex")];
+        let chosen = parameters.text("currentSchema").map(|schemas| ("search_path", schemas));
+        let variables = fixed.into_iter().chain(chosen).map(|(name, value)| (name, value.to_owned()));
+        let settings = Self {
+            config,
+            address: url.address(),
+            tls,
+            targets,
+            variables: variables.chain([("TimeZone", zone_name(zone))]).collect(),
+            login_timeout: parameters.timeout("loginTimeout", second, 0)?.or(connect_timeout.map(|each| each * attempts)),
+            socket_timeout: parameters.timeout("socketTimeout", second, 0)?,
+        };
+        parameters.finish(Dialect::Postgres, HARMLESS).map(|()| settings)
+    }
+
+    fn connect_to(&self, target: TargetSessionAttrs, tls: &MakeTlsConnector) -> Result<Postgres> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let runtime = runtime.map_err(|cause| Error::io("cannot start the client", &cause))?;
+        let mut config = self.config.clone();
+        let connected = runtime.block_on(config.target_session_attrs(target).connect(tls.clone()));
+        let (client, connection) = connected.map_err(|cause| error(&cause))?;
+        // The client learns of a failure by itself.
+        let task = runtime.spawn(async { drop(connection.await) });
+        Ok(Postgres { client, driver: Driver { runtime, task, socket_timeout: self.socket_timeout } })
+    }
+}
+
+impl Database for Settings {
+    fn address(&self) -> String {
+        self.address.clone()
+    }
+
+    fn connect_timeout(&self) -> Option<Duration> {
+        self.login_timeout
+    }
+
+    fn connect(&self) -> Result<Box<dyn Connection>> {
+        let tls = self.tls.connector()?;
+        let first = self.connect_to(self.targets[0], &tls);
+        let connection = self.targets[1..].iter().fold(first, |last, target| last.or_else(|_| self.connect_to(*target, &tls)))?;
+        let (names, values): (Vec<&str>, Vec<&str>) = self.variables.iter().map(|(name, value)| (*name, value.as_str())).unzip();
+        let set = "SELECT set_config(name, value, false) FROM unnest($1, $2) AS variables (name, value)";
+        connection.call(connection.client.execute_typed(set, &[(&names, Type::TEXT_ARRAY), (&values, Type::TEXT_ARRAY)]))?;
+        Ok(Box::new(connection))
+    }
+}
+
+fn targets(text: &str) -> Result<&'static [TargetSessionAttrs], String> {
+    use TargetSessionAttrs::{Any, ReadOnly, ReadWrite};
+    let choices: [(&str, &'static [TargetSessionAttrs]); 8] = [
+        ("any", &[Any]),
+        ("primary", &[ReadWrite]),
+        ("master", &[ReadWrite]),
+        ("secondary", &[ReadOnly]),
+        ("slave", &[ReadOnly]),
+        ("preferPrimary", &[ReadWrite, Any]),
+        ("preferSecondary", &[ReadOnly, Any]),
+        ("preferSlave", &[ReadOnly, Any]),
+    ];
+    parse::one_of(text, &choices)
+}
+
+fn channel_binding(text: &str) -> Result<ChannelBinding, String> {
+    use ChannelBinding::{Disable, Prefer, Require};
+    parse::one_of(text, &[("disable", Disable), ("prefer", Prefer), ("require", Require)])
+}
+
+/// PostgreSQL reads an offset as POSIX does, with the opposite sign.
+fn zone_name(zone: TimeZone) -> String {
+    let name = zone.to_string();
+    match name.split_at_checked(4) {
+        Some(("GMT+", offset)) => format!("GMT-{offset}"),
+        Some(("GMT-", offset)) => format!("GMT+{offset}"),
+        _ => name,
+    }
+}

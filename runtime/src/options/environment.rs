@@ -1,0 +1,60 @@
+//! `${env:NAME}` in the values of options.
+
+use std::env::VarError;
+
+use crate::{Error, Result};
+
+const OPENING: &str = "${env:";
+
+/// The value of the option `key`, with each `${env:NAME}` replaced by that environment variable. What a variable holds is
+/// taken as it is, and `$${env:` stands for `${env:`.
+pub fn with_environment(key: &str, value: &str) -> Result<String> {
+    substitute(key, value, |name| std::env::var(name))
+}
+
+fn substitute(key: &str, mut rest: &str, variable: impl Fn(&str) -> Result<String, VarError>) -> Result<String> {
+    let mut out = String::new();
+    while let Some((before, after)) = rest.split_once(OPENING) {
+        if let Some(before) = before.strip_suffix('$') {
+            out.extend([before, OPENING]);
+            rest = after;
+            continue;
+        }
+        let is_name = |name: &str| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        let Some((name, after)) = after.split_once('}').filter(|(name, _)| is_name(name)) else {
+            return Err(Error::invalid_option(format!("`{key}` has a `{OPENING}` without a name and a `}}`"))
+                .help("write ${env:NAME}, with letters, digits and `_`; or $${env: for the text itself"));
+        };
+        let value = variable(name).map_err(|cause| {
+            let problem = if cause == VarError::NotPresent { "is not set" } else { "is not UTF-8" };
+            Error::invalid_option(format!("`{key}` needs the environment variable `{name}`, which {problem}"))
+                .help(format!("export {name} before the program starts"))
+        })?;
+        out.extend([before, &value]);
+        rest = after;
+    }
+    Ok(out + rest)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn resolve(value: &str) -> Result<String, String> {
+        let variable = |name: &str| if name == "A" { Ok("${env:B}".to_owned()) } else { Err(VarError::NotPresent) };
+        substitute("url", value, variable).map_err(|error| error.message().to_owned())
+    }
+
+    #[test]
+    fn a_variable_is_replaced_once_unless_it_is_escaped() {
+        assert_eq!(resolve("${x} ${env:A}/$${env:A}").unwrap(), "${x} ${env:B}/${env:A}");
+    }
+
+    #[test]
+    fn a_missing_variable_or_name_is_an_error() {
+        assert_eq!(resolve("${env:B}").unwrap_err(), "`url` needs the environment variable `B`, which is not set");
+        for value in ["${env:}", "${env:A", "${env:A:-x}"] {
+            assert_eq!(resolve(value).unwrap_err(), "`url` has a `${env:` without a name and a `}`");
+        }
+    }
+}
