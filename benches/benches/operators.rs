@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use criterion::{Criterion, Throughput};
-use tamias_benches::{BIDS, bench_query, session_with_bids};
+use tamias_benches::{BIDS, MINI_BATCH, bench_query, session_with_bids};
 use tamias_table_api::Result;
 
 #[global_allocator]
@@ -67,12 +67,6 @@ const QUERIES: &[(&str, &str)] = &[
         "match",
         "SELECT * FROM bids MATCH_RECOGNIZE (PARTITION BY bidder ORDER BY ts MEASURES B.price AS top PATTERN (A B) DEFINE B AS B.price > A.price)",
     ),
-];
-
-const MINI_BATCH: [(&str, &str); 3] = [
-    ("table.exec.mini-batch.enabled", "true"),
-    ("table.exec.mini-batch.size", "50000"),
-    ("table.exec.mini-batch.allow-latency", "2 s"),
 ];
 
 fn main() -> Result<()> {

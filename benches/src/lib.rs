@@ -11,15 +11,27 @@ use tamias_table_api::{EnvironmentSettings, Result, TableEnvironment};
 /// The rows of the table `bids`.
 pub const BIDS: usize = 500_000;
 
+/// The options that turn mini-batches on, as in the Nexmark race.
+pub const MINI_BATCH: [(&str, &str); 3] = [
+    ("table.exec.mini-batch.enabled", "true"),
+    ("table.exec.mini-batch.size", "50000"),
+    ("table.exec.mini-batch.allow-latency", "2 s"),
+];
+
+/// A session with `options`.
+pub fn session(options: &[(&str, &str)]) -> Result<TableEnvironment> {
+    let settings = options
+        .iter()
+        .try_fold(EnvironmentSettings::default(), |settings, (key, value)| settings.with_option(key, value));
+    settings.map(TableEnvironment::create)
+}
+
 /// A session with `options` and a table in memory, so that a job's time is that of its operators:
 /// `bids (auction, bidder, price, channel, ts, pt)`.
 ///
 /// There are ten bids a millisecond, in order, on one of the latest 100 auctions; a new auction comes every 16 bids.
 pub fn session_with_bids(options: &[(&str, &str)]) -> Result<TableEnvironment> {
-    let settings = options.iter().try_fold(EnvironmentSettings::default(), |settings, (key, value)| {
-        settings.with_option(key, value)
-    })?;
-    let (tables, mut random) = (TableEnvironment::create(settings), SmallRng::seed_from_u64(1));
+    let (tables, mut random) = (session(options)?, SmallRng::seed_from_u64(1));
     let mut batch = |first: usize| {
         let rows = first as i64..(first + 4000) as i64;
         let mut numbers = |from: &dyn Fn(i64) -> i64, spread: i64| -> ArrayRef {

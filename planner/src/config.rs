@@ -95,11 +95,13 @@ const MINI_BATCH_SIZE: ConfigOption<Option<usize>> = ConfigOption {
     doc: "The number of rows after which a mini-batch ends.",
 };
 
-const AGG_PHASE_STRATEGY: ConfigOption<bool> = ConfigOption {
+const AGG_PHASE_STRATEGY: ConfigOption<Option<bool>> = ConfigOption {
     key: "table.optimizer.agg-phase-strategy",
     default: Some("AUTO"),
-    parse: |text| parse::one_of(text, &[("AUTO", true), ("TWO_PHASE", true), ("ONE_PHASE", false)]),
-    doc: "`ONE_PHASE` keeps aggregates from combining before their exchange.",
+    parse: |text| {
+        parse::one_of(text, &[("AUTO", None), ("TWO_PHASE", Some(true)), ("ONE_PHASE", Some(false))])
+    },
+    doc: "Whether, with mini-batches, aggregates combine before their exchange. Under `AUTO` they do, unless they have both keys and `DISTINCT`.",
 };
 
 const WATERMARK_INTERVAL: ConfigOption<Duration> = ConfigOption {
@@ -170,7 +172,7 @@ pub(crate) struct Settings {
     pub(crate) time_zone: TimeZone,
     pub(crate) has_legacy_casts: bool,
     pub(crate) state_ttl: Option<Duration>,
-    pub(crate) may_combine: bool,
+    pub(crate) combines: Option<bool>,
     pub(crate) watermark_interval: Duration,
     pub(crate) idle_timeout: Option<Duration>,
     pub(crate) cdc_events_duplicate: bool,
@@ -189,7 +191,7 @@ impl Settings {
             time_zone: options.get(&LOCAL_TIME_ZONE)?,
             has_legacy_casts: options.get(&LEGACY_CAST)?,
             state_ttl: options.get(&STATE_TTL)?,
-            may_combine: options.get(&AGG_PHASE_STRATEGY)?,
+            combines: options.get(&AGG_PHASE_STRATEGY)?,
             watermark_interval: options.get(&WATERMARK_INTERVAL)?,
             idle_timeout: options.get(&IDLE_TIMEOUT)?,
             cdc_events_duplicate: options.get(&CDC_EVENTS_DUPLICATE)?,

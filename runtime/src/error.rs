@@ -162,7 +162,8 @@ impl Error {
                 && self.0.kind == ErrorKind::Syntax
                 && !found.starts_with("the end")
             {
-                let found = if touches_mask(&masked, span) { HIDDEN.to_owned() } else { without_secrets(found) };
+                let found =
+                    if touches_mask(&masked, span) { HIDDEN.to_owned() } else { without_secrets(found) };
                 self.0.message = format!("{expected} found {found}");
             }
         }
@@ -301,7 +302,9 @@ fn masked(sql: &str) -> String {
 
 fn touches_mask(masked: &str, span: Span) -> bool {
     let is_masked_in = |(line, number): (&str, usize)| {
-        line.chars().zip(1..).any(|(c, column)| c == MASK && (span.start..span.end).contains(&(number, column)))
+        line.chars()
+            .zip(1..)
+            .any(|(c, column)| c == MASK && (span.start..span.end).contains(&(number, column)))
     };
     masked.lines().zip(1..=span.end.0).skip(span.start.0.saturating_sub(1)).any(is_masked_in)
 }

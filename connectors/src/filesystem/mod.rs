@@ -59,6 +59,8 @@ struct FileTable {
     partitioning: Partitioning,
     /// Holds the columns that are not partition keys.
     format: Arc<dyn FileFormat>,
+    /// That of the job, which a scan that must keep its order does not get.
+    parallelism: usize,
     source: SourceOptions,
     sink: SinkOptions,
 }
@@ -79,6 +81,11 @@ impl FileTable {
             columns: table.columns.to_vec(),
             partitioning: Partitioning::new(table)?,
             format: file_format(&format, options, &stored, table.time_zone)?,
+            parallelism: table
+                .config
+                .text("parallelism.default")
+                .and_then(|text| text.trim().parse().ok())
+                .unwrap_or(1),
             source: SourceOptions::new(options)?,
             sink: SinkOptions::new(options)?,
         })

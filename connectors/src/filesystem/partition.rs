@@ -8,6 +8,7 @@ use std::path::Path;
 
 use arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array};
 use arrow::buffer::Buffer;
+use arrow::compute::partition;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use indexmap::IndexMap;
@@ -79,12 +80,19 @@ impl Partitioning {
 
     /// As [`split`](Self::split), given just the keys of `len` rows.
     fn group(&self, keys: &[ArrayRef], len: usize) -> Result<Vec<(String, UInt32Array)>> {
+        // Neighbouring rows mostly share their folder, so it is spelled once for each run of them.
+        let runs = if keys.is_empty() {
+            Vec::from_iter((len > 0).then_some(0..len))
+        } else {
+            partition(keys)?.ranges()
+        };
         let keys = self.keys.iter().zip(keys);
         let keys = keys.map(|(key, array)| Ok((key, array, render::java_scalar(array, &key.ty.kind)?)));
         let keys = keys.collect::<Result<Vec<_>>>()?;
         let mut groups = IndexMap::<String, Vec<u32>, hashbrown::DefaultHashBuilder>::default();
         let (mut folder, mut value) = (String::new(), String::new());
-        for row in 0..len {
+        for run in runs {
+            let (row, rows) = (run.start, run.start as u32..run.end as u32);
             folder.clear();
             for (key, array, render) in &keys {
                 value.clear();
@@ -97,8 +105,8 @@ impl Partitioning {
                 write_escaped(&mut folder, if value.is_empty() { &self.default_name } else { &value });
             }
             match groups.get_mut(&folder) {
-                Some(group) => group.push(row as u32),
-                None => _ = groups.insert(folder.clone(), vec![row as u32]),
+                Some(group) => group.extend(rows),
+                None => _ = groups.insert(folder.clone(), rows.collect()),
             }
         }
         Ok(groups.into_iter().map(|(folder, rows)| (folder, rows.into())).collect())

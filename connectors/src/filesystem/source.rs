@@ -150,19 +150,24 @@ impl TableSource for FileSource {
             last_look: job.clock.now(),
             seen,
         });
-        let readers =
-            balance(splits, self.parallelism().unwrap_or(scan.parallelism)).into_iter().map(|found| {
-                let (scanner, monitor) = (scanner.clone(), monitor.take());
-                Box::new(FilesReader {
-                    scanner,
-                    found,
-                    queue: VecDeque::new(),
-                    next_id: 0,
-                    current: None,
-                    finished: Vec::new(),
-                    monitor,
-                }) as _
-            });
+        let shares = balance(splits, self.parallelism().unwrap_or(scan.parallelism));
+        // What parallelism is left over goes to decoding each file, which keeps its order.
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let threads =
+            self.parallelism().map_or(scan.parallelism, |_| table.parallelism).min(cores) / shares.len();
+        let readers = shares.into_iter().map(|found| {
+            let (scanner, monitor) = (scanner.clone(), monitor.take());
+            Box::new(FilesReader {
+                scanner,
+                threads,
+                found,
+                queue: VecDeque::new(),
+                next_id: 0,
+                current: None,
+                finished: Vec::new(),
+                monitor,
+            }) as _
+        });
         Ok(readers.collect())
     }
 }
@@ -314,12 +319,12 @@ impl Scanner {
         }
     }
 
-    fn open(&self, file: &Listed, is_muted: Arc<AtomicBool>) -> Result<Box<dyn FileReader>> {
+    fn open(&self, file: &Listed, threads: usize, is_muted: Arc<AtomicBool>) -> Result<Box<dyn FileReader>> {
         let origin = format!("`{}`", file.path.display());
         let input = compression::open(&file.path).map_err(|cause| cannot_read(&origin, &cause))?;
         let (author, rejects) = (names::author(&file.path), self.job.rejects.muted_by(is_muted));
         let request = DecodeRequest { author, rejects, ..self.request.clone() };
-        let reader = self.table.format.reader(input, &origin, &request)?;
+        let reader = self.table.format.reader_on(threads, input, &origin, &request)?;
         match reader.absent_columns().iter().find(|column| is_named_by_folder(&file.path, column)) {
             Some(column) => Err(Error::bad_data(format!(
                 "{origin} has `{column}` only in the name of a folder"
@@ -351,6 +356,8 @@ fn is_named_by_folder(file: &Path, column: &str) -> bool {
 
 struct FilesReader {
     scanner: Arc<Scanner>,
+    /// How many may decode a file.
+    threads: usize,
     /// Files that have not been announced yet.
     found: Vec<Split>,
     queue: VecDeque<(SplitId, Split)>,
@@ -401,9 +408,9 @@ impl SourceReader for FilesReader {
         let Some(&(id, ref split)) = self.queue.front() else { return self.watch(timeout) };
         let cursor = match &mut self.current {
             Some(cursor) => cursor,
-            None => {
-                self.current.insert(Cursor::new(split.position, |flag| self.scanner.open(&split.file, flag))?)
-            }
+            None => self.current.insert(Cursor::new(split.position, |flag| {
+                self.scanner.open(&split.file, self.threads, flag)
+            })?),
         };
         loop {
             match cursor.next(&split.file.path)? {

@@ -142,7 +142,19 @@ impl Block {
         place
     }
 
-    /// Gives the memory back, for the next block to use if no batch holds it any more.
+    /// Whether all from `offset` on is white space.
+    pub(crate) fn is_blank_from(&self, offset: usize) -> bool {
+        self.bytes[offset..].iter().all(|byte| b" \t\r\n".contains(byte))
+    }
+
+    /// The same block, so many `lines` further into the input.
+    pub(crate) fn moved_by(mut self, lines: isize) -> Self {
+        for place in [&mut self.start, &mut self.located.get_mut().1] {
+            place.line = place.line.saturating_add_signed(lines);
+        }
+        self
+    }
+
     pub(crate) fn into_bytes(self) -> Buffer {
         self.bytes
     }

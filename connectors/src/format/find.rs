@@ -1,72 +1,192 @@
 //! Finding the next special byte, inlined into the decoders.
 //!
 //! Most values are shorter than one vector, so the call that `memchr` makes through a function pointer
-//! costs more than the search. SSE2 is part of every x86-64 processor; others compare a word at a time.
+//! costs more than the search. SSE2 is part of every x86-64 processor, and AVX2 is used where one has it; others
+//! compare a word at a time.
+
+/// The bytes that are compared at once.
+pub(crate) const STRIDE: usize = 32;
 
 /// The offset of the first of `needles` at or after `from`, or the length of `bytes` if there is none.
 #[inline(always)]
 pub(crate) fn find_any<const N: usize>(bytes: &[u8], mut from: usize, needles: [u8; N]) -> usize {
     while let Some(chunk) = bytes.get(from..).and_then(|rest| rest.first_chunk()) {
-        if let Some(offset) = find_in_chunk(chunk, needles) {
-            return from + offset;
+        match Baseline.marks(chunk, needles) {
+            0 => from += STRIDE,
+            marks => return from + marks.trailing_zeros() as usize,
         }
-        from += chunk.len();
     }
     (from..bytes.len()).find(|&at| needles.contains(&bytes[at])).unwrap_or(bytes.len())
 }
 
-#[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
-#[inline(always)]
-#[expect(unsafe_code, reason = "vector instructions make decoding measurably faster")]
-fn find_in_chunk<const N: usize>(chunk: &[u8; 32], needles: [u8; N]) -> Option<usize> {
-    use std::arch::x86_64::{
-        _mm_cmpeq_epi8, _mm_loadu_si128, _mm_movemask_epi8, _mm_or_si128, _mm_set1_epi8, _mm_setzero_si128,
-    };
-    let mut found = 0_u32;
-    for half in [0, 16] {
-        // SAFETY: SSE2 is enabled, and the load, which needs no alignment, reads 16 of the chunk's 32 bytes.
-        let mask = unsafe {
-            let bytes = _mm_loadu_si128(chunk.as_ptr().add(half).cast());
-            let mut hits = _mm_setzero_si128();
-            for needle in needles {
-                hits = _mm_or_si128(hits, _mm_cmpeq_epi8(bytes, _mm_set1_epi8(needle.cast_signed())));
-            }
-            _mm_movemask_epi8(hits)
-        };
-        found |= mask.cast_unsigned() << half;
-    }
-    (found != 0).then(|| found.trailing_zeros() as usize)
+/// A set of instructions. Having one proves that this processor runs them.
+pub(crate) trait Vectors: Copy {
+    /// Zero if `chunk` has none of `needles`. Otherwise the lowest bit that is set is the offset of the first.
+    fn marks<const N: usize>(self, chunk: &[u8; STRIDE], needles: [u8; N]) -> u32;
 }
 
-#[cfg(not(all(target_arch = "x86_64", target_feature = "sse2")))]
-use find_in_word as find_in_chunk;
+/// Work that is compiled once for each set of [`Vectors`]. It must be inlined, with all that is to use them.
+pub(crate) trait Vectorised {
+    type Output;
+
+    fn run(self, vectors: impl Vectors) -> Self::Output;
+
+    /// Runs with the best that this processor has.
+    #[inline(always)]
+    fn dispatch(self) -> Self::Output
+    where
+        Self: Sized,
+    {
+        #[cfg(target_arch = "x86_64")]
+        if let Some(avx2) = x86::Avx2::detect() {
+            return avx2.run(self);
+        }
+        run_baseline(self)
+    }
+}
+
+#[inline(never)]
+fn run_baseline<W: Vectorised>(work: W) -> W::Output {
+    work.run(Baseline)
+}
+
+/// What every processor of the target has.
+#[derive(Clone, Copy)]
+struct Baseline;
+
+impl Vectors for Baseline {
+    #[inline(always)]
+    fn marks<const N: usize>(self, chunk: &[u8; STRIDE], needles: [u8; N]) -> u32 {
+        #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+        return x86::sse2_marks(chunk, needles);
+        #[cfg(not(all(target_arch = "x86_64", target_feature = "sse2")))]
+        word_marks(chunk, needles)
+    }
+}
 
 #[cfg(any(test, not(all(target_arch = "x86_64", target_feature = "sse2"))))]
 #[inline(always)]
-fn find_in_word<const N: usize>(chunk: &[u8; 8], needles: [u8; N]) -> Option<usize> {
+fn word_marks<const N: usize>(chunk: &[u8; STRIDE], needles: [u8; N]) -> u32 {
     const ONES: u64 = u64::MAX / 255;
-    let word = u64::from_le_bytes(*chunk);
-    let found = needles.iter().fold(0, |found, &needle| {
-        // A borrow may mark bytes after the first match, but never one before it.
-        let zero_where_equal = word ^ (ONES * u64::from(needle));
-        found | zero_where_equal.wrapping_sub(ONES) & !zero_where_equal & (ONES * 0x80)
-    });
-    (found != 0).then(|| found.trailing_zeros() as usize / 8)
+    for (index, word) in (0..).zip(chunk.as_chunks().0) {
+        let found = needles.iter().fold(0, |found, &needle| {
+            // A borrow may mark bytes after the first match, but never one before it.
+            let zero_where_equal = u64::from_le_bytes(*word) ^ (ONES * u64::from(needle));
+            found | zero_where_equal.wrapping_sub(ONES) & !zero_where_equal & (ONES * 0x80)
+        });
+        if found != 0 {
+            return 1 << (8 * index + found.trailing_zeros() / 8);
+        }
+    }
+    0
+}
+
+#[cfg(target_arch = "x86_64")]
+#[expect(unsafe_code, reason = "vector instructions make decoding measurably faster")]
+mod x86 {
+    use std::arch::x86_64::{
+        _mm256_cmpeq_epi8, _mm256_loadu_si256, _mm256_movemask_epi8, _mm256_or_si256, _mm256_set1_epi8,
+        _mm256_setzero_si256,
+    };
+    use std::sync::LazyLock;
+
+    use super::{STRIDE, Vectorised, Vectors};
+
+    #[cfg(target_feature = "sse2")]
+    #[inline(always)]
+    pub(super) fn sse2_marks<const N: usize>(chunk: &[u8; STRIDE], needles: [u8; N]) -> u32 {
+        use std::arch::x86_64::{
+            _mm_cmpeq_epi8, _mm_loadu_si128, _mm_movemask_epi8, _mm_or_si128, _mm_set1_epi8,
+            _mm_setzero_si128,
+        };
+        let mut marks = 0;
+        for half in [0, 16] {
+            // SAFETY: SSE2 is enabled, and the load, which needs no alignment, reads 16 of the chunk's 32 bytes.
+            let mask = unsafe {
+                let bytes = _mm_loadu_si128(chunk.as_ptr().add(half).cast());
+                let mut hits = _mm_setzero_si128();
+                for needle in needles {
+                    hits = _mm_or_si128(hits, _mm_cmpeq_epi8(bytes, _mm_set1_epi8(needle.cast_signed())));
+                }
+                _mm_movemask_epi8(hits)
+            };
+            marks |= mask.cast_unsigned() << half;
+        }
+        marks
+    }
+
+    /// AVX2, and the instructions on bits that came with it.
+    #[derive(Clone, Copy)]
+    pub(super) struct Avx2(());
+
+    impl Avx2 {
+        #[inline(always)]
+        pub(super) fn detect() -> Option<Self> {
+            static IS_THERE: LazyLock<bool> = LazyLock::new(|| {
+                is_x86_feature_detected!("avx2")
+                    && is_x86_feature_detected!("bmi1")
+                    && is_x86_feature_detected!("bmi2")
+            });
+            IS_THERE.then_some(Self(()))
+        }
+
+        #[inline(always)]
+        pub(super) fn run<W: Vectorised>(self, work: W) -> W::Output {
+            #[target_feature(enable = "avx2,bmi1,bmi2")]
+            fn enabled<W: Vectorised>(vectors: Avx2, work: W) -> W::Output {
+                work.run(vectors)
+            }
+            // SAFETY: `self` comes only from `detect`, which has found these features.
+            unsafe { enabled(self, work) }
+        }
+    }
+
+    impl Vectors for Avx2 {
+        #[inline(always)]
+        fn marks<const N: usize>(self, chunk: &[u8; STRIDE], needles: [u8; N]) -> u32 {
+            // SAFETY: `self` proves that there is AVX2, and the load, which needs no alignment, reads just the chunk.
+            unsafe {
+                let bytes = _mm256_loadu_si256(chunk.as_ptr().cast());
+                let mut hits = _mm256_setzero_si256();
+                for needle in needles {
+                    hits = _mm256_or_si256(
+                        hits,
+                        _mm256_cmpeq_epi8(bytes, _mm256_set1_epi8(needle.cast_signed())),
+                    );
+                }
+                _mm256_movemask_epi8(hits).cast_unsigned()
+            }
+        }
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    const NEEDLES: [u8; 2] = [b'\\', b'"'];
+
+    struct Marks([u8; STRIDE]);
+
+    impl Vectorised for Marks {
+        type Output = u32;
+
+        fn run(self, vectors: impl Vectors) -> u32 {
+            vectors.marks(&self.0, NEEDLES)
+        }
+    }
+
     #[test]
-    fn finds_a_needle_at_every_offset_from_every_start() {
+    fn finds_a_needle_at_every_offset_from_every_start_with_any_instructions() {
         for at in 0..80 {
             let mut bytes = [0xA2; 80];
-            bytes[at] = b'"';
+            bytes[at] = NEEDLES[at % 2];
             for from in 0..=81 {
-                assert_eq!(find_any(&bytes, from, [b'\\', b'"']), if from <= at { at } else { 80 });
+                assert_eq!(find_any(&bytes, from, NEEDLES), if from <= at { at } else { 80 });
             }
-            assert_eq!(find_in_word(bytes.first_chunk().unwrap(), [b'\\', b'"']), (at < 8).then_some(at));
+            let chunk = *bytes.first_chunk().unwrap();
+            let marks = [word_marks(&chunk, NEEDLES), run_baseline(Marks(chunk)), Marks(chunk).dispatch()];
+            assert_eq!(marks.map(|marks| marks.trailing_zeros() as usize), [at.min(STRIDE); 3]);
         }
     }
 }

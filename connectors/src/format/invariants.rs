@@ -17,23 +17,26 @@ use super::{Author, DecodeRequest, FileReader, Input, RecordFormat, file_format,
 /// Decodes `input` in several ways, and panics if they disagree. Its first byte chooses the options.
 ///
 /// Whatever the bytes, a decoder ends without a panic and gives valid Arrow data. Its rows and its counts do
-/// not depend on where blocks and batches end. `ignore-parse-errors` keeps every row that is read without
+/// not depend on where blocks and batches end, or on the number of threads. `ignore-parse-errors` keeps every row that is read without
 /// it, and counts nothing unless the job would have failed.
 pub fn check_decoder(format: &str, input: &[u8]) {
     let Some((&choice, bytes)) = input.split_first() else { return };
     let (columns, options) = table(format, choice);
-    let read = |is_lenient: bool, block_size, batch_size| {
+    let read = |is_lenient: bool, block_size, batch_size, threads| {
         let mut options: Options =
             options.iter().map(|(key, value)| (format!("{format}.{key}"), *value)).collect();
         options.set(format!("{format}.ignore-parse-errors"), is_lenient.to_string());
         let format =
             record_format(format, &OptionReader::new(&options).scoped(&format!("{format}.")), &columns);
-        decode(&*format.expect("the options are valid"), &columns, bytes, block_size, batch_size)
+        decode(&*format.expect("the options are valid"), &columns, bytes, block_size, batch_size, threads)
     };
-    let (strict, lenient) = (read(false, 1 << 16, 1000), read(true, 1 << 16, 1000));
+    let (strict, lenient) = (read(false, 1 << 16, 1000, 1), read(true, 1 << 16, 1000, 1));
     let small = 8 + usize::from(choice) % 13;
-    assert_eq!(read(false, small, 2), strict);
-    assert_eq!(read(true, small, 1), lenient);
+    assert_eq!(read(false, small, 2, 1), strict);
+    assert_eq!(read(true, small, 1, 1), lenient);
+    let medium = small.max(bytes.len() / (3 + small % 4));
+    assert_eq!(read(false, medium, 2, 2), strict);
+    assert_eq!(read(true, medium, 3, 2), lenient);
     assert!(lenient.rows.starts_with(&strict.rows), "{strict:?} {lenient:?}");
     assert_eq!(strict.has_failed, lenient.has_failed || !lenient.counts.is_empty());
 }
@@ -138,12 +141,14 @@ fn decode(
     bytes: &[u8],
     block_size: usize,
     batch_size: usize,
+    threads: usize,
 ) -> Outcome {
     let request = request(columns, format.readable_metadata(), batch_size);
     let (fields, mut rows) = ([columns, &request.metadata].concat(), Vec::new());
     let mut read = || -> Result<()> {
         let input = Box::new(Cursor::new(bytes.to_vec()));
-        let mut reader = LineReader::new(format, input, "input", &request, (block_size, block_size))?;
+        let mut reader = LineReader::new(format, input, "input", &request, (block_size, block_size))?
+            .on_threads(threads, format, &request)?;
         while let Some(batch) = reader.next_batch()? {
             assert!(batch.len() <= batch_size);
             rows.extend(show(&batch, &fields));

@@ -1,5 +1,6 @@
 //! Files of a record format: read block by block, and written one record to a line.
 
+use std::collections::VecDeque;
 use std::io::{self, Read};
 use std::mem::{replace, take};
 use std::sync::Arc;
@@ -8,9 +9,11 @@ use arrow::buffer::Buffer;
 use tamias_runtime::types::Field;
 use tamias_runtime::{ChangeBatch, ChangelogMode, Error, Result};
 
+use super::ahead::{Chunk, Guesser, ReadAhead, SOME_LINE};
 use super::block::{Block, Place, is_continuation};
 use super::charset::Charset;
 use super::magic::expect_text;
+use super::spares::Spares;
 use super::{
     Bookmark, DecodeRequest, Decoder, FileFormat, FileReader, FileWriter, Input, RecordFormat, Skipped,
 };
@@ -18,6 +21,9 @@ use super::{
 /// Blocks start small, so that a small file costs little, and double. The largest stays in the processor's
 /// cache from the read to the last operator of the chain.
 const BLOCK_SIZES: (usize, usize) = (32 << 10, 512 << 10);
+
+/// About as many blocks as the batches in the channels of an exchange point into.
+const SPARE_BLOCKS: usize = 16;
 
 /// The bytes at the start of a file that a [`Bookmark`] vouches for.
 const HEAD_SIZE: usize = 4096;
@@ -54,13 +60,33 @@ impl FileFormat for Lines {
         Ok(Box::new(LineReader::new(&*self.0, input.into_stream(), origin, request, BLOCK_SIZES)?))
     }
 
+    fn reader_on(
+        &self,
+        threads: usize,
+        input: Input,
+        origin: &str,
+        request: &DecodeRequest,
+    ) -> Result<Box<dyn FileReader>> {
+        let reader = LineReader::new(&*self.0, input.into_stream(), origin, request, BLOCK_SIZES)?;
+        Ok(Box::new(reader.on_threads(threads, &*self.0, request)?))
+    }
+
     fn writer(self: Arc<Self>) -> Result<Box<dyn FileWriter>> {
         Ok(Box::new(LineWriter { format: self, is_started: false }))
     }
 }
 
+enum Supply {
+    /// With the guessers that will read ahead, if the file turns out large.
+    Direct(Box<dyn Read + Send>, Vec<Guesser>),
+    Ahead(ReadAhead),
+}
+
 pub(super) struct LineReader {
-    input: Box<dyn Read + Send>,
+    supply: Supply,
+    /// The batches of the block that another thread has decoded, each with its end.
+    decoded: VecDeque<(ChangeBatch, usize)>,
+    spares: Spares,
     decoder: Box<dyn Decoder>,
     origin: Arc<str>,
     batch_size: usize,
@@ -100,7 +126,9 @@ impl LineReader {
                 .map_err(|cause| cannot_read(origin, &cause))?;
         }
         Ok(Self {
-            input,
+            supply: Supply::Direct(input, Vec::new()),
+            decoded: VecDeque::new(),
+            spares: Spares::new(SPARE_BLOCKS),
             decoder: format.decoder(request)?,
             origin: origin.into(),
             batch_size: request.batch_size.max(1),
@@ -117,48 +145,91 @@ impl LineReader {
         })
     }
 
-    /// Replaces the block with one that starts with what is left of it.
-    fn refill(&mut self) -> io::Result<()> {
+    /// Has a large file decoded by so many `threads`, if that is more than one.
+    pub(super) fn on_threads(
+        mut self,
+        threads: usize,
+        format: &dyn RecordFormat,
+        request: &DecodeRequest,
+    ) -> Result<Self> {
+        if let (Supply::Direct(_, guessers), 2..) = (&mut self.supply, threads) {
+            *guessers = (0..threads).map(|_| Guesser::new(format, request)).collect::<Result<_>>()?;
+        }
+        Ok(self)
+    }
+
+    /// Goes on to the next block, which may come decoded.
+    fn advance(&mut self) -> io::Result<()> {
+        let len = self.block.bytes().len();
+        if let Supply::Ahead(ahead) = &mut self.supply
+            && self.decoder.is_between_records()
+            && self.block.bytes().ends_with(b"\n")
+            && self.cut_character.is_empty()
+            && self.block.is_blank_from(self.at)
+            && let Some(Chunk { block, batches: Some(batches) }) = ahead.take_decoded()?
+        {
+            self.at = len;
+            let line = self.leave_block().0.line;
+            self.block = block.moved_by(line.cast_signed() - SOME_LINE.line.cast_signed());
+            (self.decoded, self.at) = (batches, 0);
+            return Ok(());
+        }
+        self.refill()
+    }
+
+    /// Gives the place of the next record, and the block's bytes from there on.
+    fn leave_block(&mut self) -> (Place, Buffer) {
         let start = self.block.place(self.at);
         let empty = Block::new(Buffer::default(), false, self.origin.clone(), start);
         let old = replace(&mut self.block, empty).into_bytes();
         self.head.extend(&old[..self.at.min(HEAD_SIZE - self.head.len())]);
         self.block_offset += self.at as u64;
-        let left = old.len() - self.at;
+        (start, old.slice(self.at))
+    }
+
+    /// Replaces the block with one that starts with what is left of it.
+    fn refill(&mut self) -> io::Result<()> {
         let (size, largest) = self.block_sizes;
         self.block_sizes.0 = largest.min(size * 2);
+        self.prepare_to_read_ahead(size == largest)?;
+        let (start, old) = self.leave_block();
+        let left = [&old, &take(&mut self.cut_character)[..]].concat();
         // Growing by a factor keeps the work of decoding a long record again and again linear.
-        let size = size.max(left + 8).max(left.saturating_mul(4).min(self.max_record_size + size));
-        let mut bytes = match old.into_vec::<u8>() {
-            Ok(mut bytes) => {
-                bytes.copy_within(self.at.., 0);
-                bytes.reserve_exact(size.saturating_sub(bytes.len()));
-                bytes.resize(size, 0);
-                bytes
-            }
-            Err(shared) => {
-                let mut bytes = vec![0; size];
-                bytes[..left].copy_from_slice(&shared[self.at..]);
-                bytes
-            }
-        };
-        let mut len = left + self.cut_character.len();
-        bytes[left..len].copy_from_slice(&take(&mut self.cut_character));
-        while len < size {
-            match self.input.read(&mut bytes[len..]) {
-                Ok(0) => break,
-                Ok(read) => len += read,
-                Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
-                Err(cause) => return Err(cause),
-            }
+        let least = (old.len() + 8).max(old.len().saturating_mul(4).min(self.max_record_size + size));
+        drop(old);
+        let (mut bytes, mut len, mut is_last) = (self.spares.take(size.max(least)), left.len(), false);
+        bytes[..len].copy_from_slice(&left);
+        while len < bytes.len() && !is_last {
+            let read = match &mut self.supply {
+                // Stopping here lets the next chunk be taken as it was decoded.
+                Supply::Ahead(ahead) if len >= least && ahead.is_between_chunks() => break,
+                Supply::Ahead(ahead) => ahead.read(&mut bytes[len..])?,
+                Supply::Direct(input, _) => read_some(input, &mut bytes[len..])?,
+            };
+            (len, is_last) = (len + read, read == 0);
         }
         bytes.truncate(len);
-        let is_last = len < size;
         if !is_last && !bytes[len - 1].is_ascii() {
             let last_start = (len - 4..len).rev().find(|&at| !is_continuation(bytes[at]));
             self.cut_character = bytes.split_off(last_start.unwrap_or(len));
         }
-        (self.block, self.at) = (Block::new(Buffer::from_vec(bytes), is_last, self.origin.clone(), start), 0);
+        (self.block, self.at) = (Block::new(self.spares.lend(bytes), is_last, self.origin.clone(), start), 0);
+        // The lines are counted now, while the block is in the processor's cache.
+        self.block.place(self.block.bytes().len());
+        Ok(())
+    }
+
+    /// Shows the guessers the first block, and starts them once the file `is_large`.
+    fn prepare_to_read_ahead(&mut self, is_large: bool) -> io::Result<()> {
+        let Supply::Direct(input, guessers) = &mut self.supply else { return Ok(()) };
+        if self.block_offset == 0 && self.at > 0 {
+            guessers.retain_mut(|guesser| guesser.prime(&self.block));
+        }
+        if is_large && !guessers.is_empty() && self.block_offset > 0 {
+            let input = replace(input, Box::new(io::empty()));
+            self.supply =
+                Supply::Ahead(ReadAhead::start(input, take(guessers), self.block_sizes.1, &self.origin)?);
+        }
         Ok(())
     }
 
@@ -187,11 +258,15 @@ impl FileReader for LineReader {
         if let Some(failure) = &self.failure {
             return Err(failure.clone());
         }
-        if self.is_drained {
+        if self.is_drained && self.decoded.is_empty() {
             if self.block.is_last() {
                 return Ok(None);
             }
-            self.refill().map_err(|cause| cannot_read(&self.origin, &cause))?;
+            self.advance().map_err(|cause| cannot_read(&self.origin, &cause))?;
+        }
+        if let Some((batch, end)) = self.decoded.pop_front() {
+            self.at = end;
+            return Ok(Some(self.cut_to_size(batch)));
         }
         self.failure = self.decoder.decode(&self.block, &mut self.at, self.batch_size).err();
         let batch = self.decoder.finish()?;
@@ -200,7 +275,7 @@ impl FileReader for LineReader {
     }
 
     fn bookmark(&self) -> Option<Bookmark> {
-        (self.surplus.is_none() && self.failure.is_none())
+        (self.surplus.is_none() && self.failure.is_none() && !self.decoder.has_more_rows())
             .then(|| self.bookmark_at(self.block_offset + self.at as u64))
     }
 
@@ -259,6 +334,16 @@ impl FileWriter for LineWriter {
             write_line(header.as_bytes())?;
         }
         format.encode(batch, &mut write_line)
+    }
+}
+
+/// As [`Read::read`], but a signal does not interrupt it.
+pub(super) fn read_some(input: &mut dyn Read, buffer: &mut [u8]) -> io::Result<usize> {
+    loop {
+        match input.read(buffer) {
+            Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
+            outcome => return outcome,
+        }
     }
 }
 

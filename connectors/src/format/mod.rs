@@ -4,6 +4,7 @@
 //! messages alike. A [`FileFormat`] reads and writes whole files: either a record format, line by line,
 //! or a container such as Parquet. The formats of keys and values are in `message`.
 
+mod ahead;
 #[cfg(feature = "avro")]
 mod avro;
 pub(crate) mod block;
@@ -25,6 +26,7 @@ pub(crate) mod message;
 mod parquet;
 pub(crate) mod problem;
 mod raw;
+mod spares;
 pub(crate) mod value;
 
 use std::fs::File;
@@ -172,6 +174,16 @@ pub(crate) trait Decoder: Send {
 
     /// The rows decoded since the last call.
     fn finish(&mut self) -> Result<ChangeBatch>;
+
+    /// Whether the record at which it has stopped has given only some of its rows.
+    fn has_more_rows(&self) -> bool {
+        false
+    }
+
+    /// Whether it would read what follows just as any decoder would that has seen only the start of the file.
+    fn is_between_records(&self) -> bool {
+        false
+    }
 }
 
 /// A format of whole files.
@@ -206,6 +218,17 @@ pub(crate) trait FileFormat: Send + Sync {
 
     /// Starts to read the file that messages call `origin`.
     fn reader(&self, input: Input, origin: &str, request: &DecodeRequest) -> Result<Box<dyn FileReader>>;
+
+    /// As [`reader`](Self::reader), with so many threads to decode on if the format can use them.
+    fn reader_on(
+        &self,
+        _threads: usize,
+        input: Input,
+        origin: &str,
+        request: &DecodeRequest,
+    ) -> Result<Box<dyn FileReader>> {
+        self.reader(input, origin, request)
+    }
 
     /// Starts a file.
     fn writer(self: Arc<Self>) -> Result<Box<dyn FileWriter>>;

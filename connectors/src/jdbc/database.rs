@@ -86,10 +86,15 @@ pub(super) enum Dialect {
 impl Dialect {
     /// The dialect of a URL, and what follows its scheme.
     pub(super) fn of(url: &str) -> Result<(Self, &str)> {
-        let schemes =
-            [("postgresql", Self::Postgres), ("mysql", Self::MySql), ("mariadb", Self::MariaDb), ("sqlite", Self::Sqlite)];
+        let schemes = [
+            ("postgresql", Self::Postgres),
+            ("mysql", Self::MySql),
+            ("mariadb", Self::MariaDb),
+            ("sqlite", Self::Sqlite),
+        ];
         let help = "a URL starts with jdbc:postgresql:, jdbc:mysql:, jdbc:mariadb: or jdbc:sqlite:";
-        let Some((scheme, rest)) = url.trim().strip_prefix("jdbc:").and_then(|rest| rest.split_once(':')) else {
+        let Some((scheme, rest)) = url.trim().strip_prefix("jdbc:").and_then(|rest| rest.split_once(':'))
+        else {
             return Err(Error::invalid_option("`url` is not a JDBC URL").help(help));
         };
         match schemes.into_iter().find(|(known, _)| *known == scheme) {
@@ -121,7 +126,9 @@ impl Dialect {
             TypeKind::Timestamp(7..) | TypeKind::TimestampLtz(7..) if self != Self::Sqlite => {
                 "it keeps microseconds, so declare a precision of 6 or less"
             }
-            TypeKind::Null | TypeKind::IntervalDayTime | TypeKind::IntervalYearMonth => "declare a number or a STRING",
+            TypeKind::Null | TypeKind::IntervalDayTime | TypeKind::IntervalYearMonth => {
+                "declare a number or a STRING"
+            }
             kind if kind.is_nested() => "declare a STRING, and convert it with the JSON functions",
             _ => return Ok(()),
         };

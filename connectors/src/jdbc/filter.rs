@@ -50,7 +50,9 @@ impl Fit {
             | (TypeKind::Boolean, Class::Boolean | Class::Integer)
             | (TypeKind::Double, Class::Double)
             | (TypeKind::Date, Class::Date) => Some(Self::Same),
-            (TypeKind::Decimal(_, scale), Class::Decimal(Some(kept))) => (kept <= *scale).then_some(Self::Same),
+            (TypeKind::Decimal(_, scale), Class::Decimal(Some(kept))) => {
+                (kept <= *scale).then_some(Self::Same)
+            }
             (TypeKind::Time(digits), Class::Time(kept)) => (kept <= (*digits).min(3)).then_some(Self::Same),
             (TypeKind::Timestamp(digits), Class::Timestamp(kept))
             | (TypeKind::TimestampLtz(digits), Class::Instant(kept)) => cut(*digits, kept),
@@ -70,7 +72,9 @@ impl<'a> Filter<'a> {
     pub(super) fn weakened(&mut self, condition: &Condition) -> Option<String> {
         let bound = self.parameters.len();
         self.terms += 1;
-        let sql = self.translate(condition).filter(|_| self.terms <= MOST_TERMS && self.parameters.len() <= MOST_PARAMETERS);
+        let sql = self
+            .translate(condition)
+            .filter(|_| self.terms <= MOST_TERMS && self.parameters.len() <= MOST_PARAMETERS);
         if sql.is_none() {
             self.parameters.truncate(bound);
         }
@@ -88,7 +92,8 @@ impl<'a> Filter<'a> {
         match condition {
             Condition::Compare(name, comparison, value) => self.comparison(column(name)?, *comparison, value),
             Condition::In(name, values) => {
-                let column = column(name).filter(|column| matches!(Fit::of(column), Some(Fit::Same | Fit::Collated)))?;
+                let column = column(name)
+                    .filter(|column| matches!(Fit::of(column), Some(Fit::Same | Fit::Collated)))?;
                 let values = (0..values.len()).map(|row| values.slice(row, 1)).collect_vec();
                 values.iter().all(|value| is_plain(value, layout.dialect)).then(|| {
                     let operands = values.into_iter().map(|value| self.bind(column, value)).join(", ");
@@ -97,8 +102,10 @@ impl<'a> Filter<'a> {
             }
             Condition::IsNull(name) => {
                 // MySQL's zero dates may be read as NULL.
-                let has_zero = |column: &Mapped| layout.dialect != Dialect::Postgres && column.remote.class.has_date();
-                let column = column(name).filter(|column| !has_zero(column) && column.remote.class != Class::Other)?;
+                let has_zero =
+                    |column: &Mapped| layout.dialect != Dialect::Postgres && column.remote.class.has_date();
+                let column =
+                    column(name).filter(|column| !has_zero(column) && column.remote.class != Class::Other)?;
                 Some(format!("{} IS NULL", column.qualified()))
             }
             Condition::IsNotNull(name) => {
@@ -132,9 +139,11 @@ impl<'a> Filter<'a> {
         match comparison {
             Comparison::Greater | Comparison::GreaterOrEqual => bound(Comparison::GreaterOrEqual, -lower),
             Comparison::Less | Comparison::LessOrEqual => bound(Comparison::Less, upper),
-            Comparison::Equal => {
-                Some(format!("({} AND {})", bound(Comparison::GreaterOrEqual, -lower)?, bound(Comparison::Less, upper)?))
-            }
+            Comparison::Equal => Some(format!(
+                "({} AND {})",
+                bound(Comparison::GreaterOrEqual, -lower)?,
+                bound(Comparison::Less, upper)?
+            )),
             _ => None,
         }
     }

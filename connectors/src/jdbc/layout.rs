@@ -32,7 +32,9 @@ impl TableName {
             parts.push(part);
             match after.strip_prefix('.') {
                 Some(after) => rest = after,
-                None => return Ok(Self { sql: parts.iter().map(|part| dialect.quote(part)).join("."), parts }),
+                None => {
+                    return Ok(Self { sql: parts.iter().map(|part| dialect.quote(part)).join("."), parts });
+                }
             }
         }
     }
@@ -53,7 +55,8 @@ fn first_part(text: &str, dialect: Dialect) -> Option<(String, &str)> {
             (if dialect == Dialect::Postgres { part.to_ascii_lowercase() } else { part.to_owned() }, rest)
         }
     };
-    (!part.is_empty() && !part.contains('\0') && (rest.is_empty() || rest.starts_with('.'))).then_some((part, rest))
+    (!part.is_empty() && !part.contains('\0') && (rest.is_empty() || rest.starts_with('.')))
+        .then_some((part, rest))
 }
 
 /// A column as the database has it.
@@ -138,7 +141,12 @@ pub(super) struct Layout {
 }
 
 impl Layout {
-    pub(super) fn new(dialect: Dialect, table: TableName, remote: Vec<RemoteColumn>, wanted: &Wanted) -> Result<Self> {
+    pub(super) fn new(
+        dialect: Dialect,
+        table: TableName,
+        remote: Vec<RemoteColumn>,
+        wanted: &Wanted,
+    ) -> Result<Self> {
         let mut layout = Self { dialect, table, columns: Vec::new(), key: wanted.key.clone(), remote };
         layout.columns = wanted.columns.iter().map(|field| layout.map(field)).try_collect()?;
         Ok(layout)
@@ -167,12 +175,20 @@ impl Layout {
 
     /// The columns that an upsert changes in a row that exists.
     pub(super) fn value_columns(&self) -> impl Iterator<Item = &Mapped> {
-        self.columns.iter().enumerate().filter(|(index, _)| !self.key.contains(index)).map(|(_, column)| column)
+        self.columns
+            .iter()
+            .enumerate()
+            .filter(|(index, _)| !self.key.contains(index))
+            .map(|(_, column)| column)
     }
 
     /// `INSERT INTO table (columns)`.
     pub(super) fn insert_into(&self) -> String {
-        format!("INSERT INTO {} ({})", self.table.sql, self.columns.iter().map(|column| &column.sql).join(", "))
+        format!(
+            "INSERT INTO {} ({})",
+            self.table.sql,
+            self.columns.iter().map(|column| &column.sql).join(", ")
+        )
     }
 
     /// What makes an `INSERT` an upsert in PostgreSQL and SQLite. Without a key it is nothing.
@@ -189,7 +205,9 @@ impl Layout {
     /// What to do if the database cannot find rows by the key.
     pub(super) fn help_with_key(&self) -> String {
         let key = self.key_columns().map(|column| &column.remote.name).join(", ");
-        format!("give the database's table a primary key or a unique index on ({key}), or declare the key that it has")
+        format!(
+            "give the database's table a primary key or a unique index on ({key}), or declare the key that it has"
+        )
     }
 }
 

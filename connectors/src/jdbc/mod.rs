@@ -116,7 +116,9 @@ fn database(
         #[cfg(feature = "postgres")]
         Dialect::Postgres => Ok(Box::new(postgres::Settings::new(address, login, zone)?)),
         #[cfg(feature = "mysql")]
-        Dialect::MySql | Dialect::MariaDb => Ok(Box::new(mysql::Settings::new(dialect, address, login, zone)?)),
+        Dialect::MySql | Dialect::MariaDb => {
+            Ok(Box::new(mysql::Settings::new(dialect, address, login, zone)?))
+        }
         #[cfg(feature = "sqlite")]
         Dialect::Sqlite => Ok(Box::new(sqlite::Settings::new(address, login)?)),
         _ => Err(Error::unsupported(format!("{dialect} in this build"))

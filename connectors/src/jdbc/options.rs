@@ -139,7 +139,8 @@ impl JdbcOptions {
         options.get_optional(&DRIVER)?;
         options.get(&AUTO_COMMIT)?;
         options.get(&PUSHES_FILTERS)?;
-        let login = || Ok::<_, Error>(Login { user: options.get(&USERNAME)?, password: options.get(&PASSWORD)? });
+        let login =
+            || Ok::<_, Error>(Login { user: options.get(&USERNAME)?, password: options.get(&PASSWORD)? });
         let partitioning = [PARTITION_COLUMN.key, PARTITION_COUNT.key, LOWER_BOUND.key, UPPER_BOUND.key];
         let has_any = |keys: &[&str]| keys.iter().filter_map(|key| options.text(key)).count() > 0;
         Ok(Self {

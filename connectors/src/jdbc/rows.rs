@@ -91,7 +91,8 @@ impl Rows {
             };
             self.undigested.push(tag);
             self.undigested.extend(bits.to_le_bytes());
-            put(column, self.len, cell, spelling, &mut self.scratch).map_err(|why| unfit(mapped, cell, why))?;
+            put(column, self.len, cell, spelling, &mut self.scratch)
+                .map_err(|why| unfit(mapped, cell, why))?;
         }
         self.len += 1;
         Ok(())
@@ -111,12 +112,19 @@ impl Rows {
         self.bytes = 0;
         self.digest.update(&self.undigested);
         self.undigested.clear();
-        let arrays = self.columns.iter_mut().map(|(_, column, _)| column.finish(len)).collect::<Result<_>>()?;
+        let arrays =
+            self.columns.iter_mut().map(|(_, column, _)| column.finish(len)).collect::<Result<_>>()?;
         Ok((record_batch(self.schema.clone(), arrays, len)?, self.digest.clone().finalize()))
     }
 }
 
-fn put(column: &mut Column, row: usize, cell: Cell<'_>, spelling: &Spelling, scratch: &mut Scratch) -> Result<(), Invalid> {
+fn put(
+    column: &mut Column,
+    row: usize,
+    cell: Cell<'_>,
+    spelling: &Spelling,
+    scratch: &mut Scratch,
+) -> Result<(), Invalid> {
     let Scratch { text, block } = scratch;
     match (cell, column.kind()) {
         (Cell::Null, _) => column.put_null(row),
@@ -141,7 +149,13 @@ fn put(column: &mut Column, row: usize, cell: Cell<'_>, spelling: &Spelling, scr
     Ok(())
 }
 
-fn put_text(column: &mut Column, row: usize, text: &str, spelling: &Spelling, block: &Buffer) -> Result<(), Invalid> {
+fn put_text(
+    column: &mut Column,
+    row: usize,
+    text: &str,
+    spelling: &Spelling,
+    block: &Buffer,
+) -> Result<(), Invalid> {
     match (column.kind(), text) {
         (kind, _) if kind.is_numeric() => put_number(column, row, text),
         (TypeKind::Boolean, "t" | "f") => put_in_range(column, row, (text == "t").into()),

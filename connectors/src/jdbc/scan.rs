@@ -19,12 +19,19 @@ use super::split::{Event, Position, Query, Split};
 const RETRIES: u32 = 3;
 const ADVICE: &str = "with a PRIMARY KEY of integers or strings, a scan goes on where it was";
 
-pub(super) fn readers(table: &Arc<JdbcTable>, scan: &ScanRequest, job: &JobContext) -> Result<Vec<Box<dyn SourceReader>>> {
+pub(super) fn readers(
+    table: &Arc<JdbcTable>,
+    scan: &ScanRequest,
+    job: &JobContext,
+) -> Result<Vec<Box<dyn SourceReader>>> {
     let ranges = match &table.options.partitions {
-        Some(partitions) => partitions.ranges().into_iter().map(|range| Some((partitions.column.clone(), range))).collect(),
+        Some(partitions) => {
+            partitions.ranges().into_iter().map(|range| Some((partitions.column.clone(), range))).collect()
+        }
         None => vec![None],
     };
-    let splits: Vec<Split> = ranges.into_iter().enumerate().map(|(id, range)| Split::new(id, range, scan)).try_collect()?;
+    let splits: Vec<Split> =
+        ranges.into_iter().enumerate().map(|(id, range)| Split::new(id, range, scan)).try_collect()?;
     let splits = splits.into_iter().filter(|split| split.position != Position::End).collect_vec();
 
     let mut wanted = Wanted { columns: scan.columns.clone(), key: Vec::new() };
@@ -68,7 +75,9 @@ struct Reader {
 impl SourceReader for Reader {
     fn poll(&mut self, timeout: Duration) -> Result<SourceEvent> {
         if !std::mem::replace(&mut self.is_announced, true) {
-            return Ok(SourceEvent::SplitsAdded(self.splits.iter().map(|split| (split.id, split.name.clone())).collect()));
+            return Ok(SourceEvent::SplitsAdded(
+                self.splits.iter().map(|split| (split.id, split.name.clone())).collect(),
+            ));
         }
         let event = self.next_event(timeout);
         let Some(split) = self.splits.front_mut() else { return Ok(SourceEvent::Finished) };
@@ -88,11 +97,15 @@ impl SourceReader for Reader {
             Ok(Some(Event::Changed)) if split.is_restored => {
                 split.position = Position::Start;
                 let (job, table) = (&self.session.job.name, &self.session.table.name);
-                tracing::warn!("job `{job}`: table `{table}` has changed, so `{}` is read from its start; {ADVICE}", split.name);
+                tracing::warn!(
+                    "job `{job}`: table `{table}` has changed, so `{}` is read from its start; {ADVICE}",
+                    split.name
+                );
             }
             Ok(Some(Event::Changed)) => {
-                let error = Error::new(ErrorKind::Io, "the scan was cut off, and the table has changed since")
-                    .help(ADVICE);
+                let error =
+                    Error::new(ErrorKind::Io, "the scan was cut off, and the table has changed since")
+                        .help(ADVICE);
                 return self.session.end(Err(error));
             }
             Err(error) => self.session.before_retry(error, &mut self.retries, RETRIES)?,
@@ -102,7 +115,8 @@ impl SourceReader for Reader {
 
     fn positions(&mut self) -> Result<Vec<(String, String)>> {
         let position = |split: Split| {
-            let text = serde_json::to_string(&split.position).map_err(|cause| Error::internal(cause.to_string()))?;
+            let text =
+                serde_json::to_string(&split.position).map_err(|cause| Error::internal(cause.to_string()))?;
             Ok((split.name, text))
         };
         self.moved.drain(..).chain(self.splits.front().cloned()).map(position).collect()

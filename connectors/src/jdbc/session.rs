@@ -56,8 +56,12 @@ impl Session {
     }
 
     /// Starts `task`, which reports for itself. [`end`](Self::end) must follow.
-    pub(super) fn start(&mut self, task: impl FnOnce(&mut dyn Connection, &Layout) + Send + 'static) -> Result<()> {
-        let worker = self.worker.take().map_or_else(|| self.connect(), Ok).map_err(|error| self.explain(error))?;
+    pub(super) fn start(
+        &mut self,
+        task: impl FnOnce(&mut dyn Connection, &Layout) + Send + 'static,
+    ) -> Result<()> {
+        let worker =
+            self.worker.take().map_or_else(|| self.connect(), Ok).map_err(|error| self.explain(error))?;
         // If the thread is gone, so is the task with its channel, which the caller notices.
         let _ = worker.tasks.send(Box::new(task));
         self.worker = Some(Worker { is_busy: true, ..worker });
@@ -66,7 +70,8 @@ impl Session {
 
     /// Learns how the task has ended. A failure is the end of the connection.
     pub(super) fn end<T>(&mut self, outcome: Result<T>) -> Result<T> {
-        self.worker = self.worker.take().filter(|_| outcome.is_ok()).map(|worker| Worker { is_busy: false, ..worker });
+        self.worker =
+            self.worker.take().filter(|_| outcome.is_ok()).map(|worker| Worker { is_busy: false, ..worker });
         outcome.map_err(|error| self.explain(error))
     }
 
@@ -82,7 +87,10 @@ impl Session {
         }
         *retries += 1;
         let (job, table) = (&self.job.name, &self.table.name);
-        tracing::warn!("job `{job}`: table `{table}` is tried again, {retries} of {most}: {}", error.message());
+        tracing::warn!(
+            "job `{job}`: table `{table}` is tried again, {retries} of {most}: {}",
+            error.message()
+        );
         self.job.cancel.sleep(FIRST_PAUSE.saturating_mul(retries.saturating_pow(2)).min(LONGEST_PAUSE))
     }
 
@@ -97,14 +105,21 @@ impl Session {
             let message = format!("cannot connect to {}: {}", self.table.database.address(), error.message());
             // This kind also keeps the job from being restarted for ever.
             if !self.table.has_connected.load(Ordering::Relaxed) {
-                return Err(Error::invalid_option(message).help("check `url`, and that the database is running"));
+                return Err(
+                    Error::invalid_option(message).help("check `url`, and that the database is running")
+                );
             }
             if start.elapsed() >= self.table.options.max_retry_timeout {
-                return Err(Error::new(ErrorKind::Io, message)
-                    .help("to outlast a longer outage, raise `connection.max-retry-timeout` or take checkpoints"));
+                return Err(Error::new(ErrorKind::Io, message).help(
+                    "to outlast a longer outage, raise `connection.max-retry-timeout` or take checkpoints",
+                ));
             }
             if pause == FIRST_PAUSE {
-                tracing::warn!("job `{}`: table `{}` waits for its database: {message}", self.job.name, self.table.name);
+                tracing::warn!(
+                    "job `{}`: table `{}` waits for its database: {message}",
+                    self.job.name,
+                    self.table.name
+                );
             }
             self.job.cancel.sleep(pause)?;
             pause = (pause * 2).min(LONGEST_PAUSE);
@@ -122,7 +137,8 @@ impl Session {
                 let layout = Layout::new(table.dialect, table.remote.clone(), remote, &wanted)?;
                 connection.adapt(&layout).map(|()| (connection, layout))
             };
-            let (mut connection, layout) = link().inspect_err(|error| drop(report.send(Err(error.clone()))))?;
+            let (mut connection, layout) =
+                link().inspect_err(|error| drop(report.send(Err(error.clone()))))?;
             let _ = report.send(Ok(()));
             inbox.into_iter().for_each(|task| task(connection.as_mut(), &layout));
             Ok(())

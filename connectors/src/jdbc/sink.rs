@@ -23,7 +23,9 @@ impl JdbcSink {
         if table.remote.parts.is_empty() {
             return Err(Error::invalid_option("`table-name` is a query, which can only be read"));
         }
-        if let Some(column) = table.key.iter().map(|&key| &table.columns[key]).find(|key| key.ty.kind.is_nested()) {
+        if let Some(column) =
+            table.key.iter().map(|&key| &table.columns[key]).find(|key| key.ty.kind.is_nested())
+        {
             return Err(Error::unsupported(format!("writing by a key with the array `{}`", column.name)));
         }
         Ok(Self(Arc::new(table)))
@@ -32,7 +34,11 @@ impl JdbcSink {
 
 impl TableSink for JdbcSink {
     fn changelog_mode(&self, produced: ChangelogMode) -> ChangelogMode {
-        if self.0.key.is_empty() { ChangelogMode::INSERT_ONLY } else { produced.without(RowKind::UpdateBefore) }
+        if self.0.key.is_empty() {
+            ChangelogMode::INSERT_ONLY
+        } else {
+            produced.without(RowKind::UpdateBefore)
+        }
     }
 
     /// SQLite has one writer at a time anyway.
@@ -64,7 +70,8 @@ struct Writer {
 impl SinkWriter for Writer {
     fn write(&mut self, batch: &ChangeBatch) -> Result<()> {
         let options = &self.session.table.options;
-        let (most, interval, mut done) = (options.flush_rows.unwrap_or(usize::MAX), options.flush_interval, 0);
+        let (most, interval, mut done) =
+            (options.flush_rows.unwrap_or(usize::MAX), options.flush_interval, 0);
         while done < batch.len() {
             let len = (most - self.buffered).min(batch.len() - done);
             self.buffer.push(batch.slice(done, len));
@@ -99,7 +106,8 @@ impl SinkWriter for Writer {
 impl Writer {
     fn flush(&mut self) -> Result<()> {
         let Some(schema) = self.buffer.first().map(|first| first.rows().schema()) else { return Ok(()) };
-        let changes = Arc::new(reduce(&ChangeBatch::concat(&schema, &self.buffer)?, &self.session.table.key)?);
+        let changes =
+            Arc::new(reduce(&ChangeBatch::concat(&schema, &self.buffer)?, &self.session.table.key)?);
         let mut retries = 0;
         while let Err(error) = self.transact(changes.clone()) {
             self.session.before_retry(error, &mut retries, self.session.table.options.sink_retries)?;
@@ -129,7 +137,10 @@ fn reduce(batch: &ChangeBatch, key: &[usize]) -> Result<Changes> {
     let (deleted, kept): (Vec<_>, Vec<_>) = last.partition(|&row| batch.kind(row).is_retraction());
     let take = |from: &RecordBatch, backwards: Vec<usize>| match backwards.len() == from.num_rows() {
         true => Ok(from.clone()),
-        false => take_record_batch(from, &backwards.into_iter().rev().map(|row| row as u32).collect::<UInt32Array>()),
+        false => take_record_batch(
+            from,
+            &backwards.into_iter().rev().map(|row| row as u32).collect::<UInt32Array>(),
+        ),
     };
     Ok(Changes { deletes: take(&keys, deleted)?, rows: take(rows, kept)? })
 }

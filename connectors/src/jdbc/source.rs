@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use tamias_runtime::connector::{JobContext, LookupReader, LookupRequest, ScanRequest, SourceReader, TableSource};
+use tamias_runtime::connector::{
+    JobContext, LookupReader, LookupRequest, ScanRequest, SourceReader, TableSource,
+};
 use tamias_runtime::{Error, Result};
 
 use super::layout::Wanted;
@@ -35,7 +37,9 @@ impl TableSource for JdbcSource {
 
     fn open_lookup(&self, lookup: &LookupRequest, job: &JobContext) -> Result<Box<dyn LookupReader>> {
         let wanted = Wanted { columns: lookup.scan.columns.clone(), key: lookup.keys.clone() };
-        if let Some(key) = wanted.key.iter().map(|&key| &wanted.columns[key]).find(|key| key.ty.kind.is_nested()) {
+        if let Some(key) =
+            wanted.key.iter().map(|&key| &wanted.columns[key]).find(|key| key.ty.kind.is_nested())
+        {
             return Err(Error::unsupported(format!("a lookup by the array `{}`", key.name))
                 .help("set 'lookup.cache' = 'FULL'"));
         }

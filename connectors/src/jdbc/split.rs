@@ -55,9 +55,13 @@ impl Split {
             None => "all rows".to_owned(),
         };
         let saved = scan.positions.as_ref().and_then(|positions| positions.get(&name));
-        let position = saved.map_or(Ok(Position::Start), |text| serde_json::from_str(text)).map_err(|_| {
-            Error::new(ErrorKind::Checkpoint, format!("the position in `{name}` is not one of a `jdbc` table"))
-        })?;
+        let position =
+            saved.map_or(Ok(Position::Start), |text| serde_json::from_str(text)).map_err(|_| {
+                Error::new(
+                    ErrorKind::Checkpoint,
+                    format!("the position in `{name}` is not one of a `jdbc` table"),
+                )
+            })?;
         Ok(Self { id: SplitId(id), name, range, position, is_restored: saved.is_some() })
     }
 }
@@ -109,7 +113,11 @@ impl Query {
                 };
                 events.send(Ok(Event::Rows(batch.project(&self.emitted)?, position))).is_ok()
             };
-            if is_wanted && !has_changed { Ok(()) } else { Err(Error::new(ErrorKind::Cancelled, "the scan has ended")) }
+            if is_wanted && !has_changed {
+                Ok(())
+            } else {
+                Err(Error::new(ErrorKind::Cancelled, "the scan has ended"))
+            }
         };
         let outcome = connection.scan(&query, &parameters, &mut |cells| {
             rows.push(cells)?;
@@ -132,7 +140,8 @@ impl Query {
         after: &[KeyPart],
         filter: &mut Filter<'_>,
     ) -> Result<String> {
-        let mut terms = self.conditions.iter().filter_map(|condition| filter.weakened(condition)).collect_vec();
+        let mut terms =
+            self.conditions.iter().filter_map(|condition| filter.weakened(condition)).collect_vec();
         if let Some((name, range)) = &split.range {
             let column = layout.map(&Field::new(name, TypeKind::BigInt.nullable()))?;
             let below = if range.includes_end { Comparison::LessOrEqual } else { Comparison::Less };
@@ -142,16 +151,22 @@ impl Query {
         }
         let order = ordering_key(layout);
         let is_later_by = |last: usize| {
-            let mut parts = order.iter().zip(after).take(last + 1).enumerate().map(|(index, (column, part))| {
-                filter.compare(column, if index == last { Comparison::Greater } else { Comparison::Equal }, part.to_array())
-            });
+            let mut parts =
+                order.iter().zip(after).take(last + 1).enumerate().map(|(index, (column, part))| {
+                    filter.compare(
+                        column,
+                        if index == last { Comparison::Greater } else { Comparison::Equal },
+                        part.to_array(),
+                    )
+                });
             parts.join(" AND ")
         };
         let is_later = (0..after.len()).map(is_later_by).join(" OR ");
         terms.extend((!after.is_empty()).then(|| format!("({is_later})")));
 
         let selected = layout.columns.iter().map(|column| connection.selected(column)).join(", ");
-        let clause = |keyword: &str, text: String| if text.is_empty() { text } else { format!(" {keyword} {text}") };
+        let clause =
+            |keyword: &str, text: String| if text.is_empty() { text } else { format!(" {keyword} {text}") };
         Ok(format!(
             "SELECT {} FROM {} AS t{}{}",
             if selected.is_empty() { "1" } else { &selected },

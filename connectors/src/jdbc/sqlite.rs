@@ -20,7 +20,8 @@ use super::rows::{Cell, Cells};
 use super::url::{Parameters, split_parameters};
 use super::value::{Value, Values};
 
-const PRAGMAS: [&str; 6] = ["cache_size", "foreign_keys", "journal_mode", "recursive_triggers", "synchronous", "temp_store"];
+const PRAGMAS: [&str; 6] =
+    ["cache_size", "foreign_keys", "journal_mode", "recursive_triggers", "synchronous", "temp_store"];
 const MOST_PARAMETERS: usize = 32_766;
 /// The digits that a decimal keeps when SQLite turns it into a float.
 const FLOAT_DIGITS: usize = 15;
@@ -36,7 +37,9 @@ impl Settings {
     pub(super) fn new(text: &str, login: Option<&Login>) -> Result<Self> {
         let (path, parameters) = split_parameters(text)?;
         if login.is_some() {
-            return Err(Error::invalid_option("SQLite has no users").help("leave out `username` and `password`"));
+            return Err(
+                Error::invalid_option("SQLite has no users").help("leave out `username` and `password`")
+            );
         }
         if path.is_empty() || path.contains(":memory:") {
             return Err(Error::invalid_option("`url` names a database in memory, which has no tables")
@@ -44,7 +47,8 @@ impl Settings {
         }
         let (parameters, mut pragmas) = (Parameters::new(&parameters), Vec::new());
         let word = |text: &str| {
-            let is_word = !text.is_empty() && text.trim_start_matches('-').chars().all(|c| c.is_ascii_alphanumeric());
+            let is_word =
+                !text.is_empty() && text.trim_start_matches('-').chars().all(|c| c.is_ascii_alphanumeric());
             if is_word { Ok(text.to_owned()) } else { Err("a word or a number".to_owned()) }
         };
         for key in PRAGMAS {
@@ -53,7 +57,9 @@ impl Settings {
         let busy_timeout = parameters.get("busy_timeout", parse::integer::<i32>)?.unwrap_or(60_000);
         let settings = Self {
             path: local_path(path)?,
-            is_read_only: parameters.get("mode", |text| parse::one_of(text, &[("ro", true), ("rw", false)]))? == Some(true),
+            is_read_only: parameters
+                .get("mode", |text| parse::one_of(text, &[("ro", true), ("rw", false)]))?
+                == Some(true),
             busy_timeout: Duration::from_millis(busy_timeout.try_into().unwrap_or(0)),
             pragmas,
         };
@@ -71,12 +77,21 @@ impl Database for Settings {
     }
 
     fn connect(&self) -> Result<Box<dyn Connection>> {
-        let access = if self.is_read_only { OpenFlags::SQLITE_OPEN_READ_ONLY } else { OpenFlags::SQLITE_OPEN_READ_WRITE };
-        let file = rusqlite::Connection::open_with_flags(&self.path, access | OpenFlags::SQLITE_OPEN_NO_MUTEX).map_err(error)?;
+        let access = if self.is_read_only {
+            OpenFlags::SQLITE_OPEN_READ_ONLY
+        } else {
+            OpenFlags::SQLITE_OPEN_READ_WRITE
+        };
+        let file =
+            rusqlite::Connection::open_with_flags(&self.path, access | OpenFlags::SQLITE_OPEN_NO_MUTEX)
+                .map_err(error)?;
         file.busy_timeout(self.busy_timeout).map_err(error)?;
         // The library that is built in enforces foreign keys unless it is told not to, which the usual one does not.
         file.pragma_update(None, "foreign_keys", false).map_err(error)?;
-        self.pragmas.iter().try_for_each(|(key, value)| file.pragma_update(None, key, value)).map_err(error)?;
+        self.pragmas
+            .iter()
+            .try_for_each(|(key, value)| file.pragma_update(None, key, value))
+            .map_err(error)?;
         Ok(Box::new(Sqlite(file)))
     }
 }
@@ -88,7 +103,8 @@ impl Connection for Sqlite {
         // This is what says that there is no such table.
         self.0.prepare(&format!("SELECT * FROM {}", table.sql)).map_err(error)?;
         let mut statement = self.0.prepare("SELECT name, type FROM pragma_table_xinfo(?)").map_err(error)?;
-        let columns = statement.query_map([table.parts.last()], |row| Ok(remote_column(row.get(0)?, row.get(1)?)));
+        let columns =
+            statement.query_map([table.parts.last()], |row| Ok(remote_column(row.get(0)?, row.get(1)?)));
         columns.and_then(Iterator::collect).map_err(error)
     }
 
@@ -104,9 +120,11 @@ impl Connection for Sqlite {
     /// Without a write-ahead log, a reader keeps writers out, and so would block a job that writes to the same file for
     /// ever. The rows are then copied first, to a temporary table that is not in the file.
     fn scan(&mut self, query: &str, parameters: &[Parameter], on_row: OnRow<'_>) -> Result<()> {
-        let journal: String = self.0.pragma_query_value(None, "journal_mode", |row| row.get(0)).map_err(error)?;
+        let journal: String =
+            self.0.pragma_query_value(None, "journal_mode", |row| row.get(0)).map_err(error)?;
         let copy = if journal == "wal" { "" } else { "CREATE TEMP TABLE tamias_scan AS " };
-        let (mut statement, mut text) = (self.0.prepare(&format!("{copy}{query}")).map_err(error)?, String::new());
+        let (mut statement, mut text) =
+            (self.0.prepare(&format!("{copy}{query}")).map_err(error)?, String::new());
         for (Parameter { column, value }, number) in parameters.iter().zip(1..) {
             bind(&mut statement, number, column, Values::new(value, TimeZone::UTC)?.get(0), &mut text)?;
         }
@@ -121,13 +139,22 @@ impl Connection for Sqlite {
     fn look_up(&mut self, layout: &Layout, keys: &RecordBatch, on_row: OnRow<'_>) -> Result<()> {
         let (values, width, mut text) = (values_of(keys)?, layout.key.len() + 1, String::new());
         let selected = layout.columns.iter().map(|column| self.selected(column)).join(", ");
-        let matches = layout.key_columns().zip(2..).map(|(column, number)| format!("{} = k.column{number}", column.qualified()));
-        let (matches, most) = (matches.collect_vec().join(" AND "), 1 << (MOST_PARAMETERS / width).max(1).ilog2());
+        let matches = layout
+            .key_columns()
+            .zip(2..)
+            .map(|(column, number)| format!("{} = k.column{number}", column.qualified()));
+        let (matches, most) =
+            (matches.collect_vec().join(" AND "), 1 << (MOST_PARAMETERS / width).max(1).ilog2());
         for first in (0..keys.num_rows()).step_by(most) {
             let len = most.min(keys.num_rows() - first);
             // The rows that are left unbound are NULL, and find nothing.
-            let rows = std::iter::repeat_n(format!("({})", vec!["?"; width].join(", ")), len.next_power_of_two()).join(", ");
-            let query = format!("SELECT {selected}, k.column1 FROM (VALUES {rows}) AS k JOIN {} AS t ON {matches}", layout.table.sql);
+            let rows =
+                std::iter::repeat_n(format!("({})", vec!["?"; width].join(", ")), len.next_power_of_two())
+                    .join(", ");
+            let query = format!(
+                "SELECT {selected}, k.column1 FROM (VALUES {rows}) AS k JOIN {} AS t ON {matches}",
+                layout.table.sql
+            );
             let mut statement = self.0.prepare_cached(&query).map_err(error)?;
             for (row, number) in (first..first + len).zip((1..).step_by(width)) {
                 statement.raw_bind_parameter(number, row as i64).map_err(error)?;
@@ -141,9 +168,11 @@ impl Connection for Sqlite {
     }
 
     fn check_writable(&mut self, layout: &Layout) -> Result<()> {
-        self.0.prepare(&insert(layout)).map(drop).map_err(error).map_err(|error| match error.message().contains("ON CONFLICT") {
-            true => error.help(layout.help_with_key()),
-            false => error,
+        self.0.prepare(&insert(layout)).map(drop).map_err(error).map_err(|error| {
+            match error.message().contains("ON CONFLICT") {
+                true => error.help(layout.help_with_key()),
+                false => error,
+            }
         })
     }
 
@@ -163,8 +192,14 @@ impl Connection for Sqlite {
 }
 
 impl Sqlite {
-    fn execute<'a>(&self, sql: &str, columns: impl Iterator<Item = &'a Mapped> + Clone, rows: &RecordBatch) -> Result<()> {
-        let (mut statement, values, mut text) = (self.0.prepare_cached(sql).map_err(error)?, values_of(rows)?, String::new());
+    fn execute<'a>(
+        &self,
+        sql: &str,
+        columns: impl Iterator<Item = &'a Mapped> + Clone,
+        rows: &RecordBatch,
+    ) -> Result<()> {
+        let (mut statement, values, mut text) =
+            (self.0.prepare_cached(sql).map_err(error)?, values_of(rows)?, String::new());
         for row in 0..rows.num_rows() {
             for ((column, values), number) in columns.clone().zip(&values).zip(1..) {
                 let value = values.get(row);
@@ -178,7 +213,12 @@ impl Sqlite {
 }
 
 fn insert(layout: &Layout) -> String {
-    format!("{} VALUES ({}){}", layout.insert_into(), vec!["?"; layout.columns.len()].join(", "), layout.on_conflict())
+    format!(
+        "{} VALUES ({}){}",
+        layout.insert_into(),
+        vec!["?"; layout.columns.len()].join(", "),
+        layout.on_conflict()
+    )
 }
 
 fn values_of(rows: &RecordBatch) -> Result<Vec<Values<'_>>> {
@@ -186,7 +226,13 @@ fn values_of(rows: &RecordBatch) -> Result<Vec<Values<'_>>> {
 }
 
 /// Leaves a value that is bound as text in `text`.
-fn bind(statement: &mut Statement<'_>, number: usize, column: &Mapped, value: Value<'_>, text: &mut String) -> Result<()> {
+fn bind(
+    statement: &mut Statement<'_>,
+    number: usize,
+    column: &Mapped,
+    value: Value<'_>,
+    text: &mut String,
+) -> Result<()> {
     let bound = match value {
         Value::Null => ValueRef::Null,
         Value::Boolean(value) => ValueRef::Integer(value.into()),
@@ -197,7 +243,9 @@ fn bind(statement: &mut Statement<'_>, number: usize, column: &Mapped, value: Va
         Value::Bytes(bytes) => ValueRef::Blob(bytes),
         Value::Decimal(..) | Value::Date(_) | Value::Time(_) | Value::Timestamp(..) => {
             let digits = match column.kind() {
-                TypeKind::Time(digits) | TypeKind::Timestamp(digits) | TypeKind::TimestampLtz(digits) => *digits,
+                TypeKind::Time(digits) | TypeKind::Timestamp(digits) | TypeKind::TimestampLtz(digits) => {
+                    *digits
+                }
                 _ => 0,
             };
             text.clear();
@@ -205,15 +253,18 @@ fn bind(statement: &mut Statement<'_>, number: usize, column: &Mapped, value: Va
             ValueRef::Text(text.as_bytes())
         }
     };
-    statement.raw_bind_parameter(number, rusqlite::types::ToSqlOutput::Borrowed(bound)).map_err(error)
+    statement.raw_bind_parameter(number, bound).map_err(error)
 }
 
 /// Fails if SQLite would store something else in silence.
 fn check_kept(column: &Mapped, value: Value<'_>, text: &str) -> Result<()> {
     let class = column.remote.class;
-    let is_nan = matches!(value, Value::Float(value) if value.is_nan()) || matches!(value, Value::Double(value) if value.is_nan());
+    let is_nan = matches!(value, Value::Float(value) if value.is_nan())
+        || matches!(value, Value::Double(value) if value.is_nan());
     if is_nan {
-        return Err(column.refuse("SQLite would store NaN as NULL").help("leave it out, or CAST it to STRING"));
+        return Err(column
+            .refuse("SQLite would store NaN as NULL")
+            .help("leave it out, or CAST it to STRING"));
     }
     let digits = || text.trim_matches(['-', '0', '.']).bytes().filter(u8::is_ascii_digit).count();
     let is_rounded = matches!(value, Value::Decimal(..))
@@ -221,7 +272,9 @@ fn check_kept(column: &Mapped, value: Value<'_>, text: &str) -> Result<()> {
         && digits() > FLOAT_DIGITS
         && (class == Class::Double || text.parse::<i64>().is_err());
     match is_rounded {
-        true => Err(column.refuse(&format!("SQLite would round {text}")).help("make it a TEXT column in the database")),
+        true => Err(column
+            .refuse(&format!("SQLite would round {text}"))
+            .help("make it a TEXT column in the database")),
         false => Ok(()),
     }
 }
@@ -269,7 +322,9 @@ fn error(cause: rusqlite::Error) -> Error {
             | ErrorCode::SystemIoFailure
             | ErrorCode::FileLockingProtocolFailed,
         ) => ErrorKind::Io,
-        Some(ErrorCode::NotADatabase | ErrorCode::ReadOnly | ErrorCode::PermissionDenied) => ErrorKind::InvalidOption,
+        Some(ErrorCode::NotADatabase | ErrorCode::ReadOnly | ErrorCode::PermissionDenied) => {
+            ErrorKind::InvalidOption
+        }
         Some(ErrorCode::Unknown) | None => ErrorKind::InvalidQuery,
         _ => ErrorKind::BadData,
     };

@@ -23,14 +23,19 @@ impl Url {
     pub(super) fn new(text: &str, default_port: u16, login: Option<&Login>) -> Result<Self> {
         let (text, written) = split_parameters(text)?;
         let Some(text) = text.strip_prefix("//") else {
-            return Err(malformed("has no `//` after its scheme")
-                .help("write //host:port/database; several hosts are tried in turn, and no other mode is built"));
+            return Err(malformed("has no `//` after its scheme").help(
+                "write //host:port/database; several hosts are tried in turn, and no other mode is built",
+            ));
         };
         let (authority, database) = text.split_once('/').unwrap_or((text, ""));
-        let (credentials, hosts) = authority.rsplit_once('@').map_or((None, authority), |(a, b)| (Some(a), b));
+        let (credentials, hosts) =
+            authority.rsplit_once('@').map_or((None, authority), |(a, b)| (Some(a), b));
         let mut parameters = Options::default();
-        parameters.extend(login.iter().flat_map(|login| [("user", &login.user), ("password", &login.password)]));
-        for (key, value) in ["user", "password"].into_iter().zip(credentials.iter().flat_map(|text| text.splitn(2, ':'))) {
+        parameters
+            .extend(login.iter().flat_map(|login| [("user", &login.user), ("password", &login.password)]));
+        for (key, value) in
+            ["user", "password"].into_iter().zip(credentials.iter().flat_map(|text| text.splitn(2, ':')))
+        {
             parameters.set(key, decode(value)?);
         }
         parameters.extend(written.iter());
@@ -65,7 +70,9 @@ pub(super) fn split_parameters(text: &str) -> Result<(&str, Options)> {
 
 fn host_and_port(text: &str, default_port: u16) -> Option<(String, u16)> {
     let (host, port) = match text.strip_prefix('[') {
-        Some(bracketed) => bracketed.split_once(']').filter(|(host, _)| host.parse::<std::net::Ipv6Addr>().is_ok())?,
+        Some(bracketed) => {
+            bracketed.split_once(']').filter(|(host, _)| host.parse::<std::net::Ipv6Addr>().is_ok())?
+        }
         None => text.split_at(text.find(':').unwrap_or(text.len())),
     };
     let port = if port.is_empty() { default_port } else { port.strip_prefix(':')?.parse().ok()? };
@@ -76,7 +83,10 @@ fn host_and_port(text: &str, default_port: u16) -> Option<(String, u16)> {
 /// As Java's `URLDecoder`, which the drivers use.
 fn decode(text: &str) -> Result<String> {
     let text = text.replace('+', " ");
-    percent_decode_str(&text).decode_utf8().map(Into::into).map_err(|_| malformed("has a `%` escape that is not UTF-8"))
+    percent_decode_str(&text)
+        .decode_utf8()
+        .map(Into::into)
+        .map_err(|_| malformed("has a `%` escape that is not UTF-8"))
 }
 
 fn malformed(problem: &str) -> Error {
@@ -91,7 +101,11 @@ impl<'a> Parameters<'a> {
         Self(OptionReader::new(parameters))
     }
 
-    pub(super) fn get<T>(&self, key: &'static str, parse: fn(&str) -> Result<T, String>) -> Result<Option<T>> {
+    pub(super) fn get<T>(
+        &self,
+        key: &'static str,
+        parse: fn(&str) -> Result<T, String>,
+    ) -> Result<Option<T>> {
         let option = ConfigOption { key, default: None, parse, doc: "" };
         self.0.get_optional(&option).map_err(|error| error.context("in the parameters of `url`"))
     }
@@ -110,7 +124,12 @@ impl<'a> Parameters<'a> {
     }
 
     /// A number of `unit`s, where zero sets no limit.
-    pub(super) fn timeout(&self, key: &'static str, unit: Duration, default: u32) -> Result<Option<Duration>> {
+    pub(super) fn timeout(
+        &self,
+        key: &'static str,
+        unit: Duration,
+        default: u32,
+    ) -> Result<Option<Duration>> {
         let count = self.get(key, parse::integer)?.unwrap_or(default);
         Ok((count > 0).then(|| unit * count))
     }
@@ -137,7 +156,9 @@ mod tests {
 
     #[test]
     fn a_malformed_url_is_refused_without_being_quoted() {
-        for text in ["loadbalance://a/b", "//a:hunter2/b", "//a:70000", "//ann:12/hunter2@a/b", "//(host=a)/b"] {
+        for text in
+            ["loadbalance://a/b", "//a:hunter2/b", "//a:70000", "//ann:12/hunter2@a/b", "//(host=a)/b"]
+        {
             let error = Url::new(text, 5, None).unwrap_err().to_string();
             assert!(error.starts_with("invalid option: `url` has") && !error.contains("hunter2"), "{error}");
         }

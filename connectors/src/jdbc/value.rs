@@ -49,9 +49,9 @@ impl<'a> Values<'a> {
             DataType::Int64 => primitive::<types::Int64Type>(array, Value::Integer),
             DataType::Float32 => primitive::<types::Float32Type>(array, Value::Float),
             DataType::Float64 => primitive::<types::Float64Type>(array, Value::Double),
-            DataType::Decimal128(_, scale) => {
-                primitive::<types::Decimal128Type>(array, move |value| Value::Decimal(value, scale.unsigned_abs()))
-            }
+            DataType::Decimal128(_, scale) => primitive::<types::Decimal128Type>(array, move |value| {
+                Value::Decimal(value, scale.unsigned_abs())
+            }),
             DataType::Utf8View => {
                 let array = array.as_string_view();
                 Box::new(|row| Value::Text(array.value(row)))
@@ -65,11 +65,15 @@ impl<'a> Values<'a> {
                 primitive::<types::Time32MillisecondType>(array, |millis| Value::Time(millis.unsigned_abs()))
             }
             DataType::Timestamp(unit, ref instant) => {
-                let (per_second, zone) = (units_per_second(unit), if instant.is_some() { zone } else { TimeZone::UTC });
+                let (per_second, zone) =
+                    (units_per_second(unit), if instant.is_some() { zone } else { TimeZone::UTC });
                 let convert = move |value: i64| {
                     let second = value.div_euclid(per_second);
                     let nanos = value.rem_euclid(per_second) * (1_000_000_000 / per_second);
-                    Value::Timestamp(second + zone.offset_at(second.saturating_mul(1000)) / 1000, nanos as u32)
+                    Value::Timestamp(
+                        second + zone.offset_at(second.saturating_mul(1000)) / 1000,
+                        nanos as u32,
+                    )
                 };
                 match unit {
                     TimeUnit::Second => primitive::<types::TimestampSecondType>(array, convert),

@@ -66,7 +66,10 @@ impl Lowering<'_> {
             return phase(AggregateMode::Single, input, keys);
         }
         let is_partitioned = settings.parallelism > 1 && !keys.is_empty();
-        if !settings.may_combine || settings.parallelism == 1 || (keys.is_empty() && calls.is_empty()) {
+        if settings.combines == Some(false)
+            || settings.parallelism == 1
+            || (keys.is_empty() && calls.is_empty())
+        {
             let mode = if is_partitioned { AggregateMode::SinglePartitioned } else { AggregateMode::Single };
             return phase(mode, self.by_keys(input.clone(), columns(&input, keys))?, keys);
         }

@@ -121,12 +121,30 @@ fn split_index<'a>(text: &'a str, separator: &str, index: i32) -> Option<&'a str
     match separator.as_bytes() {
         [] => text.split(char::is_whitespace).nth(index),
         [byte] => {
-            let mut ends = memchr::memchr_iter(*byte, text.as_bytes());
-            let start = index.checked_sub(1).map_or(Some(0), |before| ends.nth(before).map(|end| end + 1))?;
-            text.get(start..ends.next().unwrap_or(text.len()))
+            let after = |separators| nth_byte(text.as_bytes(), *byte, separators).map(|end| end + 1);
+            let rest = text.get(index.checked_sub(1).map_or(Some(0), after)?..)?;
+            rest.get(..nth_byte(rest.as_bytes(), *byte, 0).unwrap_or(rest.len()))
         }
         _ => text.split(separator).nth(index),
     }
+}
+
+/// Where `needle` is after `skip` others. Pieces are short, so it counts a word at a time, and makes no call for each.
+#[inline]
+fn nth_byte(bytes: &[u8], needle: u8, mut skip: usize) -> Option<usize> {
+    const ONES: u64 = u64::MAX / 255;
+    let (words, tail) = bytes.as_chunks::<8>();
+    for (index, word) in words.iter().enumerate() {
+        let zero_where_equal = u64::from_le_bytes(*word) ^ (ONES * u64::from(needle));
+        let marks = !(((zero_where_equal & (ONES * 0x7F)) + ONES * 0x7F) | zero_where_equal) >> 7 & ONES;
+        let count = (marks.wrapping_mul(ONES) >> 56) as usize;
+        if count > skip {
+            let marks = (0..skip).fold(marks, |marks, _| marks & (marks - 1));
+            return Some(8 * index + marks.trailing_zeros() as usize / 8);
+        }
+        skip -= count;
+    }
+    (8 * words.len()..).zip(tail).filter(|(_, byte)| **byte == needle).nth(skip).map(|(at, _)| at)
 }
 
 fn split_index_by_code(text: &str, code: i32, index: i32) -> Option<&str> {
@@ -168,4 +186,20 @@ fn consists_of(text: &str, ascii: fn(&u8) -> bool, unicode: &LazyLock<Option<Reg
         return !text.is_empty() && text.as_bytes().iter().all(ascii);
     }
     unicode.as_ref().is_some_and(|class| class.is_match(text))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_piece_is_found_wherever_its_separators_lie_in_a_word() {
+        for bits in (0..1_u32 << 19).step_by(97) {
+            let text: String =
+                (0..19).map(|at| if bits >> at & 1 == 1 { '/' } else { ['.', '¯'][at % 5 / 4] }).collect();
+            for index in 0..21 {
+                assert_eq!(split_index(&text, "/", index), text.split('/').nth(index as usize), "{text}");
+            }
+        }
+    }
 }

@@ -55,7 +55,9 @@ impl TableReference {
         (table.primary_key, table.partition_keys, table.time_zone) =
             (&primary_key, &partition_keys, settings.time_zone);
         let connect = || {
-            self.written_options().iter().try_for_each(|(key, value)| with_environment(key, value).map(drop))?;
+            self.written_options()
+                .iter()
+                .try_for_each(|(key, value)| with_environment(key, value).map(drop))?;
             let missing = || {
                 Error::invalid_option("the required option `connector` is missing")
                     .help("add WITH ('connector' = '..')")
@@ -71,7 +73,8 @@ impl TableReference {
             let created = create(connectors.get(connector)?.as_ref(), &table)?;
             table.options.reject_unread(&format!("the `{connector}` connector")).map(|()| created)
         };
-        connect().map_err(|error| error.without_secrets_of(&options).context(format!("in table `{}`", self.id)))
+        connect()
+            .map_err(|error| error.without_secrets_of(&options).context(format!("in table `{}`", self.id)))
     }
 }
 

@@ -115,7 +115,14 @@ impl Environment<'_> {
             Object::Table(table) => (table_elements(table), table_clauses(table)),
             Object::View(view) => {
                 let names = view.columns.iter().map(|(_, name)| quote_identifier(name)).collect();
-                (names, format!("{}AS {}\n", comment_line(&view.comment), without_hinted_secrets(&view.query.text)))
+                (
+                    names,
+                    format!(
+                        "{}AS {}\n",
+                        comment_line(&view.comment),
+                        without_hinted_secrets(&view.query.text)
+                    ),
+                )
             }
         };
         let temporary = if self.catalogs.find(&id).is_some_and(|(_, is_temporary)| is_temporary) {

@@ -7,11 +7,12 @@ use tamias_runtime::aggregates::AggregateSpec;
 use tamias_runtime::job::WatermarkPrecision;
 use tamias_runtime::operators::{
     Aggregation, CombineSpec, GroupAggregateSpec, MiniBatch, OperatorSpec, SlicedAggregateSpec,
-    WindowAggregateSpec, WindowBound,
+    WindowAggregateSpec,
 };
 use tamias_runtime::{ChangelogMode, Error, Result, RowKind};
 
-use super::properties::{Properties, Role, Window};
+use super::properties::{Properties, Window};
+use super::sessions::BySession;
 use super::slices::Sliced;
 use super::window::describe_windows;
 use super::{Draft, Stream, StreamPlan, UpdateBefore, batch_schema, position, unaliased};
@@ -19,6 +20,9 @@ use crate::logical::AggregateCall;
 
 impl StreamPlan<'_> {
     pub(super) fn aggregate(&mut self, aggregate: &Aggregate) -> Result<Stream> {
+        if let Some(sessions) = BySession::of(aggregate)? {
+            return self.aggregate_by_session(aggregate, sessions);
+        }
         let (sliced, schema) = (Sliced::input_of(aggregate)?, aggregate.input.schema());
         let mut input = self.lower(sliced.as_ref().map_or(&aggregate.input, |sliced| &sliced.plan))?;
         let keys: Vec<usize> = aggregate.group_expr.iter().map(|key| position(schema, key)).try_collect()?;
@@ -59,14 +63,7 @@ impl StreamPlan<'_> {
                     Some(sliced) => {
                         let Sliced { shape, offset, .. } = *sliced;
                         let bounds = aggregate.group_expr.iter().map(|key| sliced.bound(key)).collect_vec();
-                        let window = Window { layout: Some((shape, offset)), ..window };
-                        for (role, bound) in properties.roles.iter_mut().zip(&bounds) {
-                            *role = bound.map(|bound| match bound {
-                                WindowBound::Start => Role::WindowStart(window),
-                                WindowBound::End => Role::WindowEnd(window),
-                                WindowBound::Time => Role::WindowTime(window),
-                            });
-                        }
+                        properties.set_bounds(&bounds, Window { layout: Some((shape, offset)), ..window });
                         let others =
                             bounds.iter().positions(Option::is_none).map(|key| keys[key]).collect_vec();
                         let details =
@@ -100,7 +97,9 @@ impl StreamPlan<'_> {
             properties.mode = properties.mode.with(RowKind::Delete);
         }
         let (emits_empty_group, mut exchange_keys) = (keys.is_empty() && input.properties.is_empty, keys);
-        if let Some(mini_batch) = mini_batch.filter(|_| settings.may_combine && !retracts) {
+        // A key's distinct values seldom repeat within a mini-batch, so each would only be looked up twice.
+        let shrinks = exchange_keys.is_empty() || !aggregation.aggregates.iter().any(|call| call.distinct);
+        if let Some(mini_batch) = mini_batch.filter(|_| settings.combines.unwrap_or(shrinks) && !retracts) {
             input = self.combine(input, &aggregation, mini_batch, details.clone())?;
             (aggregation.is_combined, exchange_keys) = (true, (0..exchange_keys.len()).collect());
         }

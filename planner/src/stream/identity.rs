@@ -178,6 +178,17 @@ impl<'a> Derivation<'a> {
             OperatorSpec::SlicedAggregate(spec) => {
                 output = self.group(&spec.aggregation, [format!("{:?} {}", spec.shape, spec.offset)])
             }
+            OperatorSpec::SessionAggregate(spec) => {
+                let sessions = [column(&spec.time_column), clock(spec.time), spec.gap.to_string()];
+                output = self.group(&spec.aggregation, sessions);
+                for (place, bound) in
+                    spec.bounds.iter().enumerate().filter_map(|(place, bound)| Some((place, (*bound)?)))
+                {
+                    let bound =
+                        output.own_column(self.node.output.schema.field(place).name(), &format!("{bound:?}"));
+                    output.columns.insert(place, bound);
+                }
+            }
             OperatorSpec::WindowAssign(spec) => {
                 let windows = format!("{:?} {}", spec.shape, spec.offset);
                 output = self.derive(&[], [column(&spec.time_column), clock(spec.time), windows]);

@@ -19,6 +19,7 @@ mod properties;
 mod rank;
 mod recall;
 mod scan;
+mod sessions;
 mod sink;
 mod slices;
 mod window;

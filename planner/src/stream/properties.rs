@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tamias_runtime::operators::{WindowShape, WindowTime};
+use tamias_runtime::operators::{WindowBound, WindowShape, WindowTime};
 use tamias_runtime::time::TimeZone;
 use tamias_runtime::{ChangelogMode, RowKind};
 
@@ -135,6 +135,17 @@ impl Properties {
     pub(super) fn keep_only(&mut self, window: Window) {
         let is_own = |role: &Role| matches!(role, Role::WindowStart(own) | Role::WindowEnd(own) | Role::WindowTime(own) if *own == window);
         self.roles.iter_mut().for_each(|role| *role = role.filter(is_own));
+    }
+
+    /// Makes the first columns the `bounds` of `window`, or nothing.
+    pub(super) fn set_bounds(&mut self, bounds: &[Option<WindowBound>], window: Window) {
+        for (role, bound) in self.roles.iter_mut().zip(bounds) {
+            *role = bound.map(|bound| match bound {
+                WindowBound::Start => Role::WindowStart(window),
+                WindowBound::End => Role::WindowEnd(window),
+                WindowBound::Time => Role::WindowTime(window),
+            });
+        }
     }
 
     /// The window whose start and end are both among `columns`, and the position there of its end.

@@ -21,11 +21,8 @@ impl StreamPlan<'_> {
     pub(super) fn window(&mut self, node: &StreamNode, time: &str, kind: &WindowKind) -> Result<Stream> {
         let input = self.lower(&node.inputs[0])?;
         let (time_column, output) = (input.position(time)?, batch_schema(node.schema()));
-        let is_local = matches!(input.schema.field(time_column).data_type(), DataType::Timestamp(_, Some(_)));
-        let zone = if is_local { self.env.settings.time_zone } else { TimeZone::UTC };
-        let is_processing_time =
-            input.properties.time_attribute(time_column) == Some(TimeAttribute::Proctime);
-        let (clock, mut properties) = (WindowTime { is_processing_time, zone }, input.properties.clone());
+        let (clock, mut properties) = (self.window_time(&input, time_column), input.properties.clone());
+        let WindowTime { is_processing_time, zone } = clock;
 
         let (draft, layout) = match *kind {
             WindowKind::Aligned { shape, offset } => {
@@ -74,6 +71,15 @@ impl StreamPlan<'_> {
             .roles
             .extend([Role::WindowStart(window), Role::WindowEnd(window), Role::WindowTime(window)].map(Some));
         Ok(self.add(draft, output, properties))
+    }
+
+    /// The time that windows on a column of `input` follow.
+    pub(super) fn window_time(&self, input: &Stream, column: usize) -> WindowTime {
+        let is_local = matches!(input.schema.field(column).data_type(), DataType::Timestamp(_, Some(_)));
+        WindowTime {
+            is_processing_time: input.properties.time_attribute(column) == Some(TimeAttribute::Proctime),
+            zone: if is_local { self.env.settings.time_zone } else { TimeZone::UTC },
+        }
     }
 
     pub(super) fn current_watermark(&mut self, node: &StreamNode, time: &str) -> Result<Stream> {

@@ -5,49 +5,59 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, Int64Array};
 use arrow::datatypes::Int64Type;
 
-use super::Accumulator;
-use super::per_group::{GroupFunction, per_group};
+use super::{Accumulator, Changes};
 use crate::Result;
-use crate::state::Slot;
+use crate::state::{Slot, vec_size};
 
 pub(super) fn accumulator() -> Box<dyn Accumulator> {
-    per_group(Count)
+    Box::new(Count(Vec::new()))
 }
 
-struct Count;
+/// By slot. It takes no branch for a row, so that a `FILTER` costs no misprediction.
+struct Count(Vec<i64>);
 
-impl GroupFunction for Count {
-    type State = i64;
-    type Args = ();
-    type Results = Vec<i64>;
+impl Count {
+    fn apply(&mut self, changes: Changes<'_>) -> impl Iterator<Item = i64> {
+        changes.slots.iter().zip(changes.ops).map(|(&slot, &op)| {
+            self.0[slot as usize] += op as i64;
+            self.0[slot as usize]
+        })
+    }
+}
 
-    fn args(&self, _: &[ArrayRef]) -> Result<()> {
+impl Accumulator for Count {
+    fn grow(&mut self, slots: usize) {
+        self.0.resize(slots, 0);
+    }
+
+    fn clear(&mut self, slot: Slot) {
+        self.0[slot as usize] = 0;
+    }
+
+    fn update(&mut self, changes: Changes<'_>) -> Result<()> {
+        self.apply(changes).for_each(drop);
         Ok(())
     }
 
-    fn add(&self, count: &mut i64, (): &(), _: usize) {
-        *count += 1;
+    fn update_running(&mut self, changes: Changes<'_>) -> Result<ArrayRef> {
+        Ok(Arc::new(Int64Array::from_iter_values(self.apply(changes))))
     }
 
-    fn retract(&self, count: &mut i64, (): &(), _: usize) {
-        *count -= 1;
+    fn evaluate(&self, slots: &[Slot]) -> Result<ArrayRef> {
+        Ok(Arc::new(Int64Array::from_iter_values(slots.iter().map(|&slot| self.0[slot as usize]))))
     }
 
-    fn push_result(&self, count: &i64, results: &mut Vec<i64>) {
-        results.push(*count);
+    fn export(&self, slots: &[Slot]) -> Result<ArrayRef> {
+        self.evaluate(slots)
     }
 
-    fn finish(&self, results: Vec<i64>) -> Result<ArrayRef> {
-        Ok(Arc::new(Int64Array::from(results)))
-    }
-
-    fn export(&self, counts: &[&i64]) -> Result<ArrayRef> {
-        self.finish(counts.iter().map(|count| **count).collect())
-    }
-
-    fn merge(&self, counts: &mut [i64], slots: &[Slot], exported: &ArrayRef) -> Result<()> {
-        let exported = exported.as_primitive::<Int64Type>().values();
-        slots.iter().zip(exported).for_each(|(&slot, count)| counts[slot as usize] += count);
+    fn merge(&mut self, slots: &[Slot], states: &ArrayRef) -> Result<()> {
+        let counts = states.as_primitive::<Int64Type>().values();
+        slots.iter().zip(counts).for_each(|(&slot, count)| self.0[slot as usize] += count);
         Ok(())
+    }
+
+    fn memory_size(&self) -> usize {
+        vec_size(&self.0)
     }
 }

@@ -17,7 +17,7 @@ pub(super) fn accumulator(
     is_count: bool,
     retracts: bool,
 ) -> Result<Box<dyn Accumulator>> {
-    let counts = RowBags::indexed(RowCodec::new(args.iter().cloned())?);
+    let counts = RowBags::indexed(RowCodec::of_types(args.iter().cloned())?);
     Ok(Box::new(Distinct { counts, inner, is_count, retracts, slots: 0, unsaved: None }))
 }
 

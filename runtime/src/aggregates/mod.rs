@@ -7,6 +7,7 @@
 mod batch;
 mod count;
 mod distinct;
+mod distinct_counts;
 mod extreme;
 mod list;
 mod per_group;
@@ -116,12 +117,12 @@ impl AggregateFunction {
     }
 }
 
-/// What one row does to an accumulator.
+/// What one row does to an accumulator. The number is what it adds to a count.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Op {
-    Add,
-    Retract,
-    Skip,
+    Add = 1,
+    Retract = -1,
+    Skip = 0,
 }
 
 /// Rows on their way into an accumulator. The three parts are equally long.

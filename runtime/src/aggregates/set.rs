@@ -7,43 +7,60 @@ use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch};
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{DataType, Int64Type, Schema};
 
+use super::distinct_counts::DistinctCounts;
 use super::{Accumulator, AggregateSpec, Changes, Op};
 use crate::columns::is_true;
 use crate::state::{Edit, Slot, SlotValues, vec_size};
 use crate::{ChangeBatch, Result};
 
 pub(crate) struct AccumulatorSet {
-    calls: Vec<(AggregateSpec, Box<dyn Accumulator>)>,
+    calls: Vec<Call>,
+    shared: Vec<DistinctCounts>,
     /// Rows added less rows retracted, by slot. The operator keeps it, as it decides when a group ends.
     pub(crate) row_counts: Vec<i64>,
 }
 
+enum Call {
+    Own(AggregateSpec, Box<dyn Accumulator>),
+    /// Which of the shared counts it is part of, and which of their calls.
+    Shared(usize, usize),
+}
+
 impl AccumulatorSet {
     pub(crate) fn new(input: &Schema, specs: &[AggregateSpec], retracts: bool) -> Result<Self> {
+        let mut shared = Vec::new();
         let call = |spec: &AggregateSpec| {
+            if !retracts && let Some((index, call)) = DistinctCounts::enrol(&mut shared, spec, input) {
+                return Ok(Call::Shared(index, call));
+            }
             let args: Vec<DataType> =
                 spec.args.iter().map(|&arg| input.field(arg).data_type().clone()).collect();
-            Ok((spec.clone(), spec.accumulator(&args, retracts)?))
+            Ok(Call::Own(spec.clone(), spec.accumulator(&args, retracts)?))
         };
-        Ok(Self { calls: specs.iter().map(call).collect::<Result<_>>()?, row_counts: Vec::new() })
+        Ok(Self { calls: specs.iter().map(call).collect::<Result<_>>()?, shared, row_counts: Vec::new() })
     }
 
     /// What each row of a changelog does.
     pub(crate) fn ops(batch: &ChangeBatch) -> Vec<Op> {
-        (0..batch.len())
-            .map(|row| if batch.kind(row).is_retraction() { Op::Retract } else { Op::Add })
-            .collect()
+        let Some(kinds) = batch.kinds() else { return vec![Op::Add; batch.len()] };
+        kinds.iter().map(|kind| if kind.is_retraction() { Op::Retract } else { Op::Add }).collect()
     }
 
     pub(crate) fn update(&mut self, rows: &RecordBatch, slots: &[Slot], ops: &[Op]) -> Result<()> {
-        self.apply(rows, slots, ops, |accumulator, changes| accumulator.update(changes)).map(drop)
+        self.shared.iter_mut().for_each(|counts| counts.update(rows, slots, ops, |_| {}));
+        self.calls.iter_mut().try_for_each(|call| match call {
+            Call::Own(spec, accumulator) => {
+                with_changes(spec, rows, slots, ops, |changes| accumulator.update(changes))
+            }
+            Call::Shared(..) => Ok(()),
+        })
     }
 
     /// Counts and applies each row of a changelog, whether or not its slot has the rows that it retracts.
     pub(crate) fn apply_changes(&mut self, batch: &ChangeBatch, slots: &[Slot]) -> Result<()> {
         let ops = Self::ops(batch);
         for (&slot, op) in slots.iter().zip(&ops) {
-            self.row_counts[slot as usize] += if *op == Op::Add { 1 } else { -1 };
+            self.row_counts[slot as usize] += *op as i64;
         }
         self.update(batch.rows(), slots, &ops)
     }
@@ -55,45 +72,74 @@ impl AccumulatorSet {
         slots: &[Slot],
         ops: &[Op],
     ) -> Result<Vec<ArrayRef>> {
-        self.apply(rows, slots, ops, |accumulator, changes| accumulator.update_running(changes))
+        let shared: Vec<_> =
+            self.shared.iter_mut().map(|counts| counts.update_running(rows, slots, ops)).collect();
+        let values = |call: &mut Call| match call {
+            Call::Own(spec, accumulator) => {
+                with_changes(spec, rows, slots, ops, |changes| accumulator.update_running(changes))
+            }
+            Call::Shared(index, call) => Ok(shared[*index][*call].clone()),
+        };
+        self.calls.iter_mut().map(values).collect()
     }
 
     pub(crate) fn evaluate(&self, slots: &[Slot]) -> Result<Vec<ArrayRef>> {
-        self.calls.iter().map(|(_, accumulator)| accumulator.evaluate(slots)).collect()
+        let values = |call: &Call| match *call {
+            Call::Own(_, ref accumulator) => accumulator.evaluate(slots),
+            Call::Shared(index, call) => Ok(self.shared[index].evaluate(call, slots)),
+        };
+        self.calls.iter().map(values).collect()
     }
 
     fn export_with(
         &self,
         slots: &[Slot],
-        export: impl Fn(&dyn Accumulator) -> Result<ArrayRef>,
+        export: impl Fn(&Call) -> Result<ArrayRef>,
     ) -> Result<Vec<ArrayRef>> {
         let counts = Int64Array::from_iter_values(slots.iter().map(|&slot| self.row_counts[slot as usize]));
-        let states = self.calls.iter().map(|(_, accumulator)| export(accumulator.as_ref()));
-        std::iter::once(Ok(Arc::new(counts) as ArrayRef)).chain(states).collect()
+        std::iter::once(Ok(Arc::new(counts) as ArrayRef)).chain(self.calls.iter().map(export)).collect()
     }
 
-    fn apply<T>(
+    /// Gives each call its column of `states`. The shared counts only ever gain values, so they always merge.
+    fn import_with(
         &mut self,
-        rows: &RecordBatch,
         slots: &[Slot],
-        ops: &[Op],
-        apply: impl Fn(&mut dyn Accumulator, Changes<'_>) -> Result<T>,
-    ) -> Result<Vec<T>> {
-        let apply_to = |(spec, accumulator): &mut (AggregateSpec, Box<dyn Accumulator>)| {
-            let args: Vec<ArrayRef> = spec.args.iter().map(|&arg| rows.column(arg).clone()).collect();
-            let present = args
-                .iter()
-                .filter_map(|arg| arg.logical_nulls())
-                .filter(|nulls| nulls.null_count() > 0 && !spec.function.sees_nulls());
-            let filter = spec.filter.map(|filter| is_true(rows.column(filter)));
-            let counted = present.map(|nulls| nulls.into_inner()).chain(filter).reduce(|a, b| &a & &b);
-            apply(
-                accumulator.as_mut(),
-                Changes { args: &args, slots, ops: &skip_unless(ops, counted.as_ref()) },
-            )
-        };
-        self.calls.iter_mut().map(apply_to).collect()
+        states: &[ArrayRef],
+        import: impl Fn(&mut dyn Accumulator, &ArrayRef) -> Result<()>,
+    ) -> Result<()> {
+        for (call, states) in self.calls.iter_mut().zip(states) {
+            match call {
+                Call::Own(_, accumulator) => import(accumulator.as_mut(), states)?,
+                Call::Shared(index, call) => self.shared[*index].merge(*call, slots, states),
+            }
+        }
+        Ok(())
     }
+
+    fn accumulators(&mut self) -> impl Iterator<Item = &mut Box<dyn Accumulator>> {
+        self.calls.iter_mut().filter_map(|call| match call {
+            Call::Own(_, accumulator) => Some(accumulator),
+            Call::Shared(..) => None,
+        })
+    }
+}
+
+/// Shows `apply` the rows as the call `spec` sees them.
+fn with_changes<T>(
+    spec: &AggregateSpec,
+    rows: &RecordBatch,
+    slots: &[Slot],
+    ops: &[Op],
+    apply: impl FnOnce(Changes<'_>) -> T,
+) -> T {
+    let args: Vec<ArrayRef> = spec.args.iter().map(|&arg| rows.column(arg).clone()).collect();
+    let present = args
+        .iter()
+        .filter_map(|arg| arg.logical_nulls())
+        .filter(|nulls| nulls.null_count() > 0 && !spec.function.sees_nulls());
+    let filter = spec.filter.map(|filter| is_true(rows.column(filter)));
+    let counted = present.map(|nulls| nulls.into_inner()).chain(filter).reduce(|a, b| &a & &b);
+    apply(Changes { args: &args, slots, ops: &skip_unless(ops, counted.as_ref()) })
 }
 
 fn skip_unless<'a>(ops: &'a [Op], counted: Option<&BooleanBuffer>) -> Cow<'a, [Op]> {
@@ -109,47 +155,56 @@ fn skip_unless<'a>(ops: &'a [Op], counted: Option<&BooleanBuffer>) -> Cow<'a, [O
 impl SlotValues for AccumulatorSet {
     fn grow(&mut self, slots: usize) {
         self.row_counts.resize(slots, 0);
-        self.calls.iter_mut().for_each(|(_, accumulator)| accumulator.grow(slots));
+        self.accumulators().for_each(|accumulator| accumulator.grow(slots));
+        self.shared.iter_mut().for_each(|counts| counts.grow(slots));
     }
 
     fn clear(&mut self, slot: Slot) {
         self.row_counts[slot as usize] = 0;
-        self.calls.iter_mut().for_each(|(_, accumulator)| accumulator.clear(slot));
+        self.accumulators().for_each(|accumulator| accumulator.clear(slot));
+        self.shared.iter_mut().for_each(|counts| counts.clear(slot));
     }
 
     fn memory_size(&self) -> usize {
-        vec_size(&self.row_counts)
-            + self.calls.iter().map(|(_, accumulator)| accumulator.memory_size()).sum::<usize>()
+        let own =
+            |call: &Call| if let Call::Own(_, accumulator) = call { accumulator.memory_size() } else { 0 };
+        let sizes = self.calls.iter().map(own).chain(self.shared.iter().map(DistinctCounts::memory_size));
+        vec_size(&self.row_counts) + sizes.sum::<usize>()
     }
 
     fn export(&self, slots: &[Slot]) -> Result<Vec<ArrayRef>> {
-        self.export_with(slots, |accumulator| accumulator.export(slots))
+        self.export_with(slots, |call| match *call {
+            Call::Own(_, ref accumulator) => accumulator.export(slots),
+            Call::Shared(index, call) => self.shared[index].export(call, slots),
+        })
     }
 
     fn import(&mut self, slots: &[Slot], columns: &[ArrayRef]) -> Result<()> {
         for (&slot, count) in slots.iter().zip(columns[0].as_primitive::<Int64Type>().values()) {
             self.row_counts[slot as usize] += count;
         }
-        self.calls
-            .iter_mut()
-            .zip(&columns[1..])
-            .try_for_each(|((_, accumulator), states)| accumulator.merge(slots, states))
+        self.import_with(slots, &columns[1..], |accumulator, states| accumulator.merge(slots, states))
     }
 
     fn mark_saved(&mut self, slots: &[Slot]) {
-        self.calls.iter_mut().for_each(|(_, accumulator)| accumulator.mark_saved(slots));
+        self.accumulators().for_each(|accumulator| accumulator.mark_saved(slots));
+        self.shared.iter_mut().for_each(|counts| counts.mark_saved(slots));
     }
 
     fn export_changes(&self, slots: &[Slot]) -> Result<Vec<ArrayRef>> {
-        self.export_with(slots, |accumulator| accumulator.export_changes(slots))
+        self.export_with(slots, |call| match *call {
+            Call::Own(_, ref accumulator) => accumulator.export_changes(slots),
+            Call::Shared(index, call) => self.shared[index].export_changes(call, slots),
+        })
     }
 
     fn import_changes(&mut self, slots: &[Slot], columns: &[ArrayRef]) -> Result<()> {
         for (&slot, count) in slots.iter().zip(columns[0].as_primitive::<Int64Type>().values()) {
             self.row_counts[slot as usize] = *count;
         }
-        let mut calls = self.calls.iter_mut().zip(&columns[1..]);
-        calls.try_for_each(|((_, accumulator), states)| accumulator.import_changes(slots, states))
+        self.import_with(slots, &columns[1..], |accumulator, states| {
+            accumulator.import_changes(slots, states)
+        })
     }
 
     fn adapt(&self, columns: &[ArrayRef], edit: &Edit) -> Result<Vec<ArrayRef>> {

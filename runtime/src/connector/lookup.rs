@@ -194,7 +194,10 @@ impl PartialCache {
 
     /// The cache that the deprecated options of Flink's JDBC connector ask for. A bound of zero or less means none.
     fn read_older(options: &OptionReader<'_>) -> Result<Option<Self>> {
-        if ![OLDER_MAX_ROWS.key, OLDER_TTL.key, OLDER_MISSING_KEYS.key].iter().any(|key| options.contains(key)) {
+        if ![OLDER_MAX_ROWS.key, OLDER_TTL.key, OLDER_MISSING_KEYS.key]
+            .iter()
+            .any(|key| options.contains(key))
+        {
             return Ok(None);
         }
         let keeps_missing_keys = options.get(&OLDER_MISSING_KEYS)?;
@@ -203,6 +206,11 @@ impl PartialCache {
         }
         let (max_rows, ttl) = (options.get(&OLDER_MAX_ROWS)?, options.get(&OLDER_TTL)?);
         let max_rows = usize::try_from(max_rows).ok().filter(|rows| *rows > 0 && !ttl.is_zero());
-        Ok(max_rows.map(|_| Self { max_rows, after_write: Some(ttl), after_access: None, keeps_missing_keys }))
+        Ok(max_rows.map(|_| Self {
+            max_rows,
+            after_write: Some(ttl),
+            after_access: None,
+            keeps_missing_keys,
+        }))
     }
 }

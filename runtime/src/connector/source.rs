@@ -89,7 +89,14 @@ pub struct ScanRequest {
 impl ScanRequest {
     /// A scan of `columns` by one reader. The other fields can be set afterwards.
     pub fn new(columns: Vec<Field>) -> Self {
-        Self { columns, metadata: Vec::new(), partition_filter: None, conditions: Vec::new(), parallelism: 1, positions: None }
+        Self {
+            columns,
+            metadata: Vec::new(),
+            partition_filter: None,
+            conditions: Vec::new(),
+            parallelism: 1,
+            positions: None,
+        }
     }
 
     /// The schema of the batches that the readers emit.

@@ -1,8 +1,9 @@
 //! The sending half of an exchange between tasks.
 
-use std::sync::Weak;
+use std::sync::{Arc, Weak};
 
-use arrow::array::{ArrayRef, UInt32Array};
+use arrow::array::{ArrayRef, AsArray, UInt32Array};
+use arrow::buffer::Buffer;
 use crossbeam_channel::Sender;
 use datafusion_common::hash_utils::{RandomState, create_hashes};
 
@@ -59,7 +60,7 @@ impl Outbox {
             }
         };
         for (channel, rows) in parts.iter().enumerate().filter(|(_, rows)| !rows.is_empty()) {
-            let part = if rows.len() == batch.len() { batch.clone() } else { batch.take(rows)? };
+            let part = if rows.len() == batch.len() { batch.clone() } else { compact(batch.take(rows)?)? };
             self.send(channel, Message::Batch(part), cancel)?;
         }
         Ok(())
@@ -78,6 +79,21 @@ impl Outbox {
         // A consumer that has hung up has finished early, or else it has cancelled the job.
         cancel.send(&self.channels[channel].sender, message).or_else(|_| cancel.check())
     }
+}
+
+/// Copies strings out of buffers that are mostly something else, such as the text that they were decoded from. Here they
+/// are still in the processor's cache, and the consumer then reads them in sequence, and pins no block.
+fn compact(batch: ChangeBatch) -> Result<ChangeBatch> {
+    let compacted = |column: &ArrayRef| match column.as_string_view_opt() {
+        Some(strings)
+            if strings.data_buffers().iter().map(Buffer::len).sum::<usize>()
+                > 4 * strings.total_buffer_bytes_used() =>
+        {
+            Arc::new(strings.gc())
+        }
+        _ => column.clone(),
+    };
+    batch.with_columns(batch.rows().schema(), batch.rows().columns().iter().map(compacted).collect())
 }
 
 /// For each of `parallelism` instances, those of `len` rows whose `keys` fall into its key groups.

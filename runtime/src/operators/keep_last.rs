@@ -48,24 +48,23 @@ impl KeepLast {
 impl Operator for KeepLast {
     fn on_batch(&mut self, _: Side, batch: ChangeBatch, ctx: &mut Context<'_>) -> Result<()> {
         let (keys, rows) =
-            (self.rows.encode_keys(&batch)?, self.rows.values.codec.encode(batch.rows().columns())?);
+            (self.rows.encode_keys(&batch)?, self.rows.values.codec.encoder(batch.rows().columns())?);
         let times =
             self.spec.time_column.map(|column| epoch_millis(batch.rows().column(column))).transpose()?;
         // As in Flink, a repeat is passed over only by arrival order, and only if no TTL downstream needs it.
         let skips_repeats = times.is_none() && !self.rows.has_ttl();
-        let (mut changes, now) = (RowChanges::default(), ctx.processing_time());
+        let (mut changes, mut buffer, now) = (RowChanges::default(), Vec::new(), ctx.processing_time());
         for row in 0..batch.len() {
             let (slot, _) = self.rows.find_or_insert(keys.get(row));
             let (kept, time) = (&mut self.rows.values, times.as_ref().map_or(0, |times| times.value(row)));
+            let bytes = rows.get(row, &mut buffer);
             match kept.first(slot) {
                 old if batch.kind(row).is_retraction() => {
                     old.into_iter().for_each(|old| changes.stored(RowKind::Delete, kept.member(old)));
                     self.rows.remove(slot);
                     continue;
                 }
-                Some(old)
-                    if time < kept.value(old)[0] || (skips_repeats && kept.member(old) == rows.get(row)) =>
-                {
+                Some(old) if time < kept.value(old)[0] || (skips_repeats && kept.member(old) == bytes) => {
                     continue;
                 }
                 Some(old) => {
@@ -77,7 +76,7 @@ impl Operator for KeepLast {
                 }
                 None => changes.input(RowKind::Insert, row),
             }
-            kept.push_with(slot, rows.get(row), [time]);
+            kept.push_with(slot, bytes, [time]);
             self.rows.touch(slot, now);
         }
         changes.emit(&self.spec.schema, &self.rows.values.codec, Some(batch.rows()), ctx)

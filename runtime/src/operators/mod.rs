@@ -48,8 +48,8 @@ pub use sort::{SortKey, SortSpec};
 pub use unnest::UnnestSpec;
 pub use upserts::UpsertSpec;
 pub use window::{
-    SessionSpec, SlicedAggregateSpec, WindowAggregateSpec, WindowAssignSpec, WindowBound, WindowShape,
-    WindowTime,
+    SessionAggregateSpec, SessionSpec, SlicedAggregateSpec, WindowAggregateSpec, WindowAssignSpec,
+    WindowBound, WindowShape, WindowTime,
 };
 
 use crate::job::Context;
@@ -88,6 +88,8 @@ pub enum OperatorSpec {
     WindowAggregate(WindowAggregateSpec),
     /// The same for overlapping windows, which share the aggregates of their slices.
     SlicedAggregate(SlicedAggregateSpec),
+    /// The same for sessions, whose aggregates merge as they do.
+    SessionAggregate(SessionAggregateSpec),
     /// Adds each row's session to it.
     Session(SessionSpec),
     /// Adds to each row the aggregates of the rows that lead up to it.
@@ -140,11 +142,13 @@ impl OperatorSpec {
             Self::GroupAggregate(spec) => Box::new(group_aggregate::GroupAggregate::new(spec)?),
             Self::WindowAssign(spec) => Box::new(window::WindowAssign::new(spec)),
             Self::SlicedAggregate(spec) => Box::new(window::SlicedAggregate::new(spec)?),
+            Self::SessionAggregate(spec) => Box::new(window::SessionAggregate::new(spec)?),
             Self::Session(spec) => Box::new(window::Sessions::new(spec)?),
             Self::Over(spec) => Box::new(over::Over::new(spec)?),
             Self::KeepFirst(spec) => Box::new(keep_first::KeepFirst::new(spec)?),
             Self::TopN(spec) => Box::new(rank::TopN::new(spec)?),
             Self::Sort(spec) => Box::new(sort::Sort::new(spec)?),
+            Self::Join(spec) if join::AppendingJoin::suits(spec) => Box::new(join::AppendingJoin::new(spec)?),
             Self::Join(spec) => Box::new(join::Join::new(spec)?),
             Self::TemporalJoin(spec) => Box::new(join::TemporalJoin::new(spec)?),
             Self::LookupJoin(spec) => Box::new(join::LookupJoin::new(spec)?),

@@ -12,7 +12,11 @@ pub fn with_environment(key: &str, value: &str) -> Result<String> {
     substitute(key, value, |name| std::env::var(name))
 }
 
-fn substitute(key: &str, mut rest: &str, variable: impl Fn(&str) -> Result<String, VarError>) -> Result<String> {
+fn substitute(
+    key: &str,
+    mut rest: &str,
+    variable: impl Fn(&str) -> Result<String, VarError>,
+) -> Result<String> {
     let mut out = String::new();
     while let Some((before, after)) = rest.split_once(OPENING) {
         if let Some(before) = before.strip_suffix('$') {
@@ -20,10 +24,13 @@ fn substitute(key: &str, mut rest: &str, variable: impl Fn(&str) -> Result<Strin
             rest = after;
             continue;
         }
-        let is_name = |name: &str| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        let is_name =
+            |name: &str| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
         let Some((name, after)) = after.split_once('}').filter(|(name, _)| is_name(name)) else {
-            return Err(Error::invalid_option(format!("`{key}` has a `{OPENING}` without a name and a `}}`"))
-                .help("write ${env:NAME}, with letters, digits and `_`; or $${env: for the text itself"));
+            return Err(Error::invalid_option(format!(
+                "`{key}` has a `{OPENING}` without a name and a `}}`"
+            ))
+            .help("write ${env:NAME}, with letters, digits and `_`; or $${env: for the text itself"));
         };
         let value = variable(name).map_err(|cause| {
             let problem = if cause == VarError::NotPresent { "is not set" } else { "is not UTF-8" };
@@ -41,7 +48,8 @@ mod tests {
     use super::*;
 
     fn resolve(value: &str) -> Result<String, String> {
-        let variable = |name: &str| if name == "A" { Ok("${env:B}".to_owned()) } else { Err(VarError::NotPresent) };
+        let variable =
+            |name: &str| if name == "A" { Ok("${env:B}".to_owned()) } else { Err(VarError::NotPresent) };
         substitute("url", value, variable).map_err(|error| error.message().to_owned())
     }
 
@@ -52,7 +60,10 @@ mod tests {
 
     #[test]
     fn a_missing_variable_or_name_is_an_error() {
-        assert_eq!(resolve("${env:B}").unwrap_err(), "`url` needs the environment variable `B`, which is not set");
+        assert_eq!(
+            resolve("${env:B}").unwrap_err(),
+            "`url` needs the environment variable `B`, which is not set"
+        );
         for value in ["${env:}", "${env:A", "${env:A:-x}"] {
             assert_eq!(resolve(value).unwrap_err(), "`url` has a `${env:` without a name and a `}`");
         }

@@ -91,7 +91,9 @@ fn value_of(text: &str, key: Range<usize>) -> Option<Range<usize>> {
     let start = end_of(text, gap, |c| !c.is_whitespace() && !matches!(c, '=' | ':' | '>'));
     let is_assigned = text[gap..start].contains(['=', ':']);
     match text[start..].chars().next()? {
-        quote @ ('\'' | '"' | '`') if is_assigned || is_quoted => Some(start + 1..quoted_end(text, start + 1, quote)),
+        quote @ ('\'' | '"' | '`') if is_assigned || is_quoted => {
+            Some(start + 1..quoted_end(text, start + 1, quote))
+        }
         _ if is_assigned && (is_quoted || before.ends_with('(')) => {
             Some(start..end_of(text, start, |c| c.is_whitespace() || matches!(c, ',' | ')')))
         }
@@ -154,7 +156,10 @@ mod tests {
             ("'password = 'abc'", "'password = '******'"),
             ("'password' = 'abc", "'password' = '******"),
             ("OPTIONS(password='abc')", "OPTIONS(password='******')"),
-            ("'properties.sasl.jaas.config' =\n 'a\n password=\"b\";')", "'properties.sasl.jaas.config' =\n '******')"),
+            (
+                "'properties.sasl.jaas.config' =\n 'a\n password=\"b\";')",
+                "'properties.sasl.jaas.config' =\n '******')",
+            ),
             ("'avro-confluent.basic-auth.user-info'='a:b'", "'avro-confluent.basic-auth.user-info'='******'"),
         ];
         for (text, expected) in cases {
@@ -165,8 +170,14 @@ mod tests {
     #[test]
     fn a_url_loses_only_its_passwords() {
         let cases = [
-            ("jdbc:mysql://db:3306/a?user=b@c&password=d;e f&x=1", "jdbc:mysql://db:3306/a?user=b@c&password=******&x=1"),
-            ("'jdbc:postgresql://db/a?sslpassword=b''c', 'd'", "'jdbc:postgresql://db/a?sslpassword=******', 'd'"),
+            (
+                "jdbc:mysql://db:3306/a?user=b@c&password=d;e f&x=1",
+                "jdbc:mysql://db:3306/a?user=b@c&password=******&x=1",
+            ),
+            (
+                "'jdbc:postgresql://db/a?sslpassword=b''c', 'd'",
+                "'jdbc:postgresql://db/a?sslpassword=******', 'd'",
+            ),
             ("https://ann:p/w@d@registry:8081/x", "https://ann:******@registry:8081/x"),
             ("jdbc:mysql://ann:12@db/a?password=b@c", "jdbc:mysql://ann:******@db/a?password=******"),
         ];

@@ -7,6 +7,7 @@ use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
 
 use super::keyed::{prefetch, spread};
+use super::paged::Paged;
 use super::{Slab, Slot, vec_size};
 
 /// Names a member of a bag until it is removed.
@@ -19,7 +20,7 @@ const NONE: EntryId = EntryId::MAX;
 #[derive(Debug)]
 pub(crate) struct Bags<const N: usize> {
     members: Slab,
-    links: Vec<Link<N>>,
+    links: Paged<Link<N>>,
     /// The first and last member of each slot.
     ends: Vec<(EntryId, EntryId)>,
     index: HashTable<(EntryId, u32)>,
@@ -37,7 +38,7 @@ struct Link<const N: usize> {
 impl<const N: usize> Default for Bags<N> {
     fn default() -> Self {
         let (members, hasher) = (Slab::default(), RandomState::default());
-        Self { members, links: Vec::new(), ends: Vec::new(), index: HashTable::new(), hasher }
+        Self { members, links: Paged::default(), ends: Vec::new(), index: HashTable::new(), hasher }
     }
 }
 
@@ -51,7 +52,7 @@ impl<const N: usize> Bags<N> {
     pub(crate) fn find_or_insert(&mut self, slot: Slot, member: &[u8]) -> EntryId {
         let hash = self.hash(slot, member);
         let is_match = |&(id, other): &(EntryId, u32)| {
-            other == hash && self.links[id as usize].slot == slot && self.members.get(id) == member
+            other == hash && self.links[id as usize].slot == slot && self.members.holds(id, member)
         };
         match self.index.entry(spread(hash), is_match, |&(_, hash)| spread(hash)) {
             Entry::Occupied(entry) => entry.get().0,
@@ -66,7 +67,10 @@ impl<const N: usize> Bags<N> {
 
     /// Readies the index for [`find_or_insert`](Self::find_or_insert) of these members.
     pub(crate) fn prefetch<'a>(&self, members: impl Iterator<Item = (Slot, &'a [u8])>) {
-        prefetch(&self.index, members.map(|(slot, member)| self.hash(slot, member)));
+        let ids = prefetch(&self.index, members.map(|(slot, member)| self.hash(slot, member)));
+        std::hint::black_box(
+            ids.into_iter().fold(0, |sum, id| sum ^ self.slot_of(id) as usize ^ self.member(id).len()),
+        );
     }
 
     /// Adds `member` even if the bag has it, and without the cost of making it possible to look up.
@@ -168,7 +172,7 @@ impl<const N: usize> Bags<N> {
 
     pub(crate) fn memory_size(&self) -> usize {
         self.members.memory_size()
-            + vec_size(&self.links)
+            + self.links.memory_size()
             + vec_size(&self.ends)
             + self.index.allocation_size()
     }
@@ -180,11 +184,7 @@ impl<const N: usize> Bags<N> {
             NONE => self.ends[slot as usize].0 = id,
             _ => self.links[previous as usize].next = id,
         }
-        let link = Link { slot, previous, next: NONE, value: [0; N] };
-        match self.links.get_mut(id as usize) {
-            Some(reused) => *reused = link,
-            None => self.links.push(link),
-        }
+        self.links.put(id as usize, Link { slot, previous, next: NONE, value: [0; N] });
     }
 
     #[inline]

@@ -5,7 +5,8 @@ use arrow::compute::SortOptions;
 use arrow::datatypes::{DataType, Schema};
 use arrow::row::{RowConverter, Rows, SortField};
 
-use super::{plain, vec_size};
+use super::plain::{self, PlainEncoder};
+use super::vec_size;
 use crate::{Error, Result};
 
 /// Encodes and decodes rows of fixed column types. There may be no columns at all.
@@ -14,6 +15,15 @@ pub(crate) enum RowCodec {
     Empty,
     Sorted(RowConverter),
     Plain(Vec<DataType>),
+    /// A sort key of so many columns, then the other columns, and last the key's length in four bytes.
+    Keyed(Box<[RowCodec; 2]>, usize),
+}
+
+/// The rows of one batch, encoded when they are asked for.
+pub(crate) enum RowEncoder {
+    Ready(EncodedRows),
+    Plain(PlainEncoder),
+    Keyed(EncodedRows, Box<RowEncoder>),
 }
 
 /// The rows of one batch, encoded.
@@ -31,7 +41,12 @@ impl RowCodec {
 
     /// The fastest codec for whole rows of `schema`, whose bytes need not sort.
     pub(crate) fn unsorted(schema: &Schema) -> Result<Self> {
-        let types: Vec<_> = schema.fields().iter().map(|field| field.data_type().clone()).collect();
+        Self::of_types(schema.fields().iter().map(|field| field.data_type().clone()))
+    }
+
+    /// As [`unsorted`](Self::unsorted), for columns of `types`.
+    pub(crate) fn of_types(types: impl IntoIterator<Item = DataType>) -> Result<Self> {
+        let types: Vec<_> = types.into_iter().collect();
         if !types.is_empty() && types.iter().all(plain::supports) {
             Ok(Self::Plain(types))
         } else {
@@ -39,9 +54,20 @@ impl RowCodec {
         }
     }
 
-    /// A codec for some columns of `schema`.
+    /// As [`unsorted`](Self::unsorted), for some columns of `schema`.
     pub(crate) fn of_columns(schema: &Schema, columns: &[usize]) -> Result<Self> {
-        Self::new(columns.iter().map(|&column| schema.field(column).data_type().clone()))
+        Self::of_types(columns.iter().map(|&column| schema.field(column).data_type().clone()))
+    }
+
+    /// A codec for `width` columns that `key` encodes, and then those of `schema`. See [`key_of`](Self::key_of).
+    pub(crate) fn keyed(key: Self, width: usize, schema: &Schema) -> Result<Self> {
+        Ok(Self::Keyed(Box::new([key, Self::unsorted(schema)?]), width))
+    }
+
+    /// The key in a row of a [`keyed`](Self::keyed) codec.
+    #[inline]
+    pub(crate) fn key_of(row: &[u8]) -> &[u8] {
+        &row[..row.last_chunk().map_or(0, |len| u32::from_le_bytes(*len)) as usize]
     }
 
     /// A codec whose bytes sort as each column's options say.
@@ -52,13 +78,33 @@ impl RowCodec {
     }
 
     pub(crate) fn encode(&self, columns: &[ArrayRef]) -> Result<EncodedRows> {
+        Ok(match self.encoder(columns)? {
+            RowEncoder::Ready(rows) => rows,
+            RowEncoder::Plain(encoder) => EncodedRows::Plain(encoder.encode_all()),
+            encoder => {
+                let (mut rows, mut buffer) = (ByteStrings::default(), Vec::new());
+                let len = columns.first().map_or(0, |column| column.len());
+                (0..len).for_each(|row| rows.push(encoder.get(row, &mut buffer)));
+                EncodedRows::Plain(rows)
+            }
+        })
+    }
+
+    /// For a caller that may need only some of the rows.
+    pub(crate) fn encoder(&self, columns: &[ArrayRef]) -> Result<RowEncoder> {
         Ok(match self {
-            Self::Empty => EncodedRows::Empty,
-            Self::Sorted(converter) => EncodedRows::Sorted(converter.convert_columns(columns)?),
+            Self::Empty => RowEncoder::Ready(EncodedRows::Empty),
+            Self::Sorted(converter) => {
+                RowEncoder::Ready(EncodedRows::Sorted(converter.convert_columns(columns)?))
+            }
             Self::Plain(types) if columns.iter().map(|column| column.data_type()).eq(types) => {
-                EncodedRows::Plain(plain::encode(columns))
+                RowEncoder::Plain(PlainEncoder::new(columns))
             }
             Self::Plain(_) => return Err(Error::internal("rows do not have the types of their state")),
+            Self::Keyed(codecs, width) => {
+                let (key, others) = columns.split_at(*width);
+                RowEncoder::Keyed(codecs[0].encode(key)?, Box::new(codecs[1].encoder(others)?))
+            }
         })
     }
 
@@ -76,6 +122,41 @@ impl RowCodec {
                 Ok(converter.convert_rows(rows.into_iter().map(|bytes| parser.parse(bytes)))?)
             }
             Self::Plain(types) => plain::decode(types, rows.into_iter().collect()),
+            Self::Keyed(codecs, _) => {
+                let split =
+                    |row: &'a [u8]| row[..row.len() - size_of::<u32>()].split_at(Self::key_of(row).len());
+                let (keys, others): (Vec<_>, Vec<_>) = rows.into_iter().map(split).unzip();
+                Ok([codecs[0].decode(keys)?, codecs[1].decode(others)?].concat())
+            }
+        }
+    }
+}
+
+impl RowEncoder {
+    /// The bytes of a row, in `buffer`.
+    #[inline]
+    pub(crate) fn get<'a>(&self, row: usize, buffer: &'a mut Vec<u8>) -> &'a [u8] {
+        let end = match self {
+            Self::Plain(encoder) => encoder.encode(row, buffer, 0),
+            _ => self.write(row, buffer, 0),
+        };
+        &buffer[..end]
+    }
+
+    fn write(&self, row: usize, buffer: &mut Vec<u8>, at: usize) -> usize {
+        let copy = |bytes: &[u8], buffer: &mut Vec<u8>, at: usize| {
+            buffer.resize(buffer.len().max(at + bytes.len()), 0);
+            buffer[at..at + bytes.len()].copy_from_slice(bytes);
+            at + bytes.len()
+        };
+        match self {
+            Self::Ready(rows) => copy(rows.get(row), buffer, at),
+            Self::Plain(encoder) => encoder.encode(row, buffer, at),
+            Self::Keyed(keys, others) => {
+                let key_end = copy(keys.get(row), buffer, at);
+                let end = others.write(row, buffer, key_end);
+                copy(&((key_end - at) as u32).to_le_bytes(), buffer, end)
+            }
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The table from keys to slots, with each key's timer and time to live.
 
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, Hasher};
+use std::hint::black_box;
 use std::time::Duration;
 
 use arrow::array::ArrayRef;
@@ -14,6 +15,9 @@ use super::timers::Timers;
 use super::{Edit, EncodedRows, Expiry, Record, RowCodec, Segment, Slab, Slot, SlotValues, State, vec_size};
 use crate::time::millis;
 use crate::{ChangeBatch, Result};
+
+/// A hash table with more entries than this does not stay in the processor's cache.
+pub(crate) const LARGE_TABLE: usize = 1 << 16;
 
 /// Values by key. NULL is a key like any other, and with no key columns there is a single key.
 ///
@@ -103,20 +107,23 @@ impl<V: SlotValues> KeyedState<V> {
     pub(crate) fn find(&self, key: &[u8]) -> Option<Slot> {
         let hash = self.hash(key);
         let found =
-            self.table.find(spread(hash), |&(slot, other)| other == hash && self.keys.get(slot) == key);
+            self.table.find(spread(hash), |&(slot, other)| other == hash && self.keys.holds(slot, key));
         found.map(|&(slot, _)| slot)
     }
 
     /// See [`prefetch`].
     pub(super) fn prefetch(&self, keys: &EncodedRows, rows: std::ops::Range<usize>) {
-        prefetch(&self.table, rows.map(|row| self.hash(keys.get(row))));
+        let slots = prefetch(&self.table, rows.map(|row| self.hash(keys.get(row))));
+        black_box(
+            slots.into_iter().fold(0, |sum, slot| sum ^ self.keys.get(slot).len() ^ self.values.peek(slot)),
+        );
     }
 
     /// The key's slot, and whether the key is new.
     #[inline]
     pub(crate) fn find_or_insert(&mut self, key: &[u8]) -> (Slot, bool) {
         let hash = self.hash(key);
-        let is_match = |&(slot, other): &(Slot, u32)| other == hash && self.keys.get(slot) == key;
+        let is_match = |&(slot, other): &(Slot, u32)| other == hash && self.keys.holds(slot, key);
         match self.table.entry(spread(hash), is_match, |&(_, hash)| spread(hash)) {
             Entry::Occupied(entry) => {
                 let slot = entry.get().0;
@@ -182,6 +189,13 @@ impl<V: SlotValues> KeyedState<V> {
         self.release(slot);
     }
 
+    /// Forgets all keys at once. Only for a state without timers that is never saved.
+    pub(crate) fn clear(&mut self) {
+        debug_assert!(self.journal.is_none() && self.ttl.is_none() && self.next_timer().is_none());
+        self.table.clear();
+        (0..std::mem::take(&mut self.keys).id_limit()).for_each(|slot| self.values.clear(slot as Slot));
+    }
+
     /// Notes a write to the key at processing time `now`.
     #[inline]
     pub(crate) fn touch(&mut self, slot: Slot, now: i64) {
@@ -226,17 +240,20 @@ impl<V: SlotValues> KeyedState<V> {
 
     #[inline]
     fn hash(&self, key: &[u8]) -> u32 {
-        self.hasher.hash_one(key) as u32
+        let mut hasher = self.hasher.build_hasher();
+        hasher.write(key);
+        hasher.finish() as u32
     }
 }
 
 /// Brings the places of `hashes` in a large table into the processor's cache. They are looked up for nothing, in a loop
-/// so tight that many are waited for at once.
-pub(super) fn prefetch(table: &HashTable<(u32, u32)>, hashes: impl Iterator<Item = u32>) {
-    if table.len() > 1 << 16 {
-        let is_there = |hash: &u32| table.find(spread(*hash), |entry| entry.1 == *hash).is_some();
-        std::hint::black_box(hashes.collect::<Vec<_>>().into_iter().filter(is_there).count());
+/// so tight that many are waited for at once. Gives the ids that were found, which may be others with the same hash.
+pub(super) fn prefetch(table: &HashTable<(u32, u32)>, hashes: impl Iterator<Item = u32>) -> Vec<u32> {
+    if table.len() <= LARGE_TABLE {
+        return Vec::new();
     }
+    let id = |hash: u32| table.find(spread(hash), |entry| entry.1 == hash).map(|entry| entry.0);
+    hashes.collect::<Vec<_>>().into_iter().filter_map(id).collect()
 }
 
 /// The table takes its bucket from the low bits of a hash, and its tag from the high ones.

@@ -9,9 +9,11 @@
 //! by the function that routes their input.
 
 mod bags;
+mod chains;
 mod codec;
 mod journal;
 mod keyed;
+mod paged;
 mod persist;
 mod plain;
 mod rows;
@@ -22,9 +24,11 @@ mod values;
 
 use arrow::array::ArrayRef;
 pub(crate) use bags::{Bags, EntryId};
+pub(crate) use chains::{Chains, Mark};
 pub(crate) use codec::{ByteStrings, EncodedRows, RowCodec};
-pub(crate) use keyed::KeyedState;
-pub(crate) use rows::{RowBags, RowOutput};
+pub(crate) use keyed::{KeyedState, LARGE_TABLE};
+pub(crate) use plain::{from_integers, integers};
+pub(crate) use rows::{RowBags, RowOutput, select_in_lists};
 pub(crate) use segment::{Edit, Record, Segment, SegmentKind, Selection};
 pub(crate) use slab::Slab;
 
@@ -68,6 +72,11 @@ pub(crate) trait SlotValues {
     /// See [`State::memory_size`].
     fn memory_size(&self) -> usize;
 
+    /// Any number from the memory that an access to the slot starts with, so that it comes into the processor's cache.
+    fn peek(&self, _slot: Slot) -> usize {
+        0
+    }
+
     /// The values of `slots`, one row for each.
     fn export(&self, slots: &[Slot]) -> Result<Vec<ArrayRef>>;
 
@@ -79,7 +88,7 @@ pub(crate) trait SlotValues {
         Ok(columns.to_vec())
     }
 
-    /// Notes that `slots` are saved as they are now. Values that may be large then track what changes in them.
+    /// Notes that `slots`, which are all that had changed, are saved as they are now. Values that may be large then track what changes in them.
     fn mark_saved(&mut self, _slots: &[Slot]) {}
 
     /// As [`export`](Self::export), but it may leave out what `slots` held when they were last saved.

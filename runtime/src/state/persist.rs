@@ -49,8 +49,8 @@ impl<V: SlotValues> KeyedState<V> {
             for slots in slots.chunks(chunk) {
                 write(kind, slots.len(), self.decode_keys(slots)?, self.export(kind, slots)?)?;
             }
-            self.values.mark_saved(slots);
         }
+        self.values.mark_saved(&[plan.whole, plan.amended].concat());
         journal.count(bytes, plan.completes);
         self.journal = Some(journal);
         if plan.completes { log(Record::Complete) } else { Ok(()) }

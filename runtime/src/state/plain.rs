@@ -1,146 +1,258 @@
-//! An encoding of flat rows that does not sort, and so is little more than a copy.
+//! A compact encoding of flat rows that does not sort. Equal rows have equal bytes.
 //!
-//! A value of fixed width is a byte that says whether it is there, and then its bytes or zeros. A string is its length
-//! plus one in four bytes, or zero for NULL, and then its bytes. So equal rows have equal bytes.
+//! Any value of up to eight bytes is an integer, and a decimal is two. An integer is one byte for its size plus one, or
+//! zero for NULL, and then as few bytes as it needs. A string is its length plus one, or zero for NULL, and then its
+//! bytes; a length of 255 or more is that byte and an integer.
 
+use std::cell::OnceCell;
 use std::sync::Arc;
 
 use arrow::array::{
     Array, ArrayData, ArrayRef, AsArray, BinaryViewArray, BooleanArray, LargeBinaryArray, LargeStringArray,
-    NullBufferBuilder, StringViewArray, make_array,
+    StringViewArray, make_array,
 };
-use arrow::buffer::{MutableBuffer, OffsetBuffer};
-use arrow::datatypes::DataType;
+use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer, OffsetBuffer, ScalarBuffer};
+use arrow::datatypes::{ArrowNativeType, DataType};
 
 use super::ByteStrings;
 use crate::Result;
 
-const LENGTH_SIZE: usize = 4;
+/// The most bytes that an integer takes.
+pub(super) const INTEGER_SIZE: usize = 9;
+/// The room that the writing of any value needs, beside the bytes of a string.
+const VALUE_SIZE: usize = 2 * INTEGER_SIZE;
+const LONG_STRING: u8 = u8::MAX;
+/// The longest string that an Arrow view holds in itself.
+const MAX_INLINE: usize = 12;
 
 pub(super) fn supports(data_type: &DataType) -> bool {
     matches!(data_type, DataType::Boolean | DataType::Utf8View | DataType::BinaryView)
         || matches!(data_type.primitive_width(), Some(1 | 2 | 4 | 8 | 16))
 }
 
-/// There is at least one column.
-pub(super) fn encode(columns: &[ArrayRef]) -> ByteStrings {
-    let strings = |column: &ArrayRef| match column.as_string_view_opt() {
-        Some(strings) => Some(strings.clone().to_binary_view()),
-        None => column.as_binary_view_opt().cloned(),
-    };
-    let strings: Vec<Option<BinaryViewArray>> = columns.iter().map(strings).collect();
-    let fixed = |(column, strings): (&ArrayRef, &Option<_>)| match strings {
-        Some(_) => LENGTH_SIZE,
-        None => 1 + column.data_type().primitive_width().unwrap_or(1),
-    };
-    let mut cursors = vec![columns.iter().zip(&strings).map(fixed).sum::<usize>(); columns[0].len()];
-    for strings in strings.iter().flatten() {
-        for (row, (size, view)) in cursors.iter_mut().zip(strings.views()).enumerate() {
-            *size += if strings.is_valid(row) { *view as u32 as usize } else { 0 };
-        }
-    }
-    // Each row's size becomes its start, which moves on to its end as the columns are written.
-    let total = cursors.iter_mut().fold(0, |start, size| start + std::mem::replace(size, start));
-    let mut bytes = vec![0; total];
-    for (column, strings) in columns.iter().zip(&strings) {
-        match (strings, column.data_type().primitive_width()) {
-            (Some(strings), _) => {
-                for (at, value) in cursors.iter_mut().zip(strings) {
-                    let (len, value) =
-                        (value.map_or(0, |value| value.len() as u32 + 1), value.unwrap_or_default());
-                    bytes[*at..][..LENGTH_SIZE].copy_from_slice(&len.to_le_bytes());
-                    bytes[*at + LENGTH_SIZE..][..value.len()].copy_from_slice(value);
-                    *at += LENGTH_SIZE + value.len();
-                }
-            }
-            (_, None) => {
-                for (at, value) in cursors.iter_mut().zip(column.as_boolean()) {
-                    bytes[*at..][..2]
-                        .copy_from_slice(&[value.is_some().into(), (value == Some(true)).into()]);
-                    *at += 2;
-                }
-            }
-            (_, Some(1)) => put_fixed::<1>(column, &mut bytes, &mut cursors),
-            (_, Some(2)) => put_fixed::<2>(column, &mut bytes, &mut cursors),
-            (_, Some(4)) => put_fixed::<4>(column, &mut bytes, &mut cursors),
-            (_, Some(8)) => put_fixed::<8>(column, &mut bytes, &mut cursors),
-            (_, Some(_)) => put_fixed::<16>(column, &mut bytes, &mut cursors),
-        }
-    }
-    ByteStrings::from_parts(bytes, cursors)
+/// The columns of a batch, ready for any of its rows to be encoded.
+pub(crate) struct PlainEncoder {
+    columns: Vec<(Values, Option<NullBuffer>)>,
+    len: usize,
+    /// What any one row needs at most.
+    row_room: OnceCell<usize>,
 }
 
-fn put_fixed<const WIDTH: usize>(column: &ArrayRef, bytes: &mut [u8], cursors: &mut [usize]) {
-    let data = column.to_data();
-    let values = data.buffers()[0][data.offset() * WIDTH..].as_chunks::<WIDTH>().0;
-    for (row, (at, value)) in cursors.iter_mut().zip(values).enumerate() {
-        if data.is_valid(row) {
-            let place = &mut bytes[*at..][..=WIDTH];
-            place[0] = 1;
-            place[1..].copy_from_slice(value);
+enum Values {
+    Integers(ScalarBuffer<i64>),
+    Decimals(ScalarBuffer<i128>),
+    Strings(BinaryViewArray),
+}
+
+impl PlainEncoder {
+    /// There is at least one column.
+    pub(super) fn new(columns: &[ArrayRef]) -> Self {
+        let values = |column: &ArrayRef| match (column.data_type(), column.data_type().primitive_width()) {
+            (DataType::Utf8View, _) => Values::Strings(column.as_string_view().clone().to_binary_view()),
+            (DataType::BinaryView, _) => Values::Strings(column.as_binary_view().clone()),
+            (_, Some(16)) => Values::Decimals(natives(column)),
+            _ => Values::Integers(integers(column)),
+        };
+        let nulls = |column: &ArrayRef| column.nulls().filter(|nulls| nulls.null_count() > 0).cloned();
+        Self {
+            columns: columns.iter().map(|column| (values(column), nulls(column))).collect(),
+            len: columns[0].len(),
+            row_room: OnceCell::new(),
         }
-        *at += 1 + WIDTH;
     }
+
+    pub(super) fn encode_all(&self) -> ByteStrings {
+        let (mut bytes, mut at) = (vec![0; self.room(self.len, usize::saturating_add)], 0);
+        let mut ends = vec![0; self.len];
+        for (row, end) in ends.iter_mut().enumerate() {
+            at = self.write(row, &mut bytes, at);
+            *end = at;
+        }
+        bytes.truncate(at);
+        ByteStrings::from_parts(bytes, ends)
+    }
+
+    /// Writes a row into `buffer` at `at`, and gives its end. The buffer grows as needed, and never shrinks.
+    #[inline]
+    pub(super) fn encode(&self, row: usize, buffer: &mut Vec<u8>, at: usize) -> usize {
+        let room = *self.row_room.get_or_init(|| self.room(1, usize::max));
+        if buffer.len() < at + room {
+            buffer.resize(at + room, 0);
+        }
+        self.write(row, buffer, at)
+    }
+
+    /// What so many `rows` need at most, if `total` folds the lengths of a column into what their strings take.
+    fn room(&self, rows: usize, total: impl Fn(usize, usize) -> usize) -> usize {
+        let room = |(values, _): &(Values, _)| match values {
+            Values::Integers(_) => rows * INTEGER_SIZE,
+            Values::Decimals(_) => rows * VALUE_SIZE,
+            Values::Strings(strings) => {
+                rows * (1 + INTEGER_SIZE) + strings.lengths().map(|len| len as usize).fold(0, &total)
+            }
+        };
+        self.columns.iter().map(room).sum::<usize>() + VALUE_SIZE
+    }
+
+    /// A value is written at its greatest size, and the next one over what it did not need.
+    #[inline(always)]
+    fn write(&self, row: usize, bytes: &mut [u8], mut at: usize) -> usize {
+        let put = |bytes: &mut [u8], at: usize, value: u64| {
+            let (place, len) = (&mut bytes[at..][..INTEGER_SIZE], size_of_unsigned(value));
+            place[0] = len as u8;
+            place[1..].copy_from_slice(&value.to_le_bytes());
+            at + len
+        };
+        for (values, nulls) in &self.columns {
+            at = match values {
+                _ if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) => {
+                    bytes[at] = 0;
+                    at + 1
+                }
+                Values::Integers(values) => put(bytes, at, zigzag(values[row])),
+                Values::Decimals(values) => {
+                    let low = values[row] as i64;
+                    let at = put(bytes, at, zigzag(low));
+                    put(bytes, at, zigzag((values[row].wrapping_sub(low.into()) >> 64) as i64))
+                }
+                Values::Strings(strings) => {
+                    let view = strings.views()[row];
+                    let len = view as u32 as usize;
+                    let tag = (len + 1).min(LONG_STRING.into()) as u8;
+                    bytes[at] = tag;
+                    at = if tag == LONG_STRING { put(bytes, at + 1, len as u64) } else { at + 1 };
+                    match len <= MAX_INLINE {
+                        true => bytes[at..][..size_of::<u128>()].copy_from_slice(&(view >> 32).to_le_bytes()),
+                        false => bytes[at..at + len].copy_from_slice(strings.value(row)),
+                    }
+                    at + len
+                }
+            };
+        }
+        at
+    }
+}
+
+/// The bits of each value of a column whose type has up to eight bytes.
+pub(crate) fn integers(column: &ArrayRef) -> ScalarBuffer<i64> {
+    fn widened<T: ArrowNativeType + Into<i64>>(column: &ArrayRef) -> ScalarBuffer<i64> {
+        natives::<T>(column).iter().map(|&value| value.into()).collect()
+    }
+    match column.data_type().primitive_width() {
+        None => column.as_boolean().values().iter().map(i64::from).collect(),
+        Some(1) => widened::<i8>(column),
+        Some(2) => widened::<i16>(column),
+        Some(4) => widened::<i32>(column),
+        Some(_) => natives(column),
+    }
+}
+
+/// The reverse of [`integers`].
+pub(crate) fn from_integers(
+    data_type: &DataType,
+    values: Vec<i64>,
+    nulls: Option<NullBuffer>,
+) -> Result<ArrayRef> {
+    let len = values.len();
+    let buffer = match data_type.primitive_width() {
+        None => {
+            let values = BooleanBuffer::collect_bool(len, |row| values[row] != 0);
+            return Ok(Arc::new(BooleanArray::new(values, nulls)));
+        }
+        Some(1) => values.iter().map(|&value| value as i8).collect(),
+        Some(2) => values.iter().map(|&value| value as i16).collect(),
+        Some(4) => values.iter().map(|&value| value as i32).collect(),
+        Some(_) => Buffer::from_vec(values),
+    };
+    primitives(data_type, len, buffer, nulls)
+}
+
+fn natives<T: ArrowNativeType>(column: &ArrayRef) -> ScalarBuffer<T> {
+    let data = column.to_data();
+    ScalarBuffer::new(data.buffers()[0].clone(), data.offset(), data.len())
+}
+
+fn primitives(
+    data_type: &DataType,
+    len: usize,
+    values: Buffer,
+    nulls: Option<NullBuffer>,
+) -> Result<ArrayRef> {
+    Ok(make_array(ArrayData::builder(data_type.clone()).len(len).add_buffer(values).nulls(nulls).build()?))
+}
+
+/// How many bytes `value` takes, which is also the first of them. Zero takes two, so that this needs no branch.
+#[inline(always)]
+fn size_of_unsigned(value: u64) -> usize {
+    2 + (value | 1).ilog2() as usize / 8
+}
+
+/// Appends `value` to `bytes`, which have room for any.
+#[inline(always)]
+pub(super) fn push_unsigned(bytes: &mut Vec<u8>, value: u64) {
+    let (start, len) = (bytes.len(), size_of_unsigned(value));
+    bytes.push(len as u8);
+    bytes.extend_from_slice(&value.to_le_bytes());
+    bytes.truncate(start + len);
+}
+
+#[inline(always)]
+pub(super) fn take_unsigned(row: &mut &[u8]) -> Option<u64> {
+    let (len, rest) = (usize::from(row[0]).checked_sub(1), &row[1..]);
+    let (bytes, after) = rest.split_at(len.unwrap_or(0));
+    *row = after;
+    len.map(|len| match rest.first_chunk() {
+        Some(word) => u64::from_le_bytes(*word) & !u64::MAX.unbounded_shl(8 * len as u32),
+        None => bytes.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte)),
+    })
+}
+
+/// Small negative numbers become small too.
+#[inline(always)]
+fn zigzag(value: i64) -> u64 {
+    (value << 1 ^ value >> 63).cast_unsigned()
+}
+
+#[inline(always)]
+fn take_integer(row: &mut &[u8]) -> i64 {
+    take_unsigned(row).map_or(0, |bits| (bits >> 1).cast_signed() ^ -(bits & 1).cast_signed())
 }
 
 pub(super) fn decode(types: &[DataType], mut rows: Vec<&[u8]>) -> Result<Vec<ArrayRef>> {
-    let column = |data_type: &DataType| match (data_type, data_type.primitive_width()) {
-        (DataType::Boolean, _) => {
-            let values =
-                rows.iter_mut().map(|row| take(row, 2)).map(|value| (value[0] == 1).then_some(value[1] == 1));
-            Ok(Arc::new(values.collect::<BooleanArray>()) as _)
+    let column = |data_type: &DataType| {
+        let nulls = NullBuffer::new(BooleanBuffer::collect_bool(rows.len(), |row| rows[row][0] != 0));
+        let nulls = Some(nulls).filter(|nulls| nulls.null_count() > 0);
+        match (data_type, data_type.primitive_width()) {
+            (DataType::Utf8View | DataType::BinaryView, _) => take_strings(data_type, &mut rows, nulls),
+            (_, Some(16)) => {
+                let decimal = |row: &mut &[u8]| {
+                    let (is_null, low) = (row[0] == 0, take_integer(row));
+                    let high = if is_null { 0 } else { take_integer(row) };
+                    (i128::from(high) << 64).wrapping_add(low.into())
+                };
+                primitives(data_type, rows.len(), rows.iter_mut().map(decimal).collect(), nulls)
+            }
+            _ => from_integers(data_type, rows.iter_mut().map(take_integer).collect(), nulls),
         }
-        (_, None) => take_strings(data_type, &mut rows),
-        (_, Some(1)) => take_fixed::<1>(data_type, &mut rows),
-        (_, Some(2)) => take_fixed::<2>(data_type, &mut rows),
-        (_, Some(4)) => take_fixed::<4>(data_type, &mut rows),
-        (_, Some(8)) => take_fixed::<8>(data_type, &mut rows),
-        (_, Some(_)) => take_fixed::<16>(data_type, &mut rows),
     };
     types.iter().map(column).collect()
 }
 
-#[inline]
-fn take<'a>(row: &mut &'a [u8], len: usize) -> &'a [u8] {
-    let (taken, rest) = row.split_at(len);
-    *row = rest;
-    taken
-}
-
-fn take_fixed<const WIDTH: usize>(data_type: &DataType, rows: &mut [&[u8]]) -> Result<ArrayRef> {
-    let (mut values, mut nulls) =
-        (MutableBuffer::from_len_zeroed(rows.len() * WIDTH), NullBufferBuilder::new(rows.len()));
-    for (row, value) in rows.iter_mut().zip(values.as_chunks_mut::<WIDTH>().0) {
-        let taken = take(row, 1 + WIDTH);
-        nulls.append(taken[0] == 1);
-        value.copy_from_slice(&taken[1..]);
-    }
-    let data =
-        ArrayData::builder(data_type.clone()).len(rows.len()).add_buffer(values.into()).nulls(nulls.finish());
-    Ok(make_array(data.build()?))
-}
-
 /// The strings go into one buffer, which is validated at once.
-fn take_strings(data_type: &DataType, rows: &mut [&[u8]]) -> Result<ArrayRef> {
-    let mut nulls = NullBufferBuilder::new(rows.len());
-    let offsets = OffsetBuffer::<i64>::from_lengths(rows.iter_mut().map(|row| {
-        let len = take(row, LENGTH_SIZE).try_into().map_or(0, u32::from_le_bytes);
-        nulls.append(len > 0);
-        len.saturating_sub(1) as usize
+fn take_strings(data_type: &DataType, rows: &mut [&[u8]], nulls: Option<NullBuffer>) -> Result<ArrayRef> {
+    let offsets = OffsetBuffer::<i64>::from_lengths(rows.iter_mut().map(|row| match row.split_off_first() {
+        Some(&LONG_STRING) => take_unsigned(row).unwrap_or_default() as usize,
+        len => len.map_or(0, |len| len.saturating_sub(1).into()),
     }));
     let mut bytes = Vec::with_capacity(offsets[rows.len()] as usize);
-    rows.iter_mut().zip(offsets.lengths()).for_each(|(row, len)| bytes.extend_from_slice(take(row, len)));
+    for (row, len) in rows.iter_mut().zip(offsets.lengths()) {
+        bytes.extend_from_slice(row.split_off(..len).unwrap_or_default());
+    }
     Ok(match data_type {
-        DataType::Utf8View => Arc::new(StringViewArray::from(&LargeStringArray::try_new(
-            offsets,
-            bytes.into(),
-            nulls.finish(),
-        )?)),
-        _ => Arc::new(BinaryViewArray::from(&LargeBinaryArray::try_new(
-            offsets,
-            bytes.into(),
-            nulls.finish(),
-        )?)),
+        DataType::Utf8View => {
+            Arc::new(StringViewArray::from(&LargeStringArray::try_new(offsets, bytes.into(), nulls)?))
+        }
+        _ => Arc::new(BinaryViewArray::from(&LargeBinaryArray::try_new(offsets, bytes.into(), nulls)?)),
     })
 }
 
@@ -158,7 +270,7 @@ mod tests {
 
         /// The NULLs hide values, and the arrays are slices.
         #[test]
-        fn rows_come_back_and_equal_ones_have_equal_bytes(rows in prop::collection::vec((-2..2_i8, "a{0,2}|é{7}", any::<bool>()), 1..30)) {
+        fn rows_come_back_and_equal_ones_have_equal_bytes(rows in prop::collection::vec((-2..2_i8, "a{0,2}|é{6,7}|b{253,256}", any::<bool>(), 0..128_u32), 1..30)) {
             let (numbers, texts) = (|| rows.iter().map(|row| row.0), || rows.iter().map(|row| &row.1));
             let columns: [ArrayRef; 7] = [
                 Arc::new(Int8Array::from_iter_values(numbers())),
@@ -166,15 +278,20 @@ mod tests {
                 Arc::new(numbers().map(|n| Some(n > 0)).collect::<BooleanArray>()),
                 Arc::new(Int32Array::from_iter_values(numbers().map(i32::from))),
                 Arc::new(BinaryViewArray::from_iter_values(texts())),
-                Arc::new(TimestampMillisecondArray::from_iter_values(numbers().map(i64::from)).with_timezone("UTC")),
-                Arc::new(Decimal128Array::from_iter_values(numbers().map(i128::from))),
+                Arc::new(TimestampMillisecondArray::from_iter_values(rows.iter().map(|row| i64::from(row.0) << (row.3 / 2))).with_timezone("UTC")),
+                Arc::new(Decimal128Array::from_iter_values(rows.iter().map(|row| (i128::from(row.0) << row.3).wrapping_sub(1)))),
             ];
             let is_null: BooleanArray = rows.iter().map(|row| Some(row.2)).collect();
             let columns = columns.map(|column| nullif(&column, &is_null).unwrap().slice(1, rows.len() - 1));
-            let encoded = encode(&columns);
-            prop_assert_eq!(decode(&columns.each_ref().map(|column| column.data_type().clone()), encoded.iter().collect()).unwrap(), columns);
-            for ((a, a_bytes), (b, b_bytes)) in rows[1..].iter().zip(encoded.iter()).zip(rows[1..].iter().zip(encoded.iter()).skip(1)) {
-                prop_assert_eq!(a_bytes == b_bytes, a == b || (a.2 && b.2));
+            let (encoder, mut buffer) = (PlainEncoder::new(&columns), vec![7; 3]);
+            let encoded = encoder.encode_all();
+            for (row, bytes) in encoded.iter().enumerate() {
+                let end = encoder.encode(row, &mut buffer, 3);
+                prop_assert_eq!(&buffer[3..end], bytes);
+            }
+            prop_assert_eq!(&decode(&columns.each_ref().map(|column| column.data_type().clone()), encoded.iter().collect()).unwrap(), &columns);
+            for (row, (a, b)) in encoded.iter().zip(encoded.iter().skip(1)).enumerate() {
+                prop_assert_eq!(a == b, columns.iter().all(|column| *column.slice(row, 1) == *column.slice(row + 1, 1)));
             }
         }
     }

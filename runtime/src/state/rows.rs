@@ -3,11 +3,11 @@
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Int64Array, ListArray, RecordBatch};
-use arrow::compute::interleave;
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array, ListArray, RecordBatch, UInt32Array};
+use arrow::compute::{interleave, take_arrays};
 use arrow::datatypes::{Field, Int64Type, Schema};
 
-use super::{Bags, ByteStrings, Edit, EntryId, RowCodec, Slot, SlotValues};
+use super::{Bags, ByteStrings, Edit, EntryId, RowCodec, Selection, Slot, SlotValues};
 use crate::Result;
 use crate::columns::{list_range, lists, pack};
 use crate::operators::Side;
@@ -114,6 +114,11 @@ impl<const N: usize> SlotValues for RowBags<N> {
         self.bags.memory_size()
     }
 
+    #[inline]
+    fn peek(&self, slot: Slot) -> usize {
+        self.first(slot).map_or(0, |id| self.slot_of(id) as usize + self.member(id).len())
+    }
+
     fn export(&self, slots: &[Slot]) -> Result<Vec<ArrayRef>> {
         Ok(vec![self.export_entries(&self.bags, slots, |slot| self.entries(slot))?])
     }
@@ -123,17 +128,25 @@ impl<const N: usize> SlotValues for RowBags<N> {
     }
 
     fn adapt(&self, columns: &[ArrayRef], edit: &Edit) -> Result<Vec<ArrayRef>> {
-        let saved = columns.first().and_then(|column| column.as_list_opt::<i32>());
-        let rows = saved.and_then(|saved| saved.values().as_struct_opt());
-        let (Some(selection), Some(saved), Some(rows)) = (&edit.columns[self.side as usize], saved, rows)
-        else {
-            return Ok(columns.to_vec());
-        };
-        let (numbers, columns) = rows.columns().split_at(N.min(rows.num_columns()));
-        let rows = pack([numbers, &selection.apply(columns)].concat(), rows.len())?;
-        let field = Field::new_list_field(rows.data_type().clone(), true);
-        Ok(vec![Arc::new(ListArray::try_new(field.into(), saved.offsets().clone(), rows, None)?)])
+        select_in_lists(columns, N, edit.columns[self.side as usize].as_ref())
     }
+}
+
+/// Applies `selection` to the fields of an exported list of rows, apart from the first `numbers`.
+pub(crate) fn select_in_lists(
+    columns: &[ArrayRef],
+    numbers: usize,
+    selection: Option<&Selection>,
+) -> Result<Vec<ArrayRef>> {
+    let saved = columns.first().and_then(|column| column.as_list_opt::<i32>());
+    let rows = saved.and_then(|saved| saved.values().as_struct_opt());
+    let (Some(selection), Some(saved), Some(rows)) = (selection, saved, rows) else {
+        return Ok(columns.to_vec());
+    };
+    let (numbers, columns) = rows.columns().split_at(numbers.min(rows.num_columns()));
+    let rows = pack([numbers, &selection.apply(columns)].concat(), rows.len())?;
+    let field = Field::new_list_field(rows.data_type().clone(), true);
+    Ok(vec![Arc::new(ListArray::try_new(field.into(), saved.offsets().clone(), rows, None)?)])
 }
 
 /// Rows for an output batch, each taken from the input batch or from state. Only the latter are decoded.
@@ -161,6 +174,12 @@ impl RowOutput {
         self.stored.push(row);
     }
 
+    /// The row that is at `index` in the output so far, once more.
+    #[inline]
+    pub(crate) fn push_again(&mut self, index: usize) {
+        self.positions.push(self.positions[index]);
+    }
+
     /// A row of NULLs.
     pub(crate) fn push_nulls(&mut self) {
         self.positions.push((Self::NULLS, 0));
@@ -173,6 +192,13 @@ impl RowOutput {
         let decoded = codec.decode(stored.iter())?;
         if stored.len() == positions.len() {
             return Ok(decoded);
+        }
+        if let Some(input) = input.filter(|_| stored.len() == 0 && !has_nulls) {
+            let rows = UInt32Array::from_iter_values(positions.iter().map(|&(_, row)| row as u32));
+            return match rows.values().iter().copied().eq(0..input.num_rows() as u32) {
+                true => Ok(input.columns().to_vec()),
+                false => Ok(take_arrays(input.columns(), &rows, None)?),
+            };
         }
         let column = |(index, stored): (usize, &ArrayRef)| {
             let nulls = has_nulls.then(|| arrow::array::new_null_array(stored.data_type(), 1));

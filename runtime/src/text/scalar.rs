@@ -7,12 +7,20 @@ use crate::time::CivilDate;
 /// `value` with leading zeros up to `width` digits.
 #[inline]
 pub fn write_padded(out: &mut String, value: u64, width: usize) {
-    // The fields of a date or a time, without a copy.
-    let digit = |place: u64| char::from(b'0' + (value / place % 10) as u8);
+    const PAIRS: &str = "0001020304050607080910111213141516171819202122232425262728293031323334353637383940414243444546474849\
+        5051525354555657585960616263646566676869707172737475767778798081828384858687888990919293949596979899";
+    // The fields of a date or a time.
+    let pair = |value: u64| &PAIRS[2 * value as usize..][..2];
     match (width, value) {
-        (2, ..100) => return out.extend([digit(10), digit(1)]),
-        (3, ..1000) => return out.extend([digit(100), digit(10), digit(1)]),
-        (4, ..10_000) => return out.extend([digit(1000), digit(100), digit(10), digit(1)]),
+        (2, ..100) => return out.push_str(pair(value)),
+        (3, ..1000) => {
+            return [&pair(value / 100)[1..], pair(value % 100)]
+                .into_iter()
+                .for_each(|text| out.push_str(text));
+        }
+        (4, ..10_000) => {
+            return [value / 100, value % 100].into_iter().for_each(|part| out.push_str(pair(part)));
+        }
         _ => {}
     }
     let mut buffer = itoa::Buffer::new();

@@ -12,6 +12,7 @@ use crate::format::column::Column;
 use crate::format::json::JsonOptions;
 use crate::format::json::cursor::{Cursor, Syntax};
 use crate::format::json::decoder::{Record, Rows};
+use crate::format::json::templates::Templates;
 use crate::format::json::values::{Encoding, Shape};
 use crate::format::problem::{Problem, excerpt};
 use crate::format::{DecodeRequest, Decoder, ReadOptions, RecordFormat};
@@ -182,6 +183,7 @@ impl Messages {
             let row =
                 [field(&schema, "after"), field(&schema, "before")].into_iter().find(|row| !row.is_null());
             declare(&mut rows.shape, &rows.table, row.unwrap_or(&Value::Null));
+            rows.templates = Templates::default();
             text.clone_into(&mut self.schema);
         }
         Ok(())

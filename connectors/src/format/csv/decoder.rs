@@ -278,6 +278,10 @@ impl Decoder for CsvDecoder {
         self.len
     }
 
+    fn is_between_records(&self) -> bool {
+        self.awaits_header.is_none() && !self.is_skipping_line && self.overlong.is_none()
+    }
+
     fn finish(&mut self) -> Result<ChangeBatch> {
         let len = std::mem::take(&mut self.len);
         Ok(record_batch(self.schema.clone(), self.reader.table.finish_fields(len)?, len)?.into())

@@ -39,7 +39,9 @@ pub(super) fn encode(
     for row in 0..batch.len() {
         record.clear();
         for (index, (values, column)) in columns.iter().zip(&options.columns).enumerate() {
-            record.extend((index > 0).then_some(options.dialect.delimiter));
+            if index > 0 {
+                record.push(options.dialect.delimiter);
+            }
             if values.is_null(row) {
                 record.push_str(options.null_literal.as_deref().unwrap_or_default());
                 continue;
@@ -74,6 +76,8 @@ struct UsualCells {
     /// For each byte, which of the three flags hold.
     classes: [u8; 256],
     quote: char,
+    /// The only ASCII that is unusual, if not all is.
+    unusual: Option<[u8; 2]>,
 }
 
 impl UsualCells {
@@ -92,12 +96,21 @@ impl UsualCells {
             other if is_quoted_by_flink(other.encode_utf8(&mut [0; 4]), dialect) => Self::QUOTED_IN_TEXT,
             _ => 0,
         });
-        Self { classes, quote: quote.unwrap_or_default() }
+        let unusual = quote.filter(|_| is_usual).map(|quote| [quote, escape.unwrap_or(quote)]);
+        let unusual = unusual.map(|marks| marks.map(|mark| u8::try_from(mark).unwrap_or(u8::MAX)));
+        Self { classes, quote: quote.unwrap_or_default(), unusual }
     }
 
     /// Gives false, and writes nothing, if the cell is not a usual one.
     fn write(&self, out: &mut String, cell: &str, is_text: bool) -> bool {
-        let flags = cell.bytes().fold(0, |flags, byte| flags | self.classes[usize::from(byte)]);
+        let flags = match self.unusual.filter(|_| is_text && cell.len() > MAX_UNQUOTED) {
+            // It is quoted in any case, and this loop takes a vector at a time.
+            Some([quote, escape]) => {
+                let is_unusual = |byte: u8| (byte == quote) | (byte == escape) | !byte.is_ascii();
+                Self::UNUSUAL * u8::from(cell.bytes().fold(false, |found, byte| found | is_unusual(byte)))
+            }
+            None => cell.bytes().fold(0, |flags, byte| flags | self.classes[usize::from(byte)]),
+        };
         if flags & Self::UNUSUAL != 0 {
             return false;
         }

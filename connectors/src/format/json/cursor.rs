@@ -9,7 +9,7 @@ use arrow::buffer::Buffer;
 
 use crate::format::block::Block;
 use crate::format::find::find_any;
-use crate::format::value::leading_digits;
+use crate::format::value::leading_integer;
 
 /// What is wrong at the cursor. If the cursor [is at the end](Cursor::is_at_end), more text may mend it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -54,6 +54,12 @@ impl<'a> Cursor<'a> {
 
     pub(crate) fn is_at_end(&self) -> bool {
         self.at >= self.text.len()
+    }
+
+    /// All of the block.
+    #[inline(always)]
+    pub(crate) fn text(&self) -> &'a str {
+        self.text
     }
 
     /// The memory that the text lies in.
@@ -138,20 +144,7 @@ impl<'a> Cursor<'a> {
     /// The fast path for numbers: passes an integer of up to 18 digits, or does not move.
     #[inline(always)]
     pub(crate) fn small_integer(&mut self) -> Option<i64> {
-        let bytes = self.text.as_bytes();
-        let start = self.at + usize::from(self.byte() == b'-');
-        let (count, mut value) = leading_digits(*bytes.get(start..)?.first_chunk()?);
-        let mut end = start + count;
-        while let digit @ b'0'..=b'9' = *bytes.get(end)? {
-            value = value.wrapping_mul(10).wrapping_add(i64::from(digit - b'0'));
-            end += 1;
-        }
-        let has_leading_zero = bytes[start] == b'0' && end - start > 1;
-        if !(1..=18).contains(&(end - start)) || has_leading_zero || matches!(bytes[end], b'.' | b'e' | b'E')
-        {
-            return None;
-        }
-        let value = if start > self.at { -value } else { value };
+        let (value, end) = leading_integer(self.text.as_bytes(), self.at)?;
         self.at = end;
         Some(value)
     }

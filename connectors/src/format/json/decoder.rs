@@ -6,6 +6,7 @@ use tamias_runtime::{ChangeBatch, Error, Result, RowKind, record_batch};
 
 use super::cursor::{Cursor, Syntax};
 use super::recovery::{MAX_INDENT, Recovery, Start};
+use super::templates::Templates;
 use super::values::{Shape, ValueReader};
 use crate::format::block::Block;
 use crate::format::column::Column;
@@ -44,6 +45,7 @@ pub(crate) struct Rows {
     pub(crate) values: ValueReader,
     pub(crate) table: Column,
     pub(crate) shape: Shape,
+    pub(crate) templates: Templates,
     pub(crate) metadata: Column,
     /// One for each row.
     pub(crate) kinds: Vec<RowKind>,
@@ -53,13 +55,19 @@ impl Rows {
     pub(crate) fn new(values: ValueReader, request: &DecodeRequest) -> Self {
         let table = Column::table(&request.columns);
         let (shape, metadata) = (Shape::of(&table), Column::table(&request.metadata));
-        Self { values, table, shape, metadata, kinds: Vec::new() }
+        Self { values, table, shape, templates: Templates::default(), metadata, kinds: Vec::new() }
     }
 
     /// Adds the object at the cursor as a row.
     #[inline]
     pub(crate) fn push(&mut self, cursor: &mut Cursor<'_>, kind: RowKind) -> Result<(), Syntax> {
-        self.values.read_row(cursor, &mut self.shape, &mut self.table, self.kinds.len())?;
+        self.templates.read_row(
+            &mut self.values,
+            cursor,
+            &mut self.shape,
+            &mut self.table,
+            self.kinds.len(),
+        )?;
         self.kinds.push(kind);
         Ok(())
     }
@@ -351,6 +359,14 @@ impl<R: Record> Decoder for JsonDecoder<R> {
 
     fn len(&self) -> usize {
         self.rows.kinds.len()
+    }
+
+    fn has_more_rows(&self) -> bool {
+        self.unfinished.is_some()
+    }
+
+    fn is_between_records(&self) -> bool {
+        !self.is_in_array && self.recovery.is_none() && self.unfinished.is_none()
     }
 
     fn finish(&mut self) -> Result<ChangeBatch> {

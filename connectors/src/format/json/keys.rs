@@ -44,6 +44,11 @@ impl Keys {
         Self { numbers, steps: vec![Step::UNKNOWN; overflow + 2], overflow, scratch: String::new() }
     }
 
+    /// The number of a key, if it is wanted.
+    pub(crate) fn wanted(&self, name: &str) -> Option<usize> {
+        self.numbers.get(name).copied().filter(|number| *number < self.overflow)
+    }
+
     /// Moves from the `{` of an object, or from the end of the value of key `previous`, to the next value,
     /// and gives the number of its key. Gives `None` after passing the `}` instead.
     #[inline(always)]

@@ -1,13 +1,14 @@
 //! The `json` format, and the decoder and encoder that the CDC formats are built on.
 //!
 //! From the bottom up: [`cursor`] knows the syntax, [`keys`] predicts the next key, [`values`] fills
-//! columns, and [`decoder`] finds records and settles their problems.
+//! columns, [`templates`] does that faster for the usual objects, and [`decoder`] finds records and settles their problems.
 
 pub(crate) mod cursor;
 pub(super) mod decoder;
 mod encoder;
 pub(super) mod keys;
 mod recovery;
+pub(super) mod templates;
 mod text;
 pub(super) mod values;
 

@@ -55,6 +55,11 @@ impl Shape {
                 .collect(),
         }
     }
+
+    /// Which child has this name.
+    pub(crate) fn position(&self, name: &str) -> Option<usize> {
+        self.keys.wanted(name)
+    }
 }
 
 /// Reads values, and collects the problems of the record at hand.
@@ -86,6 +91,11 @@ impl ValueReader {
     #[must_use]
     pub(crate) fn normalising_numbers(self, normalises_numbers: bool) -> Self {
         Self { normalises_numbers, ..self }
+    }
+
+    /// Whether a timestamp that starts with its year means what it seems to.
+    pub(crate) fn is_plainly_spelled(&self) -> bool {
+        self.spelling.date_pattern.is_none()
     }
 
     /// Reads the object at the cursor into `row` of a column of rows.

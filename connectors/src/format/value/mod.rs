@@ -12,13 +12,13 @@ use arrow::datatypes::TimeUnit;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT;
 use number::parse_whole;
-pub(crate) use number::{integer_range, leading_digits, parse_decimal};
+pub(crate) use number::{integer_range, leading_integer, parse_decimal};
 pub(crate) use pattern::DatePattern;
 use tamias_runtime::Result;
 use tamias_runtime::options::{ConfigOption, OptionReader, parse};
 use tamias_runtime::time::TimeZone;
 use tamias_runtime::types::TypeKind;
-pub(crate) use temporal::{LastMinute, from_epoch, parse_date_time, put_temporal};
+pub(crate) use temporal::{LastMinute, from_epoch, leading_timestamp, parse_date_time, put_temporal};
 
 use super::column::Column;
 use super::problem::{Problem, excerpt};

@@ -31,7 +31,7 @@ pub(crate) fn integer_range(kind: &TypeKind) -> RangeInclusive<i64> {
 /// How many digits `bytes` start with, and their number. It has no branch to mispredict, which a loop over
 /// numbers of varying length has.
 #[inline(always)]
-pub(crate) fn leading_digits(bytes: [u8; 8]) -> (usize, i64) {
+fn leading_digits(bytes: [u8; 8]) -> (usize, i64) {
     const ONES: u64 = u64::MAX / 255;
     let word = u64::from_le_bytes(bytes) ^ (ONES * u64::from(b'0'));
     let count = ((word | word.wrapping_add(ONES * 0x76)) & (ONES * 0x80)).trailing_zeros() / 8;
@@ -40,6 +40,28 @@ pub(crate) fn leading_digits(bytes: [u8; 8]) -> (usize, i64) {
     let pairs = (digits.wrapping_mul(10 << 8 | 1) >> 8) & 0x00FF_00FF_00FF_00FF;
     let fours = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_FFFF_0000_FFFF;
     (count as usize, (fours.wrapping_mul(10_000 << 32 | 1) >> 32).cast_signed())
+}
+
+/// The integer at `at` and its end, if it has up to 18 digits and no leading zero, and no fraction or exponent follows.
+#[inline(always)]
+pub(crate) fn leading_integer(bytes: &[u8], at: usize) -> Option<(i64, usize)> {
+    #[inline(always)]
+    fn unsigned(bytes: &[u8], start: usize) -> Option<(i64, usize)> {
+        let window: &[u8; 9] = bytes.get(start..)?.first_chunk()?;
+        let (mut count, mut value) = leading_digits(*window.first_chunk()?);
+        let mut next = window[count];
+        while next.is_ascii_digit() && count < 18 {
+            (count, value) = (count + 1, value * 10 + i64::from(next - b'0'));
+            next = *bytes.get(start + count)?;
+        }
+        let goes_on = matches!(next, b'.' | b'e' | b'E' | b'0'..=b'9');
+        (count > 0 && !goes_on && (window[0] != b'0') | (count == 1)).then_some((value, start + count))
+    }
+    // A sign is tested second, so that the usual number does not wait for that.
+    match unsigned(bytes, at) {
+        None if bytes.get(at) == Some(&b'-') => unsigned(bytes, at + 1).map(|(value, end)| (-value, end)),
+        usual => usual,
+    }
 }
 
 /// The fast path for integers: up to 19 digits, perhaps after a minus sign.

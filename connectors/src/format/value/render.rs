@@ -137,7 +137,9 @@ fn write_day(out: &mut String, epoch_day: i64, pattern: Option<&DatePattern>) {
 fn write_short_time(out: &mut String, second_of_day: u32, mut nanos: u32) {
     write_time(out, second_of_day, 0, 0);
     if nanos > 0 {
-        let mut width = 9;
+        // Milliseconds are by far the most common.
+        let mut width = if nanos.is_multiple_of(1_000_000) { 3 } else { 9 };
+        nanos /= if width == 3 { 1_000_000 } else { 1 };
         while nanos.is_multiple_of(10) {
             (nanos, width) = (nanos / 10, width - 1);
         }
@@ -165,9 +167,16 @@ fn timestamps(
     write_rest: impl Fn(&mut String, u32, u32) + 'static,
 ) -> Result<Render> {
     let per_second = units_per_second(time_unit(precision));
+    // The times of a stream lie close together, so the last day's text mostly serves again.
+    let last_day = std::cell::RefCell::new((None, String::new()));
     integers(array, move |out, value| {
         let (second, fraction) = (value.div_euclid(per_second), value.rem_euclid(per_second));
-        write_day(out, second.div_euclid(86_400), date_pattern.as_ref());
+        let (day, (last, text)) = (second.div_euclid(86_400), &mut *last_day.borrow_mut());
+        if last.replace(day) != Some(day) {
+            text.clear();
+            write_day(text, day, date_pattern.as_ref());
+        }
+        out.push_str(text);
         write_rest(out, second.rem_euclid(86_400) as u32, (fraction * (1_000_000_000 / per_second)) as u32);
     })
 }

@@ -45,17 +45,11 @@ pub(crate) fn put_temporal(
     text: &str,
     spelling: &Spelling,
 ) -> Result<(), Invalid> {
-    let usual = if spelling.date_pattern.is_none() {
-        parse_usual(text.as_bytes(), &mut column.last_minute)
-    } else {
-        None
-    };
-    let value = match (column.kind(), usual) {
-        (kind @ TypeKind::Timestamp(_), Some(DateTime { second, nanos, offset: None }))
-        | (kind @ TypeKind::TimestampLtz(_), Some(DateTime { second, nanos, offset: Some(0) })) => {
-            to_column(second, nanos, kind)?
-        }
-        (kind, _) => parse_temporal(trim(text), kind, spelling)?,
+    let usual =
+        if spelling.date_pattern.is_none() { leading_timestamp(text.as_bytes(), 0, column) } else { None };
+    let value = match usual {
+        Some((value, end)) if end == text.len() => value,
+        _ => parse_temporal(trim(text), column.kind(), spelling)?,
     };
     column.put_integer(row, value);
     Ok(())
@@ -104,21 +98,31 @@ pub(crate) fn parse_date_time(text: &str, pattern: Option<&DatePattern>) -> Resu
     Ok(DateTime { second: date.epoch_day() * SECONDS_PER_DAY + time.second, ..time })
 }
 
-/// The fast path: `yyyy-MM-dd HH:mm:ss`, with a space or a `T`, any fraction and perhaps a `Z`.
+/// The fast path: the value for `column` of the timestamp at `at`, and its end. That is `yyyy-MM-dd HH:mm:ss`, with a space
+/// or a `T`, any fraction, and a `Z` if the column has a zone.
 #[inline(always)]
-fn parse_usual(text: &[u8], last: &mut LastMinute) -> Option<DateTime> {
-    let (head, [b':', tens @ b'0'..=b'5', ones @ b'0'..=b'9', rest @ ..]) = text.split_first_chunk()? else {
+pub(crate) fn leading_timestamp(bytes: &[u8], at: usize, column: &mut Column) -> Option<(i64, usize)> {
+    let (head, [b':', tens @ b'0'..=b'5', ones @ b'0'..=b'9', rest @ ..]) =
+        bytes.get(at..)?.split_first_chunk()?
+    else {
         return None;
     };
-    if *head != last.text {
-        *last = LastMinute { text: *head, second: parse_minute(head)? };
+    if *head != column.last_minute.text {
+        column.last_minute = LastMinute { text: *head, second: parse_minute(head)? };
     }
-    let second = last.second + i64::from((tens - b'0') * 10 + (ones - b'0'));
-    match take_fraction(rest)? {
-        (nanos, []) => Some(DateTime { second, nanos, offset: None }),
-        (nanos, [b'Z']) => Some(DateTime { second, nanos, offset: Some(0) }),
-        _ => None,
-    }
+    let second = column.last_minute.second + i64::from((tens - b'0') * 10 + (ones - b'0'));
+    let (nanos, rest) = match *rest {
+        [b'.', a @ b'0'..=b'9', b @ b'0'..=b'9', c @ b'0'..=b'9', ..b'0' | b':'..=u8::MAX, ..] => {
+            let [a, b, c] = [a, b, c].map(|digit| u32::from(digit - b'0'));
+            ((a * 100 + b * 10 + c) * 1_000_000, &rest[4..])
+        }
+        _ => take_fraction(rest)?,
+    };
+    let rest = match (column.kind(), rest) {
+        (TypeKind::Timestamp(_), rest) | (TypeKind::TimestampLtz(_), [b'Z', rest @ ..]) => rest,
+        _ => return None,
+    };
+    Some((to_column(second, nanos, column.kind()).ok()?, bytes.len() - rest.len()))
 }
 
 /// The seconds since the epoch at `yyyy-MM-dd HH:mm`, with all sixteen bytes checked at once.
@@ -295,15 +299,16 @@ mod tests {
 
     #[test]
     fn the_fast_path_agrees_with_the_general_one_whatever_byte_is_changed() {
-        let mut last = LastMinute::default();
+        let kind = TypeKind::TimestampLtz(3);
+        let mut column = Column::new(tamias_runtime::types::Field::new("t", kind.clone().nullable()));
         for (at, byte) in itertools::iproduct!(0..24, 0..128) {
             let mut text = *b"2024-02-29T23:59:59.125Z";
             text[at] = byte;
-            if let Some(fast) = parse_usual(&text, &mut last) {
-                assert_eq!(parse_date_time(str::from_utf8(&text).unwrap(), None), Ok(fast));
+            if let Some((fast, end)) = leading_timestamp(&text, 0, &mut column) {
+                assert_eq!(read(str::from_utf8(&text[..end]).unwrap(), kind.clone()), Ok(fast));
             }
         }
-        assert_eq!(&last.text, b"2024-02-29T23:59");
+        assert_eq!(&column.last_minute.text, b"2024-02-29T23:59");
     }
 
     #[test]

@@ -40,7 +40,9 @@ impl Columns {
                 format!("IF(CAST({name} AS CHAR) LIKE '0000-00-00%', NULL, {text})")
             }
             Class::Date | Class::Time(_) | Class::Timestamp(_) | Class::Instant(_) => text,
-            _ if column.remote.type_name.starts_with("bit") && !column.kind().is_binary() => format!("{name} + 0"),
+            _ if column.remote.type_name.starts_with("bit") && !column.kind().is_binary() => {
+                format!("{name} + 0")
+            }
             _ => name,
         }
     }
@@ -52,7 +54,9 @@ impl Columns {
         match (value, character_set(column).zip(column.remote.collation.as_ref())) {
             (DataType::BinaryView, _) => cast("BINARY"),
             (_, Some((set, collation))) => format!("CONVERT({operand} USING {set}) COLLATE {collation}"),
-            (DataType::Boolean | DataType::Int8 | DataType::Int16 | DataType::Int32 | DataType::Int64, _) => cast("SIGNED"),
+            (DataType::Boolean | DataType::Int8 | DataType::Int16 | DataType::Int32 | DataType::Int64, _) => {
+                cast("SIGNED")
+            }
             (DataType::Decimal128(_, scale), _) => cast(&format!("DECIMAL(65, {})", scale.min(&30))),
             (DataType::Utf8View, _) if matches!(column.remote.class, Class::Integer | Class::Decimal(_)) => {
                 cast("DECIMAL(65, 30)")
@@ -100,9 +104,10 @@ impl Columns {
             let key = format!("k.k{index}");
             let operand = self.compared(column, &column.field.ty.to_arrow(), &key);
             // A character that the column's set lacks would be converted to a question mark.
-            let guard = character_set(column).filter(|set| *set != "utf8mb4" && column.kind().is_string()).map(|set| {
-                format!(" AND HEX(CONVERT(CONVERT({key} USING {set}) USING utf8mb4)) = HEX({key})")
-            });
+            let guard =
+                character_set(column).filter(|set| *set != "utf8mb4" && column.kind().is_string()).map(
+                    |set| format!(" AND HEX(CONVERT(CONVERT({key} USING {set}) USING utf8mb4)) = HEX({key})"),
+                );
             format!("{} = {operand}{}", column.qualified(), guard.unwrap_or_default())
         };
         format!(
@@ -114,7 +119,11 @@ impl Columns {
     }
 
     fn written(self, column: &Mapped, operand: &str) -> String {
-        if self.is_shifted(column) { format!("CONVERT_TZ({operand}, @own_zone, '+00:00')") } else { operand.to_owned() }
+        if self.is_shifted(column) {
+            format!("CONVERT_TZ({operand}, @own_zone, '+00:00')")
+        } else {
+            operand.to_owned()
+        }
     }
 
     fn is_shifted(self, column: &Mapped) -> bool {
@@ -138,7 +147,8 @@ pub(super) fn bound(column: &Mapped, value: Value<'_>) -> Result<mysql::Value> {
     };
     let unfit = || column.refuse(&format!("{} is beyond what the database can store", value.to_text(6)));
     let date_time = |second: i64, nanos: u32| {
-        let (CivilDate { year, month, day }, time) = (CivilDate::from_epoch_day(second.div_euclid(86_400)), second.rem_euclid(86_400));
+        let (CivilDate { year, month, day }, time) =
+            (CivilDate::from_epoch_day(second.div_euclid(86_400)), second.rem_euclid(86_400));
         let year = u16::try_from(year).ok().filter(|year| *year <= 9999).ok_or_else(unfit)?;
         let [hour, minute, second] = [time / 3600, time / 60 % 60, time % 60].map(|field| field as u8);
         Ok(mysql::Value::Date(year, month as u8, day as u8, hour, minute, second, nanos / 1000))
@@ -162,9 +172,15 @@ pub(super) fn bound(column: &Mapped, value: Value<'_>) -> Result<mysql::Value> {
 }
 
 /// A column as `SHOW FULL COLUMNS` gives it. `zone` is that of an instant in a `DATETIME`.
-pub(super) fn remote_column(name: String, type_name: String, collation: Option<String>, zone: TimeZone) -> RemoteColumn {
+pub(super) fn remote_column(
+    name: String,
+    type_name: String,
+    collation: Option<String>,
+    zone: TimeZone,
+) -> RemoteColumn {
     let lower = type_name.to_lowercase();
-    let (base, arguments) = lower.split_at(lower.find(|c: char| !c.is_ascii_alphanumeric()).unwrap_or(lower.len()));
+    let (base, arguments) =
+        lower.split_at(lower.find(|c: char| !c.is_ascii_alphanumeric()).unwrap_or(lower.len()));
     let numbers = arguments.strip_prefix('(').and_then(|rest| rest.split(')').next()).unwrap_or_default();
     let number = |index| numbers.split(',').nth(index).and_then(|text| text.trim().parse().ok()).unwrap_or(0);
     let class = match base {
@@ -183,7 +199,8 @@ pub(super) fn remote_column(name: String, type_name: String, collation: Option<S
         _ => Class::Other,
     };
     // It goes into statements as it is.
-    let is_name = |text: &String| text.contains('_') && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    let is_name =
+        |text: &String| text.contains('_') && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
     let zone = if matches!(class, Class::Instant(_)) { TimeZone::UTC } else { zone };
     RemoteColumn { name, type_name, class, collation: collation.filter(is_name), zone }
 }

@@ -78,7 +78,9 @@ impl Connection for MySql {
     }
 
     fn scan(&mut self, query: &str, parameters: &[Parameter], on_row: OnRow<'_>) -> Result<()> {
-        let value = |Parameter { column, value }: &Parameter| bound(column, Values::new(value, column.remote.zone)?.get(0));
+        let value = |Parameter { column, value }: &Parameter| {
+            bound(column, Values::new(value, column.remote.zone)?.get(0))
+        };
         let parameters = parameters.iter().map(value).try_collect()?;
         // A job may take its time over the rows.
         self.conn.query_drop("SET net_write_timeout = 86400").map_err(error)?;
@@ -93,7 +95,8 @@ impl Connection for MySql {
         for first in (0..keys.num_rows()).step_by(most) {
             let len = most.min(keys.num_rows() - first);
             let mut parameters = Vec::new();
-            for (row, (column, values)) in (first..first + len).cartesian_product(columns.iter().zip(&values)) {
+            for (row, (column, values)) in (first..first + len).cartesian_product(columns.iter().zip(&values))
+            {
                 // A key that the database cannot hold has no row.
                 parameters.push(bound(column, values.get(row)).unwrap_or(Value::NULL));
             }
@@ -113,10 +116,15 @@ impl Connection for MySql {
         // Each row is a column of an index: whether that is not unique, its name, and the column's.
         let parts = self.texts(&format!("SHOW INDEX FROM {}", layout.table.sql))?;
         let unique = parts.iter().filter(|part| part.len() > 4 && part[1].as_deref() == Some("0"));
-        let is_of_key = |name: &Option<String>| layout.key_columns().any(|key| Some(&key.remote.name) == name.as_ref());
+        let is_of_key =
+            |name: &Option<String>| layout.key_columns().any(|key| Some(&key.remote.name) == name.as_ref());
         let indexes = unique.map(|part| (&part[2], &part[4])).into_group_map();
         if !indexes.values().any(|names| names.iter().copied().all(is_of_key)) {
-            tracing::warn!("an update of {} will add a second row: {}", layout.table.sql, layout.help_with_key());
+            tracing::warn!(
+                "an update of {} will add a second row: {}",
+                layout.table.sql,
+                layout.help_with_key()
+            );
         }
         Ok(())
     }
@@ -148,7 +156,13 @@ impl MySql {
         outcome
     }
 
-    fn execute(&mut self, layout: &Layout, purpose: Purpose, columns: &[&Mapped], rows: &RecordBatch) -> Result<()> {
+    fn execute(
+        &mut self,
+        layout: &Layout,
+        purpose: Purpose,
+        columns: &[&Mapped],
+        rows: &RecordBatch,
+    ) -> Result<()> {
         let (values, mut done) = (values_of(columns, rows)?, 0);
         while done < rows.num_rows() {
             let most = round_down((rows.num_rows() - done).min(most_rows(purpose, columns.len())));
@@ -227,9 +241,13 @@ fn error(cause: mysql::Error) -> Error {
         mysql::Error::CodecError(cause) if cause.to_string().contains("larger than max_allowed_packet") => {
             return driver_error(&DriverError::PacketTooLarge);
         }
-        mysql::Error::CodecError(cause) => return broken(&cause, cause.source().and_then(|cause| cause.downcast_ref())),
+        mysql::Error::CodecError(cause) => {
+            return broken(&cause, cause.source().and_then(|cause| cause.downcast_ref()));
+        }
         mysql::Error::IoError(cause) => return broken(&cause, Some(&cause)),
-        mysql::Error::TlsError(cause) => return Error::new(ErrorKind::Io, format!("TLS has failed: {cause}")),
+        mysql::Error::TlsError(cause) => {
+            return Error::new(ErrorKind::Io, format!("TLS has failed: {cause}"));
+        }
         other => return Error::internal(other.to_string()),
     };
     let error = |kind| Error::new(kind, format!("{} (error {})", told.message, told.code));
@@ -242,7 +260,9 @@ fn error(cause: mysql::Error) -> Error {
         // The connection, a deadlock or a killed statement. Then a full disk, a lock, a failed commit, limits on
         // connections, a server that has become a replica, and one that has closed an idle connection.
         (_, "08" | "40" | "70")
-        | (1021 | 1114 | 1205 | 1180 | 1203 | 1226 | 1290 | 1615 | 1836 | 3100 | 4031, _) => error(ErrorKind::Io),
+        | (1021 | 1114 | 1205 | 1180 | 1203 | 1226 | 1290 | 1615 | 1836 | 3100 | 4031, _) => {
+            error(ErrorKind::Io)
+        }
         (_, "42") => error(ErrorKind::InvalidQuery),
         _ => error(ErrorKind::BadData),
     }
@@ -250,7 +270,9 @@ fn error(cause: mysql::Error) -> Error {
 
 fn broken(cause: &dyn Display, of_socket: Option<&io::Error>) -> Error {
     match of_socket.map(io::Error::kind) {
-        Some(io::ErrorKind::WouldBlock) => Error::new(ErrorKind::Io, "the database has not answered within socketTimeout"),
+        Some(io::ErrorKind::WouldBlock) => {
+            Error::new(ErrorKind::Io, "the database has not answered within socketTimeout")
+        }
         _ => Error::new(ErrorKind::Io, cause.to_string()),
     }
 }
@@ -261,7 +283,9 @@ fn driver_error(cause: &DriverError) -> Error {
         DriverError::PacketTooLarge => {
             Error::bad_data("a row is larger than the server takes").help("raise its max_allowed_packet")
         }
-        DriverError::TlsNotSupported => Error::invalid_option("`url` asks for TLS, which the server does not offer"),
+        DriverError::TlsNotSupported => {
+            Error::invalid_option("`url` asks for TLS, which the server does not offer")
+        }
         DriverError::UnknownAuthPlugin(name) => unknown_plugin(name),
         DriverError::CleartextPluginDisabled => unknown_plugin("mysql_clear_password"),
         other => Error::new(ErrorKind::Io, other.to_string()),

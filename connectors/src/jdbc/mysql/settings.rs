@@ -51,11 +51,18 @@ pub(in crate::jdbc) struct Settings {
 
 impl Settings {
     /// `local_zone` is that of an instant in a `DATETIME`, unless the URL names one.
-    pub(in crate::jdbc) fn new(dialect: Dialect, text: &str, login: Option<&Login>, local_zone: TimeZone) -> Result<Self> {
+    pub(in crate::jdbc) fn new(
+        dialect: Dialect,
+        text: &str,
+        login: Option<&Login>,
+        local_zone: TimeZone,
+    ) -> Result<Self> {
         let url = Url::new(text, 3306, login)?;
         let (parameters, milli) = (Parameters::new(&url.parameters), Duration::from_millis(1));
-        let (connect_timeout, socket_timeout) =
-            (parameters.timeout("connectTimeout", milli, 10_000)?, parameters.timeout("socketTimeout", milli, 0)?);
+        let (connect_timeout, socket_timeout) = (
+            parameters.timeout("connectTimeout", milli, 10_000)?,
+            parameters.timeout("socketTimeout", milli, 0)?,
+        );
         let options = OptsBuilder::new()
             .user(parameters.text("user"))
             .pass(parameters.text("password"))
@@ -77,8 +84,11 @@ impl Settings {
         }
         let zone = zone.unwrap_or(local_zone);
         let mut preamble = vec!["SET NAMES utf8mb4".to_owned(), "SET autocommit = 1".to_owned()];
-        preamble.extend(parameters.text("sessionVariables").map(|pairs| format!("SET {}", pairs.replace(';', ","))));
-        preamble.extend((parameters.flag("jdbcCompliantTruncation")? != Some(false)).then(|| STRICT.to_owned()));
+        preamble.extend(
+            parameters.text("sessionVariables").map(|pairs| format!("SET {}", pairs.replace(';', ","))),
+        );
+        preamble
+            .extend((parameters.flag("jdbcCompliantTruncation")? != Some(false)).then(|| STRICT.to_owned()));
         if parameters.flag("forceConnectionTimeZoneToSession")? == Some(true) {
             let name = if zone == TimeZone::UTC { "+00:00".to_owned() } else { zone.to_string() };
             preamble.push(format!("SET time_zone = '{}'", name.trim_start_matches("GMT")));
@@ -105,17 +115,21 @@ impl Settings {
 
     fn connect_to(&self, host: &str, port: u16) -> Result<Conn> {
         // The client tries only a name's first address, unless it is bound to a family.
-        let has_ipv4 = (host, port).to_socket_addrs().is_ok_and(|mut all| all.any(|address| address.is_ipv4()));
+        let has_ipv4 =
+            (host, port).to_socket_addrs().is_ok_and(|mut all| all.any(|address| address.is_ipv4()));
         let options = self.options.clone().bind_address(has_ipv4.then_some((Ipv4Addr::UNSPECIFIED, 0)));
         let name = if host.contains(':') { format!("[{host}]") } else { host.to_owned() };
-        let options = options.ip_or_hostname(Some(name)).tcp_port(port).server_key_path(self.server_key.clone());
+        let options =
+            options.ip_or_hostname(Some(name)).tcp_port(port).server_key_path(self.server_key.clone());
         let attempt = |tls| {
             // The client panics at the plugins that it is built without.
             catch_unwind(AssertUnwindSafe(|| Conn::new(options.clone().ssl_opts(tls))))
                 .map_err(|_| unknown_plugin("ed25519 or parsec"))
         };
         let connected = match attempt(self.tls.options.clone())? {
-            Err(mysql::Error::DriverError(DriverError::TlsNotSupported)) if !self.tls.is_required => attempt(None)?,
+            Err(mysql::Error::DriverError(DriverError::TlsNotSupported)) if !self.tls.is_required => {
+                attempt(None)?
+            }
             other => other,
         };
         connected.map_err(|cause| match cause {
@@ -142,8 +156,9 @@ impl Database for Settings {
     fn connect(&self) -> Result<Box<dyn Connection>> {
         let key = self.server_key.as_deref().filter(|path| *path != Path::new(""));
         for path in self.tls.files().chain(key) {
-            std::fs::File::open(path)
-                .map_err(|cause| Error::invalid_option(format!("cannot read `{}`, which `url` names: {cause}", path.display())))?;
+            std::fs::File::open(path).map_err(|cause| {
+                Error::invalid_option(format!("cannot read `{}`, which `url` names: {cause}", path.display()))
+            })?;
         }
         let mut outcome = Err(Error::new(ErrorKind::Io, "there is no host"));
         for (host, port) in &self.hosts {
@@ -169,6 +184,10 @@ fn zone_of_server(text: &str) -> Result<Option<TimeZone>, String> {
 }
 
 fn zero_dates(text: &str) -> Result<ZeroDates, String> {
-    let choices = [("EXCEPTION", ZeroDates::Error), ("CONVERT_TO_NULL", ZeroDates::Null), ("convertToNull", ZeroDates::Null)];
+    let choices = [
+        ("EXCEPTION", ZeroDates::Error),
+        ("CONVERT_TO_NULL", ZeroDates::Null),
+        ("convertToNull", ZeroDates::Null),
+    ];
     parse::one_of(text, &choices)
 }

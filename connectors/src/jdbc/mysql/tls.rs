@@ -26,7 +26,10 @@ enum Mode {
 
 impl Tls {
     pub(super) fn new(dialect: Dialect, parameters: &Parameters<'_>) -> Result<Self> {
-        if let Some(key) = ["trustCertificateKeyStoreUrl", "trustStore"].into_iter().find(|key| parameters.text(key).is_some()) {
+        if let Some(key) = ["trustCertificateKeyStoreUrl", "trustStore"]
+            .into_iter()
+            .find(|key| parameters.text(key).is_some())
+        {
             return Err(Error::unsupported(format!("the Java key store of `{key}` in `url`"))
                 .help("export the authority with `keytool -exportcert -rfc`, and give that file as serverSslCert=PATH"));
         }
@@ -34,7 +37,9 @@ impl Tls {
         let mode = parameters.get("sslMode", mode)?.unwrap_or(older);
         // The client offers TLS 1.2 and later.
         for key in ["enabledTLSProtocols", "tlsVersions", "enabledSslProtocolSuites"] {
-            parameters.get(key, |text| text.contains("TLSv1.2").then_some(()).ok_or_else(|| "a list with TLSv1.2".to_owned()))?;
+            parameters.get(key, |text| {
+                text.contains("TLSv1.2").then_some(()).ok_or_else(|| "a list with TLSv1.2".to_owned())
+            })?;
         }
         let either = |keys: [&str; 2]| keys.map(|key| parameters.text(key)).into_iter().flatten().next();
         for key in ["clientCertificateKeyStoreType", "keyStoreType"] {
@@ -44,7 +49,9 @@ impl Tls {
         let identity = either(["clientCertificateKeyStoreUrl", "keyStore"]).map(local_path).transpose()?;
         let options = SslOpts::default()
             .with_root_cert_path(parameters.text("serverSslCert").map(local_path).transpose()?)
-            .with_client_identity(identity.map(|path| ClientIdentity::new(path).with_password(password.to_owned())))
+            .with_client_identity(
+                identity.map(|path| ClientIdentity::new(path).with_password(password.to_owned())),
+            )
             .with_danger_accept_invalid_certs(mode < Mode::VerifyAuthority)
             .with_danger_skip_domain_validation(mode < Mode::VerifyName);
         Ok(Self { options: (mode != Mode::Disabled).then_some(options), is_required: mode >= Mode::Required })
@@ -52,7 +59,9 @@ impl Tls {
 
     /// The files that connecting reads.
     pub(super) fn files(&self) -> impl Iterator<Item = &Path> {
-        let of = |options| [SslOpts::root_cert_path(options), options.client_identity().map(ClientIdentity::pkcs12_path)];
+        let of = |options| {
+            [SslOpts::root_cert_path(options), options.client_identity().map(ClientIdentity::pkcs12_path)]
+        };
         self.options.iter().flat_map(of).flatten()
     }
 }

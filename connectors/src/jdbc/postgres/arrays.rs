@@ -43,7 +43,9 @@ enum Speller<'a> {
 impl<'a> Speller<'a> {
     fn new(array: &'a dyn Array) -> Result<Self> {
         Ok(match array.data_type() {
-            DataType::List(_) => Self::List(array.as_list(), Box::new(Self::new(array.as_list::<i32>().values())?)),
+            DataType::List(_) => {
+                Self::List(array.as_list(), Box::new(Self::new(array.as_list::<i32>().values())?))
+            }
             DataType::Timestamp(_, Some(_)) => Self::Scalar(Values::new(array, TimeZone::UTC)?, "+00"),
             _ => Self::Scalar(Values::new(array, TimeZone::UTC)?, ""),
         })
@@ -59,7 +61,9 @@ impl<'a> Speller<'a> {
                 out.push_str(quote);
                 match value {
                     Value::Text(text) if is_element => {
-                        text.chars().for_each(|c| out.extend(matches!(c, '"' | '\\').then_some('\\').into_iter().chain([c])));
+                        text.chars().for_each(|c| {
+                            out.extend(matches!(c, '"' | '\\').then_some('\\').into_iter().chain([c]))
+                        });
                     }
                     Value::Bytes(_) if is_element => {
                         out.push('\\');

@@ -89,18 +89,26 @@ impl Connection for Postgres {
         // A key that the column cannot hold has no row, and must not fail the others.
         let arrays = layout.key_columns().zip(&texts).map(|(column, texts)| {
             let is_uuid = column.remote.type_name == "uuid";
-            let is_valid = |text: &&str| !text.contains('\0') && (!is_uuid || uuid::Uuid::try_parse(text).is_ok());
+            let is_valid =
+                |text: &&str| !text.contains('\0') && (!is_uuid || uuid::Uuid::try_parse(text).is_ok());
             (texts.values().map(|text| text.filter(is_valid)).collect_vec(), Type::TEXT_ARRAY)
         });
         let selected = layout.columns.iter().map(selected).join(", ");
-        let query =
-            format!("SELECT {selected}, k.n - 1 FROM {} AS t, {} WHERE {}", layout.table.sql, key_table(layout), key_match(layout));
+        let query = format!(
+            "SELECT {selected}, k.n - 1 FROM {} AS t, {} WHERE {}",
+            layout.table.sql,
+            key_table(layout),
+            key_match(layout)
+        );
         self.stream(&query, arrays, on_row)
     }
 
     fn check_writable(&mut self, layout: &Layout) -> Result<()> {
         let nothing = layout.columns.iter().map(|_| (Vec::<&str>::new(), Type::TEXT_ARRAY));
-        match self.driver.wait(self.client.query_typed_raw(&format!("EXPLAIN {}", insert(layout)), nothing))? {
+        match self
+            .driver
+            .wait(self.client.query_typed_raw(&format!("EXPLAIN {}", insert(layout)), nothing))?
+        {
             Err(cause) if cause.code() == Some(&SqlState::INVALID_COLUMN_REFERENCE) => {
                 Err(error(&cause).help(layout.help_with_key()))
             }
@@ -134,10 +142,17 @@ impl Postgres {
         self.call(self.client.batch_execute(statements))
     }
 
-    fn stream<P: ToSql>(&self, query: &str, parameters: impl Iterator<Item = (P, Type)>, on_row: OnRow<'_>) -> Result<()> {
+    fn stream<P: ToSql>(
+        &self,
+        query: &str,
+        parameters: impl Iterator<Item = (P, Type)>,
+        on_row: OnRow<'_>,
+    ) -> Result<()> {
         let mut rows = pin!(self.call(self.client.query_typed_raw(query, parameters))?);
         self.driver.runtime.block_on(async {
-            while let Some(row) = self.driver.in_time(rows.try_next()).await?.map_err(|cause| error(&cause))? {
+            while let Some(row) =
+                self.driver.in_time(rows.try_next()).await?.map_err(|cause| error(&cause))?
+            {
                 on_row(&row)?;
             }
             Ok(())
@@ -148,14 +163,25 @@ impl Postgres {
     fn write_by(&self, layout: &Layout, changes: &Changes, most: usize) -> Result<Answer<()>> {
         self.batch("BEGIN")?;
         if changes.deletes.num_rows() > 0 {
-            let delete = format!("DELETE FROM {} AS t USING {} WHERE {}", layout.table.sql, key_table(layout), key_match(layout));
+            let delete = format!(
+                "DELETE FROM {} AS t USING {} WHERE {}",
+                layout.table.sql,
+                key_table(layout),
+                key_match(layout)
+            );
             self.execute(&delete, &layout.key_columns().collect_vec(), &changes.deletes, usize::MAX)?
                 .map_err(|cause| error(&cause))?;
         }
         self.execute(&insert(layout), &layout.columns.iter().collect_vec(), &changes.rows, most)
     }
 
-    fn execute(&self, statement: &str, columns: &[&Mapped], rows: &RecordBatch, most: usize) -> Result<Answer<()>> {
+    fn execute(
+        &self,
+        statement: &str,
+        columns: &[&Mapped],
+        rows: &RecordBatch,
+        most: usize,
+    ) -> Result<Answer<()>> {
         let (mut done, mut most) = (0, most);
         while done < rows.num_rows() {
             let len = most.min(rows.num_rows() - done);
@@ -164,8 +190,11 @@ impl Postgres {
                 most = len / 2;
                 continue;
             }
-            if let Some((column, _)) = columns.iter().zip(&texts).find(|(_, texts)| texts.text.contains('\0')) {
-                return Err(column.refuse("a string has the character U+0000, which PostgreSQL cannot store").help("remove it with REPLACE"));
+            if let Some((column, _)) = columns.iter().zip(&texts).find(|(_, texts)| texts.text.contains('\0'))
+            {
+                return Err(column
+                    .refuse("a string has the character U+0000, which PostgreSQL cannot store")
+                    .help("remove it with REPLACE"));
             }
             let arrays = texts.iter().map(|texts| texts.values().collect_vec()).collect_vec();
             let parameters = arrays.iter().map(|array| (array as _, Type::TEXT_ARRAY)).collect_vec();

@@ -40,7 +40,11 @@ pub(in crate::jdbc) struct Settings {
 impl Settings {
     /// `zone` is the one in which a `TIMESTAMP` and a `timestamptz` correspond.
     pub(in crate::jdbc) fn new(text: &str, login: Option<&Login>, zone: TimeZone) -> Result<Self> {
-        let text = if text.starts_with("//") { text.to_owned() } else { format!("///{}", text.trim_start_matches('/')) };
+        let text = if text.starts_with("//") {
+            text.to_owned()
+        } else {
+            format!("///{}", text.trim_start_matches('/'))
+        };
         let url = Url::new(&text, 5432, login)?;
         let (parameters, mut config) = (Parameters::new(&url.parameters), Config::new());
         for (host, port) in &url.hosts {
@@ -77,7 +81,9 @@ impl Settings {
             tls,
             targets,
             variables: variables.chain([("TimeZone", zone_name(zone))]).collect(),
-            login_timeout: parameters.timeout("loginTimeout", second, 0)?.or(connect_timeout.map(|each| each * attempts)),
+            login_timeout: parameters
+                .timeout("loginTimeout", second, 0)?
+                .or(connect_timeout.map(|each| each * attempts)),
             socket_timeout: parameters.timeout("socketTimeout", second, 0)?,
         };
         parameters.finish(Dialect::Postgres, HARMLESS).map(|()| settings)
@@ -107,10 +113,15 @@ impl Database for Settings {
     fn connect(&self) -> Result<Box<dyn Connection>> {
         let tls = self.tls.connector()?;
         let first = self.connect_to(self.targets[0], &tls);
-        let connection = self.targets[1..].iter().fold(first, |last, target| last.or_else(|_| self.connect_to(*target, &tls)))?;
-        let (names, values): (Vec<&str>, Vec<&str>) = self.variables.iter().map(|(name, value)| (*name, value.as_str())).unzip();
+        let connection = self.targets[1..]
+            .iter()
+            .fold(first, |last, target| last.or_else(|_| self.connect_to(*target, &tls)))?;
+        let (names, values): (Vec<&str>, Vec<&str>) =
+            self.variables.iter().map(|(name, value)| (*name, value.as_str())).unzip();
         let set = "SELECT set_config(name, value, false) FROM unnest($1, $2) AS variables (name, value)";
-        connection.call(connection.client.execute_typed(set, &[(&names, Type::TEXT_ARRAY), (&values, Type::TEXT_ARRAY)]))?;
+        connection.call(
+            connection.client.execute_typed(set, &[(&names, Type::TEXT_ARRAY), (&values, Type::TEXT_ARRAY)]),
+        )?;
         Ok(Box::new(connection))
     }
 }

@@ -12,25 +12,30 @@ use crate::jdbc::layout::{Class, Layout, Mapped, RemoteColumn};
 
 /// Numbers, strings and bytes come as they are, and all else as text.
 pub(super) fn selected(column: &Mapped) -> String {
-        let (name, mut element) = (column.qualified(), column.kind());
-        while let TypeKind::Array(inner) = element {
-            element = &inner.kind;
+    let (name, mut element) = (column.qualified(), column.kind());
+    while let TypeKind::Array(inner) = element {
+        element = &inner.kind;
+    }
+    match (element, column.remote.class, column.remote.type_name.as_str()) {
+        (TypeKind::TimestampLtz(_), class, _) if class.has_date() => {
+            format!("({name}::timestamptz AT TIME ZONE 'UTC')::text")
         }
-        match (element, column.remote.class, column.remote.type_name.as_str()) {
-            (TypeKind::TimestampLtz(_), class, _) if class.has_date() => {
-                format!("({name}::timestamptz AT TIME ZONE 'UTC')::text")
-            }
-            (TypeKind::Timestamp(_) | TypeKind::Date, Class::Instant(_), _) => format!("{name}::timestamp::text"),
-            (TypeKind::TimestampLtz(_), _, "_timestamp") => format!("{name}::timestamptz[]::text"),
-            (TypeKind::Timestamp(_), _, "_timestamptz") => format!("{name}::timestamp[]::text"),
-            (_, Class::Integer | Class::Float | Class::Double | Class::Text | Class::Binary, _) => name,
-            _ => format!("{name}::text"),
-        }
+        (TypeKind::Timestamp(_) | TypeKind::Date, Class::Instant(_), _) => format!("{name}::timestamp::text"),
+        (TypeKind::TimestampLtz(_), _, "_timestamp") => format!("{name}::timestamptz[]::text"),
+        (TypeKind::Timestamp(_), _, "_timestamptz") => format!("{name}::timestamp[]::text"),
+        (_, Class::Integer | Class::Float | Class::Double | Class::Text | Class::Binary, _) => name,
+        _ => format!("{name}::text"),
+    }
 }
 
 pub(super) fn insert(layout: &Layout) -> String {
     let value = |(column, number): (&Mapped, usize)| format!("unnest(${number})::{}", own_cast_type(column));
-    format!("{} SELECT {}{}", layout.insert_into(), layout.columns.iter().zip(1..).map(value).join(", "), layout.on_conflict())
+    format!(
+        "{} SELECT {}{}",
+        layout.insert_into(),
+        layout.columns.iter().zip(1..).map(value).join(", "),
+        layout.on_conflict()
+    )
 }
 
 /// The table `k` of the bound keys, with their numbers from one in `n`.
@@ -83,7 +88,9 @@ pub(super) fn remote_column(column: &Column) -> RemoteColumn {
         Type::BOOL => Class::Boolean,
         Type::INT2 | Type::INT4 | Type::INT8 => Class::Integer,
         // After a header of four, the low eleven bits are the scale.
-        Type::NUMERIC => Class::Decimal((modifier >= 4).then(|| u8::try_from((modifier - 4) & 0x7ff).ok()).flatten()),
+        Type::NUMERIC => {
+            Class::Decimal((modifier >= 4).then(|| u8::try_from((modifier - 4) & 0x7ff).ok()).flatten())
+        }
         Type::FLOAT4 => Class::Float,
         Type::FLOAT8 => Class::Double,
         Type::TEXT | Type::VARCHAR | Type::BPCHAR | Type::NAME => Class::Text,
@@ -102,4 +109,3 @@ pub(super) fn remote_column(column: &Column) -> RemoteColumn {
     };
     RemoteColumn { name: column.name().to_owned(), type_name, class, collation: None, zone: TimeZone::UTC }
 }
-

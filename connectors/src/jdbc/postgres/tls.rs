@@ -74,7 +74,11 @@ impl Tls {
         };
         Ok(Self {
             mode,
-            check: if parameters.get("sslfactory", factories)? == Some(false) { Check::Nothing } else { check },
+            check: if parameters.get("sslfactory", factories)? == Some(false) {
+                Check::Nothing
+            } else {
+                check
+            },
             roots: file("sslrootcert", "root.crt")?,
             certificate: file("sslcert", "postgresql.crt")?,
             key: file("sslkey", "postgresql.pk8")?,
@@ -102,7 +106,8 @@ impl Tls {
         if self.mode != SslMode::Disable {
             self.identify(&mut builder)?;
         }
-        let (mut connector, checks_name) = (MakeTlsConnector::new(builder.build()), self.check == Check::Name);
+        let (mut connector, checks_name) =
+            (MakeTlsConnector::new(builder.build()), self.check == Check::Name);
         connector.set_callback(move |connection, _| {
             connection.set_verify_hostname(checks_name);
             Ok(())
@@ -131,7 +136,10 @@ impl Tls {
     }
 }
 
-fn add_chain(builder: &mut SslConnectorBuilder, chain: impl IntoIterator<Item = X509>) -> Result<(), ErrorStack> {
+fn add_chain(
+    builder: &mut SslConnectorBuilder,
+    chain: impl IntoIterator<Item = X509>,
+) -> Result<(), ErrorStack> {
     chain.into_iter().enumerate().try_for_each(|(index, certificate)| match index {
         0 => builder.set_certificate(&certificate),
         _ => builder.add_extra_chain_cert(certificate),
@@ -147,8 +155,9 @@ fn certificates(bytes: &[u8]) -> Result<Vec<X509>, ErrorStack> {
 }
 
 fn load(path: &Path, parameter: &str, take: impl FnOnce(&[u8]) -> Result<(), ErrorStack>) -> Result<()> {
-    let unusable =
-        |cause: &str| Error::invalid_option(format!("cannot use `{}` as the URL's {parameter}: {cause}", path.display()));
+    let unusable = |cause: &str| {
+        Error::invalid_option(format!("cannot use `{}` as the URL's {parameter}: {cause}", path.display()))
+    };
     let bytes = std::fs::read(path).map_err(|cause| unusable(&cause.to_string()))?;
     take(&bytes).map_err(|cause| {
         unusable(cause.errors().last().and_then(|error| error.reason()).unwrap_or("it is not valid"))

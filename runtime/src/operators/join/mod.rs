@@ -9,29 +9,31 @@
 //! A timed join, of an interval or a window, is insert-only on all sides. It keeps a row until time has passed its
 //! last possible match, and only then shows that it had none.
 
+mod appending;
 mod cache;
 mod lookup;
+mod pairs;
 mod side;
 mod temporal;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use arrow::array::{ArrayRef, BooleanArray, UInt32Array, new_null_array};
-use arrow::buffer::NullBuffer;
-use arrow::compute::take_arrays;
-use arrow::datatypes::{Schema, SchemaRef};
+pub(super) use appending::AppendingJoin;
+use arrow::array::{ArrayRef, BooleanArray, new_null_array};
+use arrow::datatypes::SchemaRef;
 use datafusion_physical_expr::PhysicalExprRef;
 use hashbrown::HashMap;
 pub(super) use lookup::LookupJoin;
 pub use lookup::LookupJoinSpec;
+use pairs::{Condition, Pair, can_match, side_by_side};
 use side::{COPIES, MATCHES, SideRows, TIME};
 pub(super) use temporal::TemporalJoin;
 pub use temporal::TemporalJoinSpec;
 
 use super::late::{count_late, drop_late};
 use super::{END_OF_TIME, Operator, Side, WindowTime};
-use crate::columns::{epoch_millis, evaluate, is_true};
+use crate::columns::epoch_millis;
 use crate::connector::RejectKind;
 use crate::job::Context;
 use crate::state::{ByteStrings, EntryId, KeyedState, RowBags, RowCodec, StateVisitor};
@@ -97,14 +99,14 @@ pub struct JoinTiming {
 pub(super) struct Join {
     spec: JoinSpec,
     sides: [KeyedState<SideRows>; 2],
-    pair_schema: SchemaRef,
+    condition: Option<Condition>,
 }
 
 /// A run of input rows, and the other side's rows that they may match.
 #[derive(Default)]
 struct Candidates {
     /// An input row and a position in `entries`, by input row.
-    pairs: Vec<(u32, u32)>,
+    pairs: Vec<Pair>,
     /// Each once, however many input rows it may match.
     entries: Vec<EntryId>,
     positions: HashMap<EntryId, u32>,
@@ -152,10 +154,8 @@ impl Join {
             KeyedState::new(&input.schema, &input.keys, SideRows::new(rows.of_side(side), input.retracts))
                 .map(|state| state.with_ttl(input.state_ttl.filter(|_| spec.timing.is_none())))
         };
-        let pair_schema = Arc::new(Schema::new(
-            spec.inputs.iter().flat_map(|input| input.schema.fields()).cloned().collect::<Vec<_>>(),
-        ));
-        Ok(Self { sides: [side(Side::Left)?, side(Side::Right)?], pair_schema, spec: spec.clone() })
+        let sides = [side(Side::Left)?, side(Side::Right)?];
+        Ok(Self { sides, condition: Condition::of(spec)?, spec: spec.clone() })
     }
 
     /// The batch without its late rows, and for each row the time that its entry gets.
@@ -183,41 +183,6 @@ impl Join {
         let batch = drop_late(batch, |row| time.is_late(times.value(row), ctx), ctx)?;
         let ends = epoch_millis(batch.rows().column(columns[own]))?;
         Ok((batch, ends.values().iter().map(|&end| time.last_instant(end)).collect()))
-    }
-
-    /// The columns of some pairs, left side first.
-    fn side_by_side(
-        own: usize,
-        input: &ChangeBatch,
-        rows: UInt32Array,
-        others: &[ArrayRef],
-        entries: UInt32Array,
-    ) -> Result<[Vec<ArrayRef>; 2]> {
-        let mut sides =
-            [take_arrays(input.rows().columns(), &rows, None)?, take_arrays(others, &entries, None)?];
-        sides.swap(0, own);
-        Ok(sides)
-    }
-
-    /// Keeps the pairs that meet the condition.
-    fn test(
-        &self,
-        own: usize,
-        batch: &ChangeBatch,
-        others: &[ArrayRef],
-        pairs: &mut Vec<(u32, u32)>,
-    ) -> Result<()> {
-        let Some(condition) = self.spec.condition.as_ref().filter(|_| !pairs.is_empty()) else {
-            return Ok(());
-        };
-        let (rows, entries) =
-            (pairs.iter().map(|pair| pair.0).collect(), pairs.iter().map(|pair| pair.1).collect());
-        let columns = Self::side_by_side(own, batch, rows, others, entries)?.concat();
-        let holds =
-            is_true(&evaluate(condition, &record_batch(self.pair_schema.clone(), columns, pairs.len())?)?);
-        let mut holds = holds.iter();
-        pairs.retain(|_| holds.next() == Some(true));
-        Ok(())
     }
 
     fn emit(
@@ -276,11 +241,7 @@ impl Operator for Join {
             self.sides[own].encode_keys(&batch)?,
             self.sides[own].values.rows.codec.encode(batch.rows().columns())?,
         );
-        let strict_keys =
-            self.spec.inputs[own].keys.iter().zip(&self.spec.null_safe).filter(|(_, is_safe)| !**is_safe);
-        let can_match = strict_keys.fold(None, |valid, (&key, _)| {
-            NullBuffer::union(valid.as_ref(), batch.rows().column(key).logical_nulls().as_ref())
-        });
+        let can_match = can_match(&self.spec, own, &batch);
         // A timed join shows that a row has no match only when it can get none.
         let shows =
             |side: usize, has_match: bool| kind.shows_alone(side, has_match) && (has_match || !is_timed);
@@ -314,7 +275,9 @@ impl Operator for Join {
                 .rows
                 .codec
                 .decode(found.entries.iter().map(|&id| other.values.rows.member(id)))?;
-            self.test(own, &batch, &others, &mut found.pairs)?;
+            if let Some(condition) = &self.condition {
+                condition.test(own, &batch, &others, &mut found.pairs)?;
+            }
 
             let (mut output, mut pairs) = (Output::default(), found.pairs.as_slice());
             let [left, right] = &mut self.sides;
@@ -370,7 +333,7 @@ impl Operator for Join {
                     Some(_) => state.touch(slot, time),
                 }
             }
-            let sides = Self::side_by_side(own, &batch, output.own.into(), &others, output.other.into())?;
+            let sides = side_by_side(own, &batch, &others, [output.own.into(), output.other.into()])?;
             self.emit(sides, output.kinds, output.marks, ctx)?;
         }
         ctx.count_rejects(RejectKind::UnmatchedRetraction, unmatched);

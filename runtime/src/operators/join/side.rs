@@ -5,6 +5,8 @@ use arrow::array::ArrayRef;
 use crate::Result;
 use crate::state::{Bags, Edit, EntryId, Expiry, RowBags, Slot, SlotValues, vec_size};
 
+/// How many numbers an entry has.
+pub(super) const NUMBERS: usize = 3;
 /// How many equal rows an entry stands for.
 pub(super) const COPIES: usize = 0;
 /// How many rows of the other side it is joined with. A checkpoint keeps that only where it shows in the result.
@@ -13,7 +15,7 @@ pub(super) const MATCHES: usize = 1;
 pub(super) const TIME: usize = 2;
 
 pub(super) struct SideRows {
-    pub(super) rows: RowBags<3>,
+    pub(super) rows: RowBags<NUMBERS>,
     retracts: bool,
     slots: usize,
     /// From the first save on.
@@ -24,11 +26,11 @@ enum Unsaved {
     /// Where rows are only appended: by slot, the first that is new.
     Tails(Vec<Option<EntryId>>),
     /// The rows that have changed, each with the copies that it has gained or lost.
-    Differences(Bags<3>),
+    Differences(Bags<NUMBERS>),
 }
 
 impl SideRows {
-    pub(super) fn new(rows: RowBags<3>, retracts: bool) -> Self {
+    pub(super) fn new(rows: RowBags<NUMBERS>, retracts: bool) -> Self {
         Self { rows, retracts, slots: 0, unsaved: None }
     }
 

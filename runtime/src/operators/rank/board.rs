@@ -5,8 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use arrow::array::{ArrayRef, AsArray};
-use arrow::compute::SortOptions;
+use arrow::array::ArrayRef;
 
 use super::{RankFunction, TopNSpec};
 use crate::Result;
@@ -14,10 +13,8 @@ use crate::operators::sort::sort_codec;
 use crate::state::{Edit, EntryId, RowBags, RowCodec, Slot, SlotValues, vec_size};
 
 pub(super) struct Boards {
-    /// A row's bytes start with its sort key. Its numbers are that key's length, and its place among equals.
-    pub(super) rows: RowBags<2>,
-    /// The codec of the sort key alone, and its number of columns.
-    order: (RowCodec, usize),
+    /// A row's bytes start with its sort key. Its number is its place among equals.
+    pub(super) rows: RowBags<1>,
     leaders: Vec<Vec<EntryId>>,
     others: BTreeMap<(Slot, Box<[u8]>, i64), EntryId>,
     function: RankFunction,
@@ -31,16 +28,9 @@ pub(super) struct Boards {
 
 impl Boards {
     pub(super) fn new(spec: &TopNSpec) -> Result<Self> {
-        let all = (0..spec.input.fields().len()).map(|column| (column, SortOptions::default()));
-        let columns = spec
-            .order
-            .iter()
-            .copied()
-            .chain(all)
-            .map(|(column, options)| (spec.input.field(column).data_type().clone(), options));
+        let codec = RowCodec::keyed(sort_codec(&spec.input, &spec.order)?, spec.order.len(), &spec.input)?;
         Ok(Self {
-            rows: RowBags::listed(RowCodec::sorted(columns)?),
-            order: (sort_codec(&spec.input, &spec.order)?, spec.order.len()),
+            rows: RowBags::listed(codec),
             leaders: Vec::new(),
             others: BTreeMap::new(),
             function: spec.function,
@@ -49,6 +39,10 @@ impl Boards {
             arrival: (0, if spec.newest_wins_ties { -1 } else { 1 }),
             dropped: Vec::new(),
         })
+    }
+
+    pub(super) fn leaders(&self, slot: Slot) -> &[EntryId] {
+        &self.leaders[slot as usize]
     }
 
     /// The leaders, each with its rank.
@@ -69,16 +63,15 @@ impl Boards {
     #[inline]
     pub(super) fn may_lead(&self, slot: Slot, sort_key: &[u8]) -> bool {
         let leaders = &self.leaders[slot as usize];
-        leaders.last().is_none_or(|&last| sort_key <= self.sort_key(last)) || !self.is_full(slot)
+        !self.is_full(slot) || leaders.last().is_none_or(|&last| sort_key <= self.sort_key(last))
     }
 
-    pub(super) fn add(&mut self, slot: Slot, sort_key: &[u8], row: &[u8]) {
-        let may_lead = self.may_lead(slot, sort_key);
-        if may_lead || self.keeps_others {
-            let id = self.rows.push_with(slot, row, [sort_key.len() as i64, self.arrival.0]);
-            self.arrival.0 += self.arrival.1;
-            self.place(slot, id, may_lead);
-        }
+    /// Adds a row that [may lead](Self::may_lead), or any row if the input may retract.
+    pub(super) fn add(&mut self, slot: Slot, row: &[u8], may_lead: bool) -> EntryId {
+        let id = self.rows.push_with(slot, row, [self.arrival.0]);
+        self.arrival.0 += self.arrival.1;
+        self.place(slot, id, may_lead);
+        id
     }
 
     /// Takes out the oldest equal row, and says whether there was one.
@@ -106,15 +99,22 @@ impl Boards {
             self.others.insert(self.tree_key(slot, id), id);
             return;
         }
-        let order = |id: EntryId| (self.sort_key(id), self.rows.value(id)[1]);
-        let index = self.leaders[slot as usize].partition_point(|&other| order(other) < order(id));
+        let order = |id: EntryId| (self.sort_key(id), self.rows.value(id)[0]);
+        let own = order(id);
+        let index = self.leaders[slot as usize].partition_point(|&other| order(other) < own);
         self.leaders[slot as usize].insert(index, id);
         self.trim(slot);
     }
 
     /// Takes the rows beyond the last rank off the leaders, and says whether there were any.
     fn trim(&mut self, slot: Slot) -> bool {
-        let leading = self.ranked(slot).take_while(|(_, rank)| *rank <= self.last_rank).count();
+        if self.leaders[slot as usize].len() as u64 <= self.last_rank {
+            return false;
+        }
+        let leading = match self.function {
+            RankFunction::RowNumber => self.last_rank as usize,
+            _ => self.ranked(slot).take_while(|(_, rank)| *rank <= self.last_rank).count(),
+        };
         let trailing = self.leaders[slot as usize].len() - leading;
         for _ in 0..trailing {
             match self.leaders[slot as usize].pop() {
@@ -149,11 +149,11 @@ impl Boards {
 
     #[inline]
     fn sort_key(&self, id: EntryId) -> &[u8] {
-        &self.rows.member(id)[..self.rows.value(id)[0] as usize]
+        RowCodec::key_of(self.rows.member(id))
     }
 
     fn tree_key(&self, slot: Slot, id: EntryId) -> (Slot, Box<[u8]>, i64) {
-        (slot, self.sort_key(id).into(), self.rows.value(id)[1])
+        (slot, self.sort_key(id).into(), self.rows.value(id)[0])
     }
 }
 
@@ -167,8 +167,8 @@ impl SlotValues for Boards {
         for id in self.rows.entries(slot).filter(|_| self.keeps_others) {
             self.others.remove(&(
                 slot,
-                self.rows.member(id)[..self.rows.value(id)[0] as usize].into(),
-                self.rows.value(id)[1],
+                RowCodec::key_of(self.rows.member(id)).into(),
+                self.rows.value(id)[0],
             ));
         }
         self.leaders[slot as usize].clear();
@@ -185,16 +185,10 @@ impl SlotValues for Boards {
     }
 
     fn import(&mut self, slots: &[Slot], columns: &[ArrayRef]) -> Result<()> {
-        // The length of a sort key is that of today's encoding, whatever was saved.
-        let (codec, width) = &self.order;
-        let sort_keys =
-            codec.encode(&columns[0].as_list::<i32>().values().as_struct().columns()[2..][..*width])?;
-        self.rows.import_entries(slots, &columns[0], |rows, id, [_, arrival], row| {
-            *rows.value_mut(id) = [sort_keys.get(row).len() as i64, arrival];
-        })?;
+        self.rows.import(slots, columns)?;
         for &slot in slots {
             for id in self.rows.entries(slot).collect::<Vec<_>>() {
-                let next = self.rows.value(id)[1] + self.arrival.1;
+                let next = self.rows.value(id)[0] + self.arrival.1;
                 self.arrival.0 =
                     if self.arrival.1 > 0 { self.arrival.0.max(next) } else { self.arrival.0.min(next) };
                 self.place(slot, id, self.may_lead(slot, self.sort_key(id)));

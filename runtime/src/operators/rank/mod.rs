@@ -12,9 +12,11 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
-use arrow::array::Int64Array;
+use arrow::array::{Int64Array, RecordBatch};
 use arrow::datatypes::SchemaRef;
 use board::Boards;
+use hashbrown::HashMap;
+use hashbrown::hash_map::Entry;
 use itertools::{EitherOrBoth, Itertools};
 
 use super::late::drop_late;
@@ -23,7 +25,7 @@ use super::{Operator, Side, SortKey, WindowTime};
 use crate::columns::epoch_millis;
 use crate::connector::RejectKind;
 use crate::job::Context;
-use crate::state::{ByteStrings, EntryId, KeyedState, RowCodec, Slot, StateVisitor};
+use crate::state::{EntryId, KeyedState, RowCodec, RowOutput, Slot, StateVisitor};
 use crate::{ChangeBatch, Result, RowKind, record_batch};
 
 /// How rows are numbered.
@@ -83,9 +85,17 @@ pub(super) struct TopN {
 
 #[derive(Default)]
 struct Output {
-    rows: ByteStrings,
+    rows: RowOutput,
     kinds: Vec<RowKind>,
     ranks: Vec<i64>,
+    /// Where the output can have a row from without decoding it, or decoding it again.
+    sources: HashMap<EntryId, Source>,
+}
+
+#[derive(Clone, Copy)]
+enum Source {
+    Input(usize),
+    Output(usize),
 }
 
 type Ranked = (EntryId, u64);
@@ -103,14 +113,31 @@ impl TopN {
     }
 
     fn read_result(&self, slot: Slot, result: &mut Vec<Ranked>) {
-        let wanted = self.boards.values.ranked(slot).filter(|(_, rank)| self.spec.ranks.contains(rank));
+        let shown = |(id, rank)| (id, if self.spec.outputs_rank { rank } else { 0 });
         result.clear();
-        result.extend(wanted.map(|(id, rank)| (id, if self.spec.outputs_rank { rank } else { 0 })));
+        if self.spec.function == RankFunction::RowNumber {
+            let (leaders, first) = (self.boards.values.leaders(slot), *self.spec.ranks.start().max(&1));
+            let wanted = leaders.get(first as usize - 1..).unwrap_or_default();
+            return result
+                .extend(wanted.iter().enumerate().map(|(index, &id)| shown((id, first + index as u64))));
+        }
+        result.extend(
+            self.boards.values.ranked(slot).filter(|(_, rank)| self.spec.ranks.contains(rank)).map(shown),
+        );
     }
 
     fn push(&mut self, kind: RowKind, (id, rank): Ranked) {
         if kind != RowKind::UpdateBefore || self.spec.emits_update_before {
-            self.output.rows.push(self.boards.values.rows.member(id));
+            match self.output.sources.entry(id) {
+                Entry::Occupied(source) => match *source.get() {
+                    Source::Input(row) => self.output.rows.push_input(row),
+                    Source::Output(index) => self.output.rows.push_again(index),
+                },
+                Entry::Vacant(source) => {
+                    source.insert(Source::Output(self.output.kinds.len()));
+                    self.output.rows.push_stored(self.boards.values.rows.member(id));
+                }
+            }
             self.output.kinds.push(kind);
             self.output.ranks.push(rank as i64);
         }
@@ -144,13 +171,15 @@ impl TopN {
             .for_each(|new| self.push(RowKind::Insert, *new));
     }
 
-    /// Emits the output so far, if it has at least `rows`.
-    fn emit(&mut self, rows: usize, ctx: &mut Context<'_>) -> Result<()> {
-        if self.output.kinds.len() < rows {
+    /// Emits the output so far. `input` has the columns of the stored rows.
+    fn emit(&mut self, input: Option<&RecordBatch>, ctx: &mut Context<'_>) -> Result<()> {
+        self.output.sources.clear();
+        if self.output.kinds.is_empty() {
             return Ok(());
         }
-        let Output { rows, kinds, ranks } = std::mem::take(&mut self.output);
-        let mut columns = self.boards.values.rows.codec.decode(rows.iter())?.split_off(self.spec.order.len());
+        let (kinds, ranks) = (std::mem::take(&mut self.output.kinds), std::mem::take(&mut self.output.ranks));
+        let mut columns =
+            self.output.rows.finish(&self.boards.values.rows.codec, input)?.split_off(self.spec.order.len());
         columns.push(Arc::new(Int64Array::from(ranks)));
         ctx.emit(ChangeBatch::new(record_batch(self.spec.output.clone(), columns, kinds.len())?, kinds)?)
     }
@@ -161,9 +190,11 @@ impl TopN {
             self.read_result(slot, &mut result);
             result.iter().for_each(|row| self.push(RowKind::Insert, *row));
             self.boards.remove(slot);
-            self.emit(ctx.job().batch_size, ctx)?;
+            if self.output.kinds.len() >= ctx.job().batch_size {
+                self.emit(None, ctx)?;
+            }
         }
-        self.emit(1, ctx)
+        self.emit(None, ctx)
     }
 }
 
@@ -179,18 +210,24 @@ impl Operator for TopN {
         let (keys, sort_keys) =
             (self.boards.encode_keys(&batch)?, self.order.encode_columns(batch.rows(), &columns)?);
         columns.extend(0..batch.rows().num_columns());
-        let rows = self.boards.values.rows.codec.encode_columns(batch.rows(), &columns)?;
+        let input = batch.rows().project(&columns)?;
+        let (rows, mut buffer) = (self.boards.values.rows.codec.encoder(input.columns())?, Vec::new());
         let (mut before, mut after, now) = (Vec::new(), Vec::new(), ctx.processing_time());
         let mut unmatched = 0;
         for row in 0..batch.len() {
             let (slot, is_new) = self.boards.find_or_insert(keys.get(row));
-            let shows = ends.is_none() && self.boards.values.may_lead(slot, sort_keys.get(row));
+            let may_lead = self.boards.values.may_lead(slot, sort_keys.get(row));
+            if !may_lead && !self.spec.retracts {
+                self.boards.touch(slot, now);
+                continue;
+            }
+            let (shows, bytes) = (ends.is_none() && may_lead, rows.get(row, &mut buffer));
             if shows {
                 self.read_result(slot, &mut before);
             }
             if !batch.kind(row).is_retraction() {
-                self.boards.values.add(slot, sort_keys.get(row), rows.get(row));
-            } else if !self.boards.values.retract(slot, sort_keys.get(row), rows.get(row)) {
+                self.output.sources.insert(self.boards.values.add(slot, bytes, may_lead), Source::Input(row));
+            } else if !self.boards.values.retract(slot, sort_keys.get(row), bytes) {
                 unmatched += 1;
             }
             if shows {
@@ -205,10 +242,12 @@ impl Operator for TopN {
                 }
                 _ => self.boards.touch(slot, now),
             }
-            self.emit(ctx.job().batch_size, ctx)?;
+            if self.output.kinds.len() >= ctx.job().batch_size {
+                self.emit(Some(&input), ctx)?;
+            }
         }
         ctx.count_rejects(RejectKind::UnmatchedRetraction, unmatched);
-        self.emit(1, ctx)
+        self.emit(Some(&input), ctx)
     }
 
     fn on_watermark(&mut self, watermark: i64, ctx: &mut Context<'_>) -> Result<()> {

@@ -1,7 +1,7 @@
 //! Appends `window_start`, `window_end` and `window_time` to each row, once for each window that it is in.
 //! Kinds pass through, and late rows too. No state.
 
-use arrow::array::UInt32Array;
+use arrow::array::{Array, UInt32Array};
 use arrow::datatypes::SchemaRef;
 
 use super::{CLOCK_TICK, WindowShape, WindowTime};
@@ -26,6 +26,20 @@ pub struct WindowAssignSpec {
 }
 
 impl WindowAssignSpec {
+    /// The one window of each of `times`. It is mostly that of the one before, which spares a division.
+    fn tumble(&self, times: &[i64]) -> Windows {
+        let mut last = 0..0;
+        let bounds = |&time: &i64| {
+            let local = self.time.zone.to_local(time);
+            if !last.contains(&local) {
+                self.shape.for_each_window(local, self.offset, |start, end| last = start..end);
+            }
+            (last.start, last.end)
+        };
+        let (starts, ends) = times.iter().map(bounds).unzip();
+        Windows { rows: (0..times.len() as u32).collect(), starts, ends }
+    }
+
     fn emit(&self, batch: &ChangeBatch, windows: Windows, ctx: &mut Context<'_>) -> Result<()> {
         let Windows { rows, starts, ends } = windows;
         let is_each_row_once =
@@ -85,7 +99,11 @@ impl Operator for WindowAssign {
 
     fn on_batch(&mut self, _: Side, batch: ChangeBatch, ctx: &mut Context<'_>) -> Result<()> {
         let (mut windows, spec) = (Windows::default(), &self.spec);
-        for (row, time) in spec.time.of_rows(&batch, spec.time_column, ctx)?.iter().enumerate() {
+        let times = spec.time.of_rows(&batch, spec.time_column, ctx)?;
+        if let (WindowShape::Tumble { .. }, 0) = (spec.shape, times.null_count()) {
+            return spec.emit(&batch, spec.tumble(times.values()), ctx);
+        }
+        for (row, time) in times.iter().enumerate() {
             let Some(time) = time else { continue };
             // A row may be in thousands of windows, so the output is cut into batches as it grows.
             if windows.rows.len() >= ctx.job().batch_size.max(batch.len()) {

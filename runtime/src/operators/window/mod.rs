@@ -10,6 +10,7 @@
 mod aggregate;
 mod assign;
 mod session;
+mod session_aggregate;
 mod shape;
 mod sliced;
 
@@ -19,6 +20,8 @@ pub(super) use assign::WindowAssign;
 pub use assign::WindowAssignSpec;
 pub use session::SessionSpec;
 pub(super) use session::Sessions;
+pub(super) use session_aggregate::SessionAggregate;
+pub use session_aggregate::SessionAggregateSpec;
 pub use shape::WindowShape;
 pub(super) use sliced::SlicedAggregate;
 pub use sliced::{SlicedAggregateSpec, WindowBound};

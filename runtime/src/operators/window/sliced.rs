@@ -5,7 +5,7 @@
 //! State: one entry for each key and slice, freed with the slice's last window. The slices of `CUMULATE` are merged
 //! for good as they complete.
 
-use arrow::array::ArrayRef;
+use arrow::array::{ArrayRef, BooleanBufferBuilder};
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::SchemaRef;
 use itertools::Itertools;
@@ -130,7 +130,7 @@ impl SlicedAggregate {
                 firsts.into_iter().for_each(|slot| self.schedule(slot, next_end));
             }
         }
-        groups.into_iter().rev().for_each(|group| self.merged.remove(group));
+        self.merged.clear();
         Ok(())
     }
 }
@@ -141,12 +141,11 @@ impl Operator for SlicedAggregate {
         let start_column = self.spec.aggregation.keys[self.start_key];
         let starts = |batch: &ChangeBatch| epoch_millis(batch.rows().column(start_column));
         // Where windows slide further than they reach, some slices are in none.
-        let in_window: BooleanBuffer =
-            starts(&batch)?.values().iter().map(|&start| shape.last_end(start, offset) > start).collect();
+        let in_window = by_runs(starts(&batch)?.values(), |start| shape.last_end(start, offset) > start);
         let batch = batch.filter(&in_window.into())?;
-        let all_starts = starts(&batch)?;
-        let batch =
-            drop_late(batch, |row| time.is_late(shape.last_end(all_starts.value(row), offset), ctx), ctx)?;
+        let is_late =
+            by_runs(starts(&batch)?.values(), |start| time.is_late(shape.last_end(start, offset), ctx));
+        let batch = drop_late(batch, |row| is_late.value(row), ctx)?;
         let keys = self.slices.encode_keys(&batch)?;
         let slot_of = |(row, &start): (usize, &i64)| {
             let (slot, is_new) = self.slices.find_or_insert(keys.get(row));
@@ -181,6 +180,13 @@ impl Operator for SlicedAggregate {
     fn declare_state(&mut self, declare: &mut StateVisitor<'_>) {
         declare("slices", &mut self.slices);
     }
+}
+
+/// Whether each of `starts` passes `test`, which is asked once for each run of equal ones.
+fn by_runs(starts: &[i64], test: impl Fn(i64) -> bool) -> BooleanBuffer {
+    let mut passes = BooleanBufferBuilder::new(starts.len());
+    starts.chunk_by(i64::eq).for_each(|run| passes.append_n(run.len(), test(run[0])));
+    passes.finish()
 }
 
 #[cfg(test)]

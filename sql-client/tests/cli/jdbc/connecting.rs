@@ -23,7 +23,9 @@ fn uses(table: &str) -> [String; 3] {
 on_each_database!(a_wrong_address_password_table_or_column_ends_the_job_and_is_named);
 fn a_wrong_address_password_table_or_column_ends_the_job_and_is_named(db: Db) {
     db.execute("CREATE TABLE t (amount INT); CREATE TABLE u (amuont INT)");
-    let check = |options: &str, words: &[&str]| uses(&db.table("t", "amount INT", options)).iter().for_each(|sql| fails(sql, words));
+    let check = |options: &str, words: &[&str]| {
+        uses(&db.table("t", "amount INT", options)).iter().for_each(|sql| fails(sql, words))
+    };
     check("'table-name' = 'absent'", &["invalid query", "absent"]);
     check("'table-name' = 'u'", &["has no column `amount`", "did you mean `amuont`?"]);
     check(&format!("'url' = '{}x'", db.url()), &["invalid option", &format!("{}x", db.name)]);
@@ -34,27 +36,47 @@ fn a_wrong_address_password_table_or_column_ends_the_job_and_is_named(db: Db) {
     let held = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
     let at = |port: u16| db.url().replace(&format!(":{}/", server.port), &format!(":{port}/"));
     let closed = held.local_addr().unwrap().port();
-    check(&format!("'url' = '{}?password={PASSWORD}'", at(closed)), &["cannot connect", "refused", &closed.to_string()]);
-    let silent = format!("'url' = '{}?connectTimeout={}'", at(listener.local_addr().unwrap().port()), db.pick(1, 1000, 0));
+    check(
+        &format!("'url' = '{}?password={PASSWORD}'", at(closed)),
+        &["cannot connect", "refused", &closed.to_string()],
+    );
+    let silent = format!(
+        "'url' = '{}?connectTimeout={}'",
+        at(listener.local_addr().unwrap().port()),
+        db.pick(1, 1000, 0)
+    );
     fails(&uses(&db.table("t", "amount INT", &silent))[0], &["has not answered within 1 s"]);
 
     let second = format!("'url' = '{}'", db.url().replace("//", &format!("//127.0.0.1:{closed},")));
-    assert_eq!(run(&format!("{} INSERT INTO t VALUES (1); SELECT * FROM t", db.table("t", "amount INT", &second))), ["1"]);
+    assert_eq!(
+        run(&format!("{} INSERT INTO t VALUES (1); SELECT * FROM t", db.table("t", "amount INT", &second))),
+        ["1"]
+    );
 }
 
 #[test]
 fn options_and_parameters_are_honoured_or_refused_by_name() {
     let explain = |url: &str, more: &str| {
-        format!("CREATE TABLE t (id INT) WITH ('connector' = 'jdbc', 'url' = '{url}', 'table-name' = 't' {more}); EXPLAIN SELECT * FROM t")
+        format!(
+            "CREATE TABLE t (id INT) WITH ('connector' = 'jdbc', 'url' = '{url}', 'table-name' = 't' {more}); EXPLAIN SELECT * FROM t"
+        )
     };
     let mysql = "jdbc:mysql://localhost/shop";
     let usual = "useUnicode=true&characterEncoding=utf-8&useSSL=false&serverTimezone=Asia/Shanghai&autoReconnect=true\
         &rewriteBatchedStatements=true&allowPublicKeyRetrieval=true&tinyInt1isBit=false";
-    assert!(run(&explain(&format!("{mysql}?{usual}"), ", 'driver' = 'com.mysql.cj.jdbc.Driver'")).concat().contains("Source"));
+    assert!(
+        run(&explain(&format!("{mysql}?{usual}"), ", 'driver' = 'com.mysql.cj.jdbc.Driver'"))
+            .concat()
+            .contains("Source")
+    );
     let cases: [(&str, &str, &[&str]); 12] = [
         ("jdbc:oracle:thin:@localhost", "", &["not supported: `jdbc:oracle:` URLs"]),
         ("mysql://localhost/shop", "", &["`url` is not a JDBC URL"]),
-        ("jdbc:mysql://localhost/shop?serverTimeZone=UTC", "", &["has no option `serverTimeZone`", "`serverTimezone`?"]),
+        (
+            "jdbc:mysql://localhost/shop?serverTimeZone=UTC",
+            "",
+            &["has no option `serverTimeZone`", "`serverTimezone`?"],
+        ),
         ("jdbc:mysql://localhost/shop?serverTimezone=Mars", "", &["`serverTimezone` is 'Mars'"]),
         ("jdbc:mysql://localhost/shop?trustCertificateKeyStoreUrl=file:a.jks", "", &["serverSslCert"]),
         ("jdbc:postgresql://localhost/shop?sslmode=yes", "", &["`sslmode` is 'yes'"]),
@@ -76,17 +98,27 @@ fn tls_is_used_and_verified_as_the_url_says(db: Db) {
     let file = |name| server.file(name).display().to_string();
     // The account `holder` gets in only over TLS, and with its certificate.
     let (account, identity) = db.pick(
-        (format!("CREATE USER holder IN ROLE {USER}"), format!("sslcert={}&sslkey={}", file("client.pem"), file("client.key"))),
         (
-            format!("CREATE USER holder IDENTIFIED BY '{PASSWORD}' REQUIRE X509; GRANT ALL ON {}.* TO holder", db.name),
-            format!("clientCertificateKeyStoreUrl=file:{}&clientCertificateKeyStorePassword={PASSWORD}", file("client.p12")),
+            format!("CREATE USER holder IN ROLE {USER}"),
+            format!("sslcert={}&sslkey={}", file("client.pem"), file("client.key")),
+        ),
+        (
+            format!(
+                "CREATE USER holder IDENTIFIED BY '{PASSWORD}' REQUIRE X509; GRANT ALL ON {}.* TO holder",
+                db.name
+            ),
+            format!(
+                "clientCertificateKeyStoreUrl=file:{}&clientCertificateKeyStorePassword={PASSWORD}",
+                file("client.p12")
+            ),
         ),
         Default::default(),
     );
     server.execute(None, &account);
     db.execute("CREATE TABLE t (id INT); INSERT INTO t VALUES (1)");
     let query = |host: &str, parameters: &str| {
-        let url = format!("'username' = 'holder', 'url' = '{}?{parameters}'", db.url().replace("127.0.0.1", host));
+        let url =
+            format!("'username' = 'holder', 'url' = '{}?{parameters}'", db.url().replace("127.0.0.1", host));
         format!("{} SELECT * FROM t", db.table("t", "id INT", &url))
     };
     let [off, required, authority, name, root] = db.pick(
@@ -99,7 +131,10 @@ fn tls_is_used_and_verified_as_the_url_says(db: Db) {
     assert_eq!(run(&query("127.0.0.1", &format!("{authority}&{trust}&{identity}"))), ["1"]);
     assert_eq!(run(&query("localhost", &format!("{name}&{trust}&{identity}"))), ["1"]);
     fails(&query("127.0.0.1", &format!("{name}&{trust}&{identity}")), &["cannot connect", "mismatch"]);
-    fails(&query("localhost", &format!("{authority}&{identity}")), &["cannot connect", "certificate verify failed"]);
+    fails(
+        &query("localhost", &format!("{authority}&{identity}")),
+        &["cannot connect", "certificate verify failed"],
+    );
     fails(&query("localhost", &format!("{authority}&{root}=absent.pem")), &["absent.pem"]);
     fails(&query("localhost", required), &["invalid option"]);
     fails(&query("localhost", &format!("{off}&{identity}")), &["invalid option"]);
@@ -122,7 +157,11 @@ fn without_tls_a_first_login_needs_the_servers_key_on_mysql() {
         server.execute(None, &format!("{account}; GRANT INSERT ON {}.t TO {user}", db.name));
         let insert = |parameters: &str| {
             let options = format!("'username' = '{user}', 'url' = '{}?useSSL=false&{parameters}'", db.url());
-            format!("{} {} INSERT INTO t SELECT id FROM numbers", numbers(1), db.table("t", "id INT", &options))
+            format!(
+                "{} {} INSERT INTO t SELECT id FROM numbers",
+                numbers(1),
+                db.table("t", "id INT", &options)
+            )
         };
         fails(&insert(""), &["allowPublicKeyRetrieval=true"]);
         run(&insert(permission));

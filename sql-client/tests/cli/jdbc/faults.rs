@@ -16,7 +16,10 @@ struct Job {
 impl Job {
     fn start(db: &Db, sql: &str) -> Self {
         let (mut command, log) = (Command::new(env!("CARGO_BIN_EXE_tamias")), db.path("log"));
-        command.args(["--output", "csv", "-e", sql]).stdout(Stdio::piped()).stderr(File::create(&log).unwrap());
+        command
+            .args(["--output", "csv", "-e", sql])
+            .stdout(Stdio::piped())
+            .stderr(File::create(&log).unwrap());
         Self { child: command.spawn().unwrap(), log }
     }
 
@@ -45,7 +48,10 @@ impl Drop for Job {
 }
 
 fn checkpoints(db: &Db) -> String {
-    format!("SET 'execution.checkpointing.interval' = '50 ms'; SET 'execution.checkpointing.dir' = '{}';", db.path("checkpoints"))
+    format!(
+        "SET 'execution.checkpointing.interval' = '50 ms'; SET 'execution.checkpointing.dir' = '{}';",
+        db.path("checkpoints")
+    )
 }
 
 /// An endless job that counts the numbers which are fed to it into `totals`, by the name that it looks up for each.
@@ -73,7 +79,8 @@ fn feed(db: &Db, round: usize) {
 }
 
 fn has_counted(db: &Db, rounds: usize) -> bool {
-    db.execute("SELECT * FROM totals ORDER BY name") == [format!("even|{rounds}00"), format!("odd|{rounds}00")]
+    db.execute("SELECT * FROM totals ORDER BY name")
+        == [format!("even|{rounds}00"), format!("odd|{rounds}00")]
 }
 
 on_each_database!(the_database_may_crash_and_come_back, Db::alone);
@@ -89,7 +96,10 @@ fn the_database_may_crash_and_come_back(mut db: Db) {
 }
 
 fn a_job_without_checkpoints_waits_for_it(db: &mut Db) {
-    let mut job = Job::start(db, &counting(db, "'sink.buffer-flush.interval' = '20 ms', 'sink.buffer-flush.max-rows' = '0'"));
+    let mut job = Job::start(
+        db,
+        &counting(db, "'sink.buffer-flush.interval' = '20 ms', 'sink.buffer-flush.max-rows' = '0'"),
+    );
     feed(db, 1);
     job.wait_until(|_| has_counted(db, 1));
     db.own_server().stop();
@@ -101,7 +111,8 @@ fn a_job_without_checkpoints_waits_for_it(db: &mut Db) {
 }
 
 fn a_job_with_checkpoints_restarts_until_it_is_back(db: &mut Db) {
-    let options = "'connection.max-retry-timeout' = '1 s', 'sink.max-retries' = '0', 'lookup.max-retries' = '0'";
+    let options =
+        "'connection.max-retry-timeout' = '1 s', 'sink.max-retries' = '0', 'lookup.max-retries' = '0'";
     let mut job = Job::start(db, &format!("{} {}", checkpoints(db), counting(db, options)));
     feed(db, 1);
     job.wait_until(|_| has_counted(db, 1));
@@ -118,7 +129,10 @@ const WIDE: &str = "id INT, tag STRING, body STRING";
 fn fill(db: &Db, rows: usize) {
     db.execute("CREATE TABLE t (id INT, tag VARCHAR(9), body TEXT, PRIMARY KEY (tag, id))");
     let table = db.table("t", WIDE, "'sink.buffer-flush.max-rows' = '5000'");
-    run(&format!("{} {table} INSERT INTO t SELECT id, IF(id % 2 = 0, 'a', 'B'), REPEAT('x', 1000) FROM numbers", numbers(rows)));
+    run(&format!(
+        "{} {table} INSERT INTO t SELECT id, IF(id % 2 = 0, 'a', 'B'), REPEAT('x', 1000) FROM numbers",
+        numbers(rows)
+    ));
 }
 
 fn a_scan_goes_on_where_it_was(db: &mut Db, key: &str) {
@@ -183,7 +197,12 @@ fn a_scan_resumes_from_a_checkpoint(db: Db) {
     let all: Vec<u32> = (1..=5000).collect();
     let (ids, _) = copy_with_a_kill(&db, "unchanged", "", "SELECT 1");
     assert!(ids == all);
-    let (ids, _) = copy_with_a_kill(&db, "keyed", ", PRIMARY KEY (tag, id) NOT ENFORCED", "UPDATE t SET body = CONCAT(body, 'y')");
+    let (ids, _) = copy_with_a_kill(
+        &db,
+        "keyed",
+        ", PRIMARY KEY (tag, id) NOT ENFORCED",
+        "UPDATE t SET body = CONCAT(body, 'y')",
+    );
     assert!(ids == all);
     let (mut ids, said) = copy_with_a_kill(&db, "changed", "", "UPDATE t SET body = 'z'");
     assert!(ids.len() > all.len() && said.contains("table `t` has changed"), "{said}");
@@ -200,8 +219,12 @@ fn a_statement_that_hangs_times_out_and_changes_nothing(db: Db) {
         "CREATE TRIGGER stall BEFORE INSERT ON t FOR EACH ROW SET @slept = SLEEP(3)",
         "",
     ));
-    let options = format!("'url' = '{}?socketTimeout={}', 'sink.max-retries' = '1'", db.url(), db.pick(1, 1000, 0));
-    super::fails(&format!("{} INSERT INTO t VALUES (1)", db.table("t", "id INT", &options)), &["1 of 1", "has not answered"]);
+    let options =
+        format!("'url' = '{}?socketTimeout={}', 'sink.max-retries' = '1'", db.url(), db.pick(1, 1000, 0));
+    super::fails(
+        &format!("{} INSERT INTO t VALUES (1)", db.table("t", "id INT", &options)),
+        &["1 of 1", "has not answered"],
+    );
     // This waits for the statements that were left behind.
     db.execute(db.pick("DROP TRIGGER stall ON t", "DROP TRIGGER stall", ""));
     assert_eq!(db.execute("SELECT COUNT(*) FROM t"), ["0"]);

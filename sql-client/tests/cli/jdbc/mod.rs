@@ -66,7 +66,11 @@ enum Host {
 impl Db {
     fn new(engine: Engine) -> Self {
         let server = Server::shared(engine);
-        Self { name: server.create_database(), host: Host::Shared(server), folder: tempfile::tempdir().unwrap() }
+        Self {
+            name: server.create_database(),
+            host: Host::Shared(server),
+            folder: tempfile::tempdir().unwrap(),
+        }
     }
 
     /// On a server that the test may stop.
@@ -118,7 +122,8 @@ impl Db {
     /// Declares the database's table `name` under that name. An option in `more` replaces an earlier one.
     fn table(&self, name: &str, columns: &str, more: &str) -> String {
         let login = self.server().map(|_| format!(", 'username' = '{USER}', 'password' = '{PASSWORD}'"));
-        let (url, login, comma) = (self.url(), login.unwrap_or_default(), if more.is_empty() { "" } else { "," });
+        let (url, login, comma) =
+            (self.url(), login.unwrap_or_default(), if more.is_empty() { "" } else { "," });
         format!(
             "CREATE TABLE {name} ({columns}) WITH ('connector' = 'jdbc', 'url' = '{url}', 'table-name' = '{name}'{login}{comma} {more});"
         )
@@ -126,7 +131,9 @@ impl Db {
 
     /// The rows of the last of the statements, as [`Server::execute`] gives them.
     fn execute(&self, sql: &str) -> Vec<String> {
-        let Host::File(file) = &self.host else { return self.server().unwrap().execute(Some(&self.name), sql) };
+        let Host::File(file) = &self.host else {
+            return self.server().unwrap().execute(Some(&self.name), sql);
+        };
         if !sql.starts_with("SELECT") {
             return file.execute_batch(sql).map(|()| Vec::new()).unwrap();
         }
@@ -156,7 +163,8 @@ fn numbers(count: usize) -> String {
 
 /// Runs a script whose only query comes last, and returns its rows in the form of [`Db::execute`], sorted.
 fn run(sql: &str) -> Vec<String> {
-    let (status, out, err) = tamias(&["--output", "jsonl", "-Dtable.dml-sync=true", "-Dtable.local-time-zone=UTC", "-e", sql]);
+    let (status, out, err) =
+        tamias(&["--output", "jsonl", "-Dtable.dml-sync=true", "-Dtable.local-time-zone=UTC", "-e", sql]);
     assert_eq!(status, 0, "{sql}\n{err}");
     let row = |line: &str| {
         let line: serde_json::Value = serde_json::from_str(line).unwrap();
@@ -173,7 +181,10 @@ fn run(sql: &str) -> Vec<String> {
 fn fails(sql: &str, words: &[&str]) {
     let (status, _, err) = tamias(&["-Dtable.dml-sync=true", "-e", sql]);
     let has_words = words.iter().all(|word| err.contains(word));
-    assert!(status == 1 && has_words && !err.contains(PASSWORD) && !err.contains("panicked"), "{words:?}\n{err}");
+    assert!(
+        status == 1 && has_words && !err.contains(PASSWORD) && !err.contains("panicked"),
+        "{words:?}\n{err}"
+    );
 }
 
 #[track_caller]

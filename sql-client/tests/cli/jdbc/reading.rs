@@ -2,11 +2,13 @@
 
 use super::{Db, fails, numbers, run};
 
-const PEOPLE: &str = "id INT, name STRING, price DECIMAL(5, 1), ratio DOUBLE, is_on BOOLEAN, born DATE, seen TIMESTAMP(0)";
+const PEOPLE: &str =
+    "id INT, name STRING, price DECIMAL(5, 1), ratio DOUBLE, is_on BOOLEAN, born DATE, seen TIMESTAMP(0)";
 
 /// The database holds names equal that differ in case, and has more digits than are declared.
 fn people(db: &Db) {
-    let [name, time] = db.pick(["text", "timestamp(3)"], ["varchar(9)", "datetime(3)"], ["TEXT COLLATE NOCASE", "DATETIME"]);
+    let [name, time] =
+        db.pick(["text", "timestamp(3)"], ["varchar(9)", "datetime(3)"], ["TEXT COLLATE NOCASE", "DATETIME"]);
     db.execute(&format!(
         "CREATE TABLE t (id INT PRIMARY KEY, name {name}, price DECIMAL(6, 2), ratio DOUBLE PRECISION, is_on BOOLEAN, born DATE, seen {time});
          INSERT INTO t VALUES (1, 'ann', 1.04, 0.5, TRUE, '2001-01-01', '2024-01-01 10:00:00.900'),
@@ -42,8 +44,12 @@ fn a_condition_keeps_the_same_rows_in_the_database_as_in_the_job(db: Db) {
         (&format!("seen > {ten}"), "2"),
         (&format!("seen <> {ten}"), "2 3"),
     ];
-    let queries = cases.map(|(condition, _)| format!("SELECT '{}', id FROM t WHERE {condition}", condition.replace('\'', "")));
-    let rows = cases.map(|(condition, ids)| ids.split(' ').map(move |id| format!("{}|{id}", condition.replace('\'', ""))));
+    let queries = cases.map(|(condition, _)| {
+        format!("SELECT '{}', id FROM t WHERE {condition}", condition.replace('\'', ""))
+    });
+    let rows = cases.map(|(condition, ids)| {
+        ids.split(' ').map(move |id| format!("{}|{id}", condition.replace('\'', "")))
+    });
     let mut expected: Vec<String> = rows.into_iter().flatten().collect();
     expected.sort();
     for policy in ["always", "never"] {
@@ -59,12 +65,18 @@ fn the_database_leaves_out_the_rows_and_columns_that_are_not_wanted(db: Db) {
     let table = db.table("t", columns, "");
     for mode in ["streaming", "batch"] {
         for condition in ["id < 2", "name IN ('a', 'c')", "small IS NULL OR id = 1"] {
-            let query = format!("SET 'execution.runtime-mode' = '{mode}'; {table} SELECT small FROM t WHERE {condition}");
+            let query = format!(
+                "SET 'execution.runtime-mode' = '{mode}'; {table} SELECT small FROM t WHERE {condition}"
+            );
             assert_eq!(run(&query), ["1"], "{condition}");
         }
     }
-    assert_eq!(run(&format!("SET 'execution.runtime-mode' = 'batch'; {table} SELECT COUNT(*) FROM t")), ["2"]);
-    let plan = run(&format!("{table} EXPLAIN SELECT name FROM t WHERE id < 2 AND UPPER(name) = 'A'")).concat();
+    assert_eq!(
+        run(&format!("SET 'execution.runtime-mode' = 'batch'; {table} SELECT COUNT(*) FROM t")),
+        ["2"]
+    );
+    let plan =
+        run(&format!("{table} EXPLAIN SELECT name FROM t WHERE id < 2 AND UPPER(name) = 'A'")).concat();
     assert!(plan.contains("fields=[id, name] filter=[id < 2]"), "{plan}");
     let never = db.table("t", columns, "'filter.handling.policy' = 'never'");
     fails(&format!("{never} SELECT small FROM t WHERE id < 2"), &["'1000' is out of range"]);
@@ -73,22 +85,40 @@ fn the_database_leaves_out_the_rows_and_columns_that_are_not_wanted(db: Db) {
 on_each_database!(a_partitioned_scan_reads_each_row_within_its_bounds_once);
 fn a_partitioned_scan_reads_each_row_within_its_bounds_once(db: Db) {
     db.execute("CREATE TABLE t (id INT, part DECIMAL(9, 1))");
-    let insert = format!("{} INSERT INTO t SELECT id, id / 2.0 FROM numbers", db.table("t", "id INT, part DECIMAL(9, 1)", ""));
+    let insert = format!(
+        "{} INSERT INTO t SELECT id, id / 2.0 FROM numbers",
+        db.table("t", "id INT, part DECIMAL(9, 1)", "")
+    );
     run(&format!("{} {insert}", numbers(300)));
-    let options = "'scan.partition.column' = 'part', 'scan.partition.num' = '7', 'scan.partition.lower-bound' = '5',
+    let options =
+        "'scan.partition.column' = 'part', 'scan.partition.num' = '7', 'scan.partition.lower-bound' = '5',
         'scan.partition.upper-bound' = '100', 'scan.fetch-size' = '10', 'scan.auto-commit' = 'false'";
     let mut expected: Vec<String> = (10..=200).map(|id| id.to_string()).collect();
     expected.sort();
-    assert_eq!(run(&format!("SET 'parallelism.default' = '3'; {} SELECT id FROM t", db.table("t", "id INT", options))), expected);
+    assert_eq!(
+        run(&format!(
+            "SET 'parallelism.default' = '3'; {} SELECT id FROM t",
+            db.table("t", "id INT", options)
+        )),
+        expected
+    );
 }
 
 on_each_database!(a_lookup_finds_every_row_of_each_key_with_any_cache);
 fn a_lookup_finds_every_row_of_each_key_with_any_cache(db: Db) {
     db.execute("CREATE TABLE t (a BIGINT, b VARCHAR(99), n INT); CREATE INDEX by_key ON t (a, b)");
     let (columns, text) = ("a BIGINT, b STRING, n INT", "REPEAT('k', numbers.id / 200)");
-    let insert = format!("INSERT INTO t SELECT id, {text}, n FROM numbers, (VALUES (1), (2)) AS v (n) WHERE id % 3 = 0");
-    run(&format!("{} {} {insert}", numbers(10_000), db.table("t", columns, "'sink.buffer-flush.max-rows' = '0'")));
-    let rows = |id| if id % 3 == 0 { vec![format!("{id}|1"), format!("{id}|2")] } else { vec![format!("{id}|NULL")] };
+    let insert = format!(
+        "INSERT INTO t SELECT id, {text}, n FROM numbers, (VALUES (1), (2)) AS v (n) WHERE id % 3 = 0"
+    );
+    run(&format!(
+        "{} {} {insert}",
+        numbers(10_000),
+        db.table("t", columns, "'sink.buffer-flush.max-rows' = '0'")
+    ));
+    let rows = |id| {
+        if id % 3 == 0 { vec![format!("{id}|1"), format!("{id}|2")] } else { vec![format!("{id}|NULL")] }
+    };
     let mut expected: Vec<String> = (1..=10_000).flat_map(rows).collect();
     expected.sort();
     let caches = [
@@ -97,10 +127,15 @@ fn a_lookup_finds_every_row_of_each_key_with_any_cache(db: Db) {
         "'lookup.cache' = 'FULL'",
         "'lookup.cache.max-rows' = '5000', 'lookup.cache.ttl' = '1 min', 'lookup.max-retries' = '1'",
     ];
-    let join = format!("SELECT id, n FROM numbers LEFT JOIN t FOR SYSTEM_TIME AS OF pt ON a = id AND b = {text}");
+    let join =
+        format!("SELECT id, n FROM numbers LEFT JOIN t FOR SYSTEM_TIME AS OF pt ON a = id AND b = {text}");
     for (cache, policy) in caches.into_iter().zip(["NONE", "PARTIAL", "FULL", "PARTIAL"]) {
         // Batches of this size need two statements in MySQL.
-        let tables = format!("SET 'tamias.batch-size' = '5000'; {} {}", numbers(10_000), db.table("t", columns, cache));
+        let tables = format!(
+            "SET 'tamias.batch-size' = '5000'; {} {}",
+            numbers(10_000),
+            db.table("t", columns, cache)
+        );
         assert!(run(&format!("{tables} {join}")) == expected, "{cache}");
         assert!(run(&format!("{tables} EXPLAIN {join}")).concat().contains(&format!("cache={policy}")));
     }
@@ -109,9 +144,13 @@ fn a_lookup_finds_every_row_of_each_key_with_any_cache(db: Db) {
 on_each_database!(a_lookup_matches_keys_as_the_database_does);
 fn a_lookup_matches_keys_as_the_database_does(db: Db) {
     let text = db.pick("char(5)", "varchar(5) CHARACTER SET latin1", "TEXT COLLATE NOCASE");
-    db.execute(&format!("CREATE TABLE t (k {text} PRIMARY KEY, n INT); INSERT INTO t VALUES ('ann', 1), ('?', 2)"));
+    db.execute(&format!(
+        "CREATE TABLE t (k {text} PRIMARY KEY, n INT); INSERT INTO t VALUES ('ann', 1), ('?', 2)"
+    ));
     let other = db.pick("ann ", "ANN", "ANN");
-    let keys = format!("(SELECT CAST(k AS STRING) AS k, PROCTIME() AS pt FROM (VALUES ('ann'), ('{other}'), ('🐿'), (CHR(0))) AS v (k)) AS v");
+    let keys = format!(
+        "(SELECT CAST(k AS STRING) AS k, PROCTIME() AS pt FROM (VALUES ('ann'), ('{other}'), ('🐿'), (CHR(0))) AS v (k)) AS v"
+    );
     let join = format!("SELECT v.k, n FROM {keys} JOIN t FOR SYSTEM_TIME AS OF pt ON t.k = v.k");
     let mut expected = ["ann|1".to_owned(), format!("{other}|1")];
     expected.sort();

@@ -19,13 +19,21 @@ on_each_database!(options_come_from_the_environment);
 fn options_come_from_the_environment(db: Db) {
     db.execute("CREATE TABLE t (id INT)");
     let table = db.table("t", "id INT", "'url' = '${env:DB_URL}'").replace(PASSWORD, "${env:DB_PASSWORD}");
-    let sql = format!("SET 'job.name' = 'load-${{env:DAY}}'; {table} INSERT INTO t VALUES (1); SHOW CREATE TABLE t");
+    let sql = format!(
+        "SET 'job.name' = 'load-${{env:DAY}}'; {table} INSERT INTO t VALUES (1); SHOW CREATE TABLE t"
+    );
     let variables = [("DB_URL", &*db.url()), ("DB_PASSWORD", PASSWORD), ("DAY", "monday")];
     let (status, printed) = with_variables(&sql, &variables);
-    assert!(status == 0 && printed.contains("job `load-monday`") && printed.contains("'${env:DB_URL}'"), "{printed}");
+    assert!(
+        status == 0 && printed.contains("job `load-monday`") && printed.contains("'${env:DB_URL}'"),
+        "{printed}"
+    );
     assert_eq!(db.execute("SELECT * FROM t"), ["1"]);
     let (status, printed) = with_variables(&sql, &variables[1..]);
-    assert!(status == 1 && printed.contains("`url` needs the environment variable `DB_URL`, which is not set"), "{printed}");
+    assert!(
+        status == 1 && printed.contains("`url` needs the environment variable `DB_URL`, which is not set"),
+        "{printed}"
+    );
 }
 
 #[test]
@@ -66,10 +74,17 @@ fn no_statement_or_mistake_shows_a_secret() {
         }
     }
     let url = "jdbc:postgresql://localhost/a?password=hunter2";
-    let table = format!("CREATE TABLE t (id INT) WITH ('connector' = 'jdbc', 'url' = '{url}', 'table-name' = 't')");
+    let table =
+        format!("CREATE TABLE t (id INT) WITH ('connector' = 'jdbc', 'url' = '{url}', 'table-name' = 't')");
     let hint = "/*+ OPTIONS('username' = 'b', 'password' = 'hunter2') */";
-    let (status, printed) = with_variables(&format!("{table}; SHOW CREATE TABLE t; EXPLAIN SELECT * FROM t {hint} WHERE id = 1"), &[]);
-    assert!(status == 0 && printed.contains("/a?password=******") && !printed.contains("hunter2"), "{printed}");
+    let (status, printed) = with_variables(
+        &format!("{table}; SHOW CREATE TABLE t; EXPLAIN SELECT * FROM t {hint} WHERE id = 1"),
+        &[],
+    );
+    assert!(
+        status == 0 && printed.contains("/a?password=******") && !printed.contains("hunter2"),
+        "{printed}"
+    );
 }
 
 fn contents(path: &Path) -> Vec<u8> {
@@ -86,8 +101,14 @@ fn a_checkpoint_neither_holds_a_password_nor_depends_on_it(db: Db) {
     let grant = format!("CREATE USER {user}; GRANT ALL ON {}.* TO {user}", db.name);
     server.execute(None, &db.pick(format!("CREATE USER {user} IN ROLE app"), grant, String::new()));
     for password in ["first-hunter2", "second-hunter2"] {
-        server.execute(None, &format!("ALTER USER {user} {} '{password}'", db.pick("PASSWORD", "IDENTIFIED BY", "")));
-        let options = format!("'username' = '{user}', 'password' = '{password}', 'url' = '{}?password={password}'", db.url());
+        server.execute(
+            None,
+            &format!("ALTER USER {user} {} '{password}'", db.pick("PASSWORD", "IDENTIFIED BY", "")),
+        );
+        let options = format!(
+            "'username' = '{user}', 'password' = '{password}', 'url' = '{}?password={password}'",
+            db.url()
+        );
         // The last statement fails, so that the script stays unfinished.
         let sql = format!(
             "SET 'execution.checkpointing.interval' = '1 s'; SET 'execution.checkpointing.dir' = '{}'; {} {}
@@ -98,7 +119,10 @@ fn a_checkpoint_neither_holds_a_password_nor_depends_on_it(db: Db) {
         );
         let (_, printed) = with_variables(&sql, &[]);
         let saved = String::from_utf8_lossy(&contents(db.folder.path())).into_owned();
-        assert!(saved.contains("jdbc") && !saved.contains("hunter2") && !printed.contains("hunter2"), "{printed}");
+        assert!(
+            saved.contains("jdbc") && !saved.contains("hunter2") && !printed.contains("hunter2"),
+            "{printed}"
+        );
         // The second run skips the job, which it would not if anything else about its table had changed.
         assert_eq!(db.execute("SELECT COUNT(*) FROM t"), ["3"], "{printed}");
     }

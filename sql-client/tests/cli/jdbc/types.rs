@@ -8,16 +8,28 @@ const TYPES: [(&str, [&str; 3], &[&str]); 16] = [
     ("TINYINT", ["smallint", "tinyint", "INTEGER"], &["-128", "127"]),
     ("SMALLINT", ["smallint", "smallint", "INTEGER"], &["-32768", "32767"]),
     ("INT", ["integer", "int", "INTEGER"], &["-2147483648", "2147483647"]),
-    ("BIGINT", ["bigint", "bigint", "INTEGER"], &["-9223372036854775808", "9223372036854775806", "9223372036854775807"]),
+    (
+        "BIGINT",
+        ["bigint", "bigint", "INTEGER"],
+        &["-9223372036854775808", "9223372036854775806", "9223372036854775807"],
+    ),
     ("FLOAT", ["real", "float", "REAL"], &["0.1", "-1.2345678E-20", "1.6777215E7"]),
     ("DOUBLE", ["float8", "double", "REAL"], &["0.1", "-1.7976931348623157E308", "0.30000000000000004"]),
     (
         "DECIMAL(38, 10)",
         ["numeric(38, 10)", "decimal(38, 10)", "TEXT"],
-        &["-0.0000000001", "9999999999999999999999999999.9999999998", "9999999999999999999999999999.9999999999"],
+        &[
+            "-0.0000000001",
+            "9999999999999999999999999999.9999999998",
+            "9999999999999999999999999999.9999999999",
+        ],
     ),
     ("CHAR(3)", ["char(3)", "char(3)", "CHAR(3)"], &["abc", "北京市"]),
-    ("STRING", ["text", "varchar(200)", "TEXT"], &["", "NULL?", "'); DROP TABLE t; -- \\ \"{a,b}\" :x $1 🐿\n"]),
+    (
+        "STRING",
+        ["text", "varchar(200)", "TEXT"],
+        &["", "NULL?", "'); DROP TABLE t; -- \\ \"{a,b}\" :x $1 🐿\n"],
+    ),
     ("BYTES", ["bytea", "varbinary(20)", "BLOB"], &["x''", "x'00ff5c27'", "x'00fe5c27'"]),
     ("DATE", ["date", "date", "DATE"], &["1000-01-01", "1582-10-10", "9999-12-31"]),
     ("TIME(0)", ["time(0)", "time", "TIME"], &["00:00:00", "23:59:59"]),
@@ -39,7 +51,9 @@ on_each_database!(each_type_is_written_read_filtered_looked_up_and_deleted);
 fn each_type_is_written_read_filtered_looked_up_and_deleted(db: Db) {
     for (index, (ty, [postgres, mysql, sqlite], values)) in TYPES.into_iter().enumerate() {
         let (name, remote) = (format!("t{index}"), db.pick(postgres, mysql, sqlite));
-        db.execute(&format!("CREATE TABLE {name} (k {remote} NOT NULL PRIMARY KEY, v {remote} NULL, n {remote} NULL)"));
+        db.execute(&format!(
+            "CREATE TABLE {name} (k {remote} NOT NULL PRIMARY KEY, v {remote} NULL, n {remote} NULL)"
+        ));
         let columns = format!("k {ty}, v {ty}, n {ty}, PRIMARY KEY (k) NOT ENFORCED");
         let literals: Vec<String> = values.iter().map(|text| literal(ty, text)).collect();
         let tables = format!(
@@ -54,11 +68,14 @@ fn each_type_is_written_read_filtered_looked_up_and_deleted(db: Db) {
         let insert = format!("INSERT INTO {name} SELECT k, k, CAST(NULL AS {ty}) FROM given;");
         assert_eq!(run(&format!("{tables} {insert} {insert} SELECT * FROM {name}")), expected, "{ty}");
         assert_eq!(run(&format!("{tables} SELECT * FROM {name} WHERE k = {}", literals[0])), [first], "{ty}");
-        let join = format!("SELECT t.* FROM given JOIN {name} FOR SYSTEM_TIME AS OF pt AS t ON t.k = given.k");
+        let join =
+            format!("SELECT t.* FROM given JOIN {name} FOR SYSTEM_TIME AS OF pt AS t ON t.k = given.k");
         assert_eq!(run(&format!("{tables} {join}")), expected, "{ty}");
         // The first value's group comes to two rows, and so leaves.
         let twice = format!("(SELECT k FROM given UNION ALL SELECT {})", literals[0]);
-        let delete = format!("INSERT INTO {name} SELECT k, k, CAST(NULL AS {ty}) FROM {twice} GROUP BY k HAVING COUNT(*) = 1;");
+        let delete = format!(
+            "INSERT INTO {name} SELECT k, k, CAST(NULL AS {ty}) FROM {twice} GROUP BY k HAVING COUNT(*) = 1;"
+        );
         expected.retain(|row| !row.starts_with(&format!("{}|", values[0])));
         assert_eq!(run(&format!("{tables} {delete} SELECT * FROM {name}")), expected, "{ty}");
     }
@@ -66,8 +83,15 @@ fn each_type_is_written_read_filtered_looked_up_and_deleted(db: Db) {
 
 on_each_database!(the_wall_clock_stays_and_an_instant_moves_with_the_zone);
 fn the_wall_clock_stays_and_an_instant_moves_with_the_zone(db: Db) {
-    let columns = db.pick("wall timestamp(0), instant timestamptz(0)", "wall datetime, instant timestamp NULL", "wall, instant");
-    db.execute(&format!("CREATE TABLE t ({columns}, price {})", db.pick("numeric", "decimal(20, 2)", "TEXT")));
+    let columns = db.pick(
+        "wall timestamp(0), instant timestamptz(0)",
+        "wall datetime, instant timestamp NULL",
+        "wall, instant",
+    );
+    db.execute(&format!(
+        "CREATE TABLE t ({columns}, price {})",
+        db.pick("numeric", "decimal(20, 2)", "TEXT")
+    ));
     let parameters = db.pick("", "?serverTimezone=GMT%2B8&forceConnectionTimeZoneToSession=true", "");
     let url = format!("'url' = '{}{parameters}'", db.url());
     let table = db.table("t", "wall TIMESTAMP(0), instant TIMESTAMP_LTZ(0), price DECIMAL(20, 2)", &url);
@@ -75,8 +99,12 @@ fn the_wall_clock_stays_and_an_instant_moves_with_the_zone(db: Db) {
         "SET 'table.local-time-zone' = 'America/New_York'; {table}
          INSERT INTO t VALUES (TIMESTAMP '2024-03-10 02:30:00', TO_TIMESTAMP_LTZ(1730615400, 0), 123456789012345678.91)"
     ));
-    let seconds = db.pick("extract(epoch FROM instant)::bigint", "UNIX_TIMESTAMP(instant)", "unixepoch(instant)");
-    assert_eq!(db.execute(&format!("SELECT wall, {seconds}, price FROM t")), ["2024-03-10 02:30:00|1730615400|123456789012345678.91"]);
+    let seconds =
+        db.pick("extract(epoch FROM instant)::bigint", "UNIX_TIMESTAMP(instant)", "unixepoch(instant)");
+    assert_eq!(
+        db.execute(&format!("SELECT wall, {seconds}, price FROM t")),
+        ["2024-03-10 02:30:00|1730615400|123456789012345678.91"]
+    );
     assert_eq!(
         run(&format!("SET 'table.local-time-zone' = 'GMT+05:30'; {table} SELECT wall, instant FROM t")),
         ["2024-03-10 02:30:00|2024-11-03 12:00:00"]
@@ -85,7 +113,10 @@ fn the_wall_clock_stays_and_an_instant_moves_with_the_zone(db: Db) {
         // Declared as a wall clock, an instant shows in the zone of the database's session.
         let table = db.table("t", "instant TIMESTAMP(0)", &url);
         let query = "SELECT instant FROM t WHERE instant = TIMESTAMP '2024-11-03 14:30:00'";
-        assert_eq!(run(&format!("SET 'table.local-time-zone' = 'GMT+08:00'; {table} {query}")), ["2024-11-03 14:30:00"]);
+        assert_eq!(
+            run(&format!("SET 'table.local-time-zone' = 'GMT+08:00'; {table} {query}")),
+            ["2024-11-03 14:30:00"]
+        );
     }
 }
 
@@ -102,7 +133,10 @@ fn a_value_that_does_not_fit_is_named(db: Db) {
 
     let write = |columns, value| format!("{} INSERT INTO t VALUES ({value})", db.table("t", columns, ""));
     match db.engine() {
-        None => fails(&write("d DECIMAL(30, 2)", "12345678901234567.89"), &["SQLite would round 12345678901234567.89"]),
+        None => fails(
+            &write("d DECIMAL(30, 2)", "12345678901234567.89"),
+            &["SQLite would round 12345678901234567.89"],
+        ),
         Some(_) => fails(&write("s STRING", "'abcd'"), &["bad data", "too long"]),
     }
     match db.engine() {
@@ -162,10 +196,17 @@ fn own_types_are_read(db: &Db) {
            city varchar(9) CHARACTER SET gbk, a timestamp NULL, b timestamp NULL);
          INSERT INTO t VALUES (18446744073709551615, 1, 2024, 'b', '[1]', 0, '北京', '2024-01-01 00:00', '2024-01-01 00:00')",
     );
-    let columns = "big DECIMAL(20, 0), flag BOOLEAN, y INT, e STRING, j STRING, zero TIMESTAMP(0), city STRING,
+    let columns =
+        "big DECIMAL(20, 0), flag BOOLEAN, y INT, e STRING, j STRING, zero TIMESTAMP(0), city STRING,
         a TIMESTAMP_LTZ(0), b TIMESTAMP(0)";
-    fails(&format!("{} SELECT zero FROM t", db.table("t", columns, "")), &["0000-00-00", "zeroDateTimeBehavior"]);
-    let url = format!("'url' = '{}?zeroDateTimeBehavior=convertToNull&sessionVariables=time_zone=%27%2B08:00%27'", db.url());
+    fails(
+        &format!("{} SELECT zero FROM t", db.table("t", columns, "")),
+        &["0000-00-00", "zeroDateTimeBehavior"],
+    );
+    let url = format!(
+        "'url' = '{}?zeroDateTimeBehavior=convertToNull&sessionVariables=time_zone=%27%2B08:00%27'",
+        db.url()
+    );
     let table = db.table("t", columns, &url);
     let row = "18446744073709551615|TRUE|2024|b|[1]|NULL|北京|2024-01-01 00:00:00|2024-01-01 08:00:00";
     let query = "SELECT * FROM t WHERE zero IS NULL AND city IN ('北京', '🐿')";

@@ -1,0 +1,151 @@
+//! The fast path for whole rows.
+//!
+//! The objects of a stream come in few shapes. A template is one of them: the exact text before each value, such as
+//! `, "price": `, and what to do with the value. It runs straight through the fields of nested rows, and takes in a row
+//! that is `null`. Templates that start alike share that part, so together they form a tree.
+//!
+//! They are learnt from objects that the [general path](super::values) has read without a problem. So one that fits a
+//! template has valid syntax, no repeated key and all its required fields. Any other object goes to the general path.
+
+mod follow;
+mod learn;
+
+use self::follow::Follower;
+use super::cursor::{Cursor, Syntax};
+use super::values::{Shape, ValueReader};
+use crate::format::column::Column;
+use crate::format::find::{STRIDE, Vectorised};
+
+/// These bound the memory, and the search, where keys are data.
+const MAX_STEPS: usize = 4096;
+const MAX_BRANCHES: usize = 16;
+/// A hit earns one, up to this, and a miss costs [`MISS_COST`]. Without credit, so many objects take the general path.
+const FULL_CREDIT: i32 = 1024;
+const MISS_COST: i32 = 8;
+const PAUSE: i32 = 8192;
+
+pub(crate) struct Templates {
+    /// A step is followed by the next of its template.
+    steps: Vec<Step>,
+    credit: i32,
+}
+
+/// Some text, and the value after it.
+struct Step {
+    /// The text, and a mask for as many bytes as it has.
+    text: [u8; STRIDE],
+    mask: [u8; STRIDE],
+    len: u8,
+    action: Action,
+    /// The strides that its strings have needed.
+    reach: u8,
+    /// The step to try if the text is not there, or zero.
+    branch: usize,
+    /// The column of the value, and its field if it is a nested row.
+    column: usize,
+    field: Option<u32>,
+    /// The least and the greatest value of an integer column.
+    range: [i64; 2],
+}
+
+/// What comes after a step's text. A value that is not as expected is read by the general path.
+///
+/// These are flags, because the `match` of an enum becomes an indirect jump, which costs more than several tests.
+#[derive(Clone, Copy, PartialEq)]
+struct Action(u8);
+
+impl Action {
+    /// Any value.
+    const OTHER: Self = Self(0);
+    const INTEGER: Self = Self(1);
+    const STRING: Self = Self(1 << 1);
+    const TIMESTAMP: Self = Self(1 << 2);
+    /// More text, which is the next step's.
+    const MORE: Self = Self(1 << 3);
+    /// Nothing: the text has closed the object.
+    const END: Self = Self(1 << 4);
+    /// With another: the integer is in quotes; the value has a column; it is the first of a nested row.
+    const QUOTED: Self = Self(1 << 5);
+    const WANTED: Self = Self(1 << 6);
+    const OPENS: Self = Self(1 << 7);
+
+    #[inline(always)]
+    fn has(self, flag: Self) -> bool {
+        self.0 & flag.0 != 0
+    }
+
+    fn with(self, flag: Self, is_set: bool) -> Self {
+        Self(if is_set { self.0 | flag.0 } else { self.0 })
+    }
+}
+
+impl Default for Templates {
+    fn default() -> Self {
+        Self { steps: Vec::new(), credit: FULL_CREDIT }
+    }
+}
+
+impl Templates {
+    /// As [`ValueReader::read_row`]. A change to the `shape` calls for new templates.
+    #[inline(always)]
+    pub(crate) fn read_row(
+        &mut self,
+        values: &mut ValueReader,
+        cursor: &mut Cursor<'_>,
+        shape: &mut Shape,
+        table: &mut Column,
+        row: usize,
+    ) -> Result<(), Syntax> {
+        if self.credit > 0
+            && let Some(end) =
+                (Follower { steps: &mut self.steps, values, cursor, shape, table, row }).dispatch()
+        {
+            (cursor.at, self.credit) = (end, FULL_CREDIT.min(self.credit + 1));
+            return Ok(());
+        }
+        self.read_and_learn(values, cursor, shape, table, row)
+    }
+
+    #[inline(never)]
+    fn read_and_learn(
+        &mut self,
+        values: &mut ValueReader,
+        cursor: &mut Cursor<'_>,
+        shape: &mut Shape,
+        table: &mut Column,
+        row: usize,
+    ) -> Result<(), Syntax> {
+        self.credit = match self.credit {
+            0 => FULL_CREDIT,
+            ..0 => self.credit + 1,
+            1..=MISS_COST => -PAUSE,
+            _ => self.credit - MISS_COST,
+        };
+        let (start, known) = (cursor.clone(), values.problems.len());
+        values.read_row(cursor, shape, table, row)?;
+        if self.credit > 0 && values.problems.len() == known {
+            self.add(learn::template_of(start, values, shape, table).unwrap_or_default());
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, template: Vec<Step>) {
+        if self.steps.len() + template.len() > MAX_STEPS {
+            self.steps.clear();
+        }
+        let (mut new, mut index, mut branches) = (template.into_iter().peekable(), 0, 0);
+        let identity = |step: &Step| (step.text, step.len, step.action.has(Action::MORE));
+        while let (Some(known), Some(step)) = (self.steps.get(index), new.peek()) {
+            match known.branch {
+                _ if identity(known) == identity(step) => (_, index, branches) = (new.next(), index + 1, 0),
+                _ if branches == MAX_BRANCHES => return,
+                0 => {
+                    self.steps[index].branch = self.steps.len();
+                    break;
+                }
+                branch => (index, branches) = (branch, branches + 1),
+            }
+        }
+        self.steps.extend(new);
+    }
+}
