@@ -42,7 +42,7 @@ const SOURCES: [&str; 16] = [
 
 /// Each makes `(k, n)` of the two relations `{a}` and `{b}`, which have those columns too. An aggregate without keys
 /// is only ever a subquery: over no rows it has one row in batch mode, and none on a stream.
-const STEPS: [&str; 47] = [
+const STEPS: [&str; 48] = [
     "SELECT k, n FROM {a} WHERE n <> 1",
     "SELECT k, SUM(n) AS n FROM {a} GROUP BY k",
     "SELECT MAX(k) AS k, CAST(COUNT(DISTINCT k) AS INT) AS n FROM {a} GROUP BY n",
@@ -50,6 +50,7 @@ const STEPS: [&str; 47] = [
     "SELECT CARDINALITY(COLLECT(n)) AS k, CAST(PERCENTILE(n, 0.5) * 2 AS INT) AS n FROM {a} GROUP BY k",
     "SELECT k, MIN(n) AS n FROM {a} GROUP BY ROLLUP (k) HAVING COUNT(*) <> 2",
     "SELECT k, CAST(COUNT(*) + GROUPING(n) AS INT) AS n FROM {a} GROUP BY CUBE (k, n)",
+    "SELECT k, CAST(COUNT(DISTINCT n) * 8 + COUNT(DISTINCT n) FILTER (WHERE n > k) AS INT) AS n FROM {a} GROUP BY k",
     "SELECT DISTINCT k, n FROM {a}",
     "SELECT x.k, x.n + y.n AS n FROM {a} x JOIN {b} y ON x.k = y.k AND x.n <= y.n",
     "SELECT x.k, y.n FROM {a} x LEFT JOIN {b} y ON x.k = y.k AND x.n < y.n",

@@ -124,6 +124,20 @@ proptest! {
         }
     }
 
+    /// The first of each shape teaches a template, which those after it may fit, nearly fit or break.
+    #[test]
+    fn a_record_reads_the_same_after_others_as_alone(rows in prop::collection::vec((row(), edits()), 1..5)) {
+        let table = Table::new("json", COLUMNS);
+        let lessons = rows.iter().map(|(row, _)| format!("{row}\n")).join("");
+        let learnt = table.read(&lessons);
+        for (row, edits) in rows {
+            let line = damage(format!("{row}\n").into_bytes(), edits);
+            let alone = table.put("file", &line).try_rows().ok();
+            let after = table.put("file", [lessons.as_bytes(), &line].concat()).try_rows().ok();
+            prop_assert_eq!(after, alone.map(|row| format!("{learnt} {row}").trim_end().to_owned()));
+        }
+    }
+
     #[test]
     fn json_is_valid_exactly_when_serde_json_says_so(value in any_json(), edits in edits()) {
         let bytes = damage(json!({ "skipped": value }).to_string().into_bytes(), edits);

@@ -109,3 +109,16 @@ fn partitions_are_typed_and_a_pruned_one_is_not_opened() {
     assert_fails(table.put("p=x/a", "1").try_rows(), &["'x'", "`p` INT"]);
     assert_fails(table.put("a", "1").try_rows(), &["no folder `p=...`"]);
 }
+
+#[test]
+fn one_large_file_keeps_its_order_and_its_line_numbers_on_several_threads() {
+    let (table, padding) = (Table::new("json", "n INT"), "x".repeat(1000));
+    let record =
+        |n| format!("{{\"n\":{n},{}\"pad\":\"{padding}\"}}\n", if n % 1500 == 0 { "\n" } else { "" });
+    let content = (0..4000).map(record).collect::<String>();
+    let mut scan = table.put("input", &content).scan().unwrap();
+    scan.parallelism = 3;
+    assert!(table.rows_of(&scan).unwrap().split(' ').eq((0..4000).map(|n| format!("+I[{n}]"))));
+    table.put("input", content.replace("\"n\":3900,", "\"n\":true,"));
+    assert_fails(table.rows_of(&scan), &["line 3904"]);
+}

@@ -60,6 +60,15 @@ fn a_text_file_resumes_after_any_batch() {
         ),
         ("json", (0..30).map(|n| format!("{{\"n\":{n},\"x\":\"{padding}\"}}\nno record\n")).join("")),
         ("canal-json", (0..15).map(canal).join("")),
+        // A message of more rows than a batch has no bookmark within it.
+        (
+            "canal-json",
+            format!(
+                r#"{{"type":"INSERT","data":[{}]}}"#,
+                (0..25).map(|n| format!(r#"{{"n":{n}}}"#)).join(",")
+            )
+            .repeat(2),
+        ),
     ];
     for (format, content) in files {
         let table = Table::new(format, "n INT, s STRING");

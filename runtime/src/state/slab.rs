@@ -53,7 +53,7 @@ impl Slab {
     #[inline(always)]
     pub(crate) fn holds(&self, id: u32, value: &[u8]) -> bool {
         match value.len() {
-            ..=MAX_INLINE => self.cells[id as usize].0 == Cell::short(value).0,
+            len if len <= MAX_INLINE => self.cells[id as usize].0 == Cell::short(value).0,
             ..=32 => {
                 let held = self.get(id);
                 let ends = |bytes: &[u8]| {

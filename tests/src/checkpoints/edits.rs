@@ -217,3 +217,24 @@ fn a_daily_job_does_not_give_the_rest_of_yesterdays_rows_to_todays_partition() {
     site.interrupt(&sql(1), 4);
     assert_has(&site.refusal(&sql(2)), &["has another PARTITION than before", "start-afresh"]);
 }
+
+/// Without a TTL an inner join of inserts is another operator, with the same saved state.
+#[test]
+fn a_join_keeps_its_rows_when_a_ttl_comes_or_goes() {
+    let join =
+        "INSERT INTO `result` SELECT l.shop, r.price FROM orders AS l JOIN orders AS r ON l.id = r.id - 3";
+    let with_ttl = format!("SET 'table.exec.state.ttl' = '1 d'; {join}");
+    for (before, after) in [(join, with_ttl.as_str()), (&with_ttl, join)] {
+        assert_eq!(edited(before, after), "a, 40 | a, 60 | a, 80 | b, 50 | b, 70");
+    }
+}
+
+#[test]
+fn a_distinct_count_outlives_those_that_shared_its_values() {
+    let counts = |calls| format!("SELECT {calls} FROM orders");
+    let kept = "COUNT(DISTINCT id % 3) FILTER (WHERE shop = 'a')";
+    assert_eq!(
+        changes_after(&counts(format!("COUNT(DISTINCT id % 3) AS n, {kept} AS m")), &counts(kept.to_owned())),
+        "+U[3] -U[2]"
+    );
+}
