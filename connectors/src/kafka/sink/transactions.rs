@@ -5,7 +5,7 @@
 //!
 //! librdkafka cannot commit a transaction that another process began, so a crash just before the commit aborts it. Each
 //! writer therefore keeps a [spool](super::spool) of its messages, and each transaction holds a *marker*: an offset, in a
-//! group of the sink's own, that is one more than the last. A run that resumes fences the old producer, which settles the
+//! group of the sink's own, that is one more than the last. A run that resumes fences the old producers, which settles the
 //! transaction one way or the other, and reads the marker. If that is short, it sends the spools again, with the marker.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -71,20 +71,9 @@ impl Transactions {
         let prefix = table.sink.id_prefix.clone()?;
         let claim = (0_u64..).find_map(|number| Claim::take(format!("{prefix}-tamias-{number}")));
         let claim = claim.ok_or_else(|| Error::internal("all transactional ids are in use"))?;
-        let turn = |number: usize| {
-            let id = format!("{}-{number}", claim.0);
-            Ok::<_, Error>(Turn {
-                producer: Producer::open(table, Some(&id), &job.cancel)?,
-                id,
-                open: Mutex::default(),
-            })
-        };
-        let (first, second) = std::thread::scope(|scope| {
-            let second = scope.spawn(|| turn(1));
-            (turn(0), second.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-        });
+        let turns = claim.open_turns(table, job)?;
         write.folder.as_deref().map(durable::create_folder).transpose()?;
-        Ok(Arc::new(Self { turns: [first?, second?], folder: write.folder.clone(), _claim: claim }))
+        Ok(Arc::new(Self { turns, folder: write.folder.clone(), _claim: claim }))
     }
 
     pub(super) fn outlet(self: &Arc<Self>) -> Box<dyn Outlet> {
@@ -237,10 +226,16 @@ pub(super) fn recover(table: &KafkaTable, write: &WriteRequest, job: &JobContext
 /// Sends the spools in `folder` again, unless their transaction was committed.
 fn replay(table: &KafkaTable, prepared: &Prepared, folder: Option<&Path>, job: &JobContext) -> Result<()> {
     let Prepared { id, group, topic, marker, spools, .. } = prepared;
-    // If another sink of this process has the id by now, that has fenced the old producer.
+    // If another sink of this process has the id by now, that has fenced the old producers.
     let claim = id.rsplit_once('-').and_then(|(stem, _)| Claim::take(stem.to_owned()));
-    let id = if claim.is_some() { id.clone() } else { format!("{group}-replay") };
-    let producer = Producer::open(table, Some(&id), &job.cancel)?;
+    // The other id may hold the marker of a later checkpoint, and no marker can be read until that is aborted.
+    let producer = match &claim {
+        Some(claim) => {
+            let [first, _] = claim.open_turns(table, job)?;
+            first.producer
+        }
+        None => Producer::open(table, Some(&format!("{group}-replay")), &job.cancel)?,
+    };
     let (mut markers, name) = (Markers::open(table, group.clone(), job)?, &table.name);
     match markers.last(topic)? {
         Some(last) if last >= *marker => return Ok(()),
@@ -321,6 +316,20 @@ impl Claim {
     fn take(stem: String) -> Option<Self> {
         let is_free = CLAIMED.lock().insert(stem.clone());
         is_free.then(|| Self(stem))
+    }
+
+    /// Fences the earlier producers of both ids, which settles their transactions.
+    fn open_turns(&self, table: &KafkaTable, job: &JobContext) -> Result<[Turn; 2]> {
+        let turn = |number: usize| {
+            let id = format!("{}-{number}", self.0);
+            let producer = Producer::open(table, Some(&id), &job.cancel)?;
+            Ok::<_, Error>(Turn { id, producer, open: Mutex::default() })
+        };
+        let (first, second) = std::thread::scope(|scope| {
+            let second = scope.spawn(|| turn(1));
+            (turn(0), second.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        });
+        Ok([first?, second?])
     }
 }
 

@@ -1,5 +1,6 @@
 //! What reaches a topic when Tamias or the broker is killed.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use rand::rngs::SmallRng;
@@ -29,45 +30,39 @@ fn lines(numbers: impl Iterator<Item = u32>) -> String {
     numbers.map(|number| format!("{number}\n")).collect()
 }
 
-/// The steps are those on disk: the spool, the checkpoint before the commit, and the spool's removal after it.
+/// The steps are those on disk: the spool, the checkpoint before the commit, and the spool's removal after it. The job
+/// commits twice, so a kill may also find one transaction committed and the next one marked.
 #[test]
 #[ignore = "needs Kafka"]
 #[cfg(debug_assertions)]
 fn a_kill_at_any_step_of_a_commit_costs_no_row_and_repeats_none() {
-    let (kafka, mut outcomes) = (Broker::shared(), std::collections::BTreeSet::new());
-    kafka.create_topic("steps", 1);
-    kafka.produce("steps", 0, &lines(1..=20));
-    for step in 1.. {
+    const LANES: usize = 3;
+    let kafka = Broker::shared();
+    // Whether the spool was sent again, and whether rows had been committed. `None` is beyond the last step.
+    let outcome = |step: usize| {
         let (folder, topic) = (tempfile::tempdir().unwrap(), format!("step{step}"));
         kafka.create_topic(&topic, 1);
-        let options =
-            "'format' = 'csv', 'scan.startup.mode' = 'earliest-offset', 'properties.group.id' = 'steps'";
-        let script = checkpoints(folder.path(), "300 ms")
-            + &kafka.table("steps", "n INT", options)
-            + &kafka.table(&topic, "n INT", &exactly_once("steps"))
-            + &format!("INSERT INTO {topic} SELECT * FROM steps");
-        kafka.commit("steps", "steps", &[0]);
-        let mut job = Running::start(command(&script).env("TAMIAS_FAULT", format!("kill:{step}")));
-        super::wait_until(|| job.child.try_wait().unwrap().is_some(), String::new);
-        let (status, said) = job.finish();
-        assert_eq!(status, Some(137), "{said}");
-        // The group learns of a checkpoint last of all.
-        let was_past_the_commit = kafka.committed("steps", "steps") == [20];
+        let script = checkpoints(folder.path(), "600 ms")
+            + &numbers(20, ", 'rows-per-second' = '10'")
+            + &kafka.table(&topic, "n INT", &exactly_once(&topic))
+            + &format!("SET 'parallelism.default' = '1'; INSERT INTO {topic} SELECT * FROM numbers;");
+        // A script that has not come to its end is resumed, even if its job has.
+        let mut faulty = command(&format!("{script} SELECT nothing"));
+        let (status, said) = Running::start(faulty.env("TAMIAS_FAULT", format!("kill:{step}"))).finish();
+        assert!(status == Some(137) || said.contains("`nothing`"), "at step {step}: {said}");
         let was_committed = !seen(kafka, &topic).is_empty();
-
-        let mut job = Running::start(&mut command(&script));
-        job.until_it_says("started");
-        job.until(|| kafka.committed("steps", "steps") == [20]);
-        let said = job.stop();
+        let (_, said) = run(&script);
+        super::wait_until(|| seen(kafka, &topic).len() >= 20, || format!("after step {step}: {said}"));
         assert_eq!(seen(kafka, &topic), Vec::from_iter(1..=20), "after step {step}: {said}");
         assert!(!said.contains("warning"), "after step {step}: {said}");
-        outcomes.insert((said.contains("last checkpoint again"), was_committed));
-        if was_past_the_commit {
-            break;
-        }
-    }
+        (status == Some(137)).then(|| (said.contains("last checkpoint again"), was_committed))
+    };
+    let outcomes: BTreeSet<_> = std::thread::scope(|scope| {
+        let lane = |first| scope.spawn(move || Vec::from_iter((first..).step_by(LANES).map_while(outcome)));
+        Vec::from_iter((1..=LANES).map(lane)).into_iter().flat_map(|lane| lane.join().unwrap()).collect()
+    });
     // Read again, sent again from the spool, and left as it was.
-    assert_eq!(outcomes, [(false, false), (true, false), (false, true)].into());
+    assert!(outcomes.is_superset(&[(false, false), (true, false), (false, true)].into()), "{outcomes:?}");
 }
 
 /// `KILLS=200` makes it a long test, and `SEED` picks other moments.
@@ -163,7 +158,7 @@ fn a_broker_that_goes_away_and_comes_back_costs_no_row() {
     kafka.start();
     kafka.produce("input", 1, &lines(701..=800));
     for (job, topic) in [(&mut patient, "patient"), (&mut impatient, "impatient"), (&mut exact, "exact")] {
-        job.until(|| std::collections::BTreeSet::from_iter(seen(&kafka, topic)) == (1..=800).collect());
+        job.until(|| BTreeSet::from_iter(seen(&kafka, topic)) == (1..=800).collect());
     }
     exact.stop();
     assert!(!patient.stop().contains("restarts"));
