@@ -95,8 +95,7 @@ impl<N: Native> Client<N> {
             let trouble =
                 watch.heard.lock().trouble.clone().filter(|_| !watch.is_running.load(Ordering::Relaxed));
             let patience = self.patience.unwrap_or(if trouble.is_some() { PATIENCE.1 } else { PATIENCE.0 });
-            let is_hopeless = matches!(trouble, Some((Code::Authentication | Code::SSL, _)));
-            if is_hopeless || start.elapsed() >= patience {
+            if trouble.as_ref().is_some_and(|(code, _)| is_hopeless(*code)) || start.elapsed() >= patience {
                 let (code, reason) = trouble.map_or((code, reason), |(code, reason)| (Some(code), reason));
                 return Err(watch.failure(action, code, &reason));
             }
@@ -245,7 +244,13 @@ impl ClientContext for Watch {
         let Some(code) = error.rdkafka_error_code().filter(|code| *code != Code::AllBrokersDown) else {
             return;
         };
-        self.heard.lock().trouble = Some((code, reason.to_owned()));
+        // Under TLS 1.3 a broker refuses a client's certificate after the handshake, so it counts as a failure to read.
+        let code = if reason.contains("SSL alert") { Code::SSL } else { code };
+        let mut heard = self.heard.lock();
+        if !heard.trouble.as_ref().is_some_and(|(known, _)| is_hopeless(*known)) {
+            heard.trouble = Some((code, reason.to_owned()));
+        }
+        drop(heard);
         if self.is_running.load(Ordering::Relaxed) {
             self.warn(reason);
         }
@@ -277,6 +282,11 @@ pub(super) fn reason(error: &KafkaError) -> String {
 pub(super) fn describe(code: Code) -> String {
     let text = code.to_string();
     text.split_once(" (").and_then(|(_, words)| words.strip_suffix(')')).unwrap_or(&text).to_owned()
+}
+
+/// Whether a connection that has failed so at a job's start is not worth another try.
+fn is_hopeless(code: Code) -> bool {
+    matches!(code, Code::Authentication | Code::SSL)
 }
 
 fn is_refusal(code: Code) -> bool {

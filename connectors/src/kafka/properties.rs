@@ -48,8 +48,9 @@ const AUTO_COMMIT_INTERVAL: ConfigOption<Duration> =
 const PATIENCE: ConfigOption<Duration> = option("default.api.timeout.ms", None, parse::duration);
 const OWN: [&str; 5] = [GROUP.key, RESET.key, COMMITS.key, AUTO_COMMITS.key, PATIENCE.key];
 
-/// They tune the Java client's polling, metrics or membership of a group. Partitions are assigned here without one.
-const WITHOUT_EFFECT: [&str; 17] = [
+/// They tune the Java client's polling, metrics or membership of a group, or are left over from its old versions.
+/// Partitions are assigned here without a group.
+const WITHOUT_EFFECT: [&str; 18] = [
     "enable.metrics.push",
     "flink.partition-discovery.interval-millis",
     "group.instance.id",
@@ -67,6 +68,7 @@ const WITHOUT_EFFECT: [&str; 17] = [
     "register.consumer.metrics",
     "register.producer.metrics",
     "session.timeout.ms",
+    "zookeeper.connect",
 ];
 
 /// librdkafka's own that would break a guarantee, or have it load or run other code. Each stands for all that it starts.
@@ -269,6 +271,6 @@ pub(super) fn check(key: &str, name: &str, value: &str) -> Result<()> {
 fn note_no_effect(key: &str) {
     static NOTED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
     if NOTED.lock().insert(key.to_owned()) {
-        tracing::warn!("`properties.{key}` has no effect: it tunes Kafka's Java client");
+        tracing::warn!("`properties.{key}` has no effect: it is for Kafka's Java client");
     }
 }

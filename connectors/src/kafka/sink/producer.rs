@@ -42,7 +42,7 @@ impl Producer {
         let config = table.properties.producer(transactional_id)?;
         let kilobytes = config.get("queue.buffering.max.kbytes").and_then(|text| text.parse::<usize>().ok());
         let client = Client::<BaseProducer<Watch>>::new(table, &config, cancel)?;
-        let topics = match &table.topics {
+        let topics: Vec<_> = match &table.topics {
             Topics::List(names) => names
                 .iter()
                 .map(|name| Ok((name.clone(), client.count_partitions(name)?)))
@@ -51,6 +51,13 @@ impl Producer {
         };
         if transactional_id.is_some() {
             client.ask("start its transactions", |timeout| client.init_transactions(timeout))?;
+        } else if let Some((topic, count)) = topics.first() {
+            // The brokers may give an address other than the one that has answered so far. Any leader will do.
+            let mut attempts = 0;
+            client.ask(&format!("reach the brokers of topic `{topic}`"), |timeout| {
+                attempts += 1;
+                Native::client(&*client).fetch_watermarks(topic, (attempts - 1) % count, timeout)
+            })?;
         }
         client.watch().set_running();
         Ok(Self { client, queue_size: kilobytes.map_or(usize::MAX, |it| it.saturating_mul(1024)), topics })

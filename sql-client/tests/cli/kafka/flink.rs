@@ -9,16 +9,30 @@ use super::registry::Registry;
 use super::writing::numbers;
 use super::{WHOLE, checkpoints, command, rows, run, sorted};
 
-const FLAT: (&str, &str) = (
-    "id INT NOT NULL, b BOOLEAN, t TINYINT, s SMALLINT, l BIGINT, f FLOAT, d DOUBLE, m DECIMAL(20, 3), v STRING, y BYTES,
-     dt DATE, tm TIME(0), ts TIMESTAMP(3), a ARRAY<INT>",
-    "TRUE, CAST(-1 AS TINYINT), CAST(300 AS SMALLINT), -9007199254740993, CAST(1.5 AS FLOAT), 2.5E-3, -12345678901234567.125,
-     'grüße, \"松\"', x'00ff0a', DATE '1969-12-31', TIME '23:59:58', TIMESTAMP '2026-03-02 08:00:00.120', ARRAY[1, 2]",
-);
-const NESTED: (&str, &str) = (
-    ", r ROW<p INT NOT NULL, q ARRAY<ROW<z STRING>>>, mp MAP<STRING, DECIMAL(5, 2)>, an ARRAY<STRING NOT NULL>",
-    ", CAST(ROW(1, ARRAY[ROW('z')]) AS ROW<p INT NOT NULL, q ARRAY<ROW<z STRING>>>), MAP['k', 1.28], ARRAY['x']",
-);
+/// Columns, each with a value.
+const FLAT: [(&str, &str); 13] = [
+    ("b BOOLEAN", "TRUE"),
+    ("t TINYINT", "CAST(-1 AS TINYINT)"),
+    ("s SMALLINT", "CAST(300 AS SMALLINT)"),
+    ("l BIGINT", "-9007199254740993"),
+    ("f FLOAT", "CAST(1.5 AS FLOAT)"),
+    ("d DOUBLE", "2.5E-3"),
+    ("m DECIMAL(20, 3)", "CAST('-12345678901234567.125' AS DECIMAL(20, 3))"),
+    ("v STRING", "'grüße, \"松\"'"),
+    ("y BYTES", "x'00ff0a'"),
+    ("dt DATE", "DATE '1969-12-31'"),
+    ("tm TIME(0)", "TIME '23:59:58'"),
+    ("ts TIMESTAMP(3)", "TIMESTAMP '2026-03-02 08:00:00.120'"),
+    ("a ARRAY<INT>", "ARRAY[1, 2]"),
+];
+const NESTED: [(&str, &str); 3] = [
+    (
+        "r ROW<p INT NOT NULL, q ARRAY<ROW<z STRING>>>",
+        "CAST(ROW(1, ARRAY[ROW('z')]) AS ROW<p INT NOT NULL, q ARRAY<ROW<z STRING>>>)",
+    ),
+    ("mp MAP<STRING, DECIMAL(5, 2)>", "MAP['k', 1.28]"),
+    ("an ARRAY<STRING NOT NULL>", "ARRAY['x']"),
+];
 
 /// A table, and what is written to it.
 struct Case {
@@ -32,15 +46,16 @@ struct Case {
 
 fn cases(registry: &Registry) -> Vec<Case> {
     let typed = |name, format: &str, is_nested: bool, more: &str| {
-        let (columns, values) = if is_nested { NESTED } else { ("", "") };
-        let nulls = ", NULL".repeat(if is_nested { 16 } else { 13 });
+        let all = || FLAT.iter().chain(NESTED.iter().filter(|_| is_nested));
+        let columns: String = all().map(|(column, _)| format!(", {column}")).collect();
+        let values: String = all().map(|(_, value)| format!(", CASE WHEN id = 1 THEN {value} END")).collect();
         Case {
             name,
-            columns: format!("{}{columns}", FLAT.0),
+            columns: format!("id INT NOT NULL{columns}"),
             options: format!(
                 "'format' = '{format}', 'key.format' = 'raw', 'key.fields' = 'id', {WHOLE} {more}"
             ),
-            query: format!("VALUES (1, {}{values}), (2{nulls})", FLAT.1),
+            query: format!("SELECT id{values} FROM (VALUES (1), (2)) AS ids (id)"),
             is_exact: format != "avro-confluent",
         }
     };
@@ -65,7 +80,8 @@ fn cases(registry: &Registry) -> Vec<Case> {
     };
     vec![
         typed("json", "json", true, ""),
-        typed("csv", "csv", false, ""),
+        // Without this, Flink cannot read the NULL that it writes for a number.
+        typed("csv", "csv", false, ", 'csv.null-literal' = 'n/a'"),
         typed("avro", "avro", true, ""),
         typed("confluent", "avro-confluent", true, &format!(", 'avro-confluent.url' = '{}'", registry.url())),
         cdc("canal", "canal-json"),

@@ -4,6 +4,7 @@
 mod broker;
 mod flink;
 mod guarantees;
+mod pipeline;
 mod reading;
 mod registry;
 mod security;
@@ -25,12 +26,15 @@ fn command(sql: &str) -> Command {
     command
 }
 
-/// The rows that a script prints, and what it says.
+/// The rows of a script whose only query comes last, and what it says.
 #[track_caller]
 fn run(sql: &str) -> (Vec<String>, String) {
     let (status, out, err) = super::finish(command(sql).spawn().unwrap());
     assert_eq!(status, 0, "{err}");
-    (out.lines().skip(1).map(str::to_owned).collect(), err)
+    let lines: Vec<_> = out.lines().map(str::to_owned).collect();
+    // An `INSERT` prints the name of its table and a count.
+    let inserts = lines.chunks(2).take_while(|pair| pair[0].starts_with("default_catalog")).count();
+    (lines.into_iter().skip(2 * inserts + 1).collect(), err)
 }
 
 #[track_caller]

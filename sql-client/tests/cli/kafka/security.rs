@@ -49,8 +49,12 @@ fn each_way_to_log_in_works_and_each_mistake_is_named() {
     let listeners = format!(
         "PLAINTEXT://127.0.0.1:{plain_port},SSL://localhost:{tls_port},SASL_SSL://localhost:{sasl_port}"
     );
+    // This listener sends its clients to a port where nothing listens.
+    let (astray_port, closed_port) = (free_port(), free_port());
     let settings = format!(
-        "listeners={listeners},CONTROLLER://127.0.0.1:{controller_port}
+        "listeners={listeners},ASTRAY://127.0.0.1:{astray_port},CONTROLLER://127.0.0.1:{controller_port}
+         advertised.listeners={listeners},ASTRAY://127.0.0.1:{closed_port}
+         listener.security.protocol.map=PLAINTEXT:PLAINTEXT,ASTRAY:PLAINTEXT,CONTROLLER:PLAINTEXT,SSL:SSL,SASL_SSL:SASL_SSL
          auto.create.topics.enable=false
          authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
          super.users=User:ANONYMOUS;User:ada;User:CN=holder
@@ -135,6 +139,7 @@ fn each_way_to_log_in_works_and_each_mistake_is_named() {
         ),
         (script(tls_port, &(tls + &trust)), ["certificate", "key store"]),
         (script(tls_port, ""), ["localhost", "security.protocol"]),
+        (script(astray_port, ""), [&format!("127.0.0.1:{closed_port}"), "advertised.listeners"]),
         (ada.replace("localhost", "127.0.0.1"), ["certificate", "127.0.0.1"]),
         (ada.replace("'topic' = 'vault'", "'topic' = 'valut'"), ["topic `valut`", "did you mean `vault`?"]),
     ] {
