@@ -10,7 +10,6 @@ use rusqlite::types::ValueRef;
 use rusqlite::{ErrorCode, OpenFlags, Row, Statement};
 use tamias_runtime::options::{local_path, parse};
 use tamias_runtime::time::TimeZone;
-use tamias_runtime::types::TypeKind;
 use tamias_runtime::{Error, ErrorKind, Result};
 
 use super::database::{Changes, Connection, Database, Dialect, OnRow, Parameter};
@@ -242,14 +241,8 @@ fn bind(
         Value::Text(text) => ValueRef::Text(text.as_bytes()),
         Value::Bytes(bytes) => ValueRef::Blob(bytes),
         Value::Decimal(..) | Value::Date(_) | Value::Time(_) | Value::Timestamp(..) => {
-            let digits = match column.kind() {
-                TypeKind::Time(digits) | TypeKind::Timestamp(digits) | TypeKind::TimestampLtz(digits) => {
-                    *digits
-                }
-                _ => 0,
-            };
             text.clear();
-            value.write(text, digits);
+            value.write(text, value.digits_in(column.kind()));
             ValueRef::Text(text.as_bytes())
         }
     };

@@ -6,6 +6,7 @@ use arrow::array::{Array, ArrowPrimitiveType, AsArray};
 use arrow::datatypes::{self as types, DataType, TimeUnit};
 use tamias_runtime::text::{write_date, write_decimal, write_time, write_timestamp};
 use tamias_runtime::time::{TimeZone, units_per_second};
+use tamias_runtime::types::TypeKind;
 use tamias_runtime::{Error, Result};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -119,6 +120,22 @@ impl Value<'_> {
             Self::Date(days) => write_date(out, days.into()),
             Self::Time(millis) => write_time(out, millis / 1000, millis % 1000 * 1_000_000, digits.min(3)),
             Self::Timestamp(second, nanos) => write_timestamp(out, second, nanos, digits),
+        }
+    }
+
+    /// The digits of a second's fraction that its text has in a column of `kind`. A key to look up may have more than
+    /// are declared, and must not find the row that lacks them.
+    pub(super) fn digits_in(self, kind: &TypeKind) -> u8 {
+        let nanos = match self {
+            Self::Time(millis) => millis % 1000 * 1_000_000,
+            Self::Timestamp(_, nanos) => nanos,
+            _ => 0,
+        };
+        match *kind {
+            TypeKind::Time(digits) | TypeKind::Timestamp(digits) | TypeKind::TimestampLtz(digits) => {
+                (digits..9).find(|kept| nanos.is_multiple_of(10_u32.pow((9 - kept).into()))).unwrap_or(9)
+            }
+            _ => 0,
         }
     }
 

@@ -70,6 +70,10 @@ impl TableReference {
             if options.iter().any(|(key, _)| key.starts_with("scan.watermark.")) {
                 WatermarkOptions::read(&table.options)?;
             }
+            // Flink's factories all take it, and none reads it.
+            if table.options.contains("property-version") {
+                table.options.text("property-version");
+            }
             let created = create(connectors.get(connector)?.as_ref(), &table)?;
             table.options.reject_unread(&format!("the `{connector}` connector")).map(|()| created)
         };

@@ -64,7 +64,13 @@ impl StreamPlan<'_> {
 
         let (left, mut keys, mut rest) = (node.inputs[0].schema(), Vec::new(), Vec::new());
         for condition in split_conjunction(condition) {
-            let floats = float_keys(condition, [left, right.schema()]).map(|[a, b]| a.eq(b));
+            let floats = match (float_keys(condition, [left, right.schema()]), Operation::of(condition)) {
+                // A connector is asked for a column as it is, and holds the two zeros equal by itself.
+                (Some(_), Some((_, [a, b]))) if !matches!(cache, CachePolicy::Full(_)) => {
+                    Some(a.clone().eq(b.clone()))
+                }
+                (keys, _) => keys.map(|[a, b]| a.eq(b)),
+            };
             let Some((value, key)) = equality(floats.as_ref().unwrap_or(condition), left, right.schema())
             else {
                 rest.push(condition.clone());
@@ -146,6 +152,9 @@ impl StreamPlan<'_> {
         let widens = |from: &TypeKind| match (from, output) {
             (TypeKind::Decimal(_, from), TypeKind::Decimal(_, to)) => from <= to,
             (TypeKind::Decimal(..), _) => false,
+            (TypeKind::Float, TypeKind::Double) => true,
+            (TypeKind::Timestamp(from), TypeKind::Timestamp(to))
+            | (TypeKind::TimestampLtz(from), TypeKind::TimestampLtz(to)) => from <= to,
             (from, to) => is_exact(from) && is_exact(to),
         };
         let Some(field) = key_column(column, scan).filter(|field| widens(&field.ty.kind)) else {

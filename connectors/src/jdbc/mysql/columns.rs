@@ -53,7 +53,10 @@ impl Columns {
         let cast = |ty: &str| format!("CAST({operand} AS {ty})");
         match (value, character_set(column).zip(column.remote.collation.as_ref())) {
             (DataType::BinaryView, _) => cast("BINARY"),
-            (_, Some((set, collation))) => format!("CONVERT({operand} USING {set}) COLLATE {collation}"),
+            // MySQL fails a statement whose parameter does not convert, but not one whose expression does not.
+            (_, Some((set, collation))) => {
+                format!("CONVERT(CONVERT({operand} USING utf8mb4) USING {set}) COLLATE {collation}")
+            }
             (DataType::Boolean | DataType::Int8 | DataType::Int16 | DataType::Int32 | DataType::Int64, _) => {
                 cast("SIGNED")
             }
@@ -94,9 +97,13 @@ impl Columns {
 
     /// It takes the position of the first key, and then the keys.
     pub(super) fn look_up(self, layout: &Layout, rows: usize) -> String {
-        let parts = layout.key_columns().enumerate().map(|(index, column)| match column.kind().is_binary() {
-            true => format!("CAST(? AS BINARY) AS k{index}"),
-            false => format!("? AS k{index}"),
+        let parts = layout.key_columns().enumerate().map(|(index, column)| match column.kind() {
+            kind if kind.is_binary() => format!("CAST(? AS BINARY) AS k{index}"),
+            // In a union, MySQL would round it to whole seconds.
+            TypeKind::Timestamp(_) | TypeKind::TimestampLtz(_) if column.remote.class != Class::Text => {
+                format!("CAST(? AS DATETIME(6)) AS k{index}")
+            }
+            _ => format!("? AS k{index}"),
         });
         let parts = parts.collect_vec().join(", ");
         let keys = (0..rows).map(|row| format!("SELECT {row} AS n, {parts}")).join(" UNION ALL ");
@@ -138,13 +145,8 @@ fn character_set(column: &Mapped) -> Option<&str> {
 
 /// A value as a parameter for its column.
 pub(super) fn bound(column: &Mapped, value: Value<'_>) -> Result<mysql::Value> {
-    let as_text = |value: Value<'_>| {
-        let digits = match column.kind() {
-            TypeKind::Time(digits) | TypeKind::Timestamp(digits) | TypeKind::TimestampLtz(digits) => *digits,
-            _ => 0,
-        };
-        mysql::Value::Bytes(value.to_text(digits).into_bytes())
-    };
+    let as_text =
+        |value: Value<'_>| mysql::Value::Bytes(value.to_text(value.digits_in(column.kind())).into_bytes());
     let unfit = || column.refuse(&format!("{} is beyond what the database can store", value.to_text(6)));
     let date_time = |second: i64, nanos: u32| {
         let (CivilDate { year, month, day }, time) =

@@ -105,15 +105,13 @@ impl Connection for Postgres {
 
     fn check_writable(&mut self, layout: &Layout) -> Result<()> {
         let nothing = layout.columns.iter().map(|_| (Vec::<&str>::new(), Type::TEXT_ARRAY));
-        match self
-            .driver
-            .wait(self.client.query_typed_raw(&format!("EXPLAIN {}", insert(layout)), nothing))?
-        {
-            Err(cause) if cause.code() == Some(&SqlState::INVALID_COLUMN_REFERENCE) => {
-                Err(error(&cause).help(layout.help_with_key()))
-            }
-            answer => self.call(answer.map_err(|cause| error(&cause))?.try_collect::<Vec<_>>()).map(drop),
-        }
+        let explain = format!("EXPLAIN {}", insert(layout));
+        let rows =
+            async { self.client.query_typed_raw(&explain, nothing).await?.try_collect::<Vec<_>>().await };
+        self.driver.wait(rows)?.map(drop).map_err(|cause| match cause.code() {
+            Some(&SqlState::INVALID_COLUMN_REFERENCE) => error(&cause).help(layout.help_with_key()),
+            _ => error(&cause),
+        })
     }
 
     fn write(&mut self, layout: &Layout, changes: &Changes) -> Result<()> {

@@ -156,3 +156,30 @@ fn a_lookup_matches_keys_as_the_database_does(db: Db) {
     expected.sort();
     assert_eq!(run(&format!("{} {join}", db.table("t", "k STRING, n INT", ""))), expected);
 }
+
+#[test]
+fn a_lookup_takes_a_key_of_a_wider_type_than_its_column() {
+    let db = Db::sqlite();
+    db.execute(
+        "CREATE TABLE t (n INT, s TEXT, f REAL, d REAL, ts DATETIME); INSERT INTO t VALUES (1, 'a', 0.5, 0, '2024-01-01 10:00:00')",
+    );
+    let table = db.table(
+        "t",
+        "n TINYINT, s VARCHAR(3), f FLOAT, d DOUBLE, ts TIMESTAMP(0)",
+        "'property-version' = '1'",
+    );
+    // Each second key would find the row too, if it were only cut to the column's type.
+    for (column, ty, found, other) in [
+        ("n", "BIGINT", "1", "257"),
+        ("s", "STRING", "a", "a   "),
+        ("f", "DOUBLE", "0.5", "0.50000000001"),
+        ("d", "DOUBLE", "-0.0", "NaN"),
+        ("ts", "TIMESTAMP(3)", "2024-01-01 10:00:00.000", "2024-01-01 10:00:00.001"),
+    ] {
+        let keys = format!(
+            "SELECT CAST(k AS {ty}) AS k, PROCTIME() AS pt FROM (VALUES ('{found}'), ('{other}')) AS v (k)"
+        );
+        let join = format!("SELECT k FROM ({keys}) AS v JOIN t FOR SYSTEM_TIME AS OF pt ON {column} = k");
+        assert_eq!(run(&format!("{table} {join}")), [found]);
+    }
+}

@@ -120,7 +120,7 @@ fn a_checkpoint_neither_holds_a_password_nor_depends_on_it(db: Db) {
         let (_, printed) = with_variables(&sql, &[]);
         let saved = String::from_utf8_lossy(&contents(db.folder.path())).into_owned();
         assert!(
-            saved.contains("jdbc") && !saved.contains("hunter2") && !printed.contains("hunter2"),
+            saved.contains("fingerprint") && !saved.contains("hunter2") && !printed.contains("hunter2"),
             "{printed}"
         );
         // The second run skips the job, which it would not if anything else about its table had changed.

@@ -173,7 +173,11 @@ impl Server {
 
     fn mysql_settings(&self) -> String {
         let (folder, user) = (self.folder.path().display(), if self.is_root { "--user=root" } else { "" });
-        format!("--no-defaults {user} --datadir={folder}/data --tmpdir={folder} --performance-schema=OFF")
+        // A commit need outlast only the process, so nothing waits for the disk.
+        format!(
+            "--no-defaults {user} --datadir={folder}/data --tmpdir={folder} --performance-schema=OFF --skip-log-bin \
+             --innodb-flush-log-at-trx-commit=2 --innodb-doublewrite=OFF --innodb-buffer-pool-size=64M"
+        )
     }
 
     fn initialise(&self) {
