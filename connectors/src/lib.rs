@@ -40,6 +40,7 @@
 
 mod blackhole;
 mod datagen;
+mod document;
 mod filesystem;
 mod format;
 mod jdbc;
@@ -55,16 +56,18 @@ use std::sync::Arc;
 use tamias_runtime::connector::ConnectorRegistry;
 use tamias_runtime::options::{ConfigOption, parse};
 
+pub use self::document::Document;
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
 pub use self::format::invariants::{check_avro, check_decoder};
+pub use self::print::{PrintTarget, print_to};
 
 /// Adds the connectors of this crate to `registry`.
 pub fn register_builtin(registry: &mut ConnectorRegistry) {
     registry.register(Arc::new(blackhole::Blackhole));
     registry.register(Arc::new(datagen::Datagen));
     registry.register(Arc::new(filesystem::Filesystem));
-    registry.register(Arc::new(print::Print));
+    registry.register(Arc::new(print::Print::default()));
     jdbc::register(registry);
     #[cfg(feature = "kafka")]
     kafka::register(registry);

@@ -31,7 +31,25 @@ const STANDARD_ERROR: ConfigOption<bool> = ConfigOption {
     doc: "Prints to standard error instead of standard output.",
 };
 
-pub(crate) struct Print;
+/// Takes whole lines that a `print` table would have written to standard output, or if `true` to standard error.
+pub type PrintTarget = Arc<dyn Fn(&str, bool) -> io::Result<()> + Send + Sync>;
+
+/// The `print` connector, for a program that has its own way to show the lines.
+pub fn print_to(target: PrintTarget) -> impl ConnectorFactory {
+    Print(target)
+}
+
+pub(crate) struct Print(PrintTarget);
+
+impl Default for Print {
+    fn default() -> Self {
+        // One write under the stream's lock, so that the lines of parallel writers stay whole.
+        Self(Arc::new(|text, to_standard_error| match to_standard_error {
+            true => io::stderr().write_all(text.as_bytes()),
+            false => io::stdout().write_all(text.as_bytes()),
+        }))
+    }
+}
 
 impl ConnectorFactory for Print {
     fn identifier(&self) -> &str {
@@ -40,6 +58,7 @@ impl ConnectorFactory for Print {
 
     fn create_sink(&self, table: &TableContext<'_>) -> Result<Arc<dyn TableSink>> {
         Ok(Arc::new(PrintSink {
+            target: self.0.clone(),
             columns: table.columns.into(),
             identifier: table.options.get_optional(&IDENTIFIER)?,
             to_standard_error: table.options.get(&STANDARD_ERROR)?,
@@ -49,6 +68,7 @@ impl ConnectorFactory for Print {
 }
 
 struct PrintSink {
+    target: PrintTarget,
     columns: Arc<[Field]>,
     identifier: Option<String>,
     to_standard_error: bool,
@@ -68,6 +88,7 @@ impl TableSink for PrintSink {
         let writers = (0..write.parallelism).map(|index| {
             let prefix = prefix(self.identifier.as_deref(), write, index);
             Box::new(PrintWriter {
+                target: self.target.clone(),
                 columns: self.columns.clone(),
                 prefix,
                 to_standard_error: self.to_standard_error,
@@ -78,6 +99,7 @@ impl TableSink for PrintSink {
 }
 
 struct PrintWriter {
+    target: PrintTarget,
     columns: Arc<[Field]>,
     prefix: String,
     to_standard_error: bool,
@@ -85,13 +107,8 @@ struct PrintWriter {
 
 impl SinkWriter for PrintWriter {
     fn write(&mut self, batch: &ChangeBatch) -> Result<()> {
-        // One write under the stream's lock, so that the lines of parallel writers stay whole.
         let text = lines(batch, &self.columns, &self.prefix)?;
-        let written = match self.to_standard_error {
-            true => io::stderr().write_all(text.as_bytes()),
-            false => io::stdout().write_all(text.as_bytes()),
-        };
-        written.map_err(|cause| Error::io("cannot print", &cause))
+        (self.target)(&text, self.to_standard_error).map_err(|cause| Error::io("cannot print", &cause))
     }
 }
 

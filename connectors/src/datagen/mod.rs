@@ -12,7 +12,8 @@ use std::time::Duration;
 use arrow::datatypes::SchemaRef;
 use rand::rngs::SmallRng;
 use tamias_runtime::connector::{
-    ConnectorFactory, JobContext, ScanRequest, SourceEvent, SourceReader, SplitId, TableContext, TableSource,
+    ConnectorFactory, JobContext, ScanProgress, ScanRequest, SourceEvent, SourceReader, SplitId,
+    TableContext, TableSource,
 };
 use tamias_runtime::options::{ConfigOption, parse};
 use tamias_runtime::time::TimeZone;
@@ -108,6 +109,8 @@ impl TableSource for DatagenSource {
         let saved =
             saved.collect::<Result<Vec<_>, _>>().map_err(|_| Error::internal("a position is no number"))?;
         let nexts = if saved.is_empty() { (0..scan.parallelism as u64).collect() } else { saved };
+        let first = nexts.iter().copied().min().unwrap_or(0);
+        let progress = job.progress.add_scan(self.total.unwrap_or(0).saturating_sub(first));
         let readers = (0..scan.parallelism.min(nexts.len())).map(|reader| {
             Box::new(DatagenReader {
                 source: self.clone(),
@@ -117,7 +120,8 @@ impl TableSource for DatagenSource {
                 rng: rand::make_rng(),
                 nexts: nexts.iter().copied().skip(reader).step_by(scan.parallelism).collect(),
                 stride: nexts.len() as u64,
-                first: nexts.iter().copied().min().unwrap_or(0),
+                first,
+                progress: progress.clone(),
                 started: None,
             }) as _
         });
@@ -138,6 +142,7 @@ struct DatagenReader {
     first: u64,
     /// The time of the first poll.
     started: Option<i64>,
+    progress: ScanProgress,
 }
 
 impl DatagenReader {
@@ -180,6 +185,7 @@ impl SourceReader for DatagenReader {
             let numbers = (0..len).map(|row| next + row * self.stride);
             generator.fill(column, numbers, moment, &mut self.rng)?;
         }
+        self.progress.advance(len);
         self.nexts[split] = next.saturating_add(len * self.stride);
         let rows = record_batch(self.schema.clone(), self.table.finish_fields(len as usize)?, len as usize)?;
         Ok(SourceEvent::Rows(SplitId(split), rows.into()))

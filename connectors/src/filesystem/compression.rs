@@ -54,9 +54,8 @@ fn extension(path: &Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
 }
 
-/// Opens a file, through the decompressor that its extension calls for.
-pub(super) fn open(path: &Path) -> io::Result<Input> {
-    let file = File::open(path)?;
+/// Reads the `file` at `path`, through the decompressor that its extension calls for.
+pub(super) fn open(file: File, path: &Path) -> io::Result<Input> {
     let extension = extension(path);
     let buffered = |file| BufReader::with_capacity(1 << 16, file);
     Ok(Input::Stream(match extension.as_str() {

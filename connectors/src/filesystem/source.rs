@@ -1,6 +1,8 @@
 //! Reading files. Each is one split, and a reader takes its files one after another, in name order.
 
 use std::collections::VecDeque;
+use std::fs::File;
+use std::io::Seek;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -14,7 +16,7 @@ use arrow::datatypes::SchemaRef;
 use hashbrown::HashSet;
 use itertools::Itertools;
 use tamias_runtime::connector::{
-    JobContext, PartitionFilter, ScanRequest, SourceEvent, SourceReader, SplitId, TableSource,
+    JobContext, PartitionFilter, ScanProgress, ScanRequest, SourceEvent, SourceReader, SplitId, TableSource,
 };
 use tamias_runtime::options::{ConfigOption, OptionReader, parse};
 use tamias_runtime::types::{Field, TypeKind};
@@ -150,6 +152,7 @@ impl TableSource for FileSource {
             last_look: job.clock.now(),
             seen,
         });
+        let progress = job.progress.add_scan(splits.iter().map(|split| split.file.size).sum());
         let shares = balance(splits, self.parallelism().unwrap_or(scan.parallelism));
         // What parallelism is left over goes to decoding each file, which keeps its order.
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
@@ -164,6 +167,7 @@ impl TableSource for FileSource {
                 queue: VecDeque::new(),
                 next_id: 0,
                 current: None,
+                gauge: Gauge { progress: progress.clone(), file: None, reported: 0 },
                 finished: Vec::new(),
                 monitor,
             }) as _
@@ -319,9 +323,19 @@ impl Scanner {
         }
     }
 
-    fn open(&self, file: &Listed, threads: usize, is_muted: Arc<AtomicBool>) -> Result<Box<dyn FileReader>> {
+    fn open(
+        &self,
+        file: &Listed,
+        threads: usize,
+        is_muted: Arc<AtomicBool>,
+        gauge: &mut Gauge,
+    ) -> Result<Box<dyn FileReader>> {
         let origin = format!("`{}`", file.path.display());
-        let input = compression::open(&file.path).map_err(|cause| cannot_read(&origin, &cause))?;
+        let input = File::open(&file.path).and_then(|opened| {
+            gauge.file = opened.try_clone().ok();
+            compression::open(opened, &file.path)
+        });
+        let input = input.map_err(|cause| cannot_read(&origin, &cause))?;
         let (author, rejects) = (names::author(&file.path), self.job.rejects.muted_by(is_muted));
         let request = DecodeRequest { author, rejects, ..self.request.clone() };
         let reader = self.table.format.reader_on(threads, input, &origin, &request)?;
@@ -364,9 +378,31 @@ struct FilesReader {
     next_id: usize,
     /// The reader of the file at the front of the queue.
     current: Option<Cursor>,
+    gauge: Gauge,
     /// The names and positions of the files that have ended since the last checkpoint.
     finished: Vec<(String, String)>,
     monitor: Option<Monitor>,
+}
+
+/// Tells the job how many bytes a reader has taken from its files, whatever decodes them.
+struct Gauge {
+    progress: ScanProgress,
+    /// A second handle on the open file, which shares its offset.
+    file: Option<File>,
+    reported: u64,
+}
+
+impl Gauge {
+    fn update(&mut self) {
+        let offset = self.file.as_mut().and_then(|file| file.stream_position().ok()).unwrap_or(0);
+        self.progress.advance(offset.saturating_sub(self.reported));
+        self.reported = self.reported.max(offset);
+    }
+
+    fn finish(&mut self, size: u64) {
+        self.progress.advance(size.saturating_sub(self.reported));
+        (self.file, self.reported) = (None, 0);
+    }
 }
 
 struct Monitor {
@@ -409,18 +445,22 @@ impl SourceReader for FilesReader {
         let cursor = match &mut self.current {
             Some(cursor) => cursor,
             None => self.current.insert(Cursor::new(split.position, |flag| {
-                self.scanner.open(&split.file, self.threads, flag)
+                self.scanner.open(&split.file, self.threads, flag, &mut self.gauge)
             })?),
         };
         loop {
             match cursor.next(&split.file.path)? {
                 Next::Rows(batch) if batch.is_empty() => self.scanner.job.cancel.check()?,
-                Next::Rows(batch) => return Ok(SourceEvent::Rows(id, self.scanner.complete(&batch, split)?)),
+                Next::Rows(batch) => {
+                    self.gauge.update();
+                    return Ok(SourceEvent::Rows(id, self.scanner.complete(&batch, split)?));
+                }
                 Next::Skipping => return Ok(SourceEvent::Pending),
                 Next::End => break,
             }
         }
         self.finished.push((split.name(), Position::done(&split.file).text()));
+        self.gauge.finish(split.file.size);
         self.current = None;
         self.queue.pop_front();
         Ok(SourceEvent::SplitFinished(id))

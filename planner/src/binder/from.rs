@@ -125,7 +125,9 @@ impl Binder<'_> {
             Object::View(view) => self.view(&id, view),
             Object::Table(definition) => {
                 let hinted = self.option_hints(name)?;
-                self.scan(TableReference { id: id.clone(), definition: definition.clone(), hinted })
+                let table = TableReference { id: id.clone(), definition: definition.clone(), hinted };
+                self.env.findings().inspect(|findings| findings.add_source(&table));
+                self.scan(table)
             }
         };
         // A position within the object's own SQL means nothing in this statement.

@@ -4,7 +4,7 @@ use datafusion_expr::{Expr, Operator};
 use itertools::Itertools;
 use sqlparser::ast::{self, BinaryOperator, UnaryOperator};
 use tamias_runtime::types::TypeKind;
-use tamias_runtime::{Error, Result};
+use tamias_runtime::{Error, ErrorKind, Result};
 
 use super::arithmetic::Arith;
 use super::compare::{connect, duplicate};
@@ -46,7 +46,15 @@ impl Walk<'_> {
             Err(error) => Err(error),
         };
         self.depth -= 1;
-        bound.map_err(|error| if error.span().is_some() { error } else { error.at(span_of(expr)) })
+        let bound =
+            bound.map_err(|error| if error.span().is_some() { error } else { error.at(span_of(expr)) });
+        match (bound, self.binder.findings) {
+            (Err(error), Some(findings)) if error.kind() != ErrorKind::LimitExceeded => {
+                findings.add_error(error);
+                super::null_of(&TypeKind::Null.nullable())
+            }
+            (bound, _) => bound,
+        }
     }
 
     fn condition(&mut self, expr: &ast::Expr) -> Result<TypedExpr> {

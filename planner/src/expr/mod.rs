@@ -42,6 +42,7 @@ pub(crate) use display::display;
 use operation::{Form, Operation};
 
 use crate::functions::FunctionCatalog;
+use crate::session::Findings;
 
 /// An expression whose Arrow type is exactly `ty.to_arrow()`.
 #[derive(Debug, Clone)]
@@ -73,6 +74,8 @@ pub(crate) struct ExprBinder<'a> {
     pub clock: &'a Arc<dyn Clock>,
     /// In batch mode, when the statement began: `CURRENT_TIMESTAMP` and its like stand still there.
     pub statement_time: Option<i64>,
+    /// In a survey, where an error goes, after which its expression counts as NULL.
+    pub findings: Option<&'a Findings>,
 }
 
 impl TypedExpr {

@@ -126,6 +126,17 @@ impl FunctionCatalog {
         Arc::make_mut(&mut self.users).remove(&name.to_lowercase()).is_some()
     }
 
+    /// How the built-in scalar function `name` is written and what it does, with examples.
+    pub fn describe(name: &str) -> Option<String> {
+        let describe = |entry: &registry::Entry| {
+            let examples = entry.examples.iter().map(|(sql, value)| format!("\n  {sql} → {value}")).join("");
+            format!("{}\n  {}{examples}", entry.syntax.unwrap_or(entry.signature), entry.doc)
+        };
+        let name = name.to_uppercase();
+        let text = BUILT_INS.overloads(&name).filter(|entry| !entry.doc.is_empty()).map(describe).join("\n");
+        Some(text).filter(|text| !text.is_empty())
+    }
+
     /// The user's function of this name.
     pub fn user_function(&self, name: &str) -> Option<UserFunction> {
         self.users.get(&name.to_lowercase()).cloned()

@@ -54,6 +54,11 @@ impl TableReference {
         let mut table = TableContext::new(&self.id.name, &columns, &options, &settings.options);
         (table.primary_key, table.partition_keys, table.time_zone) =
             (&primary_key, &partition_keys, settings.time_zone);
+        let metadata = self.definition.metadata_columns();
+        let metadata: Vec<_> =
+            metadata.map(|(column, key)| (column.name.value.clone(), key.to_owned())).collect();
+        let path = self.id.to_string();
+        (table.path, table.metadata_columns) = (&path, &metadata);
         let connect = || {
             self.written_options()
                 .iter()

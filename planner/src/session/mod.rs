@@ -6,12 +6,14 @@ mod describe;
 mod fingerprint;
 mod operation;
 mod show;
+mod survey;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 pub use operation::{Insert, Operation, Query, TextRows};
 use parking_lot::Mutex;
+pub(crate) use survey::Findings;
 use tamias_runtime::connector::{ConnectorFactory, ConnectorRegistry};
 use tamias_runtime::job::JobGraph;
 use tamias_runtime::options::Options;
@@ -38,6 +40,8 @@ pub struct Planner {
     batch_runner: Option<BatchRunner>,
     /// What has been said to have no effect.
     noted: Mutex<BTreeSet<String>>,
+    /// Set during a [`survey`](Self::survey).
+    findings: Option<Findings>,
 }
 
 /// A session as one statement sees it.
@@ -70,12 +74,18 @@ impl Planner {
             clock: Arc::new(SystemClock),
             batch_runner: None,
             noted: Mutex::default(),
+            findings: None,
         }
     }
 
     /// Adds a connector, replacing any with the same identifier.
     pub fn register_connector(&mut self, factory: Arc<dyn ConnectorFactory>) {
         self.connectors.register(factory);
+    }
+
+    /// Says where `PROCTIME()`, `NOW()` and their like get the time.
+    pub fn set_clock(&mut self, clock: Arc<dyn Clock>) {
+        self.clock = clock;
     }
 
     /// Says who runs the plans of batch mode, as that takes threads. Until then they are refused.
@@ -90,7 +100,8 @@ impl Planner {
 
     /// Takes one statement under `options`. DDL takes effect here; anything else is for the caller to carry out.
     pub fn prepare(&mut self, sql: &str, options: &Options) -> Result<Operation> {
-        on_deep_stack(|| self.statement(parse_statement(sql)?, options)).map_err(|error| error.in_sql(sql))
+        let operation = on_deep_stack(|| self.statement(parse_statement(sql)?, options));
+        operation.map(|operation| operation.written_as(sql)).map_err(|error| error.in_sql(sql))
     }
 
     /// As [`prepare`](Self::prepare), but refuses anything other than an `INSERT`, before it has any effect.
@@ -99,7 +110,7 @@ impl Planner {
             Statement::Insert(inserts) => self.inserts(&inserts, options),
             _ => Err(Error::invalid_query("a statement set takes only INSERT statements")),
         });
-        inserts.map_err(|error| error.in_sql(sql))
+        inserts.map(|inserts| operation::written_as(inserts, sql)).map_err(|error| error.in_sql(sql))
     }
 
     /// The job that carries out all of `inserts`. A `CREATE TABLE AS` among them creates its table now.
@@ -262,7 +273,12 @@ impl Environment<'_> {
             database: &self.catalogs.current.database,
             clock: self.clock,
             statement_time: self.settings.is_batch.then_some(self.start_time),
+            findings: self.findings(),
         }
+    }
+
+    pub(crate) fn findings(&self) -> Option<&Findings> {
+        self.planner.findings.as_ref()
     }
 
     /// Says once in a session that something which only tunes Flink has no effect.

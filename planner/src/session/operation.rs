@@ -50,6 +50,22 @@ pub enum Operation {
     },
 }
 
+impl Operation {
+    /// Has its job remember the statement.
+    pub(super) fn written_as(self, sql: &str) -> Self {
+        match self {
+            Self::Query(query) => Self::Query(Query { sql: sql.into(), ..query }),
+            Self::Insert(inserts) => Self::Insert(written_as(inserts, sql)),
+            other => other,
+        }
+    }
+}
+
+pub(super) fn written_as(inserts: Vec<Insert>, sql: &str) -> Vec<Insert> {
+    let sql: Arc<str> = sql.into();
+    inserts.into_iter().map(|insert| Insert { sql: sql.clone(), ..insert }).collect()
+}
+
 /// A small result that needs no job.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
@@ -103,11 +119,12 @@ impl TextRows {
 pub struct Query {
     rows: Relation,
     is_batch: bool,
+    sql: Arc<str>,
 }
 
 impl Query {
     pub(super) fn new(env: &Environment<'_>, rows: Relation) -> Self {
-        Self { rows, is_batch: env.settings.is_batch }
+        Self { rows, is_batch: env.settings.is_batch, sql: Arc::default() }
     }
 
     /// The columns of its result.
@@ -117,8 +134,14 @@ impl Query {
 
     /// The write of its whole changelog to one writer of `sink`.
     pub fn into_sink(self, sink: Arc<dyn TableSink>) -> Insert {
-        let Self { rows, is_batch } = self;
-        Insert { plan: rows.plan, destination: Destination::Caller(sink), is_batch, creates_temporary: None }
+        let Self { rows, is_batch, sql } = self;
+        Insert {
+            plan: rows.plan,
+            destination: Destination::Caller(sink),
+            is_batch,
+            creates_temporary: None,
+            sql,
+        }
     }
 }
 
@@ -131,6 +154,7 @@ pub struct Insert {
     pub(super) is_batch: bool,
     /// For `CREATE TABLE AS`, whether the new table is temporary.
     creates_temporary: Option<bool>,
+    sql: Arc<str>,
 }
 
 impl Insert {
@@ -140,7 +164,13 @@ impl Insert {
             destination: Destination::Table(Box::new(insert)),
             is_batch: env.settings.is_batch,
             creates_temporary,
+            sql: Arc::default(),
         }
+    }
+
+    /// The statement that it is from, or a part of, with its secrets.
+    pub fn sql(&self) -> &str {
+        &self.sql
     }
 
     /// Whether it was bound for batch mode.

@@ -22,6 +22,7 @@ use crate::logical::{TableReference, public_options};
 #[derive(Default)]
 pub(super) struct Subject {
     name: Option<Term>,
+    pub(super) table: Option<String>,
     connector: String,
     /// Tells apart several uses of one table.
     variant: String,
@@ -32,6 +33,7 @@ impl Subject {
         let hints = public_options(&table.hinted).into_iter();
         Self {
             name: Some(Term::plain(&table.id.to_string())),
+            table: Some(table.id.to_string()),
             connector: table.options().text("connector").unwrap_or_default().to_owned(),
             variant: digest(hints.chain(filters.iter().map(display))),
         }
@@ -78,7 +80,7 @@ impl StreamPlan<'_> {
 
 impl<'a> Derivation<'a> {
     fn source(&mut self, spec: Option<&SourceSpec>) -> Result<Lineage> {
-        let Subject { name, connector, variant } = &self.node.subject;
+        let Subject { name, connector, variant, .. } = &self.node.subject;
         let mut rows = name.clone().unwrap_or_else(|| Term::plain(""));
         rows.text = rows.text.rsplit('.').next().unwrap_or_default().to_owned();
         (self.identity.role, self.identity.variant) = (Role::Source, variant.clone());

@@ -39,7 +39,9 @@ pub(crate) use properties::TimeAttribute;
 use properties::{Properties, Role};
 use recall::Origins;
 pub(crate) use sink::Destination;
-use tamias_runtime::job::{Edge, JobGraph, NodeId, Partitioning, Step, Transformation, WatermarkPrecision};
+use tamias_runtime::job::{
+    Caption, Edge, JobGraph, NodeId, Partitioning, Step, Transformation, WatermarkPrecision,
+};
 use tamias_runtime::operators::{OperatorSpec, Side, SortKey};
 use tamias_runtime::{Error, Result};
 
@@ -178,7 +180,11 @@ impl<'a> StreamPlan<'a> {
         let mut graph = JobGraph::default();
         graph.chains_operators = self.env.settings.chains_operators;
         for node in &self.nodes {
-            graph.add(node.transformation.clone());
+            let id = graph.add(node.transformation.clone());
+            graph.set_caption(
+                id,
+                Caption { details: node.details.clone(), table: node.subject.table.clone() },
+            );
         }
         graph
     }

@@ -92,4 +92,6 @@ pub struct CheckpointInfo {
     pub written_bytes: u64,
     /// The time from its start until the sinks had published.
     pub duration: Duration,
+    /// When that was, in milliseconds since the epoch.
+    pub end_time: i64,
 }

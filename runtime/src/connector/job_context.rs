@@ -9,7 +9,7 @@ use std::time::Duration;
 use crossbeam_channel::{Receiver, Sender, bounded, select_biased};
 use parking_lot::Mutex;
 
-use super::Rejects;
+use super::{InputProgress, Rejects};
 use crate::time::{Clock, SystemClock};
 use crate::{Error, ErrorKind, Result};
 
@@ -27,6 +27,8 @@ pub struct JobContext {
     pub cancel: CancelToken,
     /// Where dropped records are counted and kept.
     pub rejects: Rejects,
+    /// Where a bounded scan that knows its size says how far it has come.
+    pub progress: InputProgress,
     /// The most bytes that the job's state may take. Without one, all jobs together may take most of the machine's memory.
     pub memory_limit: Option<u64>,
     /// A random number that a job shares with the runs that it resumes, and with no others.
@@ -42,6 +44,7 @@ impl JobContext {
             clock: Arc::new(SystemClock),
             cancel: CancelToken::default(),
             rejects: Rejects::default(),
+            progress: InputProgress::default(),
             memory_limit: None,
             lineage: uuid::Uuid::new_v4().as_u64_pair().1,
         }

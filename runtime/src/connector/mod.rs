@@ -7,6 +7,7 @@
 mod condition;
 mod job_context;
 mod lookup;
+mod progress;
 mod rejects;
 mod sink;
 mod source;
@@ -18,6 +19,7 @@ pub use condition::{Comparison, Condition};
 pub(crate) use job_context::cancelled;
 pub use job_context::{CancelToken, JobContext};
 pub use lookup::{CachePolicy, Found, LookupOptions, LookupReader, LookupRequest, PartialCache};
+pub use progress::{InputProgress, ScanProgress};
 pub use rejects::{RejectCount, RejectKind, Rejected, Rejects};
 pub use sink::{CommitPoint, Committer, OpenSink, SinkWriter, TableSink, WriteRequest};
 pub(crate) use source::check_schema;
@@ -62,8 +64,12 @@ pub trait ConnectorFactory: Send + Sync {
 pub struct TableContext<'a> {
     /// The table's name, for messages.
     pub name: &'a str,
+    /// Its full name, as `catalog.database.table`.
+    pub path: &'a str,
     /// The physical columns: neither computed nor metadata.
     pub columns: &'a [Field],
+    /// The name and the key of each metadata column.
+    pub metadata_columns: &'a [(String, String)],
     /// The names of the primary key's columns; empty without one.
     pub primary_key: &'a [String],
     /// The names in `PARTITIONED BY`.
@@ -82,7 +88,9 @@ impl<'a> TableContext<'a> {
         let options = OptionReader::new(options);
         Self {
             name,
+            path: name,
             columns,
+            metadata_columns: &[],
             primary_key: &[],
             partition_keys: &[],
             options,
@@ -100,6 +108,11 @@ impl ConnectorRegistry {
     /// Adds a connector, replacing any with the same identifier.
     pub fn register(&mut self, factory: Arc<dyn ConnectorFactory>) {
         self.0.insert(factory.identifier().to_owned(), factory);
+    }
+
+    /// All connectors, by identifier.
+    pub fn factories(&self) -> impl Iterator<Item = &Arc<dyn ConnectorFactory>> {
+        self.0.values()
     }
 
     /// The connector with this identifier.

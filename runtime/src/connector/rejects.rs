@@ -136,7 +136,8 @@ impl Rejects {
 }
 
 impl RejectKind {
-    fn key(self) -> &'static str {
+    /// Its name in dead letters and metrics, such as `late-row`.
+    pub fn key(self) -> &'static str {
         match self {
             Self::UnreadableRecord => "unreadable-record",
             Self::BadField => "bad-field",

@@ -1,8 +1,11 @@
 //! A chain: operators on one thread, each calling the next. It is a tree, as a result may feed several.
 
+use std::sync::Arc;
+
 use super::barrier::{Place, Progress, Retired};
 use super::exchange::{Message, Outbox};
 use super::memory::Meter;
+use super::metrics::EventTime;
 use crate::checkpoint::log::LogId;
 use crate::connector::{JobContext, RejectKind};
 use crate::operators::{END_OF_TIME, Operator, START_OF_TIME, Side, Union};
@@ -24,6 +27,8 @@ struct Link {
     reached: i64,
     watermark_in: i64,
     watermark_out: i64,
+    /// `watermark_in`, for anyone to see.
+    shown: Arc<EventTime>,
 }
 
 pub(super) enum Output {
@@ -43,10 +48,11 @@ impl Context<'_> {
         if batch.is_empty() {
             return Ok(());
         }
-        self.link.meter.counters.rows_out.add(batch.len());
-        self.link.outputs.iter_mut().try_for_each(|output| match output {
+        let Link { meter, outputs, .. } = self.link;
+        meter.counters.rows_out.add(batch.len());
+        outputs.iter_mut().try_for_each(|output| match output {
             Output::Chained(node) => node.push(Side::Left, batch.clone(), self.job),
-            Output::Exchange(outbox) => outbox.send_batch(&batch, &self.job.cancel),
+            Output::Exchange(outbox) => outbox.send_batch(&batch, &meter.counters.blocked, &self.job.cancel),
         })
     }
 
@@ -93,7 +99,7 @@ impl Link {
     ) -> Result<()> {
         self.outputs.iter_mut().try_for_each(|output| match output {
             Output::Chained(node) => chained(node),
-            Output::Exchange(outbox) => outbox.broadcast(&message, &job.cancel),
+            Output::Exchange(outbox) => outbox.broadcast(&message, &self.meter.counters.blocked, &job.cancel),
         })
     }
 
@@ -108,17 +114,21 @@ impl Link {
 impl Node {
     pub(super) fn new(operator: Box<dyn Operator>, outputs: Vec<Output>, meter: Meter) -> Self {
         let [reached, watermark_in, watermark_out] = [START_OF_TIME; 3];
-        Self {
-            operator,
-            link: Link { outputs, place: Place::default(), meter, reached, watermark_in, watermark_out },
-        }
+        let (place, shown) = (Place::default(), Arc::default());
+        Self { operator, link: Link { outputs, place, meter, reached, watermark_in, watermark_out, shown } }
     }
 
     /// For a node of a job. One with restored state knows the `watermark` that it had, so that what was late stays so.
     pub(super) fn at(mut self, place: Place, watermark: Option<i64>) -> Self {
         let watermark = watermark.unwrap_or(START_OF_TIME);
         (self.link.place, self.link.reached, self.link.watermark_in) = (place, watermark, watermark);
+        self.link.shown.advance(watermark);
+        self.link.meter.counters.instances.lock().push(self.link.shown.clone());
         self
+    }
+
+    pub(super) fn event_time(&self) -> &EventTime {
+        &self.link.shown
     }
 
     /// Readies this node and all after it.
@@ -130,7 +140,12 @@ impl Node {
     pub(crate) fn push(&mut self, side: Side, batch: ChangeBatch, job: &JobContext) -> Result<()> {
         job.cancel.check()?;
         self.link.meter.counters.rows_in.add(batch.len());
-        self.operator.on_batch(side, batch, &mut Context { link: &mut self.link, job })?;
+        let sink_counters = self.link.outputs.is_empty().then(|| self.link.meter.counters.clone());
+        let take = || self.operator.on_batch(side, batch, &mut Context { link: &mut self.link, job });
+        match sink_counters {
+            Some(counters) => counters.blocked.time(take)?,
+            None => take()?,
+        }
         self.measure()
     }
 
@@ -139,6 +154,7 @@ impl Node {
             return Ok(());
         }
         self.link.watermark_in = watermark;
+        self.link.shown.advance(watermark);
         if watermark != END_OF_TIME {
             self.link.reached = watermark;
         }
@@ -147,6 +163,7 @@ impl Node {
 
     /// Tells the other tasks not to wait for this one's watermark until they next hear from it.
     pub(super) fn mark_idle(&mut self, job: &JobContext) -> Result<()> {
+        self.link.shown.mark_idle();
         self.link.each_output(Message::Idle, job, |node| node.mark_idle(job))
     }
 

@@ -7,18 +7,20 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 use parking_lot::Mutex;
 
+use super::JobHistory;
 use super::barrier::{Progress, Report, Retired, Stop};
 use super::recovery::Recovery;
 use super::snapshot::Snapshot;
 use crate::checkpoint::CheckpointInfo;
 use crate::checkpoint::log::Logs;
 use crate::connector::CommitPoint;
+use crate::time::Clock;
 use crate::{Error, ErrorKind, Result};
 
 pub(super) struct Coordinator<'a> {
     recovery: &'a mut Recovery,
-    /// The job's newest checkpoint, for anyone to see.
-    latest: &'a Mutex<Option<CheckpointInfo>>,
+    history: &'a Mutex<JobHistory>,
+    clock: &'a dyn Clock,
     tasks: Vec<TaskState>,
     snapshot: Snapshot,
     /// When the checkpoint that is being taken started.
@@ -49,14 +51,16 @@ pub(super) enum Ending {
 impl<'a> Coordinator<'a> {
     pub(super) fn new(
         recovery: &'a mut Recovery,
-        latest: &'a Mutex<Option<CheckpointInfo>>,
+        history: &'a Mutex<JobHistory>,
+        clock: &'a dyn Clock,
         snapshot: Snapshot,
         tasks: usize,
     ) -> Self {
         let tasks = (0..tasks).map(|_| TaskState::default()).collect();
         let mut new = Self {
             recovery,
-            latest,
+            history,
+            clock,
             tasks,
             snapshot,
             started: None,
@@ -122,6 +126,7 @@ impl<'a> Coordinator<'a> {
         self.due = Instant::now().checked_add(own.timeout);
         if self.started.is_none() {
             self.started = Some(Instant::now());
+            self.history.lock().is_checkpointing = true;
             requested.fetch_add(1, Ordering::SeqCst);
             return Ok(());
         }
@@ -170,8 +175,12 @@ impl<'a> Coordinator<'a> {
         savepoint.map(|folder| self.snapshot.write_savepoint(folder)).transpose()?;
         self.snapshot.commit()?;
         self.snapshot.acknowledge()?;
-        let info = |(id, path)| CheckpointInfo { id, path, written_bytes, duration: started.elapsed() };
-        *self.latest.lock() = published.map(info);
+        let (duration, end_time, mut history) = (started.elapsed(), self.clock.now(), self.history.lock());
+        history.is_checkpointing = false;
+        if let Some((id, path)) = published {
+            history.add_checkpoint(CheckpointInfo { id, path, written_bytes, duration, end_time });
+        }
+        drop(history);
         self.recovery.prune()
     }
 }

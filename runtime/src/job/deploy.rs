@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use crossbeam_channel::bounded;
+use crossbeam_channel::{bounded, unbounded};
 use parking_lot::Mutex;
 
 use super::barrier::Place;
 use super::chain::{Node, Output};
-use super::exchange::{CHANNEL_CAPACITY, Channel, Outbox};
+use super::exchange::{Channel, Outbox};
 use super::inbox::Inbox;
 use super::memory::{Budget, Meter};
 use super::source_task::{NoRows, SourceFeed};
@@ -67,7 +67,8 @@ impl Loaded {
         self.operators[node] = writers.into_iter().map(instance).collect();
     }
 
-    pub(super) fn into_tasks(mut self, graph: &JobGraph) -> Vec<Task> {
+    /// The tasks, consumers first, with channels that hold `capacity` messages or else any number.
+    pub(super) fn into_tasks(mut self, graph: &JobGraph, capacity: Option<usize>) -> Vec<Task> {
         let (heads, mut tasks) = (graph.chain_heads(&self.parallelisms), Vec::new());
         // Consumers first, so that each instance's outputs exist by the time it is made.
         let mut outputs: Vec<Vec<Vec<Output>>> =
@@ -88,7 +89,7 @@ impl Loaded {
             }
             let feeds: Vec<Feed> = match node.inputs.is_empty() {
                 true => self.feeds[index].drain(..).map(|feed| Feed::Source(Box::new(feed))).collect(),
-                false => connect(node, self.parallelisms[index], &mut outputs),
+                false => connect(node, self.parallelisms[index], capacity, &mut outputs),
             };
             for (instance, (chain, feed)) in instances.zip(feeds).enumerate() {
                 tasks.push(Task { index: tasks.len(), head: Place { node: index, instance }, feed, chain });
@@ -173,7 +174,12 @@ fn repacked(mut old: Box<dyn Operator>, spec: &OperatorSpec, now: i64) -> Result
 }
 
 /// Lays the channels from the producers of `node` to its `count` instances, and returns their ends.
-fn connect(node: &Transformation, count: usize, outputs: &mut [Vec<Vec<Output>>]) -> Vec<Feed> {
+fn connect(
+    node: &Transformation,
+    count: usize,
+    capacity: Option<usize>,
+    outputs: &mut [Vec<Vec<Output>>],
+) -> Vec<Feed> {
     let mut inputs: Vec<(Vec<_>, Arc<()>)> = (0..count).map(|_| Default::default()).collect();
     for edge in &node.inputs {
         let producers = &mut outputs[edge.from.0];
@@ -187,7 +193,7 @@ fn connect(node: &Transformation, count: usize, outputs: &mut [Vec<Vec<Output>>]
             };
             let consumers = inputs.iter_mut().enumerate().filter(|(consumer, _)| is_connected(*consumer));
             let senders = consumers.map(|(_, (inputs, alive))| {
-                let (sender, receiver) = bounded(CHANNEL_CAPACITY);
+                let (sender, receiver) = capacity.map_or_else(unbounded, bounded);
                 inputs.push((edge.side, receiver));
                 Channel { sender, consumer: Arc::downgrade(alive) }
             });

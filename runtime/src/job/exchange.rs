@@ -8,6 +8,7 @@ use crossbeam_channel::Sender;
 use datafusion_common::hash_utils::{RandomState, create_hashes};
 
 use super::Partitioning;
+use super::metrics::Stopwatch;
 use crate::connector::CancelToken;
 use crate::{ChangeBatch, Result};
 
@@ -46,7 +47,12 @@ impl Outbox {
         Self { channels, partitioning, turn: 0 }
     }
 
-    pub(super) fn send_batch(&mut self, batch: &ChangeBatch, cancel: &CancelToken) -> Result<()> {
+    pub(super) fn send_batch(
+        &mut self,
+        batch: &ChangeBatch,
+        blocked: &Stopwatch,
+        cancel: &CancelToken,
+    ) -> Result<()> {
         let parts = match &self.partitioning {
             Partitioning::Hash(keys) if self.channels.len() > 1 => {
                 let keys: Vec<ArrayRef> = keys.iter().map(|&key| batch.rows().column(key).clone()).collect();
@@ -56,18 +62,23 @@ impl Outbox {
                 if *partitioning == Partitioning::Rebalance {
                     self.turn = (self.turn + 1) % self.channels.len();
                 }
-                return self.send(self.turn, Message::Batch(batch.clone()), cancel);
+                return self.send(self.turn, Message::Batch(batch.clone()), blocked, cancel);
             }
         };
         for (channel, rows) in parts.iter().enumerate().filter(|(_, rows)| !rows.is_empty()) {
             let part = if rows.len() == batch.len() { batch.clone() } else { compact(batch.take(rows)?)? };
-            self.send(channel, Message::Batch(part), cancel)?;
+            self.send(channel, Message::Batch(part), blocked, cancel)?;
         }
         Ok(())
     }
 
-    pub(super) fn broadcast(&mut self, message: &Message, cancel: &CancelToken) -> Result<()> {
-        (0..self.channels.len()).try_for_each(|channel| self.send(channel, message.clone(), cancel))
+    pub(super) fn broadcast(
+        &mut self,
+        message: &Message,
+        blocked: &Stopwatch,
+        cancel: &CancelToken,
+    ) -> Result<()> {
+        (0..self.channels.len()).try_for_each(|channel| self.send(channel, message.clone(), blocked, cancel))
     }
 
     /// Whether every consumer has finished early.
@@ -75,9 +86,20 @@ impl Outbox {
         self.channels.iter().all(|channel| channel.consumer.strong_count() == 0)
     }
 
-    fn send(&self, channel: usize, message: Message, cancel: &CancelToken) -> Result<()> {
+    fn send(
+        &self,
+        channel: usize,
+        message: Message,
+        blocked: &Stopwatch,
+        cancel: &CancelToken,
+    ) -> Result<()> {
+        let sender = &self.channels[channel].sender;
+        let sent = match sender.is_full() {
+            true => blocked.time(|| cancel.send(sender, message)),
+            false => cancel.send(sender, message),
+        };
         // A consumer that has hung up has finished early, or else it has cancelled the job.
-        cancel.send(&self.channels[channel].sender, message).or_else(|_| cancel.check())
+        sent.or_else(|_| cancel.check())
     }
 }
 

@@ -14,6 +14,7 @@ use crate::{ChangeBatch, Error, Result};
 pub struct JobGraph {
     nodes: Vec<Transformation>,
     identities: Vec<Option<Identity>>,
+    captions: Vec<Caption>,
     /// Stands for all that the job computes. A finished job is skipped only while this stays the same.
     pub fingerprint: String,
     /// Whether transformations may share a thread.
@@ -35,6 +36,15 @@ pub struct Transformation {
     pub inputs: Vec<Edge>,
     /// The number of instances, or `None` for as many as its widest input has. A source may run fewer.
     pub parallelism: Option<usize>,
+}
+
+/// What people know a transformation by, beyond its name.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Caption {
+    /// What it computes, on one line.
+    pub details: String,
+    /// The table that it reads or writes.
+    pub table: Option<String>,
 }
 
 /// What a transformation does.
@@ -105,7 +115,13 @@ impl Edge {
 
 impl Default for JobGraph {
     fn default() -> Self {
-        Self { nodes: Vec::new(), identities: Vec::new(), fingerprint: String::new(), chains_operators: true }
+        Self {
+            nodes: Vec::new(),
+            identities: Vec::new(),
+            captions: Vec::new(),
+            fingerprint: String::new(),
+            chains_operators: true,
+        }
     }
 }
 
@@ -121,6 +137,7 @@ impl JobGraph {
             Step::Sink(_) => Some(Role::Sink),
         };
         self.identities.push(role.map(|role| Identity::new(role, &transformation.name, "")));
+        self.captions.push(Caption::default());
         self.nodes.push(transformation);
         NodeId(self.nodes.len() - 1)
     }
@@ -130,6 +147,27 @@ impl JobGraph {
         if let Some(known) = &mut self.identities[node.0] {
             *known = identity;
         }
+    }
+
+    /// Says what a transformation is, for people.
+    pub fn set_caption(&mut self, node: NodeId, caption: Caption) {
+        self.captions[node.0] = caption;
+    }
+
+    /// What [`set_caption`](Self::set_caption) has said.
+    pub fn caption(&self, node: NodeId) -> &Caption {
+        &self.captions[node.0]
+    }
+
+    /// For each transformation, the sources whose rows reach it. A source is among its own.
+    pub fn sources_upstream(&self) -> Vec<BTreeSet<NodeId>> {
+        let mut upstream: Vec<BTreeSet<NodeId>> = Vec::with_capacity(self.nodes.len());
+        for (index, node) in self.nodes.iter().enumerate() {
+            let own = matches!(node.step, Step::Source(_)).then_some(NodeId(index));
+            let inherited = node.inputs.iter().flat_map(|edge| &upstream[edge.from.0]).copied();
+            upstream.push(inherited.chain(own).collect());
+        }
+        upstream
     }
 
     /// For each transformation, what checkpoints know it by, if they hold anything of it.
@@ -166,6 +204,10 @@ impl JobGraph {
     /// The transformations, by [`NodeId`].
     pub fn nodes(&self) -> &[Transformation] {
         &self.nodes
+    }
+
+    pub(super) fn nodes_mut(&mut self) -> &mut [Transformation] {
+        &mut self.nodes
     }
 
     /// Whether all its sources end.

@@ -12,10 +12,12 @@ use parking_lot::{Condvar, Mutex};
 use super::barrier::Stop;
 use super::coordinator::Ending;
 use super::metrics::Counters;
+use super::outline::outline;
 use super::recovery::Recovery;
+use super::stall::stalls;
 use super::supervisor::{STACK_SIZE, Supervisor};
 use super::task::catching_panics;
-use super::{FaultTolerance, JobGraph, NodeMetrics};
+use super::{FaultTolerance, JobGraph, JobHistory, NodeMetrics, NodeOutline, Stall};
 use crate::checkpoint::CheckpointInfo;
 use crate::checkpoint::metadata::FILE_NAME;
 use crate::connector::{CancelToken, JobContext, RejectCount};
@@ -39,7 +41,9 @@ pub(super) struct Shared {
     pub(super) attempt: Mutex<CancelToken>,
     pub(super) is_restarting: AtomicBool,
     pub(super) counters: Vec<Arc<Counters>>,
-    pub(super) latest_checkpoint: Mutex<Option<CheckpointInfo>>,
+    /// The number of instances of each transformation.
+    pub(super) parallelisms: Mutex<Vec<usize>>,
+    pub(super) history: Mutex<JobHistory>,
     /// Set once every task's thread has ended.
     outcome: Mutex<Option<Result<Ending>>>,
     ended: Condvar,
@@ -86,7 +90,8 @@ impl Job {
             context,
             is_restarting: AtomicBool::new(false),
             counters: counters.map(Arc::new).collect(),
-            latest_checkpoint: Mutex::default(),
+            parallelisms: Mutex::new(graph.parallelisms(|_, wanted| wanted)),
+            history: Mutex::default(),
             outcome: Mutex::default(),
             ended: Condvar::new(),
         }));
@@ -94,6 +99,7 @@ impl Job {
             let mut supervisor =
                 Supervisor { shared: job.0.clone(), recovery: Recovery::new(graph, tolerance)? };
             let Some(attempt) = supervisor.prepare()? else {
+                job.0.history.lock().end_time = Some(job.start_time());
                 *job.0.outcome.lock() = Some(Ok(Ending::Finished));
                 return Ok(());
             };
@@ -203,7 +209,43 @@ impl Job {
 
     /// The newest checkpoint that it has taken.
     pub fn latest_checkpoint(&self) -> Option<CheckpointInfo> {
-        self.0.latest_checkpoint.lock().clone()
+        self.0.history.lock().checkpoints.front().cloned()
+    }
+
+    /// Its checkpoints, failures and end.
+    pub fn history(&self) -> JobHistory {
+        self.0.history.lock().clone()
+    }
+
+    /// Its transformations, in the order of [`metrics`](Self::metrics).
+    pub fn outline(&self) -> Vec<NodeOutline> {
+        outline(&self.0.graph, &self.0.parallelisms.lock())
+    }
+
+    /// Whether all its sources end.
+    pub fn is_bounded(&self) -> bool {
+        self.0.graph.is_bounded()
+    }
+
+    /// The part of its input that it has read, if that ends and any source can tell: the mean of those that can.
+    pub fn progress(&self) -> Option<f64> {
+        let mut fractions = self.0.context.progress.fractions();
+        for source in self.metrics().iter().filter(|node| !node.lag.is_empty()) {
+            let total = source.rows_in + source.lag.values().sum::<u64>();
+            fractions.push(source.rows_in as f64 / total.max(1) as f64);
+        }
+        (self.is_bounded() && !fractions.is_empty())
+            .then(|| fractions.iter().sum::<f64>() / fractions.len() as f64)
+    }
+
+    /// The operators whose watermark has stood still for `patience`, each with what holds it back.
+    pub fn stalls(&self, patience: Duration) -> Vec<Stall> {
+        match self.status() {
+            JobStatus::Running => {
+                stalls(&self.0.graph, &self.0.counters, self.0.context.clock.now(), patience)
+            }
+            _ => Vec::new(),
+        }
     }
 
     /// What each transformation has done so far, sources first.
@@ -225,6 +267,14 @@ impl Shared {
             let error = Error::new(ErrorKind::Cancelled, "the job was stopped before the end of its input");
             outcome = Err(error.help("run it again, and it resumes"));
         }
+        let (now, mut history) = (self.context.clock.now(), self.history.lock());
+        history.end_time = Some(now);
+        match &outcome {
+            Err(error) if error.kind() != ErrorKind::Cancelled => history.add_failure(now, error),
+            Err(_) => history.abandon_checkpoint(),
+            Ok(_) => history.is_checkpointing = false,
+        }
+        drop(history);
         *self.outcome.lock() = Some(outcome.map_err(|error| self.in_job(error)));
         self.ended.notify_all();
     }
@@ -239,7 +289,7 @@ impl Shared {
             tracing::warn!("job `{name}`: {count}");
         }
         let seconds = (self.context.clock.now() - self.start_time) as f64 / 1000.0;
-        let checkpoint = self.latest_checkpoint.lock().clone().filter(|_| self.can_suspend);
+        let checkpoint = self.history.lock().checkpoints.front().cloned().filter(|_| self.can_suspend);
         match (outcome.as_ref().map_err(Error::kind), checkpoint) {
             (Ok(Ending::Suspended), Some(CheckpointInfo { path, .. })) => {
                 tracing::info!(

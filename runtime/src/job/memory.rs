@@ -38,6 +38,7 @@ impl Budget {
         for (counters, identity) in counters.iter().zip(graph.identities()) {
             counters.state_keys.reset();
             counters.state_bytes.reset();
+            counters.instances.lock().clear();
             let details = identity.map_or("", |identity| &identity.details);
             operators.push((format!("{} {details}", counters.name).trim_end().to_owned(), counters.clone()));
         }

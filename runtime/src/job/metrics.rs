@@ -1,9 +1,14 @@
 //! Counters that tasks write and anyone may read while the job runs.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+
+use super::watermarks::SplitState;
+use crate::operators::START_OF_TIME;
 
 /// What one transformation has done so far, over all its instances.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -21,6 +26,10 @@ pub struct NodeMetrics {
     pub state_bytes: u64,
     /// For a source that can tell, the records that it has yet to read of each split, by the split's name.
     pub lag: BTreeMap<String, u64>,
+    /// The least watermark that has reached its instances, in milliseconds; `i64::MAX` once the input has ended.
+    pub watermark: Option<i64>,
+    /// How long its instances together have waited for room in their consumers, or for a sink have been writing.
+    pub blocked: Duration,
 }
 
 /// The live form of [`NodeMetrics`], which the instances share.
@@ -32,10 +41,77 @@ pub(super) struct Counters {
     pub(super) state_keys: Counter,
     pub(super) state_bytes: Counter,
     pub(super) lag: Mutex<BTreeMap<String, u64>>,
+    pub(super) blocked: Stopwatch,
+    /// One for each instance of the present run.
+    pub(super) instances: Mutex<Vec<Arc<EventTime>>>,
+}
+
+/// Where event time stands in one instance.
+#[derive(Debug)]
+pub(super) struct EventTime {
+    watermark: AtomicI64,
+    is_idle: AtomicBool,
+    /// For a reader of unbounded input with a watermark, what that is the least of.
+    pub(super) splits: Mutex<Vec<SplitState>>,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Counter(AtomicU64);
+
+/// Adds up the time that threads spend in a wait. One that has yet to end counts, as it may never.
+#[derive(Debug, Default)]
+pub(super) struct Stopwatch(Mutex<Waits>);
+
+#[derive(Debug, Default)]
+struct Waits {
+    total: Duration,
+    threads: u32,
+    since: Option<Instant>,
+}
+
+impl Counters {
+    pub(super) fn read(&self) -> NodeMetrics {
+        let instances = self.instances.lock();
+        let active = instances.iter().filter(|instance| !instance.is_idle());
+        let watermark = active.map(|instance| instance.watermark()).min();
+        let watermark = watermark.or_else(|| instances.iter().map(|instance| instance.watermark()).max());
+        NodeMetrics {
+            name: self.name.clone(),
+            rows_in: self.rows_in.get(),
+            rows_out: self.rows_out.get(),
+            state_keys: self.state_keys.get(),
+            state_bytes: self.state_bytes.get(),
+            lag: self.lag.lock().clone(),
+            watermark: watermark.filter(|watermark| *watermark != START_OF_TIME),
+            blocked: self.blocked.read(),
+        }
+    }
+}
+
+impl Default for EventTime {
+    fn default() -> Self {
+        Self { watermark: START_OF_TIME.into(), is_idle: false.into(), splits: Mutex::default() }
+    }
+}
+
+impl EventTime {
+    pub(super) fn advance(&self, watermark: i64) {
+        self.watermark.store(watermark, Ordering::Relaxed);
+        self.is_idle.store(false, Ordering::Relaxed);
+    }
+
+    pub(super) fn mark_idle(&self) {
+        self.is_idle.store(true, Ordering::Relaxed);
+    }
+
+    pub(super) fn watermark(&self) -> i64 {
+        self.watermark.load(Ordering::Relaxed)
+    }
+
+    fn is_idle(&self) -> bool {
+        self.is_idle.load(Ordering::Relaxed)
+    }
+}
 
 impl Counter {
     pub(super) fn add(&self, amount: usize) {
@@ -56,15 +132,28 @@ impl Counter {
     }
 }
 
-impl Counters {
-    pub(super) fn read(&self) -> NodeMetrics {
-        NodeMetrics {
-            name: self.name.clone(),
-            rows_in: self.rows_in.get(),
-            rows_out: self.rows_out.get(),
-            state_keys: self.state_keys.get(),
-            state_bytes: self.state_bytes.get(),
-            lag: self.lag.lock().clone(),
+impl Stopwatch {
+    pub(super) fn time<T>(&self, wait: impl FnOnce() -> T) -> T {
+        struct Timing<'a>(&'a Stopwatch);
+        impl Drop for Timing<'_> {
+            fn drop(&mut self) {
+                self.0.0.lock().settle().threads -= 1;
+            }
         }
+        self.0.lock().settle().threads += 1;
+        let _timing = Timing(self);
+        wait()
+    }
+
+    fn read(&self) -> Duration {
+        self.0.lock().settle().total
+    }
+}
+
+impl Waits {
+    fn settle(&mut self) -> &mut Self {
+        let now = Instant::now();
+        self.total += self.since.replace(now).map_or(Duration::ZERO, |since| (now - since) * self.threads);
+        self
     }
 }

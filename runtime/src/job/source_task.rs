@@ -10,6 +10,7 @@ use super::SourceSpec;
 use super::barrier::Progress;
 use super::chain::Node;
 use super::metrics::Counters;
+use super::task::Stepped;
 use super::watermarks::WatermarkGenerator;
 use crate::checkpoint::Positions;
 use crate::checkpoint::metadata::SavedNode;
@@ -93,10 +94,11 @@ impl SourceFeed {
         }
     }
 
-    /// Handles the reader's next event, and returns false after its last.
-    pub(super) fn step(&mut self, chain: &mut Node, timeout: Duration, job: &JobContext) -> Result<bool> {
+    /// Handles the reader's next event.
+    pub(super) fn step(&mut self, chain: &mut Node, timeout: Duration, job: &JobContext) -> Result<Stepped> {
         let event = self.reader.poll(timeout.min(POLL_TIMEOUT))?;
         let now = job.clock.now();
+        let stepped = if matches!(event, SourceEvent::Pending) { Stepped::Waited } else { Stepped::Worked };
         self.is_exhausted = matches!(event, SourceEvent::Finished);
         self.is_mid_update = matches!(&event, SourceEvent::Rows(_, batch)
             if batch.kinds().and_then(<[RowKind]>::last) == Some(&RowKind::UpdateBefore));
@@ -105,7 +107,7 @@ impl SourceFeed {
             SourceEvent::SplitFinished(split) => {
                 self.splits.remove(split).and_then(|name| self.counters.lag.lock().remove(&name));
             }
-            _ if self.next_lag <= now => self.note_lag(now),
+            _ if self.next_lag <= now => self.note_lag(chain, now),
             _ => {}
         }
         match (event, &mut self.watermarks) {
@@ -122,7 +124,7 @@ impl SourceFeed {
                     .map(|watermark| chain.advance(watermark, job))
                     .transpose()?;
             }
-            (SourceEvent::Finished, _) => return chain.advance(END_OF_TIME, job).map(|()| false),
+            (SourceEvent::Finished, _) => return chain.advance(END_OF_TIME, job).map(|()| Stepped::Ended),
             _ => {}
         }
         if let Some(watermarks) =
@@ -137,7 +139,23 @@ impl SourceFeed {
                 chain.mark_idle(job)?;
             }
         }
-        Ok(true)
+        Ok(stepped)
+    }
+
+    /// Makes the next step move the watermark as the clock would.
+    pub(super) fn tick_at_once(&mut self) {
+        self.next_tick = self.next_tick.map(|_| i64::MIN);
+    }
+
+    pub(super) fn force_watermark(
+        &mut self,
+        watermark: i64,
+        chain: &mut Node,
+        job: &JobContext,
+    ) -> Result<()> {
+        self.watermarks.iter_mut().for_each(|watermarks| watermarks.skip_to(watermark));
+        (self.is_idle, self.last_active) = (false, job.clock.now());
+        chain.advance(watermark, job)
     }
 
     pub(super) fn report(&mut self, progress: &mut Progress) -> Result<()> {
@@ -148,11 +166,14 @@ impl SourceFeed {
         Ok(())
     }
 
-    fn note_lag(&mut self, now: i64) {
+    fn note_lag(&mut self, chain: &Node, now: i64) {
         self.next_lag = now.saturating_add(LAG_INTERVAL);
         for (split, lag) in self.reader.lag() {
             self.watermarks.iter_mut().for_each(|watermarks| watermarks.set_behind(split, lag > 0));
             self.counters.lag.lock().extend(self.splits.get(&split).map(|name| (name.clone(), lag)));
+        }
+        if let Some(watermarks) = self.watermarks.as_mut().filter(|_| self.next_tick.is_some()) {
+            *chain.event_time().splits.lock() = watermarks.survey(self.last_active, self.is_idle, now);
         }
     }
 

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use super::barrier::Line;
 use super::coordinator::{Coordinator, Ending};
 use super::deploy::Loaded;
+use super::exchange::CHANNEL_CAPACITY;
 use super::handle::Shared;
 use super::memory::Budget;
 use super::recovery::{Recovery, Start, with_remedies};
@@ -49,6 +50,7 @@ impl Supervisor {
             Start::Finished(last) => return self.take_up_finished(&last, &job),
         };
         restore.iter().for_each(|restore| job.lineage = restore.checkpoint.metadata.lineage);
+        job.progress.clear();
         let budget = Budget::new(graph, counters, job.memory_limit);
         let mut loaded = Loaded::new(graph, &job, restore.as_ref(), budget).map_err(with_remedies)?;
         let mut snapshot =
@@ -59,6 +61,10 @@ impl Supervisor {
         }
         if let Some(restore) = restore {
             tracing::info!("job `{}` resumes from `{}`", job.name, restore.checkpoint.folder.display());
+            let (from, mut history) = (&restore.checkpoint, self.shared.history.lock());
+            history.restores += 1;
+            history.latest_restore = Some((job.clock.now(), from.folder.clone()));
+            drop(history);
             if restore.checkpoint.metadata.fingerprint != graph.fingerprint {
                 tracing::warn!(
                     "job `{}` has been edited since, and the edit applies only to the rows that it has yet to read. If it is \
@@ -67,7 +73,8 @@ impl Supervisor {
                 );
             }
         }
-        Ok(Some(Attempt { tasks: loaded.into_tasks(graph), snapshot, job }))
+        self.shared.parallelisms.lock().clone_from(&loaded.parallelisms);
+        Ok(Some(Attempt { tasks: loaded.into_tasks(graph, Some(CHANNEL_CAPACITY)), snapshot, job }))
     }
 
     pub(super) fn supervise(mut self, first: Attempt) {
@@ -83,6 +90,10 @@ impl Supervisor {
                 delay.as_secs_f64(),
                 error.message()
             );
+            let mut history = shared.history.lock();
+            history.add_failure(shared.context.clock.now(), error);
+            history.restarts += 1;
+            drop(history);
             *shared.attempt.lock() = CancelToken::default();
             shared.is_restarting.store(true, Ordering::SeqCst);
             if shared.interrupt.sleep(delay).is_err() {
@@ -147,7 +158,7 @@ impl Supervisor {
             job.cancel.cancel();
         };
         let mut coordinator =
-            Coordinator::new(&mut self.recovery, &shared.latest_checkpoint, snapshot, tasks.len());
+            Coordinator::new(&mut self.recovery, &shared.history, &*job.clock, snapshot, tasks.len());
         thread::scope(|scope| {
             let (reports, received) = bounded(BACKLOG);
             let (line, job) = (Line { requested: &requested, stop: &shared.stop, reports }, &job);

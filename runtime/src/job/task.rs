@@ -33,6 +33,17 @@ pub(super) enum Feed {
     },
 }
 
+/// What came of a task's [`step`](Task::step).
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Stepped {
+    Worked,
+    /// Nothing came.
+    Waited,
+    /// A checkpoint's barrier has come on all inputs.
+    Barrier,
+    Ended,
+}
+
 impl Task {
     /// Runs until the input ends, or the sources are stopped. A panic becomes an error.
     pub(super) fn run(&mut self, job: &JobContext, line: &Line<'_>) -> Result<()> {
@@ -40,7 +51,12 @@ impl Task {
         catching_panics(|| {
             self.chain.open(job)?;
             let (mut passed, mut is_suspended) = (0, false);
-            while self.step(job, line)? {
+            loop {
+                match self.step(HOUSEKEEPING, job)? {
+                    Stepped::Ended => break,
+                    Stepped::Barrier => self.checkpoint(job, line)?,
+                    Stepped::Worked | Stepped::Waited => {}
+                }
                 // A reader has been polled by now, and so has announced its splits. No cut parts a `-U` from its `+U`.
                 let may_cut = matches!(&self.feed, Feed::Source(source) if !source.is_mid_update);
                 let stop = line.stop.get().filter(|_| may_cut);
@@ -80,8 +96,8 @@ impl Task {
         self.chain.report(&mut progress).map(|()| progress)
     }
 
-    /// Handles the next event, and returns false after the last.
-    fn step(&mut self, job: &JobContext, line: &Line<'_>) -> Result<bool> {
+    /// Fires the timers that are due, and handles the next event if it comes within `patience`.
+    pub(super) fn step(&mut self, patience: Duration, job: &JobContext) -> Result<Stepped> {
         job.cancel.check()?;
         if let Feed::Source(source) = &mut self.feed
             && source.is_mid_update
@@ -93,7 +109,7 @@ impl Task {
             .chain
             .tick(now, job)?
             .map(|due| Duration::from_millis(due.saturating_sub(now).max(0) as u64));
-        let timeout = until_timer.map_or(HOUSEKEEPING, |until| until.min(HOUSEKEEPING));
+        let timeout = until_timer.map_or(patience, |until| until.min(patience));
         let inbox = match &mut self.feed {
             Feed::Source(source) => return source.step(&mut self.chain, timeout, job),
             Feed::Exchange { inbox, .. } => inbox,
@@ -108,11 +124,11 @@ impl Task {
             }
             Some(Event::Watermark(watermark)) => self.chain.advance(watermark, job)?,
             Some(Event::Idle) => self.chain.mark_idle(job)?,
-            Some(Event::Barrier) => self.checkpoint(job, line)?,
-            Some(Event::End) => return Ok(false),
-            None => {}
+            Some(Event::Barrier) => return Ok(Stepped::Barrier),
+            Some(Event::End) => return Ok(Stepped::Ended),
+            None => return Ok(Stepped::Waited),
         }
-        Ok(true)
+        Ok(Stepped::Worked)
     }
 }
 

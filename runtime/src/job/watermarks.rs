@@ -65,12 +65,27 @@ struct Split {
     is_idle: bool,
     /// Whether it has rows that are yet to be read, so that its silence is the reader's doing.
     is_behind: bool,
+    /// The watermark at the last survey, and since when the surveys have seen it.
+    surveyed: (i64, i64),
+}
+
+/// A split, as the search for what holds a watermark back sees it.
+#[derive(Debug, Clone)]
+pub(super) struct SplitState {
+    pub(super) name: Option<String>,
+    pub(super) watermark: i64,
+    /// By the clock: when the watermark last moved and when rows last came, or else when the split was added.
+    pub(super) moved_at: i64,
+    pub(super) last_active: i64,
+    pub(super) is_idle: bool,
+    pub(super) is_behind: bool,
 }
 
 impl Split {
     fn new(name: Option<String>, now: i64) -> Self {
         // Flink's watermarks start at the epoch, so no row before 1970 is late until time has passed that.
-        Self { name, allowed: 0, moved: None, last_active: now, is_idle: false, is_behind: false }
+        let surveyed = (START_OF_TIME, now);
+        Self { name, allowed: 0, moved: None, last_active: now, is_idle: false, is_behind: false, surveyed }
     }
 
     fn watermark(&self) -> i64 {
@@ -176,6 +191,34 @@ impl WatermarkGenerator {
     pub(super) fn is_idle(&self, last_active: i64, now: i64) -> bool {
         self.spec.idle_timeout.is_some_and(|timeout| now - last_active >= millis(timeout))
             && self.splits.values().all(|split| split.is_idle || !split.is_behind)
+    }
+
+    /// Hands out no watermark up to `watermark` any more.
+    pub(super) fn skip_to(&mut self, watermark: i64) {
+        self.sent = self.sent.max(watermark);
+    }
+
+    /// The splits at `now`. A reader that has none, and last had rows at `last_active`, stands for itself.
+    pub(super) fn survey(&mut self, last_active: i64, is_idle: bool, now: i64) -> Vec<SplitState> {
+        if self.splits.is_empty() {
+            let (watermark, moved_at) = (self.sent, last_active);
+            return vec![SplitState {
+                name: None,
+                watermark,
+                moved_at,
+                last_active,
+                is_idle,
+                is_behind: false,
+            }];
+        }
+        let state = |split: &mut Split| {
+            if split.surveyed.0 != split.watermark() {
+                split.surveyed = (split.watermark(), now);
+            }
+            let Split { last_active, is_idle, is_behind, surveyed: (watermark, moved_at), .. } = *split;
+            SplitState { name: split.name.clone(), watermark, moved_at, last_active, is_idle, is_behind }
+        };
+        self.splits.values_mut().map(state).collect()
     }
 
     fn news(&mut self) -> Option<i64> {

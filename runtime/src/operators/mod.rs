@@ -22,6 +22,7 @@ mod pace;
 mod pattern;
 mod rank;
 mod recall;
+mod retention;
 mod sink;
 mod sort;
 mod unnest;

@@ -1,15 +1,40 @@
 //! `${env:NAME}` in the values of options.
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::env::VarError;
 
 use crate::{Error, Result};
 
 const OPENING: &str = "${env:";
 
+thread_local! {
+    /// Set within [`with_variables`].
+    static VARIABLES: RefCell<Option<BTreeMap<String, String>>> = const { RefCell::new(None) };
+}
+
+/// Runs `plan` with `variables` in place of the process's environment, for all options that this thread resolves.
+pub fn with_variables<T>(variables: &BTreeMap<String, String>, plan: impl FnOnce() -> T) -> T {
+    struct Restore(Option<BTreeMap<String, String>>);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            VARIABLES.set(self.0.take());
+        }
+    }
+    let _restore = Restore(VARIABLES.replace(Some(variables.clone())));
+    plan()
+}
+
 /// The value of the option `key`, with each `${env:NAME}` replaced by that environment variable. What a variable holds is
 /// taken as it is, and `$${env:` stands for `${env:`.
 pub fn with_environment(key: &str, value: &str) -> Result<String> {
-    substitute(key, value, |name| std::env::var(name))
+    VARIABLES.with_borrow(|variables| match variables {
+        None => substitute(key, value, |name| std::env::var(name)),
+        Some(variables) => {
+            substitute(key, value, |name| variables.get(name).cloned().ok_or(VarError::NotPresent))
+                .map_err(|error| error.help("a test sees only the variables in its own `[env]`"))
+        }
+    })
 }
 
 fn substitute(

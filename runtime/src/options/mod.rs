@@ -9,7 +9,7 @@ pub(crate) mod secrets;
 use std::collections::BTreeMap;
 use std::fmt;
 
-pub use environment::with_environment;
+pub use environment::{with_environment, with_variables};
 pub use path::local_path;
 pub use reader::OptionReader;
 pub use secrets::{is_secret, shown, without_secrets};

@@ -1,0 +1,71 @@
+//! Looking past a statement's first error, for all else in it that cannot run.
+//!
+//! The statement is bound again, and an expression that fails counts as NULL. That may make nonsense of those around
+//! it, so only the errors are kept that no NULL can have caused.
+
+use itertools::Itertools;
+use parking_lot::Mutex;
+use tamias_runtime::options::Options;
+use tamias_runtime::{Error, ErrorKind};
+
+use super::{Operation, Planner};
+use crate::config::Settings;
+use crate::logical::TableReference;
+
+/// What a survey has come across.
+#[derive(Default)]
+pub(crate) struct Findings {
+    errors: Mutex<Vec<Error>>,
+    sources: Mutex<Vec<TableReference>>,
+    sinks: Mutex<Vec<TableReference>>,
+}
+
+impl Findings {
+    pub(crate) fn add_error(&self, error: Error) {
+        self.errors.lock().push(error);
+    }
+
+    pub(crate) fn add_source(&self, table: &TableReference) {
+        self.sources.lock().push(table.clone());
+    }
+
+    pub(crate) fn add_sink(&self, table: &TableReference) {
+        self.sinks.lock().push(table.clone());
+    }
+}
+
+impl Planner {
+    /// For a statement that has failed: each missing function, unsupported feature and unusable table in it, which may
+    /// include the error that is known. DDL takes effect if only its expressions are at fault.
+    pub fn survey(&mut self, sql: &str, options: &Options) -> Vec<Error> {
+        self.findings = Some(Findings::default());
+        let prepared = self.prepare(sql, options);
+        let Findings { errors, sources, sinks } = self.findings.take().unwrap_or_default();
+        let mut errors = errors.into_inner();
+        let is_sound = errors.is_empty();
+        match prepared {
+            Ok(Operation::Insert(inserts)) => {
+                errors.extend(inserts.chunks(1).filter_map(|insert| self.explain(insert, options).err()));
+            }
+            Ok(_) => {}
+            Err(error) => errors.push(error),
+        }
+        errors.retain(|error| is_sound || is_lack(error));
+        if let Ok(settings) = Settings::new(options) {
+            errors.extend(sources.into_inner().iter().filter_map(|table| {
+                table
+                    .connect(&self.connectors, &settings, |factory, table| factory.create_source(table))
+                    .err()
+            }));
+            errors.extend(sinks.into_inner().iter().filter_map(|table| {
+                table.connect(&self.connectors, &settings, |factory, table| factory.create_sink(table)).err()
+            }));
+        }
+        errors.into_iter().map(|error| error.in_sql(sql)).collect_vec()
+    }
+}
+
+/// Whether the error is about something that does not exist, rather than about how it is used.
+fn is_lack(error: &Error) -> bool {
+    error.kind() == ErrorKind::Unsupported || error.message().starts_with("there is no function")
+}

@@ -1,0 +1,44 @@
+//! The shape of a job, for whoever draws it.
+
+use super::{JobGraph, NodeId, Partitioning, Step};
+use crate::options::without_secrets;
+
+/// One transformation of a running job. Others are given by their position, as in [`Job::metrics`](super::Job::metrics).
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct NodeOutline {
+    /// Its name, as in `EXPLAIN`.
+    pub name: String,
+    /// What `EXPLAIN` shows after the name, without secrets.
+    pub details: String,
+    /// For a source or a sink, its table as `catalog.database.table`.
+    pub table: Option<String>,
+    /// Its inputs, each with Flink's name for how the rows are dealt out: `FORWARD`, `HASH` or `REBALANCE`.
+    pub inputs: Vec<(usize, &'static str)>,
+    /// Whether it writes the job's output.
+    pub is_sink: bool,
+    /// The number of its instances.
+    pub parallelism: usize,
+    /// The first transformation of the chain that it runs in.
+    pub chain: usize,
+}
+
+pub(super) fn outline(graph: &JobGraph, parallelisms: &[usize]) -> Vec<NodeOutline> {
+    let strategy = |partitioning: &Partitioning| match partitioning {
+        Partitioning::Forward => "FORWARD",
+        Partitioning::Hash(_) => "HASH",
+        Partitioning::Rebalance => "REBALANCE",
+    };
+    let nodes = graph.nodes().iter().zip(graph.chain_heads(parallelisms)).enumerate();
+    nodes
+        .map(|(index, (node, head))| NodeOutline {
+            name: node.name.clone(),
+            details: without_secrets(&graph.caption(NodeId(index)).details),
+            table: graph.caption(NodeId(index)).table.clone(),
+            inputs: node.inputs.iter().map(|edge| (edge.from.0, strategy(&edge.partitioning))).collect(),
+            is_sink: matches!(node.step, Step::Sink(_)),
+            parallelism: parallelisms[index],
+            chain: head.0,
+        })
+        .collect()
+}
