@@ -74,6 +74,8 @@ struct Layers {
     current: Options,
     /// The keys that have been said to have no effect.
     noted: BTreeSet<String>,
+    /// Whether the program has asked for the console's options, and so serves one.
+    has_console: bool,
 }
 
 impl TableConfig {
@@ -121,7 +123,25 @@ impl TableConfig {
     /// A configuration of its own, which starts as this one is now.
     pub(crate) fn fork(&self) -> Self {
         let (initial, noted) = (self.snapshot(), self.0.lock().noted.clone());
-        Self(Arc::new(Mutex::new(Layers { root: None, current: initial.clone(), initial, noted })))
+        Self(Arc::new(Mutex::new(Layers {
+            root: None,
+            current: initial.clone(),
+            initial,
+            noted,
+            has_console: false,
+        })))
+    }
+
+    pub(crate) fn expect_console(&self) {
+        self.0.lock().has_console = true;
+    }
+
+    /// Says once that `options` ask in vain for a console.
+    pub(crate) fn note_missing_console(&self, options: &Options) {
+        let (key, mut layers) = (crate::client::REST_PORT.key, self.0.lock());
+        if options.text(key).is_some() && !layers.has_console && layers.noted.insert(key.to_owned()) {
+            tracing::warn!("the option `{key}` has no effect here: only the `tamias` command has a console");
+        }
     }
 
     pub(crate) fn set_root(&self, root: Self) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{RecordBatch, TimestampMillisecondArray};
 use arrow::datatypes::SchemaRef;
 use parking_lot::Mutex;
-use tamias_planner::functions::UserFunction;
+use tamias_planner::functions::{FunctionCatalog, UserFunction};
 use tamias_planner::{Insert, Operation, Planner, TextRows};
 use tamias_runtime::connector::{ConnectorFactory, ConnectorRegistry};
 use tamias_runtime::options::Options;
@@ -107,6 +107,16 @@ impl TableEnvironment {
         self.0.planner.lock().register_connector(Arc::new(factory));
     }
 
+    /// Has `print` tables hand their lines to `target`, with whether they are meant for standard error.
+    pub fn redirect_print(&self, target: impl Fn(&str, bool) -> std::io::Result<()> + Send + Sync + 'static) {
+        self.register_connector(tamias_connectors::print_to(Arc::new(target)));
+    }
+
+    /// How a built-in scalar function is written and what it does, with examples.
+    pub fn describe_function(&self, name: &str) -> Option<String> {
+        FunctionCatalog::describe(name)
+    }
+
     /// Makes a Rust function callable as `name`, and as the class `name` in `CREATE FUNCTION`.
     pub fn create_temporary_system_function(&self, name: &str, function: impl Into<UserFunction>) {
         self.0.planner.lock().register_function(name, function.into());
@@ -141,7 +151,7 @@ impl TableEnvironment {
         self.0.planner.lock().create_temporary_table(name, &fields, self.0.feeds.add(feed))
     }
 
-    fn carry_out(&self, operation: Operation, options: &Options) -> Result<TableResult> {
+    pub(crate) fn carry_out(&self, operation: Operation, options: &Options) -> Result<TableResult> {
         match operation {
             Operation::Query(query) => return self.submit_query(query, options),
             Operation::Insert(inserts) => return self.submit_inserts(&inserts, options),
@@ -190,7 +200,7 @@ impl TableEnvironment {
 }
 
 fn job_list(jobs: &[JobClient]) -> TextRows {
-    let starts = TimestampMillisecondArray::from_iter_values(jobs.iter().map(|job| job.0.start_time()))
+    let starts = TimestampMillisecondArray::from_iter_values(jobs.iter().map(JobClient::start_time))
         .with_timezone("UTC");
     let rows = jobs.iter().map(|job| [job.id().to_owned(), job.name().to_owned(), job.status().to_string()]);
     TextRows::new(["job id", "job name", "status"], rows).with(

@@ -1,16 +1,26 @@
 //! A handle on a submitted job.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use tamias_runtime::Result;
 use tamias_runtime::checkpoint::CheckpointInfo;
 use tamias_runtime::connector::RejectCount;
-use tamias_runtime::job::{Job, JobStatus, NodeMetrics};
+use tamias_runtime::job::{Job, JobHistory, JobStatus, NodeMetrics, NodeOutline, Stall};
 
 /// A job that has been submitted. Cloning is cheap, and dropping it leaves the job running.
 #[derive(Debug, Clone)]
-pub struct JobClient(pub(crate) Job);
+pub struct JobClient(pub(crate) Job, pub(crate) Arc<Submission>);
+
+/// What the session knew of a job when it was submitted.
+#[derive(Debug)]
+pub(crate) struct Submission {
+    /// Without secrets.
+    pub(crate) sql: String,
+    pub(crate) is_batch: bool,
+    pub(crate) stall_warning: Option<Duration>,
+}
 
 impl JobClient {
     /// 32 hexadecimal digits.
@@ -21,6 +31,26 @@ impl JobClient {
     /// The name that it was given when it was submitted.
     pub fn name(&self) -> &str {
         self.0.name()
+    }
+
+    /// The statements that it carries out, with their secrets hidden.
+    pub fn sql(&self) -> &str {
+        &self.1.sql
+    }
+
+    /// When it started, in milliseconds since the epoch.
+    pub fn start_time(&self) -> i64 {
+        self.0.start_time()
+    }
+
+    /// Whether it runs in batch mode.
+    pub fn is_batch(&self) -> bool {
+        self.1.is_batch
+    }
+
+    /// Whether all its input ends.
+    pub fn is_bounded(&self) -> bool {
+        self.0.is_bounded()
     }
 
     /// The status now.
@@ -71,6 +101,26 @@ impl JobClient {
     /// What each operator has done so far, sources first, under the names that `EXPLAIN` shows.
     pub fn metrics(&self) -> Vec<NodeMetrics> {
         self.0.metrics()
+    }
+
+    /// What those operators are and how they connect, in the same order.
+    pub fn outline(&self) -> Vec<NodeOutline> {
+        self.0.outline()
+    }
+
+    /// Its latest checkpoints and failures, and when it ended.
+    pub fn history(&self) -> JobHistory {
+        self.0.history()
+    }
+
+    /// The part of its input that it has read, from 0 to 1, if that ends and its sources can tell.
+    pub fn progress(&self) -> Option<f64> {
+        self.0.progress()
+    }
+
+    /// Why it has no output: the watermarks that have kept results waiting for `tamias.watermark.stall-warning`.
+    pub fn stalls(&self) -> Vec<Stall> {
+        self.1.stall_warning.map(|patience| self.0.stalls(patience)).unwrap_or_default()
     }
 
     /// The bad records and late rows that it has passed over so far.

@@ -32,6 +32,8 @@
 //! ```
 
 mod batch;
+mod check;
+mod client;
 mod collect;
 mod config;
 mod environment;
@@ -46,9 +48,12 @@ mod statement_set;
 mod stream_environment;
 mod submit;
 mod tableau;
+pub mod testing;
 
 /// The version of Arrow whose batches this crate takes and gives.
 pub use arrow;
+pub use check::{ScriptCheck, Verdict};
+pub use client::{ConsoleOptions, ResultMode, ShellOptions};
 pub use config::{EnvironmentSettings, TableConfig};
 /// The results and errors of DataFusion's functions.
 pub use datafusion_common;
@@ -66,14 +71,18 @@ pub use stream_environment::{StreamExecutionEnvironment, StreamTableEnvironment}
 pub use tamias_planner::functions::{AggregateFunction, ScalarFunction, TableFunction, UserFunction};
 pub use tamias_planner::{ScriptStatement, split_script};
 pub use tamias_runtime::checkpoint::CheckpointInfo;
-pub use tamias_runtime::job::{JobStatus, NodeMetrics};
+pub use tamias_runtime::job::{JobHistory, JobStatus, NodeMetrics, NodeOutline, Stall, StallCause};
 pub use tamias_runtime::{
     ChangeBatch, ChangelogMode, Error, ErrorKind, Result, RowKind, Span, connector, types,
 };
 
-/// What a connector needs to declare and read its options.
+/// What a connector needs to declare and read its options, and the options of a session.
 pub mod option {
-    pub use tamias_runtime::options::{ConfigOption, OptionReader, Options, parse};
+    pub use tamias_runtime::options::{
+        AnyOption, ConfigOption, OptionReader, Options, local_path, parse, with_variables, without_secrets,
+    };
+
+    pub use crate::options::all;
 }
 
 #[cfg(doctest)]

@@ -1,8 +1,9 @@
 //! The options of a session: those that concern whole jobs, and what becomes of any key that a user sets.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
-use tamias_runtime::options::{AnyOption, ConfigOption, parse};
+use tamias_runtime::options::{AnyOption, ConfigOption, Options, parse};
 use tamias_runtime::{Error, Result};
 
 use crate::fault_tolerance::options as fault_tolerance;
@@ -47,7 +48,7 @@ pub(crate) const DEAD_LETTER_PATH: ConfigOption<PathBuf> = ConfigOption {
     doc: "A file to which each skipped record, bad field and late row is appended, as a line of JSON.",
 };
 
-pub(crate) const MAX_COLUMN_WIDTH: ConfigOption<usize> = ConfigOption {
+const MAX_COLUMN_WIDTH: ConfigOption<usize> = ConfigOption {
     key: "table.display.max-column-width",
     default: Some("30"),
     parse: |text| {
@@ -60,18 +61,18 @@ pub(crate) const MAX_COLUMN_WIDTH: ConfigOption<usize> = ConfigOption {
 };
 
 /// The SQL client's own spelling of [`MAX_COLUMN_WIDTH`].
-pub(crate) const CLIENT_COLUMN_WIDTH: ConfigOption<usize> = ConfigOption {
+const CLIENT_COLUMN_WIDTH: ConfigOption<usize> = ConfigOption {
     key: "sql-client.display.max-column-width",
     default: None,
     doc: "An older name of `table.display.max-column-width`.",
     ..MAX_COLUMN_WIDTH
 };
 
-const RESULT_MODE: ConfigOption<()> = ConfigOption {
-    key: "sql-client.execution.result-mode",
-    default: Some("tableau"),
-    parse: |text| parse::one_of(text, &[("table", ()), ("changelog", ()), ("tableau", ())]),
-    doc: "How an interactive shell shows results. A script always prints a tableau.",
+pub(crate) const STALL_WARNING: ConfigOption<Option<Duration>> = ConfigOption {
+    key: "tamias.watermark.stall-warning",
+    default: Some("10 s"),
+    parse: parse::duration_or_disabled,
+    doc: "How long a watermark may keep results waiting before the job says what holds it back. Zero says nothing.",
 };
 
 const SQL_DIALECT: ConfigOption<()> = ConfigOption {
@@ -89,7 +90,7 @@ const OWN: &[&dyn AnyOption] = &[
     &DEAD_LETTER_PATH,
     &MAX_COLUMN_WIDTH,
     &CLIENT_COLUMN_WIDTH,
-    &RESULT_MODE,
+    &STALL_WARNING,
     &SQL_DIALECT,
 ];
 
@@ -163,7 +164,6 @@ const TUNING: &[&str] = &[
     "pipeline.vertex-",
     "sql-client.verbose",
     "sql-client.display.",
-    "sql-client.execution.max-table-result.rows",
     "table.exec.async-",
     "table.exec.disabled-operators",
     "table.exec.operator-fusion-codegen.",
@@ -193,7 +193,8 @@ const REFUSED: &[(&[&str], &str)] = &[
         "`*` stands for all columns, virtual metadata too; list those that you want",
     ),
     (&["table.exec.emit."], "a window emits its result once, when it is complete"),
-    (&["execution.target", "rest."], "jobs run in this process"),
+    (&["execution.target"], "jobs run in this process"),
+    (&["rest."], "the console takes `rest.port` and `rest.bind-address`"),
 ];
 
 /// Where an unknown key is a mistake, rather than a parameter of the user's own.
@@ -216,8 +217,17 @@ pub(crate) enum Effect {
     None,
 }
 
-pub(crate) fn all() -> impl Iterator<Item = &'static dyn AnyOption> {
-    OWN.iter().chain(fault_tolerance::OPTIONS).chain(tamias_planner::config::OPTIONS).copied()
+/// Every option that a session honours.
+pub fn all() -> impl Iterator<Item = &'static dyn AnyOption> {
+    OWN.iter()
+        .chain(crate::client::OPTIONS)
+        .chain(fault_tolerance::OPTIONS)
+        .chain(tamias_planner::config::OPTIONS)
+        .copied()
+}
+
+pub(crate) fn max_column_width(options: &Options) -> Result<usize> {
+    options.get_optional(&CLIENT_COLUMN_WIDTH)?.map_or_else(|| options.get(&MAX_COLUMN_WIDTH), Ok)
 }
 
 /// Whether `key` may be set to `value`.

@@ -11,7 +11,7 @@ use tamias_runtime::time::TimeZone;
 use tamias_runtime::types::Field;
 use tamias_runtime::{ChangeBatch, ChangelogMode, Error, Result};
 
-use crate::options::{CLIENT_COLUMN_WIDTH, MAX_COLUMN_WIDTH};
+use crate::options::max_column_width;
 use crate::row::{Row, TextBatch};
 use crate::{JobClient, tableau};
 
@@ -89,7 +89,8 @@ impl TableResult {
         }
     }
 
-    fn is_query(&self) -> bool {
+    /// Whether its rows come from a job, as they are computed.
+    pub fn is_query(&self) -> bool {
         self.batches.query.is_some()
     }
 
@@ -134,8 +135,7 @@ impl TableResult {
     }
 
     fn new(fields: Vec<Field>, batches: Batches, job: Option<JobClient>, options: &Options) -> Result<Self> {
-        let max_column_width =
-            options.get_optional(&CLIENT_COLUMN_WIDTH)?.map_or_else(|| options.get(&MAX_COLUMN_WIDTH), Ok)?;
+        let max_column_width = max_column_width(options)?;
         let (kind, zone) = (ResultKind::SuccessWithContent, tamias_planner::config::time_zone(options)?);
         Ok(Self { kind, fields, mode: ChangelogMode::INSERT_ONLY, job, batches, zone, max_column_width })
     }

@@ -7,14 +7,15 @@ use itertools::Itertools;
 use tamias_planner::{Insert, Query};
 use tamias_runtime::connector::{JobContext, Rejects};
 use tamias_runtime::job::Job;
-use tamias_runtime::options::Options;
+use tamias_runtime::options::{Options, without_secrets};
 use tamias_runtime::types::{Field, TypeKind, arrow_schema};
 use tamias_runtime::{Error, Result, record_batch};
 
 use crate::collect::collector;
 use crate::fault_tolerance::options::MEMORY_LIMIT;
 use crate::fault_tolerance::start_job;
-use crate::options::{BATCH_SIZE, DEAD_LETTER_PATH, DML_SYNC, JOB_NAME, PIPELINE_NAME};
+use crate::job::Submission;
+use crate::options::{BATCH_SIZE, DEAD_LETTER_PATH, DML_SYNC, JOB_NAME, PIPELINE_NAME, STALL_WARNING};
 use crate::{JobClient, TableEnvironment, TableResult};
 
 impl TableEnvironment {
@@ -31,11 +32,8 @@ impl TableEnvironment {
         if inserts.is_empty() {
             return Err(nothing_to_execute());
         }
-        let chosen = [name, options.text(JOB_NAME.key), options.text(PIPELINE_NAME.key)]
-            .into_iter()
-            .flatten()
-            .find(|name| !name.trim().is_empty());
-        let name = chosen.map_or_else(|| default_name(&sink_names(inserts)), str::to_owned);
+        let (name, chosen) = job_name(inserts, name, options);
+        self.config().note_missing_console(options);
 
         let graph = self
             .0
@@ -50,7 +48,15 @@ impl TableEnvironment {
         }
         context.memory_limit = options.get_optional(&MEMORY_LIMIT)?;
         let start = |tolerance| Job::start_with(&graph, context, tolerance);
-        let job = JobClient(start_job(&self.0.roster, inserts, &graph, chosen, options, start)?);
+        let submission = Submission {
+            sql: inserts.iter().map(Insert::sql).dedup().map(without_secrets).join(";\n\n"),
+            is_batch: inserts.iter().any(Insert::is_batch),
+            stall_warning: options.get(&STALL_WARNING)?,
+        };
+        let job = JobClient(
+            start_job(&self.0.roster, inserts, &graph, chosen, options, start)?,
+            Arc::new(submission),
+        );
         self.0.jobs.lock().push(job.clone());
         Ok(job)
     }
@@ -75,6 +81,19 @@ impl TableEnvironment {
         let job = self.execute_internal(&[query.into_sink(sink.clone())], None, options)?;
         TableResult::of_query(fields, sink.changelog_mode_of_query(), batches, job, options)
     }
+}
+
+/// The name of a job, and the same again if its user chose it.
+pub(crate) fn job_name<'a>(
+    inserts: &[Insert],
+    name: Option<&'a str>,
+    options: &'a Options,
+) -> (String, Option<&'a str>) {
+    let chosen = [name, options.text(JOB_NAME.key), options.text(PIPELINE_NAME.key)]
+        .into_iter()
+        .flatten()
+        .find(|name| !name.trim().is_empty());
+    (chosen.map_or_else(|| default_name(&sink_names(inserts)), str::to_owned), chosen)
 }
 
 fn default_name(sinks: &[String]) -> String {

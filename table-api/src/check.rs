@@ -1,0 +1,125 @@
+//! Validating and planning statements without running them.
+
+use tamias_planner::{Insert, Operation};
+use tamias_runtime::job::{JobGraph, NodeId, Step};
+use tamias_runtime::options::{Options, without_secrets};
+use tamias_runtime::{Error, Result};
+
+use crate::collect::collector;
+use crate::{EnvironmentSettings, TableEnvironment};
+
+/// The words that may come before the name in a `CREATE` statement.
+const BEFORE_NAME: &str =
+    "CREATE OR REPLACE TEMPORARY SYSTEM MATERIALIZED TABLE VIEW FUNCTION CATALOG DATABASE IF NOT EXISTS";
+
+/// A session that plans the statements of a script, one after the other. It starts no job, and opens no file or
+/// connection.
+///
+/// ```
+/// use tamias_table_api::{EnvironmentSettings, ScriptCheck};
+///
+/// let mut check = ScriptCheck::new(EnvironmentSettings::default());
+/// assert_eq!(check.check_sql("SELECT NVL(1, 2), PARSE_JSON('1')").errors.len(), 2);
+/// ```
+pub struct ScriptCheck {
+    tables: TableEnvironment,
+    /// The errors that would come again with each use of a table or a view.
+    standing: Vec<String>,
+    /// The names, in lower case, of what a statement has failed to create.
+    uncreated: Vec<String>,
+}
+
+/// What is wrong with one statement, and has not been said of an earlier one.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Verdict {
+    /// What keeps it from running.
+    pub errors: Vec<Error>,
+    /// Its operators whose state can grow without bound, each as a sentence.
+    pub warnings: Vec<String>,
+    /// Whether it would start a job.
+    pub has_job: bool,
+    /// Whether an earlier error has kept it from being planned.
+    pub is_blocked: bool,
+}
+
+impl ScriptCheck {
+    /// A session with the built-in connectors and functions, and an empty catalog.
+    pub fn new(settings: EnvironmentSettings) -> Self {
+        Self { tables: TableEnvironment::create(settings), standing: Vec::new(), uncreated: Vec::new() }
+    }
+
+    /// Plans one statement. DDL and `SET` take effect.
+    pub fn check_sql(&mut self, statement: &str) -> Verdict {
+        let options = self.tables.config().snapshot();
+        let first = match self.plan(statement, &options) {
+            Ok(graph) => {
+                let warnings = graph.as_ref().map(unbounded_state).unwrap_or_default();
+                return Verdict { warnings, has_job: graph.is_some(), ..Verdict::default() };
+            }
+            Err(error) => error.in_sql(statement),
+        };
+        let others = self.tables.0.planner.lock().survey(statement, &options);
+        let (mut verdict, created, known) =
+            (Verdict::default(), created_name(statement), self.standing.len());
+        for error in std::iter::once(first).chain(others) {
+            // One without a place is about a table, which its text names.
+            let text = if error.span().is_some() { error.message().to_owned() } else { error.to_string() };
+            let is_repeat = |other: &Error| {
+                error.span().map_or(*other == error, |_| {
+                    (other.span(), other.message()) == (error.span(), error.message())
+                })
+            };
+            if self.standing[..known].contains(&text) || self.is_about_uncreated(&error) {
+                verdict.is_blocked = true;
+            } else if !verdict.errors.iter().any(is_repeat) {
+                self.standing.extend((created.is_some() || error.span().is_none()).then_some(text));
+                verdict.errors.push(error);
+            }
+        }
+        self.uncreated.extend(created);
+        verdict
+    }
+
+    fn plan(&self, statement: &str, options: &Options) -> Result<Option<JobGraph>> {
+        let operation = self.tables.0.planner.lock().prepare(statement, options)?;
+        let inserts: Vec<Insert> = match operation {
+            Operation::Query(query) => vec![query.into_sink(collector().0)],
+            Operation::Insert(inserts) => inserts,
+            Operation::Set { .. } | Operation::Reset(_) => {
+                return self.tables.carry_out(operation, options).map(|_| None);
+            }
+            _ => return Ok(None),
+        };
+        self.tables.config().console()?;
+        self.tables.0.planner.lock().compile(&inserts, options).map(Some)
+    }
+
+    fn is_about_uncreated(&self, error: &Error) -> bool {
+        let message = error.message().to_lowercase();
+        let missing = message.strip_prefix("there is no ").and_then(|rest| rest.split('`').nth(1));
+        missing.is_some_and(|path| self.uncreated.iter().any(|name| path.split('.').any(|part| part == name)))
+    }
+}
+
+/// The last part of the name in a `CREATE` statement, which may be too broken to parse.
+fn created_name(statement: &str) -> Option<String> {
+    let mut words = statement.split(|c: char| c.is_whitespace() || c == '(').filter(|word| !word.is_empty());
+    words.next().filter(|first| first.eq_ignore_ascii_case("CREATE"))?;
+    let name = words.find(|word| !BEFORE_NAME.split(' ').any(|known| known.eq_ignore_ascii_case(word)))?;
+    Some(name.rsplit('.').next()?.trim_matches('`').to_lowercase())
+}
+
+fn unbounded_state(graph: &JobGraph) -> Vec<String> {
+    let is_endless = |source: &&NodeId| matches!(&graph.nodes()[source.0].step, Step::Source(spec) if !spec.source.is_bounded());
+    let nodes = graph.nodes().iter().zip(graph.sources_upstream()).enumerate();
+    nodes
+        .filter_map(|(index, (node, sources))| {
+            let Step::Operator(spec) = &node.step else { return None };
+            let (kept, table) =
+                (spec.keeps_forever()?, graph.caption(*sources.iter().find(is_endless)?).table.as_ref()?);
+            let details = without_secrets(&graph.caption(NodeId(index)).details);
+            Some(format!("{} {details} keeps {kept}, and `{table}` never ends", node.name))
+        })
+        .collect()
+}

@@ -1,0 +1,133 @@
+//! The options that the `tamias` command honours, rather than the session: those of its console and its shell.
+
+use std::fmt;
+use std::net::{IpAddr, Ipv4Addr};
+use std::path::PathBuf;
+
+use tamias_runtime::options::{AnyOption, ConfigOption, parse};
+use tamias_runtime::{Error, Result};
+
+use crate::TableConfig;
+
+pub(crate) const REST_PORT: ConfigOption<u16> = ConfigOption {
+    key: "rest.port",
+    default: None,
+    parse: |text| parse::integer(text).map_err(|_| "a port from 0 to 65535".to_owned()),
+    doc: "The port on which the `tamias` command serves its [console](console.md). Zero is any that is free.",
+};
+
+const BIND_ADDRESS: ConfigOption<IpAddr> = ConfigOption {
+    key: "rest.bind-address",
+    default: Some("127.0.0.1"),
+    parse: |text| match text.trim() {
+        "localhost" => Ok(Ipv4Addr::LOCALHOST.into()),
+        address => address.parse().map_err(|_| "an IP address, such as 0.0.0.0, or localhost".to_owned()),
+    },
+    doc: "The address on which the console listens. Any but a loopback address needs `tamias.console.token`.",
+};
+
+const TOKEN: ConfigOption<String> = ConfigOption {
+    key: "tamias.console.token",
+    default: None,
+    parse: |text| match text.len() >= 16 && text.bytes().all(|byte| byte.is_ascii_graphic()) {
+        true => Ok(text.to_owned()),
+        false => Err("16 or more ASCII characters without spaces".to_owned()),
+    },
+    doc: "What every request to the console must carry, as a bearer token or as the password of any user.",
+};
+
+const RESULT_MODE: ConfigOption<ResultMode> = ConfigOption {
+    key: "sql-client.execution.result-mode",
+    default: Some("table"),
+    parse: |text| {
+        let changelog = ResultMode::Changelog;
+        parse::one_of(text, &[("table", ResultMode::Table), ("changelog", changelog), ("tableau", changelog)])
+    },
+    doc: "How the [shell](shell.md) shows a query: `table` updates in place; `changelog` and `tableau` print each change. \
+          A script always prints each change.",
+};
+
+const MAX_TABLE_ROWS: ConfigOption<usize> = ConfigOption {
+    key: "sql-client.execution.max-table-result.rows",
+    default: Some("1000000"),
+    parse: parse::positive,
+    doc: "The most rows that the shell's table holds. Beyond that, the oldest leave it.",
+};
+
+pub(crate) const OPTIONS: &[&dyn AnyOption] =
+    &[&REST_PORT, &BIND_ADDRESS, &TOKEN, &RESULT_MODE, &MAX_TABLE_ROWS];
+
+/// Where a console listens, and whom it lets in.
+#[derive(Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ConsoleOptions {
+    /// `rest.bind-address`.
+    pub address: IpAddr,
+    /// `rest.port`.
+    pub port: u16,
+    /// `tamias.console.token`. There is one unless the address is a loopback address.
+    pub token: Option<String>,
+}
+
+/// How a shell shows a query.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ShellOptions {
+    /// `sql-client.execution.result-mode`.
+    pub result_mode: ResultMode,
+    /// `sql-client.execution.max-table-result.rows`.
+    pub max_rows: usize,
+    /// `table.display.max-column-width`.
+    pub max_column_width: usize,
+}
+
+/// What a shell makes of a query's changes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ResultMode {
+    /// It applies them to a table.
+    Table,
+    /// It prints them.
+    Changelog,
+}
+
+impl TableConfig {
+    /// The console that the options ask for, if `rest.port` is set. It is for the caller to serve.
+    pub fn console(&self) -> Result<Option<ConsoleOptions>> {
+        self.expect_console();
+        let options = self.snapshot();
+        let Some(port) = options.get_optional(&REST_PORT)? else { return Ok(None) };
+        let (address, token) = (options.get(&BIND_ADDRESS)?, options.get_optional(&TOKEN)?);
+        if !address.is_loopback() && token.is_none() {
+            let message =
+                format!("a console on {address} can be reached from other machines, and so needs a token");
+            return Err(Error::invalid_option(message)
+                .help(format!("SET '{}' = '${{env:CONSOLE_TOKEN}}'", TOKEN.key)));
+        }
+        Ok(Some(ConsoleOptions { address, port, token }))
+    }
+
+    /// `execution.checkpointing.savepoint-dir`. It is an error if that is not set.
+    pub fn savepoint_dir(&self) -> Result<PathBuf> {
+        crate::fault_tolerance::savepoint_dir(&self.snapshot())
+    }
+
+    /// How a shell is to show a query.
+    pub fn shell(&self) -> Result<ShellOptions> {
+        let options = self.snapshot();
+        Ok(ShellOptions {
+            result_mode: options.get(&RESULT_MODE)?,
+            max_rows: options.get(&MAX_TABLE_ROWS)?,
+            max_column_width: crate::options::max_column_width(&options)?,
+        })
+    }
+}
+
+impl fmt::Debug for ConsoleOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ConsoleOptions")
+            .field("address", &self.address)
+            .field("port", &self.port)
+            .finish_non_exhaustive()
+    }
+}

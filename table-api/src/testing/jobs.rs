@@ -1,0 +1,258 @@
+//! The jobs of a test, and the order in which rows reach them.
+//!
+//! A scan that never ends follows its table's log, and so sees what other jobs write there, as on a Kafka topic. One that
+//! ends sees only the test's rows; but if an earlier job writes its table, its job waits for that one's end.
+
+use std::sync::Arc;
+
+use arrow::datatypes::DataType;
+use itertools::Itertools;
+use tamias_runtime::connector::{JobContext, TableSource};
+use tamias_runtime::job::{Job, JobGraph, NodeId, SourceSpec, Step, Stepper};
+use tamias_runtime::{ChangeBatch, Error, Result};
+
+use super::input::instant;
+use super::stand_in::{Source, Uses};
+use super::table::SharedTable;
+
+#[derive(Default)]
+pub(super) struct Jobs(Vec<TestJob>);
+
+struct TestJob {
+    graph: JobGraph,
+    context: JobContext,
+    uses: Uses,
+    scans: Vec<Scan>,
+    is_batch: bool,
+    /// Whether it starts only at the end of the input.
+    needs_whole_tables: bool,
+    state: State,
+}
+
+enum State {
+    Planned,
+    Running(Stepper),
+    Finished,
+}
+
+struct Scan {
+    node: NodeId,
+    spec: SourceSpec,
+    source: Arc<Source>,
+    /// The number of entries of the table's log that it has passed.
+    passed: usize,
+}
+
+impl Jobs {
+    pub(super) fn add(
+        &mut self,
+        graph: JobGraph,
+        context: JobContext,
+        uses: Uses,
+        is_batch: bool,
+    ) -> Result<()> {
+        let mut scans = Vec::new();
+        for (node, transformation) in (0..).map(NodeId).zip(graph.nodes()) {
+            let is_its = |table: &SharedTable| graph.caption(node).table.as_ref() == Some(&table.lock().path);
+            match &transformation.step {
+                Step::Source(spec) => {
+                    let source = uses.read.iter().find(|source| std::ptr::addr_eq(&***source, &*spec.source));
+                    scans.extend(source.map(|source| Scan {
+                        node,
+                        spec: *spec.clone(),
+                        source: source.clone(),
+                        passed: 0,
+                    }));
+                }
+                Step::Sink(spec) => {
+                    let tables = uses.written.iter().filter(|table| is_its(table));
+                    tables.for_each(|table| table.lock().written.clone_from(&spec.write.metadata));
+                }
+                _ => {}
+            }
+        }
+        if let Some(scan) = scans
+            .iter()
+            .find(|scan| !scan.source.is_bounded() && self.leads_to(&uses.written, &scan.source.table))
+        {
+            let path = &scan.source.table.lock().path;
+            return Err(Error::unsupported(format!("a test of jobs that feed `{path}` from itself")));
+        }
+        let is_read_whole = |source: &&Arc<Source>| {
+            source.is_bounded()
+                && (!source.supports_lookup() || scans.iter().any(|scan| Arc::ptr_eq(&scan.source, source)))
+        };
+        let earlier = self.outputs();
+        let needs_whole_tables = is_batch
+            || uses.read.iter().filter(is_read_whole).any(|source| contains(&earlier, &source.table));
+        self.0.push(TestJob {
+            graph,
+            context,
+            uses,
+            scans,
+            is_batch,
+            needs_whole_tables,
+            state: State::Planned,
+        });
+        Ok(())
+    }
+
+    pub(super) fn inputs(&self) -> Vec<SharedTable> {
+        let sources = self.0.iter().flat_map(|job| &job.uses.read);
+        sources.map(|source| source.table.clone()).unique_by(Arc::as_ptr).collect()
+    }
+
+    pub(super) fn outputs(&self) -> Vec<SharedTable> {
+        self.0.iter().flat_map(|job| job.uses.written.clone()).unique_by(Arc::as_ptr).collect()
+    }
+
+    pub(super) fn have_started(&self) -> bool {
+        self.0.iter().any(|job| !matches!(job.state, State::Planned))
+    }
+
+    /// Starts the jobs that need not wait, and has them read all that is new.
+    pub(super) fn run(&mut self) -> Result<()> {
+        self.0.iter_mut().filter(|job| !job.needs_whole_tables).try_for_each(TestJob::start)?;
+        self.settle()
+    }
+
+    /// Lets the running jobs do what is due, and read until none has anything left to.
+    pub(super) fn settle(&mut self) -> Result<()> {
+        self.0.iter_mut().try_for_each(|job| job.drive(Stepper::settle))?;
+        while self
+            .0
+            .iter_mut()
+            .try_fold(false, |has_read, job| Ok::<_, Error>(job.read_next()? || has_read))?
+        {}
+        Ok(())
+    }
+
+    pub(super) fn advance_watermark(&mut self, table: &SharedTable, to: &str) -> Result<()> {
+        self.run()?;
+        let mut is_moved = false;
+        for job in self.0.iter_mut().filter(|job| matches!(job.state, State::Running(_))) {
+            let scans = job.scans.iter().filter(|scan| Arc::ptr_eq(&scan.source.table, table));
+            let moves: Vec<_> = scans.filter_map(|scan| scan.watermark(to).transpose()).try_collect()?;
+            is_moved |= !moves.is_empty();
+            job.drive(|stepper| {
+                moves.iter().try_for_each(|&(node, watermark)| stepper.advance(node, watermark))
+            })?;
+        }
+        if !is_moved {
+            let message = format!("no running job has a watermark on `{}`", table.lock().path);
+            return Err(
+                Error::invalid_query(message).help("a table gets one from WATERMARK FOR, in streaming mode")
+            );
+        }
+        self.settle()
+    }
+
+    /// Ends the jobs, each after those that feed it.
+    pub(super) fn finish(&mut self) -> Result<()> {
+        self.run()?;
+        loop {
+            let open = self.0.iter().positions(|job| !matches!(job.state, State::Finished)).collect_vec();
+            let is_fed = |&job: &usize| open.iter().any(|&other| other != job && self.feeds(other, job));
+            let Some(&next) = open.iter().find(|job| !is_fed(job)).or(open.first()) else { return Ok(()) };
+            self.0[next].finish()?;
+            self.settle()?;
+        }
+    }
+
+    fn feeds(&self, writer: usize, reader: usize) -> bool {
+        let sees = |source: &&Arc<Source>| writer < reader || !source.is_bounded();
+        self.0[reader]
+            .uses
+            .read
+            .iter()
+            .filter(sees)
+            .any(|source| contains(&self.0[writer].uses.written, &source.table))
+    }
+
+    /// Whether rows that are written to `tables` would reach `target`, through the jobs so far.
+    fn leads_to(&self, tables: &[SharedTable], target: &SharedTable) -> bool {
+        let follows = |job: &&TestJob| {
+            job.scans.iter().any(|scan| !scan.source.is_bounded() && contains(tables, &scan.source.table))
+        };
+        contains(tables, target)
+            || self.0.iter().filter(follows).any(|job| self.leads_to(&job.uses.written, target))
+    }
+}
+
+impl TestJob {
+    fn start(&mut self) -> Result<()> {
+        if matches!(self.state, State::Planned) {
+            let stepper = Stepper::new(&self.graph, self.context.clone());
+            self.state = State::Running(stepper.map_err(|error| self.in_job(error))?);
+        }
+        Ok(())
+    }
+
+    /// Reads the oldest entry that any of its scans has yet to, and returns whether there was one.
+    fn read_next(&mut self) -> Result<bool> {
+        let number = |scan: &Scan| scan.source.table.lock().log.get(scan.passed).map(|entry| entry.number);
+        let next =
+            self.scans.iter_mut().filter(|scan| number(scan).is_some()).min_by_key(|scan| number(scan));
+        let Some(scan) = next.filter(|_| matches!(self.state, State::Running(_))) else { return Ok(false) };
+        let (node, batch) = (scan.node, scan.take_entry()?);
+        self.drive(|stepper| batch.map_or(Ok(()), |batch| stepper.push(node, batch))).map(|()| true)
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        if self.is_batch {
+            self.state = State::Finished;
+            return Job::start(&self.graph, self.context.clone())?.wait();
+        }
+        let mut whole = Vec::new();
+        for scan in self.scans.iter_mut().filter(|scan| self.needs_whole_tables && scan.source.is_bounded()) {
+            whole.extend(scan.source.snapshot(&scan.spec.scan)?.into_iter().map(|batch| (scan.node, batch)));
+            scan.passed = usize::MAX;
+        }
+        self.start()?;
+        self.drive(|stepper| whole.into_iter().try_for_each(|(node, batch)| stepper.push(node, batch)))?;
+        while self.read_next()? {}
+        self.drive(Stepper::finish)?;
+        self.state = State::Finished;
+        Ok(())
+    }
+
+    fn drive(&mut self, step: impl FnOnce(&mut Stepper) -> Result<()>) -> Result<()> {
+        let State::Running(stepper) = &mut self.state else { return Ok(()) };
+        step(stepper).map_err(|error| {
+            self.state = State::Finished;
+            self.in_job(error)
+        })
+    }
+
+    fn in_job(&self, error: Error) -> Error {
+        error.context(format!("in job `{}`", self.context.name))
+    }
+}
+
+impl Scan {
+    /// Passes the next entry of the table's log, and returns it if it is for this scan.
+    fn take_entry(&mut self) -> Result<Option<ChangeBatch>> {
+        let table = self.source.table.lock();
+        let entry = &table.log[self.passed];
+        self.passed += 1;
+        let is_seen = !entry.is_written || !self.source.is_bounded();
+        is_seen.then(|| table.read(entry, &self.spec.scan.metadata)).transpose()
+    }
+
+    /// Its node and the watermark that `text` spells, if it has a watermark.
+    fn watermark(&self, text: &str) -> Result<Option<(NodeId, i64)>> {
+        let Some((watermark, columns)) = self.spec.watermark.as_ref().zip(self.spec.columns.as_ref()) else {
+            return Ok(None);
+        };
+        let has_zone = matches!(
+            columns.output.field(watermark.time_column).data_type(),
+            DataType::Timestamp(_, Some(_))
+        );
+        let zone = has_zone.then(|| self.source.table.lock().zone_name.clone());
+        Ok(Some((self.node, instant(text, zone.as_deref())?)))
+    }
+}
+
+fn contains(tables: &[SharedTable], table: &SharedTable) -> bool {
+    tables.iter().any(|other| Arc::ptr_eq(other, table))
+}
