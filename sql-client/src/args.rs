@@ -2,22 +2,27 @@
 
 use std::path::PathBuf;
 
-use clap::Parser;
+use clap::{Parser, Subcommand};
 use tamias_table_api::{EnvironmentSettings, Result};
 
 use crate::output::Format;
 
 /// Flink SQL without the JVM.
 ///
-/// Runs statements, and waits for the jobs that they start. With neither -f nor -e, the script is read from
-/// standard input.
+/// Runs statements, and waits for the jobs that they start. With neither -f nor -e, it opens the shell on a
+/// terminal, and otherwise reads the script from standard input.
 #[derive(Debug, Parser)]
 #[command(
     name = "tamias",
     version,
-    after_help = "Exit status: 0 success, 1 a statement or job failed, 2 wrong usage."
+    args_conflicts_with_subcommands = true,
+    disable_help_subcommand = true,
+    after_help = "Exit status: 0 success, 1 a statement, job or test failed, 2 wrong usage."
 )]
 pub(crate) struct Args {
+    #[command(subcommand)]
+    pub(crate) command: Option<Command>,
+
     /// Run the statements in FILE
     #[arg(short, long, value_name = "FILE", conflicts_with = "execute")]
     pub(crate) file: Option<PathBuf>,
@@ -37,13 +42,55 @@ pub(crate) struct Args {
     /// How to print results
     #[arg(long, value_name = "FORMAT", default_value = "table")]
     pub(crate) output: Format,
+
+    /// Serve the web console, on port 8081 unless `rest.port` says otherwise
+    #[arg(long)]
+    pub(crate) console: bool,
+
+    /// Validate and plan the statements, but run nothing
+    #[arg(long, conflicts_with_all = ["console", "output"])]
+    pub(crate) check: bool,
+}
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum Command {
+    /// Run the tests of SQL jobs
+    Test(TestArgs),
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct TestArgs {
+    /// Test files, or folders to search for `*.test`
+    #[arg(value_name = "PATH", default_value = ".")]
+    pub(crate) paths: Vec<PathBuf>,
+
+    /// Run only the tests whose name has TEXT in it
+    #[arg(long, value_name = "TEXT")]
+    pub(crate) filter: Option<String>,
+
+    /// Write what the jobs give into the test files, in place of what they expect
+    #[arg(long)]
+    pub(crate) update: bool,
+
+    /// Write a JUnit report to FILE
+    #[arg(long, value_name = "FILE")]
+    pub(crate) junit: Option<PathBuf>,
 }
 
 impl Args {
     pub(crate) fn settings(&self) -> Result<EnvironmentSettings> {
-        self.define.iter().try_fold(EnvironmentSettings::in_streaming_mode(), |settings, (key, value)| {
-            settings.with_option(key, value)
-        })
+        let port = self.console.then_some(("rest.port", "8081"));
+        let defined = self.define.iter().map(|(key, value)| (key.as_str(), value.as_str()));
+        port.into_iter()
+            .chain(defined)
+            .try_fold(EnvironmentSettings::in_streaming_mode(), |settings, (key, value)| {
+                settings.with_option(key, value)
+            })
+    }
+
+    /// Whether it names no script, and a person can type one.
+    pub(crate) fn wants_shell(&self) -> bool {
+        self.file.is_none() && self.execute.is_none() && !self.check && crate::screen::is_interactive()
     }
 }
 

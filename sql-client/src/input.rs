@@ -1,6 +1,6 @@
 //! The scripts that the command line names. Standard input is run as it arrives, so that a pipe can steer the jobs.
 
-use std::io::{BufRead, BufReader, IsTerminal};
+use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::time::Duration;
@@ -11,22 +11,22 @@ use crate::args::Args;
 
 pub(crate) struct Script {
     /// The file that it is from, for messages.
-    pub(crate) file: Option<String>,
+    file: Option<String>,
     /// All that has arrived.
-    pub(crate) text: String,
+    text: String,
     /// The lines that are yet to, until the end.
     rest: Option<Receiver<std::io::Result<Vec<u8>>>>,
 }
 
 impl Script {
-    /// The scripts in the order in which they run.
+    /// The scripts in the order in which they run. For the shell, those that come before it.
     pub(crate) fn all(args: &Args) -> Result<Vec<Self>> {
         let main = match (&args.file, &args.execute) {
-            (Some(path), _) => Self::read(path),
-            (None, Some(sql)) => Ok(Self { file: None, text: sql.clone(), rest: None }),
-            (None, None) => Self::of_standard_input(),
+            (Some(path), _) => Some(Self::read(path)),
+            (None, Some(sql)) => Some(Ok(Self { file: None, text: sql.clone(), rest: None })),
+            (None, None) => (!args.wants_shell()).then(|| Ok(Self::of_standard_input())),
         };
-        args.init.iter().map(|path| Self::read(path)).chain([main]).collect()
+        args.init.iter().map(|path| Self::read(path)).chain(main).collect()
     }
 
     /// The statements that are complete so far.
@@ -34,6 +34,16 @@ impl Script {
         let (mut statements, end) = (split_script(&self.text), self.text.as_bytes().as_ptr_range().end);
         statements.pop_if(|last| self.rest.is_some() && last.text.as_bytes().as_ptr_range().end == end);
         statements
+    }
+
+    /// Moves an error in one of its statements to where that is.
+    pub(crate) fn locate(&self, error: Error, statement: &ScriptStatement<'_>) -> Error {
+        error.in_script(&self.text, statement.start).context(self.place_of(statement))
+    }
+
+    pub(crate) fn place_of(&self, statement: &ScriptStatement<'_>) -> String {
+        let file = self.file.as_ref().map(|file| format!(" of `{file}`")).unwrap_or_default();
+        format!("in the statement on line {}{file}", statement.start.0)
     }
 
     pub(crate) fn has_ended(&self) -> bool {
@@ -57,18 +67,21 @@ impl Script {
         Ok(true)
     }
 
-    fn read(path: &Path) -> Result<Self> {
+    pub(crate) fn wait_for_end(&mut self) -> Result<()> {
+        while !self.has_ended() {
+            self.wait()?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn read(path: &Path) -> Result<Self> {
         let bytes = std::fs::read(path)
             .map_err(|cause| Error::io(format_args!("cannot read `{}`", path.display()), &cause))?;
         let mut script = Self { file: Some(path.display().to_string()), text: String::new(), rest: None };
         script.append(&bytes).map(|()| script)
     }
 
-    fn of_standard_input() -> Result<Self> {
-        if std::io::stdin().is_terminal() {
-            return Err(Error::unsupported("the interactive shell")
-                .help("give a script with -f FILE, -e SQL or on standard input"));
-        }
+    fn of_standard_input() -> Self {
         let (sender, rest) = channel();
         std::thread::spawn(move || {
             let mut input = BufReader::new(std::io::stdin());
@@ -78,7 +91,7 @@ impl Script {
             });
             lines.map(|line| (line.is_ok(), sender.send(line))).all(|(is_read, sent)| is_read && sent.is_ok())
         });
-        Ok(Self { file: None, text: String::new(), rest: Some(rest) })
+        Self { file: None, text: String::new(), rest: Some(rest) }
     }
 
     fn append(&mut self, bytes: &[u8]) -> Result<()> {

@@ -1,19 +1,39 @@
 //! What jobs have to say, on standard error.
 
 use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering};
 
+use tamias_table_api::Error;
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::registry::LookupSpan;
 
+use crate::screen::{self, Stream, WholeLines};
+
+static HUSHES_QUERIES: AtomicBool = AtomicBool::new(false);
+
 pub(crate) fn start() {
     tracing_subscriber::fmt()
         .log_internal_errors(false)
         .with_max_level(Level::INFO)
-        .with_writer(std::io::stderr)
+        .with_writer(|| WholeLines::new(Stream::Error))
         .event_format(Plain)
         .init();
+}
+
+/// Leaves unsaid that a job with a query's default name starts or ends, for a user who sees that anyway.
+pub(crate) fn hush_queries() {
+    HUSHES_QUERIES.store(true, Ordering::Relaxed);
+}
+
+pub(crate) fn report(error: &Error) {
+    say(&error.to_string());
+}
+
+pub(crate) fn say(text: &str) {
+    // With standard error closed, the exit status is all that is left to say.
+    let _ = screen::write(Stream::Error, (printable(text, true) + "\n").as_bytes());
 }
 
 /// The text with its control characters spelled out, so that a name or a value cannot steer the terminal.
@@ -37,6 +57,10 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'stat
         let mut message = String::new();
         context.format_fields(Writer::new(&mut message), event)?;
         let level = if *event.metadata().level() <= Level::WARN { "warning: " } else { "" };
+        if level.is_empty() && HUSHES_QUERIES.load(Ordering::Relaxed) && message.starts_with("job `collect` ")
+        {
+            return Ok(());
+        }
         writeln!(out, "{level}{}", printable(&message, false))
     }
 }

@@ -1,20 +1,29 @@
-//! `tamias`: runs Flink SQL scripts.
+//! `tamias`: runs, checks and tests Flink SQL scripts, and has a shell and a web console.
 
 mod args;
+mod check;
+mod console;
 mod input;
 mod interrupt;
 mod log;
+mod monitor;
 mod output;
+mod progress;
+mod screen;
 mod script;
+mod session;
+mod shell;
+mod test;
+mod units;
 
-use std::io::Write;
 use std::process::ExitCode;
 
-use args::Args;
+use args::{Args, Command};
 use clap::Parser;
 use input::Script;
+use log::report;
 use script::Runner;
-use tamias_table_api::Error;
+use session::Session;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -22,9 +31,11 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 /// Statements are parsed and planned by recursion, on the thread that this is the stack of.
 const STACK_SIZE: usize = 256 << 20;
 
+/// The exit status for a bad flag, or a file that cannot be read.
+const WRONG_USAGE: u8 = 2;
+
 fn main() -> ExitCode {
     let args = Args::parse();
-    log::start();
     let thread = std::thread::Builder::new()
         .name("tamias".to_owned())
         .stack_size(STACK_SIZE)
@@ -33,20 +44,24 @@ fn main() -> ExitCode {
 }
 
 fn run(args: &Args) -> ExitCode {
+    if let Some(Command::Test(test)) = &args.command {
+        return test::run(test);
+    }
+    log::start();
     let (settings, mut scripts) =
         match args.settings().and_then(|settings| Ok((settings, Script::all(args)?))) {
             Ok(ready) => ready,
             Err(error) => {
                 report(&error);
-                return ExitCode::from(2);
+                return ExitCode::from(WRONG_USAGE);
             }
         };
-    let errors = Runner::new(settings, args.output).run(&mut scripts);
-    errors.iter().for_each(report);
-    if errors.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
-}
-
-fn report(error: &Error) {
-    // With standard error closed, the exit status is all that is left to say.
-    let _ = writeln!(std::io::stderr(), "{}", log::printable(&error.to_string(), true));
+    let is_success = if args.check {
+        check::run(settings, &mut scripts)
+    } else if args.wants_shell() {
+        shell::run(&Session::new(settings, args.output), &scripts)
+    } else {
+        Runner::new(Session::new(settings, args.output)).run(&mut scripts, args.console)
+    };
+    if is_success { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

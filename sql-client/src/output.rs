@@ -1,11 +1,13 @@
 //! Results on standard output.
 
-use std::io::{self, Write};
+use std::io::Write;
 
 use clap::ValueEnum;
 use serde_json::json;
 use tamias_table_api::types::Field;
 use tamias_table_api::{Error, Result, ResultKind, Row, TableResult};
+
+use crate::screen::{Stream, WholeLines};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub(crate) enum Format {
@@ -23,7 +25,7 @@ impl Format {
         let shows_kinds = !result.changelog_mode().is_insert_only();
         match self {
             _ if result.kind() == ResultKind::Success => Ok(()),
-            Self::Table => result.print_to(&mut WholeLines::default()),
+            Self::Table => result.print_to(&mut WholeLines::new(Stream::Output)),
             Self::Jsonl => print_lines(json_header(result.schema()), result, json_row),
             Self::Csv => {
                 let names = result.schema().iter().map(|field| Some(field.name.clone()));
@@ -37,7 +39,7 @@ impl Format {
 }
 
 fn print_lines(header: String, result: TableResult, line: impl Fn(&Row) -> String) -> Result<()> {
-    let (mut out, mut rows) = (WholeLines::default(), result.rows());
+    let (mut out, mut rows) = (WholeLines::new(Stream::Output), result.rows());
     let mut print = |text: &str, flushes: bool| {
         let written = writeln!(out, "{text}").and_then(|()| if flushes { out.flush() } else { Ok(()) });
         written.map_err(|cause| Error::io("cannot write the result", &cause))
@@ -66,19 +68,4 @@ fn csv_line(kind: Option<&str>, values: impl Iterator<Item = Option<String>>) ->
         other => other.unwrap_or_default(),
     };
     kind.map(str::to_owned).into_iter().chain(values.map(cell)).collect::<Vec<_>>().join(",")
-}
-
-/// Standard output, written only on a flush, so that a job's `print` sink cannot cut into a line.
-#[derive(Default)]
-struct WholeLines(Vec<u8>);
-
-impl Write for WholeLines {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        let mut out = io::stdout().lock();
-        out.write_all(&std::mem::take(&mut self.0)).and_then(|()| out.flush())
-    }
 }

@@ -2,36 +2,52 @@
 
 use std::time::Duration;
 
-use tamias_table_api::{
-    EnvironmentSettings, Error, ErrorKind, JobClient, Result, ScriptStatement, TableEnvironment,
-};
+use tamias_table_api::{Error, ErrorKind, JobClient, Result, ScriptStatement};
 
 use crate::input::Script;
 use crate::interrupt::{Interrupt, is_failure};
-use crate::output::Format;
+use crate::log::{report, say};
+use crate::progress::Progress;
+use crate::screen;
+use crate::session::Session;
 
 pub(crate) struct Runner {
-    tables: TableEnvironment,
-    format: Format,
+    session: Session,
     interrupt: Interrupt,
 }
 
 impl Runner {
-    pub(crate) fn new(settings: EnvironmentSettings, format: Format) -> Self {
-        let tables = TableEnvironment::create(settings);
-        Self { interrupt: Interrupt::watch(tables.clone()), tables, format }
+    pub(crate) fn new(session: Session) -> Self {
+        Self { interrupt: Interrupt::watch(session.tables.clone()), session }
+    }
+
+    /// Returns whether all went well. If it `lingers`, a person who is there can look at the console afterwards.
+    pub(crate) fn run(&self, scripts: &mut [Script], lingers: bool) -> bool {
+        let errors = self.run_to_end(scripts);
+        errors.iter().for_each(report);
+        let address = self.session.console.address();
+        if let Some(address) =
+            address.filter(|_| lingers && screen::is_interactive() && !self.interrupt.has_come())
+        {
+            say(&format!("the script has ended; the console stays at http://{address} until Ctrl-C"));
+            while !self.interrupt.has_come() {
+                std::thread::sleep(Duration::from_millis(50));
+            }
+        }
+        errors.is_empty()
     }
 
     /// Returns what went wrong, once no job is left running. The first failure stops everything else.
-    pub(crate) fn run(&self, scripts: &mut [Script]) -> Vec<Error> {
-        let whole = self.tables.begin_script();
+    fn run_to_end(&self, scripts: &mut [Script]) -> Vec<Error> {
+        let _progress = Progress::start(self.session.tables.clone(), self.session.monitor.clone());
+        let whole = self.session.tables.begin_script();
         let first = scripts
             .iter_mut()
             .try_for_each(|script| self.run_script(script))
             .and_then(|()| self.wait_for_jobs())
             .and_then(|()| if self.interrupt.has_come() { Ok(false) } else { whole.finish() })
             .err();
-        let jobs = self.tables.jobs();
+        let jobs = self.session.tables.jobs();
         jobs.iter().for_each(JobClient::stop);
         // The failure of a job may be the first one too, seen through a statement.
         let others = jobs.iter().filter_map(|job| job.wait().err()).filter(is_failure);
@@ -51,6 +67,8 @@ impl Runner {
                 return Ok(());
             }
             while !script.wait()? {
+                // More options may be on their way. If not, the next statement fails with this.
+                let _ = self.session.console.follow_options();
                 self.check_jobs()?;
                 if self.interrupt.has_come() {
                     return Ok(());
@@ -69,22 +87,17 @@ impl Runner {
             }
             self.check_jobs()?;
             let outcome =
-                self.tables.execute_sql(statement.text).and_then(|result| self.format.print(result));
+                self.session.execute(statement.text).and_then(|result| self.session.format.print(result));
             // A reader that has seen enough, such as `head`, costs the later statements nothing.
             outcome
                 .or_else(|error| if error.kind() == ErrorKind::OutputClosed { Ok(()) } else { Err(error) })
-                .map_err(|error| {
-                    let place = script.file.as_ref().map(|file| format!(" of `{file}`")).unwrap_or_default();
-                    error
-                        .in_script(&script.text, statement.start)
-                        .context(format!("in the statement on line {}{place}", statement.start.0))
-                })?;
+                .map_err(|error| script.locate(error, statement))?;
         }
         Ok(())
     }
 
     fn wait_for_jobs(&self) -> Result<()> {
-        self.tables.jobs().iter().for_each(|job| drop(job.wait()));
+        self.session.tables.jobs().iter().for_each(|job| drop(job.wait()));
         self.check_jobs()
     }
 
@@ -93,7 +106,8 @@ impl Runner {
         let counts = |error: &Error| {
             is_failure(error) || (error.kind() == ErrorKind::Cancelled && self.interrupt.has_come())
         };
-        self.tables
+        self.session
+            .tables
             .jobs()
             .iter()
             .filter_map(|job| job.wait_timeout(Duration::ZERO)?.err())

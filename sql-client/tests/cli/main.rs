@@ -1,9 +1,14 @@
 //! The binary, as a shell would run it.
 #![cfg(test)]
 
+mod check;
+mod console;
 mod crashes;
 mod jdbc;
 mod kafka;
+#[cfg(unix)]
+mod shell;
+mod testing;
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};

@@ -287,6 +287,24 @@ fn each_partition_has_its_watermark_and_an_empty_one_may_idle() {
 
 #[test]
 #[ignore = "needs Kafka"]
+fn the_partition_that_holds_the_watermark_back_is_named() {
+    let kafka = Broker::shared();
+    kafka.create_topic("lopsided", 3);
+    [(0, "1\n30\n"), (1, "2\n"), (2, "40\n")]
+        .into_iter()
+        .for_each(|(at, lines)| kafka.produce("lopsided", at, lines));
+    let columns = "s INT, ts AS TO_TIMESTAMP_LTZ(s, 0), WATERMARK FOR ts AS ts";
+    let table = kafka.table("lopsided", columns, "'format' = 'csv', 'scan.startup.mode' = 'earliest-offset'");
+    let query =
+        "SET 'parallelism.default' = '2'; SET 'tamias.watermark.stall-warning' = '1 s'; SELECT COUNT(*)
+        FROM TUMBLE(TABLE lopsided, DESCRIPTOR(ts), INTERVAL '10' SECOND) GROUP BY window_start, window_end";
+    let mut job = Running::start(&mut command(&(table + query)));
+    job.until_it_says("stands at 1970-01-01 00:00:02.000: partition `lopsided-1` of table");
+    assert!(job.stop().contains("SET 'table.exec.source.idle-timeout'"));
+}
+
+#[test]
+#[ignore = "needs Kafka"]
 fn a_source_reports_the_lag_of_each_partition() {
     let kafka = Broker::shared();
     kafka.create_topic("lagging", 2);

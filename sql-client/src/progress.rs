@@ -1,0 +1,151 @@
+//! A line on the terminal for each of a script's running jobs: a bar if its input ends, and else its rates.
+
+use std::collections::HashMap;
+use std::io::{self, Write};
+use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use crossterm::terminal::{Clear, ClearType};
+use crossterm::{Command, QueueableCommand, cursor};
+use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle, TermLike};
+use parking_lot::Mutex;
+use tamias_table_api::{JobClient, JobStatus, TableEnvironment};
+
+use crate::log::printable;
+use crate::monitor::{Flow, Monitor, duration, is_live};
+use crate::screen::{self, Lease};
+use crate::units::compact;
+
+const REFRESH: Duration = Duration::from_millis(200);
+
+/// The milliseconds for which a job runs before it gets a line, so that a short one does not flicker.
+const DELAY: i64 = 400;
+
+const STEPS: u64 = 1000;
+
+/// Shows the lines until it is dropped.
+pub(crate) struct Progress(Option<(Sender<()>, JoinHandle<()>)>);
+
+impl Progress {
+    /// It does nothing unless standard error is a terminal.
+    pub(crate) fn start(tables: TableEnvironment, monitor: Monitor) -> Self {
+        Self(screen::can_draw().then(|| {
+            let (alive, dropped) = channel();
+            let draw = move || {
+                let bars = MultiProgress::with_draw_target(ProgressDrawTarget::term_like(Box::new(
+                    Canvas::default(),
+                )));
+                let mut lines = HashMap::<String, ProgressBar>::new();
+                let _lease = Lease::for_bars(bars.clone());
+                while dropped.recv_timeout(REFRESH) == Err(RecvTimeoutError::Timeout) {
+                    for job in tables.jobs() {
+                        if is_live(&job) && duration(&job) >= DELAY {
+                            let line = lines.entry(job.id().to_owned());
+                            update(line.or_insert_with(|| bars.add(new_line(&job))), &job, &monitor);
+                        } else if let Some(line) = lines.remove(job.id()) {
+                            line.finish_and_clear();
+                        }
+                    }
+                }
+                lines.values().for_each(ProgressBar::finish_and_clear);
+            };
+            (alive, std::thread::spawn(draw))
+        }))
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        if let Some((alive, thread)) = self.0.take() {
+            drop(alive);
+            let _ = thread.join();
+        }
+    }
+}
+
+fn new_line(job: &JobClient) -> ProgressBar {
+    let template = match job.progress() {
+        Some(_) => "{prefix} {bar:24.cyan/blue} {percent:>3}% {wide_msg}",
+        None => "{prefix} {spinner:.cyan} {wide_msg}",
+    };
+    let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
+    // A name that is made from a sink's ends in the part that tells it apart.
+    let name: Vec<char> = printable(job.name(), false).chars().collect();
+    let name: String = match name.len().checked_sub(24) {
+        Some(cut @ 1..) => std::iter::once('…').chain(name[cut + 1..].iter().copied()).collect(),
+        _ => name.into_iter().collect(),
+    };
+    ProgressBar::hidden().with_style(style).with_prefix(name)
+}
+
+fn update(line: &ProgressBar, job: &JobClient, monitor: &Monitor) {
+    let (total, rate, seconds) = (Flow::total(job), monitor.throughput(job), duration(job) / 1000);
+    let [read, read_rate, written, written_rate] =
+        [total.read, rate.read, total.written, rate.written].map(compact);
+    let state = if job.status() == JobStatus::Restarting { "restarting, " } else { "" };
+    line.update(|bar| {
+        bar.set_len(STEPS);
+        bar.set_pos((job.progress().unwrap_or(0.0) * STEPS as f64) as u64);
+    });
+    line.set_message(format!(
+        "{state}{}:{:02}  read {read} ({read_rate}/s)  written {written} ({written_rate}/s)",
+        seconds / 60,
+        seconds % 60
+    ));
+}
+
+/// Standard error, written a frame at a time. The cursor rests at the start of the last line rather than at its end,
+/// where the echo of Ctrl-C would wrap, and leave that line behind.
+#[derive(Debug, Default)]
+struct Canvas(Mutex<Vec<u8>>);
+
+impl Canvas {
+    /// To a terminal, a move by zero is a move by one.
+    fn go<C: Command>(&self, by: usize, command: fn(u16) -> C) -> io::Result<()> {
+        if by == 0 { Ok(()) } else { self.0.lock().queue(command(by as u16)).map(drop) }
+    }
+}
+
+impl TermLike for Canvas {
+    fn width(&self) -> u16 {
+        screen::size().0
+    }
+
+    fn height(&self) -> u16 {
+        screen::size().1
+    }
+
+    fn move_cursor_up(&self, by: usize) -> io::Result<()> {
+        self.go(by, cursor::MoveUp)
+    }
+
+    fn move_cursor_down(&self, by: usize) -> io::Result<()> {
+        self.go(by, cursor::MoveDown)
+    }
+
+    fn move_cursor_right(&self, by: usize) -> io::Result<()> {
+        self.go(by, cursor::MoveRight)
+    }
+
+    fn move_cursor_left(&self, by: usize) -> io::Result<()> {
+        self.go(by, cursor::MoveLeft)
+    }
+
+    fn write_line(&self, text: &str) -> io::Result<()> {
+        writeln!(self.0.lock(), "{text}")
+    }
+
+    fn write_str(&self, text: &str) -> io::Result<()> {
+        write!(self.0.lock(), "{text}")
+    }
+
+    fn clear_line(&self) -> io::Result<()> {
+        self.0.lock().queue(cursor::MoveToColumn(0))?.queue(Clear(ClearType::CurrentLine)).map(drop)
+    }
+
+    fn flush(&self) -> io::Result<()> {
+        let frame = std::mem::take(&mut *self.0.lock());
+        if frame.is_empty() { Ok(()) } else { io::stderr().write_all(&[&frame[..], b"\r"].concat()) }
+    }
+}

@@ -1,0 +1,35 @@
+//! What a script and the shell have in common: a table environment, whose jobs are watched and shown.
+
+use tamias_table_api::{EnvironmentSettings, Result, TableEnvironment, TableResult};
+
+use crate::console::Console;
+use crate::monitor::Monitor;
+use crate::output::Format;
+use crate::screen::{self, Stream};
+
+pub(crate) struct Session {
+    pub(crate) tables: TableEnvironment,
+    pub(crate) format: Format,
+    pub(crate) monitor: Monitor,
+    pub(crate) console: Console,
+}
+
+impl Session {
+    pub(crate) fn new(settings: EnvironmentSettings, format: Format) -> Self {
+        let tables = TableEnvironment::create(settings);
+        tables.redirect_print(|lines, is_error| {
+            screen::write_rows(if is_error { Stream::Error } else { Stream::Output }, lines)
+        });
+        let monitor = Monitor::start(tables.clone());
+        Self { console: Console::new(tables.clone(), monitor.clone()), tables, format, monitor }
+    }
+
+    /// The console follows its options only once a run of `SET`s is over, so that their order does not matter.
+    pub(crate) fn execute(&self, statement: &str) -> Result<TableResult> {
+        let first_word = statement.split(|c: char| !c.is_alphabetic()).next().unwrap_or_default();
+        if !["SET", "RESET"].iter().any(|word| word.eq_ignore_ascii_case(first_word)) {
+            self.console.follow_options()?;
+        }
+        self.tables.execute_sql(statement)
+    }
+}

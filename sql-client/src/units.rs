@@ -1,0 +1,19 @@
+//! Numbers as people read them.
+
+/// `1 row`, `2 rows`.
+pub(crate) fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// `950`, `12.3k`, `4.5M`.
+pub(crate) fn compact(number: f64) -> String {
+    match [(1e9, "G"), (1e6, "M"), (1e3, "k")].into_iter().find(|(unit, _)| number >= *unit) {
+        Some((unit, suffix)) => format!("{:.1}{suffix}", number / unit),
+        None => format!("{number:.0}"),
+    }
+}
+
+/// Milliseconds since the epoch.
+pub(crate) fn now() -> i64 {
+    chrono::Utc::now().timestamp_millis()
+}

@@ -1,0 +1,117 @@
+//! The web console, over HTTP.
+
+mod browser;
+mod guard;
+mod rest;
+mod stalls;
+
+use std::io::{BufRead, BufReader, Write};
+use std::process::Child;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+use ureq::http::{Request, Response};
+
+/// A job that goes on, with state. Its name would break out of any place that did not treat it as text.
+const COUNTING: &str = "SET 'job.name' = '<b id=\"x\">a\\''b</b>';
+    CREATE TABLE feed (n INT) WITH ('connector' = 'datagen', 'rows-per-second' = '100', 'fields.n.min' = '1', 'fields.n.max' = '3');
+    CREATE TABLE totals (n INT, c BIGINT) WITH ('connector' = 'blackhole');
+    INSERT INTO totals SELECT n, COUNT(*) FROM feed GROUP BY n;";
+
+const NAME: &str = "<b id=\"x\">a\\'b</b>";
+
+/// A job that fails on a value with a password in it, and then waits long to restart.
+const FAILING: &str = "SET 'job.name' = 'failing';
+    SET 'restart-strategy.type' = 'fixed-delay'; SET 'restart-strategy.fixed-delay.delay' = '1 h';
+    CREATE TABLE numbers (n INT) WITH ('connector' = 'datagen');
+    CREATE TABLE parsed (n INT) WITH ('connector' = 'blackhole');
+    INSERT INTO parsed SELECT CAST('<i>https://ann:hunter2@host/' || CAST(n AS STRING) AS INT) FROM numbers;";
+
+/// Asks again until there is an answer. The limit only keeps a broken test from hanging.
+#[track_caller]
+pub(crate) fn eventually<T>(mut answer: impl FnMut() -> Result<T, String>) -> T {
+    let started = Instant::now();
+    loop {
+        match answer() {
+            Ok(answer) => return answer,
+            Err(state) => assert!(started.elapsed() < Duration::from_secs(20), "{state}"),
+        }
+        std::thread::sleep(Duration::from_millis(25));
+    }
+}
+
+fn request(method: &str, url: &str, headers: &[(&str, &str)], body: &str) -> Response<String> {
+    let agent: ureq::Agent =
+        ureq::Agent::config_builder().http_status_as_error(false).proxy(None).build().into();
+    let request =
+        headers.iter().fold(Request::builder().method(method).uri(url), |request, (name, value)| {
+            request.header(*name, *value)
+        });
+    let response = if method == "GET" {
+        agent.run(request.body(()).unwrap())
+    } else {
+        agent.run(request.body(body).unwrap())
+    };
+    response.unwrap().map(|mut body| body.read_to_string().unwrap())
+}
+
+/// A `tamias` with a console, which runs for as long as its standard input is open.
+struct Served {
+    child: Child,
+    said: Arc<Mutex<String>>,
+    url: String,
+}
+
+impl Served {
+    fn start(args: &[&str], script: &str) -> Self {
+        let mut child = crate::spawn(&[&["-Drest.port=0"], args].concat());
+        let (said, lines) =
+            (Arc::<Mutex<String>>::default(), BufReader::new(child.stderr.take().unwrap()).lines());
+        let log = said.clone();
+        std::thread::spawn(move || lines.for_each(|line| *log.lock().unwrap() += &(line.unwrap() + "\n")));
+        let mut served = Self { child, said, url: String::new() };
+        served.run(script);
+        served.url = served.line_with("the console is at ").rsplit(' ').next().unwrap().to_owned();
+        served
+    }
+
+    fn run(&mut self, sql: &str) {
+        writeln!(self.child.stdin.as_mut().unwrap(), "{sql}").unwrap();
+    }
+
+    fn line_with(&self, text: &str) -> String {
+        eventually(|| {
+            let said = self.said.lock().unwrap();
+            said.lines().find(|line| line.contains(text)).map(str::to_owned).ok_or_else(|| said.clone())
+        })
+    }
+
+    fn send(&self, method: &str, path: &str, headers: &[(&str, &str)], body: &str) -> Response<String> {
+        request(method, &format!("{}{path}", self.url), headers, body)
+    }
+
+    fn get(&self, path: &str) -> Value {
+        let response = self.send("GET", path, &[], "");
+        assert_eq!(response.status(), 200, "{path}: {}", response.body());
+        serde_json::from_str(response.body()).unwrap()
+    }
+
+    fn get_until(&self, path: &str, is_so: impl Fn(&Value) -> bool) -> Value {
+        eventually(|| Some(self.get(path)).filter(&is_so).ok_or_else(|| self.get(path).to_string()))
+    }
+
+    /// The id of a job, once it has started.
+    fn job(&self, name: &str) -> String {
+        let find = |all: &Value| {
+            all["jobs"].as_array()?.iter().find(|job| job["name"] == name)?["jid"].as_str().map(str::to_owned)
+        };
+        find(&self.get_until("/jobs/overview", |all| find(all).is_some())).unwrap()
+    }
+}
+
+impl Drop for Served {
+    fn drop(&mut self) {
+        self.child.kill().and_then(|()| self.child.wait()).unwrap();
+    }
+}
