@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::broker::{Broker, JARS};
 use super::registry::Registry;
@@ -10,7 +10,7 @@ use super::writing::numbers;
 use super::{WHOLE, checkpoints, command, rows, run, sorted};
 
 /// Columns, each with a value.
-const FLAT: [(&str, &str); 13] = [
+const FLAT: [(&str, &str); 12] = [
     ("b BOOLEAN", "TRUE"),
     ("t TINYINT", "CAST(-1 AS TINYINT)"),
     ("s SMALLINT", "CAST(300 AS SMALLINT)"),
@@ -23,9 +23,9 @@ const FLAT: [(&str, &str); 13] = [
     ("dt DATE", "DATE '1969-12-31'"),
     ("tm TIME(0)", "TIME '23:59:58'"),
     ("ts TIMESTAMP(3)", "TIMESTAMP '2026-03-02 08:00:00.120'"),
-    ("a ARRAY<INT>", "ARRAY[1, 2]"),
 ];
-const NESTED: [(&str, &str); 3] = [
+const NESTED: [(&str, &str); 4] = [
+    ("a ARRAY<INT>", "ARRAY[1, 2]"),
     (
         "r ROW<p INT NOT NULL, q ARRAY<ROW<z STRING>>>",
         "CAST(ROW(1, ARRAY[ROW('z')]) AS ROW<p INT NOT NULL, q ARRAY<ROW<z STRING>>>)",
@@ -161,13 +161,18 @@ fn each_engine_reads_what_the_other_wrote() {
     };
     let answers = ask_flink(&Vec::from_iter(cases.iter().map(in_flink)));
     assert_eq!(answers.len(), 2 * cases.len());
+    // Flink is slow to start, so one run reports all the differences.
+    let mut differences = Vec::new();
+    let mut compare = |what: String, ours: Value, flinks: Value| {
+        differences.extend((ours != flinks).then(|| format!("{what}:\n  {ours}\n  {flinks}")));
+    };
     for (case, [from_tamias, its_own]) in cases.iter().zip(answers.as_chunks().0) {
         let name = case.name;
         let script = format!("{} SELECT * FROM flink_{name}", table("flink", case));
         let (status, out, err) =
             crate::tamias(&["--output", "jsonl", "-Dtable.local-time-zone=UTC", "-e", &script]);
         assert!(status == 0 && !its_own.is_empty(), "{name}: {err}");
-        assert_eq!(queries(&out)[0], *its_own, "Tamias reads {name}");
+        compare(format!("Tamias reads {name}"), json!(queries(&out)[0]), json!(its_own));
         // Flink writes a tombstone for each update that a filter follows, and Tamias only where the row goes.
         let last = |rows: &[Value]| {
             Vec::from_iter(
@@ -175,10 +180,10 @@ fn each_engine_reads_what_the_other_wrote() {
                     .map(|it| (it[it.len() - 1]["op"] == "-D", it[it.len() - 1]["values"].clone())),
             )
         };
-        assert_eq!(last(from_tamias), last(its_own), "Flink reads {name}");
+        compare(format!("Flink reads {name}"), json!(last(from_tamias)), json!(last(its_own)));
         let messages = |by: &str| sorted(kafka.consume(&format!("{by}_{name}"), "%p %k %s %h"));
         if case.is_exact {
-            assert_eq!(messages("tamias"), messages("flink"), "the messages of {name}");
+            compare(format!("the messages of {name}"), json!(messages("tamias")), json!(messages("flink")));
         }
     }
     let fields = |subject: String| {
@@ -187,8 +192,9 @@ fn each_engine_reads_what_the_other_wrote() {
     for subject in ["confluent-value", "keyed-key", "keyed-value"] {
         let [ours, flinks] = ["tamias", "flink"]
             .map(|by| serde_json::from_str::<Value>(&fields(format!("{by}_{subject}"))).unwrap());
-        assert_eq!(ours, flinks, "{subject}");
+        compare(format!("the schema of {subject}"), ours, flinks);
     }
+    assert!(differences.is_empty(), "{}", differences.join("\n"));
 }
 
 #[test]
