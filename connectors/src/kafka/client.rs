@@ -21,8 +21,14 @@ use super::KafkaTable;
 
 pub(super) type Consumer = Client<BaseConsumer<Watch>>;
 
-/// How long a question may take by default, and how long at a job's start once a connection has failed.
-const PATIENCE: (Duration, Duration) = (Duration::from_secs(60), Duration::from_secs(4));
+/// How long a question may take by default.
+const PATIENCE: Duration = Duration::from_secs(60);
+/// The same at a job's start, once a connection has failed and no broker has answered.
+const PATIENCE_WITHOUT_ANSWER: Duration = Duration::from_secs(4);
+/// The same if one has. The failure may then be that of one broker among many, or of a host's first address.
+const PATIENCE_AFTER_ANSWER: Duration = Duration::from_secs(12);
+/// The shortest and the longest that one try at a question may take.
+const TRY: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(8));
 /// How long a new topic may take to show.
 const TOPIC_DELAY: Duration = Duration::from_secs(3);
 const WARNING_INTERVAL: Duration = Duration::from_secs(30);
@@ -73,18 +79,19 @@ impl<N: Native> Client<N> {
         action: &str,
         mut question: impl FnMut(Duration) -> KafkaResult<T>,
     ) -> Result<T> {
-        let (start, mut timeout, watch) = (Instant::now(), Duration::from_millis(500), self.watch());
+        let (start, mut timeout, watch) = (Instant::now(), TRY.0, self.watch());
         loop {
             let asked = Instant::now();
             let error = match question(timeout) {
-                Ok(answer) => return Ok(answer),
+                Ok(answer) => {
+                    watch.heard.lock().has_answer = true;
+                    return Ok(answer);
+                }
                 Err(error) => error,
             };
+            let has_timed_out = asked.elapsed() >= timeout;
             self.serve(Duration::from_millis(20));
             self.cancel.check()?;
-            if asked.elapsed() >= timeout {
-                timeout = (timeout * 2).min(Duration::from_secs(4));
-            }
             let (code, reason, may_pass) = match &error {
                 KafkaError::Transaction(error) => (Some(error.code()), error.string(), error.is_retriable()),
                 other => (other.rdkafka_error_code(), reason(other), true),
@@ -92,13 +99,23 @@ impl<N: Native> Client<N> {
             if !may_pass || code.is_some_and(is_refusal) {
                 return Err(watch.failure(action, code, &reason));
             }
-            let trouble =
-                watch.heard.lock().trouble.clone().filter(|_| !watch.is_running.load(Ordering::Relaxed));
-            let patience = self.patience.unwrap_or(if trouble.is_some() { PATIENCE.1 } else { PATIENCE.0 });
-            if trouble.as_ref().is_some_and(|(code, _)| is_hopeless(*code)) || start.elapsed() >= patience {
+            let (trouble, patience) = match &*watch.heard.lock() {
+                Heard { trouble: Some(trouble), has_answer, .. }
+                    if !watch.is_running.load(Ordering::Relaxed) =>
+                {
+                    (
+                        Some(trouble.clone()),
+                        if *has_answer { PATIENCE_AFTER_ANSWER } else { PATIENCE_WITHOUT_ANSWER },
+                    )
+                }
+                _ => (None, PATIENCE),
+            };
+            let left = self.patience.unwrap_or(patience).saturating_sub(start.elapsed());
+            if trouble.as_ref().is_some_and(|(code, _)| is_hopeless(*code)) || left.is_zero() {
                 let (code, reason) = trouble.map_or((code, reason), |(code, reason)| (Some(code), reason));
                 return Err(watch.failure(action, code, &reason));
             }
+            timeout = (timeout * if has_timed_out { 2 } else { 1 }).min(left).clamp(TRY.0, TRY.1);
         }
     }
 
@@ -193,6 +210,7 @@ pub(super) struct Watch {
 #[derive(Default)]
 struct Heard {
     trouble: Option<(Code, String)>,
+    has_answer: bool,
     last_warning: Option<Instant>,
     /// Why the first message that was given up was.
     undelivered: Option<Error>,

@@ -149,7 +149,7 @@ impl Properties {
         // It is a producer's limit, which librdkafka would take as the least that a consumer may fetch.
         config.remove("message.max.bytes");
         if let Some(most) = self.number("fetch.max.bytes") {
-            config.set("message.max.bytes", most.clamp(1000, 1_000_000).to_string());
+            config.set("message.max.bytes", most.min(1_000_000).to_string());
         }
         Ok(config)
     }
@@ -222,13 +222,19 @@ fn translate<'k>(key: &'k str, value: &str) -> Result<Option<(&'k str, String)>>
                 || Error::unsupported(format!("`properties.{key}`")).help("the table's formats do that");
             return value.contains(".ByteArray").then_some(None).ok_or_else(refuse);
         }
-        "batch.size" => (key, number()?.max(1).to_string()),
+        // Java's ranges are wider, and their ends are often used for "no limit".
+        "batch.size" | "fetch.min.bytes" | "max.partition.fetch.bytes" => {
+            (key, number()?.clamp(1, 100_000_000).to_string())
+        }
+        "fetch.max.bytes" => (key, number()?.clamp(1000, 1_000_000_000).to_string()),
+        "request.timeout.ms" => (key, number()?.clamp(1, 900_000).to_string()),
+        "retry.backoff.ms" | "retry.backoff.max.ms" => (key, number()?.clamp(1, 300_000).to_string()),
         "buffer.memory" => ("queue.buffering.max.kbytes", (number()? / 1024).max(1).to_string()),
         "client.id.prefix" => same("client.id"),
         "compression.gzip.level" | "compression.lz4.level" | "compression.zstd.level" => {
             ("compression.level", number()?.clamp(-1, 12).to_string())
         }
-        "fetch.max.wait.ms" => same("fetch.wait.max.ms"),
+        "fetch.max.wait.ms" => ("fetch.wait.max.ms", number()?.clamp(0, 50_000).to_string()),
         "max.request.size" => ("message.max.bytes", number()?.clamp(1000, 1_000_000_000).to_string()),
         "metadata.max.age.ms" => {
             ("topic.metadata.refresh.interval.ms", number()?.clamp(1, 3_600_000).to_string())
@@ -262,7 +268,7 @@ pub(super) fn check(key: &str, name: &str, value: &str) -> Result<()> {
                 .suggest(key, common.into_iter().chain(OWN)))
         }
         Err(KafkaError::ClientConfig(_, reason, ..)) => {
-            Err(Error::invalid_option(format!("`properties.{key}` is not valid: {reason}")))
+            Err(Error::invalid_option(format!("`properties.{key}` is not valid: {}", reason.trim())))
         }
         Err(_) => Err(Error::invalid_option(format!("`properties.{key}` holds a NUL character"))),
     }

@@ -116,6 +116,10 @@ fn the_java_clients_properties_and_defaults_reach_librdkafka() {
     let keys = ["isolation.level", "enable.auto.commit", "fetch.wait.max.ms", "message.max.bytes"];
     let changed = "enable.auto.commit=true fetch.max.wait.ms=7 fetch.max.bytes=2000 max.poll.records=1";
     assert_eq!(native(changed, false, &keys), "read_uncommitted false 7 2000");
+    let widest = ["fetch.max.bytes", "max.partition.fetch.bytes", "request.timeout.ms", "fetch.max.wait.ms"];
+    let changed = widest.map(|key| format!("{key}={} ", i32::MAX)).concat()
+        + "retry.backoff.ms=0 zookeeper.connect=z:1";
+    assert_eq!(native(&changed, false, &["fetch.max.bytes", "retry.backoff.ms"]), "1000000000 1");
 }
 
 /// A format of messages, with options such as `charset=GBK`.
