@@ -1,6 +1,6 @@
 //! Scans and lookups.
 
-use super::{Db, fails, numbers, run};
+use super::{Db, Engine, fails, numbers, run};
 
 const PEOPLE: &str =
     "id INT, name STRING, price DECIMAL(5, 1), ratio DOUBLE, is_on BOOLEAN, born DATE, seen TIMESTAMP(0)";
@@ -181,5 +181,27 @@ fn a_lookup_takes_a_key_of_a_wider_type_than_its_column() {
         );
         let join = format!("SELECT k FROM ({keys}) AS v JOIN t FOR SYSTEM_TIME AS OF pt ON {column} = k");
         assert_eq!(run(&format!("{table} {join}")), [found]);
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_batch_of_keys_is_one_query_and_a_cache_saves_the_next_on_postgres() {
+    let db = Db::new(Engine::Postgres);
+    db.execute("CREATE SEQUENCE queries; CREATE TABLE t AS SELECT generate_series(0, 99) AS k");
+    // The inner query runs once for each statement.
+    let name = "'table-name' = '(SELECT k, (SELECT nextval(''queries'')) AS asked FROM t) AS q'";
+    for (cache, queries) in
+        [("", 3), (", 'lookup.cache' = 'PARTIAL', 'lookup.partial-cache.max-rows' = '100'", 1)]
+    {
+        let table = db.table("t", "k INT, asked BIGINT", &format!("{name}{cache}"));
+        let mut asked = run(&format!(
+            "SET 'parallelism.default' = '1'; SET 'tamias.batch-size' = '100'; {} {table}
+             SELECT asked FROM numbers JOIN t FOR SYSTEM_TIME AS OF pt ON k = id % 100",
+            numbers(300)
+        ));
+        assert_eq!(asked.len(), 300);
+        asked.dedup();
+        assert_eq!(asked.len(), queries, "{cache}");
     }
 }

@@ -59,6 +59,23 @@ impl Broker {
         })
     }
 
+    /// A running cluster in which each has a copy of every partition. The first is its controller too.
+    pub(super) fn pair() -> [Self; 2] {
+        let [mut first, mut second] = [Self::new(), Self::new()];
+        let common = "default.replication.factor=2\noffsets.topic.replication.factor=2\n\
+            transaction.state.log.replication.factor=2\nbroker.heartbeat.interval.ms=500\nbroker.session.timeout.ms=6000\n";
+        let own = format!(
+            "node.id=2\nprocess.roles=broker\nlisteners=PLAINTEXT://{}\ncontroller.quorum.voters=1@127.0.0.1:{}\n",
+            second.address, first.ports[1]
+        );
+        std::fs::write(first.folder().join("extra.properties"), common).unwrap();
+        std::fs::write(second.folder().join("extra.properties"), own + common).unwrap();
+        first.start();
+        second.start();
+        wait_until(|| text(&first.kcat(&["-L"], "")).contains("2 brokers"), String::new);
+        [first, second]
+    }
+
     pub(super) fn folder(&self) -> &Path {
         self.folder.path()
     }
@@ -114,7 +131,7 @@ impl Broker {
     }
 
     pub(super) fn create_topic(&self, topic: &str, partitions: i32) {
-        let new = NewTopic::new(topic, partitions, TopicReplication::Fixed(1));
+        let new = NewTopic::new(topic, partitions, TopicReplication::Fixed(-1));
         block_on(self.admin().create_topics([&new], &AdminOptions::new())).unwrap().remove(0).unwrap();
         self.wait_for_partitions(topic, partitions);
     }

@@ -137,7 +137,8 @@ fn upserts(kafka: &Broker) -> BTreeMap<usize, Vec<Option<String>>> {
     all
 }
 
-fn the_table_and_the_topic_end_right(kafka: &Broker, engine: Engine) {
+/// `spare` is a second broker of the cluster, which is lost on the way.
+fn the_table_and_the_topic_end_right(kafka: &Broker, spare: Option<Broker>, engine: Engine) {
     let (mut server, folder) = (Server::start(engine), tempfile::tempdir().unwrap());
     let database = server.create_database();
     server.execute(Some(&database), include_str!("../../../../examples/data/ods_orders.mysql.sql"));
@@ -151,6 +152,7 @@ fn the_table_and_the_topic_end_right(kafka: &Broker, engine: Engine) {
          &rewriteBatchedStatements=true",
         server.port
     );
+    let servers = spare.iter().chain([kafka]).map(|broker| &*broker.address).collect::<Vec<_>>().join(",");
     let start = |parallelism: usize| {
         let mut command = Command::new(env!("CARGO_BIN_EXE_tamias"));
         command.args(["-f", concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/ods_orders.sql")]);
@@ -158,7 +160,7 @@ fn the_table_and_the_topic_end_right(kafka: &Broker, engine: Engine) {
             &format!("-Dparallelism.default={parallelism}"),
             "-Dtable.local-time-zone=America/New_York",
         ]);
-        command.envs([("KAFKA_SERVERS", &*kafka.address), ("MYSQL_URL", &url)]);
+        command.envs([("KAFKA_SERVERS", &servers), ("MYSQL_URL", &url)]);
         command.envs([("MYSQL_USER", USER), ("MYSQL_PASSWORD", PASSWORD)]).env("STATE_DIR", folder.path());
         let mut job =
             Running::start(command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()));
@@ -188,6 +190,14 @@ fn the_table_and_the_topic_end_right(kafka: &Broker, engine: Engine) {
     server.restart();
     job.until(|| has_checkpointed(&shop));
     assert_eq!(table(&server), shop.table());
+
+    // Its partitions move to the other broker, and later runs find the first of their addresses dead.
+    if let Some(spare) = spare {
+        shop.trade(kafka);
+        drop(spare);
+        shop.trade(kafka);
+        job.until(|| has_checkpointed(&shop));
+    }
 
     // Tamias is killed while it waits, with rows in its buffer and in a transaction.
     server.stop();
@@ -221,17 +231,16 @@ fn the_table_and_the_topic_end_right(kafka: &Broker, engine: Engine) {
     }
 }
 
+/// The example names its topics, so only one run can use the shared broker.
 #[test]
 #[ignore = "needs Kafka and MariaDB"]
-fn the_canal_pipeline_outlasts_crashes_on_mariadb() {
-    the_table_and_the_topic_end_right(Broker::shared(), Engine::MariaDb);
+fn the_canal_pipeline_outlasts_crashes_and_the_loss_of_a_broker_on_mariadb() {
+    let [first, second] = Broker::pair();
+    the_table_and_the_topic_end_right(&first, Some(second), Engine::MariaDb);
 }
 
-/// The example names its topics, so this run needs a broker of its own.
 #[test]
 #[ignore = "needs Kafka and MySQL"]
 fn the_canal_pipeline_outlasts_crashes_on_mysql() {
-    let mut kafka = Broker::new();
-    kafka.start();
-    the_table_and_the_topic_end_right(&kafka, Engine::MySql);
+    the_table_and_the_topic_end_right(Broker::shared(), None, Engine::MySql);
 }
