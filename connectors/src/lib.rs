@@ -6,18 +6,17 @@
 //! ```
 //! use std::time::Duration;
 //!
-//! use tamias_runtime::connector::{ConnectorRegistry, JobContext, ScanRequest, SourceEvent, TableContext};
-//! use tamias_runtime::options::Options;
-//! use tamias_runtime::types::{Field, TypeKind};
+//! use tamias_connectors::runtime::connector::{ConnectorRegistry, JobContext, ScanRequest, SourceEvent, TableContext};
+//! use tamias_connectors::runtime::options::Options;
+//! use tamias_connectors::runtime::types::{Field, TypeKind};
 //!
-//! # fn main() -> Result<(), Box<dyn std::error::Error>> {
-//! let folder = tempfile::tempdir()?;
-//! std::fs::write(folder.path().join("a.csv"), "City;Visits\nOslo;3\nLima;5\n")?;
+//! let file = std::env::temp_dir().join(format!("visits-{}.csv", std::process::id()));
+//! std::fs::write(&file, "City;Visits\nOslo;3\nLima;5\n")?;
 //!
 //! let mut connectors = ConnectorRegistry::default();
 //! tamias_connectors::register_builtin(&mut connectors);
 //! let columns = vec![Field::new("visits", TypeKind::Int.nullable())];
-//! let options = Options::from_iter([("path", folder.path().to_string_lossy()), ("format", "csv".into())]);
+//! let options = Options::from_iter([("path", file.to_string_lossy()), ("format", "csv".into())]);
 //! let config = Options::default();
 //! let source = connectors.get("filesystem")?.create_source(&TableContext::new("t", &columns, &options, &config))?;
 //!
@@ -31,8 +30,8 @@
 //!     }
 //! }
 //! assert_eq!(rows, 2);
-//! # Ok(())
-//! # }
+//! std::fs::remove_file(file)?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
 //! The features `parquet` and `avro` add those formats, `kafka` its two connectors, and `postgres`, `mysql` and `sqlite`
@@ -53,13 +52,17 @@ mod tests;
 
 use std::sync::Arc;
 
+/// The traits that these connectors implement, and the types of their rows.
+pub use tamias_runtime as runtime;
 use tamias_runtime::connector::ConnectorRegistry;
 use tamias_runtime::options::{ConfigOption, parse};
 
+#[doc(hidden)]
 pub use self::document::Document;
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
 pub use self::format::invariants::{check_avro, check_decoder};
+#[doc(hidden)]
 pub use self::print::{PrintTarget, print_to};
 
 /// Adds the connectors of this crate to `registry`.

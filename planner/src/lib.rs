@@ -6,8 +6,8 @@
 //! ```
 //!
 //! ```
+//! use tamias_planner::runtime::options::Options;
 //! use tamias_planner::{Operation, Planner};
-//! use tamias_runtime::options::Options;
 //!
 //! let (mut planner, options) = (Planner::default(), Options::default());
 //! planner.prepare("CREATE TABLE orders (shop STRING, price DECIMAL(6, 2))", &options)?;
@@ -22,6 +22,7 @@
 mod batch;
 mod binder;
 mod catalog;
+#[doc(hidden)]
 pub mod config;
 mod expr;
 pub mod functions;
@@ -31,6 +32,11 @@ mod parser;
 mod session;
 mod stream;
 
+#[doc(hidden)]
 pub use batch::{BatchJob, BatchRunner, BatchStream};
 pub use parser::{ScriptStatement, split_script};
+#[doc(hidden)]
+pub use session::TableUse;
 pub use session::{Insert, Operation, Planner, Query, TextRows};
+/// Options, types and errors, and what runs the jobs that this crate compiles.
+pub use tamias_runtime as runtime;

@@ -57,6 +57,8 @@ pub enum ErrorKind {
     OutputClosed,
     /// The job was cancelled.
     Cancelled,
+    /// A job failed on a Flink cluster, or that cluster did not do as it was asked.
+    Remote,
     /// A bug in Tamias, or a panic in a user's function or connector.
     Internal,
 }
@@ -249,6 +251,7 @@ impl Display for ErrorKind {
             Self::Io => "I/O error",
             Self::LimitExceeded => "limit exceeded",
             Self::Checkpoint => "cannot resume",
+            Self::Remote => "on the Flink cluster",
             Self::OutputClosed => "output closed",
             Self::Cancelled => "cancelled",
             Self::Internal => "internal error",

@@ -6,22 +6,16 @@
 //! ```
 //! use std::sync::Arc;
 //!
-//! use arrow::array::{ArrayRef, Int32Array, RecordBatch};
+//! use tamias_runtime::arrow::array::{ArrayRef, Int32Array, RecordBatch};
 //! use tamias_runtime::connector::JobContext;
-//! use tamias_runtime::job::{Edge, Job, JobGraph, Partitioning, Step, Transformation};
-//! use tamias_runtime::operators::{LimitSpec, OperatorSpec};
+//! use tamias_runtime::datafusion_physical_expr::expressions::{col, is_not_null};
+//! use tamias_runtime::job::{Job, JobGraph};
 //!
-//! let numbers: ArrayRef = Arc::new(Int32Array::from_iter_values(0..100));
-//! let step = Step::Values(RecordBatch::try_from_iter([("n", numbers)])?.into());
-//!
+//! let numbers: ArrayRef = Arc::new(Int32Array::from(vec![Some(1), None, Some(2), Some(3)]));
+//! let rows = RecordBatch::try_from_iter([("n", numbers)])?;
 //! let mut graph = JobGraph::default();
-//! let values = graph.add(Transformation { name: "numbers".into(), step, inputs: vec![], parallelism: None });
-//! graph.add(Transformation {
-//!     name: "first three".into(),
-//!     step: Step::Operator(Box::new(OperatorSpec::Limit(LimitSpec { offset: 0, fetch: Some(3) }))),
-//!     inputs: vec![Edge::new(values, Partitioning::Forward)],
-//!     parallelism: Some(1),
-//! });
+//! let values = graph.values(rows.clone().into());
+//! graph.filter(values, is_not_null(col("n", &rows.schema())?)?, rows.schema());
 //!
 //! let job = Job::start(&graph, JobContext::new("example"))?;
 //! job.wait()?;
@@ -29,21 +23,29 @@
 //! # Ok::<(), tamias_runtime::Error>(())
 //! ```
 
+#[doc(hidden)]
 pub mod aggregates;
 mod change;
 pub mod checkpoint;
 mod columns;
 pub mod connector;
+#[doc(hidden)]
 pub mod durable;
 mod error;
 pub mod job;
+#[doc(hidden)]
 pub mod operators;
 pub mod options;
 mod relayout;
 mod state;
+#[doc(hidden)]
 pub mod text;
 pub mod time;
 pub mod types;
 
+/// The version of Arrow whose batches this crate takes and gives.
+pub use arrow;
 pub use change::{ChangeBatch, ChangelogMode, RowKind, record_batch};
+/// The version of DataFusion whose expressions the operators evaluate.
+pub use datafusion_physical_expr;
 pub use error::{Error, ErrorKind, Result, Span};

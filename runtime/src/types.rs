@@ -9,6 +9,7 @@ use std::sync::Arc;
 use arrow::datatypes::{self as arrow_types, DataType, IntervalUnit, Schema, SchemaRef, TimeUnit};
 use itertools::Itertools;
 
+#[doc(hidden)]
 pub use crate::relayout::relayout;
 
 /// The length of `STRING` and `BYTES`.
@@ -241,6 +242,7 @@ pub fn arrow_schema<'a>(fields: impl IntoIterator<Item = &'a Field>) -> SchemaRe
 }
 
 /// The unit of a timestamp with this many fractional digits: the coarsest that fits, for the widest range.
+#[doc(hidden)]
 pub const fn time_unit(precision: u8) -> TimeUnit {
     match precision {
         0..=3 => TimeUnit::Millisecond,

@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
 use tamias_table_api::{EnvironmentSettings, Result};
 
 use crate::output::Format;
@@ -50,6 +51,10 @@ pub(crate) struct Args {
     /// Validate and plan the statements, but run nothing
     #[arg(long, conflicts_with_all = ["console", "output"])]
     pub(crate) check: bool,
+
+    /// Print the completions of this command for SHELL
+    #[arg(long, value_name = "SHELL", exclusive = true)]
+    pub(crate) completions: Option<Shell>,
 }
 
 #[derive(Debug, Subcommand)]
@@ -92,6 +97,12 @@ impl Args {
     pub(crate) fn wants_shell(&self) -> bool {
         self.file.is_none() && self.execute.is_none() && !self.check && crate::screen::is_interactive()
     }
+}
+
+pub(crate) fn completions(shell: Shell) -> Vec<u8> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Args::command(), "tamias", &mut script);
+    script
 }
 
 fn key_and_value(text: &str) -> Result<(String, String), &'static str> {

@@ -16,6 +16,7 @@ mod shell;
 mod test;
 mod units;
 
+use std::io::Write;
 use std::process::ExitCode;
 
 use args::{Args, Command};
@@ -46,6 +47,11 @@ fn main() -> ExitCode {
 fn run(args: &Args) -> ExitCode {
     if let Some(Command::Test(test)) = &args.command {
         return test::run(test);
+    }
+    if let Some(shell) = args.completions {
+        return std::io::stdout()
+            .write_all(&args::completions(shell))
+            .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
     log::start();
     let (settings, mut scripts) =

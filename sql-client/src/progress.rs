@@ -40,7 +40,7 @@ impl Progress {
                 let _lease = Lease::for_bars(bars.clone());
                 while dropped.recv_timeout(REFRESH) == Err(RecvTimeoutError::Timeout) {
                     for job in tables.jobs() {
-                        if is_live(&job) && duration(&job) >= DELAY {
+                        if is_live(&job) && !job.is_remote() && duration(&job) >= DELAY {
                             let line = lines.entry(job.id().to_owned());
                             update(line.or_insert_with(|| bars.add(new_line(&job))), &job, &monitor);
                         } else if let Some(line) = lines.remove(job.id()) {

@@ -6,6 +6,7 @@ use tamias_runtime::options::{Options, without_secrets};
 use tamias_runtime::{Error, Result};
 
 use crate::collect::collector;
+use crate::remote::{self, Parcel};
 use crate::{EnvironmentSettings, TableEnvironment};
 
 /// The words that may come before the name in a `CREATE` statement.
@@ -92,6 +93,10 @@ impl ScriptCheck {
             _ => return Ok(None),
         };
         self.tables.config().console()?;
+        if remote::takes(&inserts, options)? {
+            return Parcel::new(&self.tables.0.planner, &inserts, "", options)
+                .map(|_| Some(JobGraph::default()));
+        }
         self.tables.0.planner.lock().compile(&inserts, options).map(Some)
     }
 

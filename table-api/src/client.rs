@@ -8,12 +8,13 @@ use tamias_runtime::options::{AnyOption, ConfigOption, parse};
 use tamias_runtime::{Error, Result};
 
 use crate::TableConfig;
+use crate::remote::options::IS_REMOTE;
 
 pub(crate) const REST_PORT: ConfigOption<u16> = ConfigOption {
     key: "rest.port",
     default: None,
     parse: |text| parse::integer(text).map_err(|_| "a port from 0 to 65535".to_owned()),
-    doc: "The port on which the `tamias` command serves its [console](console.md). Zero is any that is free.",
+    doc: "The port on which the `tamias` command serves its [console](console.md). Zero is any that is free. If `execution.target` is `remote`, it is the cluster's, by default 8081.",
 };
 
 const BIND_ADDRESS: ConfigOption<IpAddr> = ConfigOption {
@@ -92,11 +93,13 @@ pub enum ResultMode {
 }
 
 impl TableConfig {
-    /// The console that the options ask for, if `rest.port` is set. It is for the caller to serve.
+    /// The console that the options ask for, if `rest.port` is set and is not a cluster's. It is for the caller to serve.
     pub fn console(&self) -> Result<Option<ConsoleOptions>> {
         self.expect_console();
         let options = self.snapshot();
-        let Some(port) = options.get_optional(&REST_PORT)? else { return Ok(None) };
+        let (Some(port), false) = (options.get_optional(&REST_PORT)?, options.get(&IS_REMOTE)?) else {
+            return Ok(None);
+        };
         let (address, token) = (options.get(&BIND_ADDRESS)?, options.get_optional(&TOKEN)?);
         if !address.is_loopback() && token.is_none() {
             let message =

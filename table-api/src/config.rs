@@ -8,6 +8,7 @@ use tamias_runtime::Result;
 use tamias_runtime::options::{Options, with_environment};
 
 use crate::options::{self, Effect};
+use crate::remote::options::{IS_REMOTE, is_for_the_cluster};
 
 /// What a [`TableEnvironment`](crate::TableEnvironment) starts with.
 #[derive(Debug, Clone)]
@@ -82,11 +83,18 @@ impl TableConfig {
     /// Sets an option. Each `${env:NAME}` in the value is replaced by that environment variable.
     ///
     /// It is an error if the value is not one that the option takes, if the key looks misspelt, or if it
-    /// belongs to a feature that is not built. An option that only tunes Flink is accepted with a warning.
+    /// belongs to a feature that is not built. An option that only tunes Flink is accepted with a warning,
+    /// unless `execution.target` is `remote` by then.
     pub fn set(&self, key: &str, value: &str) -> Result<&Self> {
         let value = with_environment(key, value)?;
-        let (effect, mut layers) = (options::check(key, &value)?, self.0.lock());
-        if effect == Effect::None && layers.noted.insert(key.to_owned()) {
+        let is_remote = self.snapshot().get(&IS_REMOTE)?;
+        let effect = if is_remote && is_for_the_cluster(key, &value) {
+            Effect::Honoured
+        } else {
+            options::check(key, &value)?
+        };
+        let mut layers = self.0.lock();
+        if effect == Effect::None && !is_remote && layers.noted.insert(key.to_owned()) {
             tracing::warn!("the option `{key}` has no effect here");
         }
         layers.current.set(key, value);
@@ -139,7 +147,11 @@ impl TableConfig {
     /// Says once that `options` ask in vain for a console.
     pub(crate) fn note_missing_console(&self, options: &Options) {
         let (key, mut layers) = (crate::client::REST_PORT.key, self.0.lock());
-        if options.text(key).is_some() && !layers.has_console && layers.noted.insert(key.to_owned()) {
+        if options.text(key).is_some()
+            && options.get(&IS_REMOTE) == Ok(false)
+            && !layers.has_console
+            && layers.noted.insert(key.to_owned())
+        {
             tracing::warn!("the option `{key}` has no effect here: only the `tamias` command has a console");
         }
     }

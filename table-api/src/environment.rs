@@ -97,7 +97,7 @@ impl TableEnvironment {
         job.wait().map(|()| job)
     }
 
-    /// Every job that this session has started, oldest first.
+    /// Every job that this session has started, oldest first, but for those that `execution.attached` leaves to a cluster.
     pub fn jobs(&self) -> Vec<JobClient> {
         self.0.jobs.lock().clone()
     }

@@ -16,7 +16,7 @@ use tamias_runtime::{ChangeBatch, ChangelogMode, Error, ErrorKind, Result};
 
 use crate::foreign::{conform, fields_of};
 
-const CONNECTOR: &str = "program";
+pub(crate) const CONNECTOR: &str = "program";
 
 const FEED: ConfigOption<usize> = ConfigOption {
     key: "feed",

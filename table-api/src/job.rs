@@ -9,9 +9,30 @@ use tamias_runtime::checkpoint::CheckpointInfo;
 use tamias_runtime::connector::RejectCount;
 use tamias_runtime::job::{Job, JobHistory, JobStatus, NodeMetrics, NodeOutline, Stall};
 
+use crate::remote::RemoteJob;
+
 /// A job that has been submitted. Cloning is cheap, and dropping it leaves the job running.
+///
+/// Of a job on a Flink cluster it has the status and the outcome, but no metrics, checkpoints or history.
 #[derive(Debug, Clone)]
-pub struct JobClient(pub(crate) Job, pub(crate) Arc<Submission>);
+pub struct JobClient(pub(crate) Place, pub(crate) Arc<Submission>);
+
+/// Where a job runs.
+#[derive(Debug, Clone)]
+pub(crate) enum Place {
+    Here(Job),
+    Cluster(RemoteJob),
+}
+
+/// Calls a method that the jobs of both places have.
+macro_rules! anywhere {
+    ($client:ident.$($call:tt)*) => {
+        match &$client.0 {
+            Place::Here(job) => job.$($call)*,
+            Place::Cluster(job) => job.$($call)*,
+        }
+    };
+}
 
 /// What the session knew of a job when it was submitted.
 #[derive(Debug)]
@@ -25,12 +46,12 @@ pub(crate) struct Submission {
 impl JobClient {
     /// 32 hexadecimal digits.
     pub fn id(&self) -> &str {
-        self.0.id()
+        anywhere!(self.id())
     }
 
     /// The name that it was given when it was submitted.
     pub fn name(&self) -> &str {
-        self.0.name()
+        anywhere!(self.name())
     }
 
     /// The statements that it carries out, with their secrets hidden.
@@ -40,7 +61,7 @@ impl JobClient {
 
     /// When it started, in milliseconds since the epoch.
     pub fn start_time(&self) -> i64 {
-        self.0.start_time()
+        anywhere!(self.start_time())
     }
 
     /// Whether it runs in batch mode.
@@ -48,14 +69,19 @@ impl JobClient {
         self.1.is_batch
     }
 
-    /// Whether all its input ends.
+    /// Whether all its input is known to end.
     pub fn is_bounded(&self) -> bool {
-        self.0.is_bounded()
+        self.here().map_or(self.is_batch(), Job::is_bounded)
+    }
+
+    /// Whether it runs on a Flink cluster.
+    pub fn is_remote(&self) -> bool {
+        self.here().is_none()
     }
 
     /// The status now.
     pub fn status(&self) -> JobStatus {
-        self.0.status()
+        anywhere!(self.status())
     }
 
     /// Blocks until the job and all its threads have ended. An error is the cause of its failure, or of the
@@ -63,26 +89,26 @@ impl JobClient {
     ///
     /// A query's job waits for its rows to be read, so read them first.
     pub fn wait(&self) -> Result<()> {
-        self.0.wait()
+        anywhere!(self.wait())
     }
 
     /// As [`wait`](Self::wait), but gives up with `None` after `timeout`.
     pub fn wait_timeout(&self, timeout: Duration) -> Option<Result<()>> {
-        self.0.wait_timeout(timeout)
+        anywhere!(self.wait_timeout(timeout))
     }
 
     /// Asks the job to end now, and to publish nothing more. This returns at once.
     pub fn cancel(&self) {
-        self.0.cancel();
+        anywhere!(self.cancel());
     }
 
     /// Asks the job to end cleanly. This returns at once.
     ///
     /// It reads no more, takes a last checkpoint if it takes any, and publishes what it has read; windows that are
     /// still open are not emitted. A bounded job then counts as cancelled, as it has work left; without checkpoints it
-    /// publishes nothing.
+    /// publishes nothing. A job on a Flink cluster is cancelled.
     pub fn stop(&self) {
-        self.0.stop();
+        anywhere!(self.stop());
     }
 
     /// Stops the job, waits for its end, and returns the new folder in `dir` that holds its state. A job starts from
@@ -90,41 +116,48 @@ impl JobClient {
     ///
     /// If it `drains`, time ends first, so that all windows are emitted and the job is finished for good.
     pub fn stop_with_savepoint(&self, dir: impl AsRef<Path>, drains: bool) -> Result<PathBuf> {
-        self.0.stop_with_savepoint(dir.as_ref(), drains)
+        anywhere!(self.stop_with_savepoint(dir.as_ref(), drains))
     }
 
     /// The newest checkpoint that it has taken.
     pub fn latest_checkpoint(&self) -> Option<CheckpointInfo> {
-        self.0.latest_checkpoint()
+        self.here()?.latest_checkpoint()
     }
 
     /// What each operator has done so far, sources first, under the names that `EXPLAIN` shows.
     pub fn metrics(&self) -> Vec<NodeMetrics> {
-        self.0.metrics()
+        self.here().map(Job::metrics).unwrap_or_default()
     }
 
     /// What those operators are and how they connect, in the same order.
     pub fn outline(&self) -> Vec<NodeOutline> {
-        self.0.outline()
+        self.here().map(Job::outline).unwrap_or_default()
     }
 
     /// Its latest checkpoints and failures, and when it ended.
     pub fn history(&self) -> JobHistory {
-        self.0.history()
+        self.here().map(Job::history).unwrap_or_default()
     }
 
     /// The part of its input that it has read, from 0 to 1, if that ends and its sources can tell.
     pub fn progress(&self) -> Option<f64> {
-        self.0.progress()
+        self.here()?.progress()
     }
 
     /// Why it has no output: the watermarks that have kept results waiting for `tamias.watermark.stall-warning`.
     pub fn stalls(&self) -> Vec<Stall> {
-        self.1.stall_warning.map(|patience| self.0.stalls(patience)).unwrap_or_default()
+        self.here().zip(self.1.stall_warning).map(|(job, patience)| job.stalls(patience)).unwrap_or_default()
     }
 
     /// The bad records and late rows that it has passed over so far.
     pub fn rejects(&self) -> Vec<RejectCount> {
-        self.0.rejects()
+        self.here().map(Job::rejects).unwrap_or_default()
+    }
+
+    fn here(&self) -> Option<&Job> {
+        match &self.0 {
+            Place::Here(job) => Some(job),
+            Place::Cluster(_) => None,
+        }
     }
 }

@@ -42,6 +42,7 @@ mod feed;
 mod foreign;
 mod job;
 mod options;
+mod remote;
 mod result;
 mod row;
 mod statement_set;

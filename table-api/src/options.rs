@@ -124,7 +124,6 @@ const TUNING: &[&str] = &[
     "state.changelog.",
     "state.latency-track.",
     "state.storage.",
-    "execution.attached",
     "execution.checkpointing.aligned-checkpoint-timeout",
     "execution.checkpointing.alignment-timeout",
     "execution.checkpointing.checkpoints-after-tasks-finish",
@@ -193,8 +192,10 @@ const REFUSED: &[(&[&str], &str)] = &[
         "`*` stands for all columns, virtual metadata too; list those that you want",
     ),
     (&["table.exec.emit."], "a window emits its result once, when it is complete"),
-    (&["execution.target"], "jobs run in this process"),
-    (&["rest."], "the console takes `rest.port` and `rest.bind-address`"),
+    (
+        &["rest."],
+        "the console takes `rest.port` and `rest.bind-address`; for a cluster, set `execution.target` first",
+    ),
 ];
 
 /// Where an unknown key is a mistake, rather than a parameter of the user's own.
@@ -221,6 +222,7 @@ pub(crate) enum Effect {
 pub fn all() -> impl Iterator<Item = &'static dyn AnyOption> {
     OWN.iter()
         .chain(crate::client::OPTIONS)
+        .chain(crate::remote::options::OPTIONS)
         .chain(fault_tolerance::OPTIONS)
         .chain(tamias_planner::config::OPTIONS)
         .copied()

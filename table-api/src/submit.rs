@@ -14,8 +14,10 @@ use tamias_runtime::{Error, Result, record_batch};
 use crate::collect::collector;
 use crate::fault_tolerance::options::MEMORY_LIMIT;
 use crate::fault_tolerance::start_job;
-use crate::job::Submission;
+use crate::job::{Place, Submission};
 use crate::options::{BATCH_SIZE, DEAD_LETTER_PATH, DML_SYNC, JOB_NAME, PIPELINE_NAME, STALL_WARNING};
+use crate::remote::options::ATTACHED;
+use crate::remote::{self, Parcel};
 use crate::{JobClient, TableEnvironment, TableResult};
 
 impl TableEnvironment {
@@ -33,32 +35,43 @@ impl TableEnvironment {
             return Err(nothing_to_execute());
         }
         let (name, chosen) = job_name(inserts, name, options);
-        self.config().note_missing_console(options);
-
-        let graph = self
-            .0
-            .planner
-            .lock()
-            .compile(inserts, options)
-            .map_err(|error| error.context(format!("in job `{name}`")))?;
-        let mut context = JobContext::new(&name);
-        context.batch_size = options.get(&BATCH_SIZE)?;
-        if let Some(path) = options.get_optional(&DEAD_LETTER_PATH)? {
-            context.rejects = Rejects::with_dead_letters(&name, path);
-        }
-        context.memory_limit = options.get_optional(&MEMORY_LIMIT)?;
-        let start = |tolerance| Job::start_with(&graph, context, tolerance);
-        let submission = Submission {
+        let submission = Arc::new(Submission {
             sql: inserts.iter().map(Insert::sql).dedup().map(without_secrets).join(";\n\n"),
             is_batch: inserts.iter().any(Insert::is_batch),
             stall_warning: options.get(&STALL_WARNING)?,
+        });
+        let place = match remote::takes(inserts, options)? {
+            true => Place::Cluster(
+                Parcel::new(&self.0.planner, inserts, &name, options)
+                    .and_then(Parcel::submit)
+                    .map_err(in_job(&name))?,
+            ),
+            false => Place::Here(self.start_here(inserts, &name, chosen, options)?),
         };
-        let job = JobClient(
-            start_job(&self.0.roster, inserts, &graph, chosen, options, start)?,
-            Arc::new(submission),
-        );
-        self.0.jobs.lock().push(job.clone());
+        let job = JobClient(place, submission);
+        if !job.is_remote() || options.get(&ATTACHED)? {
+            self.0.jobs.lock().push(job.clone());
+        }
         Ok(job)
+    }
+
+    fn start_here(
+        &self,
+        inserts: &[Insert],
+        name: &str,
+        chosen: Option<&str>,
+        options: &Options,
+    ) -> Result<Job> {
+        self.config().note_missing_console(options);
+        let graph = self.0.planner.lock().compile(inserts, options).map_err(in_job(name))?;
+        let mut context = JobContext::new(name);
+        context.batch_size = options.get(&BATCH_SIZE)?;
+        if let Some(path) = options.get_optional(&DEAD_LETTER_PATH)? {
+            context.rejects = Rejects::with_dead_letters(name, path);
+        }
+        context.memory_limit = options.get_optional(&MEMORY_LIMIT)?;
+        let start = |tolerance| Job::start_with(&graph, context, tolerance);
+        start_job(&self.0.roster, inserts, &graph, chosen, options, start)
     }
 
     /// Answers as Flink does: -1 for each sink, as the number of rows is not known yet.
@@ -94,6 +107,10 @@ pub(crate) fn job_name<'a>(
         .flatten()
         .find(|name| !name.trim().is_empty());
     (chosen.map_or_else(|| default_name(&sink_names(inserts)), str::to_owned), chosen)
+}
+
+fn in_job(name: &str) -> impl Fn(Error) -> Error {
+    move |error| error.context(format!("in job `{name}`"))
 }
 
 fn default_name(sinks: &[String]) -> String {

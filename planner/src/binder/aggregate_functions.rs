@@ -236,6 +236,7 @@ fn resolve(
 ) -> Result<Option<Resolved>> {
     use AggregateFunction as F;
     if let Some(function) = binder.functions.user_aggregate(name) {
+        binder.functions.note_call(name);
         let (function, result) =
             function.bind(&name.to_lowercase(), args).map_err(|error| error.at(to_span(call.span())))?;
         return Ok(Some(Resolved { function: F::User(function), args: args.to_vec(), result, finish: None }));

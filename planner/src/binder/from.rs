@@ -122,11 +122,14 @@ impl Binder<'_> {
         }
         let (id, object) = self.env.catalogs.resolve(&self.path, name)?;
         let relation = match object {
-            Object::View(view) => self.view(&id, view),
+            Object::View(view) => {
+                self.view(&id, view).inspect(|_| self.env.needs.lock().note_view(&id, view))
+            }
             Object::Table(definition) => {
                 let hinted = self.option_hints(name)?;
                 let table = TableReference { id: id.clone(), definition: definition.clone(), hinted };
                 self.env.findings().inspect(|findings| findings.add_source(&table));
+                self.env.needs.lock().note_table(&table);
                 self.scan(table)
             }
         };

@@ -33,6 +33,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use itertools::Itertools;
+use parking_lot::Mutex;
 use tamias_runtime::{Error, Result};
 
 pub(crate) use like::name_filter;
@@ -47,6 +48,7 @@ pub use user_table::TableFunction;
 
 use crate::binder::AGGREGATE_NAMES;
 use crate::expr::{ExprBinder, TypedExpr};
+use crate::session::Needs;
 
 /// The parts of the reference page, each with the functions that make its entries.
 const SECTIONS: &[(&str, &[Register])] = &[
@@ -85,9 +87,12 @@ const WINDOW_NAMES: &[&str] =
 ///
 /// Names ignore case. A user's function hides a built-in one of the same name.
 #[derive(Clone, Default)]
+#[doc(hidden)]
 pub struct FunctionCatalog {
     /// By name in lower case.
     users: Arc<BTreeMap<String, UserFunction>>,
+    /// Where the calls of those are noted.
+    needs: Option<Arc<Mutex<Needs>>>,
 }
 
 /// How a function was written.
@@ -106,7 +111,7 @@ impl FunctionCatalog {
     }
 
     /// The names of the user's functions, sorted and in lower case.
-    pub fn user_names(&self) -> Vec<String> {
+    pub(crate) fn user_names(&self) -> Vec<String> {
         self.users.keys().cloned().collect()
     }
 
@@ -138,13 +143,23 @@ impl FunctionCatalog {
     }
 
     /// The user's function of this name.
-    pub fn user_function(&self, name: &str) -> Option<UserFunction> {
+    pub(crate) fn user_function(&self, name: &str) -> Option<UserFunction> {
         self.users.get(&name.to_lowercase()).cloned()
+    }
+
+    pub(crate) fn noting_calls_in(&self, needs: Arc<Mutex<Needs>>) -> Self {
+        Self { users: self.users.clone(), needs: Some(needs) }
+    }
+
+    pub(crate) fn note_call(&self, name: &str) {
+        if let Some((needs, function)) = self.needs.as_ref().zip(self.user_function(name)) {
+            needs.lock().functions.insert(name.to_lowercase(), function.declaration);
+        }
     }
 
     /// The user's aggregate function of this name.
     pub(crate) fn user_aggregate(&self, name: &str) -> Option<&AggregateFunction> {
-        match &self.users.get(&name.to_lowercase())?.0 {
+        match &self.users.get(&name.to_lowercase())?.kind {
             Kind::Aggregate(function) => Some(function),
             Kind::Scalar(_) => None,
         }
@@ -219,7 +234,8 @@ impl ExprBinder<'_> {
         if let Some(function) =
             self.functions.user_function(name).filter(|_| notation == Notation::Call && symbols.is_empty())
         {
-            return match function.0 {
+            self.functions.note_call(name);
+            return match function.kind {
                 Kind::Scalar(function) => function.call(self, &name.to_lowercase(), args),
                 Kind::Aggregate(_) => {
                     Err(Error::invalid_query(format!("the aggregate `{name}` is not allowed here"))

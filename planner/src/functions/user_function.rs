@@ -8,7 +8,17 @@ use super::{AggregateFunction, ScalarFunction, TableFunction};
 
 /// What can be registered under a name. Each kind of function, and DataFusion's own, converts into it.
 #[derive(Debug, Clone)]
-pub struct UserFunction(pub(crate) Kind);
+pub struct UserFunction {
+    pub(crate) kind: Kind,
+    /// If it stands in for a Java class, the statement that declares that.
+    pub(crate) declaration: Option<Arc<str>>,
+}
+
+impl UserFunction {
+    pub(crate) fn declared_by(self, statement: String) -> Self {
+        Self { declaration: Some(statement.into()), ..self }
+    }
+}
 
 #[derive(Debug, Clone)]
 pub(crate) enum Kind {
@@ -20,7 +30,7 @@ macro_rules! conversions {
     ($($from:ty => |$function:ident| $kind:expr;)*) => {$(
         impl From<$from> for UserFunction {
             fn from($function: $from) -> Self {
-                Self($kind)
+                Self { kind: $kind, declaration: None }
             }
         }
     )*};

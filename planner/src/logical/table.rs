@@ -30,6 +30,11 @@ impl TableReference {
         self.written_options().iter().map(|(key, value)| (key, resolved(key, value))).collect()
     }
 
+    /// Fails if an option needs an environment variable that is not set.
+    pub(crate) fn check_environment(&self) -> Result<()> {
+        self.written_options().iter().try_for_each(|(key, value)| with_environment(key, value).map(drop))
+    }
+
     fn written_options(&self) -> Options {
         self.definition.properties.options.iter().chain(self.hinted.iter()).collect()
     }
@@ -60,9 +65,7 @@ impl TableReference {
         let path = self.id.to_string();
         (table.path, table.metadata_columns) = (&path, &metadata);
         let connect = || {
-            self.written_options()
-                .iter()
-                .try_for_each(|(key, value)| with_environment(key, value).map(drop))?;
+            self.check_environment()?;
             let missing = || {
                 Error::invalid_option("the required option `connector` is missing")
                     .help("add WITH ('connector' = '..')")

@@ -187,10 +187,14 @@ impl Cursor<'_> {
         let (first, start) = (self.parser.index(), self.parser.peek_token_ref().span.start);
         let ast = self.parser.parse_query().map_err(|error| self.innermost_error(error, first))?;
         check_nesting(&ast)?;
-        let text = self.sql[self.offset(start)..self.offset(self.parser.peek_token_ref().span.start)]
+        Ok(Query { ast: ast.into(), hints: self.hints.clone(), text: self.text_since(start) })
+    }
+
+    /// The SQL from `start` up to the next token.
+    pub(super) fn text_since(&self, start: Location) -> String {
+        self.sql[self.offset(start)..self.offset(self.parser.peek_token_ref().span.start)]
             .trim_end()
-            .to_owned();
-        Ok(Query { ast: ast.into(), hints: self.hints.clone(), text })
+            .to_owned()
     }
 
     /// The reason why the query at the token `first` failed with `error`.

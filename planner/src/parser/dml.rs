@@ -45,6 +45,7 @@ impl Cursor<'_> {
     }
 
     fn insert(&mut self) -> Result<Insert> {
+        let start = self.parser.peek_token_ref().span.start;
         self.expect("INSERT")?;
         let overwrite = self.expect_one_of(&[("INTO", false), ("OVERWRITE", true)])?;
         let table = self.name()?;
@@ -67,6 +68,13 @@ impl Cursor<'_> {
             self.refuse("ON CONFLICT DO", &[("ERROR", reason), ("NOTHING", reason)])?;
             self.expect("DEDUPLICATE")?;
         }
-        Ok(Insert { table, overwrite, partition: partition.unwrap_or_default(), columns, query })
+        Ok(Insert {
+            table,
+            overwrite,
+            partition: partition.unwrap_or_default(),
+            columns,
+            query,
+            text: self.text_since(start),
+        })
     }
 }

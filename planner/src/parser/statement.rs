@@ -125,6 +125,8 @@ pub(crate) struct Insert {
     pub(crate) partition: Vec<(Ident, ast::Expr)>,
     pub(crate) columns: Vec<Ident>,
     pub(crate) query: Query,
+    /// All of it, from `INSERT` on.
+    pub(crate) text: String,
 }
 
 #[derive(Debug)]

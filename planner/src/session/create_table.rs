@@ -5,7 +5,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 use sqlparser::ast::Ident;
 use tamias_runtime::options::Options;
-use tamias_runtime::types::{Field, TypeKind};
+use tamias_runtime::types::{Field, TypeKind, quote_identifier};
 use tamias_runtime::{Error, Result};
 
 use super::{Environment, Insert, Operation, Planner};
@@ -103,7 +103,13 @@ impl Environment<'_> {
             _ => {
                 let definition = self.catalogs.resolve_table(&target.name)?.1.clone();
                 let existing = TableReference { id, definition, hinted: Options::default() };
-                return Ok(Insert::new(self, binder.fit(existing, rows, &[], &[]).map_err(at_name)?, None));
+                let text = format!("INSERT INTO {} {}", existing.id.quoted(), query.text);
+                return Ok(Insert::new(
+                    self,
+                    binder.fit(existing, rows, &[], &[]).map_err(at_name)?,
+                    text,
+                    None,
+                ));
             }
         }
 
@@ -139,6 +145,8 @@ impl Environment<'_> {
             || (create.replace.is_some()
                 && self.catalogs.find(&id).is_some_and(|(_, is_temporary)| is_temporary));
         let insert = self.checked(&id, table).and_then(|table| binder.fit(table, rows, &names, &[]));
-        Ok(Insert::new(self, insert.map_err(at_name)?, Some(is_temporary)))
+        let columns = fields.iter().map(|field| quote_identifier(&field.name)).join(", ");
+        let text = format!("INSERT INTO {} ({columns}) {}", id.quoted(), query.text);
+        Ok(Insert::new(self, insert.map_err(at_name)?, text, Some(is_temporary)))
     }
 }

@@ -5,9 +5,11 @@ use std::sync::Arc;
 use itertools::Itertools;
 use sqlparser::ast::Ident;
 use tamias_runtime::options::Options;
+use tamias_runtime::types::quote_identifier;
 use tamias_runtime::{Error, Result};
 
 use super::Planner;
+use super::restate::function_declaration;
 use crate::binder::Binder;
 use crate::catalog::{Object, TableDefinition, View, single_part};
 use crate::parser::expr::to_span;
@@ -101,12 +103,15 @@ impl Planner {
                 class.value
             ))
         })?;
+        let declared =
+            |name: String| function.declared_by(function_declaration(&name, is_system, &class.value));
         if !is_system {
+            let function = declared(self.catalogs.current.qualify(&target.name)?.quoted());
             return self.catalogs.create_function(target, function);
         }
         let name = single_part(&target.name)?;
         if self.functions.user_function(name).is_none() {
-            self.functions.register(name, function);
+            self.functions.register(name, declared(quote_identifier(name)));
         } else if !target.is_conditional && !name.eq_ignore_ascii_case(&class.value) {
             return Err(Error::invalid_query(format!("the system function `{name}` already exists")));
         }

@@ -101,7 +101,7 @@ impl Environment<'_> {
                 "CREATE CATALOG {}\n{}{}",
                 quote_identifier(name.last()),
                 comment_line(comment),
-                with_clause(options)
+                with_clause(&options.without_secrets())
             ));
         }
         let (id, object) = self.catalogs.resolve(&self.catalogs.current, name)?;
@@ -112,7 +112,9 @@ impl Environment<'_> {
                 .help(format!("use SHOW CREATE {word}")));
         }
         let (elements, rest) = match object {
-            Object::Table(table) => (table_elements(table), table_clauses(table)),
+            Object::Table(table) => {
+                (table_elements(table), table_clauses(table, &table.properties.options.without_secrets()))
+            }
             Object::View(view) => {
                 let names = view.columns.iter().map(|(_, name)| quote_identifier(name)).collect();
                 (
@@ -146,7 +148,7 @@ fn extras(column: &ColumnDef) -> Option<String> {
     }
 }
 
-fn table_elements(table: &TableDefinition) -> Vec<String> {
+pub(super) fn table_elements(table: &TableDefinition) -> Vec<String> {
     let column = |column: &ColumnDef| {
         let ty = match &column.kind {
             ColumnKind::Physical(ty) | ColumnKind::Metadata { ty, .. } => Some(declared_type(ty)),
@@ -171,7 +173,7 @@ fn table_elements(table: &TableDefinition) -> Vec<String> {
     table.columns.iter().map(column).chain(watermark).chain(key).collect()
 }
 
-fn table_clauses(table: &TableDefinition) -> String {
+pub(super) fn table_clauses(table: &TableDefinition, options: &Options) -> String {
     let mut text = comment_line(&table.properties.comment);
     if let Some(Distribution { algorithm, columns, buckets }) = &table.distribution {
         let by = (!columns.is_empty())
@@ -182,7 +184,7 @@ fn table_clauses(table: &TableDefinition) -> String {
     if !table.partition_keys.is_empty() {
         text += &format!("PARTITIONED BY {}\n", name_list(&table.partition_keys));
     }
-    text + &with_clause(&table.properties.options)
+    text + &with_clause(options)
 }
 
 /// A type as Flink writes it into DDL, where `STRING`, `BYTES` and `TIMESTAMP_LTZ` have their long forms.
@@ -222,7 +224,6 @@ fn without_hinted_secrets(query: &str) -> String {
 }
 
 fn with_clause(options: &Options) -> String {
-    let options = options.without_secrets();
     let pairs = options.iter().map(|(key, value)| format!("  {} = {}", quote(key), quote(value))).join(",\n");
     if pairs.is_empty() { pairs } else { format!("WITH (\n{pairs}\n)\n") }
 }
@@ -231,6 +232,6 @@ fn name_list(names: &[Ident]) -> String {
     format!("({})", names.iter().map(|name| quote_identifier(&name.value)).join(", "))
 }
 
-fn quote(text: &str) -> String {
+pub(super) fn quote(text: &str) -> String {
     format!("'{}'", text.replace('\'', "''"))
 }

@@ -5,6 +5,7 @@ mod ddl;
 mod describe;
 mod fingerprint;
 mod operation;
+mod restate;
 mod show;
 mod survey;
 
@@ -13,6 +14,8 @@ use std::sync::Arc;
 
 pub use operation::{Insert, Operation, Query, TextRows};
 use parking_lot::Mutex;
+pub(crate) use restate::Needs;
+pub use restate::TableUse;
 pub(crate) use survey::Findings;
 use tamias_runtime::connector::{ConnectorFactory, ConnectorRegistry};
 use tamias_runtime::job::JobGraph;
@@ -51,6 +54,8 @@ pub(crate) struct Environment<'a> {
     pub(crate) clock: &'a Arc<dyn Clock>,
     pub(crate) settings: Settings,
     pub(crate) budget: Budget,
+    /// What the `INSERT` that is being bound has used so far.
+    pub(crate) needs: Arc<Mutex<Needs>>,
     /// When the statement began.
     start_time: i64,
     planner: &'a Planner,
@@ -89,6 +94,7 @@ impl Planner {
     }
 
     /// Says who runs the plans of batch mode, as that takes threads. Until then they are refused.
+    #[doc(hidden)]
     pub fn set_batch_runner(&mut self, runner: BatchRunner) {
         self.batch_runner = Some(runner);
     }
@@ -117,9 +123,7 @@ impl Planner {
     pub fn compile(&mut self, inserts: &[Insert], options: &Options) -> Result<JobGraph> {
         let mut graph = self.plan(inserts, options, |plan, _| plan.identified_graph())??;
         graph.fingerprint = fingerprint::fingerprint(inserts)?;
-        for (table, is_temporary) in inserts.iter().filter_map(Insert::created_table) {
-            self.catalogs.put(table.id.clone(), is_temporary, Object::Table(table.definition.clone()));
-        }
+        self.create_tables_of(inserts);
         Ok(graph)
     }
 
@@ -134,6 +138,12 @@ impl Planner {
     pub fn explain_sql(&mut self, sql: &str, options: &Options) -> Result<String> {
         on_deep_stack(|| self.explain_statement(parse_statement(sql)?, options))
             .map_err(|error| error.in_sql(sql))
+    }
+
+    fn create_tables_of(&mut self, inserts: &[Insert]) {
+        for (table, is_temporary) in inserts.iter().filter_map(Insert::created_table) {
+            self.catalogs.put(table.id.clone(), is_temporary, Object::Table(table.definition.clone()));
+        }
     }
 
     fn statement(&mut self, statement: Statement, options: &Options) -> Result<Operation> {
@@ -184,7 +194,7 @@ impl Planner {
         let binder = Binder::new(&env);
         let bound = inserts
             .iter()
-            .map(|insert| Ok(Insert::new(&env, binder.insert(insert)?, None)))
+            .map(|insert| Ok(Insert::new(&env, binder.insert(insert)?, insert.text.clone(), None)))
             .collect::<Result<_>>()?;
         inserts.iter().take(1).try_for_each(|insert| binder.reject_unused(&insert.query.hints))?;
         Ok(bound)
@@ -234,6 +244,7 @@ impl Planner {
             clock,
             settings,
             budget: Budget::default(),
+            needs: Arc::default(),
             start_time,
             planner: self,
         })
@@ -243,7 +254,7 @@ impl Planner {
 impl Environment<'_> {
     /// Every function that SQL can call from `path`, under each name that it has there.
     pub(crate) fn functions_at(&self, path: &Path) -> FunctionCatalog {
-        let mut functions = self.planner.functions.clone();
+        let mut functions = self.planner.functions.noting_calls_in(self.needs.clone());
         for (id, function) in self.catalogs.functions() {
             let parts = id.parts();
             let spellings = if id.path == *path {

@@ -9,6 +9,7 @@ use tamias_runtime::types::{Field, TypeKind, arrow_schema};
 use tamias_runtime::{Error, Result, Span, record_batch};
 
 use super::Environment;
+use super::restate::Written;
 use crate::binder::{BoundInsert, Relation};
 use crate::logical::TableReference;
 use crate::stream::Destination;
@@ -78,6 +79,7 @@ pub struct TextRows {
 
 impl TextRows {
     /// A table of strings.
+    #[doc(hidden)]
     pub fn new<const N: usize, S: AsRef<str>>(
         names: [&str; N],
         rows: impl IntoIterator<Item = [S; N]>,
@@ -93,12 +95,14 @@ impl TextRows {
     }
 
     /// One string.
+    #[doc(hidden)]
     pub fn single(name: &str, text: impl AsRef<str>) -> Self {
         Self::new([name], [[text]])
     }
 
     /// Appends a column.
     #[must_use]
+    #[doc(hidden)]
     pub fn with(mut self, name: &str, kind: TypeKind, column: ArrayRef) -> Self {
         self.fields.push(Field::new(name, kind.nullable()));
         self.columns.push(column);
@@ -141,6 +145,7 @@ impl Query {
             is_batch,
             creates_temporary: None,
             sql,
+            written: None,
         }
     }
 }
@@ -155,16 +160,24 @@ pub struct Insert {
     /// For `CREATE TABLE AS`, whether the new table is temporary.
     creates_temporary: Option<bool>,
     sql: Arc<str>,
+    pub(super) written: Option<Arc<Written>>,
 }
 
 impl Insert {
-    pub(super) fn new(env: &Environment<'_>, insert: BoundInsert, creates_temporary: Option<bool>) -> Self {
+    pub(super) fn new(
+        env: &Environment<'_>,
+        insert: BoundInsert,
+        text: String,
+        creates_temporary: Option<bool>,
+    ) -> Self {
+        let needs = std::mem::take(&mut *env.needs.lock());
         Self {
             plan: insert.rows.plan.clone(),
             destination: Destination::Table(Box::new(insert)),
             is_batch: env.settings.is_batch,
             creates_temporary,
             sql: Arc::default(),
+            written: Some(Arc::new(Written { text, path: env.catalogs.current.clone(), needs })),
         }
     }
 
@@ -192,7 +205,7 @@ impl Insert {
         self.table().zip(self.creates_temporary)
     }
 
-    fn table(&self) -> Option<&TableReference> {
+    pub(super) fn table(&self) -> Option<&TableReference> {
         match &self.destination {
             Destination::Table(insert) => Some(&insert.table),
             Destination::Caller(_) => None,

@@ -37,6 +37,7 @@ impl Findings {
 impl Planner {
     /// For a statement that has failed: each missing function, unsupported feature and unusable table in it, which may
     /// include the error that is known. DDL takes effect if only its expressions are at fault.
+    #[doc(hidden)]
     pub fn survey(&mut self, sql: &str, options: &Options) -> Vec<Error> {
         self.findings = Some(Findings::default());
         let prepared = self.prepare(sql, options);

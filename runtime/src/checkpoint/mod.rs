@@ -29,16 +29,20 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub(crate) use folder::JobFolder;
+#[doc(hidden)]
 pub use folder::JobKey;
+#[doc(hidden)]
 pub use identity::{Identity, Role, Term, digest};
 pub(crate) use positions::Positions;
 pub(crate) use restore::{Restore, with_state};
+#[doc(hidden)]
 pub use script::ScriptRun;
 pub(crate) use store::{Store, write_savepoint};
 
 /// How a job takes checkpoints, and finds those of its earlier runs.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
+#[doc(hidden)]
 pub struct Checkpointing {
     /// The folder of all jobs' checkpoints. Without one they are temporary, and serve only restarts.
     pub dir: Option<PathBuf>,

@@ -18,7 +18,9 @@ use std::sync::Arc;
 pub use condition::{Comparison, Condition};
 pub(crate) use job_context::cancelled;
 pub use job_context::{CancelToken, JobContext};
-pub use lookup::{CachePolicy, Found, LookupOptions, LookupReader, LookupRequest, PartialCache};
+#[doc(hidden)]
+pub use lookup::{CachePolicy, LookupOptions, PartialCache};
+pub use lookup::{Found, LookupReader, LookupRequest};
 pub use progress::{InputProgress, ScanProgress};
 pub use rejects::{RejectCount, RejectKind, Rejected, Rejects};
 pub use sink::{CommitPoint, Committer, OpenSink, SinkWriter, TableSink, WriteRequest};

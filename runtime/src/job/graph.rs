@@ -16,8 +16,10 @@ pub struct JobGraph {
     identities: Vec<Option<Identity>>,
     captions: Vec<Caption>,
     /// Stands for all that the job computes. A finished job is skipped only while this stays the same.
+    #[doc(hidden)]
     pub fingerprint: String,
     /// Whether transformations may share a thread.
+    #[doc(hidden)]
     pub chains_operators: bool,
 }
 
@@ -128,6 +130,7 @@ impl Default for JobGraph {
 impl JobGraph {
     /// Adds a transformation, whose inputs are in the graph already. Checkpoints know it by its name, unless it is
     /// [`identify`](Self::identify)d.
+    #[doc(hidden)]
     pub fn add(&mut self, transformation: Transformation) -> NodeId {
         let role = match &transformation.step {
             Step::Values(_) | Step::Source(_) => Some(Role::Source),
@@ -143,6 +146,7 @@ impl JobGraph {
     }
 
     /// Says what a transformation computes, so that its state outlasts edits to the job. One without state ignores this.
+    #[doc(hidden)]
     pub fn identify(&mut self, node: NodeId, identity: Identity) {
         if let Some(known) = &mut self.identities[node.0] {
             *known = identity;
@@ -150,16 +154,19 @@ impl JobGraph {
     }
 
     /// Says what a transformation is, for people.
+    #[doc(hidden)]
     pub fn set_caption(&mut self, node: NodeId, caption: Caption) {
         self.captions[node.0] = caption;
     }
 
     /// What [`set_caption`](Self::set_caption) has said.
+    #[doc(hidden)]
     pub fn caption(&self, node: NodeId) -> &Caption {
         &self.captions[node.0]
     }
 
     /// For each transformation, the sources whose rows reach it. A source is among its own.
+    #[doc(hidden)]
     pub fn sources_upstream(&self) -> Vec<BTreeSet<NodeId>> {
         let mut upstream: Vec<BTreeSet<NodeId>> = Vec::with_capacity(self.nodes.len());
         for (index, node) in self.nodes.iter().enumerate() {
@@ -202,6 +209,7 @@ impl JobGraph {
     }
 
     /// The transformations, by [`NodeId`].
+    #[doc(hidden)]
     pub fn nodes(&self) -> &[Transformation] {
         &self.nodes
     }
@@ -216,6 +224,7 @@ impl JobGraph {
     }
 
     /// The number of instances of each transformation, if each source runs as many as `readers` says.
+    #[doc(hidden)]
     pub fn parallelisms(&self, mut readers: impl FnMut(NodeId, usize) -> usize) -> Vec<usize> {
         let mut counts: Vec<usize> = Vec::with_capacity(self.nodes.len());
         for (index, node) in self.nodes.iter().enumerate() {
@@ -227,6 +236,7 @@ impl JobGraph {
     }
 
     /// The first transformation of the chain that each one runs in.
+    #[doc(hidden)]
     pub fn chain_heads(&self, parallelisms: &[usize]) -> Vec<NodeId> {
         let mut heads: Vec<NodeId> = Vec::with_capacity(self.nodes.len());
         for (index, node) in self.nodes.iter().enumerate() {

@@ -73,6 +73,7 @@ impl Job {
 
     /// As [`start`](Self::start), for a job that may take checkpoints. One that resumes loads its state before this
     /// returns, and one that had finished is finished from the start.
+    #[doc(hidden)]
     pub fn start_with(graph: &JobGraph, context: JobContext, tolerance: FaultTolerance) -> Result<Self> {
         let counters =
             graph.nodes().iter().map(|node| Counters { name: node.name.clone(), ..Counters::default() });
@@ -156,6 +157,7 @@ impl Job {
     }
 
     /// Whether it has ended with nothing left for a later run to resume.
+    #[doc(hidden)]
     pub fn is_complete(&self) -> bool {
         *self.0.outcome.lock() == Some(Ok(Ending::Finished))
     }

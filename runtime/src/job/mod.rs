@@ -8,6 +8,7 @@
 //! restarts the job when it fails.
 
 mod barrier;
+mod building;
 mod chain;
 mod coordinator;
 mod deploy;
@@ -34,18 +35,26 @@ pub(crate) use chain::Context;
 #[cfg(test)]
 pub(crate) use chain::{Node, Recording};
 pub(crate) use exchange::partition_rows;
-pub use graph::{Caption, Edge, JobGraph, NodeId, Partitioning, SinkSpec, SourceSpec, Step, Transformation};
+#[doc(hidden)]
+pub use graph::{Caption, Edge, Partitioning, SinkSpec, SourceSpec, Step, Transformation};
+pub use graph::{JobGraph, NodeId};
 pub use handle::{Job, JobStatus};
 pub use history::JobHistory;
+#[doc(hidden)]
 pub use inline::InlineOperator;
+#[doc(hidden)]
 pub use memory::default_memory_limit;
 pub use metrics::NodeMetrics;
 pub use outline::NodeOutline;
+#[doc(hidden)]
 pub use recovery::FaultTolerance;
+#[doc(hidden)]
 pub use restart::{Backoff, RestartStrategy};
 #[cfg(test)]
 pub(crate) use source_task::Once;
 pub use stall::{Stall, StallCause};
+#[doc(hidden)]
 pub use stepper::Stepper;
 pub(crate) use task::catching_panics;
+#[doc(hidden)]
 pub use watermarks::{WatermarkPrecision, WatermarkSpec};

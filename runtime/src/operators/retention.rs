@@ -5,7 +5,7 @@ use crate::aggregates::{AggregateFunction, AggregateSpec};
 
 impl OperatorSpec {
     /// Whether it holds results back until the watermark has passed them.
-    pub fn waits_for_watermark(&self) -> bool {
+    pub(crate) fn waits_for_watermark(&self) -> bool {
         let is_event_time = |time: &WindowTime| !time.is_processing_time;
         match self {
             Self::WindowAggregate(spec) => is_event_time(&spec.time),

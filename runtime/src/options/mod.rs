@@ -9,6 +9,7 @@ pub(crate) mod secrets;
 use std::collections::BTreeMap;
 use std::fmt;
 
+#[doc(hidden)]
 pub use environment::{with_environment, with_variables};
 pub use path::local_path;
 pub use reader::OptionReader;

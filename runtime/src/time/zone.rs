@@ -65,7 +65,7 @@ impl TimeZone {
     /// The last instant before the wall clock passes `local` for good. It never goes back as `local` goes on: for a
     /// skipped time it is when the clock jumps.
     #[inline]
-    pub fn last_instant_of(self, local: i64) -> i64 {
+    pub(crate) fn last_instant_of(self, local: i64) -> i64 {
         match self.0 {
             Rules::Fixed { .. } => local.saturating_sub(self.offset_at(local)),
             Rules::Region(_) => self.search_last_instant(local),

@@ -2,10 +2,14 @@
 #![cfg(test)]
 
 mod check;
+#[cfg(unix)]
+mod cluster;
 mod console;
 mod crashes;
 mod jdbc;
 mod kafka;
+#[cfg(unix)]
+mod manual;
 #[cfg(unix)]
 mod shell;
 mod testing;
@@ -99,6 +103,14 @@ fn a_failed_job_stops_the_others() {
     );
     let (status, _, err) = tamias(&["-e", &script]);
     assert_eq!((status, err.matches("in job `broken`").count()), (1, 1), "{err}");
+}
+
+#[test]
+fn completions_know_the_flags_and_the_output_formats() {
+    for shell in ["bash", "zsh", "fish"] {
+        let (status, script, _) = tamias(&["--completions", shell]);
+        assert!(status == 0 && script.contains("junit") && script.contains("jsonl"), "{shell}");
+    }
 }
 
 #[test]

@@ -13,6 +13,7 @@ use tamias_runtime::{Error, Result};
 
 use self::options::*;
 use crate::TableEnvironment;
+use crate::remote::options::IS_REMOTE;
 
 /// What a session remembers in order to know its jobs again in the next run.
 #[derive(Default)]
@@ -123,7 +124,11 @@ impl Roster {
 }
 
 pub(crate) fn savepoint_dir(options: &Options) -> Result<PathBuf> {
-    with_older_names(options).get_optional(&SAVEPOINT_DIR)?.ok_or_else(|| {
+    let options = with_older_names(options);
+    if let Some(uri) = options.text(SAVEPOINT_DIR.key).filter(|_| options.get(&IS_REMOTE) == Ok(true)) {
+        return Ok(uri.into());
+    }
+    options.get_optional(&SAVEPOINT_DIR)?.ok_or_else(|| {
         Error::invalid_option("there is no folder for the savepoint")
             .help(format!("SET '{}' = '..'", SAVEPOINT_DIR.key))
     })

@@ -1,0 +1,182 @@
+//! A job's `INSERT`s as SQL that needs no session, for another engine to run.
+//!
+//! The catalog's history is not replayed. Binding notes what each `INSERT` reads and calls, and only that is declared.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use itertools::Itertools;
+use tamias_runtime::options::Options;
+use tamias_runtime::types::quote_identifier;
+use tamias_runtime::{Error, Result};
+
+use super::describe::{quote, table_clauses, table_elements};
+use super::{Insert, Planner};
+use crate::catalog::{Identifier, Object, Path, TableDefinition, View};
+use crate::logical::TableReference;
+
+/// What an `INSERT` has taken from its session.
+#[derive(Default)]
+pub(crate) struct Needs {
+    /// Each after those that it reads.
+    objects: IndexMap<Identifier, Object>,
+    /// The reads that have an `OPTIONS` hint.
+    hinted: Vec<TableReference>,
+    /// The user's functions, by the name that called them, each with the statement that gives its Java class.
+    pub(crate) functions: BTreeMap<String, Option<Arc<str>>>,
+}
+
+/// An `INSERT` as it was written, and what it meant then.
+pub(super) struct Written {
+    pub(super) text: String,
+    pub(super) path: Path,
+    pub(super) needs: Needs,
+}
+
+/// A table's options, for [`Planner::restate`] to have translated.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct TableUse {
+    /// Whether the job reads the table, rather than only writes it.
+    pub is_read: bool,
+    /// With each `${env:NAME}` replaced.
+    pub options: Options,
+}
+
+impl Needs {
+    pub(crate) fn note_view(&mut self, id: &Identifier, view: &Arc<View>) {
+        self.objects.insert(id.clone(), Object::View(view.clone()));
+    }
+
+    pub(crate) fn note_table(&mut self, table: &TableReference) {
+        self.objects.insert(table.id.clone(), Object::Table(table.definition.clone()));
+        self.hinted.extend((!table.hinted.is_empty()).then(|| table.clone()));
+    }
+}
+
+impl Planner {
+    /// The statements that have a fresh session of Flink declare all that `inserts` need, and among them the `INSERT`s
+    /// themselves. They hold secrets in the clear. A `CREATE TABLE AS` among them creates its table now.
+    #[doc(hidden)]
+    pub fn restate(
+        &mut self,
+        inserts: &[Insert],
+        translate: impl FnMut(TableUse) -> Result<Options>,
+    ) -> Result<Vec<String>> {
+        let mut script = Script { statements: Vec::new(), path: None, declared: BTreeMap::new(), translate };
+        inserts.iter().try_for_each(|insert| script.add(insert))?;
+        self.create_tables_of(inserts);
+        Ok(script.statements)
+    }
+}
+
+struct Script<F> {
+    statements: Vec<String>,
+    /// The current database.
+    path: Option<Path>,
+    declared: BTreeMap<Identifier, String>,
+    translate: F,
+}
+
+impl<F: FnMut(TableUse) -> Result<Options>> Script<F> {
+    fn add(&mut self, insert: &Insert) -> Result<()> {
+        let (Some(Written { text, path, needs }), Some(sink)) = (insert.written.as_deref(), insert.table())
+        else {
+            return Err(Error::unsupported("restating a query whose rows go back to the caller"));
+        };
+        for (name, declaration) in &needs.functions {
+            let declaration = declaration.as_deref().ok_or_else(|| {
+                Error::unsupported(format!("the Rust function `{name}` on a Flink cluster"))
+                    .help("declare it by CREATE FUNCTION .. AS 'its.java.Class', with the Rust function as that class's stand-in")
+            })?;
+            self.statements.push(declaration.to_owned());
+        }
+        for (id, object) in &needs.objects {
+            match object {
+                Object::Table(table) => self.table(id, table, true)?,
+                Object::View(view) => self.view(id, view)?,
+            }
+        }
+        self.table(&sink.id, &sink.definition, false)?;
+        needs.hinted.iter().try_for_each(|table| self.check_hint(table, true))?;
+        self.check_hint(sink, false)?;
+        self.enter(path);
+        self.statements.push(text.clone());
+        Ok(())
+    }
+
+    fn table(&mut self, id: &Identifier, table: &Arc<TableDefinition>, is_read: bool) -> Result<()> {
+        let unhinted =
+            TableReference { id: id.clone(), definition: table.clone(), hinted: Options::default() };
+        let (elements, options) = (table_elements(table).join(", "), self.options(&unhinted, is_read)?);
+        self.declare(
+            id,
+            format!(
+                "CREATE TEMPORARY TABLE {} ({elements})\n{}",
+                id.quoted(),
+                table_clauses(table, &options)
+            ),
+        )
+    }
+
+    fn view(&mut self, id: &Identifier, view: &View) -> Result<()> {
+        let names = match view.columns.iter().all(|(in_query, in_view)| in_query == in_view) {
+            true => String::new(),
+            false => format!(" ({})", view.columns.iter().map(|(_, name)| quote_identifier(name)).join(", ")),
+        };
+        self.enter(&view.path);
+        self.declare(id, format!("CREATE TEMPORARY VIEW {}{names} AS {}", id.quoted(), view.query.text))
+    }
+
+    fn declare(&mut self, id: &Identifier, statement: String) -> Result<()> {
+        match self.declared.insert(id.clone(), statement.clone()) {
+            None => self.statements.push(statement),
+            Some(earlier) if earlier == statement => {}
+            Some(_) => {
+                return Err(Error::unsupported(format!(
+                    "two definitions of `{id}` in one job on a Flink cluster"
+                ))
+                .help("give the second another name"));
+            }
+        }
+        Ok(())
+    }
+
+    /// A hint stays in its query's text, so it must need no translation.
+    fn check_hint(&mut self, table: &TableReference, is_read: bool) -> Result<()> {
+        let options = self.options(table, is_read)?;
+        match table.hinted.iter().find(|(key, value)| options.text(key) != Some(value)) {
+            None => Ok(()),
+            Some((key, _)) => {
+                Err(Error::unsupported(format!("this `{key}` in an OPTIONS hint on a Flink cluster"))
+                    .context(format!("in table `{}`", table.id))
+                    .help("set it in the table's WITH clause, where it is translated"))
+            }
+        }
+    }
+
+    fn options(&mut self, table: &TableReference, is_read: bool) -> Result<Options> {
+        let options = table.check_environment().map(|()| table.options());
+        options
+            .and_then(|options| (self.translate)(TableUse { is_read, options }))
+            .map_err(|error| error.context(format!("in table `{}`", table.id)))
+    }
+
+    fn enter(&mut self, path: &Path) {
+        if self.path.replace(path.clone()).as_ref() != Some(path) {
+            let (catalog, database) = (quote_identifier(&path.catalog), quote_identifier(&path.database));
+            self.statements.extend([
+                format!("CREATE CATALOG IF NOT EXISTS {catalog} WITH ('type' = 'generic_in_memory')"),
+                format!("CREATE DATABASE IF NOT EXISTS {catalog}.{database}"),
+                format!("USE {catalog}.{database}"),
+            ]);
+        }
+    }
+}
+
+/// The statement that makes the Java `class` the function `name`.
+pub(super) fn function_declaration(name: &str, is_system: bool, class: &str) -> String {
+    let system = if is_system { "SYSTEM " } else { "" };
+    format!("CREATE TEMPORARY {system}FUNCTION IF NOT EXISTS {name} AS {}", quote(class))
+}
