@@ -83,6 +83,16 @@ pub(crate) fn take_held() -> Vec<String> {
     std::mem::take(held)
 }
 
+/// Takes the terminal from its owner, and writes the lines that have waited.
+pub(crate) fn release() {
+    let mut owner = OWNER.lock();
+    if let Owner::Shell(held) = std::mem::replace(&mut *owner, Owner::Nobody) {
+        // A terminal that cannot be written to has nobody to tell.
+        let _ = held.iter().try_for_each(|line| write!(io::stderr(), "{line}\r\n"));
+    }
+    HAS_ROOM.notify_all();
+}
+
 impl Lease {
     pub(crate) fn for_bars(bars: MultiProgress) -> Self {
         *OWNER.lock() = Owner::Bars(bars);
@@ -98,12 +108,7 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        let mut owner = OWNER.lock();
-        if let Owner::Shell(held) = std::mem::replace(&mut *owner, Owner::Nobody) {
-            // A terminal that cannot be written to has nobody to tell.
-            let _ = held.iter().try_for_each(|line| writeln!(io::stderr(), "{line}"));
-        }
-        HAS_ROOM.notify_all();
+        release();
     }
 }
 

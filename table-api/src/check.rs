@@ -71,7 +71,11 @@ impl ScriptCheck {
                     (other.span(), other.message()) == (error.span(), error.message())
                 })
             };
-            if self.standing[..known].contains(&text) || self.is_about_uncreated(&error) {
+            let is_inherited = error.span().is_none()
+                || ["view", "table"]
+                    .iter()
+                    .any(|kind| error.to_string().contains(&format!("\n  in {kind} `")));
+            if (is_inherited && self.standing[..known].contains(&text)) || self.is_about_uncreated(&error) {
                 verdict.is_blocked = true;
             } else if !verdict.errors.iter().any(is_repeat) {
                 self.standing.extend((created.is_some() || error.span().is_none()).then_some(text));
@@ -102,7 +106,10 @@ impl ScriptCheck {
 
     fn is_about_uncreated(&self, error: &Error) -> bool {
         let message = error.message().to_lowercase();
-        let missing = message.strip_prefix("there is no ").and_then(|rest| rest.split('`').nth(1));
+        let missing = message
+            .strip_prefix("there is no ")
+            .filter(|rest| !rest.starts_with("column"))
+            .and_then(|rest| rest.split('`').nth(1));
         missing.is_some_and(|path| self.uncreated.iter().any(|name| path.split('.').any(|part| part == name)))
     }
 }

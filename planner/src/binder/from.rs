@@ -121,6 +121,7 @@ impl Binder<'_> {
             return Ok(named.1.clone());
         }
         let (id, object) = self.env.catalogs.resolve(&self.path, name)?;
+        let found = self.env.findings().map(|findings| (findings, findings.error_count()));
         let relation = match object {
             Object::View(view) => {
                 self.view(&id, view).inspect(|_| self.env.needs.lock().note_view(&id, view))
@@ -133,6 +134,8 @@ impl Binder<'_> {
                 self.scan(table)
             }
         };
+        // What a survey finds within the object belongs to the statement that created it.
+        found.inspect(|(findings, before)| findings.keep_errors(*before));
         // A position within the object's own SQL means nothing in this statement.
         let here = |error: Error| {
             let error = error.without_position().at(name.span());

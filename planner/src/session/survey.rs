@@ -3,6 +3,8 @@
 //! The statement is bound again, and an expression that fails counts as NULL. That may make nonsense of those around
 //! it, so only the errors are kept that no NULL can have caused.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use itertools::Itertools;
 use parking_lot::Mutex;
 use tamias_runtime::options::Options;
@@ -16,6 +18,7 @@ use crate::logical::TableReference;
 #[derive(Default)]
 pub(crate) struct Findings {
     errors: Mutex<Vec<Error>>,
+    has_forgotten: AtomicBool,
     sources: Mutex<Vec<TableReference>>,
     sinks: Mutex<Vec<TableReference>>,
 }
@@ -23,6 +26,17 @@ pub(crate) struct Findings {
 impl Findings {
     pub(crate) fn add_error(&self, error: Error) {
         self.errors.lock().push(error);
+    }
+
+    pub(crate) fn error_count(&self) -> usize {
+        self.errors.lock().len()
+    }
+
+    /// Forgets all but the first `count` errors.
+    pub(crate) fn keep_errors(&self, count: usize) {
+        let mut errors = self.errors.lock();
+        self.has_forgotten.fetch_or(errors.len() > count, Ordering::Relaxed);
+        errors.truncate(count);
     }
 
     pub(crate) fn add_source(&self, table: &TableReference) {
@@ -41,9 +55,9 @@ impl Planner {
     pub fn survey(&mut self, sql: &str, options: &Options) -> Vec<Error> {
         self.findings = Some(Findings::default());
         let prepared = self.prepare(sql, options);
-        let Findings { errors, sources, sinks } = self.findings.take().unwrap_or_default();
+        let Findings { errors, has_forgotten, sources, sinks } = self.findings.take().unwrap_or_default();
         let mut errors = errors.into_inner();
-        let is_sound = errors.is_empty();
+        let is_sound = errors.is_empty() && !has_forgotten.into_inner();
         match prepared {
             Ok(Operation::Insert(inserts)) => {
                 errors.extend(inserts.chunks(1).filter_map(|insert| self.explain(insert, options).err()));

@@ -189,6 +189,12 @@ impl Node {
         self.link.each_output(Message::End, job, |node| node.finish(job))
     }
 
+    /// Lets out the rows that this node and all after it hold back for efficiency alone.
+    pub(super) fn flush(&mut self, job: &JobContext) -> Result<()> {
+        self.operator.flush(&mut Context { link: &mut self.link, job })?;
+        self.link.next_nodes().try_for_each(|node| node.flush(job))
+    }
+
     /// Lets out the rows that are held back, and sends the barrier after them.
     pub(super) fn pass_barrier(&mut self, job: &JobContext) -> Result<()> {
         self.operator.flush(&mut Context { link: &mut self.link, job })?;

@@ -14,6 +14,9 @@ use super::{JobGraph, NodeId, Step};
 use crate::operators::{END_OF_TIME, START_OF_TIME};
 use crate::time::millis;
 
+/// A reader that has not looked at its splits for so many milliseconds is blocked. It does so several times a second.
+const READER_ABSENCE: i64 = 1500;
+
 const IDLE_TIMEOUT: &str = "table.exec.source.idle-timeout";
 
 /// An operator that holds results back for a watermark that has stopped. It displays as a sentence.
@@ -51,6 +54,8 @@ pub enum StallCause {
     NoRows,
     /// Rows come, but none with a later time.
     NoLaterRows,
+    /// The split is not being read, though it may have rows.
+    Unread,
 }
 
 /// The stalls that have lasted for `patience`, each for the first operator that it affects.
@@ -64,8 +69,8 @@ pub(super) fn stalls(
     for (index, (node, sources)) in graph.nodes().iter().zip(graph.sources_upstream()).enumerate() {
         let is_waiting = matches!(&node.step, Step::Operator(spec) if spec.waits_for_watermark())
             && counters[index].state_keys.get() > 0;
-        let overdue = now.saturating_sub(millis(patience));
-        if let Some(stall) = is_waiting.then(|| stall_of(graph, counters, index, &sources, overdue)).flatten()
+        if let Some(stall) =
+            is_waiting.then(|| stall_of(graph, counters, index, &sources, now, patience)).flatten()
             && !found.iter().any(|known| (&known.source, &known.split) == (&stall.source, &stall.split))
         {
             found.push(stall);
@@ -79,7 +84,8 @@ fn stall_of(
     counters: &[Arc<Counters>],
     operator: usize,
     sources: &BTreeSet<NodeId>,
-    overdue: i64,
+    now: i64,
+    patience: Duration,
 ) -> Option<Stall> {
     let mut splits: Vec<(NodeId, SplitState)> = Vec::new();
     for &source in sources {
@@ -91,13 +97,16 @@ fn stall_of(
     let (source, holder) = active()
         .min_by_key(|(_, split)| split.watermark)
         .or_else(|| splits.iter().max_by_key(|(_, split)| split.watermark))?;
+    let overdue = now.saturating_sub(millis(patience));
     let is_silent = holder.last_active <= overdue;
-    // A split that has rows waiting is silent only because its reader is busy or blocked.
-    if holder.moved_at > overdue || (is_silent && holder.is_behind) {
+    if holder.moved_at > overdue {
         return None;
     }
     let Step::Source(spec) = &graph.nodes()[source.0].step else { return None };
     let cause = match splits.iter().any(|(_, split)| split.watermark > holder.watermark) {
+        _ if now - holder.surveyed_at > READER_ABSENCE || (is_silent && holder.is_behind) => {
+            StallCause::Unread
+        }
         _ if !is_silent => StallCause::NoLaterRows,
         true => StallCause::SilentSplit { idle_timeout: spec.watermark.as_ref()?.idle_timeout },
         false => StallCause::NoRows,
@@ -135,6 +144,11 @@ impl Stall {
                 "only a row with a later time moves the watermark, whatever '{IDLE_TIMEOUT}' is; for results by the \
                  clock, use a PROCTIME() column"
             ),
+            StallCause::Unread => {
+                "look for back-pressure from a slow sink; or on Kafka, for a broker that is down or a transaction that is \
+                 still open"
+                    .to_owned()
+            }
             StallCause::NoLaterRows => {
                 "check the column in WATERMARK FOR: its unit, and whether a row from the future \
                  has made the others late"
@@ -157,6 +171,7 @@ impl Display for Stall {
             StallCause::NoLaterRows => {
                 write!(f, "table `{table}` has had rows, but none later, since {since} UTC")?
             }
+            StallCause::Unread => write!(f, "table `{table}` has not been read since {since} UTC")?,
             _ => write!(f, "table `{table}` has had no rows since {since} UTC")?,
         }
         match self.other_splits {

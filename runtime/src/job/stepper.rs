@@ -105,14 +105,14 @@ impl Stepper {
 /// Lets a task work until it would have to wait, and returns false if it has ended instead.
 fn run(task: &mut Task, job: &JobContext) -> Result<bool> {
     loop {
-        // In a real job, some time passes between two steps, in which watermarks catch up with their rows.
+        // In a real job, some time passes between two steps, in which watermarks catch up and mini-batches go out.
         if let Feed::Source(source) = &mut task.feed {
             source.tick_at_once();
         }
         match task.step(Duration::ZERO, job)? {
             Stepped::Ended => return Ok(false),
             _ if task.chain.is_done() => return task.chain.advance(END_OF_TIME, job).map(|()| false),
-            Stepped::Waited => return Ok(true),
+            Stepped::Waited => return task.chain.flush(job).map(|()| true),
             Stepped::Worked | Stepped::Barrier => {}
         }
     }

@@ -79,6 +79,8 @@ pub(super) struct SplitState {
     pub(super) last_active: i64,
     pub(super) is_idle: bool,
     pub(super) is_behind: bool,
+    /// When all this was so. A reader that is blocked says nothing new.
+    pub(super) surveyed_at: i64,
 }
 
 impl Split {
@@ -209,6 +211,7 @@ impl WatermarkGenerator {
                 last_active,
                 is_idle,
                 is_behind: false,
+                surveyed_at: now,
             }];
         }
         let state = |split: &mut Split| {
@@ -216,7 +219,15 @@ impl WatermarkGenerator {
                 split.surveyed = (split.watermark(), now);
             }
             let Split { last_active, is_idle, is_behind, surveyed: (watermark, moved_at), .. } = *split;
-            SplitState { name: split.name.clone(), watermark, moved_at, last_active, is_idle, is_behind }
+            SplitState {
+                name: split.name.clone(),
+                watermark,
+                moved_at,
+                last_active,
+                is_idle,
+                is_behind,
+                surveyed_at: now,
+            }
         };
         self.splits.values_mut().map(state).collect()
     }

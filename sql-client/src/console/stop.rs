@@ -78,10 +78,16 @@ pub(super) async fn stop(State(app): State<App>, Path(id): Path<String>, body: B
     let folder = request.folder.as_deref().map_or_else(|| app.tables.config().savepoint_dir(), local_path);
     let folder = folder
         .map_err(|error| bad_request(&format!("`targetDirectory` must name a local folder: {error}")))?;
+    // Flink's client shows a refusal, but can read a later failure only as a serialized Java exception.
+    std::fs::create_dir_all(&folder)
+        .map_err(|cause| bad_request(&format!("cannot create `{}`: {cause}", folder.display())))?;
     all.insert(key.clone(), Stop::default());
     let stops = app.stops.clone();
     std::thread::spawn(move || {
         let outcome = job.stop_with_savepoint(folder, request.drains);
+        if let Err(error) = &outcome {
+            tracing::warn!("job `{}` was to stop with a savepoint, but: {}", job.name(), error.message());
+        }
         stops.all.lock().entry(key).or_default().outcome = Some(outcome);
     });
     Ok(accepted)

@@ -22,7 +22,15 @@ const FRAME: Duration = Duration::from_millis(100);
 /// The lines of a frame that are not rows, and one for the cursor.
 const MARGIN: usize = 6;
 
-pub(super) fn show(result: TableResult, options: ShellOptions) -> Result<()> {
+/// The lines that are printed at once.
+const PAGE: usize = 1000;
+
+/// Printing a long result ends early once it `is_interrupted`.
+pub(super) fn show(
+    result: TableResult,
+    options: ShellOptions,
+    is_interrupted: impl Fn() -> bool,
+) -> Result<()> {
     let (job, updates) = (result.job_client().cloned(), !result.changelog_mode().is_insert_only());
     let table = Mutex::new(Table::new(
         result.schema().iter().map(|field| field.name.clone()).collect(),
@@ -52,9 +60,13 @@ pub(super) fn show(result: TableResult, options: ShellOptions) -> Result<()> {
             lines.push(format!("{} {}", tally(&table, &rows), if read.is_ok() { "in set" } else { "so far" }))
         }
     }
-    let text: String = lines.into_iter().map(|line| line + "\n").collect();
+    let mut pages = lines.chunks(PAGE).enumerate().take_while(|(page, _)| *page == 0 || !is_interrupted());
     watched
-        .and_then(|()| screen::write(Stream::Output, text.as_bytes()))
+        .and_then(|()| {
+            pages.try_for_each(|(_, lines)| {
+                screen::write(Stream::Output, (lines.join("\n") + "\n").as_bytes())
+            })
+        })
         .map_err(|cause| Error::io("cannot show the result", &cause))?;
     read
 }

@@ -95,7 +95,8 @@ impl Shell<'_> {
     }
 
     fn execute(&self, statement: &str) -> Result<()> {
-        self.watch.in_foreground(|| self.session.execute(statement).and_then(|result| self.show(result)))
+        self.watch
+            .in_foreground(statement, || self.session.execute(statement).and_then(|result| self.show(result)))
     }
 
     fn show(&self, result: TableResult) -> Result<()> {
@@ -105,7 +106,7 @@ impl Shell<'_> {
             // The job has said its name and id, which is all that is known of an INSERT yet.
             _ if result.job_client().is_some() && !result.is_query() => {}
             Format::Table if result.is_query() && options.result_mode == ResultMode::Table => {
-                live::show(result, options)?
+                live::show(result, options, || self.watch.is_interrupted())?
             }
             format => format.print(result)?,
         }

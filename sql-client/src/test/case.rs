@@ -59,7 +59,10 @@ pub(super) fn run(file: &TestFile, test: &Test) -> Outcome {
         }
         (error, None) => error,
     };
-    let notes = case.session.rejects().iter().map(|count| format!("note: {count}")).collect();
+    let empty = case.session.empty_inputs().into_iter().filter(|_| !case.mismatches.is_empty());
+    let notes = empty.map(|table| format!("note: the test gives `{table}` no rows, and so it is empty"));
+    let notes =
+        notes.chain(case.session.rejects().into_iter().map(|count| format!("note: {count}"))).collect();
     Outcome { mismatches: case.mismatches, error, notes }
 }
 

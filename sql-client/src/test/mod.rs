@@ -94,8 +94,8 @@ fn run_all(args: &TestArgs) -> Result<ExitCode> {
     Ok(ExitCode::from(if broken > 0 { WRONG_USAGE } else { u8::from(failed > 0) }))
 }
 
-/// A file stands for itself, and a folder for the `*.test` within it, apart from those in hidden folders and behind links
-/// to folders.
+/// A file stands for itself, and a folder for the `*.test` within it. Hidden folders, links to folders and build caches
+/// are not searched.
 fn find(path: &Path, found: &mut Vec<PathBuf>) -> std::io::Result<()> {
     if !path.metadata()?.is_dir() {
         found.push(path.to_owned());
@@ -106,7 +106,9 @@ fn find(path: &Path, found: &mut Vec<PathBuf>) -> std::io::Result<()> {
     for entry in entries.iter().filter(|entry| !entry.file_name().to_string_lossy().starts_with('.')) {
         let path = entry.path();
         if entry.file_type()?.is_dir() {
-            find(&path, found)?;
+            if !path.join("CACHEDIR.TAG").exists() {
+                find(&path, found)?;
+            }
         } else if path.extension().is_some_and(|extension| extension == "test") {
             found.push(path.strip_prefix(".").unwrap_or(&path).to_owned());
         }

@@ -50,7 +50,7 @@ fn every_unsupported_feature_is_reported_once() {
          INSERT INTO b SELECT UPPER(NVL(s, '')), CAST(PARSE_JSON(s) AS STRING) FROM a;
          INSERT INTO b SELECT s, s FROM a;
          CREATE VIEW v AS SELECT GET_JSON_OBJECT('{}', '$') AS j;
-         SELECT j FROM v;
+         SELECT j, GET_JSON_OBJECT(j, '$') FROM v;
          CREATE TABLE broken (n INT WITH ('password' = 'hunter2');
          SELECT * FROM broken;
          SELECT nope",
@@ -62,6 +62,7 @@ fn every_unsupported_feature_is_reported_once() {
         "there is no connector `hbase-2.2`",
         "the `orc` format",
         "there is no function `GET_JSON_OBJECT`",
+        "there is no function `GET_JSON_OBJECT`",
         "syntax error",
         "`nope`",
     ];
@@ -69,7 +70,7 @@ fn every_unsupported_feature_is_reported_once() {
     assert!(status == 1 && all.contains("  4 |") && !all.contains("hunter2"), "{all}");
     assert!(
         all.ends_with(
-            "8 errors, 0 warnings\n3 statements could not be planned because of an earlier error\n"
+            "9 errors, 0 warnings\n3 statements could not be planned because of an earlier error\n"
         ),
         "{all}"
     );

@@ -271,6 +271,11 @@ fn a_mistake_is_named_with_its_line() {
         ),
         ("given.clicks = { file = 'absent.csv' }", 1, "cannot read `absent.csv`"),
         ("given.clicks = \"op|page\\n-D|a\"", 1, "a source of changelog mode [I] emitted a -D row"),
+        (
+            "expect.views = \"n\\n1\"",
+            1,
+            "note: the test gives `default_catalog.default_database.clicks` no rows",
+        ),
         ("expect.clicks = ''", 1, "no job of the script writes a table `clicks`"),
         ("expect.views = 'total'", 1, "the table has no column `total`"),
         ("changes.views = 'n'", 1, "`changes` needs a first column `op`"),
@@ -302,4 +307,19 @@ fn a_script_that_could_not_run_fails_its_test() {
         let (status, said) = Project::new(script, "[[test]]\nname = 't'").test(&[]);
         assert!(status == 1 && said.contains(expected) && said.contains("line 1 of `job.sql`"), "{said}");
     }
+}
+
+#[test]
+fn a_mini_batch_folds_the_changes_of_a_step() {
+    passes(
+        &format!(
+            "SET 'table.exec.mini-batch.enabled' = 'true'; SET 'table.exec.mini-batch.allow-latency' = '5 s';
+             SET 'table.exec.mini-batch.size' = '100'; {COUNTS}"
+        ),
+        r#"[[test]]
+        name = 't'
+        [[test.step]]
+        given.clicks = "page\na\na\na"
+        changes.views = "op|n\n+I|3""#,
+    );
 }

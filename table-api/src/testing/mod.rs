@@ -167,6 +167,17 @@ impl TestEnvironment {
             .collect()
     }
 
+    /// The full names of the tables that jobs read, and that have had no rows.
+    pub fn empty_inputs(&self) -> Vec<String> {
+        let inputs = self.jobs.inputs();
+        inputs
+            .iter()
+            .map(|table| table.lock())
+            .filter(|table| table.log.is_empty())
+            .map(|table| table.path.clone())
+            .collect()
+    }
+
     /// The columns of a table that a job writes: the physical ones, and then any metadata.
     pub fn columns(&self, table: &str) -> Result<Vec<Field>> {
         Ok(self.output(table)?.lock().written_columns())

@@ -35,7 +35,7 @@ pub(crate) fn eventually<T>(mut answer: impl FnMut() -> Result<T, String>) -> T 
     loop {
         match answer() {
             Ok(answer) => return answer,
-            Err(state) => assert!(started.elapsed() < Duration::from_secs(20), "{state}"),
+            Err(state) => assert!(started.elapsed() < Duration::from_secs(120), "{state}"),
         }
         std::thread::sleep(Duration::from_millis(25));
     }

@@ -62,7 +62,13 @@ fn a_cancelled_job_is_no_failure_of_its_script() {
         ],
         [400, 404, 404]
     );
-    for body in ["{}", "[", r#"{"drain": "yes"}"#, r#"{"targetDirectory": "s3://bucket"}"#] {
+    for body in [
+        "{}",
+        "[",
+        r#"{"drain": "yes"}"#,
+        r#"{"targetDirectory": "s3://bucket"}"#,
+        r#"{"targetDirectory": "README.md/a"}"#,
+    ] {
         assert_eq!(status("POST", &format!("{running}/stop"), body), 400, "{body}");
     }
     assert_eq!(status("PATCH", &format!("{running}?mode=cancel"), ""), 202);

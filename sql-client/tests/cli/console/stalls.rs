@@ -89,3 +89,19 @@ fn without_a_watermark_the_page_says_where_the_rows_end() {
         "{job}"
     );
 }
+
+#[test]
+fn a_source_that_is_blocked_is_not_said_to_have_no_rows() {
+    // Nobody reads this process's standard output.
+    let served = Served::start(
+        &["-Dtamias.watermark.stall-warning=3s"],
+        "CREATE TABLE feed (s STRING, ts TIMESTAMP(3), WATERMARK FOR ts AS ts) WITH ('connector' = 'datagen', 'rows-per-second' = '100');
+         CREATE TABLE shown (s STRING) WITH ('connector' = 'print');
+         EXECUTE STATEMENT SET BEGIN
+           INSERT INTO shown SELECT REPEAT(s, 3) FROM feed;
+           INSERT INTO shown SELECT MAX(s) FROM TUMBLE(TABLE feed, DESCRIPTOR(ts), INTERVAL '1' DAY) GROUP BY window_start, window_end;
+         END;",
+    );
+    let warning = served.line_with("waits for the watermark");
+    assert!(warning.contains("has not been read since") && warning.contains("back-pressure"), "{warning}");
+}

@@ -31,7 +31,8 @@ struct Terminal {
     child: Box<dyn Child + Send + Sync>,
     keyboard: Arc<Mutex<Box<dyn Write + Send>>>,
     screen: Arc<Mutex<vt100::Parser>>,
-    _master: Box<dyn MasterPty + Send>,
+    /// With what tells the thread that reads it to go on.
+    master: Option<(Box<dyn MasterPty + Send>, Arc<()>)>,
     _home: Option<TempDir>,
 }
 
@@ -65,9 +66,13 @@ impl Terminal {
         );
         let (mut output, answers, shown) =
             (pair.master.try_clone_reader().unwrap(), keyboard.clone(), screen.clone());
+        let open = Arc::new(());
+        let is_open = Arc::downgrade(&open);
         std::thread::spawn(move || {
             let (mut chunk, mut last) = ([0; 4096], [0; WHERE_IS_THE_CURSOR.len()]);
-            while let Ok(len @ 1..) = output.read(&mut chunk) {
+            while let Ok(len @ 1..) = output.read(&mut chunk)
+                && is_open.strong_count() > 0
+            {
                 let mut shown = shown.lock().unwrap();
                 for &byte in &chunk[..len] {
                     shown.process(&[byte]);
@@ -82,7 +87,14 @@ impl Terminal {
                 }
             }
         });
-        Self { child, keyboard, screen, _master: pair.master, _home: None }
+        Self { child, keyboard, screen, master: Some((pair.master, open)), _home: None }
+    }
+
+    /// Closes the terminal, as its window would. The last key has an echo, which wakes the thread that reads.
+    fn hang_up(&mut self) {
+        self.master = None;
+        self.press(" ");
+        *self.keyboard.lock().unwrap() = Box::new(std::io::sink());
     }
 
     fn press(&self, keys: &str) {

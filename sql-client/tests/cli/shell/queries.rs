@@ -124,3 +124,19 @@ fn leaving_publishes_what_the_jobs_have_read() {
         assert!(names().iter().any(|name| name.starts_with("part-")), "{:?}", names());
     }
 }
+
+#[test]
+fn a_terminal_that_closes_ends_the_shell_and_stops_its_jobs_cleanly() {
+    let home = tempfile::tempdir().unwrap();
+    let script = format!(
+        "{DICE} CREATE TABLE kept WITH ('connector' = 'filesystem', 'path' = 'kept', 'format' = 'csv') AS SELECT * FROM dice;
+         SELECT * FROM dice LIMIT 51"
+    );
+    std::fs::write(home.path().join("init.sql"), script).unwrap();
+    let mut shell = Terminal::start(&["-i", "init.sql"], home.path());
+    shell.wait_for_prompt();
+    shell.hang_up();
+    shell.exit_status();
+    let mut files = home.path().join("kept").read_dir().unwrap();
+    assert!(files.any(|file| file.unwrap().file_name().to_string_lossy().starts_with("part-")));
+}
