@@ -136,3 +136,9 @@ fn three_interval_joins_in_a_row_lose_nothing_and_end_with_empty_state() {
     assert_eq!(changelog(&tables, &script), ["+I[6]"; 94].join(" "));
     assert!(tables.jobs()[0].metrics().iter().all(|node| node.state_keys == 0));
 }
+
+#[test]
+fn a_variance_that_is_a_whole_number_is_not_truncated_below_it() {
+    let query = "SELECT VAR_SAMP(n), STDDEV_SAMP(n) FROM (VALUES (1), (3), (3), (3)) AS t (n)";
+    assert_eq!(table(&session(&[]), query), "1, 1");
+}

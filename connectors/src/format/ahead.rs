@@ -14,6 +14,7 @@ use arrow::buffer::Buffer;
 use parking_lot::Mutex;
 use tamias_runtime::ChangeBatch;
 use tamias_runtime::connector::Rejects;
+use tamias_runtime::types::TypeKind;
 
 use super::block::{Block, Place};
 use super::spares::Spares;
@@ -21,6 +22,11 @@ use super::{DecodeRequest, Decoder, RecordFormat};
 
 /// Where a thread takes its chunk to start: at the start of some line, but not of the file.
 pub(super) const SOME_LINE: Place = Place { line: 2, character: 1 };
+
+/// The values that a chunk should decode to, which bounds what is held for a wide table of short records. A chunk with
+/// several times as many is left to the reader.
+const CHUNK_VALUES: usize = 1 << 17;
+const SLACK: usize = 4;
 
 /// The rest of a file, read ahead. As [`Read`] it gives the plain bytes.
 pub(super) struct ReadAhead {
@@ -43,6 +49,9 @@ pub(super) struct Guesser {
     decoder: Box<dyn Decoder>,
     rejects: Rejects,
     batch_size: usize,
+    /// The rows of [`CHUNK_VALUES`], and the bytes that so many took in the file's first block.
+    chunk_rows: usize,
+    chunk_size: usize,
 }
 
 /// What the threads take turns at.
@@ -57,13 +66,14 @@ struct Cutter {
 }
 
 impl ReadAhead {
-    /// Starts a thread for each guesser, on chunks of about `size`. They end with the input, or when this is dropped.
+    /// Starts a thread for each guesser, on chunks of at most `size`. They end with the input, or when this is dropped.
     pub(super) fn start(
         input: Box<dyn Read + Send>,
         guessers: Vec<Guesser>,
         size: usize,
         origin: &Arc<str>,
     ) -> io::Result<Self> {
+        let size = guessers.iter().fold(size, |size, guesser| size.min(guesser.chunk_size));
         let (sender, tickets) = sync_channel(2 * guessers.len());
         let spares = Spares::new(4 * guessers.len());
         let cutter =
@@ -156,41 +166,60 @@ impl Guesser {
             decoder: format.decoder(&request)?,
             rejects: request.rejects,
             batch_size: request.batch_size.max(1),
+            chunk_rows: CHUNK_VALUES
+                .div_ceil(1 + request.columns.iter().map(|column| width(&column.ty.kind)).sum::<usize>()),
+            chunk_size: usize::MAX,
         })
     }
 
     /// Shows it the first block of the file, which may have a header. Says whether it can go on from any line.
     pub(super) fn prime(&mut self, first: &Block) -> bool {
-        self.decode(first).is_some() && self.decoder.is_between_records()
+        let mut rows = 0;
+        let Some(end) = self.decode(first, |batch, _| rows += batch.len()) else { return false };
+        self.chunk_size = end.max(1).saturating_mul(self.chunk_rows).div_ceil(rows.max(1));
+        self.decoder.is_between_records()
     }
 
     fn guess(&mut self, block: &Block) -> Option<VecDeque<(ChangeBatch, usize)>> {
         if !self.decoder.is_between_records() || !block.bytes().ends_with(b"\n") {
             return None;
         }
-        let rejects = self.rejects.counts();
-        let (batches, end) = self.decode(block)?;
+        let (rejects, mut room, mut batches) =
+            (self.rejects.counts(), Some(SLACK * self.chunk_rows), VecDeque::new());
+        let end = self.decode(block, |batch, end| {
+            room = room.and_then(|room| room.checked_sub(batch.len()));
+            batches.extend(room.map(|_| (batch, end)));
+        })?;
         // This counts the lines, which the reader then need not.
         block.place(block.bytes().len());
         let is_clean =
             self.decoder.is_between_records() && block.is_blank_from(end) && self.rejects.counts() == rejects;
-        is_clean.then_some(batches)
+        (is_clean && room.is_some()).then_some(batches)
     }
 
-    /// The batches, and where the decoder has stopped. A message that gives more than a batch is left to the reader.
-    fn decode(&mut self, block: &Block) -> Option<(VecDeque<(ChangeBatch, usize)>, usize)> {
-        let (mut batches, mut at, mut is_sound) = (VecDeque::new(), 0, true);
+    /// Gives each batch with its end, and returns where the decoder has stopped. A message that gives more than a batch is
+    /// left to the reader.
+    fn decode(&mut self, block: &Block, mut take: impl FnMut(ChangeBatch, usize)) -> Option<usize> {
+        let (mut at, mut is_sound) = (0, true);
         loop {
             let outcome = self.decoder.decode(block, &mut at, self.batch_size);
             let batch = self.decoder.finish().ok().filter(|_| outcome.is_ok())?;
             is_sound &= !self.decoder.has_more_rows();
             let is_last = batch.len() < self.batch_size;
             if is_sound {
-                batches.push_back((batch, at));
+                take(batch, at);
             }
             if is_last {
-                return is_sound.then_some((batches, at));
+                return is_sound.then_some(at);
             }
         }
+    }
+}
+
+/// The values that a column has for each row, even if that is NULL.
+fn width(kind: &TypeKind) -> usize {
+    match kind {
+        TypeKind::Row(fields) => fields.iter().map(|field| width(&field.ty.kind)).sum(),
+        _ => 1,
     }
 }

@@ -4,6 +4,7 @@ use std::io::Write;
 use std::time::Duration;
 
 use arrow::array::{AsArray, BooleanArray};
+use arrow::datatypes::Int32Type;
 use tamias_runtime::connector::{PartitionFilter, SourceEvent};
 
 use super::support::{Table, assert_fails, drain, text};
@@ -121,4 +122,17 @@ fn one_large_file_keeps_its_order_and_its_line_numbers_on_several_threads() {
     assert!(table.rows_of(&scan).unwrap().split(' ').eq((0..4000).map(|n| format!("+I[{n}]"))));
     table.put("input", content.replace("\"n\":3900,", "\"n\":true,"));
     assert_fails(table.rows_of(&scan), &["line 3904"]);
+}
+
+/// The chunks are sized by the long records at the start, and then have more rows than another thread may hold.
+#[test]
+fn a_wide_table_keeps_its_rows_on_several_threads_when_records_get_shorter() {
+    let table = Table::new("json", &(0..200).map(|n| format!("c{n} INT")).collect::<Vec<_>>().join(", "));
+    let record = |n| format!("{{\"c0\":{n},\"x\":\"{}\"}}\n", "x".repeat(if n < 1200 { 1000 } else { 0 }));
+    let mut scan = table.put("input", (0..9000).map(record).collect::<String>()).scan().unwrap();
+    scan.parallelism = 2;
+    let batches = table.batches(&scan).unwrap();
+    let numbers =
+        batches.iter().flat_map(|batch| batch.rows().column(0).as_primitive::<Int32Type>().values());
+    assert!(numbers.copied().eq(0..9000));
 }

@@ -316,7 +316,9 @@ fn resolve(
             if kind.is_numeric() =>
         {
             let (is_sample, is_root) = (!name.ends_with("_POP"), name.starts_with("STDDEV"));
-            let finish = Some(("a", LogicalType { kind: widened(6), nullable: nullable || is_sample }));
+            // The cast to an integer truncates, and must not lose one to a rounding error in the last bits.
+            let result = if kind.is_integer() { "a * (1 + 1E-14)" } else { "a" };
+            let finish = Some((result, LogicalType { kind: widened(6), nullable: nullable || is_sample }));
             Resolved {
                 finish,
                 ..always_nullable(of(

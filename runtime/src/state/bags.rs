@@ -101,22 +101,22 @@ impl<const N: usize> Bags<N> {
     }
 
     pub(crate) fn remove(&mut self, id: EntryId) {
-        let Link { slot, previous, next, .. } = self.links[id as usize];
         if !self.index.is_empty() {
-            let hash = self.hash(slot, self.members.get(id));
+            let hash = self.hash(self.slot_of(id), self.members.get(id));
             if let Ok(entry) = self.index.find_entry(spread(hash), |&(other, _)| other == id) {
                 entry.remove();
             }
         }
-        match previous {
-            NONE => self.ends[slot as usize].0 = next,
-            _ => self.links[previous as usize].next = next,
-        }
-        match next {
-            NONE => self.ends[slot as usize].1 = previous,
-            _ => self.links[next as usize].previous = previous,
-        }
+        self.unlink(id);
         self.members.remove(id);
+    }
+
+    /// Puts `id` just before `next`, another member of its bag.
+    pub(crate) fn move_before(&mut self, id: EntryId, next: EntryId) {
+        self.unlink(id);
+        let Link { slot, previous, .. } = self.links[next as usize];
+        self.join(slot, previous, id);
+        self.join(slot, id, next);
     }
 
     pub(crate) fn clear(&mut self, slot: Slot) {
@@ -185,6 +185,24 @@ impl<const N: usize> Bags<N> {
             _ => self.links[previous as usize].next = id,
         }
         self.links.put(id as usize, Link { slot, previous, next: NONE, value: [0; N] });
+    }
+
+    fn unlink(&mut self, id: EntryId) {
+        let Link { slot, previous, next, .. } = self.links[id as usize];
+        self.join(slot, previous, next);
+    }
+
+    /// Makes two members neighbours. Either may be the end of the bag.
+    #[inline]
+    fn join(&mut self, slot: Slot, previous: EntryId, next: EntryId) {
+        match previous {
+            NONE => self.ends[slot as usize].0 = next,
+            _ => self.links[previous as usize].next = next,
+        }
+        match next {
+            NONE => self.ends[slot as usize].1 = previous,
+            _ => self.links[next as usize].previous = previous,
+        }
     }
 
     #[inline]

@@ -44,7 +44,7 @@ pub(in crate::operators) struct SessionAggregate {
 
 /// They export a list for each slot: the start, the end, and then the columns of the aggregates.
 struct OpenSessions {
-    /// Each session's start and end.
+    /// Each session's start and end, in the order of time. So a row in order looks at one session, however many are open.
     bounds: Bags<2>,
     /// By the session's id.
     aggregates: AccumulatorSet,
@@ -71,11 +71,17 @@ impl SessionAggregate {
         ctx: &Context<'_>,
     ) -> Option<EntryId> {
         let (bounds, own_end) = (&mut self.keys.values.bounds, time.saturating_add(self.spec.gap));
-        let (mut found, mut merged, mut next) = (None, [time, own_end], bounds.first(slot));
+        let (mut found, mut merged, mut later, mut next) = (None, [time, own_end], None, bounds.last(slot));
         while let Some(id) = next {
             let [start, end] = *bounds.value(id);
-            next = bounds.next(id);
-            if start <= own_end && time <= end && start <= end {
+            next = bounds.previous(id);
+            if [start, end] == MERGED {
+                continue;
+            } else if end < time {
+                break;
+            } else if start > own_end {
+                later = Some(id);
+            } else {
                 merged = [merged[0].min(start), merged[1].max(end)];
                 let target = *found.get_or_insert(id);
                 *bounds.value_mut(id) = MERGED;
@@ -85,7 +91,8 @@ impl SessionAggregate {
         }
         // A session that grows keeps its timer, and gets the next when that fires.
         if found.is_none() && !self.spec.time.is_late(own_end, ctx) {
-            found = Some(self.keys.values.open(slot, merged));
+            let id = *found.insert(self.keys.values.open(slot, merged));
+            later.into_iter().for_each(|later| self.keys.values.bounds.move_before(id, later));
             self.keys.set_timer(slot, self.spec.time.last_instant(own_end));
         }
         found
@@ -94,11 +101,14 @@ impl SessionAggregate {
     fn close(&mut self, time: i64, ctx: &mut Context<'_>) -> Result<()> {
         let (due, mut complete) = (self.keys.take_due(time), Vec::new());
         for &slot in &due {
-            let (bounds, mut next) = (&self.keys.values.bounds, None::<i64>);
+            let (bounds, mut next) = (&self.keys.values.bounds, None);
             for id in bounds.entries(slot) {
                 match self.spec.time.last_instant(bounds.value(id)[1]) {
                     last if last <= time => complete.push((last, id)),
-                    last => next = Some(next.map_or(last, |next| next.min(last))),
+                    last => {
+                        next = Some(last);
+                        break;
+                    }
                 }
             }
             next.into_iter().for_each(|next| self.keys.set_timer(slot, next));
@@ -290,5 +300,10 @@ mod tests {
         op.checkpoint_and_restore();
         op.push("+I[b, 20, 1]").watermark(99).emits("+I[0, a, 50, 55] +I[70, a, 80, 8]");
         assert_eq!((op.state_keys(), op.rejects()), (0, vec!["test dropped 1 late row".to_owned()]));
+
+        op.push("+I[a, 300, 1] +I[a, 200, 2] +I[a, 250, 4] +I[a, 150, 8] +I[a, 205, 16]").watermark(220);
+        op.emits("+I[150, a, 160, 8] +I[200, a, 215, 18]");
+op.checkpoint_and_restore();
+        op.push("+I[a, 245, 32]").watermark(400).emits("+I[245, a, 260, 36] +I[300, a, 310, 1]");
     }
 }
