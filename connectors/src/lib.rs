@@ -45,6 +45,8 @@ mod format;
 mod jdbc;
 #[cfg(feature = "kafka")]
 mod kafka;
+#[cfg(feature = "kafka")]
+mod keystore;
 mod pattern;
 mod print;
 #[cfg(test)]

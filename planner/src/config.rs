@@ -186,7 +186,7 @@ impl Settings {
     pub(crate) fn new(options: &Options) -> Result<Self> {
         Ok(Self {
             options: options.clone(),
-            parallelism: options.get(&TABLE_PARALLELISM)?.map_or_else(|| options.get(&PARALLELISM), Ok)?,
+            parallelism: local_parallelism(options)?,
             is_batch: options.get(&RUNTIME_MODE)?,
             time_zone: options.get(&LOCAL_TIME_ZONE)?,
             has_legacy_casts: options.get(&LEGACY_CAST)?,
@@ -224,6 +224,18 @@ impl Settings {
 /// The session's time zone.
 pub fn time_zone(options: &Options) -> Result<TimeZone> {
     options.get(&LOCAL_TIME_ZONE)
+}
+
+/// A session whose jobs run on a cluster may ask for more than its queries get here.
+fn local_parallelism(options: &Options) -> Result<usize> {
+    let is_beyond = |key| {
+        options.text(key).is_some_and(|text| parse::positive(text).is_ok_and(|count| count > MAX_PARALLELISM))
+    };
+    if is_beyond(TABLE_PARALLELISM.key) {
+        return Ok(MAX_PARALLELISM);
+    }
+    let default = || if is_beyond(PARALLELISM.key) { Ok(MAX_PARALLELISM) } else { options.get(&PARALLELISM) };
+    options.get(&TABLE_PARALLELISM)?.map_or_else(default, Ok)
 }
 
 fn parallelism(text: &str) -> Result<usize, String> {

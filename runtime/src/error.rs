@@ -132,6 +132,7 @@ impl Error {
 
     /// As [`help`](Self::help), unless it says that already.
     #[must_use]
+    #[doc(hidden)]
     pub fn or_help(mut self, help: impl Into<String>) -> Self {
         self.0.help.get_or_insert_with(|| help.into());
         self
@@ -155,6 +156,7 @@ impl Error {
 
     /// Quotes the line of `sql` that the error points at, without its secrets.
     #[must_use]
+    #[doc(hidden)]
     pub fn in_sql(mut self, sql: &str) -> Self {
         if let (Some(span), None) = (self.0.span, &self.0.excerpt) {
             let masked = masked(sql);
@@ -175,6 +177,7 @@ impl Error {
     /// Hides the secrets among `options`, in case a library has quoted one. A short one is left alone, as hiding a common
     /// word would give it away.
     #[must_use]
+    #[doc(hidden)]
     pub fn without_secrets_of(mut self, options: &Options) -> Self {
         for (key, value) in options.iter().filter(|(_, value)| value.len() >= 12) {
             let (Details { message, context, help, .. }, shown) = (&mut *self.0, shown(key, value));
@@ -187,6 +190,7 @@ impl Error {
 
     /// Drops the position, for an error in SQL other than the statement at hand, such as a view's.
     #[must_use]
+    #[doc(hidden)]
     pub fn without_position(mut self) -> Self {
         (self.0.span, self.0.excerpt) = (None, None);
         self

@@ -93,6 +93,12 @@ impl Args {
             })
     }
 
+    pub(crate) fn is_remote(&self) -> bool {
+        self.define
+            .iter()
+            .any(|(key, value)| key == "execution.target" && value.eq_ignore_ascii_case("remote"))
+    }
+
     /// Whether it names no script, and a person can type one.
     pub(crate) fn wants_shell(&self) -> bool {
         self.file.is_none() && self.execute.is_none() && !self.check && crate::screen::is_interactive()

@@ -62,6 +62,9 @@ fn run(args: &Args) -> ExitCode {
                 return ExitCode::from(WRONG_USAGE);
             }
         };
+    if args.console && args.is_remote() {
+        tracing::warn!("no console starts for jobs on a Flink cluster; they show in its own web interface");
+    }
     let is_success = if args.check {
         check::run(settings, &mut scripts)
     } else if args.wants_shell() {

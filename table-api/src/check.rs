@@ -98,8 +98,10 @@ impl ScriptCheck {
         };
         self.tables.config().console()?;
         if remote::takes(&inserts, options)? {
-            return Parcel::new(&self.tables.0.planner, &inserts, "", options)
-                .map(|_| Some(JobGraph::default()));
+            let mut planner = self.tables.0.planner.lock();
+            Parcel::new(&planner, &inserts, "", options)?;
+            planner.create_tables_of(&inserts);
+            return Ok(Some(JobGraph::default()));
         }
         self.tables.0.planner.lock().compile(&inserts, options).map(Some)
     }

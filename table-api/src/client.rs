@@ -94,6 +94,7 @@ pub enum ResultMode {
 
 impl TableConfig {
     /// The console that the options ask for, if `rest.port` is set and is not a cluster's. It is for the caller to serve.
+    #[doc(hidden)]
     pub fn console(&self) -> Result<Option<ConsoleOptions>> {
         self.expect_console();
         let options = self.snapshot();
@@ -111,11 +112,13 @@ impl TableConfig {
     }
 
     /// `execution.checkpointing.savepoint-dir`. It is an error if that is not set.
+    #[doc(hidden)]
     pub fn savepoint_dir(&self) -> Result<PathBuf> {
         crate::fault_tolerance::savepoint_dir(&self.snapshot())
     }
 
     /// How a shell is to show a query.
+    #[doc(hidden)]
     pub fn shell(&self) -> Result<ShellOptions> {
         let options = self.snapshot();
         Ok(ShellOptions {

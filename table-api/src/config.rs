@@ -8,7 +8,7 @@ use tamias_runtime::Result;
 use tamias_runtime::options::{Options, with_environment};
 
 use crate::options::{self, Effect};
-use crate::remote::options::{IS_REMOTE, is_for_the_cluster};
+use crate::remote::options::IS_REMOTE;
 
 /// What a [`TableEnvironment`](crate::TableEnvironment) starts with.
 #[derive(Debug, Clone)]
@@ -88,13 +88,9 @@ impl TableConfig {
     pub fn set(&self, key: &str, value: &str) -> Result<&Self> {
         let value = with_environment(key, value)?;
         let is_remote = self.snapshot().get(&IS_REMOTE)?;
-        let effect = if is_remote && is_for_the_cluster(key, &value) {
-            Effect::Honoured
-        } else {
-            options::check(key, &value)?
-        };
+        let effect = options::check(key, &value, is_remote)?;
         let mut layers = self.0.lock();
-        if effect == Effect::None && !is_remote && layers.noted.insert(key.to_owned()) {
+        if effect == Effect::None && layers.noted.insert(key.to_owned()) {
             tracing::warn!("the option `{key}` has no effect here");
         }
         layers.current.set(key, value);

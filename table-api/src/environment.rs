@@ -166,12 +166,12 @@ impl TableEnvironment {
                 let jobs = id.map_or_else(|| Ok(self.jobs()), |id| self.job(&id).map(|job| vec![job]))?;
                 return TableResult::of_rows(&job_list(&jobs), options);
             }
-            Operation::Set { key, value, span } => {
+            Operation::Set { key, value, span, .. } => {
                 self.config().set(&key, &value).map(|_| ()).map_err(|error| error.at(span))?
             }
             Operation::Reset(Some(key)) => self.config().reset(&key),
             Operation::Reset(None) => self.config().reset_all(),
-            Operation::StopJob { id, with_savepoint: true, with_drain } => {
+            Operation::StopJob { id, with_savepoint: true, with_drain, .. } => {
                 let path = self.job(&id)?.stop_with_savepoint(savepoint_dir(options)?, with_drain)?;
                 return TableResult::of_rows(
                     &TextRows::single("savepoint path", path.to_string_lossy()),

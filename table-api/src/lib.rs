@@ -54,6 +54,7 @@ pub mod testing;
 /// The version of Arrow whose batches this crate takes and gives.
 pub use arrow;
 pub use check::{ScriptCheck, Verdict};
+#[doc(hidden)]
 pub use client::{ConsoleOptions, ResultMode, ShellOptions};
 pub use config::{EnvironmentSettings, TableConfig};
 /// The results and errors of DataFusion's functions.
@@ -74,13 +75,15 @@ pub use tamias_planner::{ScriptStatement, split_script};
 pub use tamias_runtime::checkpoint::CheckpointInfo;
 pub use tamias_runtime::job::{JobHistory, JobStatus, NodeMetrics, NodeOutline, Stall, StallCause};
 pub use tamias_runtime::{
-    ChangeBatch, ChangelogMode, Error, ErrorKind, Result, RowKind, Span, connector, types,
+    ChangeBatch, ChangelogMode, Error, ErrorKind, Result, RowKind, Span, connector, time, types,
 };
 
 /// What a connector needs to declare and read its options, and the options of a session.
 pub mod option {
+    #[doc(hidden)]
+    pub use tamias_runtime::options::with_variables;
     pub use tamias_runtime::options::{
-        AnyOption, ConfigOption, OptionReader, Options, local_path, parse, with_variables, without_secrets,
+        AnyOption, ConfigOption, OptionReader, Options, local_path, parse, without_secrets,
     };
 
     pub use crate::options::all;

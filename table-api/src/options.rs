@@ -7,6 +7,7 @@ use tamias_runtime::options::{AnyOption, ConfigOption, Options, parse};
 use tamias_runtime::{Error, Result};
 
 use crate::fault_tolerance::options as fault_tolerance;
+use crate::remote::options::is_for_the_cluster;
 
 pub(crate) const JOB_NAME: ConfigOption<String> = ConfigOption {
     key: "job.name",
@@ -199,7 +200,7 @@ const REFUSED: &[(&[&str], &str)] = &[
 ];
 
 /// Where an unknown key is a mistake, rather than a parameter of the user's own.
-const NAMESPACES: [&str; 9] = [
+const NAMESPACES: [&str; 8] = [
     "execution.",
     "job.",
     "parallelism.",
@@ -208,7 +209,6 @@ const NAMESPACES: [&str; 9] = [
     "sql-client.",
     "state.",
     "table.",
-    "tamias.",
 ];
 
 /// What setting an option comes to.
@@ -232,26 +232,39 @@ pub(crate) fn max_column_width(options: &Options) -> Result<usize> {
     options.get_optional(&CLIENT_COLUMN_WIDTH)?.map_or_else(|| options.get(&MAX_COLUMN_WIDTH), Ok)
 }
 
-/// Whether `key` may be set to `value`.
-pub(crate) fn check(key: &str, value: &str) -> Result<Effect> {
+/// Whether `key` may be set to `value`. If the session `is_remote`, Flink judges the options that Tamias lacks.
+pub(crate) fn check(key: &str, value: &str, is_remote: bool) -> Result<Effect> {
     let current =
         fault_tolerance::OLDER_NAMES.iter().find(|(older, _)| *older == key).map_or(key, |(_, key)| key);
+    if is_remote && is_for_the_cluster(current, value) {
+        return Ok(Effect::Honoured);
+    }
     if let Some(option) = all().find(|option| option.key() == current) {
         return option.check(value).map(|()| Effect::Honoured);
-    }
-    if let Some((_, reason)) =
-        REFUSED.iter().find(|(prefixes, _)| prefixes.iter().any(|prefix| key.starts_with(prefix)))
-    {
-        return Err(Error::unsupported(format!("the option `{key}`")).help(*reason));
     }
     let unknown = Error::invalid_option(format!("there is no option `{key}`"));
     let suggested = unknown.clone().suggest(key, all().map(|option| option.key()));
     let is_tuning =
         TUNING.iter().any(|known| key == *known || (known.ends_with(['.', '-']) && key.starts_with(known)));
-    let is_mistake = suggested != unknown
-        || key.trim().is_empty()
-        || NAMESPACES.iter().any(|namespace| key.starts_with(namespace));
-    if is_mistake && !is_tuning { Err(suggested) } else { Ok(Effect::None) }
+    let is_misspelt =
+        !is_tuning && (suggested != unknown || key.trim().is_empty() || key.starts_with("tamias."));
+    if is_remote && (!is_misspelt || check_built(key).is_err()) {
+        return Ok(Effect::Honoured);
+    }
+    check_built(key)?;
+    let is_mistake =
+        is_misspelt || (!is_tuning && NAMESPACES.iter().any(|namespace| key.starts_with(namespace)));
+    if is_mistake { Err(suggested) } else { Ok(Effect::None) }
+}
+
+/// Refuses to run a job here under an option that was accepted for a cluster, and would change its result.
+pub(crate) fn check_for_this_process(options: &Options) -> Result<()> {
+    options.iter().filter(|(key, _)| key.starts_with("table.")).try_for_each(|(key, _)| check_built(key))
+}
+
+fn check_built(key: &str) -> Result<()> {
+    let refused = REFUSED.iter().find(|(prefixes, _)| prefixes.iter().any(|prefix| key.starts_with(prefix)));
+    refused.map_or(Ok(()), |(_, reason)| Err(Error::unsupported(format!("the option `{key}`")).help(*reason)))
 }
 
 #[cfg(test)]
@@ -262,6 +275,7 @@ mod tests {
 
     #[test]
     fn a_key_is_honoured_or_refused_unless_it_cannot_matter() {
+        let check = |key, value| check(key, value, false);
         assert!(check("table.dml-sync", "TRUE") == Ok(Effect::Honoured));
         assert!(check("taskmanager.memory.process.size", "4g") == Ok(Effect::None));
         assert!(check("team.owner", "ads") == Ok(Effect::None));
@@ -277,6 +291,33 @@ mod tests {
         assert!(
             refusal("table.exec.emit.early-fire.enabled", "true")
                 .starts_with("not supported: the option `table.exec.emit.")
+        );
+    }
+
+    #[test]
+    fn a_cluster_judges_the_options_that_tamias_lacks() {
+        let flinks = [
+            ("parallelism.default", "512"),
+            ("table.exec.emit.early-fire.enabled", "true"),
+            ("rest.retry.delay", "1"),
+            ("pipeline.global-job-parameters", "a:b"),
+            ("state.checkpoints.dir", "s3://a/b"),
+        ];
+        for (key, value) in flinks {
+            assert!(
+                check(key, value, true) == Ok(Effect::Honoured) && check(key, value, false).is_err(),
+                "{key}"
+            );
+        }
+        for (key, value) in [("jobname", "x"), ("tamias.nothing-like-it", "1"), ("parallelism.default", "0")]
+        {
+            assert!(check(key, value, true).is_err(), "{key}");
+        }
+        assert!(
+            check_for_this_process(&flinks.into_iter().collect())
+                .unwrap_err()
+                .message()
+                .contains("table.exec.emit.")
         );
     }
 

@@ -41,11 +41,12 @@ impl TableEnvironment {
             stall_warning: options.get(&STALL_WARNING)?,
         });
         let place = match remote::takes(inserts, options)? {
-            true => Place::Cluster(
-                Parcel::new(&self.0.planner, inserts, &name, options)
-                    .and_then(Parcel::submit)
-                    .map_err(in_job(&name))?,
-            ),
+            true => {
+                let parcel = Parcel::new(&self.0.planner.lock(), inserts, &name, options);
+                let job = parcel.and_then(Parcel::submit).map_err(in_job(&name))?;
+                self.0.planner.lock().create_tables_of(inserts);
+                Place::Cluster(job)
+            }
             false => Place::Here(self.start_here(inserts, &name, chosen, options)?),
         };
         let job = JobClient(place, submission);
@@ -62,6 +63,7 @@ impl TableEnvironment {
         chosen: Option<&str>,
         options: &Options,
     ) -> Result<Job> {
+        crate::options::check_for_this_process(options)?;
         self.config().note_missing_console(options);
         let graph = self.0.planner.lock().compile(inserts, options).map_err(in_job(name))?;
         let mut context = JobContext::new(name);

@@ -198,11 +198,7 @@ impl BadRecords {
             path => format!("`{}`: {}", path.iter().rev().format("."), problem.reason),
         });
         let record = String::from_utf8_lossy(record[..record.len().min(MAX_KEPT)].trim_ascii_end());
-        self.rejects.keep(
-            &self.place,
-            kind,
-            Rejected { origin, reason: &reasons.join("; "), record: &record },
-        )
+        self.rejects.keep(&self.place, kind, Rejected::new(origin, &reasons.join("; "), &record))
     }
 }
 

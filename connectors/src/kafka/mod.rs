@@ -4,7 +4,6 @@
 
 mod client;
 mod headers;
-pub(crate) mod keystore;
 mod layout;
 mod properties;
 mod security;

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use rdkafka::ClientConfig;
 use tamias_runtime::{Error, Result};
 
-use super::keystore::{Store, identity_in_pem};
 use super::properties::check;
+use crate::keystore::{Store, identity_in_pem};
 
 const MECHANISMS: [&str; 3] = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"];
 const JAAS_EXAMPLE: &str = "write it as 'org.apache.kafka.common.security.plain.PlainLoginModule required \
@@ -71,7 +71,7 @@ impl Security {
             .map(|it| set(key, key, if it.trim().is_empty() { "none" } else { it }))
             .transpose()?;
         let key = "ssl.truststore.certificates";
-        java.remove(key).map(|pem| set(key, "ssl.ca.pem", &super::keystore::with_lines(pem))).transpose()?;
+        java.remove(key).map(|pem| set(key, "ssl.ca.pem", &crate::keystore::with_lines(pem))).transpose()?;
         // Java's `ssl.protocol` is only the newest version that may be used.
         java.remove("ssl.protocol");
         if java.remove("ssl.enabled.protocols").is_some_and(|versions| !versions.contains("TLSv1.2")) {

@@ -38,9 +38,10 @@ use share::Shareable;
 use tamias_runtime::{Error, Result};
 
 use crate::expr::compile;
+use crate::logical::unaliased;
 use crate::logical::{OverCalls, StreamNode, StreamOp};
 use crate::session::Environment;
-use crate::stream::{Lender, unaliased};
+use crate::stream::Lender;
 
 /// A lowered node. Its columns are those of its logical plan, in their order and under their labels.
 type Exec = Arc<dyn ExecutionPlan>;

@@ -123,14 +123,12 @@ impl Binder<'_> {
         let (id, object) = self.env.catalogs.resolve(&self.path, name)?;
         let found = self.env.findings().map(|findings| (findings, findings.error_count()));
         let relation = match object {
-            Object::View(view) => {
-                self.view(&id, view).inspect(|_| self.env.needs.lock().note_view(&id, view))
-            }
+            Object::View(view) => self.view(&id, view).inspect(|_| self.env.uses.lock().note_view(&id, view)),
             Object::Table(definition) => {
                 let hinted = self.option_hints(name)?;
                 let table = TableReference { id: id.clone(), definition: definition.clone(), hinted };
                 self.env.findings().inspect(|findings| findings.add_source(&table));
-                self.env.needs.lock().note_table(&table);
+                self.env.uses.lock().note_table(&table);
                 self.scan(table)
             }
         };
@@ -167,6 +165,9 @@ impl Binder<'_> {
         let relation = Self { views, honoured_hints: Rc::default(), ..Self::at(self.env, view.path.clone()) }
             .bind(&view.query)?;
         let (names, mut outputs) = (relation.clone().into_result()?.fields(), Outputs::default());
+        if !names.iter().map(|field| &field.name).eq(view.columns.iter().map(|(in_query, _)| in_query)) {
+            self.env.uses.lock().note_reshaped(id);
+        }
         for (in_query, in_view) in &view.columns {
             let position = names.iter().position(|field| field.name == *in_query);
             let position = position

@@ -29,7 +29,6 @@ use std::sync::Arc;
 
 pub(crate) use aggregate_functions::AGGREGATE_NAMES;
 pub(crate) use insert::BoundInsert;
-pub(crate) use order::OrderKey;
 pub(crate) use relation::Relation;
 use sqlparser::ast::{self, Spanned};
 use sqlparser::tokenizer::Location;

@@ -14,11 +14,9 @@ use super::correlation::Correlated;
 use super::relation::Relation;
 use super::{Binder, invalid, refuse, unsupported};
 use crate::expr::{Scope, TypedExpr};
+use crate::logical::OrderKey;
 use crate::logical::{Analytic, OverCalls, StreamNode, StreamOp, column};
 use crate::stream::{TimeAttribute, time_attributes};
-
-/// A column's label, and how it sorts.
-pub(crate) type OrderKey = (String, SortOptions);
 
 /// A scope in which the select list's names come first.
 pub(super) struct AliasScope<'a> {

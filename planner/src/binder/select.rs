@@ -15,7 +15,7 @@ use tamias_runtime::{Error, Result};
 
 use super::aggregate::{Grouping, Groups};
 use super::correlation::{Correlated, Outer};
-use super::order::{self, OrderKey};
+use super::order;
 use super::over::Windows;
 use super::relation::{Outputs, Relation};
 use super::scope::{descend, is_of_table, resolve};
@@ -23,6 +23,7 @@ use super::subquery::{HasSubqueries, Subqueries, bind_subquery};
 use super::{Binder, invalid, refuse};
 use crate::expr::{Scope, TypedExpr, field_access};
 use crate::limits::COLUMNS;
+use crate::logical::OrderKey;
 use crate::parser::Name;
 use crate::parser::expr::to_span;
 

@@ -48,7 +48,6 @@ pub use user_table::TableFunction;
 
 use crate::binder::AGGREGATE_NAMES;
 use crate::expr::{ExprBinder, TypedExpr};
-use crate::session::Needs;
 
 /// The parts of the reference page, each with the functions that make its entries.
 const SECTIONS: &[(&str, &[Register])] = &[
@@ -92,8 +91,11 @@ pub struct FunctionCatalog {
     /// By name in lower case.
     users: Arc<BTreeMap<String, UserFunction>>,
     /// Where the calls of those are noted.
-    needs: Option<Arc<Mutex<Needs>>>,
+    calls: Option<Arc<Mutex<Calls>>>,
 }
+
+/// The user's functions that a statement calls, by name, each with the statement that gives its Java class.
+pub(crate) type Calls = BTreeMap<String, Option<Arc<str>>>;
 
 /// How a function was written.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -147,13 +149,13 @@ impl FunctionCatalog {
         self.users.get(&name.to_lowercase()).cloned()
     }
 
-    pub(crate) fn noting_calls_in(&self, needs: Arc<Mutex<Needs>>) -> Self {
-        Self { users: self.users.clone(), needs: Some(needs) }
+    pub(crate) fn noting_calls_in(&self, calls: Arc<Mutex<Calls>>) -> Self {
+        Self { users: self.users.clone(), calls: Some(calls) }
     }
 
     pub(crate) fn note_call(&self, name: &str) {
-        if let Some((needs, function)) = self.needs.as_ref().zip(self.user_function(name)) {
-            needs.lock().functions.insert(name.to_lowercase(), function.declaration);
+        if let Some((calls, function)) = self.calls.as_ref().zip(self.user_function(name)) {
+            calls.lock().insert(name.to_lowercase(), function.declaration);
         }
     }
 

@@ -9,10 +9,10 @@ use datafusion_expr::{Expr, Filter, LogicalPlan, Operator};
 use datafusion_optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
 use super::push_filters::PushFilters;
+use super::unaliased;
 use super::{StreamNode, StreamOp, WindowKind};
 use crate::expr::TypedExpr;
 use crate::expr::compare::connect;
-use crate::stream::unaliased;
 
 /// Pushdown, which lets a condition without columns pass anything, held back where that changes the result.
 #[derive(Debug)]

@@ -7,8 +7,8 @@ use datafusion_common::{Column, Result, ScalarValue};
 use datafusion_expr::{Expr, Filter, LogicalPlan, Projection, lit};
 use itertools::Itertools;
 
+use super::unaliased;
 use super::{ScanTable, StreamNode, StreamOp, WindowKind, unique_name};
-use crate::stream::unaliased;
 
 /// Brings the columns that are read for a window, its time among them, up to its aggregate, with the name of their table.
 /// The aggregate's result and state stay as they were.

@@ -20,6 +20,7 @@ use std::sync::Arc;
 
 pub(crate) use aggregate::AggregateCall;
 pub(crate) use analytic::{Analytic, AnalyticCall, Bound};
+use arrow::compute::SortOptions;
 use datafusion_common::Column;
 use datafusion_expr::{Expr, LogicalPlan};
 use datafusion_optimizer::optimize_projections::OptimizeProjections;
@@ -31,6 +32,16 @@ pub(crate) use projection::project;
 pub(crate) use table::{Origin, ScanColumn, ScanTable, TableReference, public_options};
 use tamias_runtime::Result;
 pub(crate) use watermark_options::WatermarkOptions;
+
+/// A column's label, and how it sorts.
+pub(crate) type OrderKey = (String, SortOptions);
+
+pub(crate) fn unaliased(expr: &Expr) -> &Expr {
+    match expr {
+        Expr::Alias(alias) => unaliased(&alias.expr),
+        _ => expr,
+    }
+}
 
 /// Pushes filters toward the sources, and drops the columns that nothing reads.
 ///

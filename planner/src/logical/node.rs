@@ -12,8 +12,8 @@ use itertools::Itertools;
 use tamias_runtime::operators::{Frame, RankFunction, WindowShape};
 use tamias_runtime::types::Field;
 
+use super::OrderKey;
 use super::{AnalyticCall, Pattern, column};
-use crate::binder::OrderKey;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) struct StreamNode {

@@ -4,7 +4,7 @@ use datafusion_expr::Expr;
 use tamias_runtime::operators::{AfterMatch, Quantifier};
 use tamias_runtime::types::Field;
 
-use crate::binder::OrderKey;
+use super::OrderKey;
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Hash)]
 pub(crate) struct Pattern {

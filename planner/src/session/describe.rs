@@ -14,7 +14,7 @@ use super::{Environment, TextRows};
 use crate::binder::Binder;
 use crate::catalog::{Object, TableDefinition, single_part};
 use crate::logical::TableReference;
-use crate::parser::expr::unparse;
+use crate::parser::expr::{quote_string, unparse};
 use crate::parser::{ColumnDef, ColumnKind, Distribution, Like, Name, ObjectKind, Properties};
 use crate::stream::{TimeAttribute, time_attributes};
 
@@ -142,7 +142,7 @@ fn extras(column: &ColumnDef) -> Option<String> {
         ColumnKind::Physical(_) => None,
         ColumnKind::Computed(expr) => Some(format!("AS {}", unparse(expr))),
         ColumnKind::Metadata { key, is_virtual, .. } => {
-            let from = key.as_ref().map(|key| format!(" FROM {}", quote(key))).unwrap_or_default();
+            let from = key.as_ref().map(|key| format!(" FROM {}", quote_string(key))).unwrap_or_default();
             Some(format!("METADATA{from}{}", if *is_virtual { " VIRTUAL" } else { "" }))
         }
     }
@@ -154,7 +154,7 @@ pub(super) fn table_elements(table: &TableDefinition) -> Vec<String> {
             ColumnKind::Physical(ty) | ColumnKind::Metadata { ty, .. } => Some(declared_type(ty)),
             ColumnKind::Computed(_) => None,
         };
-        let comment = column.comment.as_ref().map(|comment| format!("COMMENT {}", quote(comment)));
+        let comment = column.comment.as_ref().map(|comment| format!("COMMENT {}", quote_string(comment)));
         [Some(quote_identifier(&column.name.value)), ty, extras(column), comment]
             .into_iter()
             .flatten()
@@ -211,7 +211,7 @@ fn declared_type(ty: &LogicalType) -> String {
 }
 
 fn comment_line(comment: &Option<String>) -> String {
-    comment.as_ref().map(|comment| format!("COMMENT {}\n", quote(comment))).unwrap_or_default()
+    comment.as_ref().map(|comment| format!("COMMENT {}\n", quote_string(comment))).unwrap_or_default()
 }
 
 /// Only in its hints does a query have options. Elsewhere, `password = '..'` is a comparison.
@@ -224,14 +224,13 @@ fn without_hinted_secrets(query: &str) -> String {
 }
 
 fn with_clause(options: &Options) -> String {
-    let pairs = options.iter().map(|(key, value)| format!("  {} = {}", quote(key), quote(value))).join(",\n");
+    let pairs = options
+        .iter()
+        .map(|(key, value)| format!("  {} = {}", quote_string(key), quote_string(value)))
+        .join(",\n");
     if pairs.is_empty() { pairs } else { format!("WITH (\n{pairs}\n)\n") }
 }
 
 fn name_list(names: &[Ident]) -> String {
     format!("({})", names.iter().map(|name| quote_identifier(&name.value)).join(", "))
-}
-
-pub(super) fn quote(text: &str) -> String {
-    format!("'{}'", text.replace('\'', "''"))
 }

@@ -14,8 +14,8 @@ use std::sync::Arc;
 
 pub use operation::{Insert, Operation, Query, TextRows};
 use parking_lot::Mutex;
-pub(crate) use restate::Needs;
 pub use restate::TableUse;
+pub(crate) use restate::Uses;
 pub(crate) use survey::Findings;
 use tamias_runtime::connector::{ConnectorFactory, ConnectorRegistry};
 use tamias_runtime::job::JobGraph;
@@ -28,7 +28,7 @@ use crate::binder::Binder;
 use crate::catalog::{Catalogs, Object, Path};
 use crate::config::Settings;
 use crate::expr::ExprBinder;
-use crate::functions::{FunctionCatalog, UserFunction};
+use crate::functions::{Calls, FunctionCatalog, UserFunction};
 use crate::limits::{Budget, on_deep_stack};
 use crate::parser::{Statement, parse_statement};
 use crate::stream::StreamPlan;
@@ -55,7 +55,8 @@ pub(crate) struct Environment<'a> {
     pub(crate) settings: Settings,
     pub(crate) budget: Budget,
     /// What the `INSERT` that is being bound has used so far.
-    pub(crate) needs: Arc<Mutex<Needs>>,
+    pub(crate) uses: Mutex<Uses>,
+    calls: Arc<Mutex<Calls>>,
     /// When the statement began.
     start_time: i64,
     planner: &'a Planner,
@@ -140,7 +141,9 @@ impl Planner {
             .map_err(|error| error.in_sql(sql))
     }
 
-    fn create_tables_of(&mut self, inserts: &[Insert]) {
+    /// Creates the table of each `CREATE TABLE AS`, for a job that is not compiled here.
+    #[doc(hidden)]
+    pub fn create_tables_of(&mut self, inserts: &[Insert]) {
         for (table, is_temporary) in inserts.iter().filter_map(Insert::created_table) {
             self.catalogs.put(table.id.clone(), is_temporary, Object::Table(table.definition.clone()));
         }
@@ -244,7 +247,8 @@ impl Planner {
             clock,
             settings,
             budget: Budget::default(),
-            needs: Arc::default(),
+            uses: Mutex::default(),
+            calls: Arc::default(),
             start_time,
             planner: self,
         })
@@ -254,7 +258,7 @@ impl Planner {
 impl Environment<'_> {
     /// Every function that SQL can call from `path`, under each name that it has there.
     pub(crate) fn functions_at(&self, path: &Path) -> FunctionCatalog {
-        let mut functions = self.planner.functions.noting_calls_in(self.needs.clone());
+        let mut functions = self.planner.functions.noting_calls_in(self.calls.clone());
         for (id, function) in self.catalogs.functions() {
             let parts = id.parts();
             let spellings = if id.path == *path {

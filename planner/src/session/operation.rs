@@ -1,5 +1,6 @@
 //! What a statement leaves for the planner's caller to do.
 
+use std::mem::take;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, StringViewArray};
@@ -26,6 +27,7 @@ pub enum Operation {
     /// One `INSERT`, a statement set or a `CREATE TABLE AS`: one job.
     Insert(Vec<Insert>),
     /// `SET 'key' = 'value'`.
+    #[non_exhaustive]
     Set {
         /// The option.
         key: String,
@@ -41,6 +43,7 @@ pub enum Operation {
     /// `SHOW JOBS`, or `DESCRIBE JOB` with the job's id.
     ShowJobs(Option<String>),
     /// `STOP JOB`.
+    #[non_exhaustive]
     StopJob {
         /// The job's id.
         id: String,
@@ -170,14 +173,14 @@ impl Insert {
         text: String,
         creates_temporary: Option<bool>,
     ) -> Self {
-        let needs = std::mem::take(&mut *env.needs.lock());
+        let (uses, calls) = (take(&mut *env.uses.lock()), take(&mut *env.calls.lock()));
         Self {
             plan: insert.rows.plan.clone(),
             destination: Destination::Table(Box::new(insert)),
             is_batch: env.settings.is_batch,
             creates_temporary,
             sql: Arc::default(),
-            written: Some(Arc::new(Written { text, path: env.catalogs.current.clone(), needs })),
+            written: Some(Arc::new(Written { text, path: env.catalogs.current.clone(), uses, calls })),
         }
     }
 

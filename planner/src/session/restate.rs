@@ -2,36 +2,38 @@
 //!
 //! The catalog's history is not replayed. Binding notes what each `INSERT` reads and calls, and only that is declared.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use itertools::Itertools;
 use tamias_runtime::options::Options;
 use tamias_runtime::types::quote_identifier;
 use tamias_runtime::{Error, Result};
 
-use super::describe::{quote, table_clauses, table_elements};
+use super::describe::{table_clauses, table_elements};
 use super::{Insert, Planner};
 use crate::catalog::{Identifier, Object, Path, TableDefinition, View};
+use crate::functions::Calls;
 use crate::logical::TableReference;
+use crate::parser::expr::quote_string;
 
 /// What an `INSERT` has taken from its session.
 #[derive(Default)]
-pub(crate) struct Needs {
+pub(crate) struct Uses {
     /// Each after those that it reads.
     objects: IndexMap<Identifier, Object>,
     /// The reads that have an `OPTIONS` hint.
     hinted: Vec<TableReference>,
-    /// The user's functions, by the name that called them, each with the statement that gives its Java class.
-    pub(crate) functions: BTreeMap<String, Option<Arc<str>>>,
+    /// The views whose queries have other columns by now than when they were created.
+    reshaped: BTreeSet<Identifier>,
 }
 
 /// An `INSERT` as it was written, and what it meant then.
 pub(super) struct Written {
     pub(super) text: String,
     pub(super) path: Path,
-    pub(super) needs: Needs,
+    pub(super) uses: Uses,
+    pub(super) calls: Calls,
 }
 
 /// A table's options, for [`Planner::restate`] to have translated.
@@ -44,9 +46,13 @@ pub struct TableUse {
     pub options: Options,
 }
 
-impl Needs {
+impl Uses {
     pub(crate) fn note_view(&mut self, id: &Identifier, view: &Arc<View>) {
         self.objects.insert(id.clone(), Object::View(view.clone()));
+    }
+
+    pub(crate) fn note_reshaped(&mut self, view: &Identifier) {
+        self.reshaped.insert(view.clone());
     }
 
     pub(crate) fn note_table(&mut self, table: &TableReference) {
@@ -57,16 +63,15 @@ impl Needs {
 
 impl Planner {
     /// The statements that have a fresh session of Flink declare all that `inserts` need, and among them the `INSERT`s
-    /// themselves. They hold secrets in the clear. A `CREATE TABLE AS` among them creates its table now.
+    /// themselves. They hold secrets in the clear.
     #[doc(hidden)]
     pub fn restate(
-        &mut self,
+        &self,
         inserts: &[Insert],
         translate: impl FnMut(TableUse) -> Result<Options>,
     ) -> Result<Vec<String>> {
         let mut script = Script { statements: Vec::new(), path: None, declared: BTreeMap::new(), translate };
         inserts.iter().try_for_each(|insert| script.add(insert))?;
-        self.create_tables_of(inserts);
         Ok(script.statements)
     }
 }
@@ -81,25 +86,26 @@ struct Script<F> {
 
 impl<F: FnMut(TableUse) -> Result<Options>> Script<F> {
     fn add(&mut self, insert: &Insert) -> Result<()> {
-        let (Some(Written { text, path, needs }), Some(sink)) = (insert.written.as_deref(), insert.table())
+        let (Some(Written { text, path, uses, calls }), Some(sink)) =
+            (insert.written.as_deref(), insert.table())
         else {
             return Err(Error::unsupported("restating a query whose rows go back to the caller"));
         };
-        for (name, declaration) in &needs.functions {
+        for (name, declaration) in calls {
             let declaration = declaration.as_deref().ok_or_else(|| {
                 Error::unsupported(format!("the Rust function `{name}` on a Flink cluster"))
                     .help("declare it by CREATE FUNCTION .. AS 'its.java.Class', with the Rust function as that class's stand-in")
             })?;
             self.statements.push(declaration.to_owned());
         }
-        for (id, object) in &needs.objects {
+        for (id, object) in &uses.objects {
             match object {
                 Object::Table(table) => self.table(id, table, true)?,
-                Object::View(view) => self.view(id, view)?,
+                Object::View(view) => self.view(id, view, uses.reshaped.contains(id))?,
             }
         }
         self.table(&sink.id, &sink.definition, false)?;
-        needs.hinted.iter().try_for_each(|table| self.check_hint(table, true))?;
+        uses.hinted.iter().try_for_each(|table| self.check_hint(table, true))?;
         self.check_hint(sink, false)?;
         self.enter(path);
         self.statements.push(text.clone());
@@ -120,13 +126,20 @@ impl<F: FnMut(TableUse) -> Result<Options>> Script<F> {
         )
     }
 
-    fn view(&mut self, id: &Identifier, view: &View) -> Result<()> {
-        let names = match view.columns.iter().all(|(in_query, in_view)| in_query == in_view) {
-            true => String::new(),
-            false => format!(" ({})", view.columns.iter().map(|(_, name)| quote_identifier(name)).join(", ")),
+    /// A view's columns go by name, and a `*` would give them by position.
+    fn view(&mut self, id: &Identifier, view: &View, is_reshaped: bool) -> Result<()> {
+        let (in_query, in_view): (Vec<_>, Vec<_>) = view
+            .columns
+            .iter()
+            .map(|(in_query, in_view)| (quote_identifier(in_query), quote_identifier(in_view)))
+            .unzip();
+        let names = if in_query == in_view { String::new() } else { format!(" ({})", in_view.join(", ")) };
+        let query = match is_reshaped {
+            true => format!("SELECT {} FROM ({}\n)", in_query.join(", "), view.query.text),
+            false => view.query.text.clone(),
         };
         self.enter(&view.path);
-        self.declare(id, format!("CREATE TEMPORARY VIEW {}{names} AS {}", id.quoted(), view.query.text))
+        self.declare(id, format!("CREATE TEMPORARY VIEW {}{names} AS {query}", id.quoted()))
     }
 
     fn declare(&mut self, id: &Identifier, statement: String) -> Result<()> {
@@ -178,5 +191,5 @@ impl<F: FnMut(TableUse) -> Result<Options>> Script<F> {
 /// The statement that makes the Java `class` the function `name`.
 pub(super) fn function_declaration(name: &str, is_system: bool, class: &str) -> String {
     let system = if is_system { "SYSTEM " } else { "" };
-    format!("CREATE TEMPORARY {system}FUNCTION IF NOT EXISTS {name} AS {}", quote(class))
+    format!("CREATE TEMPORARY {system}FUNCTION IF NOT EXISTS {name} AS {}", quote_string(class))
 }

@@ -45,7 +45,7 @@ use tamias_runtime::job::{
 use tamias_runtime::operators::{OperatorSpec, Side, SortKey};
 use tamias_runtime::{Error, Result};
 
-use crate::binder::OrderKey;
+use crate::logical::{OrderKey, unaliased};
 use crate::logical::{StreamNode, StreamOp, keep_rows_whole, optimize};
 use crate::session::Environment;
 
@@ -364,13 +364,6 @@ pub(crate) fn batch_schema(schema: &DFSchema) -> SchemaRef {
 pub(crate) fn position(schema: &DFSchema, operand: &Expr) -> Result<usize> {
     let found = unaliased(operand).try_as_col().and_then(|column| schema.maybe_index_of_column(column));
     found.ok_or_else(|| Error::internal(format!("the operand {operand} is not a column")))
-}
-
-pub(crate) fn unaliased(expr: &Expr) -> &Expr {
-    match expr {
-        Expr::Alias(alias) => unaliased(&alias.expr),
-        _ => expr,
-    }
 }
 
 impl Stream {

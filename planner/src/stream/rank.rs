@@ -23,8 +23,8 @@ use super::aggregate::spec_of;
 use super::properties::{Properties, TimeAttribute};
 use super::window::{describe_order, length};
 use super::{Draft, Stream, StreamPlan, UpdateBefore, batch_schema};
-use crate::binder::OrderKey;
 use crate::expr::constant_integer;
+use crate::logical::OrderKey;
 use crate::logical::{OverCalls, StreamNode, StreamOp, column};
 
 /// A rank, and the values of it that are wanted.

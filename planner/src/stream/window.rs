@@ -14,7 +14,7 @@ use tamias_runtime::{Error, Result};
 
 use super::properties::{Role, TimeAttribute, Window};
 use super::{Draft, Stream, StreamPlan, UpdateBefore, batch_schema};
-use crate::binder::OrderKey;
+use crate::logical::OrderKey;
 use crate::logical::{StreamNode, WindowKind};
 
 impl StreamPlan<'_> {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::fs;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
@@ -14,6 +15,13 @@ use crate::{Error, ErrorKind, Result, durable};
 pub(crate) const FILE_NAME: &str = "_metadata";
 const MAGIC: &str = "tamias-checkpoint";
 const VERSION: u32 = 1;
+
+/// Whether `path` is a checkpoint or a savepoint of Tamias, or the metadata of one.
+pub fn is_checkpoint(path: &Path) -> bool {
+    let (mut start, file) =
+        ([0; MAGIC.len()], if path.is_dir() { path.join(FILE_NAME) } else { path.to_owned() });
+    fs::File::open(file).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == MAGIC.as_bytes()
+}
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Metadata {

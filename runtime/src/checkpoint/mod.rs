@@ -33,6 +33,8 @@ pub(crate) use folder::JobFolder;
 pub use folder::JobKey;
 #[doc(hidden)]
 pub use identity::{Identity, Role, Term, digest};
+#[doc(hidden)]
+pub use metadata::is_checkpoint;
 pub(crate) use positions::Positions;
 pub(crate) use restore::{Restore, with_state};
 #[doc(hidden)]

@@ -69,11 +69,13 @@ thread_local! {
 
 impl CancelToken {
     /// Makes this the token that [`check_thread`](Self::check_thread) looks at on this thread.
+    #[doc(hidden)]
     pub fn watch_on_thread(&self) {
         THREAD_TOKEN.set(Some(self.clone()));
     }
 
     /// As [`check`](Self::check), for slow code that knows no job, such as a function's.
+    #[doc(hidden)]
     pub fn check_thread() -> Result<()> {
         THREAD_TOKEN.with_borrow(|token| token.as_ref().map_or(Ok(()), Self::check))
     }

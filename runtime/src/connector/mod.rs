@@ -113,6 +113,7 @@ impl ConnectorRegistry {
     }
 
     /// All connectors, by identifier.
+    #[doc(hidden)]
     pub fn factories(&self) -> impl Iterator<Item = &Arc<dyn ConnectorFactory>> {
         self.0.values()
     }

@@ -53,6 +53,7 @@ pub enum RejectKind {
 
 /// One rejected record.
 #[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
 pub struct Rejected<'a> {
     /// Where it came from, such as a file and a line.
     pub origin: &'a str,
@@ -60,6 +61,13 @@ pub struct Rejected<'a> {
     pub reason: &'a str,
     /// The record as it was.
     pub record: &'a str,
+}
+
+impl<'a> Rejected<'a> {
+    /// The `record` from `origin`, and what is wrong with it.
+    pub fn new(origin: &'a str, reason: &'a str, record: &'a str) -> Self {
+        Self { origin, reason, record }
+    }
 }
 
 /// How many records one table or operator rejected in one way. It displays as a sentence.
@@ -83,6 +91,7 @@ impl Rejects {
 
     /// The same tally, but deaf while `is_muted` is set: for a reader that goes over old records to find its place.
     #[must_use]
+    #[doc(hidden)]
     pub fn muted_by(&self, is_muted: Arc<AtomicBool>) -> Self {
         Self { shared: self.shared.clone(), is_muted }
     }

@@ -13,7 +13,9 @@ use std::fmt;
 pub use environment::{with_environment, with_variables};
 pub use path::local_path;
 pub use reader::OptionReader;
-pub use secrets::{is_secret, shown, without_secrets};
+pub use secrets::without_secrets;
+#[doc(hidden)]
+pub use secrets::{is_secret, shown};
 
 use crate::{Error, Result};
 

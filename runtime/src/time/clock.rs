@@ -25,6 +25,11 @@ impl Clock for SystemClock {
 pub struct ManualClock(AtomicI64);
 
 impl ManualClock {
+    /// Sets the clock, in milliseconds since the epoch.
+    pub fn set(&self, time: i64) {
+        self.0.store(time, Ordering::SeqCst);
+    }
+
     /// Moves the clock forward.
     pub fn advance(&self, by: Duration) {
         self.0.fetch_add(super::millis(by), Ordering::SeqCst);

@@ -56,6 +56,7 @@ impl TimeZone {
     }
 
     /// As [`to_instant`](Self::to_instant), but a repeated time is the later instant.
+    #[doc(hidden)]
     pub fn to_later_instant(self, local: i64) -> i64 {
         let after = self.offset_at(local.saturating_add(MILLIS_PER_DAY));
         let later = local.saturating_sub(after);
@@ -83,6 +84,7 @@ impl TimeZone {
     }
 
     /// The zone's short name at an instant, such as `EDT`, or its offset where it has none.
+    #[doc(hidden)]
     pub fn abbreviation_at(self, instant: i64) -> String {
         let Rules::Region(tz) = self.0 else { return self.to_string() };
         let offset = region_offset(tz, instant);

@@ -103,6 +103,10 @@ const SAME_ROWS: &str = "
     ALTER TABLE draft SET ('path' = 'orders.csv');
     ALTER TABLE draft RENAME TO orders;
     CREATE VIEW paid (id, `the shop`, price, ts) AS SELECT * FROM orders WHERE price > 0; -- a comment
+    CREATE TABLE shifty LIKE orders;
+    ALTER TABLE shifty ADD (a AS 'A', b AS CAST(PI AS STRING));
+    CREATE VIEW kept AS SELECT * FROM shifty;
+    ALTER TABLE shifty MODIFY a AS 'A' AFTER b;
     CREATE VIEW unused AS SELECT NULL AS only_tamias_takes_this;
     USE default_database;
     CREATE TABLE windows (shop STRING, until STRING, total DECIMAL(38, 2))
@@ -116,6 +120,7 @@ const SAME_ROWS: &str = "
       FROM TUMBLE(TABLE raw_data.paid, DESCRIPTOR(ts), INTERVAL '1' MINUTE) GROUP BY `the shop`, window_start, window_end;
       INSERT INTO pairs (total, shop) SELECT l.price + r.price, l.shop
       FROM raw_data.orders /*+ OPTIONS('csv.ignore-parse-errors' = 'true') */ AS l JOIN raw_data.orders AS r ON l.id = r.id - 7;
+      INSERT INTO pairs SELECT a, b, price FROM (SELECT * FROM raw_data.kept) AS k (id, shop, price, ts, a, b) WHERE id = 0;
       INSERT INTO drain SELECT COUNT(*), shop FROM raw_data.orders GROUP BY shop;
     END;
 
@@ -148,7 +153,7 @@ fn a_script_writes_the_same_rows_here_and_there_under_its_name() {
         status == 0 && err.contains("Flink reads `csv` differently") && !err.contains("console"),
         "{err}"
     );
-    for (table, rows) in [("windows", 50), ("pairs", 593), ("best", 5)] {
+    for (table, rows) in [("windows", 50), ("pairs", 594), ("best", 5)] {
         let [here, there] = [&here, &there].map(|folder| lines_in(&folder.path().join(table)));
         assert_eq!((here.len(), here), (rows, there));
     }
@@ -252,6 +257,15 @@ fn what_flink_would_ignore_is_refused_before_flink_is_looked_for() {
             "the option `csv.header` on a Flink cluster",
         ),
         (read("'path' = 'in', 'format' = 'json', 'json.charset' = 'GBK'", ""), "the option `json.charset`"),
+        (
+            read("'path' = 'in', 'format' = 'csv', 'csv.feild-delimiter' = ';'", ""),
+            "did you mean `csv.field-delimiter`",
+        ),
+        (
+            "CREATE TABLE t WITH ('connector' = 'kafka', 'properties.sasl.username' = 'a') AS SELECT 1 AS n"
+                .to_owned(),
+            "it is librdkafka's",
+        ),
         (read("'path' = 'in/*.csv', 'format' = 'csv'", ""), "the glob `in/*.csv`"),
         (read("'format' = 'csv'", "/*+ OPTIONS('path' = 'in') */"), "this `path` in an OPTIONS hint"),
         (read("'path' = '${env:UNSET}', 'format' = 'csv'", ""), "the environment variable `UNSET`"),

@@ -65,7 +65,7 @@ pub(crate) fn start_job(
     options: &Options,
     start: impl FnOnce(FaultTolerance) -> Result<Job>,
 ) -> Result<Job> {
-    let (options, mut tolerance) = (with_older_names(options), FaultTolerance::default());
+    let (options, mut tolerance) = (with_current_names(options), FaultTolerance::default());
     let (interval, dir) = (options.get(&INTERVAL)?, options.get_optional(&DIR)?);
     let (key, is_batch) = (
         JobKey::new(name, inserts.iter().filter_map(Insert::table_name)),
@@ -124,7 +124,7 @@ impl Roster {
 }
 
 pub(crate) fn savepoint_dir(options: &Options) -> Result<PathBuf> {
-    let options = with_older_names(options);
+    let options = with_current_names(options);
     if let Some(uri) = options.text(SAVEPOINT_DIR.key).filter(|_| options.get(&IS_REMOTE) == Ok(true)) {
         return Ok(uri.into());
     }
@@ -134,9 +134,10 @@ pub(crate) fn savepoint_dir(options: &Options) -> Result<PathBuf> {
     })
 }
 
-fn with_older_names(options: &Options) -> Options {
+/// `options`, with each under its current name.
+pub(crate) fn with_current_names(options: &Options) -> Options {
     let older = OLDER_NAMES.iter().filter_map(|(older, key)| Some((*key, options.text(older)?)));
-    older.chain(options.iter()).collect()
+    older.chain(options.iter().filter(|(key, _)| OLDER_NAMES.iter().all(|(older, _)| older != key))).collect()
 }
 
 fn restart_strategy(options: &Options, runs_on: bool) -> Result<RestartStrategy> {

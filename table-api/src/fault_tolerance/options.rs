@@ -14,13 +14,13 @@ const fn option<T>(
     ConfigOption { key, default, parse, doc }
 }
 
-pub(super) const INTERVAL: ConfigOption<Option<Duration>> = option(
+pub(crate) const INTERVAL: ConfigOption<Option<Duration>> = option(
     "execution.checkpointing.interval",
     Some("0 ms"),
     parse::duration_or_disabled,
     "The time between the starts of [checkpoints](checkpoints.md). Zero takes none.",
 );
-pub(super) const DIR: ConfigOption<PathBuf> = option(
+pub(crate) const DIR: ConfigOption<PathBuf> = option(
     "execution.checkpointing.dir",
     None,
     path,
@@ -69,13 +69,13 @@ pub(super) const OUTLIVES_CANCEL: ConfigOption<bool> = option(
     },
     "Whether a job's checkpoints outlive `JobClient::cancel`. They always outlive a stop or a failure.",
 );
-pub(super) const SAVEPOINT_DIR: ConfigOption<PathBuf> = option(
+pub(crate) const SAVEPOINT_DIR: ConfigOption<PathBuf> = option(
     "execution.checkpointing.savepoint-dir",
     None,
     path,
     "The folder in which `STOP JOB .. WITH SAVEPOINT` makes savepoints.",
 );
-pub(super) const RECOVERY_PATH: ConfigOption<Option<PathBuf>> = option(
+pub(crate) const RECOVERY_PATH: ConfigOption<Option<PathBuf>> = option(
     "execution.state-recovery.path",
     None,
     |text| (!text.trim().is_empty()).then(|| path(text)).transpose(),

@@ -9,7 +9,9 @@ import java.net.URLClassLoader;
 import java.nio.charset.StandardCharsets;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.concurrent.BlockingQueue;
 import java.util.concurrent.Callable;
+import java.util.concurrent.LinkedBlockingQueue;
 import java.util.concurrent.TimeUnit;
 import org.apache.flink.api.common.JobStatus;
 import org.apache.flink.configuration.Configuration;
@@ -44,17 +46,21 @@ public class Launcher {
 
     public static void main(String[] args) throws Exception {
         System.setOut(System.err);
-        BufferedReader in = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
-        JsonNode request = JSON.readTree(in.readLine());
-        StatementSet inserts = orEnd("refused", () -> plan(request));
-        JobClient job = orEnd("submitting", () ->
+        BlockingQueue<String> lines = new LinkedBlockingQueue<>();
+        new Thread(() -> {
+            new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8)).lines().forEach(lines::add);
+            // Tamias has gone, so a job that is not yet submitted would run unknown to anyone.
+            System.exit(0);
+        }).start();
+        JsonNode request = JSON.readTree(lines.take());
+        StatementSet inserts = orEnd(false, () -> plan(request));
+        JobClient job = orEnd(true, () ->
                 SecurityUtils.getInstalledContext().runSecured(() -> inserts.execute().getJobClient().get()));
         emit("submitted", job.getJobID().toHexString());
         new Thread(() -> follow(job)).start();
-        for (String line; (line = in.readLine()) != null; ) {
-            obey(JSON.readTree(line), job);
+        while (true) {
+            obey(JSON.readTree(lines.take()), job);
         }
-        System.exit(0);
     }
 
     static StatementSet plan(JsonNode request) throws Exception {
@@ -133,11 +139,11 @@ public class Launcher {
     }
 
     /** Flink plans and submits in one call, so the error tells which step failed. */
-    static <T> T orEnd(String step, Callable<T> action) {
+    static <T> T orEnd(boolean submits, Callable<T> action) {
         try {
             return action.call();
         } catch (Throwable error) {
-            boolean isOfCluster = step.equals("submitting") && "Failed to execute sql".equals(error.getMessage());
+            boolean isOfCluster = submits && "Failed to execute sql".equals(error.getMessage());
             emit(isOfCluster ? "unsubmitted" : "refused", reason(error));
             System.exit(1);
             return null;

@@ -80,10 +80,15 @@ impl RemoteJob {
         send(&mut commands, &json!({ "config": config, "statements": statements }));
         let id = match events.next() {
             Some(Event::Submitted(id)) => Ok(id),
-            Some(Event::Refused(why)) => Err(Error::invalid_query(format!("Flink refuses the job: {why}"))
-                .help(
-                    "nothing has been submitted; a connector or format needs its jar in `lib` of FLINK_HOME",
-                )),
+            Some(Event::Refused(why)) => {
+                let help = match why.contains("factory") || why.contains("ClassNotFound") {
+                    true => {
+                        "a connector, format or function needs its jar in `lib` of FLINK_HOME, or in `pipeline.jars`"
+                    }
+                    false => "nothing has been submitted",
+                };
+                Err(Error::invalid_query(format!("Flink refuses the job: {why}")).help(help))
+            }
             Some(Event::Unsubmitted(why)) => {
                 Err(Error::new(ErrorKind::Remote, format!("the job was not accepted: {why}")))
             }
@@ -104,7 +109,7 @@ impl RemoteJob {
         }));
         let shared = job.0.clone();
         let follow = move || {
-            let outcome = events.find_map(|event| shared.take(event));
+            let outcome = events.find_map(|event| shared.take(event, &hidden));
             let outcome = outcome.unwrap_or_else(|| Err(lost("Flink's client ended")));
             shared.commands.lock().take();
             shared.state.lock().outcome =
@@ -183,14 +188,23 @@ impl RemoteJob {
 
 impl Shared {
     /// Returns the job's outcome, if `event` is that.
-    fn take(&self, event: Event) -> Option<Result<()>> {
+    fn take(&self, event: Event, hidden: impl Fn(Error) -> Error) -> Option<Result<()>> {
         let mut state = self.state.lock();
         match event {
-            Event::Running(status) => state.is_restarting = status == "RESTARTING",
+            Event::Running(status) => {
+                state.is_restarting = status == "RESTARTING";
+                if state.is_restarting {
+                    tracing::warn!(
+                        "job `{}` has failed, and Flink restarts it; the cause is at /#/job/running/{}/exceptions of the cluster",
+                        self.name,
+                        self.id
+                    );
+                }
+            }
             Event::Saved(path) => state.savepoint = Some(Ok(path.into())),
             Event::Unsaved(why) => {
                 state.savepoint =
-                    Some(Err(Error::new(ErrorKind::Remote, format!("no savepoint was made: {why}"))));
+                    Some(Err(hidden(Error::new(ErrorKind::Remote, format!("no savepoint was made: {why}")))));
             }
             Event::Finished => return Some(Ok(())),
             Event::Canceled(why) => return Some(Err(Error::new(ErrorKind::Cancelled, why))),

@@ -1,19 +1,19 @@
 //! Running a job on an Apache Flink cluster instead of in this process.
 //!
-//! The planner restates the job as SQL, `translate` puts its options into Flink's terms, and `Launcher.java` has the
+//! The planner restates the job as SQL, `translate` and `tables` put its options into Flink's terms, and `Launcher.java` has the
 //! user's own Flink plan and submit it. That JVM then stays as the job's client, so that TLS and high availability
 //! work as the user's Flink is set up for them.
 
 mod job;
 mod launcher;
 pub(crate) mod options;
+mod tables;
 mod translate;
 
 use std::net::{TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
 pub(crate) use job::RemoteJob;
-use parking_lot::Mutex;
 use tamias_planner::{Insert, Planner};
 use tamias_runtime::options::Options;
 use tamias_runtime::{Error, Result};
@@ -41,15 +41,10 @@ pub(crate) fn takes(inserts: &[Insert], options: &Options) -> Result<bool> {
 }
 
 impl Parcel {
-    pub(crate) fn new(
-        planner: &Mutex<Planner>,
-        inserts: &[Insert],
-        name: &str,
-        options: &Options,
-    ) -> Result<Self> {
+    pub(crate) fn new(planner: &Planner, inserts: &[Insert], name: &str, options: &Options) -> Result<Self> {
         let mut translator = Translator::default();
         let config = translator.session(options, name)?;
-        let statements = planner.lock().restate(inserts, |table| translator.table(table))?;
+        let statements = planner.restate(inserts, |table| translator.table(table))?;
         let address = (options.get(&ADDRESS)?, options.get_optional(&REST_PORT)?.unwrap_or(DEFAULT_PORT));
         Ok(Self { name: name.to_owned(), address, config, statements, translator })
     }
@@ -60,6 +55,7 @@ impl Parcel {
         check_reachable(host, *port)?;
         self.config.set(REST_PORT.key, port.to_string());
         self.translator.warn(&self.name);
+        tracing::info!("job `{}` is being planned by Flink, for the cluster at {host}:{port}", self.name);
         RemoteJob::submit(
             launcher.start()?,
             &self.name,

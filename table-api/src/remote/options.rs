@@ -2,6 +2,8 @@
 
 use tamias_runtime::options::{AnyOption, ConfigOption, parse};
 
+use crate::fault_tolerance::options::{DIR, RECOVERY_PATH, SAVEPOINT_DIR};
+
 pub(crate) const IS_REMOTE: ConfigOption<bool> = ConfigOption {
     key: "execution.target",
     default: Some("local"),
@@ -25,19 +27,14 @@ pub(crate) const ATTACHED: ConfigOption<bool> = ConfigOption {
 
 pub(crate) const OPTIONS: &[&dyn AnyOption] = &[&IS_REMOTE, &ADDRESS, &ATTACHED];
 
-/// The session's options that name a file or folder, under all their names.
-pub(super) const PATHS: [&str; 7] = [
-    "execution.checkpointing.dir",
-    "state.checkpoints.dir",
-    "state.backend.fs.checkpointdir",
-    "execution.checkpointing.savepoint-dir",
-    "state.savepoints.dir",
-    "execution.state-recovery.path",
-    "execution.savepoint.path",
-];
+/// The session's options that name a file or folder.
+pub(super) const PATHS: [&str; 3] = [DIR.key, SAVEPOINT_DIR.key, RECOVERY_PATH.key];
 
-/// Whether only the cluster can judge this setting, in a session whose jobs run there.
+const PARALLELISMS: [&str; 2] = ["parallelism.default", "table.exec.resource.default-parallelism"];
+
+/// Whether a cluster takes this value of the option `key`, though this process could not.
 pub(crate) fn is_for_the_cluster(key: &str, value: &str) -> bool {
-    (key.starts_with("rest.") && key != crate::client::REST_PORT.key)
-        || (PATHS.contains(&key) && value.contains("://"))
+    (PATHS.contains(&key) && value.contains("://"))
+        || (PARALLELISMS.contains(&key) && parse::positive(value).is_ok())
+        || key == "rest.bind-address"
 }

@@ -26,7 +26,6 @@ mod table;
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
 pub use input::TextRow;
@@ -34,7 +33,7 @@ use itertools::Itertools;
 use tamias_planner::{Insert, Operation};
 use tamias_runtime::connector::{ConnectorRegistry, JobContext, RejectCount, Rejects};
 use tamias_runtime::options::{Options, with_variables};
-use tamias_runtime::time::{Clock, millis};
+use tamias_runtime::time::{Clock, ManualClock, millis};
 use tamias_runtime::types::Field;
 use tamias_runtime::{Error, Result};
 
@@ -54,20 +53,11 @@ const TIME_ZONE: &str = "table.local-time-zone";
 pub struct TestEnvironment {
     session: TableEnvironment,
     variables: BTreeMap<String, String>,
-    clock: Arc<TestClock>,
+    clock: Arc<ManualClock>,
     tables: Arc<Tables>,
     jobs: Jobs,
     queries: usize,
     rejects: Rejects,
-}
-
-#[derive(Debug)]
-struct TestClock(AtomicI64);
-
-impl Clock for TestClock {
-    fn now(&self) -> i64 {
-        self.0.load(Ordering::SeqCst)
-    }
 }
 
 impl TestEnvironment {
@@ -78,7 +68,8 @@ impl TestEnvironment {
             None => settings.with_option(TIME_ZONE, "UTC")?,
         };
         let (session, tables) = (TableEnvironment::create(settings), Arc::new(Tables::default()));
-        let (clock, mut connectors) = (Arc::new(TestClock(START.into())), ConnectorRegistry::default());
+        let (clock, mut connectors) = (Arc::new(ManualClock::default()), ConnectorRegistry::default());
+        clock.set(START);
         tamias_connectors::register_builtin(&mut connectors);
         for real in connectors.factories().cloned() {
             session.register_connector(StandIn { real, tables: tables.clone() });
@@ -134,7 +125,7 @@ impl TestEnvironment {
 
     /// Moves processing time forward, and fires the timers that are due.
     pub fn advance_clock(&mut self, by: Duration) -> Result<()> {
-        self.clock.0.store(self.clock.now().saturating_add(millis(by)), Ordering::SeqCst);
+        self.clock.set(self.clock.now().saturating_add(millis(by)));
         self.jobs.settle()
     }
 
@@ -147,7 +138,7 @@ impl TestEnvironment {
                 "the clock is past {to} already, and cannot be set back"
             )));
         }
-        self.clock.0.store(time, Ordering::SeqCst);
+        self.clock.set(time);
         self.jobs.settle()
     }
 

@@ -227,7 +227,7 @@ impl AvroDecoder {
         };
         rejects.count(&self.place, RejectKind::UnreadableRecord, 1);
         let record = message[..message.len().min(1 << 18)].escape_ascii().to_string();
-        let rejected = Rejected { origin: &origin, reason: &fault.reason, record: &record };
+        let rejected = Rejected::new(&origin, &fault.reason, &record);
         rejects.keep(&self.place, RejectKind::UnreadableRecord, rejected)
     }
 }

@@ -16,7 +16,7 @@ use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig, TlsPr
 
 use super::graph::Graph;
 use crate::format::problem::excerpt;
-use crate::kafka::keystore::Store;
+use crate::keystore::Store;
 
 const URL: ConfigOption<String> = ConfigOption {
     key: "url",

@@ -269,11 +269,7 @@ impl RowMaker {
     fn reject_keyless(&self, origin: &str, offset: i64) -> Result<()> {
         let (origin, reason) = (format!("{origin}, offset {offset}"), "the message has no key");
         self.rejects.count(&self.place, RejectKind::UnreadableRecord, 1);
-        self.rejects.keep(
-            &self.place,
-            RejectKind::UnreadableRecord,
-            Rejected { origin: &origin, reason, record: "" },
-        )
+        self.rejects.keep(&self.place, RejectKind::UnreadableRecord, Rejected::new(&origin, reason, ""))
     }
 }
 

@@ -25,7 +25,7 @@ pub(crate) use data_type::{cast_target, parse_data_type, type_from_text};
 pub(crate) use nesting::check_nesting;
 pub(crate) use tokens::{syntax_error, to_span, tokenize};
 pub(crate) use tree::{span_of, symbol};
-pub(crate) use unparse::unparse;
+pub(crate) use unparse::{quote_string, unparse};
 
 use crate::limits::{BRACKET_DEPTH, EXPRESSION_DEPTH};
 

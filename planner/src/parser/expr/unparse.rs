@@ -54,7 +54,7 @@ fn list<'a>(items: impl IntoIterator<Item = &'a Expr>) -> String {
     items.into_iter().map(unparse).join(", ")
 }
 
-fn string(text: &str) -> String {
+pub(crate) fn quote_string(text: &str) -> String {
     format!("'{}'", text.replace('\'', "''"))
 }
 
@@ -127,6 +127,10 @@ fn text(expr: &Expr) -> (String, Option<Level>) {
             return (text, Some(Level::Predicate));
         }
         Expr::Function(function) => return call(function),
+        // In quotes it would be a column.
+        Expr::Identifier(name) if name.quote_style.is_none() && name.value.eq_ignore_ascii_case("PI") => {
+            name.value.clone()
+        }
         Expr::Identifier(name) => quote_identifier(&name.value),
         Expr::CompoundIdentifier(names) => names.iter().map(|name| quote_identifier(&name.value)).join("."),
         Expr::CompoundFieldAccess { root, access_chain } => {
@@ -140,7 +144,7 @@ fn text(expr: &Expr) -> (String, Option<Level>) {
             format!("{}{}", operand(root, Level::Sign, false), steps.join(""))
         }
         Expr::Value(value) => match &value.value {
-            Value::SingleQuotedString(text) => string(text),
+            Value::SingleQuotedString(text) => quote_string(text),
             Value::Placeholder(words) => words.clone(),
             other => other.to_string().to_uppercase(),
         },

@@ -303,7 +303,7 @@ mod tests {
 
         op.push("+I[a, 300, 1] +I[a, 200, 2] +I[a, 250, 4] +I[a, 150, 8] +I[a, 205, 16]").watermark(220);
         op.emits("+I[150, a, 160, 8] +I[200, a, 215, 18]");
-op.checkpoint_and_restore();
+        op.checkpoint_and_restore();
         op.push("+I[a, 245, 32]").watermark(400).emits("+I[245, a, 260, 36] +I[300, a, 310, 1]");
     }
 }

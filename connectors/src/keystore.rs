@@ -75,12 +75,12 @@ impl Content {
 }
 
 /// The key and certificates in `pem`, or what is wrong with them.
-pub(super) fn identity_in_pem(pem: &str, password: Option<&str>) -> Result<Identity, String> {
+pub(crate) fn identity_in_pem(pem: &str, password: Option<&str>) -> Result<Identity, String> {
     read_pem(pem, Some(password.unwrap_or_default()))?.into_identity()
 }
 
 /// Java also takes PEM that is all on one line, as a property often is.
-pub(super) fn with_lines(pem: &str) -> String {
+pub(crate) fn with_lines(pem: &str) -> String {
     let piece = |(index, piece): (usize, &str)| match index % 4 {
         0 => String::new(),
         // Old encrypted keys have headers.
