@@ -85,7 +85,10 @@ pub(crate) struct TestArgs {
 impl Args {
     pub(crate) fn settings(&self) -> Result<EnvironmentSettings> {
         let port = self.console.then_some(("rest.port", "8081"));
-        let defined = self.define.iter().map(|(key, value)| (key.as_str(), value.as_str()));
+        let mut defined: Vec<_> =
+            self.define.iter().map(|(key, value)| (key.as_str(), value.as_str())).collect();
+        // Where jobs run decides which of the others are valid.
+        defined.sort_by_key(|(key, _)| *key != "execution.target");
         port.into_iter()
             .chain(defined)
             .try_fold(EnvironmentSettings::in_streaming_mode(), |settings, (key, value)| {

@@ -8,7 +8,7 @@ use tamias_runtime::Result;
 use tamias_runtime::options::{Options, with_environment};
 
 use crate::options::{self, Effect};
-use crate::remote::options::IS_REMOTE;
+use crate::remote::options::{ADDRESS, IS_REMOTE};
 
 /// What a [`TableEnvironment`](crate::TableEnvironment) starts with.
 #[derive(Debug, Clone)]
@@ -149,6 +149,18 @@ impl TableConfig {
             && layers.noted.insert(key.to_owned())
         {
             tracing::warn!("the option `{key}` has no effect here: only the `tamias` command has a console");
+        }
+    }
+
+    /// Says once that `options` name a cluster in vain.
+    pub(crate) fn note_unused_cluster(&self, options: &Options) {
+        let is_named = options.text(ADDRESS.key).is_some() && options.get(&IS_REMOTE) == Ok(false);
+        if is_named && self.0.lock().noted.insert(ADDRESS.key.to_owned()) {
+            tracing::warn!(
+                "jobs run in this process: `{}` has no effect unless `{}` is `remote`",
+                ADDRESS.key,
+                IS_REMOTE.key
+            );
         }
     }
 

@@ -65,6 +65,7 @@ impl TableEnvironment {
     ) -> Result<Job> {
         crate::options::check_for_this_process(options)?;
         self.config().note_missing_console(options);
+        self.config().note_unused_cluster(options);
         let graph = self.0.planner.lock().compile(inserts, options).map_err(in_job(name))?;
         let mut context = JobContext::new(name);
         context.batch_size = options.get(&BATCH_SIZE)?;

@@ -105,7 +105,7 @@ impl Server {
         };
         let (address, thread) = start().map_err(|cause| {
             Error::io(format_args!("the console cannot listen on {wanted}"), &cause)
-                .help("set `rest.port` to another port, or to 0 for any that is free")
+                .help("set `rest.port` to another port, or to 0 for any that is free; if it is a Flink cluster's, set `execution.target` before it")
         })?;
         tracing::info!("the console is at http://{address}");
         Ok(Self { options, address, alive, thread })

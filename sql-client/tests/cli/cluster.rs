@@ -87,7 +87,12 @@ fn local(folder: &Path) -> Command {
 
 fn remote(folder: &Path, port: u16) -> Command {
     let mut command = local(folder);
-    command.args(["-Dexecution.target=remote", "-Drest.address=127.0.0.1", &format!("-Drest.port={port}")]);
+    command.args([
+        "-Drest.retry.delay=100ms",
+        "-Dexecution.target=remote",
+        "-Drest.address=127.0.0.1",
+        &format!("-Drest.port={port}"),
+    ]);
     command
 }
 
@@ -269,6 +274,10 @@ fn what_flink_would_ignore_is_refused_before_flink_is_looked_for() {
         (read("'path' = 'in/*.csv', 'format' = 'csv'", ""), "the glob `in/*.csv`"),
         (read("'format' = 'csv'", "/*+ OPTIONS('path' = 'in') */"), "this `path` in an OPTIONS hint"),
         (read("'path' = '${env:UNSET}', 'format' = 'csv'", ""), "the environment variable `UNSET`"),
+        (
+            format!("SET 'pipeline.jars' = '_metadata; no such.jar'; {plain}"),
+            "no such.jar`, which is not a file",
+        ),
         (format!("SET 'tamias.dead-letter.path' = 'x'; {plain}"), "the option `tamias.dead-letter.path`"),
         (format!("SET 'execution.state-recovery.path' = '.'; {plain}"), "state does not move"),
         (format!("SET 'execution.checkpointing.dir' = 's3://bucket/x'; {plain}"), "FLINK_HOME is not set"),

@@ -11,6 +11,7 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.concurrent.BlockingQueue;
 import java.util.concurrent.Callable;
+import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.LinkedBlockingQueue;
 import java.util.concurrent.TimeUnit;
 import org.apache.flink.api.common.JobStatus;
@@ -39,6 +40,7 @@ public class Launcher {
     static final PrintStream EVENTS =
             new PrintStream(new FileOutputStream(FileDescriptor.out), true, StandardCharsets.UTF_8);
     static final long POLL_MILLIS = 250;
+    static final long SUBMIT_MINUTES = 10;
     /** Long enough for another JobManager to take over. */
     static final long PATIENCE_NANOS = TimeUnit.MINUTES.toNanos(2);
     /** Held while a savepoint is made, so that its event comes before the job's last. */
@@ -54,8 +56,14 @@ public class Launcher {
         }).start();
         JsonNode request = JSON.readTree(lines.take());
         StatementSet inserts = orEnd(false, () -> plan(request));
+        CompletableFuture<Void> deadline = new CompletableFuture<Void>().completeOnTimeout(null, SUBMIT_MINUTES, TimeUnit.MINUTES);
+        deadline.thenRun(() -> {
+            emit("unsubmitted", "the cluster has not answered within " + SUBMIT_MINUTES + " minutes; look whether it has the job");
+            System.exit(1);
+        });
         JobClient job = orEnd(true, () ->
                 SecurityUtils.getInstalledContext().runSecured(() -> inserts.execute().getJobClient().get()));
+        deadline.cancel(false);
         emit("submitted", job.getJobID().toHexString());
         new Thread(() -> follow(job)).start();
         while (true) {

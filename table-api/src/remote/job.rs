@@ -111,6 +111,11 @@ impl RemoteJob {
         let follow = move || {
             let outcome = events.find_map(|event| shared.take(event, &hidden));
             let outcome = outcome.unwrap_or_else(|| Err(lost("Flink's client ended")));
+            match outcome.as_ref().map_err(Error::kind) {
+                Ok(()) => tracing::info!("job `{}` finished", shared.name),
+                Err(ErrorKind::Cancelled) => tracing::info!("job `{}` was cancelled", shared.name),
+                Err(_) => {}
+            }
             shared.commands.lock().take();
             shared.state.lock().outcome =
                 Some(outcome.map_err(|error| hidden(error.context(format!("in job `{}`", shared.name)))));

@@ -108,7 +108,12 @@ impl Process {
     /// Why the JVM has stopped answering.
     pub(super) fn last_words(&self) -> String {
         let text = std::fs::read(self.folder.path().join("stderr")).unwrap_or_default();
-        String::from_utf8_lossy(&text).lines().take(10).collect::<Vec<_>>().join("\n")
+        String::from_utf8_lossy(&text)
+            .lines()
+            .filter(|line| !line.starts_with("Note: "))
+            .take(10)
+            .collect::<Vec<_>>()
+            .join("\n")
     }
 
     /// For a JVM that has started: a process that is killed later then leaves nothing behind.

@@ -14,7 +14,10 @@ pub(crate) const IS_REMOTE: ConfigOption<bool> = ConfigOption {
 pub(crate) const ADDRESS: ConfigOption<String> = ConfigOption {
     key: "rest.address",
     default: None,
-    parse: parse::string,
+    parse: |text| match text.contains('/') || text.trim().is_empty() {
+        true => Err("a host's name or address, without a scheme".to_owned()),
+        false => Ok(text.trim().to_owned()),
+    },
     doc: "The host of the Flink cluster, if `execution.target` is `remote`.",
 };
 

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeSet;
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use tamias_runtime::checkpoint::is_checkpoint;
 use tamias_runtime::options::{Options, local_path};
 use tamias_runtime::{Error, Result};
@@ -19,6 +20,9 @@ const DEFAULTS: [(&str, &str); 2] = [
     ("table.exec.sink.require-on-conflict", "false"),
     ("execution.checkpointing.externalized-checkpoint-retention", "RETAIN_ON_CANCELLATION"),
 ];
+
+const JARS: &str = "pipeline.jars";
+const IN_URL: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
 
 /// Translates the options of one job.
 #[derive(Default)]
@@ -62,6 +66,15 @@ impl Translator {
             let warning = "Flink resumes from an earlier run's checkpoint only if `execution.state-recovery.path` names it";
             self.warnings.insert(warning.to_owned());
         }
+        if let Some(jars) = options.text(JARS).filter(|jars| !jars.trim_start().starts_with('[')) {
+            let jars: Vec<_> = jars
+                .split(';')
+                .map(str::trim)
+                .filter(|jar| !jar.is_empty())
+                .map(jar_url)
+                .collect::<Result<_>>()?;
+            config.set(JARS, jars.join(";"));
+        }
         config.set(PIPELINE_NAME.key, name);
         config.set("execution.target", "remote");
         config.set("execution.attached", "false");
@@ -71,6 +84,20 @@ impl Translator {
 
     pub(super) fn warn(&self, job: &str) {
         self.warnings.iter().for_each(|warning| tracing::warn!("job `{job}`: {warning}"));
+    }
+}
+
+/// Flink's client would wait for ever to send a jar that is not there.
+fn jar_url(jar: &str) -> Result<String> {
+    let decoded =
+        if jar.starts_with("file:") { percent_decode_str(jar).decode_utf8_lossy() } else { jar.into() };
+    let Ok(path) = local_path(&decoded) else { return Ok(jar.to_owned()) };
+    match path.is_file() {
+        true => Ok(format!("file://{}", utf8_percent_encode(&path.to_string_lossy(), IN_URL))),
+        false => {
+            Err(Error::invalid_option(format!("`{JARS}` names `{}`, which is not a file", path.display()))
+                .help("give the paths of jars on this machine, with `;` between them"))
+        }
     }
 }
 
