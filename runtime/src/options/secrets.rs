@@ -78,7 +78,7 @@ fn end_of(text: &str, start: usize, ends: impl Fn(char) -> bool) -> usize {
     text[start..].find(ends).map_or(text.len(), |length| start + length)
 }
 
-/// The value after a key, as in `'key' = 'value'`, `key = "value"` or `?key=value`. A column that is compared with
+/// The value after a key, as in `'key' = 'value'`, `key = "value"`, `SET key=value` or `?key=value`. A column that is compared with
 /// another, as in `token = other`, has none.
 fn value_of(text: &str, key: Range<usize>) -> Option<Range<usize>> {
     let (before, after) = (&text[..key.start], &text[key.end..]);
@@ -94,10 +94,30 @@ fn value_of(text: &str, key: Range<usize>) -> Option<Range<usize>> {
         quote @ ('\'' | '"' | '`') if is_assigned || is_quoted => {
             Some(start + 1..quoted_end(text, start + 1, quote))
         }
+        _ if text[gap..start].contains('=') && ends_with_set(before) => {
+            Some(start..start + text[start..end_of(text, start, |c| c == ';')].trim_end().len())
+        }
         _ if is_assigned && (is_quoted || before.ends_with('(')) => {
             Some(start..end_of(text, start, |c| c.is_whitespace() || matches!(c, ',' | ')')))
         }
         _ => None,
+    }
+}
+
+/// Whether the last word is `SET`, apart from comments and a key's opening quote. Its value needs no quotes.
+fn ends_with_set(text: &str) -> bool {
+    let mut text = text.trim_end_matches(['\'', '"', '`']);
+    loop {
+        text = text.trim_end();
+        let word = text.rsplit(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap_or_default();
+        if word.eq_ignore_ascii_case("SET") {
+            return true;
+        }
+        let line = text.rfind('\n').map_or(0, |end| end + 1);
+        let comment =
+            if text.ends_with("*/") { text.rfind("/*") } else { text[line..].find("--").map(|at| line + at) };
+        let Some(comment) = comment else { return false };
+        text = &text[..comment];
     }
 }
 
@@ -155,6 +175,13 @@ mod tests {
             ("'password': \"abc\"", "'password': \"******\""),
             ("'password = 'abc'", "'password = '******'"),
             ("'password' = 'abc", "'password' = '******"),
+            ("SET tamias.console.token=abc;", "SET tamias.console.token=******;"),
+            (
+                "SELECT 1;set s3.secret-key = a b,c ; SELECT 2",
+                "SELECT 1;set s3.secret-key = ****** ; SELECT 2",
+            ),
+            ("SET /* a */ -- b\n s3.secret-key =\n a/b\n", "SET /* a */ -- b\n s3.secret-key =\n ******\n"),
+            ("SET 's3.secret-key' = a b;", "SET 's3.secret-key' = ******;"),
             ("OPTIONS(password='abc')", "OPTIONS(password='******')"),
             (
                 "'properties.sasl.jaas.config' =\n 'a\n password=\"b\";')",
@@ -191,6 +218,8 @@ mod tests {
         let texts = [
             "SELECT token, password FROM t WHERE token = other AND kind IN ('secret', 'x')",
             "'password' = '${env:DB_PASSWORD}'",
+            "SET tamias.console.token=${env:TOKEN};",
+            "SELECT 1 FROM t WHERE offset\n token = other",
             "'fields.password.length' = '8'",
             "'jdbc:postgresql://[::1]:5432,b:5433/db?user=a@b'",
         ];
