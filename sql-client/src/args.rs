@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 use tamias_table_api::{EnvironmentSettings, Result};
@@ -83,6 +84,23 @@ pub(crate) struct TestArgs {
 }
 
 impl Args {
+    /// Those of this process, which ends if they are wrong.
+    pub(crate) fn read() -> Self {
+        Self::try_parse().unwrap_or_else(|mut error| {
+            let stray = error.get(ContextKind::InvalidSubcommand).or(error.get(ContextKind::InvalidArg));
+            let is_stray = matches!(
+                error.kind(),
+                ErrorKind::InvalidSubcommand | ErrorKind::UnknownArgument | ErrorKind::ArgumentConflict
+            );
+            let is_script = |word: &String| word.ends_with(".sql") || std::path::Path::new(word).is_file();
+            if let Some(script) = stray.map(ToString::to_string).filter(|word| is_stray && is_script(word)) {
+                let tip = format!("a script is named with -f, as in `tamias -f {script}`");
+                error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
+            }
+            error.exit()
+        })
+    }
+
     pub(crate) fn settings(&self) -> Result<EnvironmentSettings> {
         let port = self.console.then_some(("rest.port", "8081"));
         let mut defined: Vec<_> =

@@ -20,7 +20,6 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use args::{Args, Command};
-use clap::Parser;
 use input::Script;
 use log::report;
 use script::Runner;
@@ -36,7 +35,7 @@ const STACK_SIZE: usize = 256 << 20;
 const WRONG_USAGE: u8 = 2;
 
 fn main() -> ExitCode {
-    let args = Args::parse();
+    let args = Args::read();
     let thread = std::thread::Builder::new()
         .name("tamias".to_owned())
         .stack_size(STACK_SIZE)

@@ -17,6 +17,9 @@ const RATE_WINDOW: usize = 4;
 /// The points of a chart.
 const CHART_LENGTH: usize = 300;
 
+/// The ended jobs whose charts are kept.
+const ENDED_CHARTS: usize = 16;
+
 /// How long a warning is not given again, as a quiet topic would otherwise fill the log.
 const WARNING_PAUSE: Duration = Duration::from_secs(600);
 
@@ -57,7 +60,9 @@ impl Monitor {
             loop {
                 due = Instant::now().max(due + INTERVAL);
                 std::thread::sleep(due.saturating_duration_since(Instant::now()));
-                tables.jobs().iter().filter(|job| is_live(job)).for_each(|job| watching.sample(job));
+                let (live, ended): (Vec<_>, Vec<_>) = tables.jobs().into_iter().partition(is_live);
+                live.iter().for_each(|job| watching.sample(job));
+                watching.forget(&ended);
             }
         });
         monitor
@@ -102,6 +107,16 @@ impl Monitor {
     /// Its throughput at each of the last times that it was looked at.
     pub(crate) fn chart(&self, job: &JobClient) -> Vec<(i64, Flow)> {
         self.0.lock().get(job.id()).map(|series| series.chart.iter().copied().collect()).unwrap_or_default()
+    }
+
+    /// Drops what has been seen of the jobs that have `ended`, but for the last few, whose pages keep their charts.
+    fn forget(&self, ended: &[JobClient]) {
+        let mut all = self.0.lock();
+        let mut known: Vec<_> = ended.iter().filter(|job| all.contains_key(job.id())).collect();
+        known.sort_by_key(|job| job.history().end_time);
+        for job in known.iter().rev().skip(ENDED_CHARTS) {
+            all.remove(job.id());
+        }
     }
 
     fn sample(&self, job: &JobClient) {

@@ -48,18 +48,17 @@ pub(crate) fn has_colour() -> bool {
     std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
 }
 
-/// Writes whole lines.
+/// Writes whole lines. On a terminal, their control characters are spelled out.
 pub(crate) fn write(stream: Stream, lines: &[u8]) -> io::Result<()> {
     if !stream.is_terminal() {
         return stream.write(lines);
     }
+    let lines = crate::log::printable(&String::from_utf8_lossy(lines), true);
     match &mut *OWNER.lock() {
-        Owner::Nobody => stream.write(lines),
-        Owner::Bars(bars) => bars.suspend(|| stream.write(lines)),
+        Owner::Nobody => stream.write(lines.as_bytes()),
+        Owner::Bars(bars) => bars.suspend(|| stream.write(lines.as_bytes())),
         Owner::Shell(held) => {
-            held.extend(
-                String::from_utf8_lossy(lines).lines().map(|line| crate::log::printable(line, false)),
-            );
+            held.extend(lines.lines().map(str::to_owned));
             Ok(())
         }
     }

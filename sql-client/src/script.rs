@@ -101,17 +101,19 @@ impl Runner {
         self.check_jobs()
     }
 
-    /// Fails if a job has. One that was cancelled has not, unless that left its output incomplete by surprise.
+    /// Fails if a job has. One that was cancelled has not, unless that left its output incomplete by surprise:
+    /// through a signal or the console, rather than by a statement of the script.
     fn check_jobs(&self) -> Result<()> {
-        let counts = |error: &Error| {
-            is_failure(error) || (error.kind() == ErrorKind::Cancelled && self.interrupt.has_come())
+        let counts = |job: &JobClient, error: &Error| {
+            let is_surprise =
+                self.interrupt.has_come() || (job.is_bounded() && self.session.console.has_cancelled(job));
+            is_failure(error) || (error.kind() == ErrorKind::Cancelled && is_surprise)
         };
         self.session
             .tables
             .jobs()
             .iter()
-            .filter_map(|job| job.wait_timeout(Duration::ZERO)?.err())
-            .find(counts)
+            .find_map(|job| job.wait_timeout(Duration::ZERO)?.err().filter(|error| counts(job, error)))
             .map_or(Ok(()), Err)
     }
 }

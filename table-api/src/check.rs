@@ -103,7 +103,10 @@ impl ScriptCheck {
             planner.create_tables_of(&inserts);
             return Ok(Some(JobGraph::default()));
         }
-        self.tables.0.planner.lock().compile(&inserts, options).map(Some)
+        crate::options::check_for_this_process(options)?;
+        let graph = self.tables.0.planner.lock().compile(&inserts, options)?;
+        crate::fault_tolerance::recovery_path(&inserts, options)?;
+        Ok(Some(graph))
     }
 
     fn is_about_uncreated(&self, error: &Error) -> bool {

@@ -74,6 +74,12 @@ impl JobClient {
         self.here().map_or(self.is_batch(), Job::is_bounded)
     }
 
+    /// Whether it runs in this process, and takes checkpoints at an interval.
+    #[doc(hidden)]
+    pub fn takes_checkpoints(&self) -> bool {
+        self.here().is_some_and(Job::takes_checkpoints)
+    }
+
     /// Whether it runs on a Flink cluster.
     pub fn is_remote(&self) -> bool {
         self.here().is_none()

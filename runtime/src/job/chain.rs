@@ -238,6 +238,11 @@ impl Node {
     }
 
     fn measure(&mut self) -> Result<()> {
+        let mut due = END_OF_TIME;
+        if self.operator.holds_results() {
+            self.operator.declare_state(&mut |_, state| due = due.min(state.earliest_timer().unwrap_or(due)));
+        }
+        self.link.shown.set_due(due);
         self.link.meter.measure(self.operator.as_mut(), 100)
     }
 }

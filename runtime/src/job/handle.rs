@@ -34,6 +34,7 @@ pub(super) struct Shared {
     start_time: i64,
     /// Whether it takes checkpoints that its next run resumes from.
     can_suspend: bool,
+    takes_checkpoints: bool,
     pub(super) stop: OnceLock<Stop>,
     /// Set by a stop or a cancellation, after which the job is not restarted.
     pub(super) interrupt: CancelToken,
@@ -85,6 +86,7 @@ impl Job {
                 .checkpointing
                 .as_ref()
                 .is_some_and(|own| own.dir.is_some() && own.interval.is_some()),
+            takes_checkpoints: tolerance.checkpointing.as_ref().is_some_and(|own| own.interval.is_some()),
             stop: OnceLock::new(),
             interrupt: CancelToken::default(),
             attempt: Mutex::new(context.cancel.clone()),
@@ -207,6 +209,12 @@ impl Job {
             "job `{}` has ended already, so it has no state to save",
             self.name()
         )))
+    }
+
+    /// Whether it takes checkpoints at an interval.
+    #[doc(hidden)]
+    pub fn takes_checkpoints(&self) -> bool {
+        self.0.takes_checkpoints
     }
 
     /// The newest checkpoint that it has taken.

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::watermarks::SplitState;
-use crate::operators::START_OF_TIME;
+use crate::operators::{END_OF_TIME, START_OF_TIME};
 
 /// What one transformation has done so far, over all its instances.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -50,6 +50,8 @@ pub(super) struct Counters {
 #[derive(Debug)]
 pub(super) struct EventTime {
     watermark: AtomicI64,
+    /// For an operator that goes by event time: no watermark before this releases a result. The end of time if none waits.
+    due: AtomicI64,
     is_idle: AtomicBool,
     /// For a reader of unbounded input with a watermark, what that is the least of.
     pub(super) splits: Mutex<Vec<SplitState>>,
@@ -90,7 +92,12 @@ impl Counters {
 
 impl Default for EventTime {
     fn default() -> Self {
-        Self { watermark: START_OF_TIME.into(), is_idle: false.into(), splits: Mutex::default() }
+        Self {
+            watermark: START_OF_TIME.into(),
+            due: END_OF_TIME.into(),
+            is_idle: false.into(),
+            splits: Mutex::default(),
+        }
     }
 }
 
@@ -106,6 +113,14 @@ impl EventTime {
 
     pub(super) fn watermark(&self) -> i64 {
         self.watermark.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn set_due(&self, due: i64) {
+        self.due.store(due, Ordering::Relaxed);
+    }
+
+    pub(super) fn due(&self) -> i64 {
+        self.due.load(Ordering::Relaxed)
     }
 
     fn is_idle(&self) -> bool {

@@ -17,6 +17,9 @@ use crate::time::millis;
 /// A reader that has not looked at its splits for so many milliseconds is blocked. It does so several times a second.
 const READER_ABSENCE: i64 = 1500;
 
+/// The milliseconds of 1970, where any time of this century lands if its seconds are read as milliseconds.
+const FIRST_YEAR: std::ops::Range<i64> = 0..365 * 24 * 3_600_000;
+
 const IDLE_TIMEOUT: &str = "table.exec.source.idle-timeout";
 
 /// An operator that holds results back for a watermark that has stopped. It displays as a sentence.
@@ -50,7 +53,7 @@ pub enum StallCause {
         /// The timeout that will release it, if its table has one.
         idle_timeout: Option<Duration>,
     },
-    /// No split is ahead, and no rows come.
+    /// No rows come, and no split is far enough ahead to release a result.
     NoRows,
     /// Rows come, but none with a later time.
     NoLaterRows,
@@ -68,7 +71,7 @@ pub(super) fn stalls(
     let mut found: Vec<Stall> = Vec::new();
     for (index, (node, sources)) in graph.nodes().iter().zip(graph.sources_upstream()).enumerate() {
         let is_waiting = matches!(&node.step, Step::Operator(spec) if spec.waits_for_watermark())
-            && counters[index].state_keys.get() > 0;
+            && due(&counters[index]) < END_OF_TIME;
         if let Some(stall) =
             is_waiting.then(|| stall_of(graph, counters, index, &sources, now, patience)).flatten()
             && !found.iter().any(|known| (&known.source, &known.split) == (&stall.source, &stall.split))
@@ -77,6 +80,11 @@ pub(super) fn stalls(
         }
     }
     found
+}
+
+/// No watermark before this releases any of the operator's results.
+fn due(operator: &Counters) -> i64 {
+    operator.instances.lock().iter().map(|instance| instance.due()).min().unwrap_or(END_OF_TIME)
 }
 
 fn stall_of(
@@ -103,7 +111,12 @@ fn stall_of(
         return None;
     }
     let Step::Source(spec) = &graph.nodes()[source.0].step else { return None };
-    let cause = match splits.iter().any(|(_, split)| split.watermark > holder.watermark) {
+    // Going on without the holder helps only if another split still has rows, or has already come far enough.
+    let due = due(&counters[operator]);
+    let leads = |split: &SplitState| {
+        split.watermark > holder.watermark && (split.last_active > overdue || split.watermark >= due)
+    };
+    let cause = match splits.iter().any(|(_, split)| leads(split)) {
         _ if now - holder.surveyed_at > READER_ABSENCE || (is_silent && holder.is_behind) => {
             StallCause::Unread
         }
@@ -130,6 +143,17 @@ fn stall_of(
 impl Stall {
     /// What would release the watermark.
     pub fn remedy(&self) -> String {
+        match self.watermark.is_some_and(|watermark| FIRST_YEAR.contains(&watermark)) {
+            true => format!(
+                "the watermark is in 1970, so check the unit of the time column, whose seconds may have been read as \
+                 milliseconds; otherwise, {}",
+                self.remedy_for_cause()
+            ),
+            false => self.remedy_for_cause(),
+        }
+    }
+
+    fn remedy_for_cause(&self) -> String {
         match self.cause {
             StallCause::SilentSplit { idle_timeout: None } => {
                 format!(

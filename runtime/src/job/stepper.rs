@@ -74,6 +74,13 @@ impl Stepper {
         self.settle()
     }
 
+    /// The watermark of the source `node`, unless it has ended.
+    #[doc(hidden)]
+    pub fn watermark(&self, node: NodeId) -> Option<i64> {
+        let task = self.tasks.iter().find(|task| task.head.node == node.0)?;
+        Some(task.chain.event_time().watermark())
+    }
+
     /// Ends the input of all sources, and so the job.
     pub fn finish(&mut self) -> Result<()> {
         self.inputs.values().for_each(|queue| queue.0.lock().push_back(SourceEvent::Finished));

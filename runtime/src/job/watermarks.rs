@@ -51,6 +51,8 @@ pub(super) struct WatermarkGenerator {
     restored: BTreeMap<String, SplitWatermark>,
     /// The last watermark handed out.
     sent: i64,
+    /// That at the last survey, and since when the surveys have seen it. It outlasts the splits, which may be short files.
+    surveyed: Option<(i64, i64)>,
     /// Whether a `-D` may hold nothing but its key, and so no time.
     has_bare_deletes: bool,
 }
@@ -101,7 +103,14 @@ impl WatermarkGenerator {
         restored: BTreeMap<String, SplitWatermark>,
         has_bare_deletes: bool,
     ) -> Self {
-        Self { spec, splits: BTreeMap::new(), restored, sent: START_OF_TIME, has_bare_deletes }
+        Self {
+            spec,
+            splits: BTreeMap::new(),
+            restored,
+            sent: START_OF_TIME,
+            surveyed: None,
+            has_bare_deletes,
+        }
     }
 
     pub(super) fn add_split(&mut self, id: SplitId, name: String, now: i64) {
@@ -202,8 +211,10 @@ impl WatermarkGenerator {
 
     /// The splits at `now`. A reader that has none, and last had rows at `last_active`, stands for itself.
     pub(super) fn survey(&mut self, last_active: i64, is_idle: bool, now: i64) -> Vec<SplitState> {
+        let (watermark, moved_at) =
+            self.surveyed.filter(|(seen, _)| *seen == self.sent).unwrap_or((self.sent, now));
+        self.surveyed = Some((watermark, moved_at));
         if self.splits.is_empty() {
-            let (watermark, moved_at) = (self.sent, last_active);
             return vec![SplitState {
                 name: None,
                 watermark,

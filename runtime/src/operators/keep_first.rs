@@ -90,6 +90,10 @@ impl Operator for KeepFirst {
         ctx.emit_watermark(watermark)
     }
 
+    fn holds_results(&self) -> bool {
+        !self.keys.values.is_empty()
+    }
+
     fn declare_state(&mut self, declare: &mut StateVisitor<'_>) {
         declare("first-rows", &mut self.keys);
     }

@@ -228,6 +228,11 @@ pub(crate) trait Operator: Send {
         has_state
     }
 
+    /// Whether its timers may have results to emit, rather than only state to free.
+    fn holds_results(&self) -> bool {
+        true
+    }
+
     /// The heap of what it keeps but could fetch again, and so does not declare as state.
     fn cache_size(&self) -> usize {
         0

@@ -111,6 +111,11 @@ impl<const N: usize> Bags<N> {
         self.members.remove(id);
     }
 
+    /// Whether no bag has a member.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.members.is_empty()
+    }
+
     /// Puts `id` just before `next`, another member of its bag.
     pub(crate) fn move_before(&mut self, id: EntryId, next: EntryId) {
         self.unlink(id);

@@ -267,6 +267,10 @@ impl<V: SlotValues> State for KeyedState<V> {
         self.table.len()
     }
 
+    fn earliest_timer(&self) -> Option<i64> {
+        self.next_timer().filter(|_| !self.table.is_empty())
+    }
+
     fn memory_size(&self) -> usize {
         let ttl = self.ttl.as_ref().map_or(0, |ttl| vec_size(&ttl.last_write) + ttl.checks.memory_size());
         self.table.allocation_size()

@@ -45,6 +45,9 @@ pub(crate) trait State {
     /// The heap that it holds, roughly.
     fn memory_size(&self) -> usize;
 
+    /// No key's timer is due before this.
+    fn earliest_timer(&self) -> Option<i64>;
+
     /// Drops whatever has outlived its TTL at processing time `now`.
     fn expire(&mut self, now: i64);
 

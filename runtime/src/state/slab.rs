@@ -77,6 +77,10 @@ impl Slab {
         }
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.free.len() == self.cells.len()
+    }
+
     /// One more than the highest id ever given out.
     pub(crate) fn id_limit(&self) -> usize {
         self.cells.len()

@@ -3,6 +3,7 @@
 //! It has a thread of its own, and only reads what jobs publish anyway, so a request never holds a job up.
 
 mod checkpoints;
+mod connections;
 mod flink;
 mod guard;
 mod page;
@@ -24,6 +25,7 @@ use tamias_table_api::option::without_secrets;
 use tamias_table_api::{ConsoleOptions, Error, JobClient, Result, TableEnvironment};
 use tokio::sync::oneshot;
 
+use self::connections::Connections;
 use self::stop::Stops;
 use crate::monitor::Monitor;
 
@@ -75,6 +77,10 @@ impl Console {
         Ok(())
     }
 
+    pub(crate) fn has_cancelled(&self, job: &JobClient) -> bool {
+        self.app.stops.cancelled.lock().contains(job.id())
+    }
+
     pub(crate) fn address(&self) -> Option<SocketAddr> {
         self.server.lock().as_ref().map(|server| server.address)
     }
@@ -120,7 +126,9 @@ impl Server {
 async fn serve(listener: tokio::net::TcpListener, routes: Router, dropped: oneshot::Receiver<()>) {
     let (open, closing) = oneshot::channel::<()>();
     let server = tokio::spawn(
-        axum::serve(listener, routes).with_graceful_shutdown(async { _ = closing.await }).into_future(),
+        axum::serve(Connections::new(listener), routes)
+            .with_graceful_shutdown(async { _ = closing.await })
+            .into_future(),
     );
     let _ = dropped.await;
     drop(open);

@@ -90,6 +90,7 @@ async fn job(State(app): State<App>, Path(id): Path<String>) -> Answer {
         "nodes": nodes.collect_vec(),
         "chart": chart.collect_vec(),
         "checkpoints": checkpoints.collect_vec(),
+        "takesCheckpoints": job.takes_checkpoints(),
         "checkpointCount": history.completed_checkpoints,
         "restarts": history.restarts,
         "failures": history.failures.iter().map(|(time, error)| json!({ "time": time, "text": shown(error) })).collect_vec(),

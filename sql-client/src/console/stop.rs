@@ -1,6 +1,6 @@
 //! The routes that end a job. As in Flink, a stop is asked for with one request, and its outcome fetched with others.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -25,6 +25,8 @@ const PATIENCE: Duration = Duration::from_secs(10);
 pub(super) struct Stops {
     all: Mutex<HashMap<(String, String), Stop>>,
     collected: Condvar,
+    /// The ids of the jobs that a request has cancelled.
+    pub(super) cancelled: Mutex<HashSet<String>>,
 }
 
 #[derive(Default)]
@@ -59,6 +61,7 @@ pub(super) async fn cancel(
     if job.status() != JobStatus::Canceled {
         require_live(&job)?;
     }
+    app.stops.cancelled.lock().insert(job.id().to_owned());
     job.cancel();
     Ok((StatusCode::ACCEPTED, Json(json!({}))))
 }

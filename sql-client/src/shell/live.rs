@@ -51,8 +51,16 @@ pub(super) fn show(
     });
     let table = table.into_inner();
     let is_cancelled = read.as_ref().is_err_and(|error| error.kind() == ErrorKind::Cancelled);
-    let rows = if is_cancelled && view.height > 0 { view.rows(&table) } else { 0..table.len() };
-    let mut lines = if table.len() == 0 { Vec::new() } else { table.lines(rows.clone(), 0) };
+    let keeps_view = is_cancelled && view.height > 0;
+    let rows = if keeps_view { view.rows(&table) } else { 0..table.len() };
+    let mut lines = match table.len() {
+        0 => Vec::new(),
+        _ if keeps_view => {
+            let width = usize::from(screen::size().0);
+            table.lines(rows.clone(), view.first_column).iter().map(|line| clipped(line, width)).collect()
+        }
+        _ => table.lines(rows.clone(), 0),
+    };
     match (&read, table.len()) {
         (Ok(()), 0) => lines.push("Empty set".to_owned()),
         (Err(_), 0) => {}

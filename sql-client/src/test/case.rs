@@ -1,14 +1,18 @@
 //! Runs one test, in a session of its own.
 
 use std::collections::HashMap;
+use std::path::Path;
 
 use tamias_table_api::option::with_variables;
 use tamias_table_api::testing::TestEnvironment;
-use tamias_table_api::{EnvironmentSettings, Error, Result};
+use tamias_table_api::{EnvironmentSettings, Error, ErrorKind, Result};
 
 use super::compare::{Difference, compare};
 use super::file::{Clock, Expectation, Given, Step, Test, TestFile, View};
 use super::grid::Grid;
+
+const ORDER_NOTE: &str = "note: what follows [[test.step]] is checked before the input ends; \
+                          expectations for the end go above the first step";
 
 #[derive(Default)]
 pub(super) struct Outcome {
@@ -35,6 +39,11 @@ struct Case<'a> {
     /// For each table with expected changes, how many it had at the end of the last step.
     seen: HashMap<&'a str, usize>,
     mismatches: Vec<Mismatch>,
+    notes: Vec<String>,
+    /// The number of steps whose expectations have been checked.
+    checked: usize,
+    /// Whether the script has failed, or has met a record that would fail its job.
+    has_script_failed: bool,
 }
 
 pub(super) fn run(file: &TestFile, test: &Test) -> Outcome {
@@ -48,21 +57,37 @@ pub(super) fn run(file: &TestFile, test: &Test) -> Outcome {
             Ok(session) => session,
             Err(error) => return Outcome { error: Some(error.to_string()), ..Outcome::default() },
         };
-    let mut case = Case { file, session, seen: HashMap::new(), mismatches: Vec::new() };
-    let error = match (case.play(test).err().map(|error| error.to_string()), &test.error) {
-        (Some(error), Some(expected)) if error.contains(expected) => None,
+    let mut case = Case {
+        file,
+        session,
+        seen: HashMap::new(),
+        mismatches: Vec::new(),
+        notes: Vec::new(),
+        checked: 0,
+        has_script_failed: false,
+    };
+    let error = match (case.play(test).err(), &test.error) {
+        // A mistake in the test itself is never the error that it expects.
+        (Some(error), _) if !case.has_script_failed && !case.session.has_failed_job() => {
+            Some(error.to_string())
+        }
+        (Some(error), Some(expected)) if error.message().contains(expected) => case.unreached(test),
         (Some(error), Some(expected)) => {
-            Some(format!("expected an error with `{expected}` in it, but it is:\n{error}"))
+            Some(format!("expected an error with `{expected}` in its message, but it is:\n{error}"))
         }
         (None, Some(expected)) => {
             Some(format!("expected an error with `{expected}` in it, but there is none"))
         }
-        (error, None) => error,
+        (error, None) => error.map(|error| error.to_string()),
     };
     let empty = case.session.empty_inputs().into_iter().filter(|_| !case.mismatches.is_empty());
     let notes = empty.map(|table| format!("note: the test gives `{table}` no rows, and so it is empty"));
-    let notes =
-        notes.chain(case.session.rejects().into_iter().map(|count| format!("note: {count}"))).collect();
+    let notes = case
+        .notes
+        .into_iter()
+        .chain(notes)
+        .chain(case.session.rejects().into_iter().map(|count| format!("note: {count}")))
+        .collect();
     Outcome { mismatches: case.mismatches, error, notes }
 }
 
@@ -72,7 +97,9 @@ impl<'a> Case<'a> {
         self.move_clock(&test.own)?;
         for script in &self.file.scripts {
             for statement in script.statements() {
-                self.session.execute_sql(statement.text).map_err(|error| script.locate(error, &statement))?;
+                let outcome = self.session.execute_sql(statement.text);
+                self.has_script_failed = outcome.is_err();
+                outcome.map_err(|error| script.locate(error, &statement))?;
             }
         }
         let expectations = || test.steps.iter().chain([&test.own]).flat_map(|step| &step.expectations);
@@ -89,12 +116,43 @@ impl<'a> Case<'a> {
         for (index, step) in test.steps.iter().enumerate() {
             self.move_clock(step)?;
             self.give(step)?;
-            self.check(step, Some(index))?;
+            self.check(step, Some(index), index + 1 == test.steps.len() && test.own.expectations.is_empty())?;
+            self.checked += 1;
         }
         self.session.end_input()?;
-        self.check(&test.own, None)?;
+        self.check(&test.own, None, false)?;
         if expectations().next().is_none() && test.error.is_none() {
             self.ask_for_expectations()?;
+        }
+        Ok(())
+    }
+
+    /// Refuses the expectations that an expected error has kept from being checked.
+    fn unreached(&self, test: &Test) -> Option<String> {
+        let steps = test.steps.iter().skip(self.checked).chain([&test.own]);
+        let refusals =
+            steps.flat_map(|step| &step.expectations).map(|Expectation { line, view, table, .. }| {
+                let (path, key) = (self.file.path.display(), view.key());
+                format!(
+                    "{path}:{line}: `{key}.{table}` cannot be checked, as the expected error comes first\n"
+                )
+            });
+        let refusals: String = refusals.collect();
+        (!refusals.is_empty())
+            .then(|| refusals + "help: move it to a step before the one that fails, or remove it")
+    }
+
+    fn add_file(&mut self, table: &str, path: &Path, format: Option<&str>) -> Result<()> {
+        let before = self.session.input_size(table)?;
+        let added = self.session.add_file(table, path, format);
+        // The file is decoded as the job's source would, so a bad record in it is the job's failure.
+        self.has_script_failed = added.as_ref().is_err_and(|error| error.kind() == ErrorKind::BadData);
+        added?;
+        if self.session.input_size(table)? == before {
+            self.notes.push(format!(
+                "note: `{}` gives `{table}` no rows; check its format, and the options by which the table leaves rows out",
+                path.display()
+            ));
         }
         Ok(())
     }
@@ -111,8 +169,11 @@ impl<'a> Case<'a> {
         let origin = format!("`{}`", self.file.path.display());
         for (line, table, given) in &step.given {
             let added = match given {
-                Given::Rows(grid) => self.session.add_rows(table, &origin, &grid.columns, &grid.rows),
-                Given::File { path, format } => self.session.add_file(table, path, format.as_deref()),
+                Given::Rows(grid) => self
+                    .session
+                    .add_rows(table, &origin, &grid.columns, &grid.rows)
+                    .map_err(|error| hinted(error, grid, true)),
+                Given::File { path, format } => self.add_file(table, path, format.as_deref()),
             };
             added.map_err(at(self.file, *line))?;
         }
@@ -123,7 +184,8 @@ impl<'a> Case<'a> {
         })
     }
 
-    fn check(&mut self, step: &Step, index: Option<usize>) -> Result<()> {
+    /// `is_last` says that the step's expectations may have been meant for the end of the input.
+    fn check(&mut self, step: &Step, index: Option<usize>, is_last: bool) -> Result<()> {
         for Expectation { line, view, table, rows: expected } in &step.expectations {
             let (rows, what) = match view {
                 View::Contents => (self.session.contents(table)?, "the rows"),
@@ -132,10 +194,14 @@ impl<'a> Case<'a> {
                 }
             };
             let difference = compare(expected, *view, &self.session.columns(table)?, &rows)
+                .map_err(|error| hinted(error, expected, false))
                 .map_err(at(self.file, *line))?;
             if let Some(Difference { actual, diff }) = difference {
                 let when =
                     index.map_or_else(|| "at the end".to_owned(), |index| format!("in step {}", index + 1));
+                if is_last && self.notes.iter().all(|note| note != ORDER_NOTE) {
+                    self.notes.push(ORDER_NOTE.to_owned());
+                }
                 let explanation = format!(
                     "{}:{line}: {what} of `{table}` differ {when} (- expected, + actual)\n{}",
                     self.file.path.display(),
@@ -177,6 +243,20 @@ impl<'a> Case<'a> {
             self.mismatches.push(Mismatch { step: None, view: View::Contents, table, actual, explanation });
         }
         Ok(())
+    }
+}
+
+/// Explains a header whose only column is unknown because it was meant as something else.
+fn hinted(error: Error, grid: &Grid, is_given: bool) -> Error {
+    let [only] = &grid.columns[..] else { return error };
+    if !error.message().contains("has no column") {
+        error
+    } else if only.contains([',', '\t']) {
+        error.help("`|` parts the cells of a row, as in `a | b`")
+    } else if is_given && grid.rows.is_empty() && Path::new(only).extension().is_some() {
+        error.help(format!("for the rows of a file, write {{ file = \"{only}\" }}"))
+    } else {
+        error
     }
 }
 

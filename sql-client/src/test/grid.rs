@@ -84,11 +84,14 @@ impl Grid {
     }
 }
 
+/// A `#` that is a word of its own starts a comment, so that `#rust` is a value.
+pub(super) fn is_comment(line: &str) -> bool {
+    line.split_whitespace().next() == Some("#")
+}
+
 /// Blank lines, comments, and rules such as `---+---`.
-fn is_ignored(line: &str) -> bool {
-    line.is_empty()
-        || line.starts_with('#')
-        || (line.contains("---") && line.chars().all(|c| "-+|: ".contains(c)))
+pub(super) fn is_ignored(line: &str) -> bool {
+    line.is_empty() || is_comment(line) || (line.contains("---") && line.chars().all(|c| "-+|: ".contains(c)))
 }
 
 fn split(mut line: &str) -> Result<Vec<Cell>, String> {

@@ -111,3 +111,20 @@ fn state_that_nothing_frees_gets_a_warning() {
         check(&format!("{tables} {bounded} SET 'table.exec.state.ttl' = '1 d'; {growing}"));
     assert_headlines(&headlines, &[], &all);
 }
+
+#[test]
+fn batch_mode_refuses_a_recovery_path_as_a_run_does() {
+    let (status, headlines, all) = check(
+        "SET 'execution.runtime-mode' = 'batch'; SET 'execution.state-recovery.path' = 'saved'; SELECT 1",
+    );
+    assert_headlines(&headlines, &["`execution.state-recovery.path` in batch mode"], &all);
+    assert_eq!(status, 1);
+}
+
+#[test]
+fn a_script_without_its_flag_gets_a_tip() {
+    for args in [&["job.sql"][..], &["--check", "job.sql"]] {
+        let (status, _, err) = tamias(args);
+        assert!(status == 2 && err.contains("tamias -f job.sql"), "{err}");
+    }
+}

@@ -231,7 +231,7 @@ fn a_job_reads_what_another_writes_and_metadata_and_nested_values_pass() {
 #[test]
 fn batch_jobs_run_in_order_and_touch_no_file() {
     let project = Project::new(
-        "SET 'execution.runtime-mode' = 'batch'; SET 'execution.checkpointing.dir' = 'state'; SET 'rest.port' = '0';
+        "SET 'table.dml-sync' = 'true'; SET 'execution.runtime-mode' = 'batch'; SET 'execution.checkpointing.dir' = 'state'; SET 'rest.port' = '0';
          CREATE TABLE a (n INT) WITH ('connector' = 'filesystem', 'path' = 'absent', 'format' = 'parquet');
          CREATE TABLE b WITH ('connector' = 'filesystem', 'path' = 'out', 'format' = 'csv') AS SELECT n + 1 AS n FROM a;
          SELECT n FROM b ORDER BY n DESC",
@@ -263,6 +263,10 @@ fn a_mistake_is_named_with_its_line() {
         ("expect = ''", 2, "line 4: `expect` names no table"),
         ("given.clicks = '''\npage | ms\n\na\n'''", 2, "line 7: the header has 2 cells, but this row has 1"),
         ("given.clicks = '''\nms\n1\n2x\n'''", 1, "`job.test`, line 7, column `ms`: '2x' is not a valid INT"),
+        ("given.clicks = 'rows.json'", 1, "write { file = \"rows.json\" }"),
+        ("given.clicks = \"page,ms\\na,1\"", 1, "`|` parts the cells"),
+        ("expect.views = \"page,n\\na,1\"", 1, "`|` parts the cells"),
+        ("[[test.step]]\nexpect.views = \"n\\n1\"", 1, "expectations for the end go above the first step"),
         ("given.clicks = 'pgae'", 1, "did you mean `page`?"),
         (
             "given.click = 'page'",
@@ -322,4 +326,98 @@ fn a_mini_batch_folds_the_changes_of_a_step() {
         given.clicks = "page\na\na\na"
         changes.views = "op|n\n+I|3""#,
     );
+}
+
+#[test]
+fn only_the_message_of_a_script_or_a_job_is_an_expected_error() {
+    let script =
+        "CREATE TABLE t (s STRING, n INT) WITH ('connector' = 'datagen'); SELECT CAST(s AS INT) AS i FROM t";
+    let run = |script, text: &str| {
+        let project = Project::new(script, &format!("[[test]]\nname = 't'\n{text}"));
+        project.write("bad.csv", "1,twelve\n");
+        project.test(&[])
+    };
+    let steps = "error = 'twelve'\n[[test.step]]\ngiven.t = \"s\\n1\"\nexpect.query-1 = \"i\\n1\"\n\
+                 [[test.step]]\ngiven.t = \"s\\ntwelve\"";
+    assert_eq!(run(script, steps).0, 0);
+    assert_eq!(run(script, "error = 'twelve'\ngiven.t = { file = 'bad.csv' }").0, 0);
+    assert_eq!(run("SELECT NVL(1, 2)", "error = 'no function `NVL`'").0, 0);
+    let cases = [
+        (script, "error = 'twelve'\ngiven.t = 'twelve'", "has no column `twelve`"),
+        (script, "error = 'twelve'\ngiven.t = \"n\\ntwelve\"", "not a valid INT"),
+        (script, "error = 'absent'\ngiven.t = { file = 'absent.csv' }", "cannot read"),
+        ("SELECT NVL(1, 2)", "error = 'COALESCE'", "in its message"),
+        ("SELECT NVL(1, 2)", "error = 'job.sql'", "in its message"),
+        (script, &format!("expect.query-1 = ''\n{steps}"), "job.test:4: `expect.query-1` cannot be checked"),
+        (script, &format!("{steps}\nchanges.query-1 = ''"), "`changes.query-1` cannot be checked"),
+    ];
+    for (script, text, expected) in cases {
+        let (status, said) = run(script, text);
+        assert!(status == 1 && said.contains(expected), "{text}: {said}");
+    }
+}
+
+#[test]
+fn a_job_waits_for_the_writer_of_its_table_only_if_a_real_run_would() {
+    let write =
+        "CREATE TABLE b WITH ('connector' = 'filesystem', 'path' = 'b', 'format' = 'csv') AS SELECT 1 AS n;";
+    let (sync, test) = ("SET 'table.dml-sync' = 'true';", "[[test]]\nname = 't'\nexpect.query-1 = \"n\\n1\"");
+    for mode in ["streaming", "batch"] {
+        let mode = format!("SET 'execution.runtime-mode' = '{mode}';");
+        passes(&format!("{mode} {sync} {write} SELECT * FROM b"), test);
+        let (status, said) = Project::new(&format!("{mode} {write} {sync} SELECT * FROM b"), test).test(&[]);
+        assert!(status == 1 && said.contains("help: SET 'table.dml-sync' = 'true' before"), "{said}");
+    }
+}
+
+#[test]
+fn a_cell_may_start_with_a_hash() {
+    passes(
+        COUNTS,
+        "[[test]]\nname = 't'\ngiven.clicks = \"page\\n#rust\\n# A comment.\\n#\"\nexpect.views = \"n | page\\n1 | #rust\"",
+    );
+}
+
+#[test]
+fn update_keeps_line_endings_comments_and_the_order_of_keys() {
+    let file = |rows: &str, added: &str| {
+        let text = format!(
+            "script = 'job.sql'\n[[test]]\noptions.table.dml-sync = true\nname = 'a'\nexpect.views = '''\n{rows}\n'''\n\
+             options.pipeline.name = 'x'\ngiven.clicks = \"page\\na\\nb\"\n\n\
+             [[test]]\nname = 'b'\ngiven.clicks = \"page\\na\" # One.{added}\n[test.env]\nA = 'b'\n"
+        );
+        text.replace('\n', "\r\n")
+    };
+    let project = Project::new(COUNTS, "");
+    project.write("job.test", &file("# Top.\npage | n\n# Of b.\nb | 1\n# End.", ""));
+    let (_, said) = project.test(&["--update"]);
+    assert!(said.contains("2 updated"), "{said}");
+    assert_eq!(
+        project.read("job.test"),
+        file(
+            "# Top.\npage | n\na    | 1\n# Of b.\nb    | 1\n# End.",
+            "\nexpect.views = '''\npage | n\na    | 1\n'''"
+        )
+    );
+}
+
+#[test]
+fn a_watermark_cannot_move_back() {
+    let script = "CREATE TABLE t (ts TIMESTAMP(3), WATERMARK FOR ts AS ts) WITH ('connector' = 'datagen'); SELECT * FROM t";
+    let step = |time| format!("[[test.step]]\nwatermark.t = '2026-03-02 {time}'\nexpect.query-1 = ''\n");
+    let test = |time| format!("[[test]]\nname = 't'\n{}{}", step("08:00:00"), step(time));
+    passes(script, &test("08:00:00"));
+    let (status, said) = Project::new(script, &test("07:59:59")).test(&[]);
+    assert!(status == 1 && said.contains("is past 2026-03-02 07:59:59 already"), "{said}");
+}
+
+#[test]
+fn a_fixture_without_rows_gets_a_note() {
+    let project = Project::new(
+        COUNTS,
+        "[[test]]\nname = 't'\ngiven.clicks = { file = 'none.csv' }\nexpect.views = \"n\\n1\"",
+    );
+    project.write("none.csv", "");
+    let (status, said) = project.test(&[]);
+    assert!(status == 1 && said.contains("note: `none.csv` gives `clicks` no rows"), "{said}");
 }

@@ -71,12 +71,8 @@ pub(crate) fn start_job(
         JobKey::new(name, inserts.iter().filter_map(Insert::table_name)),
         inserts.iter().any(Insert::is_batch),
     );
-    tolerance.restore_from = options.get_optional(&RECOVERY_PATH)?.flatten();
+    tolerance.restore_from = recovery_path(inserts, &options)?;
     tolerance.ignores_unclaimed_state = options.get(&IGNORE_UNCLAIMED)?;
-    if is_batch && tolerance.restore_from.is_some() {
-        return Err(Error::unsupported(format!("`{}` in batch mode", RECOVERY_PATH.key))
-            .help("RESET the option first"));
-    }
     // Whoever reads a query's result would see its rows again after a restart, and miss some after a resumption.
     if key.sinks.is_empty() {
         return start(tolerance);
@@ -106,6 +102,16 @@ pub(crate) fn start_job(
     roster.jobs.retain(|entry| entry.key != key);
     roster.jobs.push(Entry { key, fingerprint: graph.fingerprint.clone(), job: job.clone() });
     Ok(job)
+}
+
+/// The savepoint or checkpoint that the job of `inserts` is to start from.
+pub(crate) fn recovery_path(inserts: &[Insert], options: &Options) -> Result<Option<PathBuf>> {
+    let path = with_current_names(options).get_optional(&RECOVERY_PATH)?.flatten();
+    if path.is_some() && inserts.iter().any(Insert::is_batch) {
+        return Err(Error::unsupported(format!("`{}` in batch mode", RECOVERY_PATH.key))
+            .help("RESET the option first"));
+    }
+    Ok(path)
 }
 
 impl Roster {

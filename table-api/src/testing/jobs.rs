@@ -1,7 +1,8 @@
 //! The jobs of a test, and the order in which rows reach them.
 //!
 //! A scan that never ends follows its table's log, and so sees what other jobs write there, as on a Kafka topic. One that
-//! ends sees only the test's rows; but if an earlier job writes its table, its job waits for that one's end.
+//! ends sees only the test's rows; but if an earlier job writes its table, its job waits for that one's end, as
+//! under `table.dml-sync`. Without that option a real run would not wait, so the script is refused.
 
 use std::sync::Arc;
 
@@ -24,6 +25,9 @@ struct TestJob {
     uses: Uses,
     scans: Vec<Scan>,
     is_batch: bool,
+    /// Whether a real run would wait for its end before the next statement.
+    is_awaited: bool,
+    has_failed: bool,
     /// Whether it starts only at the end of the input.
     needs_whole_tables: bool,
     state: State,
@@ -50,6 +54,7 @@ impl Jobs {
         context: JobContext,
         uses: Uses,
         is_batch: bool,
+        is_awaited: bool,
     ) -> Result<()> {
         let mut scans = Vec::new();
         for (node, transformation) in (0..).map(NodeId).zip(graph.nodes()) {
@@ -82,6 +87,18 @@ impl Jobs {
             source.is_bounded()
                 && (!source.supports_lookup() || scans.iter().any(|scan| Arc::ptr_eq(&scan.source, source)))
         };
+        let is_unfinished = |source: &&Arc<Source>| {
+            self.0.iter().any(|job| !job.is_awaited && contains(&job.uses.written, &source.table))
+        };
+        if let Some(source) = uses.read.iter().filter(is_read_whole).find(is_unfinished) {
+            let path = &source.table.lock().path;
+            return Err(Error::invalid_query(format!(
+                "a real run would read `{path}` while an earlier job is still writing it, and miss rows"
+            ))
+            .help(
+                "SET 'table.dml-sync' = 'true' before the statement that writes it, so that the script waits",
+            ));
+        }
         let earlier = self.outputs();
         let needs_whole_tables = is_batch
             || uses.read.iter().filter(is_read_whole).any(|source| contains(&earlier, &source.table));
@@ -91,6 +108,8 @@ impl Jobs {
             uses,
             scans,
             is_batch,
+            is_awaited,
+            has_failed: false,
             needs_whole_tables,
             state: State::Planned,
         });
@@ -108,6 +127,10 @@ impl Jobs {
 
     pub(super) fn have_started(&self) -> bool {
         self.0.iter().any(|job| !matches!(job.state, State::Planned))
+    }
+
+    pub(super) fn have_failed(&self) -> bool {
+        self.0.iter().any(|job| job.has_failed)
     }
 
     /// Starts the jobs that need not wait, and has them read all that is new.
@@ -134,6 +157,17 @@ impl Jobs {
             let scans = job.scans.iter().filter(|scan| Arc::ptr_eq(&scan.source.table, table));
             let moves: Vec<_> = scans.filter_map(|scan| scan.watermark(to).transpose()).try_collect()?;
             is_moved |= !moves.is_empty();
+            if let State::Running(stepper) = &job.state
+                && moves.iter().any(|&(node, watermark)| stepper.watermark(node) > Some(watermark))
+            {
+                let path = &table.lock().path;
+                return Err(Error::invalid_query(format!(
+                    "the watermark of `{path}` is past {to} already, and cannot be set back"
+                ))
+                .help(
+                    "rows move it too, and for a TIMESTAMP_LTZ column this time is in the session's zone",
+                ));
+            }
             job.drive(|stepper| {
                 moves.iter().try_for_each(|&(node, watermark)| stepper.advance(node, watermark))
             })?;
@@ -183,7 +217,7 @@ impl TestJob {
     fn start(&mut self) -> Result<()> {
         if matches!(self.state, State::Planned) {
             let stepper = Stepper::new(&self.graph, self.context.clone());
-            self.state = State::Running(stepper.map_err(|error| self.in_job(error))?);
+            self.state = State::Running(stepper.map_err(|error| self.fail(error))?);
         }
         Ok(())
     }
@@ -201,7 +235,9 @@ impl TestJob {
     fn finish(&mut self) -> Result<()> {
         if self.is_batch {
             self.state = State::Finished;
-            return Job::start(&self.graph, self.context.clone())?.wait();
+            let outcome = Job::start(&self.graph, self.context.clone()).and_then(|job| job.wait());
+            self.has_failed = outcome.is_err();
+            return outcome;
         }
         let mut whole = Vec::new();
         for scan in self.scans.iter_mut().filter(|scan| self.needs_whole_tables && scan.source.is_bounded()) {
@@ -218,13 +254,11 @@ impl TestJob {
 
     fn drive(&mut self, step: impl FnOnce(&mut Stepper) -> Result<()>) -> Result<()> {
         let State::Running(stepper) = &mut self.state else { return Ok(()) };
-        step(stepper).map_err(|error| {
-            self.state = State::Finished;
-            self.in_job(error)
-        })
+        step(stepper).map_err(|error| self.fail(error))
     }
 
-    fn in_job(&self, error: Error) -> Error {
+    fn fail(&mut self, error: Error) -> Error {
+        (self.state, self.has_failed) = (State::Finished, true);
         error.context(format!("in job `{}`", self.context.name))
     }
 }

@@ -40,7 +40,7 @@ use tamias_runtime::{Error, Result};
 use self::jobs::Jobs;
 use self::stand_in::{StandIn, Tables};
 use self::table::SharedTable;
-use crate::options::BATCH_SIZE;
+use crate::options::{BATCH_SIZE, DML_SYNC};
 use crate::{EnvironmentSettings, Row, TableEnvironment};
 
 /// Where the clock starts: 2026-01-01 00:00:00 UTC.
@@ -117,7 +117,8 @@ impl TestEnvironment {
         self.jobs.run()
     }
 
-    /// Moves the watermark of a table forward to a timestamp, after the rows that have been added.
+    /// Moves the watermark of a table forward to a timestamp, after the rows that have been added. For a
+    /// `TIMESTAMP_LTZ` column it is in the session's zone, unless it has an offset. It cannot move back.
     pub fn advance_watermark(&mut self, table: &str, to: &str) -> Result<()> {
         let table = self.find(table, "reads", self.jobs.inputs())?;
         self.jobs.advance_watermark(&table, to)
@@ -146,6 +147,18 @@ impl TestEnvironment {
     /// tables run: those in batch mode, and those that read to its end what an earlier one writes.
     pub fn end_input(&mut self) -> Result<()> {
         self.jobs.finish()
+    }
+
+    /// Whether a job has failed, which tells its error from that of a wrong call.
+    #[doc(hidden)]
+    pub fn has_failed_job(&self) -> bool {
+        self.jobs.have_failed()
+    }
+
+    /// The number of changes so far of a table that a job reads.
+    #[doc(hidden)]
+    pub fn input_size(&self, table: &str) -> Result<usize> {
+        Ok(self.find(table, "reads", self.jobs.inputs())?.lock().size())
     }
 
     /// The shortest names of the tables that jobs write.
@@ -216,7 +229,7 @@ impl TestEnvironment {
         let mut context = JobContext::new(&crate::submit::job_name(inserts, None, options).0);
         (context.clock, context.rejects) = (self.clock.clone(), self.rejects.clone());
         context.batch_size = options.get(&BATCH_SIZE)?;
-        self.jobs.add(graph, context, uses, inserts[0].is_batch())
+        self.jobs.add(graph, context, uses, inserts[0].is_batch(), options.get(&DML_SYNC)?)
     }
 
     fn output(&self, name: &str) -> Result<SharedTable> {

@@ -68,6 +68,11 @@ impl Table {
         self.log.push(Entry { number, is_written, changes, metadata: metadata.to_vec() });
     }
 
+    /// The number of changes in its log.
+    pub(super) fn size(&self) -> usize {
+        self.log.iter().map(|entry| entry.changes.len()).sum()
+    }
+
     /// An entry's physical columns, and then `metadata`. What it lacks of that is NULL.
     pub(super) fn read(&self, entry: &Entry, metadata: &[Field]) -> Result<ChangeBatch> {
         let (physical, known) = entry.changes.rows().columns().split_at(self.columns.len());

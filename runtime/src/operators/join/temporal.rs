@@ -148,6 +148,10 @@ impl Operator for TemporalJoin {
         ctx.emit_watermark(watermark)
     }
 
+    fn holds_results(&self) -> bool {
+        !self.keys.values.0.is_empty()
+    }
+
     fn declare_state(&mut self, declare: &mut StateVisitor<'_>) {
         declare("rows-and-versions", &mut self.keys);
     }

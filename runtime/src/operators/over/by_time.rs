@@ -213,6 +213,10 @@ impl Operator for ByTime {
         self.on_time(now, ctx)
     }
 
+    fn holds_results(&self) -> bool {
+        !self.partitions.values.0.is_empty()
+    }
+
     fn declare_state(&mut self, declare: &mut StateVisitor<'_>) {
         declare("partitions", &mut self.partitions);
     }

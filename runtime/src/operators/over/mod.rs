@@ -72,6 +72,10 @@ impl Operator for Over {
         self.0.on_timer(now, ctx)
     }
 
+    fn holds_results(&self) -> bool {
+        self.0.holds_results()
+    }
+
     fn declare_state(&mut self, declare: &mut StateVisitor<'_>) {
         self.0.declare_state(declare);
     }

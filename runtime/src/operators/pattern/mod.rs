@@ -284,6 +284,10 @@ impl Operator for Match {
         self.advance(now, ctx)
     }
 
+    fn holds_results(&self) -> bool {
+        self.spec.within.is_some() || !self.keys.values.0.is_empty()
+    }
+
     fn declare_state(&mut self, declare: &mut StateVisitor<'_>) {
         declare("sequences", &mut self.keys);
     }

@@ -31,10 +31,11 @@ export function jobPage(job) {
 }
 
 function facts({ summary, nodes, restarts }) {
+  const pace = (perSecond) => (isLive(summary) ? rate(perSecond) : `${rate(perSecond)} on average`);
   const entries = [
     ["Duration", duration(summary.duration), `since ${timestamp(summary.startTime)} UTC`],
-    ["Rows read", count(summary.read), rate(summary.readRate)],
-    ["Rows written", count(summary.written), rate(summary.writtenRate)],
+    ["Rows read", count(summary.read), pace(summary.readRate)],
+    ["Rows written", count(summary.written), pace(summary.writtenRate)],
     ["State", bytes(nodes.reduce((sum, node) => sum + node.stateBytes, 0)), `${count(nodes.reduce((sum, node) => sum + node.stateKeys, 0))} keys`],
     summary.progress !== null && isLive(summary) && ["Input read", `${Math.floor(summary.progress * 100)}%`, ""],
     restarts > 0 && ["Restarts", count(restarts), ""],
@@ -54,9 +55,11 @@ const reason = ({ text, remedy }) => h("div", {}, h("p", {}, prose(`${text}.`)),
 
 const failure = ({ time, text }) => h("div", {}, h("p", { class: "quiet" }, `${timestamp(time)} UTC`), h("pre", {}, text));
 
-function checkpoints({ checkpoints, checkpointCount }) {
+function checkpoints({ checkpoints, checkpointCount, takesCheckpoints, summary }) {
   if (!checkpoints.length) {
-    return h("p", { class: "quiet" }, prose("None so far. A job takes them under SET 'execution.checkpointing.interval' = '10 s'."));
+    const none = isLive(summary) ? "None so far." : "None was completed.";
+    const advice = "This job takes none. A streaming INSERT does under SET 'execution.checkpointing.interval' = '10 s'.";
+    return h("p", { class: "quiet" }, prose(takesCheckpoints ? none : advice));
   }
   const columns = [
     ["Number", ({ id }) => id],

@@ -1,6 +1,6 @@
 // Asks the server once a second for what the address shows, and draws that: the list of jobs, or one of them.
 
-import { badge, count, duration, h, patch, rate, table, timestamp } from "./dom.js";
+import { badge, count, duration, h, isLive, patch, rate, table, timestamp } from "./dom.js";
 import { drawEdges } from "./graph.js";
 import { jobPage } from "./job.js";
 
@@ -36,9 +36,9 @@ function listPage(jobs) {
     ["Started (UTC)", (job) => timestamp(job.startTime)],
     ["Duration", (job) => duration(job.duration), "number"],
     ["Rows read", (job) => count(job.read), "number"],
-    ["Reading", (job) => rate(job.readRate), "number"],
+    ["Reading", (job) => (isLive(job) ? rate(job.readRate) : ""), "number"],
     ["Rows written", (job) => count(job.written), "number"],
-    ["Writing", (job) => rate(job.writtenRate), "number"],
+    ["Writing", (job) => (isLive(job) ? rate(job.writtenRate) : ""), "number"],
   ];
   const empty = h("p", { class: "quiet" }, "No job has started yet. Each query and each INSERT is one.");
   return [h("header", {}, h("h1", {}, "Jobs")), h("section", {}, jobs.length ? table(columns, jobs) : empty)];

@@ -87,3 +87,24 @@ fn a_port_that_is_taken_is_an_error_before_any_job_starts() {
         "{err}"
     );
 }
+
+#[test]
+fn connections_are_few_and_those_without_a_request_are_closed() {
+    use std::io::{Read, Write};
+
+    let served = Served::start(&[], COUNTING);
+    let job = format!("/jobs/{}", served.job(NAME));
+    let connect = |_| std::net::TcpStream::connect(served.url.trim_start_matches("http://")).unwrap();
+    let mut idle: Vec<_> = (0..100).map(connect).collect();
+    idle[0].write_all(b"GET / HTTP/1.1\r\nHost: local").unwrap();
+    // This waits its turn behind them, so that some must have been closed by the time it has its answer.
+    assert_eq!(served.get(&job)["state"], "RUNNING");
+    let is_closed = |mut stream: &std::net::TcpStream| {
+        stream.set_nonblocking(true).unwrap();
+        stream
+            .read(&mut [0])
+            .map_or_else(|error| error.kind() != std::io::ErrorKind::WouldBlock, |len| len == 0)
+    };
+    assert!(idle.iter().any(is_closed));
+    super::eventually(|| is_closed(&idle[0]).then_some(()).ok_or_else(|| "half a request stays".to_owned()));
+}

@@ -77,6 +77,20 @@ fn a_cancelled_job_is_no_failure_of_its_script() {
 }
 
 #[test]
+fn a_bounded_job_that_is_cancelled_has_left_work_undone() {
+    let mut served = Served::start(
+        &["-Djob.name=long", "-Dexecution.checkpointing.interval=1h"],
+        "CREATE TABLE feed (n INT) WITH ('connector' = 'datagen', 'rows-per-second' = '1', 'number-of-rows' = '9999');
+         CREATE TABLE drain WITH ('connector' = 'blackhole') AS SELECT n FROM feed;",
+    );
+    let id = served.job("long");
+    assert_eq!(served.get(&format!("/console/jobs/{id}"))["takesCheckpoints"], true);
+    assert_eq!(served.send("PATCH", &format!("/jobs/{id}"), &[], "").status(), 202);
+    assert_eq!(served.child.wait().unwrap().code(), Some(1));
+    served.line_with("in job `long`");
+}
+
+#[test]
 fn the_process_outlasts_its_last_job_until_the_savepoint_has_been_fetched() {
     let (folder, mut served) = (tempfile::tempdir().unwrap(), Served::start(&[], COUNTING));
     let job = format!("/jobs/{}", served.job(NAME));

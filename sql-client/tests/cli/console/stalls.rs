@@ -105,3 +105,58 @@ fn a_source_that_is_blocked_is_not_said_to_have_no_rows() {
     let warning = served.line_with("waits for the watermark");
     assert!(warning.contains("has not been read since") && warning.contains("back-pressure"), "{warning}");
 }
+
+#[test]
+fn an_operator_whose_rows_are_all_out_waits_for_nothing() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("a.csv"), "2026-03-02 08:00:00\n").unwrap();
+    let first = "SELECT ts FROM events QUALIFY ROW_NUMBER() OVER (PARTITION BY MINUTE(ts) ORDER BY ts) = 1";
+    let script = format!(
+        "{} SET 'job.name' = 'done'; SET 'tamias.watermark.stall-warning' = '1 ms';
+         EXECUTE STATEMENT SET BEGIN
+           INSERT INTO counts SELECT MINUTE(ts) FROM ({first});
+           INSERT INTO counts SELECT COUNT(*) OVER (ORDER BY ts) FROM events;
+           INSERT INTO counts SELECT COUNT(*) OVER (ORDER BY ts RANGE INTERVAL '1' HOUR PRECEDING) FROM events;
+         END;",
+        windows(folder.path(), "SELECT ts FROM events")
+    );
+    let served = Served::start(&[], &script);
+    let done = format!("/console/jobs/{}", served.job("done"));
+    served.get_until(&done, |job| job["summary"]["written"] == 3.0);
+    served.line_with("warning: job `windows`");
+    assert_eq!(served.get(&done)["advice"], serde_json::json!([]));
+}
+
+#[test]
+fn an_idle_timeout_is_advised_only_if_it_would_release_a_result() {
+    for (ahead, advice) in [("00.9", "only a row with a later time"), ("05", "lets the watermark go on")] {
+        let [behind, other] = ["00.3", ahead].map(|second| {
+            let folder = tempfile::tempdir().unwrap();
+            std::fs::write(folder.path().join("a.csv"), format!("2026-03-02 08:00:{second}\n")).unwrap();
+            folder
+        });
+        let from = format!(
+            "SELECT ts FROM events UNION ALL SELECT ts FROM events /*+ OPTIONS('path' = '{}') */",
+            other.path().display()
+        );
+        let served = Served::start(&[], &windows(behind.path(), &from));
+        served.line_with(advice);
+    }
+}
+
+#[test]
+fn new_files_with_old_times_are_told_from_silence_and_1970_suggests_a_wrong_unit() {
+    let folder = tempfile::tempdir().unwrap();
+    let (served, mut files) = (Served::start(&[], &windows(folder.path(), "SELECT ts FROM events")), 0..);
+    let warning = super::eventually(|| {
+        let draft = folder.path().join(".draft");
+        std::fs::write(&draft, "1970-01-21 12:00:00.5\n").unwrap();
+        std::fs::rename(draft, folder.path().join(format!("{}.csv", files.next().unwrap()))).unwrap();
+        let said = served.said.lock().unwrap();
+        said.lines()
+            .find(|line| line.contains("but none later"))
+            .map(str::to_owned)
+            .ok_or_else(|| said.clone())
+    });
+    assert!(warning.contains("in 1970, so check the unit"), "{warning}");
+}

@@ -58,6 +58,7 @@ fn history_outlasts_the_shell_but_no_password_does() {
     let home = tempfile::tempdir().unwrap();
     let mut first = Terminal::start(&[], home.path());
     first.run("SELECT 6 *\r7 AS answer;");
+    first.run("SET tamias.console.token=sixteen-or-more-letters;");
     first.run("CREATE TABLE t (n INT) WITH ('password' = 'hunter2');");
     first.enter("quit");
     assert_eq!(first.exit_status(), 0);

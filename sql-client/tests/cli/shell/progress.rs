@@ -56,3 +56,15 @@ fn the_console_flag_keeps_the_console_for_a_person_to_look_at() {
     terminal.press(CTRL_C);
     assert_eq!(terminal.exit_status(), 0);
 }
+
+#[test]
+fn a_value_cannot_steer_the_terminal() {
+    let query = "SELECT 'a' || CHR(27) || '[2Jb' AS s";
+    let print = format!("CREATE TABLE shown WITH ('connector' = 'print') AS {query}");
+    for args in [&["-e", &print][..], &["--output", "csv", "-e", query]] {
+        let home = tempfile::tempdir().unwrap();
+        let mut terminal = Terminal::start(args, home.path());
+        terminal.wait_for("a\\u{1b}[2Jb");
+        assert_eq!(terminal.exit_status(), 0);
+    }
+}

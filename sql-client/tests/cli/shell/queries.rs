@@ -140,3 +140,15 @@ fn a_terminal_that_closes_ends_the_shell_and_stops_its_jobs_cleanly() {
     let mut files = home.path().join("kept").read_dir().unwrap();
     assert!(files.any(|file| file.unwrap().file_name().to_string_lossy().starts_with("part-")));
 }
+
+#[test]
+fn a_wide_table_stays_as_it_was_seen_after_ctrl_c() {
+    let shell = Terminal::shell(&[]);
+    shell.run(DICE);
+    let columns: String = (0..6).map(|column| format!(", REPEAT('x', 28) AS c{column}")).collect();
+    shell.enter(&format!("SELECT roll{columns}, 'far' || 'right' AS z FROM dice GROUP BY roll;"));
+    shell.wait_for("2 rows. Running");
+    shell.press(CTRL_C);
+    let screen = shell.wait_for_prompt();
+    assert!(screen.contains("2 rows so far") && !screen.contains("farright"), "{screen}");
+}
