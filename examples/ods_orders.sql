@@ -7,6 +7,7 @@ SET 'job.name' = 'OdsOrdersStream';
 SET 'execution.checkpointing.dir' = '${env:STATE_DIR}';
 SET 'execution.checkpointing.interval' = '1 s';
 -- Canal sends messages again after a failure of its own. This sorts them out by the primary key.
+-- It takes the delete of an order that it has not seen for a repeat, so the job must read the topic from its beginning.
 SET 'table.exec.source.cdc-events-duplicate' = 'true';
 
 CREATE TABLE canal_orders (

@@ -43,6 +43,12 @@ pub trait TableSource: Send + Sync {
         false
     }
 
+    /// Whether where a scan starts or ends depends on when it is opened, as with a topic's latest offsets. A job with
+    /// checkpoints then takes its first after one [`poll`](SourceReader::poll) of each reader, which should give no rows.
+    fn depends_on_start_time(&self) -> bool {
+        false
+    }
+
     /// The options by which it leaves rows out, if any do. To a job that resumes they are a filter like a `WHERE`.
     fn selection(&self) -> Option<String> {
         None

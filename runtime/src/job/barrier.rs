@@ -9,7 +9,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use crossbeam_channel::Sender;
 
@@ -25,6 +25,8 @@ use crate::state::Record;
 pub(super) struct Line<'a> {
     /// The number of checkpoints that have been requested in this run.
     pub(super) requested: &'a AtomicU64,
+    /// Whether the sources are to wait, after their barrier, for the checkpoint that fixes where they start.
+    pub(super) is_starting: &'a AtomicBool,
     pub(super) stop: &'a OnceLock<Stop>,
     pub(super) reports: Sender<Report>,
 }

@@ -1,7 +1,7 @@
 //! Takes a job's checkpoints, one at a time, and its last one when all its tasks have ended.
 
 use std::path::Path;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError};
@@ -72,8 +72,18 @@ impl<'a> Coordinator<'a> {
         new
     }
 
+    /// Starts a checkpoint at once, if the job takes any. Returns whether it does.
+    pub(super) fn start_first(&mut self, requested: &AtomicU64) -> bool {
+        self.due.is_some() && self.on_due(requested).is_ok()
+    }
+
     /// Returns when all tasks have hung up.
-    pub(super) fn run(&mut self, reports: Receiver<Report>, requested: &AtomicU64) -> Result<()> {
+    pub(super) fn run(
+        &mut self,
+        reports: Receiver<Report>,
+        requested: &AtomicU64,
+        is_starting: &AtomicBool,
+    ) -> Result<()> {
         loop {
             match self.due.map_or_else(|| Ok(reports.recv()?), |due| reports.recv_deadline(due)) {
                 Ok(Report::Record(id, record)) => self.snapshot.append(id, record).map_err(in_checkpoint)?,
@@ -93,6 +103,7 @@ impl<'a> Coordinator<'a> {
                 && self.tasks.iter().any(|task| !task.has_ended);
             if let Some(started) = self.started.take_if(|_| is_complete) {
                 self.checkpoint(started, None).map_err(in_checkpoint)?;
+                is_starting.store(false, Ordering::SeqCst);
                 self.schedule(started);
             }
         }

@@ -1,7 +1,7 @@
 //! The thread that sees a job to its end: it runs the tasks, and runs them again after a failure.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::thread;
 
 use crossbeam_channel::bounded;
@@ -38,6 +38,8 @@ pub(super) struct Attempt {
     tasks: Vec<Task>,
     snapshot: Snapshot,
     job: JobContext,
+    /// Whether another attempt would start its sources elsewhere, until a checkpoint has their positions.
+    is_unanchored: bool,
 }
 
 impl Supervisor {
@@ -59,6 +61,11 @@ impl Supervisor {
             let writers = snapshot.open_sink(sink, loaded.parallelisms[sink.0], tag, restore.as_ref())?;
             loaded.add_writers(sink.0, writers);
         }
+        let is_unanchored = restore.is_none()
+            && graph
+                .nodes()
+                .iter()
+                .any(|node| matches!(&node.step, Step::Source(spec) if spec.source.depends_on_start_time()));
         if let Some(restore) = restore {
             tracing::info!("job `{}` resumes from `{}`", job.name, restore.checkpoint.folder.display());
             let (from, mut history) = (&restore.checkpoint, self.shared.history.lock());
@@ -74,7 +81,12 @@ impl Supervisor {
             }
         }
         self.shared.parallelisms.lock().clone_from(&loaded.parallelisms);
-        Ok(Some(Attempt { tasks: loaded.into_tasks(graph, Some(CHANNEL_CAPACITY)), snapshot, job }))
+        Ok(Some(Attempt {
+            tasks: loaded.into_tasks(graph, Some(CHANNEL_CAPACITY)),
+            snapshot,
+            job,
+            is_unanchored,
+        }))
     }
 
     pub(super) fn supervise(mut self, first: Attempt) {
@@ -147,7 +159,7 @@ impl Supervisor {
         sinks.iter().copied().zip(self.recovery.tags(&sinks, restore)).collect()
     }
 
-    fn run(&mut self, Attempt { tasks, snapshot, job }: Attempt) -> Result<Ending> {
+    fn run(&mut self, Attempt { tasks, snapshot, job, is_unanchored }: Attempt) -> Result<Ending> {
         let (shared, requested, failure) = (&*self.shared, AtomicU64::new(0), Mutex::new(None::<Error>));
         // The cause of the end is kept, rather than the cancellations that follow from it.
         let fail = |error: Error| {
@@ -159,9 +171,11 @@ impl Supervisor {
         };
         let mut coordinator =
             Coordinator::new(&mut self.recovery, &shared.history, &*job.clock, snapshot, tasks.len());
+        let is_starting = &AtomicBool::new(is_unanchored && coordinator.start_first(&requested));
         thread::scope(|scope| {
             let (reports, received) = bounded(BACKLOG);
-            let (line, job) = (Line { requested: &requested, stop: &shared.stop, reports }, &job);
+            let (line, job) =
+                (Line { requested: &requested, is_starting, stop: &shared.stop, reports }, &job);
             let spawn = move |mut task: Task| {
                 let (name, line) =
                     (format!("tamias-{}.{}", task.head.node, task.head.instance), line.clone());
@@ -172,7 +186,7 @@ impl Supervisor {
                 spawned.map_err(|cause| fail(Error::io("cannot start a thread", &cause))).ok()
             };
             let threads: Vec<_> = tasks.into_iter().filter_map(spawn).collect();
-            catching_panics(|| coordinator.run(received, &requested)).unwrap_or_else(fail);
+            catching_panics(|| coordinator.run(received, &requested, is_starting)).unwrap_or_else(fail);
             for thread in threads {
                 thread
                     .join()

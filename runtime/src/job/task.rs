@@ -71,6 +71,9 @@ impl Task {
                 if may_cut && line.requested.load(Ordering::SeqCst) > passed {
                     passed += 1;
                     self.checkpoint(job, line)?;
+                    while line.is_starting.load(Ordering::SeqCst) {
+                        job.cancel.sleep(Duration::from_millis(1))?;
+                    }
                 }
             }
             self.chain.finish(job)?;

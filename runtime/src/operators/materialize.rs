@@ -80,6 +80,10 @@ impl Operator for Materialize {
                         }
                     }
                 }
+                // The sink may have that row from before this job, or from before the TTL.
+                if newest.is_none() {
+                    changes.stored(RowKind::Delete, rows.get(row));
+                }
                 found.into_iter().for_each(|id| kept.remove(id));
             } else {
                 if let Some(newest) = newest.filter(|_| self.spec.emits_update_before) {
@@ -125,7 +129,7 @@ mod tests {
         op.push("+I[1, a, 0] +U[1, b, 0] -U[1, a, 0]").emits("+I[1, a, 0] +U[1, b, 0]");
         op.checkpoint_and_restore();
         op.push("+I[1, c, 0] -D[1, c, 0] -D[1, b, 0] -D[2, x, 0]")
-            .emits("+U[1, c, 0] +U[1, b, 0] -D[1, b, 0]");
+            .emits("+U[1, c, 0] +U[1, b, 0] -D[1, b, 0] -D[2, x, 0]");
         assert_eq!(op.state_keys(), 0);
     }
 

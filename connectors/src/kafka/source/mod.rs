@@ -88,6 +88,10 @@ impl TableSource for KafkaSource {
         true
     }
 
+    fn depends_on_start_time(&self) -> bool {
+        true
+    }
+
     fn selection(&self) -> Option<String> {
         self.0.layout.value.format.as_text()?.selection()
     }

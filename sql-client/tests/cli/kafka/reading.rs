@@ -253,6 +253,27 @@ fn a_job_resumes_from_its_checkpoint_and_tells_its_group() {
 
 #[test]
 #[ignore = "needs Kafka"]
+fn a_job_from_the_latest_offsets_loses_nothing_if_it_is_killed_within_its_first_interval() {
+    let (kafka, folder) = (Broker::shared(), tempfile::tempdir().unwrap());
+    kafka.create_topic("anchored", 2);
+    kafka.produce("anchored", 0, "old\n");
+    let script = checkpoints(folder.path(), "1 h")
+        + &kafka.table("anchored", "v STRING", "'format' = 'raw', 'scan.startup.mode' = 'latest-offset'")
+        + "SET 'parallelism.default' = '2'; CREATE TABLE shown WITH ('connector' = 'print') AS SELECT * FROM anchored";
+    let mut job = Running::start(&mut command(&script));
+    job.until_it_says("started");
+    kafka.produce("anchored", 0, "first\n");
+    job.until_it_says("+I[first]");
+    job.kill();
+
+    kafka.produce("anchored", 1, "meanwhile\n");
+    let mut job = Running::start(&mut command(&script));
+    ["+I[first]", "+I[meanwhile]"].into_iter().for_each(|row| job.until_it_says(row));
+    assert!(!job.stop().contains("+I[old]"));
+}
+
+#[test]
+#[ignore = "needs Kafka"]
 fn offsets_are_committed_without_checkpoints_if_that_is_asked_for() {
     let kafka = Broker::shared();
     kafka.create_topic("auto_commit", 1);
