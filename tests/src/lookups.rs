@@ -125,3 +125,9 @@ fn a_connector_is_asked_in_its_own_key_type_with_retries_and_a_cache() {
     assert_eq!(changelog(&tables, script), "+I[odd] +I[even] +I[odd] +I[NULL]");
     assert_eq!(*connector.0.lock(), [vec![1, 2], vec![1, 2], vec![3]]);
 }
+
+#[test]
+fn an_option_of_the_partial_cache_asks_for_that_cache() {
+    let script = "CREATE TABLE t (n INT) WITH ('connector' = 'datagen', 'lookup.partial-cache.max-rows' = '5'); SELECT * FROM t";
+    assert!(crate::support::failure(&session(&[]), script).contains("set 'lookup.cache' = 'PARTIAL'"));
+}

@@ -167,7 +167,15 @@ impl LookupOptions {
     pub fn read(options: &OptionReader<'_>) -> Result<Self> {
         let full = || options.get(&RELOAD_STRATEGY).and_then(|()| options.get(&RELOAD_INTERVAL));
         let older = PartialCache::read_older(options)?.map(CachePolicy::Partial);
-        let cache = match options.get_optional(&CACHE)? {
+        let chosen = options.get_optional(&CACHE)?;
+        let partial_key = [MAX_ROWS.key, AFTER_WRITE.key, AFTER_ACCESS.key, MISSING_KEYS.key]
+            .into_iter()
+            .find(|key| options.contains(key));
+        if let Some(key) = partial_key.filter(|_| !matches!(chosen, Some(CacheType::Partial))) {
+            return Err(Error::invalid_option(format!("`{key}` is for a PARTIAL cache"))
+                .help("set 'lookup.cache' = 'PARTIAL', or remove it"));
+        }
+        let cache = match chosen {
             None | Some(CacheType::None) if older.is_some() => older,
             None => full()?.map(|interval| CachePolicy::Full(Some(interval))),
             Some(CacheType::None) => Some(CachePolicy::None),
