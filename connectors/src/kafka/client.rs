@@ -323,7 +323,7 @@ fn remedy(code: Code) -> Option<&'static str> {
             "the messages there are gone; to do without them, set 'properties.auto.offset.reset' = 'earliest'"
         }
         Code::MessageSizeTooLarge => {
-            "raise `properties.max.request.size`, and the topic's `max.message.bytes`"
+            "raise `properties.max.request.size`, and the topic's `max.message.bytes`; keep `properties.batch.size` below that"
         }
         Code::MessageTimedOut => {
             "to outlast a longer outage, raise `properties.delivery.timeout.ms` or take checkpoints"

@@ -155,8 +155,7 @@ impl Properties {
     }
 
     pub(super) fn producer(&self, transactional_id: Option<&str>) -> Result<ClientConfig> {
-        // The longest that a broker allows by default. Flink's hour would be refused.
-        let transaction_timeout = self.number("transaction.timeout.ms").unwrap_or(900_000);
+        let transaction_timeout = self.transaction_timeout_ms();
         let delivery_timeout = transactional_id.map_or(i64::MAX, |_| transaction_timeout).min(120_000);
         let allows_idempotence = self.number("acks").is_none_or(|acks| acks < 0)
             && self.number("retries") != Some(0)
@@ -169,6 +168,8 @@ impl Properties {
             ),
             ("max.in.flight.requests.per.connection", "5"),
             ("message.max.bytes", "1048576"),
+            // A topic's `max.message.bytes` limits a whole batch, and librdkafka does not split one that is refused.
+            ("batch.size", "64000"),
             ("queue.buffering.max.kbytes", "32768"),
             ("delivery.timeout.ms", &delivery_timeout.to_string()),
             ("transaction.timeout.ms", &transaction_timeout.to_string()),
@@ -176,6 +177,11 @@ impl Properties {
         transactional_id.map(|id| config.set("transactional.id", id));
         config.set("delivery.report.only.error", "true");
         Ok(config)
+    }
+
+    pub(super) fn transaction_timeout_ms(&self) -> i64 {
+        // The longest that a broker allows by default. Flink's hour would be refused.
+        self.number("transaction.timeout.ms").unwrap_or(900_000)
     }
 
     fn config(&self, defaults: &[(&str, &str)]) -> Result<ClientConfig> {

@@ -53,6 +53,8 @@ pub struct WriteRequest {
     /// If the job takes checkpoints, letters and digits that are this sink's alone, and the same in each of the job's
     /// runs. Unpublished output under this tag that is not in `recovered` was left by a crash, and is to be discarded.
     pub tag: Option<String>,
+    /// The least time from one periodic checkpoint to the next, if the job takes any.
+    pub checkpoint_interval: Option<std::time::Duration>,
     /// With a tag, a folder among the job's checkpoints for what is too large to return from [`Committer::prepare`].
     /// The sink makes it and keeps it tidy. It is deleted with the checkpoints, and is no part of a savepoint.
     pub folder: Option<PathBuf>,
@@ -70,6 +72,7 @@ impl Default for WriteRequest {
             is_bounded: true,
             parallelism: 1,
             tag: None,
+            checkpoint_interval: None,
             folder: None,
             recovered: Vec::new(),
         }

@@ -57,6 +57,7 @@ impl Snapshot {
         node: NodeId,
         parallelism: usize,
         tag: Option<String>,
+        checkpoint_interval: Option<std::time::Duration>,
         restore: Option<&Restore>,
     ) -> Result<Vec<Box<dyn SinkWriter>>> {
         let Step::Sink(spec) = &self.graph.nodes()[node.0].step else { return Ok(Vec::new()) };
@@ -65,7 +66,15 @@ impl Snapshot {
         let (is_bounded, recovered) = (self.graph.is_bounded(), recovered.unwrap_or_default());
         let job_folder = self.logs.as_ref().and_then(|logs| logs.folder().parent());
         let folder = job_folder.zip(tag.as_ref()).map(|(job, tag)| job.join(format!("sink-{tag}")));
-        let write = WriteRequest { parallelism, is_bounded, tag, folder, recovered, ..spec.write.clone() };
+        let write = WriteRequest {
+            parallelism,
+            is_bounded,
+            tag,
+            checkpoint_interval,
+            folder,
+            recovered,
+            ..spec.write.clone()
+        };
         let open = spec.sink.open(&write, &self.job)?;
         (self.nodes[node.0].committer, self.nodes[node.0].tag) = (open.committer, write.tag);
         match open.writers.len() {

@@ -57,8 +57,11 @@ impl Supervisor {
         let mut loaded = Loaded::new(graph, &job, restore.as_ref(), budget).map_err(with_remedies)?;
         let mut snapshot =
             Snapshot::new(graph, &job, self.recovery.open()?, std::mem::take(&mut loaded.positions));
+        let checkpointing = self.recovery.settings.checkpointing.as_ref();
+        let interval = checkpointing.and_then(|own| Some(own.interval?.max(own.min_pause)));
         for (sink, tag) in self.tagged_sinks(restore.as_ref()) {
-            let writers = snapshot.open_sink(sink, loaded.parallelisms[sink.0], tag, restore.as_ref())?;
+            let writers =
+                snapshot.open_sink(sink, loaded.parallelisms[sink.0], tag, interval, restore.as_ref())?;
             loaded.add_writers(sink.0, writers);
         }
         let is_unanchored = restore.is_none()
@@ -134,7 +137,7 @@ impl Supervisor {
         let mut snapshot = Snapshot::new(&graph, job, self.recovery.open()?, Vec::new());
         for (sink, tag) in self.tagged_sinks(Some(last)) {
             if last.saved(sink).is_some_and(|saved| !saved.committables.is_empty()) {
-                snapshot.open_sink(sink, 1, tag, Some(last))?;
+                snapshot.open_sink(sink, 1, tag, None, Some(last))?;
             }
         }
         drop(snapshot);

@@ -168,6 +168,15 @@ impl TableSink for KafkaSink {
             return Err(Error::invalid_option(message)
                 .help("it commits at each; SET 'execution.checkpointing.interval'"));
         }
+        let timeout = table.properties.transaction_timeout_ms();
+        let interval = write.checkpoint_interval.map(|it| i64::try_from(it.as_millis()).unwrap_or(i64::MAX));
+        if let Some(interval) = interval.filter(|it| is_exact && !write.is_bounded && *it >= timeout) {
+            return Err(Error::invalid_option(format!(
+                "table `{}` commits at each checkpoint, every {interval} ms, but its transactions time out after {timeout} ms",
+                table.name
+            ))
+            .help("keep 'execution.checkpointing.interval' and its `min-pause` well below `properties.transaction.timeout.ms`"));
+        }
         let packer = Arc::new(Packer::new(table, write, job)?);
         // The last run may have written exactly once, even if this one does not.
         transactions::recover(table, write, job)?;

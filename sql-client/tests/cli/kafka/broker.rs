@@ -136,6 +136,13 @@ impl Broker {
         self.wait_for_partitions(topic, partitions);
     }
 
+    /// Makes a topic of one partition that takes batches of at most `bytes`.
+    pub(super) fn create_limited_topic(&self, topic: &str, bytes: &str) {
+        let new = NewTopic::new(topic, 1, TopicReplication::Fixed(-1)).set("max.message.bytes", bytes);
+        block_on(self.admin().create_topics([&new], &AdminOptions::new())).unwrap().remove(0).unwrap();
+        self.wait_for_partitions(topic, 1);
+    }
+
     pub(super) fn add_partitions(&self, topic: &str, total: i32) {
         let new = NewPartitions::new(topic, total as usize);
         block_on(self.admin().create_partitions([&new], &AdminOptions::new())).unwrap().remove(0).unwrap();

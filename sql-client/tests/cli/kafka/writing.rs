@@ -148,3 +148,38 @@ fn a_message_that_is_too_large_fails_the_job_whoever_refuses_it() {
     fails(&insert(allowed), &["topic `large`", "max.message.bytes"]);
     fails(&insert(&format!("{allowed}, 'properties.buffer.memory' = '1000000'")), &["buffer.memory"]);
 }
+
+#[test]
+#[ignore = "needs Kafka"]
+fn small_messages_fit_a_topic_with_a_low_limit() {
+    let kafka = Broker::shared();
+    kafka.create_limited_topic("limited", "65536");
+    let insert = |more: &str| {
+        let options = format!("'format' = 'raw', 'properties.linger.ms' = '1000' {more}");
+        numbers(2000, "")
+            + &kafka.table("limited", "v STRING", &options)
+            + "INSERT INTO limited SELECT REPEAT('x', 1000) FROM numbers"
+    };
+    run(&insert(""));
+    assert_eq!(kafka.consume("limited", "%o").len(), 2000);
+    fails(&insert(", 'properties.batch.size' = '1000000'"), &["`properties.batch.size`"]);
+}
+
+#[test]
+fn transactions_that_would_time_out_before_each_checkpoint_are_refused() {
+    for (key, value) in [("interval", "10 s"), ("min-pause", "1 min")] {
+        let sql = format!(
+            "SET 'execution.checkpointing.interval' = '1 s'; SET 'execution.checkpointing.{key}' = '{value}';
+             CREATE TABLE feed (n INT) WITH ('connector' = 'datagen');
+             CREATE TABLE t (n INT) WITH ('connector' = 'kafka', 'topic' = 't', 'format' = 'csv',
+               'properties.bootstrap.servers' = '127.0.0.1:{}', 'properties.transaction.timeout.ms' = '10000',
+               'sink.delivery-guarantee' = 'exactly-once', 'sink.transactional-id-prefix' = 'p');
+             INSERT INTO t SELECT * FROM feed",
+            super::broker::free_port()
+        );
+        fails(
+            &sql,
+            &["after 10000 ms", "'execution.checkpointing.interval'", "`properties.transaction.timeout.ms`"],
+        );
+    }
+}
