@@ -93,7 +93,11 @@ impl Dialect {
             ("sqlite", Self::Sqlite),
         ];
         let help = "a URL starts with jdbc:postgresql:, jdbc:mysql:, jdbc:mariadb: or jdbc:sqlite:";
-        let Some((scheme, rest)) = url.trim().strip_prefix("jdbc:").and_then(|rest| rest.split_once(':'))
+        let Some((scheme, rest)) = url
+            .trim()
+            .strip_prefix("jdbc:")
+            .and_then(|rest| rest.split_once(':'))
+            .filter(|(scheme, _)| !scheme.contains(['/', '=']))
         else {
             return Err(Error::invalid_option("`url` is not a JDBC URL").help(help));
         };

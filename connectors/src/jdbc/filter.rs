@@ -89,10 +89,17 @@ impl<'a> Filter<'a> {
     fn translate(&mut self, condition: &Condition) -> Option<String> {
         let layout = self.layout;
         let column = |name: &String| layout.columns.iter().find(|column| column.field.name == *name);
+        // A column of integers in SQLite may hold the text `false`.
+        let compared = |name: &String| {
+            column(name)
+                .filter(|column| layout.dialect != Dialect::Sqlite || *column.kind() != TypeKind::Boolean)
+        };
         match condition {
-            Condition::Compare(name, comparison, value) => self.comparison(column(name)?, *comparison, value),
+            Condition::Compare(name, comparison, value) => {
+                self.comparison(compared(name)?, *comparison, value)
+            }
             Condition::In(name, values) => {
-                let column = column(name)
+                let column = compared(name)
                     .filter(|column| matches!(Fit::of(column), Some(Fit::Same | Fit::Collated)))?;
                 let values = (0..values.len()).map(|row| values.slice(row, 1)).collect_vec();
                 values.iter().all(|value| is_plain(value, layout.dialect)).then(|| {

@@ -14,9 +14,9 @@ use tamias_runtime::time::TimeZone;
 use tamias_runtime::types::{Field, TypeKind};
 use tamias_runtime::{Error, ErrorKind, Result};
 
-use super::database::Connection;
+use super::database::{Connection, Dialect};
 use super::filter::{Filter, Fit};
-use super::layout::{Layout, Mapped};
+use super::layout::{Class, Layout, Mapped};
 use super::options::Range;
 use super::rows::Rows;
 use super::value::{Value, Values};
@@ -143,7 +143,7 @@ impl Query {
         let mut terms =
             self.conditions.iter().filter_map(|condition| filter.weakened(condition)).collect_vec();
         if let Some((name, range)) = &split.range {
-            let column = layout.map(&Field::new(name, TypeKind::BigInt.nullable()))?;
+            let column = partition_column(layout, name)?;
             let below = if range.includes_end { Comparison::LessOrEqual } else { Comparison::Less };
             for (comparison, bound) in [(Comparison::GreaterOrEqual, range.start), (below, range.end)] {
                 terms.push(filter.compare(&column, comparison, KeyPart::Integer(bound).to_array()));
@@ -184,6 +184,23 @@ impl KeyPart {
             Self::Text(text) => Arc::new(StringViewArray::from(vec![text.as_str()])),
         }
     }
+}
+
+/// Fails unless the database would compare the column with the bounds as a number. As text, 30 is above 250.
+fn partition_column(layout: &Layout, name: &str) -> Result<Mapped> {
+    let column = layout.map(&Field::new(name, TypeKind::BigInt.nullable()))?;
+    let type_name = column.remote.type_name.as_str();
+    let is_numeric = match (column.remote.class, layout.dialect) {
+        (Class::Text | Class::Enum | Class::Binary, _) => false,
+        (Class::Other, Dialect::Postgres) => type_name == "oid",
+        _ => type_name != "json",
+    };
+    if is_numeric {
+        return Ok(column);
+    }
+    let held = if type_name.is_empty() { "without a type".to_owned() } else { format!("as {type_name}") };
+    Err(Error::invalid_option(format!("`scan.partition.column` is `{name}`, which the database has {held}"))
+        .help("name a column that is numeric in the database, or leave out `scan.partition.*`"))
 }
 
 /// The key's columns, if a value of each that was read finds its place in the database's order again.

@@ -3,11 +3,13 @@
 use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
-use tamias_runtime::options::{ConfigOption, OptionReader, Options, parse};
+use tamias_runtime::options::{ConfigOption, OptionReader, Options, is_secret, parse};
 use tamias_runtime::{Error, Result};
 
 use super::database::Dialect;
 use super::options::Login;
+
+const SEPARATORS: &str = "write `?` before the first parameter, and `&` before each of the others";
 
 /// `//[user:password@]host[:port][,host[:port]..][/database][?key=value&..]`
 #[derive(Debug, PartialEq)]
@@ -15,7 +17,15 @@ pub(super) struct Url {
     pub(super) hosts: Vec<(String, u16)>,
     pub(super) database: String,
     /// With `user` and `password`, wherever those were given.
-    pub(super) parameters: Options,
+    pub(super) parameters: Written,
+}
+
+/// The parameters as a URL has them.
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct Written {
+    values: Options,
+    /// The keys that may be a piece of a password, each with its place from one.
+    doubtful: Vec<(String, usize)>,
 }
 
 impl Url {
@@ -38,7 +48,15 @@ impl Url {
         {
             parameters.set(key, decode(value)?);
         }
-        parameters.extend(written.iter());
+        parameters.extend(written.values.iter());
+        // The server would quote such a name.
+        if database.contains([';', '&', '=']) {
+            return Err(malformed("has `;`, `&` or `=` in the name of its database").help(SEPARATORS));
+        }
+        if parameters.text("user").is_some_and(has_password) {
+            return Err(malformed("has a password within the name of its user").help(SEPARATORS));
+        }
+        let parameters = Written { values: parameters, ..written };
         let hosts = hosts.split(',').map(|host| host_and_port(host, default_port)).collect::<Option<_>>();
         let hosts = hosts.filter(|_| !database.contains('@')).ok_or_else(|| {
             malformed("has a host or a port that is not valid")
@@ -58,14 +76,33 @@ impl Url {
 }
 
 /// What comes before the `?`, and the parameters after it.
-pub(super) fn split_parameters(text: &str) -> Result<(&str, Options)> {
+pub(super) fn split_parameters(text: &str) -> Result<(&str, Written)> {
     let (before, query) = text.split_once('?').unwrap_or((text, ""));
-    let pair = |text: &str| {
+    if has_password(before) {
+        return Err(malformed("has a password before its parameters").help(SEPARATORS));
+    }
+    let (mut written, mut follows_secret) = (Written::default(), false);
+    for (text, place) in query.split('&').filter(|text| !text.is_empty()).zip(1..) {
         let (key, value) = text.split_once('=').unwrap_or((text, ""));
         // A URL that was copied out of XML still works in Flink.
-        Ok((key.trim().trim_start_matches("amp;").to_owned(), decode(value)?))
-    };
-    Ok((before, query.split('&').filter(|text| !text.is_empty()).map(pair).collect::<Result<_>>()?))
+        let (key, value) = (key.trim().trim_start_matches("amp;"), decode(value)?);
+        if !is_secret(key) && has_password(&value) {
+            return Err(malformed("has a password within another parameter").help(SEPARATORS));
+        }
+        let is_word = key.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '.' | '-'));
+        if follows_secret || !is_word || (is_secret(key) && !text.contains('=')) {
+            written.doubtful.push((key.to_owned(), place));
+        }
+        follows_secret |= is_secret(key);
+        written.values.set(key, value);
+    }
+    Ok((before, written))
+}
+
+/// Whether a parameter with a password has become a part of `text`, after a wrong separator.
+fn has_password(text: &str) -> bool {
+    let text = text.to_ascii_lowercase();
+    ["password=", "passwd=", "pwd="].iter().any(|key| text.contains(key))
 }
 
 fn host_and_port(text: &str, default_port: u16) -> Option<(String, u16)> {
@@ -94,11 +131,11 @@ fn malformed(problem: &str) -> Error {
 }
 
 /// A URL's parameters, each of which is honoured, known to be harmless, or refused.
-pub(super) struct Parameters<'a>(OptionReader<'a>);
+pub(super) struct Parameters<'a>(OptionReader<'a>, &'a Written);
 
 impl<'a> Parameters<'a> {
-    pub(super) fn new(parameters: &'a Options) -> Self {
-        Self(OptionReader::new(parameters))
+    pub(super) fn new(written: &'a Written) -> Self {
+        Self(OptionReader::new(&written.values), written)
     }
 
     pub(super) fn get<T>(
@@ -137,7 +174,13 @@ impl<'a> Parameters<'a> {
     /// Refuses the parameters that have not been read, but for the `harmless`, which only tune the Java driver.
     pub(super) fn finish(self, dialect: Dialect, harmless: &str) -> Result<()> {
         harmless.split_whitespace().for_each(|key| _ = self.0.text(key));
-        self.0.reject_unread(&format!("the `url` of {dialect}"))
+        self.0.reject_unread(&format!("the `url` of {dialect}")).map_err(|error| {
+            let is_quoted = |(key, _): &&(String, usize)| error.message().ends_with(&format!("`{key}`"));
+            let Some((_, place)) = self.1.doubtful.iter().find(is_quoted) else { return error };
+            malformed(&format!("has a parameter, number {place}, that is not known for {dialect}")).help(
+                "it is not shown, as it may be a piece of a password: write `&` in one as %26, or put the password last",
+            )
+        })
     }
 }
 
@@ -151,7 +194,29 @@ mod tests {
         let url = Url::new("//bo:p%2Fw@a,[::1]:7/my%20db?ssl&amp;zone=GMT%2B8&", 5, Some(&login)).unwrap();
         assert_eq!(url.address(), "a:5,[::1]:7/my db");
         let parameters = [("password", "p/w"), ("ssl", ""), ("user", "bo"), ("zone", "GMT+8")];
-        assert_eq!(url.parameters.iter().collect::<Vec<_>>(), parameters);
+        assert_eq!(url.parameters.values.iter().collect::<Vec<_>>(), parameters);
+    }
+
+    #[test]
+    fn a_password_in_the_wrong_place_is_refused_without_being_quoted() {
+        for text in [
+            "//h/d;user=a;password=hunter2",
+            "//h/d&user=a&password=hunter2",
+            "//h/d;pass=hunter2",
+            "//h/d?user=app?password=hunter2",
+            "//h/d?user=app;PWD=hunter2",
+            "//h/d?zone=UTC?password=hunter2",
+            "//h/d?password=ab&hunter2",
+            "//h/d?password=ab&zone&hunter2=c",
+            "//h/d?password:hunter2",
+            "//ann:12?hunter2@h/d",
+            "//(host=h,user=a,password=hunter2)/d",
+        ] {
+            let finish =
+                |url: Url| Parameters::new(&url.parameters).finish(Dialect::MySql, "user password zone");
+            let error = Url::new(text, 5, None).and_then(finish).unwrap_err().to_string();
+            assert!(error.starts_with("invalid option: `url` has") && !error.contains("hunter2"), "{error}");
+        }
     }
 
     #[test]

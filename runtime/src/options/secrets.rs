@@ -57,7 +57,9 @@ pub(crate) fn secrets_in(text: &str) -> Vec<Range<usize>> {
         at = end_of(text, start, |c| !is_of_key(c));
         let secret = match text[at..].starts_with("://") {
             true => password_of_url(text, at + "://".len()),
-            false => is_secret(&text[start..at]).then(|| value_of(text, start..at)).flatten(),
+            false if text[start..].starts_with("jdbc:oracle:") => password_of_oracle(text, at),
+            false if !is_secret(&text[start..at]) => None,
+            false => value_in_url(text, start..at).or_else(|| value_of(text, start..at)),
         };
         if let Some(secret) = secret {
             at = secret.end;
@@ -160,6 +162,34 @@ fn password_of_url(text: &str, start: usize) -> Option<Range<usize>> {
     Some(start..start + if is_in_parameter { authority.rfind('@')? } else { length })
 }
 
+/// The password in `jdbc:oracle:thin:user/password@host`.
+fn password_of_oracle(text: &str, start: usize) -> Option<Range<usize>> {
+    let url = &text[start..unquoted_end(text, start, char::is_whitespace)];
+    let first = url.find('@')?;
+    let last = url[..end_of(url, first, |c| c == '?')].rfind('@')?;
+    Some(start + url[..first].find('/')? + 1..start + last)
+}
+
+/// The value after a key within a URL, as in `//(host=a,password=b)`. A parameter's goes on past each `&` that no
+/// `key=` follows.
+fn value_in_url(text: &str, key: Range<usize>) -> Option<Range<usize>> {
+    let (before, start) = (&text[..key.start], key.end + 1);
+    let url = before.rsplit(['\'', '"', '\n']).next()?;
+    if !url.contains("://") || !text[key.end..].starts_with('=') || text[start..].starts_with(['"', '\'']) {
+        return None;
+    }
+    if !before.ends_with(['?', '&', ';']) {
+        return Some(start..unquoted_end(text, start, |c| matches!(c, ')' | '\n')));
+    }
+    let piece_end = |start| unquoted_end(text, start, |c| matches!(c, '&' | '\n'));
+    let mut end = piece_end(start);
+    let has_ended = is_reference(&text[start..end]);
+    while !has_ended && text[end..].starts_with('&') && !text[end..piece_end(end + 1)].contains('=') {
+        end = piece_end(end + 1);
+    }
+    Some(start..end)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -205,6 +235,10 @@ mod tests {
                 "'jdbc:postgresql://db/a?sslpassword=b''c', 'd'",
                 "'jdbc:postgresql://db/a?sslpassword=******', 'd'",
             ),
+            ("jdbc:mysql://db/a?password=b&c&x=1", "jdbc:mysql://db/a?password=******&x=1"),
+            ("jdbc:mysql://(host=h,user=a,password=b c)/d", "jdbc:mysql://(host=h,user=a,password=******)/d"),
+            ("jdbc:oracle:thin:scott/a@b@//h:1521/s", "jdbc:oracle:thin:scott/******@//h:1521/s"),
+            ("jdbc:oracle:thin:@//h/s?password=a@b", "jdbc:oracle:thin:@//h/s?password=******"),
             ("https://ann:p/w@d@registry:8081/x", "https://ann:******@registry:8081/x"),
             ("jdbc:mysql://ann:12@db/a?password=b@c", "jdbc:mysql://ann:******@db/a?password=******"),
         ];

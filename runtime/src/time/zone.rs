@@ -30,6 +30,40 @@ impl TimeZone {
         from_environment.or_else(|| iana_time_zone::get_timezone().ok()?.parse().ok()).unwrap_or(Self::UTC)
     }
 
+    /// As parsing, but it also takes Java's three-letter names for regions, such as `PST`.
+    #[doc(hidden)]
+    pub fn from_java_name(name: &str) -> Result<Self, String> {
+        let region = match name {
+            "ACT" => "Australia/Darwin",
+            "AET" => "Australia/Sydney",
+            "AGT" => "America/Argentina/Buenos_Aires",
+            "ART" => "Africa/Cairo",
+            "AST" => "America/Anchorage",
+            "BET" => "America/Sao_Paulo",
+            "BST" => "Asia/Dhaka",
+            "CAT" => "Africa/Harare",
+            "CNT" => "America/St_Johns",
+            "CST" => "America/Chicago",
+            "CTT" => "Asia/Shanghai",
+            "EAT" => "Africa/Addis_Ababa",
+            "ECT" => "Europe/Paris",
+            "IET" => "America/Indiana/Indianapolis",
+            "IST" => "Asia/Kolkata",
+            "JST" => "Asia/Tokyo",
+            "MIT" => "Pacific/Apia",
+            "NET" => "Asia/Yerevan",
+            "NST" => "Pacific/Auckland",
+            "PLT" => "Asia/Karachi",
+            "PNT" => "America/Phoenix",
+            "PRT" => "America/Puerto_Rico",
+            "PST" => "America/Los_Angeles",
+            "SST" => "Pacific/Guadalcanal",
+            "VST" => "Asia/Ho_Chi_Minh",
+            other => other,
+        };
+        region.parse()
+    }
+
     /// How far the wall clock is ahead of UTC at an instant, in milliseconds.
     #[inline]
     pub fn offset_at(self, instant: i64) -> i64 {

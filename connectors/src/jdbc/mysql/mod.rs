@@ -263,6 +263,11 @@ fn error(cause: mysql::Error) -> Error {
         | (1021 | 1114 | 1205 | 1180 | 1203 | 1226 | 1290 | 1615 | 1836 | 3100 | 4031, _) => {
             error(ErrorKind::Io)
         }
+        // A server that turns a connection away sends no SQL state: it is full, out of memory or threads, shutting
+        // down or offline, or has blocked the host.
+        (1037 | 1040 | 1041 | 1053 | 1129 | 1135 | 3032, _) => error(ErrorKind::Io),
+        // A conflict with another transaction, too many of those, a statement's time limit, or a killed session.
+        (1020 | 1637 | 3024 | 3101 | 3169, _) => error(ErrorKind::Io),
         (_, "42") => error(ErrorKind::InvalidQuery),
         _ => error(ErrorKind::BadData),
     }
@@ -295,4 +300,21 @@ fn driver_error(cause: &DriverError) -> Error {
 fn unknown_plugin(name: &str) -> Error {
     Error::unsupported(format!("logging in with {name}"))
         .help("check `username`; its account needs caching_sha2_password or mysql_native_password")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_busy_server_is_an_outage_and_a_refused_row_is_not() {
+        let kind = |code| {
+            let told = mysql::MySqlError { state: "HY000".to_owned(), message: String::new(), code };
+            error(mysql::Error::MySqlError(told)).kind()
+        };
+        for code in [1020, 1040, 1041, 1053, 1129, 1135, 1203, 3024, 3032] {
+            assert_eq!(kind(code), ErrorKind::Io, "{code}");
+        }
+        assert_eq!(kind(1366), ErrorKind::BadData);
+    }
 }

@@ -25,12 +25,14 @@ use crate::jdbc::url::{Parameters, Url};
 const HARMLESS: &str = "
     allowLoadLocalInfile allowLocalInfile allowMultiQueries allowUrlInLocalInfile alwaysSendSetIsolation autoDeserialize
     autoReconnect autoReconnectForPools cacheCallableStmts cachePrepStmts cacheResultSetMetadata cacheServerConfiguration
-    characterEncoding characterSetResults connectionCollation defaultFetchSize elideSetAutoCommits failOverReadOnly
-    initialTimeout maintainTimeStats maxReconnects noAccessToProcedureBodies nullCatalogMeansCurrent
-    nullDatabaseMeansCurrent permitMysqlScheme prepStmtCacheSize prepStmtCacheSqlLimit preserveInstants
+    characterEncoding characterSetResults connectionCollation createDatabaseIfNotExist defaultFetchSize
+    elideSetAutoCommits failOverReadOnly initialTimeout maintainTimeStats maxAllowedPacket maxReconnects
+    noAccessToProcedureBodies noDatetimeStringSync nullCatalogMeansCurrent nullDatabaseMeansCurrent
+    nullNamePatternMatchesAll permitMysqlScheme prepStmtCacheSize prepStmtCacheSqlLimit preserveInstants
     rewriteBatchedStatements tcpKeepAlive tcpNoDelay tinyInt1isBit transformedBitIsBoolean useAffectedRows useBulkStmts
-    useConfigs useCursorFetch useInformationSchema useJDBCCompliantTimezoneShift useLegacyDatetimeCode useLocalSessionState
-    useLocalTransactionState useOldAliasMetadataBehavior useServerPrepStmts useTimezone useUnicode yearIsDateType";
+    useConfigs useCursorFetch useInformationSchema useJDBCCompliantTimezoneShift useLegacyDatetimeCode
+    useLocalSessionState useLocalTransactionState useOldAliasMetadataBehavior useOldUTF8Behavior useServerPrepStmts
+    useTimezone useUnicode yearIsDateType";
 
 /// Without it, the server cuts a value that does not fit, and says nothing.
 const STRICT: &str = "SET sql_mode = CONCAT_WS(',', NULLIF(@@sql_mode, ''), 'STRICT_TRANS_TABLES')";
@@ -177,9 +179,7 @@ impl Database for Settings {
 fn zone_of_server(text: &str) -> Result<Option<TimeZone>, String> {
     match text {
         "LOCAL" | "SERVER" | "auto" | "disable" => Ok(None),
-        // Java's short name, which is common in these URLs.
-        "CTT" => "Asia/Shanghai".parse().map(Some),
-        _ => text.replace(' ', "+").parse().map(Some),
+        _ => TimeZone::from_java_name(&text.replace(' ', "+")).map(Some),
     }
 }
 

@@ -15,7 +15,7 @@ pub(super) struct Tls {
     pub(super) is_required: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Mode {
     Disabled,
     Preferred,
@@ -87,7 +87,13 @@ fn older_mode(dialect: Dialect, parameters: &Parameters<'_>) -> Result<Mode> {
     let uses = parameters.flag("useSSL")?.or(parameters.flag("useSsl")?);
     let (requires, verifies) = (is_set("requireSSL")?, is_set("verifyServerCertificate")?);
     let (trusts, skips_name) = (is_set("trustServerCertificate")?, is_set("disableSslHostnameVerification")?);
-    Ok(match (dialect, uses) {
+    // Only MariaDB's driver knows this parameter, with which it takes MySQL's URLs.
+    let driver = if parameters.text("permitMysqlScheme").is_some() { Dialect::MariaDb } else { dialect };
+    // An authority is named so that the server is verified by it.
+    let has_authority =
+        parameters.text("serverSslCert").is_some() && parameters.flag("verifyServerCertificate")?.is_none();
+    let (driver, uses) = if has_authority { (Dialect::MariaDb, uses.or(Some(true))) } else { (driver, uses) };
+    Ok(match (driver, uses) {
         (_, Some(false)) => Mode::Disabled,
         (Dialect::MariaDb, Some(true)) if trusts => Mode::Required,
         (Dialect::MariaDb, Some(true)) if skips_name => Mode::VerifyAuthority,
@@ -97,4 +103,28 @@ fn older_mode(dialect: Dialect, parameters: &Parameters<'_>) -> Result<Mode> {
         (Dialect::MariaDb, None) => Mode::Disabled,
         _ => Mode::Preferred,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::jdbc::url::split_parameters;
+
+    #[test]
+    fn an_authority_or_mariadbs_driver_has_the_server_verified() {
+        for (dialect, query, expected) in [
+            (Dialect::MySql, "?useSSL=true", Mode::Preferred),
+            (Dialect::MySql, "?permitMysqlScheme&useSsl=true", Mode::VerifyName),
+            (Dialect::MySql, "?permitMysqlScheme&useSsl=true&serverSslCert=a", Mode::VerifyName),
+            (Dialect::MySql, "?permitMysqlScheme&useSsl=true&trustServerCertificate", Mode::Required),
+            (Dialect::MySql, "?serverSslCert=a", Mode::VerifyName),
+            (Dialect::MySql, "?serverSslCert=a&verifyServerCertificate=true", Mode::VerifyAuthority),
+            (Dialect::MySql, "?serverSslCert=a&useSSL=false", Mode::Disabled),
+            (Dialect::MariaDb, "?serverSslCert=a&disableSslHostnameVerification", Mode::VerifyAuthority),
+            (Dialect::MariaDb, "", Mode::Disabled),
+        ] {
+            let (_, written) = split_parameters(query).unwrap();
+            assert_eq!(older_mode(dialect, &Parameters::new(&written)), Ok(expected), "{query}");
+        }
+    }
 }

@@ -22,7 +22,7 @@ const HARMLESS: &str = "
     cancelSignalTimeout charSet databaseMetadataCacheFields databaseMetadataCacheFieldsMiB defaultRowFetchSize
     hostRecheckSeconds logServerErrorDetail logUnclosedConnections loggerFile loggerLevel preferQueryMode prepareThreshold
     preparedStatementCacheQueries preparedStatementCacheSizeMiB reWriteBatchedInserts receiveBufferSize sendBufferSize
-    stringtype tcpKeepAlive tcpNoDelay
+    stringtype tcpKeepAlive tcpNoDelay autosave cleanupSavepoints readOnly readOnlyMode TimeZone
     allowMultiQueries autoReconnect characterEncoding rewriteBatchedStatements serverTimezone useSSL useUnicode";
 
 pub(in crate::jdbc) struct Settings {
@@ -61,6 +61,10 @@ impl Settings {
             config.load_balance_hosts(LoadBalanceHosts::Random);
         }
         parameters.get("channelBinding", channel_binding)?.map(|binding| config.channel_binding(binding));
+        // Each of these lets the driver do without GSSAPI.
+        parameters.get("gssEncMode", |text| {
+            parse::one_of(text, &[("disable", ()), ("allow", ()), ("prefer", ())])
+        })?;
         let tls = Tls::new(&parameters)?;
         config.ssl_mode(tls.mode);
 

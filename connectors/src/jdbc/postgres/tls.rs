@@ -41,6 +41,14 @@ enum Check {
     Name,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Factory {
+    LibPq,
+    /// It verifies the authority in every mode, and does not know `root.crt`.
+    Java,
+    NonValidating,
+}
+
 impl Tls {
     pub(super) fn new(parameters: &Parameters<'_>) -> Result<Self> {
         let modes = |text: &str| {
@@ -56,9 +64,9 @@ impl Tls {
         };
         let factories = |text: &str| {
             let choices = [
-                ("org.postgresql.ssl.LibPQFactory", true),
-                ("org.postgresql.ssl.DefaultJavaSSLFactory", true),
-                ("org.postgresql.ssl.NonValidatingFactory", false),
+                ("org.postgresql.ssl.LibPQFactory", Factory::LibPq),
+                ("org.postgresql.ssl.DefaultJavaSSLFactory", Factory::Java),
+                ("org.postgresql.ssl.NonValidatingFactory", Factory::NonValidating),
             ];
             parse::one_of(text, &choices)
         };
@@ -72,14 +80,16 @@ impl Tls {
             let given = parameters.text(key).map(local_path).transpose()?;
             Ok::<_, Error>(given.or(usual.filter(|path| path.exists())))
         };
+        let factory = parameters.get("sslfactory", factories)?.unwrap_or(Factory::LibPq);
+        let has_roots = factory != Factory::Java || parameters.text("sslrootcert").is_some();
         Ok(Self {
             mode,
-            check: if parameters.get("sslfactory", factories)? == Some(false) {
-                Check::Nothing
-            } else {
-                check
+            check: match (factory, check) {
+                (Factory::NonValidating, _) => Check::Nothing,
+                (Factory::Java, Check::Nothing) if mode != SslMode::Disable => Check::Authority,
+                _ => check,
             },
-            roots: file("sslrootcert", "root.crt")?,
+            roots: file("sslrootcert", "root.crt")?.filter(|_| has_roots),
             certificate: file("sslcert", "postgresql.crt")?,
             key: file("sslkey", "postgresql.pk8")?,
             key_password: parameters.text("sslpassword").unwrap_or_default().to_owned(),

@@ -69,7 +69,15 @@ fn options_and_parameters_are_honoured_or_refused_by_name() {
             .concat()
             .contains("Source")
     );
-    let cases: [(&str, &str, &[&str]); 12] = [
+    for url in [
+        "jdbc:mysql://localhost/shop?createDatabaseIfNotExist=true&nullNamePatternMatchesAll=true&maxAllowedPacket=65535\
+         &noDatetimeStringSync=true&useOldUTF8Behavior=true&serverTimezone=JST",
+        "jdbc:postgresql://localhost/shop?gssEncMode=disable&readOnly=true&autosave=conservative&TimeZone=UTC",
+    ] {
+        assert!(run(&explain(url, "")).concat().contains("Source"), "{url}");
+    }
+    let cases: [(&str, &str, &[&str]); 13] = [
+        ("jdbc:postgresql://localhost/shop?gssEncMode=require", "", &["`gssEncMode` is 'require'"]),
         ("jdbc:oracle:thin:@localhost", "", &["not supported: `jdbc:oracle:` URLs"]),
         ("mysql://localhost/shop", "", &["`url` is not a JDBC URL"]),
         (
@@ -139,9 +147,15 @@ fn tls_is_used_and_verified_as_the_url_says(db: Db) {
     fails(&query("localhost", required), &["invalid option"]);
     fails(&query("localhost", &format!("{off}&{identity}")), &["invalid option"]);
     if server.engine == Engine::Postgres {
+        let java = format!("{required}&{identity}&sslfactory=org.postgresql.ssl.DefaultJavaSSLFactory");
+        fails(&query("localhost", &java), &["certificate verify failed"]);
+        assert_eq!(run(&query("localhost", &format!("{java}&{trust}"))), ["1"]);
         let archive = format!("{required}&sslkey={}&sslpassword={PASSWORD}", file("client.p12"));
         assert_eq!(run(&query("localhost", &archive)), ["1"]);
         fails(&query("localhost", &format!("{archive}x")), &["as the URL's sslkey"]);
+    } else {
+        assert_eq!(run(&query("localhost", &format!("{trust}&{identity}"))), ["1"]);
+        fails(&query("127.0.0.1", &format!("{trust}&{identity}")), &["cannot connect", "mismatch"]);
     }
 }
 

@@ -205,3 +205,25 @@ fn a_batch_of_keys_is_one_query_and_a_cache_saves_the_next_on_postgres() {
         assert_eq!(asked.len(), queries, "{cache}");
     }
 }
+
+on_each_database!(a_scan_is_not_divided_by_a_column_of_text);
+fn a_scan_is_not_divided_by_a_column_of_text(db: Db) {
+    db.execute("CREATE TABLE t (id VARCHAR(9)); INSERT INTO t VALUES ('30')");
+    let options =
+        "'scan.partition.column' = 'id', 'scan.partition.num' = '4', 'scan.partition.lower-bound' = '1',
+        'scan.partition.upper-bound' = '1000'";
+    let query = format!("{} SELECT * FROM t", db.table("t", "id BIGINT", options));
+    fails(&query, &["`scan.partition.column` is `id`", "numeric in the database"]);
+}
+
+#[test]
+fn a_condition_finds_booleans_that_sqlite_holds_as_text() {
+    let db = Db::sqlite();
+    db.execute(
+        "CREATE TABLE t (id INT, b INT); INSERT INTO t VALUES (1, 'false'), (2, 0), (3, 'true'), (4, 1)",
+    );
+    let table = db.table("t", "id INT, b BOOLEAN", "");
+    for (condition, ids) in [("NOT b", ["1", "2"]), ("b = FALSE", ["1", "2"]), ("b", ["3", "4"])] {
+        assert_eq!(run(&format!("{table} SELECT id FROM t WHERE {condition}")), ids, "{condition}");
+    }
+}
