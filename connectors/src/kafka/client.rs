@@ -4,7 +4,9 @@
 //! blamed on the last such event, and a running job only warns of them.
 
 use std::ops::Deref;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::channel;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -31,17 +33,19 @@ const PATIENCE_AFTER_ANSWER: Duration = Duration::from_secs(12);
 const TRY: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(8));
 /// How long a new topic may take to show.
 const TOPIC_DELAY: Duration = Duration::from_secs(3);
+/// How far beyond its timeout a call may go before it is taken for stuck.
+const OVERRUN: Duration = Duration::from_secs(15);
 const WARNING_INTERVAL: Duration = Duration::from_secs(30);
 
 /// A consumer or a producer. It is closed in the background, as that waits for brokers which may be gone.
 pub(super) struct Client<N: Native> {
     /// Taken only when it is dropped.
-    native: Option<N>,
+    native: Option<Arc<N>>,
     pub(super) cancel: CancelToken,
     patience: Option<Duration>,
 }
 
-pub(super) trait Native: FromClientConfigAndContext<Watch> + Send + 'static {
+pub(super) trait Native: FromClientConfigAndContext<Watch> + Send + Sync + 'static {
     fn client(&self) -> &rdkafka::client::Client<Watch>;
 
     /// Hands the events that have come to the [`Watch`].
@@ -66,7 +70,11 @@ impl<N: Native> Client<N> {
                 table.name
             ))
         })?;
-        Ok(Self { native: Some(native), cancel: cancel.clone(), patience: table.properties.patience })
+        Ok(Self {
+            native: Some(Arc::new(native)),
+            cancel: cancel.clone(),
+            patience: table.properties.patience,
+        })
     }
 
     pub(super) fn watch(&self) -> &Watch {
@@ -119,6 +127,34 @@ impl<N: Native> Client<N> {
         }
     }
 
+    /// As [`ask`](Self::ask), for a call that can ignore its timeout and never return. It is made on a thread of its own,
+    /// which is left behind if it does.
+    pub(super) fn ask_aside(
+        &self,
+        action: &str,
+        question: impl Fn(&N, Duration) -> KafkaResult<()> + Send + Sync + 'static,
+    ) -> Result<()> {
+        let question = Arc::new(question);
+        let ask = |timeout| {
+            let ((sender, answer), question, native) = (channel(), question.clone(), self.shared().clone());
+            let thread = std::thread::Builder::new().name("tamias-kafka-ask".to_owned());
+            if let Err(cause) = thread.spawn(move || drop(sender.send(question(&native, timeout)))) {
+                return Ok(Err(Error::io("cannot start a thread", &cause)));
+            }
+            match answer.recv_timeout(timeout + OVERRUN) {
+                Ok(answer) => answer.map(Ok),
+                Err(_) => {
+                    Ok(Err(self.watch().failure(action, None, "the broker in charge of that has gone")))
+                }
+            }
+        };
+        self.ask(action, ask)?
+    }
+
+    fn shared(&self) -> &Arc<N> {
+        self.native.as_ref().unwrap_or_else(|| unreachable!("it is being dropped"))
+    }
+
     /// All topics that may be seen.
     pub(super) fn all_topics(&self) -> Result<Metadata> {
         self.ask("reach Kafka", |timeout| self.client().fetch_metadata(None, timeout))
@@ -164,7 +200,7 @@ impl<N: Native> Deref for Client<N> {
     type Target = N;
 
     fn deref(&self) -> &N {
-        self.native.as_ref().unwrap_or_else(|| unreachable!("it is being dropped"))
+        self.shared()
     }
 }
 

@@ -287,14 +287,15 @@ impl Markers {
         let group =
             self.consumer.group_metadata().ok_or_else(|| Error::internal("a consumer without its group"))?;
         let partition = Partition { topic: topic.to_owned(), number: 0 };
-        producer.ask("mark its transaction", |timeout| {
+        // Once the group's coordinator is lost, librdkafka may wait for it for ever. A restart finds the new one.
+        producer.ask_aside("mark its transaction", move |producer, timeout| {
             producer.send_offsets_to_transaction(
                 &list([(&partition, Offset::Offset(marker))])?,
                 &group,
                 timeout,
             )
         })?;
-        self.last.insert(partition.topic, Some(marker));
+        self.last.insert(topic.to_owned(), Some(marker));
         Ok(())
     }
 }
