@@ -14,7 +14,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const EVENTS: u64 = 500_000;
 
-/// The two that the race leaves out, as Flink cannot run them on its input.
+/// The two that the race leaves out.
 const MORE_QUERIES: &str = r#"
 [q6]
 sql = """
