@@ -43,6 +43,7 @@ pub mod graph {
 
 /// The other ways to run a graph or an operator.
 pub mod job {
+    pub use crate::connector::job_context::DiskSettings;
     pub use crate::job::recovery::FaultTolerance;
     pub use crate::job::restart::{Backoff, RestartStrategy};
     pub use crate::job::stepper::Stepper;

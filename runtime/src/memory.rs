@@ -1,17 +1,39 @@
-//! The memory that jobs share when they have no limit of their own.
+//! The memory that state may take, and who gives some back when it is short.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock};
 
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 
-/// A limit on the state of several jobs together, and how much they have now.
+/// Below this, the machine is not even asked how much it has.
+const NEGLIGIBLE: u64 = 16 << 20;
+
+/// How far a pool may be beyond its limit before its smaller users, too, give memory back. The largest may be blocked.
+const OVERDRAFT: u64 = 24 << 20;
+
+/// What a pool keeps for its caches, whatever else takes of its limit.
+const LEAST_FOR_CACHES: u64 = 16 << 20;
+
+/// A limit on the state of one job, or of several together, and how much they have now.
 #[derive(Debug, Default)]
 pub struct MemoryPool {
     /// Without one, the machine's memory decides.
     limit: Option<u64>,
-    pub(crate) bytes: Counter,
-    pub(crate) jobs: Counter,
+    /// The bytes that their users can give back, and the number of those users.
+    cached: Counter,
+    caches: Counter,
+    /// The bytes that cannot be given back.
+    fixed: Counter,
+    /// The pool in which all that this one has counts as fixed.
+    parent: Option<Arc<MemoryPool>>,
+}
+
+/// One user's part of a pool.
+#[derive(Debug)]
+pub(crate) struct Lease {
+    pool: Arc<MemoryPool>,
+    cached: usize,
+    fixed: usize,
 }
 
 impl MemoryPool {
@@ -35,10 +57,69 @@ impl MemoryPool {
         self.limit.or_else(|| MEMORY.map(|bytes| bytes / 5 * 3))
     }
 
-    /// Whether its size comes from the machine.
-    pub(crate) fn is_default(&self) -> bool {
-        self.limit.is_none()
+    /// A pool for one job with a limit of its own. What that takes is missing from this pool.
+    pub(crate) fn child(self: &Arc<Self>, limit: u64) -> Arc<Self> {
+        Arc::new(Self { limit: Some(limit), parent: Some(self.clone()), ..Self::default() })
     }
+
+    /// The bytes that the caches may take together, unless they have so few that it does not matter.
+    fn room_for_caches(&self, wanted: u64) -> Option<u64> {
+        let limit = if self.limit.is_none() && wanted < NEGLIGIBLE { None } else { self.limit() }?;
+        Some(limit.saturating_sub(self.fixed.get()).max(limit.min(LEAST_FOR_CACHES)))
+    }
+}
+
+impl Lease {
+    pub(crate) fn new(pool: &Arc<MemoryPool>) -> Self {
+        Self { pool: pool.clone(), cached: 0, fixed: 0 }
+    }
+
+    /// Says how many bytes its user could give back, and how many it could not.
+    pub(crate) fn update(&mut self, cached: usize, fixed: usize) {
+        if (cached, fixed) == (self.cached, self.fixed) {
+            return;
+        }
+        if let Some(parent) = &self.pool.parent {
+            parent.fixed.adjust(&mut (self.cached + self.fixed), cached + fixed);
+        }
+        self.pool.caches.adjust(&mut usize::from(self.cached > 0), usize::from(cached > 0));
+        self.pool.cached.adjust(&mut self.cached, cached);
+        self.pool.fixed.adjust(&mut self.fixed, fixed);
+    }
+
+    /// Whether the pool is full, and this user is one of those who are to give back what they can.
+    pub(crate) fn must_give_back(&self) -> bool {
+        let all = self.pool.cached.get();
+        let own = self.cached as u64;
+        let Some(room) = self.pool.room_for_caches(all).filter(|room| all > *room) else { return false };
+        let is_large = own > room || own * self.pool.caches.get() >= all;
+        is_large || (all > room + OVERDRAFT && own * self.pool.caches.get() > OVERDRAFT)
+    }
+
+    /// Whether the pool can spare so many more bytes for a moment.
+    pub(crate) fn has_room_for(&self, bytes: usize) -> bool {
+        let wanted = self.pool.cached.get() + bytes as u64;
+        self.pool.room_for_caches(wanted).is_none_or(|room| wanted <= room + OVERDRAFT)
+    }
+
+    /// The limit, if what cannot be given back is beyond it by more than `allowance`.
+    pub(crate) fn outgrown_limit(&self, allowance: u64) -> Option<u64> {
+        let fixed = self.pool.fixed.get().checked_sub(allowance)?;
+        self.pool.limit().filter(|limit| fixed > *limit)
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.update(0, 0);
+    }
+}
+
+/// A number of bytes as a message gives it.
+pub(crate) fn in_units(bytes: u64) -> String {
+    let (unit, shift) =
+        [("GiB", 30), ("MiB", 20)].into_iter().find(|(_, shift)| bytes >> shift > 0).unwrap_or(("KiB", 10));
+    format!("{:.1} {unit}", bytes as f64 / f64::from(1_u32 << shift)).replace(".0 ", " ")
 }
 
 /// A total that several threads add to.
@@ -83,6 +164,32 @@ fn available_memory() -> Option<u64> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_larger_users_of_a_full_pool_give_back_and_the_others_only_if_those_do_not() {
+        let pool = MemoryPool::with_limit(100 << 20);
+        let [mut large, mut small] = [(); 2].map(|()| Lease::new(&pool));
+        let mut givers = |large_bytes: usize, small_bytes: usize, fixed: usize| {
+            large.update(large_bytes << 20, 0);
+            small.update(small_bytes << 20, fixed << 20);
+            [large.must_give_back(), small.must_give_back()]
+        };
+        assert_eq!(givers(90, 10, 0), [false, false]);
+        assert_eq!(givers(90, 10, 1), [true, false]);
+        assert_eq!(givers(90, 30, 0), [true, false]);
+        assert_eq!(givers(90, 40, 0), [true, true]);
+    }
+
+    #[test]
+    fn a_job_with_its_own_limit_takes_from_the_shared_pool_until_it_ends() {
+        let pool = MemoryPool::with_limit(100 << 20);
+        let [mut shared, mut own] = [Lease::new(&pool), Lease::new(&pool.child(1 << 30))];
+        shared.update(60 << 20, 0);
+        own.update(60 << 20, 0);
+        assert!(shared.must_give_back() && !own.must_give_back());
+        drop(own);
+        assert!(!shared.must_give_back());
+    }
 
     #[test]
     fn the_default_limit_is_a_part_of_the_machines_memory() {

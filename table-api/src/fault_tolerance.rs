@@ -74,7 +74,7 @@ pub(crate) fn start_job(
     let mut checkpointing = Checkpointing::new(dir, key.clone(), if is_batch { None } else { interval });
     checkpointing.min_pause = options.get(&MIN_PAUSE)?;
     checkpointing.timeout = options.get(&TIMEOUT)?;
-    checkpointing.tolerable_timeouts = options.get(&TOLERABLE_FAILURES)?;
+    checkpointing.tolerable_failures = options.get(&TOLERABLE_FAILURES)?;
     checkpointing.retained = options.get(&NUM_RETAINED)?;
     checkpointing.outlives_cancel = options.get(&OUTLIVES_CANCEL)?;
     checkpointing.starts_afresh = options.get(&START_AFRESH)?;

@@ -5,27 +5,43 @@ use arrow::array::{ArrayRef, AsArray, UInt32Array};
 use arrow::compute::take_arrays;
 use arrow::datatypes::{DataType, Int64Type};
 
-use super::{Accumulator, Changes, Op};
+use super::{Accumulator, AggregateFunction, Changes, Op};
 use crate::Result;
 use crate::data::columns::list_range;
-use crate::state::{Bags, RowBags, RowCodec, Slot, SlotValues};
+use crate::state::{Bags, Overflow, RowBags, RowCodec, RowOrder, Slot, SlotValues};
 
-/// Wraps `inner` in `DISTINCT`. A `COUNT` saves only the values that have changed. Any other function may depend on the order
-/// of its values, so its groups are saved whole.
+/// Wraps `inner`, which computes `function`, in `DISTINCT`.
+///
+/// A `COUNT` saves only the values that have changed. Any other function may depend on the order of its values, so its groups
+/// are saved whole. A large group sheds its values if the function's own state is small.
 pub(super) fn accumulator(
+    function: &AggregateFunction,
     args: &[DataType],
     inner: Box<dyn Accumulator>,
-    is_count: bool,
     retracts: bool,
-) -> Result<Box<dyn Accumulator>> {
-    let counts = RowBags::indexed(RowCodec::of_types(args.iter().cloned())?);
-    Ok(Box::new(Distinct { counts, inner, is_count, retracts, slots: 0, unsaved: None }))
+) -> Box<dyn Accumulator> {
+    use AggregateFunction::{Avg, Count, Sum, Variance};
+    let mut counts = RowBags::indexed(RowCodec::of_types(args.iter().cloned()));
+    let sheds = matches!(function, Count | Sum | Avg | Variance { .. });
+    if sheds {
+        counts = counts.overflowing(RowOrder::ByColumns(None));
+    }
+    Box::new(Distinct {
+        counts,
+        inner,
+        is_count: *function == Count,
+        sheds,
+        retracts,
+        slots: 0,
+        unsaved: None,
+    })
 }
 
 struct Distinct {
     counts: RowBags<1>,
     inner: Box<dyn Accumulator>,
     is_count: bool,
+    sheds: bool,
     retracts: bool,
     slots: usize,
     /// How the counts have changed since the last save. Where nothing is retracted, only new values matter.
@@ -62,6 +78,11 @@ impl Distinct {
     }
 
     fn distinct_ops(&mut self, changes: Changes<'_>) -> Result<Vec<Op>> {
+        if !self.counts.overflow.is_unused() {
+            let slots =
+                changes.slots.iter().zip(changes.ops).map(|(&slot, &op)| (op != Op::Skip).then_some(slot));
+            self.counts.recall_matching(&slots.collect::<Vec<_>>(), changes.args, |_| true)?;
+        }
         let values = self.counts.codec.encode(changes.args)?;
         let counted = (0..changes.ops.len()).filter(|&row| changes.ops[row] != Op::Skip);
         self.counts.prefetch(counted.map(|row| (changes.slots[row], values.get(row))));
@@ -85,7 +106,7 @@ impl Accumulator for Distinct {
     }
 
     fn clear(&mut self, slot: Slot) {
-        self.counts.clear(slot);
+        SlotValues::clear(&mut self.counts, slot);
         self.inner.clear(slot);
         if let Some(unsaved) = &mut self.unsaved {
             unsaved.clear(slot);
@@ -116,6 +137,7 @@ impl Accumulator for Distinct {
         let columns = states.values().as_struct().columns();
         let counts = columns[0].as_primitive::<Int64Type>();
         let args = &columns[1..];
+        self.counts.recall_exported(slots, states)?;
         let values = self.counts.codec.encode(args)?;
         let mut rows = Vec::new();
         let mut changed_slots = Vec::new();
@@ -139,6 +161,37 @@ impl Accumulator for Distinct {
         self.inner.update(Changes { args: &args, slots: &changed_slots, ops: &ops })
     }
 
+    fn tracks_changes(&self) -> bool {
+        self.is_count
+    }
+
+    fn overflow(&mut self) -> Option<&mut Overflow> {
+        self.sheds.then_some(&mut self.counts.overflow)
+    }
+
+    fn sheddable_size(&self, slot: Slot) -> usize {
+        self.counts.sheddable_size(slot)
+    }
+
+    /// The function's own state can then no longer be rebuilt from the values in memory, so it is noted beside them.
+    fn shed(&mut self, slot: Slot, position: u64) -> Result<()> {
+        self.counts.shed(slot, position)?;
+        if self.counts.overflow.has_map(slot) {
+            let state = self.inner.export(&[slot])?;
+            let summary = RowCodec::of_types([state.data_type().clone()]).encode(&[state])?;
+            self.counts.overflow.set_summary(slot, summary.get(0));
+        }
+        Ok(())
+    }
+
+    fn resume(&mut self, slot: Slot) -> Result<()> {
+        if !self.counts.overflow.has_map(slot) {
+            return Ok(());
+        }
+        let codec = RowCodec::of_types([self.inner.export(&[])?.data_type().clone()]);
+        self.inner.merge(&[slot], &codec.decode([self.counts.overflow.summary(slot)])?[0])
+    }
+
     fn mark_saved(&mut self, slots: &[Slot]) {
         if self.is_count {
             let unsaved = self.unsaved.get_or_insert_default();
@@ -160,7 +213,7 @@ impl Accumulator for Distinct {
     }
 
     fn memory_size(&self) -> usize {
-        self.counts.memory_size()
+        SlotValues::memory_size(&self.counts)
             + self.unsaved.as_ref().map_or(0, Bags::memory_size)
             + self.inner.memory_size()
     }

@@ -14,7 +14,9 @@ use hashbrown::HashTable;
 use super::{AggregateFunction, AggregateSpec, Op};
 use crate::Result;
 use crate::data::columns::{is_true, list_range, lists, pack};
-use crate::state::{LARGE_TABLE, Slot, from_integers, integers, vec_size};
+use crate::state::{
+    LARGE_TABLE, ListWriter, Overflow, Slot, from_integers, integers, list_items, ordered_bytes, vec_size,
+};
 
 /// One bit for each call.
 type Flags = u8;
@@ -36,6 +38,8 @@ pub(super) struct DistinctCounts {
     /// The heap behind the items of `sets` and `unsaved`.
     heap_size: usize,
     hasher: RandomState,
+    /// For each call, the values that large slots have shed. A slot's summary there is its count.
+    pub(super) overflows: Vec<Overflow>,
 }
 
 impl DistinctCounts {
@@ -55,11 +59,21 @@ impl DistinctCounts {
         data_type.primitive_width().filter(|width| *width <= 8)?;
         let has_room = |counts: &Self| counts.column == column && counts.filters.len() < Flags::BITS as usize;
         let index = all.iter().position(has_room).unwrap_or_else(|| {
-            let (filters, sets, counts, hasher) = Default::default();
-            all.push(Self { column, data_type, filters, sets, counts, unsaved: None, heap_size: 0, hasher });
+            all.push(Self {
+                column,
+                data_type,
+                filters: Vec::new(),
+                sets: Vec::new(),
+                counts: Vec::new(),
+                unsaved: None,
+                heap_size: 0,
+                hasher: RandomState::default(),
+                overflows: Vec::new(),
+            });
             all.len() - 1
         });
         all[index].filters.push(spec.filter);
+        all[index].overflows.push(Overflow::ordered_by("number".to_owned()));
         Some((index, all[index].filters.len() - 1))
     }
 
@@ -72,6 +86,7 @@ impl DistinctCounts {
     }
 
     pub(super) fn clear(&mut self, slot: Slot) {
+        self.overflows.iter_mut().for_each(|overflow| overflow.clear(slot));
         let slot = slot as usize;
         let calls = self.filters.len();
         self.heap_size -= std::mem::take(&mut self.sets[slot]).allocation_size();
@@ -88,7 +103,7 @@ impl DistinctCounts {
         slots: &[Slot],
         ops: &[Op],
         mut after_each: impl FnMut(&[i64]),
-    ) {
+    ) -> Result<()> {
         let column = rows.column(self.column);
         let calls = self.filters.len();
         let mut flags = vec![Flags::MAX >> (Flags::BITS as usize - calls); slots.len()];
@@ -104,6 +119,10 @@ impl DistinctCounts {
             *flags *= Flags::from(is_valid);
         }
         let values = integers(column);
+        for call in 0..calls {
+            let counted = slots.iter().zip(&values).zip(&flags).filter(|(_, flags)| **flags >> call & 1 == 1);
+            self.recall(call, counted.map(|((&slot, &value), _)| (slot, value)))?;
+        }
         // As for the table of keys, lookups that are made for nothing let many misses of the cache overlap.
         if self.heap_size > LARGE_TABLE * size_of::<Entry>() {
             let is_there = |(&slot, &value): (&Slot, &i64)| {
@@ -117,15 +136,21 @@ impl DistinctCounts {
             self.add(slot, value, flags);
             after_each(&self.counts[slot as usize * calls..][..calls]);
         }
+        Ok(())
     }
 
     /// As [`update`](Self::update), and gives each call's count after each row.
-    pub(super) fn update_running(&mut self, rows: &RecordBatch, slots: &[Slot], ops: &[Op]) -> Vec<ArrayRef> {
+    pub(super) fn update_running(
+        &mut self,
+        rows: &RecordBatch,
+        slots: &[Slot],
+        ops: &[Op],
+    ) -> Result<Vec<ArrayRef>> {
         let calls = self.filters.len();
         let mut all = Vec::with_capacity(slots.len() * self.filters.len());
-        self.update(rows, slots, ops, |counts| all.extend_from_slice(counts));
+        self.update(rows, slots, ops, |counts| all.extend_from_slice(counts))?;
         let column = |call| Int64Array::from_iter_values(all.chunks_exact(calls).map(|counts| counts[call]));
-        (0..calls).map(|call| Arc::new(column(call)) as _).collect()
+        Ok((0..calls).map(|call| Arc::new(column(call)) as _).collect())
     }
 
     pub(super) fn evaluate(&self, call: usize, slots: &[Slot]) -> ArrayRef {
@@ -142,11 +167,45 @@ impl DistinctCounts {
         self.export_entries(call, slots.iter().map(|&slot| &unsaved[slot as usize]))
     }
 
-    pub(super) fn merge(&mut self, call: usize, slots: &[Slot], states: &ArrayRef) {
+    pub(super) fn merge(&mut self, call: usize, slots: &[Slot], states: &ArrayRef) -> Result<()> {
         let states = states.as_list::<i32>();
         let values = integers(states.values().as_struct().column(1));
-        for (row, &slot) in slots.iter().enumerate() {
-            values[list_range(states, row)].iter().for_each(|&value| self.add(slot, value, 1 << call));
+        let entries = || {
+            let lists = slots.iter().enumerate().map(|(row, &slot)| (slot, &values[list_range(states, row)]));
+            lists.flat_map(|(slot, values)| values.iter().map(move |&value| (slot, value)))
+        };
+        self.recall(call, entries())?;
+        entries().for_each(|(slot, value)| self.add(slot, value, 1 << call));
+        Ok(())
+    }
+
+    pub(super) fn sheddable_size(&self, slot: Slot) -> usize {
+        self.sets[slot as usize].len() * size_of::<Entry>()
+    }
+
+    /// Moves all values of a slot to the overflows.
+    pub(super) fn shed(&mut self, slot: Slot, position: u64) -> Result<()> {
+        let set = std::mem::take(&mut self.sets[slot as usize]);
+        self.heap_size -= set.allocation_size();
+        let calls = self.filters.len();
+        let mut list = ListWriter::default();
+        for (call, overflow) in self.overflows.iter_mut().enumerate() {
+            for (value, _) in set.iter().filter(|(_, flags)| flags >> call & 1 == 1) {
+                let value = i64::from_le_bytes(*value);
+                list.push(&[1, value], &[]);
+                overflow.open(slot, position);
+                overflow.insert(slot, &ordered_bytes(value), list.finish())?;
+            }
+            overflow.set_summary(slot, &self.counts[slot as usize * calls + call].to_le_bytes());
+        }
+        Ok(())
+    }
+
+    pub(super) fn resume(&mut self, slot: Slot) {
+        for (call, overflow) in self.overflows.iter().enumerate() {
+            if let Some(count) = overflow.summary(slot).first_chunk() {
+                self.counts[slot as usize * self.filters.len() + call] = i64::from_le_bytes(*count);
+            }
         }
     }
 
@@ -162,6 +221,28 @@ impl DistinctCounts {
             + vec_size(&self.counts)
             + self.unsaved.as_ref().map_or(0, vec_size)
             + self.heap_size
+            + self.overflows.iter().map(Overflow::memory_size).sum::<usize>()
+    }
+
+    /// Brings back those of the slots' values that a call has shed. They have been counted already.
+    fn recall(&mut self, call: usize, values: impl Iterator<Item = (Slot, i64)>) -> Result<()> {
+        let overflow = &mut self.overflows[call];
+        if overflow.is_unused() {
+            return Ok(());
+        }
+        let is_in_memory = |slot: Slot, value: i64| {
+            let entry = self.sets[slot as usize]
+                .find(self.hasher.hash_one(value), |entry| entry.0 == value.to_le_bytes());
+            entry.is_some_and(|(_, flags)| flags >> call & 1 == 1)
+        };
+        let wanted = values.filter(|&(slot, value)| overflow.has_entries(slot) && !is_in_memory(slot, value));
+        let wanted: Vec<_> = wanted.map(|(slot, value)| (slot, ordered_bytes(value))).collect();
+        let (slots, lists) = overflow.take_each(wanted.iter().map(|(slot, subkey)| (*slot, &subkey[..])))?;
+        for (slot, ([_, value], _)) in slots.into_iter().zip(lists.iter().flat_map(list_items)) {
+            self.add(slot, value, 1 << call);
+            self.counts[slot as usize * self.filters.len() + call] -= 1;
+        }
+        Ok(())
     }
 
     #[inline(always)]

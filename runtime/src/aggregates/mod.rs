@@ -10,6 +10,7 @@ mod distinct;
 mod distinct_counts;
 mod extreme;
 mod list;
+mod multiset;
 mod per_group;
 mod rank;
 mod set;
@@ -25,7 +26,7 @@ pub(crate) use set::AccumulatorSet;
 pub use user::UserAggregate;
 
 use crate::Result;
-use crate::state::Slot;
+use crate::state::{Overflow, Slot};
 use crate::types::LogicalType;
 
 /// One call of an aggregate function.
@@ -152,7 +153,29 @@ pub(crate) trait Accumulator: Send {
     /// Adds exported states to `slots`, as if their rows came after those that the slots have seen.
     fn merge(&mut self, slots: &[Slot], states: &ArrayRef) -> Result<()>;
 
-    /// This method and the next two mean the same as those of [`SlotValues`](crate::state::SlotValues).
+    /// Whether [`export_changes`](Self::export_changes) may give less than [`export`](Self::export).
+    fn tracks_changes(&self) -> bool {
+        false
+    }
+
+    /// Where large slots shed their values, if they can.
+    fn overflow(&mut self) -> Option<&mut Overflow> {
+        None
+    }
+
+    /// This method and the rest mean the same as those of [`SlotValues`](crate::state::SlotValues).
+    fn sheddable_size(&self, _slot: Slot) -> usize {
+        0
+    }
+
+    fn shed(&mut self, _slot: Slot, _position: u64) -> Result<()> {
+        Ok(())
+    }
+
+    fn resume(&mut self, _slot: Slot) -> Result<()> {
+        Ok(())
+    }
+
     fn mark_saved(&mut self, _slots: &[Slot]) {}
 
     fn export_changes(&self, slots: &[Slot]) -> Result<ArrayRef> {
@@ -191,7 +214,7 @@ impl AggregateSpec {
             function => list::accumulator(function, args, result)?,
         };
         if self.distinct {
-            distinct::accumulator(args, plain, self.function == AggregateFunction::Count, retracts)
+            Ok(distinct::accumulator(&self.function, args, plain, retracts))
         } else {
             Ok(plain)
         }

@@ -10,7 +10,7 @@ use arrow::datatypes::{DataType, Int64Type, Schema};
 use super::distinct_counts::DistinctCounts;
 use super::{Accumulator, AggregateSpec, Changes, Op};
 use crate::data::columns::is_true;
-use crate::state::{Edit, Slot, SlotValues, vec_size};
+use crate::state::{Amendments, Edit, OverflowVisitor, Slot, SlotValues, vec_size};
 use crate::{ChangeBatch, Result};
 
 pub(crate) struct AccumulatorSet {
@@ -48,7 +48,7 @@ impl AccumulatorSet {
     }
 
     pub(crate) fn update(&mut self, rows: &RecordBatch, slots: &[Slot], ops: &[Op]) -> Result<()> {
-        self.shared.iter_mut().for_each(|counts| counts.update(rows, slots, ops, |_| {}));
+        self.shared.iter_mut().try_for_each(|counts| counts.update(rows, slots, ops, |_| {}))?;
         self.calls.iter_mut().try_for_each(|call| match call {
             Call::Own(spec, accumulator) => {
                 with_changes(spec, rows, slots, ops, |changes| accumulator.update(changes))
@@ -73,8 +73,11 @@ impl AccumulatorSet {
         slots: &[Slot],
         ops: &[Op],
     ) -> Result<Vec<ArrayRef>> {
-        let shared: Vec<_> =
-            self.shared.iter_mut().map(|counts| counts.update_running(rows, slots, ops)).collect();
+        let shared: Vec<_> = self
+            .shared
+            .iter_mut()
+            .map(|counts| counts.update_running(rows, slots, ops))
+            .collect::<Result<_>>()?;
         let values = |call: &mut Call| match call {
             Call::Own(spec, accumulator) => {
                 with_changes(spec, rows, slots, ops, |changes| accumulator.update_running(changes))
@@ -111,7 +114,7 @@ impl AccumulatorSet {
         for (call, states) in self.calls.iter_mut().zip(states) {
             match call {
                 Call::Own(_, accumulator) => import(accumulator.as_mut(), states)?,
-                Call::Shared(index, call) => self.shared[*index].merge(*call, slots, states),
+                Call::Shared(index, call) => self.shared[*index].merge(*call, slots, states)?,
             }
         }
         Ok(())
@@ -185,6 +188,42 @@ impl SlotValues for AccumulatorSet {
             self.row_counts[slot as usize] += count;
         }
         self.import_with(slots, &columns[1..], |accumulator, states| accumulator.merge(slots, states))
+    }
+
+    fn amendments(&self) -> Amendments {
+        let tracks_changes = |call: &Call| match call {
+            Call::Own(_, accumulator) => accumulator.tracks_changes(),
+            Call::Shared(..) => true,
+        };
+        if self.calls.iter().any(tracks_changes) { Amendments::Differences } else { Amendments::Never }
+    }
+
+    fn overflows(&mut self, visit: &mut OverflowVisitor<'_>) {
+        for (column, call) in (1..).zip(&mut self.calls) {
+            match call {
+                Call::Own(_, accumulator) => {
+                    accumulator.overflow().into_iter().for_each(|own| visit(column, own))
+                }
+                Call::Shared(index, call) => visit(column, &mut self.shared[*index].overflows[*call]),
+            }
+        }
+    }
+
+    fn sheddable_size(&self, slot: Slot) -> usize {
+        let own = |call: &Call| {
+            if let Call::Own(_, accumulator) = call { accumulator.sheddable_size(slot) } else { 0 }
+        };
+        self.calls.iter().map(own).chain(self.shared.iter().map(|counts| counts.sheddable_size(slot))).sum()
+    }
+
+    fn shed(&mut self, slot: Slot, position: u64) -> Result<()> {
+        self.accumulators().try_for_each(|accumulator| accumulator.shed(slot, position))?;
+        self.shared.iter_mut().try_for_each(|counts| counts.shed(slot, position))
+    }
+
+    fn resume(&mut self, slot: Slot) -> Result<()> {
+        self.shared.iter_mut().for_each(|counts| counts.resume(slot));
+        self.accumulators().try_for_each(|accumulator| accumulator.resume(slot))
     }
 
     fn mark_saved(&mut self, slots: &[Slot]) {

@@ -13,6 +13,7 @@ use datafusion_common::ScalarValue;
 use datafusion_physical_expr::aggregate::AggregateFunctionExpr;
 use itertools::Itertools;
 
+use super::values::valid_rows;
 use super::{Accumulator, Changes, Op};
 use crate::data::columns::pack;
 use crate::data::relayout;
@@ -171,8 +172,10 @@ impl Accumulator for Groups {
     }
 
     fn merge(&mut self, slots: &[Slot], states: &ArrayRef) -> Result<()> {
-        slots.iter().enumerate().try_for_each(|(row, &slot)| {
-            self.change(slot, |group| group.merge_batch(&slices(states.as_struct().columns(), row..row + 1)))
+        valid_rows(states).try_for_each(|row| {
+            self.change(slots[row], |group| {
+                group.merge_batch(&slices(states.as_struct().columns(), row..row + 1))
+            })
         })
     }
 

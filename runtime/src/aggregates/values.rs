@@ -8,7 +8,7 @@ use arrow::compute::cast;
 use arrow::datatypes::{DataType, Int64Type};
 
 use crate::Result;
-use crate::state::{ByteStrings, EncodedRows, RowCodec};
+use crate::state::{ByteStrings, EncodedRows, RowCodec, ordered_bytes};
 
 /// How the values of one column type are kept.
 pub(super) trait Domain: Send + 'static {
@@ -26,6 +26,12 @@ pub(super) trait Domain: Send + 'static {
     fn finish(&self, builder: Self::Builder) -> Result<ArrayRef>;
 
     fn heap_size(value: &Self::Value) -> usize;
+
+    /// Bytes that sort as the value does, and of which none start with those of another.
+    fn sort_key(value: &Self::Value) -> Vec<u8>;
+
+    /// Says how [`sort_key`](Self::sort_key) works, and changes whenever that may have.
+    fn sort_key_name() -> String;
 }
 
 /// A value that a group keeps.
@@ -71,6 +77,14 @@ impl Domain for Integers {
     fn heap_size(_: &i64) -> usize {
         0
     }
+
+    fn sort_key(value: &i64) -> Vec<u8> {
+        ordered_bytes(*value).into()
+    }
+
+    fn sort_key_name() -> String {
+        "number".to_owned()
+    }
 }
 
 /// Any type, as row bytes.
@@ -111,6 +125,14 @@ impl Domain for Encoded {
 
     fn heap_size(value: &[u8]) -> usize {
         value.len()
+    }
+
+    fn sort_key(value: &[u8]) -> Vec<u8> {
+        value.into()
+    }
+
+    fn sort_key_name() -> String {
+        RowCodec::sorted_encoding()
     }
 }
 

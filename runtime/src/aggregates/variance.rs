@@ -27,11 +27,16 @@ type Moments = [f64; 3];
 
 /// Adds the moments of other rows. A count of minus one takes a row out again.
 fn combine(moments: &mut Moments, [other_count, other_mean, other_squares]: Moments) {
+    if other_count == 0.0 {
+        return;
+    }
     let [count, mean, squares] = *moments;
     let total = count + other_count;
     let distance = other_mean - mean;
     *moments = match total {
         0.0 => Moments::default(),
+        // A group that comes back from the disk is then to the last bit what it was.
+        _ if count == 0.0 => [other_count, other_mean, other_squares],
         1.0 => [total, mean + distance * other_count, 0.0],
         _ => [
             total,

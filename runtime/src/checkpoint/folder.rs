@@ -59,8 +59,8 @@ impl JobKey {
 /// The file in a job's folder that says whose it is, whatever becomes of its checkpoints.
 const OWNER_FILE: &str = "_job";
 
-/// The folder of the logs, within a job's.
-pub(super) const LOGS: &str = "shared";
+/// The folder of the states' files, within a job's.
+pub(super) const FILES: &str = "shared";
 
 /// The content of [`OWNER_FILE`].
 #[derive(Debug, Serialize, Deserialize)]
@@ -145,7 +145,7 @@ impl JobFolder {
             durable::rename(former.path(), self.location.path())?;
             durable::sync(self.dir.path())?;
         }
-        durable::create_folder(self.location.join(LOGS).path())?;
+        durable::create_folder(self.location.join(FILES).path())?;
         metadata::write(&self.location.join(OWNER_FILE), &self.owner)
     }
 

@@ -1,21 +1,24 @@
 //! The `_metadata` file. It is a line with the format's version and a CRC-32 of the rest, and then JSON.
 
 use std::collections::BTreeMap;
-use std::fmt::Display;
 use std::io::Read;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::format1::SavedLog;
 use crate::graph::{IDENTITY_SCHEME, Identity};
-use crate::storage::Location;
+use crate::state::files::FileInfo;
+use crate::state::{KeyRange, Layout};
+use crate::storage::{Location, damaged, unreadable};
 use crate::task::watermarks::SplitWatermark;
 use crate::{Error, ErrorKind, Result};
 
 pub(crate) const FILE_NAME: &str = "_metadata";
 const MAGIC: &str = "tamias-checkpoint";
 const FLINK_MAGIC: [u8; 4] = [0x49, 0x60, 0x67, 0x2d];
-const VERSION: u32 = 1;
+/// The version that is written. All earlier ones are read too.
+const VERSION: u32 = 2;
 
 /// Whether `path` is a checkpoint or a savepoint of Tamias, or the metadata of one.
 pub fn is_checkpoint(path: &Location) -> bool {
@@ -38,8 +41,9 @@ pub(crate) struct Metadata {
     pub(crate) fingerprint: String,
     /// If the job has finished, when, in milliseconds since the epoch. Its sinks are then all that is saved.
     pub(crate) finished: Option<i64>,
-    /// The folder of the logs, relative to this file's.
-    pub(crate) logs: String,
+    /// The folder of the states' files, relative to this file's.
+    #[serde(alias = "logs")]
+    pub(crate) files: String,
     pub(crate) nodes: Vec<SavedNode>,
 }
 
@@ -68,8 +72,12 @@ pub(crate) struct SavedNode {
     pub(crate) sinks: Vec<usize>,
     /// Whether it is a source that has come to its end.
     pub(crate) is_exhausted: bool,
-    /// The logs of each state, by its name. Those of one instance are in order.
-    pub(crate) states: BTreeMap<String, Vec<SavedLog>>,
+    /// Each state, by its name.
+    #[serde(default, rename = "state")]
+    pub(crate) states: BTreeMap<String, SavedState>,
+    /// What format 1 has instead: the logs of each state. Those of one instance are in order.
+    #[serde(default, rename = "states", skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) logs: BTreeMap<String, Vec<SavedLog>>,
     /// The watermark that an operator had reached, short of the end of its input.
     pub(crate) watermark: Option<i64>,
     /// The watermarks of a source's open splits, by the split's name.
@@ -80,13 +88,25 @@ pub(crate) struct SavedNode {
     pub(crate) committables: Vec<String>,
 }
 
-/// A prefix of a log file.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct SavedLog {
-    pub(crate) file: String,
-    pub(crate) len: u64,
-    /// The checksum of the last segment in the prefix.
-    pub(crate) checksum: u32,
+/// A [`StateSnapshot`](crate::state::StateSnapshot) whose files are in the checkpoint's folder.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct SavedState {
+    pub(super) layout: Layout,
+    pub(super) time: i64,
+    pub(super) keys: u64,
+    pub(super) tables: BTreeMap<String, Vec<SavedRun>>,
+}
+
+/// A [`RunRef`](crate::state::files::RunRef) whose file lies at `offset` in the object `file`.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct SavedRun {
+    pub(super) file: String,
+    pub(super) offset: u64,
+    pub(super) info: FileInfo,
+    pub(super) written_for: KeyRange,
+    pub(super) range: KeyRange,
+    /// The position before which no record counts.
+    pub(super) start: u64,
 }
 
 /// A checkpoint or a savepoint whose metadata has been read and verified.
@@ -97,8 +117,11 @@ pub(crate) struct Checkpoint {
 }
 
 impl Metadata {
-    pub(crate) fn saved_logs(&self) -> impl Iterator<Item = &SavedLog> {
-        self.nodes.iter().flat_map(|node| node.states.values().flatten())
+    /// The names of the objects that the checkpoint needs. One may come several times.
+    pub(super) fn objects(&self) -> impl Iterator<Item = &String> {
+        let states = self.nodes.iter().flat_map(|node| node.states.values());
+        let runs = states.flat_map(|state| state.tables.values().flatten()).map(|run| &run.file);
+        runs.chain(self.nodes.iter().flat_map(|node| node.logs.values().flatten()).map(|log| &log.file))
     }
 }
 
@@ -120,8 +143,8 @@ impl Checkpoint {
         Ok(Self { folder, metadata })
     }
 
-    pub(crate) fn location_of(&self, log: &SavedLog) -> Location {
-        self.folder.join(&self.metadata.logs).join(&log.file)
+    pub(super) fn location_of(&self, object: &str) -> Location {
+        self.folder.join(&self.metadata.files).join(object)
     }
 }
 
@@ -150,10 +173,10 @@ pub(super) fn read<T: DeserializeOwned>(file: &Location) -> Result<T> {
     if head != format!("{MAGIC} {version} {:08x}\n", checksum(version, json)) {
         return Err(damaged(file, "its checksum is wrong"));
     }
-    if version != VERSION {
+    if !(1..=VERSION).contains(&version) {
         let message = format!("`{file}` is in version {version} of the format");
         return Err(Error::new(ErrorKind::Checkpoint, message).help(format!(
-            "this release reads version {VERSION}; use the one that wrote it, or a later one"
+            "this release reads up to version {VERSION}; use the one that wrote it, or a later one"
         )));
     }
     serde_json::from_slice(json).map_err(|cause| damaged(file, cause))
@@ -164,14 +187,6 @@ fn checksum(version: u32, json: &[u8]) -> u32 {
     let mut hasher = crc32fast::Hasher::new_with_initial(version);
     hasher.update(json);
     hasher.finalize()
-}
-
-pub(crate) fn damaged(file: &Location, fault: impl Display) -> Error {
-    Error::new(ErrorKind::Checkpoint, format!("`{file}` is damaged: {fault}"))
-}
-
-pub(crate) fn unreadable(file: &Location, cause: &std::io::Error) -> Error {
-    Error::new(ErrorKind::Checkpoint, format!("cannot read `{file}`: {cause}"))
 }
 
 #[cfg(test)]

@@ -1,23 +1,24 @@
 //! Checkpoints and savepoints: what they hold, where they lie, and how a job finds its own again.
 //!
-//! Each instance of each state appends its changes to a log. A checkpoint is a small metadata file that names
-//! a prefix of each log, so it costs what has changed, and never touches the bytes of an earlier one. It exists from
-//! the moment that its metadata is put, after all that it names is on disk. Only then do sinks publish.
+//! At a barrier, each state writes what has changed as one more immutable file. A checkpoint is a small metadata file that names
+//! all the files of each state, so it costs what has changed, and never touches the bytes of an earlier one. It exists from
+//! the moment that its metadata is put, after all that it names is safe. Only then do sinks publish.
 //!
 //! ```text
 //! <dir>/<job>-<digest>-<place>.lock      held by the process that runs the job
 //! <dir>/<job>-<digest>-<place>/_job      whose folder it is
 //! <dir>/<job>-<digest>-<place>/chk-<n>/_metadata
-//! <dir>/<job>-<digest>-<place>/shared/   the logs
+//! <dir>/<job>-<digest>-<place>/shared/   the states' files
 //! <dir>/<job>-<digest>-<place>/sink-<tag>/  a sink's own files
 //! <dir>/script-<id>.unfinished           while it exists, that script's finished jobs are skipped
 //! ```
 //!
-//! A savepoint is one folder, with a `_metadata` and copies of its logs.
+//! A savepoint is one folder, with a `_metadata` and copies of its files.
 
+mod files;
 pub(crate) mod folder;
+mod format1;
 mod lock;
-pub(crate) mod log;
 mod matching;
 pub(crate) mod metadata;
 mod positions;
@@ -32,7 +33,7 @@ use std::time::Duration;
 
 pub(crate) use folder::JobFolder;
 pub(crate) use positions::Positions;
-pub(crate) use restore::{Restore, with_state};
+pub(crate) use restore::{Loader, Restore};
 pub(crate) use script::ScriptRun;
 pub(crate) use settings::Checkpointing;
 pub(crate) use snapshot::Snapshot;

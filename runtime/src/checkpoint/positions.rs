@@ -1,62 +1,85 @@
-//! Where a source stands in each of its splits. Its instances report what has changed, and one log holds it all.
+//! Where a source stands in each of its splits. Its instances report what has changed, and one table holds it all.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, LargeStringArray};
+use arrow::array::AsArray;
 use itertools::Itertools;
+use twox_hash::XxHash3_64;
 
-use crate::state::{Record, Segment, SegmentKind};
+use crate::state::files::{Content, Record, RecordId, Table};
+use crate::state::{Segment, StateContext, StateSnapshot};
 use crate::{Error, Result};
+
+/// The name of the table. A record's key is the name of a split, and its value is the position there.
+const TABLE: &str = "splits";
 
 #[derive(Default)]
 pub(crate) struct Positions {
     pub(crate) by_split: Arc<BTreeMap<String, String>>,
-    changed: BTreeSet<String>,
-    /// The rows in the log, once there is one.
-    logged: Option<usize>,
+    /// The splits whose positions have not been saved, each with whether an earlier one has.
+    changed: BTreeMap<String, bool>,
+    table: Option<Table>,
 }
 
 impl Positions {
     pub(crate) const STATE: &str = "positions";
 
-    pub(crate) fn update(&mut self, positions: Vec<(String, String)>) {
+    pub(crate) fn update(&mut self, positions: impl IntoIterator<Item = (String, String)>) {
         for (split, position) in positions {
-            if self.by_split.get(&split) != Some(&position) {
-                self.changed.insert(split.clone());
+            let known = self.by_split.get(&split);
+            if known != Some(&position) {
+                self.changed.entry(split.clone()).or_insert(known.is_some());
                 Arc::make_mut(&mut self.by_split).insert(split, position);
             }
         }
     }
 
     /// As [`State::save`](crate::state::State::save).
-    pub(crate) fn save(&mut self, time: i64, log: &mut dyn FnMut(Record) -> Result<()>) -> Result<()> {
-        let logged = self.logged.filter(|rows| *rows < self.by_split.len() / 4 + self.by_split.len() + 256);
+    pub(crate) fn save(&mut self, context: &StateContext, time: i64) -> Result<StateSnapshot> {
+        let table = self.table.get_or_insert_with(|| context.table(Content::Keys));
         let changed = std::mem::take(&mut self.changed);
-        let splits =
-            if logged.is_some() { changed.iter().collect_vec() } else { self.by_split.keys().collect() };
-        let names: ArrayRef = Arc::new(LargeStringArray::from_iter_values(&splits));
-        let positions = LargeStringArray::from_iter_values(splits.iter().map(|split| &self.by_split[*split]));
-        let keys = vec![names];
-        let values = vec![Arc::new(positions) as ArrayRef];
-        let segment = Segment { kind: SegmentKind::Whole, time, len: splits.len(), keys, values };
-        self.logged = Some(logged.unwrap_or(0) + splits.len());
-        let records = [
-            logged.is_none().then_some(Record::Begin),
-            (segment.len > 0).then_some(Record::Segment(segment)),
-            logged.is_none().then_some(Record::Complete),
-        ];
-        records.into_iter().flatten().try_for_each(log)
+        let record = |(split, &replaces): (&String, &bool)| {
+            let (split, position) = self.by_split.get_key_value(split)?;
+            let id = RecordId::head(XxHash3_64::oneshot(split.as_bytes()), split.as_bytes());
+            Some(Record { id, value: Some(position.as_bytes()), replaces })
+        };
+        let mut writer = table.writer();
+        changed
+            .iter()
+            .filter_map(record)
+            .sorted_by_key(|record| record.id)
+            .try_for_each(|record| writer.add(record))?;
+        table.add(writer)?;
+        let tables = [(TABLE.to_owned(), table.runs())].into();
+        Ok(StateSnapshot { time, keys: self.by_split.len() as u64, tables, ..StateSnapshot::default() })
     }
 
-    pub(crate) fn restore(&mut self, segment: &Segment) -> Result<()> {
+    pub(crate) fn restore(snapshot: &StateSnapshot, context: &StateContext) -> Result<Self> {
+        let mut table = context.table(Content::Keys);
+        table.adopt(snapshot.runs(TABLE));
+        let mut by_split = BTreeMap::new();
+        let mut cursor = table.cursor_at(RecordId::default())?;
+        let text = |bytes: &[u8]| String::from_utf8(bytes.to_vec()).map_err(|_| no_text());
+        while let Some(record) = cursor.record() {
+            by_split.insert(text(record.id.key)?, text(record.value.unwrap_or_default())?);
+            cursor.advance()?;
+        }
+        Ok(Self { by_split: Arc::new(by_split), changed: BTreeMap::new(), table: Some(table) })
+    }
+
+    /// Applies a segment of a checkpoint of format 1.
+    pub(crate) fn replay(&mut self, segment: &Segment) -> Result<()> {
         let [names, positions] =
             [&segment.keys, &segment.values].map(|columns| columns.first()?.as_string_opt::<i64>());
-        let (names, positions) =
-            names.zip(positions).ok_or_else(|| Error::internal("positions that are no text"))?;
-        let pairs =
-            names.iter().flatten().map(str::to_owned).zip(positions.iter().flatten().map(str::to_owned));
-        Arc::make_mut(&mut self.by_split).extend(pairs);
+        let (names, positions) = names.zip(positions).ok_or_else(no_text)?;
+        self.update(
+            names.iter().flatten().map(str::to_owned).zip(positions.iter().flatten().map(str::to_owned)),
+        );
         Ok(())
     }
+}
+
+fn no_text() -> Error {
+    Error::internal("positions that are no text")
 }

@@ -1,18 +1,19 @@
-//! Loading a checkpoint into a job that has yet to start. A job whose state does not load whole never starts.
+//! Giving a job that has yet to start the state of a checkpoint. A job whose state does not fit, or misses a file, never starts.
 
 use std::thread;
 
 use crossbeam_channel::bounded;
 use itertools::Itertools;
 
+use super::files::Opener;
 use super::matching::{Claim, claims, explain, filter_difference};
 use super::metadata::{Checkpoint, SavedNode};
-use super::{Positions, log};
+use super::{Positions, format1};
 use crate::connector::cancelled;
 use crate::error::catching_panics;
 use crate::graph::{Identity, JobGraph, JobGraphExt, NodeId, Role, TransformationKind};
 use crate::operators::Operator;
-use crate::state::{Segment, State};
+use crate::state::{Edit, Segment, State, StateContext};
 use crate::warnings::warn;
 use crate::{Error, ErrorKind, Result};
 
@@ -20,11 +21,25 @@ use crate::{Error, ErrorKind, Result};
 pub(crate) struct Restore {
     pub(crate) checkpoint: Checkpoint,
     claims: Vec<Option<Claim>>,
+    /// Whether it is one of the job's own checkpoints.
+    is_own: bool,
+}
+
+/// Hands the states of a [`Restore`] to one run of its job.
+pub(crate) struct Loader<'a> {
+    restore: &'a Restore,
+    context: &'a StateContext,
+    opener: Opener<'a>,
 }
 
 impl Restore {
     pub(crate) fn new(checkpoint: Checkpoint, graph: &JobGraph) -> Self {
-        Self { claims: claims(&checkpoint.metadata.nodes, graph), checkpoint }
+        Self { claims: claims(&checkpoint.metadata.nodes, graph), checkpoint, is_own: false }
+    }
+
+    /// Says whether the checkpoint is one of the job's own.
+    pub(crate) fn owned(self, is_own: bool) -> Self {
+        Self { is_own, ..self }
     }
 
     /// Fails if some saved state does not carry over, unless the user `ignores` that.
@@ -93,49 +108,104 @@ impl Restore {
         self.claims[node.0].as_ref().map(|claim| &self.checkpoint.metadata.nodes[claim.saved])
     }
 
-    pub(crate) fn positions(&self, node: NodeId) -> Result<Option<Positions>> {
-        let mut positions = Positions::default();
-        self.read(node, Positions::STATE, |segment| positions.restore(&segment))?;
-        Ok(self.saved(node).map(|_| positions))
+    /// Hands `each` the segments of a state in a checkpoint of format 1.
+    fn read_logs(
+        &self,
+        saved: &SavedNode,
+        state: &str,
+        mut each: impl FnMut(Segment) -> Result<()>,
+    ) -> Result<()> {
+        let mut logs = saved.logs.get(state).into_iter().flatten();
+        logs.try_for_each(|log| format1::read(&self.checkpoint.location_of(&log.file), state, log, &mut each))
+    }
+}
+
+impl<'a> Loader<'a> {
+    pub(crate) fn new(restore: &'a Restore, context: &'a StateContext) -> Self {
+        Self { restore, context, opener: Opener::new(&restore.checkpoint, restore.is_own, context) }
     }
 
-    /// Fills the instances of an operator, each on a thread of its own. `watch` sees each after every segment.
-    pub(crate) fn load(
-        &self,
-        node: NodeId,
-        instances: &mut [Box<dyn Operator>],
-        watch: &(dyn Fn(usize, &mut dyn Operator) -> Result<()> + Sync),
-    ) -> Result<()> {
-        let (Some(Claim { edit, .. }), Some(saved)) = (&self.claims[node.0], self.saved(node)) else {
+    pub(crate) fn saved(&self, node: NodeId) -> Option<&'a SavedNode> {
+        self.restore.saved(node)
+    }
+
+    pub(crate) fn positions(&mut self, node: NodeId) -> Result<Option<Positions>> {
+        let Some(saved) = self.saved(node) else { return Ok(None) };
+        if let Some(state) = saved.states.get(Positions::STATE) {
+            return Positions::restore(&self.opener.open(state)?, self.context).map(Some);
+        }
+        let mut positions = Positions::default();
+        self.restore.read_logs(saved, Positions::STATE, |segment| positions.replay(&segment))?;
+        Ok(Some(positions))
+    }
+
+    /// Gives the instances of an operator, whose states are attached, their parts of what was saved.
+    pub(crate) fn load(&mut self, node: NodeId, instances: &mut [Box<dyn Operator>]) -> Result<()> {
+        let (Some(Claim { edit, .. }), Some(saved)) = (&self.restore.claims[node.0], self.saved(node)) else {
             return Ok(());
         };
         let mut routes = Vec::new();
-        instances[0].declare_state(&mut |name, state| routes.push((name, state.route().to_vec())));
-        if !routes.iter().map(|(name, _)| *name).sorted().eq(saved.states.keys()) {
-            let names = saved.states.keys().join(", ");
-            return Err(Error::new(
-                ErrorKind::Checkpoint,
-                format!("{} has other states than {names}", saved.identity.describe()),
-            ));
+        instances[0].declare_state(&mut |name, state| {
+            routes.extend(state.is_saved().then(|| (name, state.route().to_vec())))
+        });
+        let saved_names = || saved.states.keys().chain(saved.logs.keys());
+        if !routes.iter().map(|(name, _)| *name).sorted().eq(saved_names()) {
+            let message =
+                format!("{} has other states than {}", saved.identity.describe(), saved_names().join(", "));
+            return Err(Error::new(ErrorKind::Checkpoint, message));
         }
-        let parallelism = instances.len();
-        let loaded = thread::scope(|scope| {
-            let (senders, loaders): (Vec<_>, Vec<_>) = instances
+        let loaded = match saved.logs.is_empty() {
+            true => self.load_files(saved, edit, instances),
+            false => self.replay_logs(saved, edit, &routes, instances),
+        };
+        loaded.map_err(|error| error.context(format!("in the state of {}", saved.identity.describe())))
+    }
+
+    /// Each instance works on a thread of its own, as after an edit it reads and writes all its keys.
+    fn load_files(
+        &mut self,
+        saved: &'a SavedNode,
+        edit: &Edit,
+        instances: &mut [Box<dyn Operator>],
+    ) -> Result<()> {
+        let open = |(name, state)| Ok((name, self.opener.open(state)?));
+        let snapshots: Vec<(&String, _)> = saved.states.iter().map(open).collect::<Result<_>>()?;
+        let load = |operator: &mut dyn Operator| {
+            snapshots.iter().try_for_each(|(name, snapshot)| {
+                with_state(operator, name, |state| state.restore(snapshot, edit))
+            })
+        };
+        thread::scope(|scope| {
+            let loaders: Vec<_> = instances
                 .iter_mut()
-                .enumerate()
-                .map(|(instance, operator)| {
-                    let (sender, segments) = bounded::<(&str, Segment)>(2);
-                    let load = move || {
-                        segments.into_iter().try_for_each(|(name, segment)| {
-                            with_state(operator.as_mut(), name, |state| state.restore(&segment, edit))?;
-                            watch(instance, operator.as_mut())
-                        })
-                    };
-                    (sender, scope.spawn(|| catching_panics(load)))
-                })
-                .unzip();
+                .map(|operator| scope.spawn(|| catching_panics(|| load(operator.as_mut()))))
+                .collect();
+            loaders.into_iter().try_for_each(|loader| loader.join().unwrap_or_else(|_| Err(cancelled())))
+        })
+    }
+
+    /// Deals the segments of a checkpoint of format 1 out to the instances, each of which has a thread.
+    fn replay_logs(
+        &self,
+        saved: &SavedNode,
+        edit: &Edit,
+        routes: &[(&'static str, Vec<usize>)],
+        instances: &mut [Box<dyn Operator>],
+    ) -> Result<()> {
+        let parallelism = instances.len();
+        thread::scope(|scope| {
+            let mut senders = Vec::new();
+            let mut loaders = Vec::new();
+            for operator in instances {
+                let (sender, segments) = bounded::<(&str, Segment)>(1);
+                let replay = |(name, segment)| {
+                    with_state(operator.as_mut(), name, |state| state.replay(&segment, edit))
+                };
+                senders.push(sender);
+                loaders.push(scope.spawn(|| catching_panics(|| segments.into_iter().try_for_each(replay))));
+            }
             let read = routes.iter().try_for_each(|(name, route)| {
-                self.read(node, name, |segment| {
+                self.restore.read_logs(saved, name, |segment| {
                     let mut parts = senders
                         .iter()
                         .zip(segment.deal(route, parallelism)?)
@@ -148,27 +218,15 @@ impl Restore {
                 .into_iter()
                 .try_for_each(|loader| loader.join().unwrap_or_else(|_| Err(cancelled())))
                 .and(read)
-        });
-        loaded.map_err(|error| error.context(format!("in the state of {}", saved.identity.describe())))
-    }
-
-    fn read(&self, node: NodeId, state: &str, mut each: impl FnMut(Segment) -> Result<()>) -> Result<()> {
-        let mut logs = self.saved(node).and_then(|saved| saved.states.get(state)).into_iter().flatten();
-        logs.try_for_each(|saved| log::read(&self.checkpoint.location_of(saved), saved, &mut each))
+        })
     }
 }
 
 /// Calls `act` on one of an operator's states.
-pub(crate) fn with_state(
+fn with_state(
     operator: &mut dyn Operator,
     name: &str,
     mut act: impl FnMut(&mut dyn State) -> Result<()>,
 ) -> Result<()> {
-    let mut outcome = Ok(());
-    operator.declare_state(&mut |own, state| {
-        if own == name {
-            outcome = act(state);
-        }
-    });
-    outcome
+    operator.try_each_state(&mut |own, state| if own == name { act(state) } else { Ok(()) })
 }

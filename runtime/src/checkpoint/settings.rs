@@ -20,8 +20,8 @@ pub struct Checkpointing {
     pub min_pause: Duration,
     /// How long one may take.
     pub timeout: Duration,
-    /// How many timeouts in a row the job outlives.
-    pub tolerable_timeouts: u32,
+    /// How many times in a row one may time out or fail to be written, before the job fails.
+    pub tolerable_failures: u32,
     /// How many are kept.
     pub retained: usize,
     /// Whether they are kept when the job is cancelled.
@@ -41,7 +41,7 @@ impl Checkpointing {
             interval,
             min_pause: Duration::ZERO,
             timeout: Duration::from_secs(600),
-            tolerable_timeouts: 0,
+            tolerable_failures: 0,
             retained: 1,
             outlives_cancel: true,
             starts_afresh: false,

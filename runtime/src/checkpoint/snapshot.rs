@@ -3,14 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::log::Logs;
-use super::metadata::{Metadata, SavedNode};
-use super::store::write_savepoint;
+use super::files::Target;
+use super::metadata::{FILE_NAME, Metadata, SavedNode, SavedState, write};
 use super::{Positions, Restore};
 use crate::connector::{Acknowledger, CommitPoint, Committer, JobContext, SinkWriter, WriteRequest};
 use crate::graph::{JobGraph, JobGraphExt, NodeId, Role, TransformationKind};
 use crate::operators::START_OF_TIME;
-use crate::state::{LogId, Record};
+use crate::state::{StateContext, StateSnapshot};
 use crate::storage::Location;
 use crate::task::reports::{FinishedOperator, ReaderSnapshot, TaskSnapshot};
 use crate::{Error, Result};
@@ -18,13 +17,21 @@ use crate::{Error, Result};
 pub(crate) struct Snapshot {
     graph: Arc<JobGraph>,
     job: JobContext,
-    pub(crate) logs: Option<Logs>,
+    context: StateContext,
+    /// The folder for the states' files, if the job takes checkpoints.
+    pub(crate) files: Option<Location>,
     nodes: Vec<NodeState>,
+    /// The names of the objects that have been put there since they were last [taken](Self::take_new_objects).
+    new_objects: Vec<String>,
 }
 
 #[derive(Default)]
 struct NodeState {
     positions: Positions,
+    /// What each instance of each state has last saved, by the state's name and the instance.
+    snapshots: BTreeMap<(&'static str, usize), StateSnapshot>,
+    /// The same over all instances, as the files have last been [put](Snapshot::put_files).
+    states: BTreeMap<String, SavedState>,
     /// What each of a source's readers has reported, by the index of its task.
     readers: BTreeMap<usize, ReaderSnapshot>,
     /// The source's acknowledger, if it has one. The outer `None` means that no checkpoint has tried to open it yet.
@@ -43,13 +50,21 @@ impl Snapshot {
     pub(crate) fn new(
         graph: &Arc<JobGraph>,
         job: &JobContext,
-        logs: Option<Logs>,
+        context: &StateContext,
+        files: Option<Location>,
         positions: Vec<Positions>,
     ) -> Self {
         let mut nodes: Vec<_> =
             positions.into_iter().map(|positions| NodeState { positions, ..NodeState::default() }).collect();
         nodes.resize_with(graph.nodes().len(), NodeState::default);
-        Self { graph: graph.clone(), job: job.clone(), logs, nodes }
+        Self {
+            graph: graph.clone(),
+            job: job.clone(),
+            context: context.clone(),
+            files,
+            nodes,
+            new_objects: Vec::new(),
+        }
     }
 
     /// Opens a sink, which first finishes the commit of the checkpoint that is restored.
@@ -66,7 +81,7 @@ impl Snapshot {
             restore.and_then(|restore| restore.saved(node)).map(|saved| saved.committables.clone());
         let is_bounded = self.graph.is_bounded();
         let recovered = recovered.unwrap_or_default();
-        let job_folder = self.logs.as_ref().and_then(|logs| logs.folder().path().parent());
+        let job_folder = self.files.as_ref().and_then(|files| files.path().parent());
         let folder = job_folder.zip(tag.as_ref()).map(|(job, tag)| job.join(format!("sink-{tag}")));
         let write = WriteRequest {
             parallelism,
@@ -86,14 +101,13 @@ impl Snapshot {
         }
     }
 
-    pub(crate) fn append(&mut self, id: LogId, record: Record) -> Result<()> {
-        self.logs.as_mut().map_or(Ok(()), |logs| logs.append(id, record))
-    }
-
     pub(crate) fn add_task(&mut self, task_snapshot: TaskSnapshot) {
         let head = &mut self.nodes[task_snapshot.head];
         head.positions.update(task_snapshot.positions);
         head.readers.insert(task_snapshot.task, task_snapshot.reader);
+        for (subtask, name, snapshot) in task_snapshot.states {
+            self.nodes[subtask.node].snapshots.insert((name, subtask.instance), snapshot);
+        }
         for (node, watermark) in
             task_snapshot.watermarks.into_iter().filter(|(_, watermark)| *watermark != START_OF_TIME)
         {
@@ -105,22 +119,49 @@ impl Snapshot {
             .for_each(|(node, text)| self.nodes[node].committables.push(text));
     }
 
-    /// Saves operators whose tasks have ended, and the sources' positions; then syncs. Returns the bytes written.
-    pub(crate) fn save(&mut self, finished_operators: Vec<FinishedOperator>) -> Result<u64> {
+    /// Saves operators whose tasks have ended, and the sources' positions.
+    pub(crate) fn save(&mut self, finished_operators: Vec<FinishedOperator>) -> Result<()> {
         let now = self.job.clock.now();
-        let Some(logs) = &mut self.logs else { return Ok(0) };
+        let mut states = Vec::new();
         for mut finished in finished_operators {
-            finished
-                .subtask
-                .save(finished.operator.as_mut(), now, &mut |id, record| logs.append(id, record))?;
+            finished.subtask.save(finished.operator.as_mut(), now, &mut states)?;
         }
-        for (node, state) in
-            self.nodes.iter_mut().enumerate().filter(|(node, _)| self.graph.nodes()[*node].inputs.is_empty())
+        for (subtask, name, snapshot) in states {
+            self.nodes[subtask.node].snapshots.insert((name, subtask.instance), snapshot);
+        }
+        for (_, state) in
+            self.graph.nodes().iter().zip(&mut self.nodes).filter(|(node, _)| node.inputs.is_empty())
         {
-            let id = LogId { node, state: Positions::STATE, instance: 0 };
-            state.positions.save(now, &mut |record| logs.append(id, record))?;
+            state.snapshots.insert((Positions::STATE, 0), state.positions.save(&self.context, now)?);
         }
-        logs.sync()
+        Ok(())
+    }
+
+    /// Puts the files of all that has been saved among those of the job's checkpoints, and returns the bytes that were not
+    /// there yet. After a failure it may be called again.
+    pub(crate) fn put_files(&mut self) -> Result<u64> {
+        self.files.clone().map_or(Ok(0), |files| self.put_files_into(&files, true))
+    }
+
+    pub(crate) fn take_new_objects(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.new_objects)
+    }
+
+    fn put_files_into(&mut self, folder: &Location, is_own: bool) -> Result<u64> {
+        let names = if is_own { &mut self.new_objects } else { &mut Vec::new() };
+        let mut target = Target { folder, is_own, workspace: &self.context.workspace, names };
+        let places = target.put(self.nodes.iter().flat_map(|node| node.snapshots.values()))?;
+        for node in &mut self.nodes {
+            let mut merged = BTreeMap::<&str, StateSnapshot>::new();
+            node.snapshots
+                .iter()
+                .for_each(|((name, _), snapshot)| merged.entry(name).or_default().merge(snapshot));
+            node.states = merged
+                .iter()
+                .map(|(name, all)| Ok(((*name).to_owned(), places.describe(all)?)))
+                .collect::<Result<_>>()?;
+        }
+        Ok(places.written_bytes)
     }
 
     /// The first phase of the commit: each sink says what the checkpoint must hold for it to publish its rows.
@@ -144,11 +185,8 @@ impl Snapshot {
             .try_for_each(|committer| committer.commit())
     }
 
-    /// Tells the sources what has been saved, if anything has.
+    /// Tells the sources what has been saved.
     pub(crate) fn acknowledge(&mut self) -> Result<()> {
-        if self.logs.is_none() {
-            return Ok(());
-        }
         for (node, state) in self.graph.nodes().iter().zip(&mut self.nodes) {
             let TransformationKind::Source(spec) = &node.kind else { continue };
             let acknowledger = match &mut state.acknowledger {
@@ -177,7 +215,8 @@ impl Snapshot {
                 sinks: sinks[index].iter().filter_map(place).collect(),
                 is_exhausted: identity.role == Role::Source
                     && node.readers.values().all(|reader| reader.is_exhausted),
-                states: self.logs.as_ref().map(|logs| logs.of_node(index)).unwrap_or_default(),
+                states: node.states.clone(),
+                logs: BTreeMap::new(),
                 watermark: if identity.role == Role::Operator { node.watermark } else { None },
                 split_watermarks: node
                     .readers
@@ -199,7 +238,14 @@ impl Snapshot {
         }
     }
 
+    /// Copies the files of all that has been saved into the folder of a savepoint. From then on the metadata names those
+    /// copies, so no checkpoint may follow.
+    pub(crate) fn put_savepoint_files(&mut self, folder: &Location) -> Result<()> {
+        self.put_files_into(folder, false).map(drop)
+    }
+
+    /// Makes `folder`, which has the files, a savepoint.
     pub(crate) fn write_savepoint(&self, folder: &Location) -> Result<()> {
-        write_savepoint(folder, self.metadata(false), self.logs.as_ref().map_or(folder, Logs::folder))
+        write(&folder.join(FILE_NAME), &self.metadata(false))
     }
 }

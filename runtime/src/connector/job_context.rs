@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::convert::Infallible;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -30,11 +31,29 @@ pub struct JobContext {
     pub rejects: Rejects,
     /// Where a bounded scan that knows its size says how far it has come.
     pub progress: InputProgress,
-    /// The most bytes that the job's state may take. Without one, all jobs together may take most of the machine's memory.
+    /// The most memory that the job's state may take, beyond which it spills. Without one, all jobs together may take most of the machine's memory.
     pub memory_limit: Option<u64>,
     /// A random number that a job shares with the runs that it resumes, and with no others.
     pub lineage: u64,
     pub(crate) memory_pool: Arc<MemoryPool>,
+    pub(crate) disk: DiskSettings,
+}
+
+/// How a job uses the disk for the state that is not in memory.
+#[derive(Debug, Clone)]
+pub struct DiskSettings {
+    /// The folder that the user has chosen for that, if any.
+    pub folder: Option<PathBuf>,
+    /// The most bytes that it may take there.
+    pub limit: Option<u64>,
+    /// A key with more bytes than this spills entry by entry, and is not read back whole.
+    pub large_key_size: usize,
+}
+
+impl Default for DiskSettings {
+    fn default() -> Self {
+        Self { folder: None, limit: None, large_key_size: 32 << 10 }
+    }
 }
 
 impl JobContext {
@@ -49,6 +68,7 @@ impl JobContext {
             progress: InputProgress::default(),
             memory_limit: None,
             memory_pool: MemoryPool::of_process(),
+            disk: DiskSettings::default(),
             lineage: uuid::Uuid::new_v4().as_u64_pair().1,
         }
     }
@@ -146,6 +166,15 @@ pub trait JobContextExt {
 
     /// The job's own limit on memory, or else that of its pool.
     fn effective_memory_limit(&self) -> Option<u64>;
+
+    /// Says how the job may use the disk.
+    fn set_disk(&mut self, disk: DiskSettings);
+
+    /// The folder for what does not fit into memory.
+    fn spill_folder(&self) -> PathBuf;
+
+    /// The most bytes that the job may spill.
+    fn disk_limit(&self) -> Option<u64>;
 }
 
 impl JobContextExt for JobContext {
@@ -155,5 +184,17 @@ impl JobContextExt for JobContext {
 
     fn effective_memory_limit(&self) -> Option<u64> {
         self.memory_limit.or_else(|| self.memory_pool.limit())
+    }
+
+    fn set_disk(&mut self, disk: DiskSettings) {
+        self.disk = disk;
+    }
+
+    fn spill_folder(&self) -> PathBuf {
+        self.disk.folder.clone().unwrap_or_else(std::env::temp_dir)
+    }
+
+    fn disk_limit(&self) -> Option<u64> {
+        self.disk.limit
     }
 }

@@ -20,6 +20,16 @@ pub(crate) fn is_true(column: &dyn Array) -> BooleanBuffer {
     column.nulls().map_or_else(|| column.values().clone(), |nulls| column.values() & nulls.inner())
 }
 
+/// The length of all strings of a column together, however many of them share their bytes. Other types have none.
+pub(crate) fn string_bytes(column: &dyn Array) -> usize {
+    let views = match column.data_type() {
+        DataType::Utf8View => column.as_string_view().views(),
+        DataType::BinaryView => column.as_binary_view().views(),
+        _ => return 0,
+    };
+    views.iter().map(|view| *view as u32 as usize).sum()
+}
+
 /// The same buffers as another type of the same layout.
 pub(crate) fn reinterpret(column: &dyn Array, data_type: &DataType) -> Result<ArrayRef> {
     Ok(make_array(column.to_data().into_builder().data_type(data_type.clone()).build()?))

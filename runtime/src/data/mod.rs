@@ -2,7 +2,6 @@
 
 mod change;
 pub(crate) mod columns;
-pub(crate) mod key_groups;
 mod relayout;
 pub(crate) mod text;
 

@@ -8,25 +8,27 @@ use parking_lot::Mutex;
 
 use super::JobHistory;
 use super::recovery::Recovery;
-use crate::checkpoint::log::Logs;
 use crate::checkpoint::{CheckpointInfo, Snapshot};
-use crate::connector::CommitPoint;
+use crate::connector::{CommitPoint, JobContext};
 use crate::storage::Location;
 use crate::task::reports::{FinishedOperator, Report, Stop, TaskSnapshot};
-use crate::time::Clock;
 use crate::{Error, ErrorKind, Result};
+
+/// How often the operators of ended tasks are asked to give memory back.
+const RELIEF_INTERVAL: Duration = Duration::from_millis(100);
 
 pub(super) struct Coordinator<'a> {
     recovery: &'a mut Recovery,
     history: &'a Mutex<JobHistory>,
-    clock: &'a dyn Clock,
+    job: &'a JobContext,
     tasks: Vec<TaskState>,
     snapshot: Snapshot,
     /// When the checkpoint that is being taken started.
     started: Option<Instant>,
     /// When the checkpoint that is being taken times out. Between checkpoints, when the next one starts.
     due: Option<Instant>,
-    timeouts: u32,
+    /// How often the checkpoint that is being taken has timed out, or failed to be written.
+    failures: u32,
     is_suspended: bool,
 }
 
@@ -51,7 +53,7 @@ impl<'a> Coordinator<'a> {
     pub(super) fn new(
         recovery: &'a mut Recovery,
         history: &'a Mutex<JobHistory>,
-        clock: &'a dyn Clock,
+        job: &'a JobContext,
         snapshot: Snapshot,
         tasks: usize,
     ) -> Self {
@@ -59,12 +61,12 @@ impl<'a> Coordinator<'a> {
         let mut new = Self {
             recovery,
             history,
-            clock,
+            job,
             tasks,
             snapshot,
             started: None,
             due: None,
-            timeouts: 0,
+            failures: 0,
             is_suspended: false,
         };
         new.schedule(Instant::now());
@@ -84,8 +86,10 @@ impl<'a> Coordinator<'a> {
         is_starting: &AtomicBool,
     ) -> Result<()> {
         loop {
-            match self.due.map_or_else(|| Ok(reports.recv()?), |due| reports.recv_deadline(due)) {
-                Ok(Report::Record(id, record)) => self.snapshot.append(id, record).map_err(in_checkpoint)?,
+            let has_operators = self.finished_operators().next().is_some();
+            let wake =
+                self.due.into_iter().chain(has_operators.then(|| Instant::now() + RELIEF_INTERVAL)).min();
+            match wake.map_or_else(|| Ok(reports.recv()?), |wake| reports.recv_deadline(wake)) {
                 Ok(Report::Passed(task_snapshot)) => {
                     self.tasks[task_snapshot.task].has_passed = true;
                     self.snapshot.add_task(task_snapshot);
@@ -96,13 +100,19 @@ impl<'a> Coordinator<'a> {
                     task.has_ended = true;
                     task.final_report = Some((task_snapshot, finished_operators));
                 }
+                Err(RecvTimeoutError::Timeout) if wake != self.due => {
+                    let relieve = |finished: &mut FinishedOperator| {
+                        finished.operator.try_each_state(&mut |_, state| state.relieve())
+                    };
+                    self.finished_operators().try_for_each(relieve)?;
+                }
                 Err(RecvTimeoutError::Timeout) => self.on_due(requested)?,
                 Err(RecvTimeoutError::Disconnected) => return Ok(()),
             }
             let is_complete = self.tasks.iter().all(|task| task.has_passed || task.has_ended)
                 && self.tasks.iter().any(|task| !task.has_ended);
             if let Some(started) = self.started.take_if(|_| is_complete) {
-                self.checkpoint(started, None).map_err(in_checkpoint)?;
+                self.checkpoint(started).map_err(in_checkpoint)?;
                 is_starting.store(false, Ordering::SeqCst);
                 self.schedule(started);
             }
@@ -112,32 +122,63 @@ impl<'a> Coordinator<'a> {
     /// Publishes the rest of the output, once all tasks have ended well.
     pub(super) fn conclude(mut self, stop: &Stop) -> Result<Ending> {
         self.tasks.iter_mut().for_each(|task| task.has_passed = false);
-        let only_savepoint = if self.snapshot.logs.is_none() { stop.savepoint.as_ref() } else { None };
-        if let Some(folder) = only_savepoint {
-            self.snapshot.logs = Some(Logs::new(folder.clone()));
-        }
-        let ending = if self.is_suspended && self.snapshot.logs.is_some() {
-            self.checkpoint(Instant::now(), only_savepoint).map_err(in_checkpoint)?;
+        let takes_checkpoints = self.snapshot.files.is_some();
+        if self.is_suspended && takes_checkpoints {
+            self.checkpoint(Instant::now()).map_err(in_checkpoint)?;
             // What has just been published is left out again, so that nothing depends on its staying where it is.
             self.snapshot.prepare(CommitPoint::Checkpoint)?;
             self.recovery.amend(self.snapshot.metadata(false))?;
-            Ending::Suspended
-        } else {
-            let finished_operators = self.take_final_reports();
-            match stop.savepoint {
-                Some(_) => _ = self.snapshot.save(finished_operators)?,
-                None => drop(finished_operators),
+            if let Some(folder) = &stop.savepoint {
+                self.snapshot.put_savepoint_files(folder)?;
+                self.snapshot.write_savepoint(folder)?;
             }
-            self.snapshot.prepare(CommitPoint::End)?;
-            self.recovery.publish(self.snapshot.metadata(true)).map_err(in_checkpoint)?;
-            self.snapshot.commit()?;
+            return Ok(Ending::Suspended);
+        }
+        let finished_operators = self.take_final_reports();
+        match &stop.savepoint {
+            Some(folder) if self.is_suspended => {
+                self.suspend_into(folder, finished_operators).map_err(in_checkpoint)?;
+                return Ok(Ending::Suspended);
+            }
+            Some(_) => self.snapshot.save(finished_operators)?,
+            None => drop(finished_operators),
+        }
+        self.snapshot.prepare(CommitPoint::End)?;
+        let metadata = self.snapshot.metadata(true);
+        self.persist(|this| this.recovery.publish(metadata.clone())).map_err(in_checkpoint)?;
+        self.snapshot.commit()?;
+        if takes_checkpoints || stop.savepoint.is_some() {
             self.snapshot.acknowledge()?;
-            Ending::Finished
-        };
+        }
         if let Some(folder) = &stop.savepoint {
+            self.snapshot.put_savepoint_files(folder)?;
             self.snapshot.write_savepoint(folder)?;
         }
-        Ok(ending)
+        Ok(Ending::Finished)
+    }
+
+    /// Stops a job that takes no checkpoints. Its savepoint stands between the two phases of the commit instead.
+    fn suspend_into(
+        &mut self,
+        savepoint: &Location,
+        finished_operators: Vec<FinishedOperator>,
+    ) -> Result<()> {
+        self.snapshot.save(finished_operators)?;
+        self.snapshot.put_savepoint_files(savepoint)?;
+        self.snapshot.prepare(CommitPoint::Checkpoint)?;
+        self.snapshot.write_savepoint(savepoint)?;
+        self.snapshot.commit()?;
+        self.snapshot.acknowledge()?;
+        self.snapshot.prepare(CommitPoint::Checkpoint)?;
+        self.snapshot.write_savepoint(savepoint)
+    }
+
+    /// The operators of the tasks that have ended since the last checkpoint.
+    fn finished_operators(&mut self) -> impl Iterator<Item = &mut FinishedOperator> {
+        self.tasks
+            .iter_mut()
+            .filter_map(|task| task.final_report.as_mut())
+            .flat_map(|(_, operators)| operators)
     }
 
     fn on_due(&mut self, requested: &AtomicU64) -> Result<()> {
@@ -150,12 +191,12 @@ impl<'a> Coordinator<'a> {
             return Ok(());
         }
         // Its barriers are on their way, so a checkpoint that is given more time goes on rather than start over.
-        self.timeouts += 1;
+        self.failures += 1;
         let message = format!(
             "a checkpoint has taken longer than `execution.checkpointing.timeout`, {:?}",
             own.timeout
         );
-        if self.timeouts > own.tolerable_timeouts {
+        if self.failures > own.tolerable_failures {
             return Err(Error::new(ErrorKind::Io, message).help(
                 "a sink or the disk is too slow or blocked; if that is to be expected, raise the option",
             ));
@@ -165,7 +206,7 @@ impl<'a> Coordinator<'a> {
     }
 
     fn schedule(&mut self, last_start: Instant) {
-        self.timeouts = 0;
+        self.failures = 0;
         self.due = self.recovery.settings.checkpointing.as_ref().and_then(|own| {
             let pause = own.min_pause.max(Duration::from_millis(1));
             Some(last_start.checked_add(own.interval?)?.max(Instant::now().checked_add(pause)?))
@@ -186,27 +227,54 @@ impl<'a> Coordinator<'a> {
         all
     }
 
-    /// Completes a checkpoint. A job that takes no checkpoints writes `savepoint` between the two phases of the commit
-    /// instead.
-    fn checkpoint(&mut self, started: Instant, savepoint: Option<&Location>) -> Result<()> {
+    /// Completes a checkpoint. The tasks go on meanwhile, however long the storage or a sink takes.
+    fn checkpoint(&mut self, started: Instant) -> Result<()> {
         let finished_operators = self.take_final_reports();
-        let written_bytes = self.snapshot.save(finished_operators)?;
+        self.snapshot.save(finished_operators)?;
+        let written_bytes = self.persist(|this| {
+            let written = this.snapshot.put_files();
+            this.recovery.note_objects(this.snapshot.take_new_objects());
+            written
+        })?;
         self.snapshot.prepare(CommitPoint::Checkpoint)?;
-        let published = self.recovery.publish(self.snapshot.metadata(false))?;
-        if let Some(folder) = savepoint {
-            self.snapshot.write_savepoint(folder)?;
-        }
+        let metadata = self.snapshot.metadata(false);
+        let published = self.persist(|this| this.recovery.publish(metadata.clone()))?;
         self.snapshot.commit()?;
         self.snapshot.acknowledge()?;
         let duration = started.elapsed();
-        let end_time = self.clock.now();
+        let end_time = self.job.clock.now();
         let mut history = self.history.lock();
         history.is_checkpointing = false;
         if let Some((id, path)) = published {
             history.add_checkpoint(CheckpointInfo { id, path, written_bytes, duration, end_time });
         }
         drop(history);
-        self.recovery.prune()
+        self.persist(|this| this.recovery.prune())
+    }
+
+    /// Takes a step of a checkpoint that needs the storage. While failures are tolerated, it is tried again after each interval.
+    fn persist<T>(&mut self, mut step: impl FnMut(&mut Self) -> Result<T>) -> Result<T> {
+        loop {
+            let error = match step(self) {
+                Err(error) if error.kind() == ErrorKind::Io => error,
+                outcome => return outcome,
+            };
+            self.failures += 1;
+            let own = self.recovery.settings.checkpointing.as_ref();
+            let Some(own) = own.filter(|own| self.failures <= own.tolerable_failures) else {
+                return Err(error);
+            };
+            let pause = own.interval.unwrap_or(Duration::from_secs(1)).max(own.min_pause);
+            tracing::warn!(
+                "job `{}`: a checkpoint has failed, and is tried again in {pause:?} ({} of {} tolerable failures): {}",
+                self.job.name,
+                self.failures,
+                own.tolerable_failures,
+                error.message()
+            );
+            self.history.lock().abandoned_checkpoints += 1;
+            self.job.cancel.sleep(pause)?;
+        }
     }
 }
 

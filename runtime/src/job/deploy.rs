@@ -3,24 +3,21 @@
 use std::sync::Arc;
 
 use crossbeam_channel::{bounded, unbounded};
-use parking_lot::Mutex;
 
 use crate::Result;
-use crate::checkpoint::{Positions, Restore, with_state};
+use crate::checkpoint::{Loader, Positions, Restore};
 use crate::connector::{JobContext, ScanRequest, SinkWriter};
 use crate::graph::{JobGraph, JobGraphExt, NodeId, Partitioning, Transformation, TransformationKind};
 use crate::operators::{Operator, OperatorSpec, SinkOperator, Union};
-use crate::state::{Edit, Record};
-use crate::task::budget::{Budget, StateTracker};
+use crate::state::StateContext;
 use crate::task::chain::{Node, Output};
 use crate::task::event_loop::{Task, TaskInput};
 use crate::task::exchange::{Channel, Outbox};
 use crate::task::inbox::Inbox;
+use crate::task::metrics::Counters;
 use crate::task::reports::SubtaskId;
 use crate::task::source::{NoRows, SourceInput};
-
-/// While state is loaded, it may take this percentage of its limit, as a TTL has yet to act on it.
-const LOADING_ALLOWANCE: u64 = 150;
+use crate::task::usage::StateTracker;
 
 /// A job with its sources open and its state loaded. It has changed nothing outside the process.
 pub(super) struct Loaded {
@@ -30,7 +27,8 @@ pub(super) struct Loaded {
     watermarks: Vec<Option<i64>>,
     sources: Vec<Vec<SourceInput>>,
     operators: Vec<Vec<Instance>>,
-    budget: Arc<Budget>,
+    counters: Vec<Arc<Counters>>,
+    context: StateContext,
 }
 
 type Instance = (Box<dyn Operator>, StateTracker);
@@ -40,33 +38,49 @@ impl Loaded {
         graph: &JobGraph,
         job: &JobContext,
         restore: Option<&Restore>,
-        budget: Arc<Budget>,
+        counters: &[Arc<Counters>],
+        context: &StateContext,
     ) -> Result<Self> {
+        counters.iter().for_each(|counters| counters.begin_run());
+        let mut loader = restore.map(|restore| Loader::new(restore, context));
         let nodes = || graph.nodes().iter().enumerate().map(|(index, node)| (NodeId(index), node));
-        let (sources, positions): (Vec<_>, _) =
-            nodes().map(|(id, node)| open_source(id, node, job, restore, &budget)).collect::<Result<_>>()?;
+        let open = |(id, node): (NodeId, _)| open_source(id, node, job, loader.as_mut(), &counters[id.0]);
+        let (sources, positions): (Vec<_>, _) = nodes().map(open).collect::<Result<_>>()?;
         let parallelisms = graph.parallelisms(|node, _| sources[node.0].len());
         let instances = |(id, node): (NodeId, &Transformation)| {
-            let trackers = (0..parallelisms[id.0]).map(|_| budget.tracker(id.0));
-            match &node.kind {
+            let parallelism = parallelisms[id.0];
+            let operators = match &node.kind {
                 TransformationKind::Operator(spec) => {
-                    load_operator(id, spec, trackers.collect(), job, restore)
+                    load_operator(id, spec, parallelism, context, loader.as_mut())?
                 }
                 TransformationKind::Values(_) | TransformationKind::Source(_) => {
-                    Ok(trackers.map(|tracker| (Box::new(Union) as _, tracker)).collect())
+                    (0..parallelism).map(|_| Box::new(Union) as _).collect()
                 }
-                TransformationKind::Sink(_) => Ok(Vec::new()),
-            }
+                TransformationKind::Sink(_) => Vec::new(),
+            };
+            Ok(operators
+                .into_iter()
+                .map(|operator| (operator, StateTracker::new(&counters[id.0], &context.pool)))
+                .collect())
         };
         let operators = nodes().map(instances).collect::<Result<_>>()?;
         let watermarks = nodes().map(|(id, _)| restore?.saved(id)?.watermark).collect();
-        Ok(Self { parallelisms, positions, watermarks, sources, operators, budget })
+        Ok(Self {
+            parallelisms,
+            positions,
+            watermarks,
+            sources,
+            operators,
+            counters: counters.to_vec(),
+            context: context.clone(),
+        })
     }
 
     /// Gives a sink its writers.
     pub(super) fn add_writers(&mut self, node: usize, writers: Vec<Box<dyn SinkWriter>>) {
-        let instance = |writer| (Box::new(SinkOperator(writer)) as _, self.budget.tracker(node));
-        self.operators[node] = writers.into_iter().map(instance).collect();
+        let tracker = || StateTracker::new(&self.counters[node], &self.context.pool);
+        self.operators[node] =
+            writers.into_iter().map(|writer| (Box::new(SinkOperator(writer)) as _, tracker())).collect();
     }
 
     /// The tasks, consumers first, with channels that hold `capacity` messages or else any number.
@@ -113,13 +127,13 @@ fn open_source(
     id: NodeId,
     node: &Transformation,
     job: &JobContext,
-    restore: Option<&Restore>,
-    budget: &Arc<Budget>,
+    loader: Option<&mut Loader<'_>>,
+    counters: &Arc<Counters>,
 ) -> Result<(Vec<SourceInput>, Positions)> {
-    let restored = restore.map(|restore| restore.positions(id)).transpose()?.flatten();
+    let saved = loader.as_ref().and_then(|loader| loader.saved(id));
+    let restored = loader.map(|loader| loader.positions(id)).transpose()?.flatten();
     let by_split = restored.as_ref().map(|positions| positions.by_split.clone());
     let positions = restored.unwrap_or_default();
-    let saved = restore.and_then(|restore| restore.saved(id));
     let sources = match &node.kind {
         TransformationKind::Values(values) => {
             vec![SourceInput::of_values(values, !positions.by_split.is_empty())]
@@ -136,7 +150,6 @@ fn open_source(
             if readers.is_empty() {
                 readers.push(Box::new(NoRows));
             }
-            let counters = budget.tracker(id.0).counters.clone();
             let now = job.clock.now();
             let split_watermarks = saved.map(|saved| saved.split_watermarks.clone()).unwrap_or_default();
             readers
@@ -152,41 +165,14 @@ fn open_source(
 fn load_operator(
     id: NodeId,
     spec: &OperatorSpec,
-    trackers: Vec<StateTracker>,
-    job: &JobContext,
-    restore: Option<&Restore>,
-) -> Result<Vec<Instance>> {
-    let mut operators = trackers.iter().map(|_| spec.create()).collect::<Result<Vec<_>>>()?;
-    let Some(restore) = restore else { return Ok(operators.into_iter().zip(trackers).collect()) };
-    let trackers: Vec<_> = trackers.into_iter().map(Mutex::new).collect();
-    restore.load(id, &mut operators, &|instance, operator| {
-        trackers[instance].lock().measure(operator, LOADING_ALLOWANCE)
-    })?;
-    let expire = |(mut operator, tracker): (Box<dyn Operator>, Mutex<StateTracker>)| {
-        let mut tracker = tracker.into_inner();
-        let now = job.clock.now();
-        let (keys, bytes) = tracker.size();
-        operator.expire_state(now);
-        tracker.measure(operator.as_mut(), LOADING_ALLOWANCE)?;
-        // State keeps the room that it once needed, which would count against the limit.
-        if tracker.size().0 < keys - keys / 4 || tracker.size().1 < bytes - bytes / 10 {
-            operator = repacked(operator, spec, now)?;
-        }
-        tracker.measure(operator.as_mut(), LOADING_ALLOWANCE).map(|()| (operator, tracker))
-    };
-    operators.into_iter().zip(trackers).map(expire).collect()
-}
-
-/// A new instance with the state of `old`.
-fn repacked(mut old: Box<dyn Operator>, spec: &OperatorSpec, now: i64) -> Result<Box<dyn Operator>> {
-    let mut new = spec.create()?;
-    SubtaskId::default().save(old.as_mut(), now, &mut |log, record| match record {
-        Record::Segment(segment) => {
-            with_state(new.as_mut(), log.state, |state| state.restore(&segment, &Edit::default()))
-        }
-        Record::Begin | Record::Complete => Ok(()),
-    })?;
-    Ok(new)
+    parallelism: usize,
+    context: &StateContext,
+    loader: Option<&mut Loader<'_>>,
+) -> Result<Vec<Box<dyn Operator>>> {
+    let instance = |instance| spec.instance(&context.for_instance(instance, parallelism));
+    let mut operators = (0..parallelism).map(instance).collect::<Result<Vec<_>>>()?;
+    loader.map_or(Ok(()), |loader| loader.load(id, &mut operators))?;
+    Ok(operators)
 }
 
 /// Lays the channels from the producers of `node` to its `count` instances, and returns their ends.

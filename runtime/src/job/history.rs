@@ -19,7 +19,7 @@ pub struct JobHistory {
     pub checkpoints: VecDeque<CheckpointInfo>,
     /// The number of checkpoints that it has completed.
     pub completed_checkpoints: u64,
-    /// The number that it began and gave up, because it failed or was cancelled.
+    /// The number that it began and gave up, because it failed or was cancelled, and of failed attempts to write one.
     pub abandoned_checkpoints: u64,
     /// Whether it is taking one now.
     pub is_checkpointing: bool,

@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 
 use super::restart::RestartStrategy;
-use crate::checkpoint::log::Logs;
 use crate::checkpoint::metadata::{Checkpoint, Metadata};
 use crate::checkpoint::{Checkpointing, JobFolder, Restore, ScriptRun, Store};
 use crate::error::ErrorExt;
@@ -119,7 +118,7 @@ impl Recovery {
             })?),
             (latest, _) => latest,
         };
-        let restore = chosen.map(|checkpoint| Restore::new(checkpoint, graph));
+        let restore = chosen.map(|checkpoint| Restore::new(checkpoint, graph).owned(self.resumes_own));
         if let Some(restore) = &restore {
             restore.check(graph, job, self.settings.ignores_unclaimed_state)?;
         }
@@ -151,8 +150,31 @@ impl Recovery {
         self.origin = self.wanted_origin().or_else(|| latest?.origin.clone());
     }
 
-    /// Makes the job's folder ready for a run, and returns that run's logs.
-    pub(super) fn open(&mut self) -> Result<Option<Logs>> {
+    /// The folder that the user has chosen for all jobs' checkpoints, if that is on a local disk.
+    pub(super) fn local_dir(&self) -> Option<&Path> {
+        self.settings.checkpointing.as_ref()?.dir.as_ref()?;
+        self.store
+            .as_ref()
+            .map(|store| &store.folder.dir)
+            .filter(|dir| dir.storage().is_local())
+            .map(Location::path)
+    }
+
+    /// Whether the job takes checkpoints as it runs, into the [`local_dir`](Self::local_dir).
+    pub(super) fn takes_local_checkpoints(&self) -> bool {
+        self.local_dir().is_some()
+            && self.settings.checkpointing.as_ref().is_some_and(|own| own.interval.is_some())
+    }
+
+    /// Learns of objects that have been put among the states' files.
+    pub(super) fn note_objects(&mut self, names: Vec<String>) {
+        if let Some(store) = &mut self.store {
+            store.note_objects(names);
+        }
+    }
+
+    /// Makes the job's folder ready for a run, and returns the folder for its states' files.
+    pub(super) fn open(&mut self) -> Result<Option<Location>> {
         let Some(store) = &mut self.store else { return Ok(None) };
         if self.is_stale {
             let script = store.folder.latest().ok().flatten().and_then(|latest| latest.metadata.script);

@@ -16,7 +16,7 @@ use crate::connector::{
 use crate::error::catching_panics;
 use crate::graph::{JobGraph, JobGraphExt, NodeId, TransformationKind};
 use crate::operators::END_OF_TIME;
-use crate::task::budget::Budget;
+use crate::state::StateContext;
 use crate::task::event_loop::{Task, TaskInput};
 use crate::task::metrics::Counters;
 use crate::task::reports::StepOutcome;
@@ -44,9 +44,9 @@ impl Stepper {
         }
         let counters =
             graph.nodes().iter().map(|node| Counters { name: node.name.clone(), ..Counters::default() });
-        let budget = Budget::new(&graph, &counters.map(Arc::new).collect::<Vec<_>>(), &job);
+        let counters: Vec<_> = counters.map(Arc::new).collect();
         let tasks = catching_panics(|| {
-            let mut loaded = Loaded::new(&graph, &job, None, budget)?;
+            let mut loaded = Loaded::new(&graph, &job, None, &counters, &StateContext::of_job(&job, None))?;
             for (index, node) in graph.nodes().iter().enumerate() {
                 if let TransformationKind::Sink(spec) = &node.kind {
                     let write =

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::thread;
 
-use crossbeam_channel::bounded;
+use crossbeam_channel::unbounded;
 use parking_lot::Mutex;
 
 use super::coordinator::{Coordinator, Ending};
@@ -16,7 +16,7 @@ use crate::checkpoint::{Restore, Snapshot};
 use crate::connector::{CancelToken, JobContext, cancelled};
 use crate::error::catching_panics;
 use crate::graph::{JobGraphExt, NodeId, TransformationKind};
-use crate::task::budget::Budget;
+use crate::state::StateContext;
 use crate::task::event_loop::Task;
 use crate::task::exchange::CHANNEL_CAPACITY;
 use crate::task::reports::CoordinatorGateway;
@@ -25,9 +25,6 @@ use crate::{Error, ErrorKind, Result};
 
 /// Expressions are evaluated by recursion, and a chain's operators call each other.
 pub(super) const STACK_SIZE: usize = 32 << 20;
-
-/// The reports that may wait to be written, before the tasks wait for the disk.
-const BACKLOG: usize = 32;
 
 pub(super) struct Supervisor {
     pub(super) shared: Arc<Shared>,
@@ -56,10 +53,16 @@ impl Supervisor {
             job.lineage = restore.checkpoint.metadata.lineage;
         }
         job.progress.clear();
-        let budget = Budget::new(graph, counters, &job);
-        let mut loaded = Loaded::new(graph, &job, restore.as_ref(), budget).map_err(with_remedies)?;
-        let mut snapshot =
-            Snapshot::new(graph, &job, self.recovery.open()?, std::mem::take(&mut loaded.positions));
+        let context = StateContext::of_job(&job, self.recovery.local_dir());
+        let mut loaded =
+            Loaded::new(graph, &job, restore.as_ref(), counters, &context).map_err(with_remedies)?;
+        let files = self.recovery.open()?;
+        if let Some(files) =
+            files.as_ref().filter(|_| self.recovery.takes_local_checkpoints() && job.disk.folder.is_none())
+        {
+            context.workspace.use_shared_folder(files.path());
+        }
+        let mut snapshot = Snapshot::new(graph, &job, &context, files, std::mem::take(&mut loaded.positions));
         let checkpointing = self.recovery.settings.checkpointing.as_ref();
         let interval = checkpointing.and_then(|own| Some(own.interval?.max(own.min_pause)));
         for (sink, tag) in self.tagged_sinks(restore.as_ref()) {
@@ -139,7 +142,8 @@ impl Supervisor {
     /// Publishes what a run that finished had yet to, and then skips the job or starts it afresh.
     fn take_up_finished(&mut self, last: &Restore, job: &JobContext) -> Result<Option<Attempt>> {
         let graph = self.shared.graph.clone();
-        let mut snapshot = Snapshot::new(&graph, job, self.recovery.open()?, Vec::new());
+        let mut snapshot =
+            Snapshot::new(&graph, job, &StateContext::of_job(job, None), self.recovery.open()?, Vec::new());
         for (sink, tag) in self.tagged_sinks(Some(last)) {
             if last.saved(sink).is_some_and(|saved| !saved.committables.is_empty()) {
                 snapshot.open_sink(sink, 1, tag, None, Some(last))?;
@@ -182,10 +186,10 @@ impl Supervisor {
             job.cancel.cancel();
         };
         let mut coordinator =
-            Coordinator::new(&mut self.recovery, &shared.history, &*job.clock, snapshot, tasks.len());
+            Coordinator::new(&mut self.recovery, &shared.history, &job, snapshot, tasks.len());
         let is_starting = &AtomicBool::new(depends_on_start_time && coordinator.start_first(&requested));
         thread::scope(|scope| {
-            let (reports, received) = bounded(BACKLOG);
+            let (reports, received) = unbounded();
             let gateway =
                 CoordinatorGateway { requested: &requested, is_starting, stop: &shared.stop, reports };
             let job = &job;
@@ -206,7 +210,7 @@ impl Supervisor {
                     .unwrap_or_else(|_| fail(Error::internal("a task panicked while it was closed")));
             }
         });
-        failure.into_inner().map_or(Ok(()), Err)?;
+        failure.into_inner().map(with_remedies).map_or(Ok(()), Err)?;
         let ending = coordinator.conclude(&shared.stop.get().cloned().unwrap_or_default())?;
         if ending == Ending::Finished {
             // Without its last checkpoint, a restart would repeat the whole job.

@@ -4,7 +4,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 
 use super::Context;
-use crate::state::{RowCodec, RowOutput};
+use crate::state::{Room, RowCodec, RowOutput};
 use crate::{ChangeBatch, Result, RowKind, record_batch};
 
 #[derive(Default)]
@@ -16,6 +16,12 @@ pub(super) struct RowChanges {
 impl RowChanges {
     pub(super) fn len(&self) -> usize {
         self.kinds.len()
+    }
+
+    /// Whether the rows from state have so many bytes that they should be emitted before more are added.
+    #[inline]
+    pub(super) fn is_full(&self) -> bool {
+        self.rows.stored_len() >= Room::BYTES
     }
 
     #[inline]
@@ -38,6 +44,9 @@ impl RowChanges {
         input: Option<&RecordBatch>,
         ctx: &mut Context<'_>,
     ) -> Result<()> {
+        if self.kinds.is_empty() {
+            return Ok(());
+        }
         let mut columns = self.rows.finish(codec, input)?;
         columns.drain(..columns.len() - schema.fields().len());
         let rows = record_batch(schema.clone(), columns, self.kinds.len())?;

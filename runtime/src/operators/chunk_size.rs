@@ -1,6 +1,8 @@
-//! How many rows to take at a time, where each gives a value that grows with all those before it, as `LISTAGG` does.
+//! How many rows to take at a time, where the size of what each gives is not known beforehand, as that of a `LISTAGG` is not.
 
 use arrow::array::ArrayRef;
+
+use crate::Result;
 
 /// About the most bytes that the values of one chunk should come to.
 const CHUNK_BYTES: usize = 4 << 20;
@@ -15,6 +17,21 @@ impl ChunkSize {
 
     pub(super) fn rows(&self) -> usize {
         self.0
+    }
+
+    /// Calls `act` on chunks of no more than `most` items. It returns the values that a chunk gave.
+    pub(super) fn each_chunk<T>(
+        &mut self,
+        mut items: &[T],
+        most: usize,
+        mut act: impl FnMut(&[T]) -> Result<Vec<ArrayRef>>,
+    ) -> Result<()> {
+        while !items.is_empty() {
+            let (chunk, rest) = items.split_at(self.0.min(most).min(items.len()));
+            self.adjust(chunk.len(), &act(chunk)?);
+            items = rest;
+        }
+        Ok(())
     }
 
     /// Sizes the next chunk by the `values` that a chunk of `rows` gave. The size at most doubles, since the values may grow

@@ -10,7 +10,7 @@ use arrow::datatypes::{Field, Schema, SchemaRef};
 use super::mini_batch::{MiniBatch, MiniBatchTrigger};
 use super::{Aggregation, Context, END_OF_TIME, Operator, Side};
 use crate::aggregates::AccumulatorSet;
-use crate::state::{KeyedState, Slot, SlotValues, State};
+use crate::state::{KeyedState, Slot, SlotValues};
 use crate::{ChangeBatch, Result, record_batch};
 
 /// See [`Aggregation::is_combined`] for the second half.
@@ -95,7 +95,7 @@ impl Operator for Combine {
 
     fn flush(&mut self, ctx: &mut Context<'_>) -> Result<()> {
         self.trigger.reset();
-        if self.groups.keys() == 0 {
+        if self.slots.is_empty() {
             return Ok(());
         }
         for slots in self.slots.chunks(ctx.job().batch_size) {

@@ -1,6 +1,8 @@
 //! What an operator sees of the task that it runs in.
 
 use crate::connector::{JobContext, RejectKind};
+use crate::data::columns::string_bytes;
+use crate::state::Room;
 use crate::{ChangeBatch, Result};
 
 /// The task's side of a [`Context`]: where an operator's output goes, and how far its input has come.
@@ -28,6 +30,18 @@ impl<'a> Context<'a> {
     /// Hands rows to the consumers, and blocks while they are behind.
     pub(crate) fn emit(&mut self, batch: ChangeBatch) -> Result<()> {
         if batch.is_empty() { Ok(()) } else { self.host.emit(batch, self.job) }
+    }
+
+    /// As [`emit`](Self::emit), for rows that may share their strings many times over. A consumer that copies those would
+    /// need far more memory than the batch has, so it gets a part at a time.
+    pub(crate) fn emit_in_parts(&mut self, batch: ChangeBatch) -> Result<()> {
+        let bytes: usize = batch.rows().columns().iter().map(|column| string_bytes(column)).sum();
+        if bytes <= 2 * Room::BYTES || batch.len() < 2 {
+            return self.emit(batch);
+        }
+        let half = batch.len() / 2;
+        self.emit_in_parts(batch.slice(0, half))?;
+        self.emit_in_parts(batch.slice(half, batch.len() - half))
     }
 
     /// Tells the consumers that event time has reached `watermark`, unless they know that already.

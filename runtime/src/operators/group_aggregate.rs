@@ -38,8 +38,14 @@ pub struct Aggregation {
 }
 
 impl Aggregation {
+    /// What makes the accumulators of a state, whenever that starts anew.
+    pub(super) fn accumulators(&self, retracts: bool) -> impl Fn() -> Result<AccumulatorSet> + Send + use<> {
+        let Self { input, aggregates, .. } = self.clone();
+        move || AccumulatorSet::new(&input, &aggregates, retracts)
+    }
+
     pub(super) fn groups(&self) -> Result<KeyedState<AccumulatorSet>> {
-        let accumulators = AccumulatorSet::new(&self.input, &self.aggregates, self.retracts)?;
+        let accumulators = self.accumulators(self.retracts);
         match self.is_combined {
             true => KeyedState::new(
                 &self.input.project(&self.keys)?,
@@ -155,6 +161,8 @@ impl GroupAggregate {
 
     /// Applies the rows, and remembers what their groups were.
     fn fold(&mut self, batch: &ChangeBatch, now: i64) -> Result<()> {
+        // A mini-batch holds on to the slots that it has touched.
+        self.groups.set_pinned(true);
         let slots = self.groups.slots_of(batch)?;
         self.latest.resize(self.groups.values.row_counts.len(), UNSEEN);
         let first_touched = self.touched.len();
@@ -238,6 +246,14 @@ impl GroupAggregate {
 }
 
 impl Operator for GroupAggregate {
+    /// No batch goes beyond the end of a mini-batch, since only between those can the groups leave memory.
+    fn load_state(&mut self, _: Side, batch: &ChangeBatch) -> Result<usize> {
+        match self.trigger.as_ref().map(MiniBatchTrigger::room).filter(|room| *room < batch.len()) {
+            Some(room) => self.groups.load(&batch.slice(0, room)),
+            None => self.groups.load(batch),
+        }
+    }
+
     fn on_batch(&mut self, _: Side, batch: ChangeBatch, ctx: &mut Context<'_>) -> Result<()> {
         if self.trigger.is_none() {
             let mut start = 0;
@@ -248,22 +264,20 @@ impl Operator for GroupAggregate {
             }
             return Ok(());
         }
-        let mut rest = Some(batch);
         let now = ctx.processing_time();
-        while let Some(batch) = self.trigger.as_ref().and_then(|trigger| trigger.take_fitting(&mut rest)) {
-            self.fold(&batch, now)?;
-            if self.trigger.as_mut().is_some_and(|trigger| trigger.add(batch.len(), now)) {
-                self.flush(ctx)?;
-            }
+        self.fold(&batch, now)?;
+        if self.trigger.as_mut().is_some_and(|trigger| trigger.add(batch.len(), now)) {
+            self.flush(ctx)
+        } else {
+            Ok(())
         }
-        Ok(())
     }
 
     fn on_watermark(&mut self, watermark: i64, ctx: &mut Context<'_>) -> Result<()> {
         // This operator's output has no time attribute, so only the last watermark must not overtake it.
         if watermark == END_OF_TIME {
             self.flush(ctx)?;
-            if self.spec.emits_empty_group && self.groups.keys() == 0 {
+            if self.spec.emits_empty_group && self.groups.load_only_key()?.is_none() {
                 let (slot, _) = self.groups.find_or_insert(&[]);
                 ctx.emit(
                     record_batch(self.spec.output.clone(), self.groups.values.evaluate(&[slot])?, 1)?.into(),
@@ -303,18 +317,12 @@ impl Operator for GroupAggregate {
                 self.groups.remove(slot);
             }
         }
+        self.groups.set_pinned(false);
         Ok(())
     }
 
     fn declare_state(&mut self, declare: &mut StateVisitor<'_>) {
         declare("groups", &mut self.groups);
-    }
-
-    /// State expires only between mini-batches, because a mini-batch holds on to the slots that it has touched.
-    fn expire_state(&mut self, now: i64) {
-        if self.touched.is_empty() {
-            self.groups.expire(now);
-        }
     }
 }
 

@@ -1,8 +1,10 @@
 //! Drives one operator in a test: changelogs in and out as text, and a clock that the test sets.
 //!
+//! Each test also drives a twin of the operator, which has no memory and whose keys all count as large. The twin must emit the
+//! same rows, in any order.
+//!
 //! A changelog reads `+I[a, 1] -D[NULL, 2]`. Timestamps are written as milliseconds.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,11 +14,12 @@ use arrow::datatypes::{DataType, SchemaRef};
 use itertools::Itertools;
 
 use super::late::column_texts;
-use super::{OperatorSpec, Side};
+use super::{Operator, OperatorSpec, Side};
 use crate::aggregates::{AggregateFunction, AggregateSpec};
 use crate::connector::JobContext;
+use crate::connector::job_context::DiskSettings;
 use crate::data::columns::reinterpret;
-use crate::state::{Edit, Record, Segment};
+use crate::state::{Edit, StateContext, StateSnapshot};
 use crate::task::chain::{Node, Recording};
 use crate::time::{Clock, ManualClock};
 use crate::types::{Field, TypeKind, arrow_schema};
@@ -25,21 +28,31 @@ use crate::{ChangeBatch, RowKind};
 pub(crate) struct Harness {
     spec: OperatorSpec,
     input: SchemaRef,
+    clock: Arc<ManualClock>,
+    /// The operator, and its twin.
+    instances: [Instance; 2],
+}
+
+struct Instance {
     node: Node,
     output: Recording,
-    clock: Arc<ManualClock>,
     job: JobContext,
-    logs: BTreeMap<&'static str, Vec<Segment>>,
+    context: StateContext,
 }
 
 impl Harness {
     pub(crate) fn new(input: &str, spec: OperatorSpec) -> Self {
         let clock = Arc::new(ManualClock::default());
-        let output = Recording::default();
-        let job = JobContext { clock: clock.clone(), ..JobContext::new("test") };
-        let mut node = Node::recorded(spec.create().unwrap(), &output);
-        node.open(&job).unwrap();
-        Self { spec, input: schema(input), node, output, clock, job, logs: BTreeMap::new() }
+        let instances = [None, Some(1)].map(|memory_limit| {
+            let disk = DiskSettings { large_key_size: 0, ..DiskSettings::default() };
+            let job = JobContext { clock: clock.clone(), memory_limit, disk, ..JobContext::new("test") };
+            let context = StateContext::of_job(&job, None);
+            let output = Recording::default();
+            let mut node = Node::recorded(spec.instance(&context).unwrap(), &output);
+            node.open(&job).unwrap();
+            Instance { node, output, job, context }
+        });
+        Self { spec, input: schema(input), clock, instances }
     }
 
     pub(crate) fn push(&mut self, changes: &str) -> &mut Self {
@@ -47,85 +60,105 @@ impl Harness {
     }
 
     pub(crate) fn push_to(&mut self, side: Side, changes: &str) -> &mut Self {
-        self.node.push(side, changelog(&self.input, changes), &self.job).unwrap();
-        self.save();
-        self
+        let batch = changelog(&self.input, changes);
+        self.each(|node, job| node.push(side, batch.clone(), job).unwrap())
     }
 
     /// The message of the error that `changes` cause.
     pub(crate) fn fails_on(&mut self, changes: &str) -> String {
-        self.node
-            .push(Side::Left, changelog(&self.input, changes), &self.job)
-            .unwrap_err()
-            .message()
-            .to_owned()
+        let Instance { node, job, .. } = &mut self.instances[0];
+        node.push(Side::Left, changelog(&self.input, changes), job).unwrap_err().message().to_owned()
     }
 
     pub(crate) fn watermark(&mut self, watermark: i64) -> &mut Self {
-        self.node.advance(watermark, &self.job).unwrap();
-        self.save();
-        self
+        self.each(|node, job| node.advance(watermark, job).unwrap())
     }
 
     pub(crate) fn advance_processing_time(&mut self, by: Duration) -> &mut Self {
         self.clock.advance(by);
-        self.node.tick(self.clock.now(), &self.job).unwrap();
-        self
+        let now = self.clock.now();
+        self.each(|node, job| {
+            // What has expired on disk is dropped a step at a time.
+            (0..10).for_each(|_| _ = node.tick(now, job).unwrap());
+        })
     }
 
     /// Asserts what has come out since the last call.
     #[track_caller]
     pub(crate) fn emits(&mut self, expected: &str) {
-        assert_eq!(self.output.lock().drain(..).map(|batch| render(&batch)).join(" "), expected);
+        let [own, twins] = self
+            .instances
+            .each_ref()
+            .map(|instance| instance.output.lock().drain(..).map(|batch| render(&batch)).join(" "));
+        assert_eq!(own, expected);
+        let rows =
+            |text: &str| text.split_terminator(']').map(|row| row.trim().to_owned()).sorted().collect_vec();
+        assert_eq!(rows(&twins), rows(expected), "the twin that spills");
     }
 
     /// Replaces the operator by a new one, whose state has been dealt out to three instances and back.
     ///
-    /// The state is saved after each batch and watermark, so this replays a log of changes.
+    /// The state is saved after each batch and watermark, so it is then in many files.
     pub(crate) fn checkpoint_and_restore(&mut self) {
-        self.save();
-        let mut operator = self.spec.create().unwrap();
-        let mut logs = std::mem::take(&mut self.logs);
-        operator.declare_state(&mut |name, state| {
-            for segment in logs.remove(name).into_iter().flatten() {
-                for part in segment.deal(state.route(), 3).unwrap() {
-                    state.restore(&part, &Edit::default()).unwrap();
-                }
-            }
-        });
-        *self.node.operator() = operator;
-    }
-
-    fn save(&mut self) {
-        // An operator that holds rows back is saved only once it has been flushed.
-        if self.node.operator().next_timer().is_some() && matches!(self.spec, OperatorSpec::GroupAggregate(_))
-        {
-            return;
-        }
-        self.node.operator().declare_state(&mut |name, state| {
-            let mut append = |record| {
-                if let Record::Segment(segment) = record {
-                    self.logs.entry(name).or_default().push(segment);
-                }
-                Ok(())
+        let now = self.clock.now();
+        for Instance { node, job, context, .. } in &mut self.instances {
+            let restored = |snapshots: &[StateSnapshot], context: &StateContext| {
+                let mut operator = self.spec.instance(context).unwrap();
+                let mut snapshots = snapshots.iter();
+                operator.declare_state(&mut |_, state| {
+                    state.restore(snapshots.next().unwrap(), &Edit::default()).unwrap()
+                });
+                operator
             };
-            state.save(self.clock.now(), &mut append).unwrap();
-        });
+            let whole = save(node.operator().as_mut(), now);
+            let mut merged = vec![StateSnapshot::default(); whole.len()];
+            for instance in 0..3 {
+                let parts = save(restored(&whole, &context.for_instance(instance, 3)).as_mut(), now);
+                merged.iter_mut().zip(&parts).for_each(|(merged, part)| merged.merge(part));
+            }
+            *node.operator() = restored(&merged, context);
+            node.open(job).unwrap();
+        }
     }
 
+    /// Has both operators take a step. The first is then saved, and the twin's keys leave memory as it next needs any.
+    fn each(&mut self, mut step: impl FnMut(&mut Node, &JobContext)) -> &mut Self {
+        self.instances.iter_mut().for_each(|instance| step(&mut instance.node, &instance.job));
+        let operator = self.instances[0].node.operator();
+        // An operator that holds rows back is saved only once it has been flushed.
+        if operator.next_timer().is_none() || !matches!(self.spec, OperatorSpec::GroupAggregate(_)) {
+            save(operator.as_mut(), self.clock.now());
+        }
+        self
+    }
+
+    /// The number of keys that a checkpoint would hold.
     pub(crate) fn state_keys(&mut self) -> usize {
-        let mut keys = 0;
-        self.node.operator().declare_state(&mut |_, state| keys += state.keys());
-        keys
+        let now = self.clock.now();
+        let [own, twins] = self.instances.each_mut().map(|instance| {
+            save(instance.node.operator().as_mut(), now).iter().map(StateSnapshot::count_keys).sum()
+        });
+        assert_eq!(own, twins, "the twin that spills");
+        own
     }
 
     pub(crate) fn is_done(&self) -> bool {
-        self.node.is_done()
+        self.instances.iter().map(|instance| instance.node.is_done()).all_equal_value().unwrap()
     }
 
     pub(crate) fn rejects(&self) -> Vec<String> {
-        self.job.rejects.counts().iter().map(ToString::to_string).collect()
+        let counts =
+            |instance: &Instance| instance.job.rejects.counts().iter().map(ToString::to_string).collect_vec();
+        self.instances.iter().map(counts).all_equal_value().unwrap()
     }
+}
+
+fn save(operator: &mut dyn Operator, now: i64) -> Vec<StateSnapshot> {
+    let mut snapshots = Vec::new();
+    operator.declare_state(&mut |_, state| {
+        snapshots.push(if state.is_saved() { state.save(now).unwrap() } else { StateSnapshot::default() });
+    });
+    snapshots
 }
 
 fn kind(name: &str) -> TypeKind {

@@ -14,7 +14,7 @@ use super::changes::RowChanges;
 use super::late::drop_late;
 use super::{Context, Operator, Side};
 use crate::data::columns::epoch_millis;
-use crate::state::{KeyedState, RowBags, StateVisitor};
+use crate::state::{Due, KeyedState, RowBags, StateVisitor};
 use crate::{ChangeBatch, Result, RowKind};
 
 /// The settings of [`OperatorSpec::KeepFirst`](super::OperatorSpec::KeepFirst).
@@ -39,9 +39,9 @@ pub(super) struct KeepFirst {
 
 impl KeepFirst {
     pub(super) fn new(spec: &KeepFirstSpec) -> Result<Self> {
-        let keys =
-            KeyedState::new(&spec.schema, &spec.key, RowBags::of(&spec.schema)?)?.with_ttl(spec.state_ttl);
-        Ok(Self { spec: spec.clone(), keys })
+        let schema = spec.schema.clone();
+        let keys = KeyedState::new(&spec.schema, &spec.key, move || Ok(RowBags::of(&schema)))?;
+        Ok(Self { spec: spec.clone(), keys: keys.with_ttl(spec.state_ttl) })
     }
 }
 
@@ -51,8 +51,10 @@ impl Operator for KeepFirst {
             let keys = self.keys.encode_keys(&batch)?;
             let now = ctx.processing_time();
             let is_first = |row| {
-                let (slot, is_new) = self.keys.find_or_insert(keys.get(row));
+                // A key that is only found has not changed, and so is not written again.
+                let is_new = self.keys.find(keys.get(row)).is_none();
                 if is_new {
+                    let (slot, _) = self.keys.find_or_insert(keys.get(row));
                     self.keys.touch(slot, now);
                 }
                 is_new
@@ -79,22 +81,30 @@ impl Operator for KeepFirst {
     }
 
     fn on_watermark(&mut self, watermark: i64, ctx: &mut Context<'_>) -> Result<()> {
-        for slots in self.keys.take_due(watermark).chunks(ctx.job().batch_size) {
+        let mut due = Due::until(watermark);
+        while let Some(slots) = self.keys.take_due(&mut due)? {
             let mut changes = RowChanges::default();
-            for &slot in slots {
+            for slot in slots {
                 let waiting = &mut self.keys.values;
                 waiting.entries(slot).for_each(|id| changes.stored(RowKind::Insert, waiting.member(id)));
                 waiting.clear(slot);
                 // The TTL starts only now, so that it cannot take a row that waits.
                 self.keys.touch(slot, ctx.processing_time());
+                if changes.len() >= ctx.job().batch_size || changes.is_full() {
+                    changes.emit(&self.spec.schema, &self.keys.values.codec, None, ctx)?;
+                }
             }
             changes.emit(&self.spec.schema, &self.keys.values.codec, None, ctx)?;
         }
         ctx.emit_watermark(watermark)
     }
 
-    fn holds_results(&self) -> bool {
-        !self.keys.values.is_empty()
+    fn earliest_result(&mut self) -> Option<i64> {
+        if self.keys.values.is_empty() && self.keys.is_all_in_memory() {
+            None
+        } else {
+            self.keys.next_timer()
+        }
     }
 
     fn declare_state(&mut self, declare: &mut StateVisitor<'_>) {

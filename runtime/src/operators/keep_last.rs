@@ -39,9 +39,9 @@ pub(super) struct KeepLast {
 
 impl KeepLast {
     pub(super) fn new(spec: &KeepLastSpec) -> Result<Self> {
-        let rows =
-            KeyedState::new(&spec.schema, &spec.key, RowBags::of(&spec.schema)?)?.with_ttl(spec.state_ttl);
-        Ok(Self { spec: spec.clone(), rows })
+        let schema = spec.schema.clone();
+        let rows = KeyedState::new(&spec.schema, &spec.key, move || Ok(RowBags::of(&schema)))?;
+        Ok(Self { spec: spec.clone(), rows: rows.with_ttl(spec.state_ttl) })
     }
 }
 
@@ -57,6 +57,9 @@ impl Operator for KeepLast {
         let mut buffer = Vec::new();
         let now = ctx.processing_time();
         for row in 0..batch.len() {
+            if changes.is_full() {
+                changes.emit(&self.spec.schema, &self.rows.values.codec, Some(batch.rows()), ctx)?;
+            }
             let (slot, _) = self.rows.find_or_insert(keys.get(row));
             let kept = &mut self.rows.values;
             let time = times.as_ref().map_or(0, |times| times.value(row));

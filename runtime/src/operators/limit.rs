@@ -19,37 +19,47 @@ pub struct LimitSpec {
 pub(super) struct Limit {
     start: u64,
     end: u64,
-    seen: KeyedState<Vec<Option<i64>>>,
+    state: KeyedState<Vec<Option<i64>>>,
+    /// A copy of the state's number, which is at hand also when that is on disk.
+    seen: u64,
 }
 
 impl Limit {
     pub(super) fn new(spec: &LimitSpec) -> Result<Self> {
         let end = spec.offset.saturating_add(spec.fetch.unwrap_or(u64::MAX));
-        Ok(Self { start: spec.offset, end, seen: KeyedState::new(&Schema::empty(), &[], Vec::new())? })
-    }
-
-    fn seen(&self) -> u64 {
-        self.seen.find(&[]).and_then(|slot| self.seen.values[slot as usize]).unwrap_or(0) as u64
+        Ok(Self {
+            start: spec.offset,
+            end,
+            state: KeyedState::new(&Schema::empty(), &[], || Ok(Vec::new()))?,
+            seen: 0,
+        })
     }
 }
 
 impl Operator for Limit {
+    fn open(&mut self, _: &mut Context<'_>) -> Result<()> {
+        self.seen =
+            self.state.load_only_key()?.and_then(|slot| self.state.values[slot as usize]).unwrap_or(0) as u64;
+        Ok(())
+    }
+
     fn on_batch(&mut self, _: Side, batch: ChangeBatch, ctx: &mut Context<'_>) -> Result<()> {
-        let seen = self.seen();
-        let (slot, _) = self.seen.find_or_insert(&[]);
-        let within_batch = |position: u64| position.saturating_sub(seen).min(batch.len() as u64) as usize;
+        let within_batch =
+            |position: u64| position.saturating_sub(self.seen).min(batch.len() as u64) as usize;
         let from = within_batch(self.start);
         let to = within_batch(self.end);
-        self.seen.values[slot as usize] = Some(seen as i64 + batch.len() as i64);
+        self.seen += batch.len() as u64;
+        let (slot, _) = self.state.find_or_insert(&[]);
+        self.state.values[slot as usize] = Some(self.seen as i64);
         ctx.emit(batch.slice(from, to - from))
     }
 
     fn is_done(&self) -> bool {
-        self.seen() >= self.end
+        self.seen >= self.end
     }
 
     fn declare_state(&mut self, declare: &mut StateVisitor<'_>) {
-        declare("rows-seen", &mut self.seen);
+        declare("rows-seen", &mut self.state);
     }
 }
 

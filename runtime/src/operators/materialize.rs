@@ -43,16 +43,13 @@ impl Materialize {
     pub(super) fn new(spec: &MaterializeSpec) -> Result<Self> {
         let all: Vec<usize> = (0..spec.schema.fields().len()).collect();
         let stored_columns = [spec.upsert_key.as_deref().unwrap_or_default(), &all].concat();
-        let rows = RowBags::listed(RowCodec::of_columns(&spec.schema, &stored_columns)?);
+        let stored = spec.schema.project(&stored_columns)?;
+        let rows = KeyedState::new(&spec.schema, &spec.key, move || Ok(RowBags::of(&stored)))?;
         Ok(Self {
-            rows: KeyedState::new(&spec.schema, &spec.key, rows)?.with_ttl(spec.state_ttl),
+            rows: rows.with_ttl(spec.state_ttl),
             stored_columns,
-            upsert_key: spec
-                .upsert_key
-                .as_ref()
-                .map(|key| RowCodec::of_columns(&spec.schema, key))
-                .transpose()?,
-            converted_key: UpsertKeyLookup::new(&spec.schema, spec.converted_key.as_ref())?,
+            upsert_key: spec.upsert_key.as_ref().map(|key| RowCodec::of_columns(&spec.schema, key)),
+            converted_key: UpsertKeyLookup::new(&spec.schema, spec.converted_key.as_ref()),
             spec: spec.clone(),
         })
     }
@@ -72,6 +69,9 @@ impl Operator for Materialize {
         let mut changes = RowChanges::default();
         let mut unmatched = 0;
         for row in 0..batch.len() {
+            if changes.is_full() {
+                changes.emit(&self.spec.schema, &self.rows.values.codec, None, ctx)?;
+            }
             let (slot, _) = self.rows.find_or_insert(keys.get(row));
             let kept = &mut self.rows.values;
             let identity = upsert_keys.as_ref().unwrap_or(&rows).get(row);

@@ -26,10 +26,15 @@ impl MiniBatchTrigger {
         Self { bounds, rows: 0, due: None }
     }
 
+    /// How many more rows the mini-batch can take.
+    pub(super) fn room(&self) -> usize {
+        self.bounds.size - self.rows
+    }
+
     /// Takes from `rest` as many rows as the mini-batch has room for.
     pub(super) fn take_fitting(&self, rest: &mut Option<ChangeBatch>) -> Option<ChangeBatch> {
         let batch = rest.take()?;
-        let room = self.bounds.size - self.rows;
+        let room = self.room();
         if batch.len() <= room {
             return Some(batch);
         }

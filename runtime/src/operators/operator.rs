@@ -1,7 +1,7 @@
 //! The callbacks that an operator answers.
 
 use super::{Context, Side};
-use crate::state::StateVisitor;
+use crate::state::{State, StateVisitor};
 use crate::{ChangeBatch, Result};
 
 /// The watermark after a bounded input's last row.
@@ -15,6 +15,19 @@ pub(crate) trait Operator: Send {
     /// Does what may take long, or fail, before the first batch.
     fn open(&mut self, _ctx: &mut Context<'_>) -> Result<()> {
         Ok(())
+    }
+
+    /// Brings into memory the state that some first rows of `batch` need, and returns the number of those rows. They are the
+    /// next batch. By default each state loads its own key columns.
+    fn load_state(&mut self, _side: Side, batch: &ChangeBatch) -> Result<usize> {
+        let mut len = batch.len();
+        self.try_each_state(&mut |_, state| {
+            if state.is_saved() {
+                len = if len < batch.len() { state.load(&batch.slice(0, len)) } else { state.load(batch) }?;
+            }
+            Ok(())
+        })?;
+        Ok(len)
     }
 
     /// Takes a batch, which is never empty.
@@ -63,18 +76,31 @@ pub(crate) trait Operator: Send {
         has_state
     }
 
-    /// Whether its timers may have results to emit, rather than only state to free.
-    fn holds_results(&self) -> bool {
-        true
+    /// As [`declare_state`](Self::declare_state), until `visit` fails.
+    fn try_each_state(
+        &mut self,
+        visit: &mut dyn FnMut(&'static str, &mut dyn State) -> Result<()>,
+    ) -> Result<()> {
+        let mut outcome = Ok(());
+        self.declare_state(&mut |name, state| {
+            if outcome.is_ok() {
+                outcome = visit(name, state);
+            }
+        });
+        outcome
+    }
+
+    /// No watermark before this has it emit a result. It is `None` if its timers have only state to free.
+    fn earliest_result(&mut self) -> Option<i64> {
+        let mut earliest = None;
+        self.declare_state(&mut |_, state| {
+            earliest = earliest.into_iter().chain(state.earliest_timer()).min()
+        });
+        earliest
     }
 
     /// The heap of what it keeps but could fetch again, and so does not declare as state.
     fn cache_size(&self) -> usize {
         0
-    }
-
-    /// Drops the state that has outlived its TTL.
-    fn expire_state(&mut self, now: i64) {
-        self.declare_state(&mut |_, state| state.expire(now));
     }
 }

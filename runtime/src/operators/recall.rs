@@ -30,7 +30,8 @@ pub(super) struct Recall {
 
 impl Recall {
     pub(super) fn new(spec: &RecallSpec) -> Result<Self> {
-        let rows = KeyedState::new(&spec.schema, &spec.key, RowBags::of(&spec.schema)?)?;
+        let schema = spec.schema.clone();
+        let rows = KeyedState::new(&spec.schema, &spec.key, move || Ok(RowBags::of(&schema)))?;
         Ok(Self { schema: spec.schema.clone(), rows: rows.with_ttl(spec.state_ttl) })
     }
 }
@@ -42,6 +43,9 @@ impl Operator for Recall {
         let mut changes = RowChanges::default();
         let now = ctx.processing_time();
         for row in 0..batch.len() {
+            if changes.is_full() {
+                changes.emit(&self.schema, &self.rows.values.codec, Some(batch.rows()), ctx)?;
+            }
             let (slot, _) = self.rows.find_or_insert(keys.get(row));
             let kept = &mut self.rows.values;
             let kind = batch.kind(row);

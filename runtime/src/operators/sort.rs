@@ -10,7 +10,7 @@ use arrow::datatypes::{Schema, SchemaRef};
 use super::late::drop_late;
 use super::{Context, Operator, Side};
 use crate::data::columns::epoch_millis;
-use crate::state::{KeyedState, RowBags, RowCodec, StateVisitor};
+use crate::state::{Due, KeyedState, Room, RowBags, RowCodec, Slot, StateVisitor};
 use crate::{ChangeBatch, Result, record_batch};
 
 /// A column to sort by, and how.
@@ -44,24 +44,44 @@ pub(super) fn sort_columns(order: &[SortKey]) -> Vec<usize> {
 
 impl Sort {
     pub(super) fn new(spec: &SortSpec) -> Result<Self> {
+        let schema = spec.schema.clone();
         Ok(Self {
             spec: spec.clone(),
             order: sort_codec(&spec.schema, &spec.order)?,
-            rows_by_time: KeyedState::new(&spec.schema, &[spec.order[0].0], RowBags::of(&spec.schema)?)?,
-            last_emitted: KeyedState::new(&Schema::empty(), &[], Vec::new())?,
+            rows_by_time: KeyedState::new(&spec.schema, &[spec.order[0].0], move || {
+                Ok(RowBags::of(&schema))
+            })?,
+            last_emitted: KeyedState::new(&Schema::empty(), &[], || Ok(Vec::new()))?,
         })
     }
 
-    fn last_emitted(&mut self) -> &mut Option<i64> {
+    fn last_emitted(&mut self) -> Result<&mut Option<i64>> {
+        self.last_emitted.load_only_key()?;
         let (slot, _) = self.last_emitted.find_or_insert(&[]);
-        &mut self.last_emitted.values[slot as usize]
+        Ok(&mut self.last_emitted.values[slot as usize])
+    }
+
+    /// Emits the rows of some times, in their order.
+    fn emit(&mut self, slots: &[Slot], ctx: &mut Context<'_>) -> Result<()> {
+        let stored = &self.rows_by_time.values;
+        let columns = stored
+            .codec
+            .decode(slots.iter().flat_map(|&slot| stored.entries(slot)).map(|id| stored.member(id)))?;
+        let len = columns[0].len();
+        let rows = record_batch(self.spec.schema.clone(), columns, len)?;
+        let keys = self.order.encode_columns(&rows, &sort_columns(&self.spec.order))?;
+        let mut order: Vec<u32> = (0..len as u32).collect();
+        order.sort_by_key(|&row| keys.get(row as usize));
+        *self.last_emitted()? = epoch_millis(rows.column(self.spec.order[0].0))?.values().last().copied();
+        slots.iter().for_each(|&slot| self.rows_by_time.remove(slot));
+        ctx.emit(ChangeBatch::inserts(rows).take(&UInt32Array::from(order))?)
     }
 }
 
 impl Operator for Sort {
     fn on_batch(&mut self, _: Side, batch: ChangeBatch, ctx: &mut Context<'_>) -> Result<()> {
         let time_column = self.spec.order[0].0;
-        let last = *self.last_emitted();
+        let last = *self.last_emitted()?;
         let times = epoch_millis(batch.rows().column(time_column))?;
         let batch = drop_late(batch, |row| Some(times.value(row)) <= last, ctx)?;
         let times = epoch_millis(batch.rows().column(time_column))?;
@@ -74,19 +94,12 @@ impl Operator for Sort {
     }
 
     fn on_watermark(&mut self, watermark: i64, ctx: &mut Context<'_>) -> Result<()> {
-        for slots in self.rows_by_time.take_due(watermark).chunks(ctx.job().batch_size) {
-            let stored = &self.rows_by_time.values;
-            let columns = stored
-                .codec
-                .decode(slots.iter().flat_map(|&slot| stored.entries(slot)).map(|id| stored.member(id)))?;
-            let len = columns[0].len();
-            let rows = record_batch(self.spec.schema.clone(), columns, len)?;
-            let keys = self.order.encode_columns(&rows, &sort_columns(&self.spec.order))?;
-            let mut order: Vec<u32> = (0..len as u32).collect();
-            order.sort_by_key(|&row| keys.get(row as usize));
-            *self.last_emitted() = epoch_millis(rows.column(self.spec.order[0].0))?.values().last().copied();
-            slots.iter().for_each(|&slot| self.rows_by_time.remove(slot));
-            ctx.emit(ChangeBatch::inserts(rows).take(&UInt32Array::from(order))?)?;
+        let mut due = Due::until(watermark);
+        while let Some(slots) = self.rows_by_time.take_due(&mut due)? {
+            let room = Room::of_rows(ctx.job().batch_size);
+            for slots in room.chunks(&slots, |&slot| self.rows_by_time.values.size_of(slot)) {
+                self.emit(slots, ctx)?;
+            }
         }
         ctx.emit_watermark(watermark)
     }

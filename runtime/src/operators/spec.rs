@@ -8,6 +8,7 @@ use super::{
     keep_last, limit, materialize, over, pattern, rank, recall, sort, upserts, window,
 };
 use crate::Result;
+use crate::state::StateContext;
 
 /// What an operator does. Columns are given by their position in its input.
 ///
@@ -80,7 +81,14 @@ impl OperatorSpec {
         }
     }
 
-    /// One instance of the operator.
+    /// One instance of the operator, whose states can spill and be saved.
+    pub(crate) fn instance(&self, context: &StateContext) -> Result<Box<dyn Operator>> {
+        let mut operator = self.create()?;
+        operator.try_each_state(&mut |_, state| state.attach(context))?;
+        Ok(operator)
+    }
+
+    /// One instance of the operator, outside any job.
     pub(crate) fn create(&self) -> Result<Box<dyn Operator>> {
         Ok(match self {
             Self::Filter(spec) => Box::new(spec.clone()),

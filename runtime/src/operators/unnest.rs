@@ -77,7 +77,7 @@ impl UnnestSpec {
         if self.is_outer {
             pairs = with_unmatched(pairs, rows);
         }
-        ctx.emit(self.assemble(batch, elements, &pairs)?)
+        ctx.emit_in_parts(self.assemble(batch, elements, &pairs)?)
     }
 }
 

@@ -3,20 +3,18 @@
 //! A feed's old rows need not equal the rows that it once gave. After `ADD COLUMN .. DEFAULT 0`, say, they have 0 where
 //! an operator has stored NULL. Such a retraction means the row with its upsert key.
 //!
-//! Most jobs never meet one, so the stored rows are indexed by that key only once a retraction has found no equal row.
+//! Most jobs never meet one, so a slot's rows are indexed by that key only once a retraction has found no equal row.
 //! The index is not saved.
 
+use arrow::array::ArrayRef;
 use arrow::datatypes::Schema;
 use itertools::Itertools;
 
 use super::Context;
 use crate::connector::RejectKind;
 use crate::connector::rejects::RejectsExt;
-use crate::state::{EncodedRows, EntryId, RowBags, RowCodec, Slot};
+use crate::state::{EncodedRows, EntryId, Room, RowBags, RowCodec, Slot};
 use crate::{ChangeBatch, Result};
-
-/// How many stored rows are decoded at once to index them.
-const CHUNK: usize = 4096;
 
 pub(super) struct UpsertKeyLookup {
     columns: Vec<usize>,
@@ -29,15 +27,15 @@ pub(super) struct UpsertKeyLookup {
 }
 
 impl UpsertKeyLookup {
-    pub(super) fn new(input: &Schema, upsert_key: Option<&Vec<usize>>) -> Result<Option<Self>> {
-        let Some(columns) = upsert_key else { return Ok(None) };
-        Ok(Some(Self {
+    pub(super) fn new(input: &Schema, upsert_key: Option<&Vec<usize>>) -> Option<Self> {
+        let columns = upsert_key?;
+        Some(Self {
             columns: columns.clone(),
-            codec: RowCodec::of_columns(input, columns)?,
+            codec: RowCodec::of_columns(input, columns),
             width: input.fields().len(),
             is_indexing: false,
             keys: None,
-        }))
+        })
     }
 
     /// Must be called for each batch, before the other methods.
@@ -65,25 +63,23 @@ impl UpsertKeyLookup {
         batch: &ChangeBatch,
         row: usize,
     ) -> Result<Option<EntryId>> {
-        if !self.is_indexing && rows.first(slot).is_some() {
-            self.index(rows)?;
-            self.start_batch(batch)?;
+        if rows.first(slot).is_some() && rows.mark_keyed(slot) {
+            let ids = rows.entries(slot).collect_vec();
+            for ids in Room::BATCH.chunks(&ids, |&id| rows.member(id).len()) {
+                let keys = self.keys_of(&rows.codec.decode(ids.iter().map(|&id| rows.member(id)))?)?;
+                ids.iter().enumerate().for_each(|(index, &id)| rows.set_key(id, keys.get(index)));
+            }
+            if !std::mem::replace(&mut self.is_indexing, true) {
+                self.start_batch(batch)?;
+            }
         }
         Ok(self.keys.as_ref().and_then(|keys| rows.find_by_key(slot, keys.get(row))))
     }
 
-    fn index<const N: usize>(&mut self, rows: &mut RowBags<N>) -> Result<()> {
-        for ids in rows.all_entries().collect_vec().chunks(CHUNK) {
-            let stored = rows.codec.decode(ids.iter().map(|&id| rows.member(id)))?;
-            let input = &stored[stored.len() - self.width..];
-            let keys =
-                self.codec.encode(&self.columns.iter().map(|&column| input[column].clone()).collect_vec())?;
-            for (index, &id) in ids.iter().enumerate() {
-                rows.set_key(id, keys.get(index));
-            }
-        }
-        self.is_indexing = true;
-        Ok(())
+    /// The upsert keys of stored rows, or of input rows.
+    pub(super) fn keys_of(&self, columns: &[ArrayRef]) -> Result<EncodedRows> {
+        let input = &columns[columns.len() - self.width..];
+        self.codec.encode(&self.columns.iter().map(|&column| input[column].clone()).collect_vec())
     }
 }
 

@@ -36,7 +36,7 @@ impl ToUpserts {
     pub(super) fn new(spec: &UpsertSpec) -> Result<Self> {
         let key = match spec {
             UpsertSpec::Paired => None,
-            UpsertSpec::ByKey { schema, key } => Some((RowCodec::of_columns(schema, key)?, key.clone())),
+            UpsertSpec::ByKey { schema, key } => Some((RowCodec::of_columns(schema, key), key.clone())),
         };
         Ok(Self { key, waiting: None })
     }

@@ -1,127 +1,102 @@
 //! Operator state: keyed, columnar, and declared by name so that the runtime can look after it.
 //!
-//! A [`KeyedState`] maps each key to a dense [`Slot`], and its [`SlotValues`] keep whatever belongs to the
-//! key in vectors indexed by that slot. Keys and rows are copied in as bytes, so state never pins the
-//! batches that it came from.
+//! A [`KeyedState`] maps each key to a dense [`Slot`], and its [`SlotValues`] keep whatever belongs to the key in
+//! [`containers`] that are indexed by that slot. Keys and rows are copied in as bytes, so state never pins the batches that it
+//! came from.
 //!
-//! Saving a state gives the [`Record`]s of a log, which hold only what has changed since it was last saved. They
-//! are plain Arrow data, free of hashes and byte encodings, so they can be dealt out to any number of instances
-//! by the function that routes their input.
+//! What is in memory is a cache over sorted [`files`]. Before an operator sees a batch, its keys are loaded together, so the
+//! operator's inner loops never wait for the disk. When memory is short, a state writes the keys that have changed and starts
+//! again with none. A checkpoint does the same writing, and names the files. A key that is too large to be loaded whole keeps
+//! most of its entries in an [`Overflow`].
 
-mod bags;
-mod chains;
 mod codec;
-mod journal;
-mod key_index;
+mod containers;
+mod context;
+pub(crate) mod files;
 mod keyed;
-mod paged;
-mod persist;
-mod plain;
-mod rows;
+mod room;
 mod segment;
-mod slab;
-mod timers;
-mod values;
+mod snapshot;
 
-use arrow::array::ArrayRef;
-pub(crate) use bags::{Bags, EntryId};
-pub(crate) use chains::{Chains, Mark};
-pub(crate) use codec::{ByteStrings, EncodedRows, RowCodec};
-pub(crate) use keyed::{KeyedState, LARGE_TABLE};
-pub(crate) use plain::{from_integers, integers};
-pub(crate) use rows::{RowBags, RowOutput, select_in_lists};
-pub(crate) use segment::{Edit, LogId, Record, Segment, SegmentKind, Selection};
-pub(crate) use slab::Slab;
-pub(crate) use values::{OneColumn, delegate_to_fields};
+pub(crate) use codec::{
+    ByteStrings, EncodedRows, KeyRange, ListWriter, RowCodec, from_integers, integers, list_items,
+    partition_rows,
+};
+pub(crate) use containers::{
+    Amendments, Bags, Chains, EntryId, Expiry, Extent, LARGE_TABLE, Mark, OneColumn, Overflow,
+    OverflowVisitor, PieceSink, RowBags, RowOrder, RowOutput, SlotValues, delegate_to_fields, ordered_bytes,
+    read_by_import, select_in_lists, time_of,
+};
+pub(crate) use context::StateContext;
+pub(crate) use keyed::{Access, Due, KeyedState};
+pub(crate) use room::Room;
+pub(crate) use segment::{Edit, Segment, SegmentKind, Selection};
+pub(crate) use snapshot::{Layout, StateSnapshot};
 
-use crate::Result;
+use crate::{ChangeBatch, Result};
 
-/// The position of one key's values. It is reused once the key is gone.
+/// The position of one key's values. It is reused once the key is gone, or has left memory.
 pub(crate) type Slot = u32;
 
 /// What the runtime does with an operator's state.
 pub(crate) trait State {
-    /// The number of keys.
-    fn keys(&self) -> usize;
+    /// Lets the state spill and be saved. Until then it is all in memory, and does not count against a limit.
+    fn attach(&mut self, context: &StateContext) -> Result<()>;
 
-    /// Roughly how many bytes of heap the state holds.
-    fn memory_size(&self) -> usize;
+    /// Brings the keys of some first rows of `batch` into memory, and returns the number of those rows.
+    fn load(&mut self, batch: &ChangeBatch) -> Result<usize>;
+
+    /// Drops what has outlived its TTL at processing time `now`, and gives memory back if that is short or unused. Returns
+    /// whether more has expired than one call drops.
+    fn maintain(&mut self, now: i64) -> Result<bool>;
+
+    /// Gives memory back if that is short, and does nothing else.
+    fn relieve(&mut self) -> Result<()>;
+
+    fn usage(&self) -> Usage;
 
     /// No key's timer is due before this.
     fn earliest_timer(&self) -> Option<i64>;
 
-    /// Drops whatever has outlived its TTL at processing time `now`.
-    fn expire(&mut self, now: i64);
+    /// Whether checkpoints hold it. If not, it is empty between its operator's callbacks.
+    fn is_saved(&self) -> bool;
+
+    /// Writes what has changed, and returns the files that then hold all of the state.
+    fn save(&mut self, now: i64) -> Result<StateSnapshot>;
+
+    /// Takes its key groups out of what all instances have saved, in a query that differs by `edit`.
+    fn restore(&mut self, snapshot: &StateSnapshot, edit: &Edit) -> Result<()>;
 
     /// The positions, among the key's columns, of those that decide which instance gets a row.
     fn route(&self) -> &[usize];
 
-    /// Adds to the state's log what has changed since the last call. The first call adds all that the state holds.
-    fn save(&mut self, now: i64, log: &mut dyn FnMut(Record) -> Result<()>) -> Result<()>;
-
-    /// Replays a segment of a log, which a query that differs by `edit` wrote.
-    fn restore(&mut self, segment: &Segment, edit: &Edit) -> Result<()>;
+    /// Applies a segment, which a query that differs by `edit` wrote.
+    fn replay(&mut self, segment: &Segment, edit: &Edit) -> Result<()>;
 }
 
 /// Receives each of an operator's states, with its name.
 pub(crate) type StateVisitor<'a> = dyn FnMut(&'static str, &mut dyn State) + 'a;
 
-/// The values of all keys, indexed by slot.
-pub(crate) trait SlotValues {
-    /// Makes room for the slots below `slots`. New slots are empty.
-    fn grow(&mut self, slots: usize);
-
-    /// Empties a slot.
-    fn clear(&mut self, slot: Slot);
-
-    /// See [`State::memory_size`].
-    fn memory_size(&self) -> usize;
-
-    /// Reads any number from the memory where an access to the slot starts, to bring that memory into the processor's cache.
-    fn peek(&self, _slot: Slot) -> usize {
-        0
-    }
-
-    /// The values of `slots`, one row for each.
-    fn export(&self, slots: &[Slot]) -> Result<Vec<ArrayRef>>;
-
-    /// Puts exported rows into `slots`.
-    fn import(&mut self, slots: &[Slot], columns: &[ArrayRef]) -> Result<()>;
-
-    /// The columns to import, from those that were exported before `edit`.
-    fn adapt(&self, columns: &[ArrayRef], _edit: &Edit) -> Result<Vec<ArrayRef>> {
-        Ok(columns.to_vec())
-    }
-
-    /// Notes that `slots`, which are all that had changed, are saved as they are now. Values that may be large then track what changes in them.
-    fn mark_saved(&mut self, _slots: &[Slot]) {}
-
-    /// As [`export`](Self::export), but it may leave out what `slots` held when they were last saved.
-    fn export_changes(&self, slots: &[Slot]) -> Result<Vec<ArrayRef>> {
-        self.export(slots)
-    }
-
-    /// Applies exported changes.
-    fn import_changes(&mut self, slots: &[Slot], columns: &[ArrayRef]) -> Result<()> {
-        slots.iter().for_each(|&slot| self.clear(slot));
-        self.import(slots, columns)
-    }
-
-    /// Drops the parts of a slot that were last written at or before `cutoff`, and returns when the oldest
-    /// of the rest was. By default the parts of a slot have no times of their own, and go together.
-    fn expire(&mut self, _slot: Slot, _cutoff: i64) -> Expiry {
-        Expiry::WithKey
-    }
+/// What a state holds, and how well its memory has served it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Usage {
+    /// The number of keys. It is an estimate if some are on disk.
+    pub(crate) keys: usize,
+    pub(crate) memory_bytes: usize,
+    pub(crate) disk_bytes: usize,
+    /// The rows whose keys have been looked for, and the keys that had to be read from the disk.
+    pub(crate) lookups: usize,
+    pub(crate) misses: usize,
 }
 
-/// What is left of a slot after [`SlotValues::expire`].
-pub(crate) enum Expiry {
-    /// The key's own last write decides.
-    WithKey,
-    /// Nothing is left.
-    Empty,
-    /// The oldest part was written at this time.
-    Oldest(i64),
+impl std::ops::AddAssign for Usage {
+    fn add_assign(&mut self, other: Self) {
+        self.keys += other.keys;
+        self.memory_bytes += other.memory_bytes;
+        self.disk_bytes += other.disk_bytes;
+        self.lookups += other.lookups;
+        self.misses += other.misses;
+    }
 }
 
 /// The heap behind a vector, apart from what its items own.

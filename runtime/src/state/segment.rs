@@ -1,29 +1,13 @@
-//! What a state's log is made of.
+//! Saved keys as columns. That is how a checkpoint of format 1 holds them, and how they follow an edit of their query.
 
 use arrow::array::{ArrayRef, UInt32Array};
 use arrow::compute::take_arrays;
 
+use super::partition_rows;
 use crate::Result;
-use crate::data::key_groups::partition_rows;
 
-/// Which log a record belongs to: that of one instance of one state.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct LogId {
-    pub(crate) node: usize,
-    pub(crate) state: &'static str,
-    pub(crate) instance: usize,
-}
-
-/// One step of a log. A log is written in generations, so that what later segments supersede can be dropped.
-pub(crate) enum Record {
-    /// A new generation begins.
-    Begin,
-    Segment(Segment),
-    /// The current generation now holds every key, so the one before is needed no more.
-    Complete,
-}
-
-/// Some keys, one row for each.
+/// Some keys, one row for each. The values are a key's timer, its last write, and then the columns of its
+/// [`SlotValues`](super::SlotValues).
 #[derive(Debug, Clone)]
 pub(crate) struct Segment {
     pub(crate) kind: SegmentKind,
@@ -34,15 +18,17 @@ pub(crate) struct Segment {
     pub(crate) values: Vec<ArrayRef>,
 }
 
-/// What a segment does to its keys. The numbers are part of the checkpoint format.
+/// What a segment does to its keys.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum SegmentKind {
     /// The keys have been removed. The segment has no values.
-    Removed = 0,
+    Removed,
     /// The keys hold these values, whatever they held before.
-    Whole = 1,
+    Whole,
     /// The segment holds only the changes to the keys' values.
-    Amended = 2,
+    Amended,
+    /// The values are merged into those that the keys have.
+    Merged,
 }
 
 /// How a query differs from the one that saved its state: it may need fewer columns, or need them in another order.
@@ -59,6 +45,12 @@ pub(crate) struct Selection {
     /// The number of columns that were saved.
     pub(crate) saved: usize,
     pub(crate) positions: Vec<usize>,
+}
+
+impl Edit {
+    pub(crate) fn changes_nothing(&self) -> bool {
+        self.columns.iter().all(Option::is_none) && self.aggregates.is_none()
+    }
 }
 
 impl Selection {
@@ -89,9 +81,9 @@ impl Segment {
         partition_rows(&keys, self.len, parallelism)?.into_iter().map(take).collect()
     }
 
-    /// About how many bytes it takes in a file.
-    pub(crate) fn size(&self) -> usize {
-        let columns = self.keys.iter().chain(&self.values);
-        columns.map(|column| column.get_array_memory_size()).sum::<usize>() + 512
+    /// Some consecutive keys.
+    pub(super) fn slice(&self, start: usize, len: usize) -> Self {
+        let slices = |columns: &[ArrayRef]| columns.iter().map(|column| column.slice(start, len)).collect();
+        Self { len, keys: slices(&self.keys), values: slices(&self.values), ..*self }
     }
 }

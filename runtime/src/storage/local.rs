@@ -74,6 +74,10 @@ impl Storage for LocalStorage {
         changed_folders.into_iter().try_for_each(durable::sync)
     }
 
+    fn is_local(&self) -> bool {
+        true
+    }
+
     fn is_link(&self, path: &Path) -> bool {
         path.is_symlink()
     }

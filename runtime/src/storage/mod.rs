@@ -5,10 +5,12 @@
 //! faults.
 
 pub mod durable;
+mod faults;
 mod local;
 mod location;
 mod traits;
 
+pub(crate) use faults::{damaged, unreadable};
 pub use local::LocalStorage;
 pub use location::Location;
 pub use traits::{Info, Object, ObjectReader, Storage};

@@ -31,6 +31,11 @@ pub trait Storage: Debug + Send + Sync {
     /// Deletes objects, and folders with all that is in them. A path that does not exist is passed over.
     fn delete(&self, paths: &[PathBuf]) -> Result<()>;
 
+    /// Whether it is the machine's file system, whose paths can be given to the system.
+    fn is_local(&self) -> bool {
+        false
+    }
+
     /// Whether `path` is a symbolic link, whether or not it leads anywhere.
     fn is_link(&self, _path: &Path) -> bool {
         false

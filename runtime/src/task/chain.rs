@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use super::budget::StateTracker;
 use super::exchange::{Message, Outbox};
 use super::metrics::EventTime;
-use super::reports::{FinishedOperator, SubtaskId, TaskSnapshot};
+use super::reports::{FinishedOperator, SavedStates, SubtaskId, TaskSnapshot};
+use super::usage::StateTracker;
 use crate::connector::JobContext;
 use crate::operators::{Context, END_OF_TIME, Host, Operator, START_OF_TIME, Side, Union};
-use crate::state::{LogId, Record};
 use crate::{ChangeBatch, Result};
 
 /// An operator and everything after it in its chain.
@@ -127,8 +126,19 @@ impl Node {
         self.operator.open(&mut Context::new(&mut self.host, job))
     }
 
-    pub(crate) fn push(&mut self, side: Side, batch: ChangeBatch, job: &JobContext) -> Result<()> {
-        job.cancel.check()?;
+    pub(crate) fn push(&mut self, side: Side, mut batch: ChangeBatch, job: &JobContext) -> Result<()> {
+        loop {
+            job.cancel.check()?;
+            let len = self.operator.load_state(side, &batch)?;
+            if len == batch.len() {
+                return self.push_loaded(side, batch, job);
+            }
+            self.push_loaded(side, batch.slice(0, len), job)?;
+            batch = batch.slice(len, batch.len() - len);
+        }
+    }
+
+    fn push_loaded(&mut self, side: Side, batch: ChangeBatch, job: &JobContext) -> Result<()> {
         self.host.tracker.counters.rows_in.add(batch.len());
         let sink_counters = self.host.outputs.is_empty().then(|| self.host.tracker.counters.clone());
         let take = || self.operator.on_batch(side, batch, &mut Context::new(&mut self.host, job));
@@ -162,9 +172,12 @@ impl Node {
         if self.operator.next_timer().is_some_and(|due| due <= now) {
             self.operator.on_timer(now, &mut Context::new(&mut self.host, job))?;
         }
-        self.operator.expire_state(now);
+        let mut has_more_expired = false;
+        self.operator.try_each_state(&mut |_, state| {
+            state.maintain(now).map(|has_more| has_more_expired |= has_more)
+        })?;
         self.measure()?;
-        let mut next = self.operator.next_timer();
+        let mut next = if has_more_expired { Some(now) } else { self.operator.next_timer() };
         for node in self.host.next_nodes() {
             next = next.into_iter().chain(node.tick(now, job)?).min();
         }
@@ -201,10 +214,10 @@ impl Node {
         self.host.next_nodes().try_for_each(|node| node.report(task_snapshot))
     }
 
-    /// Adds to the logs of this node and of all after it.
-    pub(crate) fn save(&mut self, now: i64, log: &mut dyn FnMut(LogId, Record) -> Result<()>) -> Result<()> {
-        self.host.subtask.save(self.operator.as_mut(), now, log)?;
-        self.host.next_nodes().try_for_each(|node| node.save(now, log))
+    /// Saves the states of this node and of all after it.
+    pub(crate) fn save(&mut self, now: i64, states: &mut SavedStates) -> Result<()> {
+        self.host.subtask.save(self.operator.as_mut(), now, states)?;
+        self.host.next_nodes().try_for_each(|node| node.save(now, states))
     }
 
     /// Moves the operators that have state out of this node and all after it, so that later checkpoints can save them.
@@ -230,12 +243,8 @@ impl Node {
     }
 
     fn measure(&mut self) -> Result<()> {
-        let mut due = END_OF_TIME;
-        if self.operator.holds_results() {
-            self.operator.declare_state(&mut |_, state| due = due.min(state.earliest_timer().unwrap_or(due)));
-        }
-        self.host.event_time.set_due(due);
-        self.host.tracker.measure(self.operator.as_mut(), 100)
+        self.host.event_time.set_due(self.operator.earliest_result().unwrap_or(END_OF_TIME));
+        self.host.tracker.measure(self.operator.as_mut())
     }
 }
 

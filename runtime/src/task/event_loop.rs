@@ -78,9 +78,8 @@ impl Task {
 
     fn checkpoint(&mut self, job: &JobContext, gateway: &CoordinatorGateway<'_>) -> Result<()> {
         self.chain.pass_barrier(job)?;
-        let task_snapshot = self.task_snapshot()?;
-        let mut log = |id, record| job.cancel.send(&gateway.reports, Report::Record(id, record));
-        self.chain.save(job.clock.now(), &mut log)?;
+        let mut task_snapshot = self.task_snapshot()?;
+        self.chain.save(job.clock.now(), &mut task_snapshot.states)?;
         job.cancel.send(&gateway.reports, Report::Passed(task_snapshot))
     }
 

@@ -8,8 +8,8 @@ use crossbeam_channel::Sender;
 
 use super::metrics::Stopwatch;
 use crate::connector::CancelToken;
-use crate::data::key_groups::partition_rows;
 use crate::graph::Partitioning;
+use crate::state::partition_rows;
 use crate::{ChangeBatch, Result};
 
 /// The messages that may wait in one channel. With the batch size, this bounds the rows in flight.

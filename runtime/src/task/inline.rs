@@ -1,9 +1,10 @@
 //! One operator outside any task, for an engine that has its own loop.
 
-use super::budget::StateTracker;
 use super::chain::{Node, Output};
+use super::usage::StateTracker;
 use crate::connector::JobContext;
 use crate::operators::{Context, END_OF_TIME, Operator, OperatorSpec, Side};
+use crate::state::StateContext;
 use crate::{ChangeBatch, Result};
 
 /// An operator with one input, which its owner feeds. It has no timers, and its state does not expire.
@@ -21,8 +22,9 @@ impl InlineOperator {
         emit: impl FnMut(ChangeBatch) -> Result<()> + Send + 'static,
     ) -> Result<Self> {
         let consumer = Node::new(Box::new(Callback(emit)), Vec::new(), StateTracker::default());
+        let operator = spec.instance(&StateContext::of_job(job, None))?;
         Ok(Self {
-            node: Node::new(spec.create()?, vec![Output::Chained(consumer)], StateTracker::named(name)),
+            node: Node::new(operator, vec![Output::Chained(consumer)], StateTracker::named(name)),
             job: job.clone(),
         })
     }

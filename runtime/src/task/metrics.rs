@@ -21,10 +21,16 @@ pub struct NodeMetrics {
     pub rows_in: u64,
     /// The rows that it has emitted.
     pub rows_out: u64,
-    /// The keys in its state.
+    /// The keys in its state. It is an estimate if some are on disk.
     pub state_keys: u64,
     /// The memory of its state, roughly.
     pub state_bytes: u64,
+    /// The bytes of the files that hold its state.
+    pub state_disk_bytes: u64,
+    /// The rows whose keys it has looked for in its state. A join counts a row for each side.
+    pub state_lookups: u64,
+    /// The keys that it has had to read from the disk, for a row or for a timer.
+    pub state_misses: u64,
     /// For a source that can tell, the records that it has yet to read of each split, by the split's name.
     pub lag: BTreeMap<String, u64>,
     /// The least watermark that has reached its instances, in milliseconds; `i64::MAX` once the input has ended.
@@ -41,6 +47,9 @@ pub(crate) struct Counters {
     pub(crate) rows_out: Counter,
     pub(crate) state_keys: Counter,
     pub(crate) state_bytes: Counter,
+    pub(crate) state_disk_bytes: Counter,
+    pub(crate) state_lookups: Counter,
+    pub(crate) state_misses: Counter,
     pub(crate) lag: Mutex<BTreeMap<String, u64>>,
     pub(crate) blocked: Stopwatch,
     /// The event time of each instance in the present run.
@@ -70,6 +79,12 @@ struct Waits {
 }
 
 impl Counters {
+    /// Forgets what was true only of an earlier run of the job.
+    pub(crate) fn begin_run(&self) {
+        [&self.state_keys, &self.state_bytes, &self.state_disk_bytes].into_iter().for_each(Counter::reset);
+        self.instances.lock().clear();
+    }
+
     pub(crate) fn read(&self) -> NodeMetrics {
         let instances = self.instances.lock();
         let active = instances.iter().filter(|instance| !instance.is_idle());
@@ -81,6 +96,9 @@ impl Counters {
             rows_out: self.rows_out.get(),
             state_keys: self.state_keys.get(),
             state_bytes: self.state_bytes.get(),
+            state_disk_bytes: self.state_disk_bytes.get(),
+            state_lookups: self.state_lookups.get(),
+            state_misses: self.state_misses.get(),
             lag: self.lag.lock().clone(),
             watermark: watermark.filter(|watermark| *watermark != START_OF_TIME),
             blocked: self.blocked.read(),

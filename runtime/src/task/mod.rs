@@ -4,7 +4,6 @@
 //! a thread of its own. Tasks meet on bounded channels, one for each pair, which is all the back-pressure there is.
 //! Whatever ends a task early cancels the others, so a job never hangs on a failure.
 
-pub(crate) mod budget;
 pub(crate) mod chain;
 pub(crate) mod event_loop;
 pub(crate) mod exchange;
@@ -13,4 +12,5 @@ pub(crate) mod inline;
 pub(crate) mod metrics;
 pub(crate) mod reports;
 pub(crate) mod source;
+pub(crate) mod usage;
 pub(crate) mod watermarks;

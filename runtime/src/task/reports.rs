@@ -1,7 +1,7 @@
 //! What tasks and their job's coordinator tell each other.
 //!
 //! A source task that sees a checkpoint requested sends a barrier after its rows so far. Any other task acts once that
-//! has come on all its inputs. Each then passes the barrier on, and hands over the changes to its state.
+//! has come on all its inputs. Each then passes the barrier on, writes the changes to its state, and hands over the files.
 //!
 //! A task that ends hands over its operators instead. They stand for it in all later checkpoints, and a job is stopped
 //! with a checkpoint by letting all its tasks end.
@@ -12,11 +12,11 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use crossbeam_channel::Sender;
 
-use super::budget::StateTracker;
+use super::usage::StateTracker;
 use super::watermarks::SplitWatermark;
 use crate::Result;
 use crate::operators::Operator;
-use crate::state::{LogId, Record};
+use crate::state::StateSnapshot;
 use crate::storage::Location;
 
 /// How a task hears the coordinator's requests, and sends it reports.
@@ -40,13 +40,12 @@ pub(crate) struct Stop {
 }
 
 pub(crate) enum Report {
-    Record(LogId, Record),
-    /// The barrier has passed a task, and all its records have been sent.
+    /// The barrier has passed a task.
     Passed(TaskSnapshot),
     Ended(TaskSnapshot, Vec<FinishedOperator>),
 }
 
-/// All that a checkpoint holds of a task, but its state. Transformations are given by their position.
+/// All that a checkpoint holds of a task. Transformations are given by their position.
 #[derive(Default)]
 pub(crate) struct TaskSnapshot {
     pub(crate) task: usize,
@@ -55,6 +54,8 @@ pub(crate) struct TaskSnapshot {
     /// The name and the position of each split whose position has changed.
     pub(crate) positions: Vec<(String, String)>,
     pub(crate) reader: ReaderSnapshot,
+    /// The states. A task that has ended hands over its operators instead.
+    pub(crate) states: SavedStates,
     pub(crate) watermarks: Vec<(usize, i64)>,
     pub(crate) committables: Vec<(usize, String)>,
     /// Whether the task is a source that was stopped, with rows or time still to come.
@@ -66,6 +67,9 @@ pub(crate) struct ReaderSnapshot {
     pub(crate) split_watermarks: BTreeMap<String, SplitWatermark>,
     pub(crate) is_exhausted: bool,
 }
+
+/// Snapshots, each with its subtask and the name of its state.
+pub(crate) type SavedStates = Vec<(SubtaskId, &'static str, StateSnapshot)>;
 
 /// An operator with state, whose task has ended.
 pub(crate) struct FinishedOperator {
@@ -82,21 +86,14 @@ pub(crate) struct SubtaskId {
 }
 
 impl SubtaskId {
-    /// Adds to the logs of `operator`, which is this subtask.
-    pub(crate) fn save(
-        self,
-        operator: &mut dyn Operator,
-        now: i64,
-        log: &mut dyn FnMut(LogId, Record) -> Result<()>,
-    ) -> Result<()> {
-        let mut outcome = Ok(());
-        operator.declare_state(&mut |name, state| {
-            let id = LogId { node: self.node, state: name, instance: self.instance };
-            if outcome.is_ok() {
-                outcome = state.save(now, &mut |record| log(id, record));
+    /// Saves the states of `operator`, which is this subtask.
+    pub(crate) fn save(self, operator: &mut dyn Operator, now: i64, states: &mut SavedStates) -> Result<()> {
+        operator.try_each_state(&mut |name, state| {
+            if state.is_saved() {
+                states.push((self, name, state.save(now)?));
             }
-        });
-        outcome
+            Ok(())
+        })
     }
 }
 

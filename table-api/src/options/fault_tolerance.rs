@@ -42,7 +42,7 @@ pub(crate) const TOLERABLE_FAILURES: ConfigOption<u32> = option(
     "execution.checkpointing.tolerable-failed-checkpoints",
     Some("0"),
     parse::integer,
-    "How many more such timeouts a checkpoint is given. One that cannot be written always fails the job.",
+    "How many times in a row a checkpoint may time out or fail to be written. A write is tried again after each interval, while rows flow on.",
 );
 pub(crate) const MIN_PAUSE: ConfigOption<Duration> = option(
     "execution.checkpointing.min-pause",
@@ -96,13 +96,37 @@ pub(crate) const START_AFRESH: ConfigOption<bool> = option(
 pub(crate) const MEMORY_LIMIT: ConfigOption<u64> = option(
     "tamias.state.memory-limit",
     None,
-    |text| {
-        Some(parse::memory_size(text)?)
-            .filter(|bytes| *bytes > 0)
-            .ok_or_else(|| "a size above zero".to_owned())
-    },
-    "The most memory for one job's state. By default all jobs together get 60% of the machine's or the container's.",
+    size_above_zero,
+    "The most memory for one job's state, beyond which it spills to disk. By default all jobs together get 60% of the machine's or the container's.",
 );
+pub(crate) const DISK_LIMIT: ConfigOption<u64> = option(
+    "tamias.state.disk-limit",
+    None,
+    size_above_zero,
+    "The most that one job's state may take on the local disk. Beyond it the job fails.",
+);
+pub(crate) const LARGE_KEY_SIZE: ConfigOption<u64> = option(
+    "tamias.state.large-key-size",
+    Some("32 kb"),
+    parse::memory_size,
+    "A key with more state than this spills entry by entry, so that a row need not read it back whole.",
+);
+pub(crate) const TMP_DIRS: ConfigOption<Option<PathBuf>> = option(
+    "io.tmp.dirs",
+    None,
+    first_folder,
+    "The folder that state spills to. Of several, the first is used. By default it is that of the checkpoints if that is local, and otherwise the system's temporary one.",
+);
+
+fn size_above_zero(text: &str) -> Result<u64, String> {
+    Some(parse::memory_size(text)?).filter(|bytes| *bytes > 0).ok_or_else(|| "a size above zero".to_owned())
+}
+
+/// Flink separates folders by commas, bars or the system's separator of paths.
+fn first_folder(text: &str) -> Result<Option<PathBuf>, String> {
+    let first = std::env::split_paths(text.split([',', '|']).next().unwrap_or_default().trim()).next();
+    Ok(first.filter(|folder| !folder.as_os_str().is_empty()))
+}
 
 #[derive(Clone, Copy)]
 pub(crate) enum Strategy {
@@ -215,6 +239,9 @@ pub(crate) const OPTIONS: &[&dyn AnyOption] = &[
     &IGNORE_UNCLAIMED,
     &START_AFRESH,
     &MEMORY_LIMIT,
+    &DISK_LIMIT,
+    &LARGE_KEY_SIZE,
+    &TMP_DIRS,
     &STRATEGY,
     &FIXED_ATTEMPTS,
     &FIXED_DELAY,

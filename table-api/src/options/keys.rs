@@ -19,7 +19,6 @@ const TUNING: &[&str] = &[
     "high-availability",
     "high-availability.",
     "historyserver.",
-    "io.tmp.dirs",
     "jobmanager.",
     "kubernetes.",
     "metrics.",

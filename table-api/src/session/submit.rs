@@ -7,6 +7,7 @@ use itertools::Itertools;
 use tamias_planner::internal::PlannerExt;
 use tamias_planner::{Insert, Query};
 use tamias_runtime::connector::{JobContext, Rejects};
+use tamias_runtime::internal::job::DiskSettings;
 use tamias_runtime::internal::warnings::warn;
 use tamias_runtime::internal::{JobContextExt, JobExt};
 use tamias_runtime::job::{Job, JobGraph};
@@ -17,7 +18,7 @@ use tamias_runtime::{Error, Result, record_batch};
 use super::TableEnvironment;
 use crate::fault_tolerance::start_job;
 use crate::job::{JobClient, JobHandle, Submission};
-use crate::options::fault_tolerance::MEMORY_LIMIT;
+use crate::options::fault_tolerance::{DISK_LIMIT, LARGE_KEY_SIZE, MEMORY_LIMIT, TMP_DIRS};
 use crate::options::target::ATTACHED;
 use crate::options::{
     BATCH_SIZE, DEAD_LETTER_PATH, DML_SYNC, JOB_NAME, PIPELINE_NAME, STALL_WARNING, Target, check_for_job,
@@ -109,6 +110,11 @@ impl TableEnvironment {
             context.rejects = Rejects::with_dead_letters(name, path);
         }
         context.memory_limit = options.get_optional(&MEMORY_LIMIT)?;
+        context.set_disk(DiskSettings {
+            folder: options.get_optional(&TMP_DIRS)?.flatten(),
+            limit: options.get_optional(&DISK_LIMIT)?,
+            large_key_size: options.get(&LARGE_KEY_SIZE)?.try_into().unwrap_or(usize::MAX),
+        });
         context.set_memory_pool(self.0.engine.memory.clone());
         let start = |tolerance| Job::start_with(graph, context, tolerance);
         start_job(&self.0.checkpointed_jobs, inserts, graph, chosen, options, start)

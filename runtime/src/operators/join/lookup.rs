@@ -247,7 +247,7 @@ impl Operator for LookupJoin {
             if self.spec.is_outer {
                 pairs = with_unmatched(pairs, first..row + 1);
             }
-            ctx.emit(self.assemble(&batch, &table, &std::mem::take(&mut pairs))?)?;
+            ctx.emit_in_parts(self.assemble(&batch, &table, &std::mem::take(&mut pairs))?)?;
             first = row + 1;
         }
         Ok(())

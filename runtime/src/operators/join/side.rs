@@ -1,9 +1,19 @@
 //! The rows that a join keeps of one input. One key may have any number, so they are saved row by row.
+//!
+//! A large key sheds its rows: in the order of their times if none is ever retracted, and otherwise by what a retraction finds
+//! them by.
 
-use arrow::array::ArrayRef;
+use arrow::array::{ArrayRef, AsArray};
+use arrow::datatypes::DataType;
 
+use super::JoinInput;
 use crate::Result;
-use crate::state::{Bags, Edit, EntryId, Expiry, RowBags, Slot, SlotValues, vec_size};
+use crate::operators::Side;
+use crate::state::{
+    Amendments, Bags, Edit, EntryId, Expiry, Extent, ListWriter, OverflowVisitor, PieceSink, Room, RowBags,
+    RowCodec, RowOrder, Slot, SlotValues, list_items, read_by_import, time_of, vec_size,
+};
+use crate::time::millis;
 
 /// How many numbers an entry has.
 pub(super) const NUMBERS: usize = 3;
@@ -16,12 +26,18 @@ pub(super) const MATCHES: usize = 1;
 /// written.
 pub(super) const TIME: usize = 2;
 
+/// The rows of a key are written in pieces of about this size.
+pub(super) const PIECE: Room =
+    if cfg!(test) { Room::of_rows(2) } else { Room::of_rows(Room::ROWS).with_bytes(64 << 10) };
+
 pub(super) struct SideRows {
     pub(super) rows: RowBags<NUMBERS>,
     retracts: bool,
     slots: usize,
     /// What has changed since the last save. It is `None` until the first save.
     unsaved: Option<Unsaved>,
+    /// For how many milliseconds shed rows may stay on disk after they have expired, where finding them means reading all.
+    sweep_delay: i64,
 }
 
 enum Unsaved {
@@ -32,14 +48,107 @@ enum Unsaved {
 }
 
 impl SideRows {
-    pub(super) fn new(rows: RowBags<NUMBERS>, retracts: bool) -> Self {
-        Self { rows, retracts, slots: 0, unsaved: None }
+    pub(super) fn new(input: &JoinInput, side: Side) -> Self {
+        let codec = RowCodec::unsorted(&input.schema);
+        let rows = match input.retracts {
+            true => RowBags::indexed(codec).overflowing(RowOrder::ByColumns(input.upsert_key.clone())),
+            false => RowBags::listed(codec).overflowing(RowOrder::ByTime(TIME)),
+        };
+        let sweep_delay = input.state_ttl.map_or(0, millis) / 8;
+        Self { rows: rows.of_side(side), retracts: input.retracts, slots: 0, unsaved: None, sweep_delay }
     }
 
-    /// The entry of `row`, which has no copies if it is new.
+    /// For an input that never retracts: removes a key's rows up to `time`, and shows each to `visit` first. Returns the time of
+    /// the earliest that is left.
+    pub(super) fn drop_until(
+        &mut self,
+        slot: Slot,
+        time: i64,
+        visit: &mut impl FnMut(&[i64; NUMBERS], &[u8]) -> Result<()>,
+    ) -> Result<Option<i64>> {
+        while self.rows.earliest_shed_time(slot).is_some_and(|earliest| earliest <= time) {
+            let entries =
+                self.rows.overflow.take_first(slot, Room::BATCH, |subkey| time_of(subkey) <= time)?;
+            entries.values.iter().flat_map(list_items).try_for_each(|(numbers, row)| visit(&numbers, row))?;
+        }
+        let mut earliest = self.rows.earliest_shed_time(slot);
+        let mut next = self.rows.first(slot);
+        while let Some(id) = next {
+            next = self.rows.next(id);
+            match self.rows.value(id)[TIME] {
+                later if later > time => {
+                    earliest = Some(earliest.map_or(later, |earliest| earliest.min(later)))
+                }
+                _ => {
+                    visit(self.rows.value(id), self.rows.member(id))?;
+                    self.rows.remove(id);
+                }
+            }
+        }
+        Ok(earliest)
+    }
+
+    /// For an input that retracts: a time before which none of the key's shed rows was written.
+    fn oldest_shed(&self, slot: Slot) -> Option<i64> {
+        let summary =
+            self.rows.overflow.summary(slot).first_chunk().filter(|_| self.rows.overflow.has_entries(slot));
+        summary.copied().map(i64::from_le_bytes)
+    }
+
+    /// For an input that retracts: drops the key's shed rows that were written at or before `cutoff`.
+    fn sweep(&mut self, slot: Slot, cutoff: i64) -> Result<()> {
+        let overflow = &mut self.rows.overflow;
+        let mut oldest = i64::MAX;
+        let mut list = ListWriter::default();
+        let mut next = Some(Vec::new());
+        while let Some(start) = next {
+            let entries = overflow.scan(slot, &start, Room::BATCH, |_| true)?;
+            for (subkey, rows) in entries.subkeys.iter().zip(entries.values.iter()) {
+                let mut has_rows = false;
+                for (numbers, row) in
+                    list_items::<NUMBERS>(rows).filter(|(numbers, _)| numbers[TIME] > cutoff)
+                {
+                    list.push(&numbers, row);
+                    oldest = oldest.min(numbers[TIME]);
+                    has_rows = true;
+                }
+                match list.finish() {
+                    kept if kept == rows => {}
+                    kept if has_rows => overflow.replace(slot, subkey, kept)?,
+                    _ => overflow.remove(slot, subkey)?,
+                }
+            }
+            next = entries.next;
+        }
+        overflow.set_summary(slot, &oldest.to_le_bytes());
+        Ok(())
+    }
+
+    /// Adds saved numbers to those of an entry, and returns whether it then has no copy. Copies add up, which also serves
+    /// rows that have become equal because a column is needed no more.
     #[inline]
-    pub(super) fn entry(&mut self, slot: Slot, row: &[u8]) -> EntryId {
-        if self.retracts { self.rows.find_or_insert(slot, row) } else { self.rows.push(slot, row) }
+    fn add_saved(rows: &mut Bags<NUMBERS>, id: EntryId, [gained, matches, time]: [i64; NUMBERS]) -> bool {
+        let [copies, _, last_time] = *rows.value(id);
+        *rows.value_mut(id) =
+            [copies + gained, matches, if copies == 0 { time } else { time.max(last_time) }];
+        copies + gained <= 0
+    }
+
+    /// Removes those of `entries` that have no copy left.
+    fn remove_spent(&mut self, mut entries: Vec<EntryId>) {
+        entries.sort_unstable();
+        entries.dedup();
+        entries.retain(|&id| self.rows.value(id)[COPIES] <= 0);
+        entries.into_iter().for_each(|id| self.rows.remove(id));
+    }
+
+    /// The bags that have what is to be written of a slot, and the first entry of that.
+    fn first_to_write(&self, slot: Slot, extent: Extent) -> (&Bags<NUMBERS>, Option<EntryId>) {
+        match (&self.unsaved, extent) {
+            (None, _) | (_, Extent::Whole) => (&self.rows, self.rows.first(slot)),
+            (Some(Unsaved::Tails(tails)), _) => (&self.rows, tails[slot as usize]),
+            (Some(Unsaved::Differences(bags)), _) => (bags, bags.first(slot)),
+        }
     }
 
     /// Gives an entry one copy more or less, and its other numbers.
@@ -107,22 +216,67 @@ impl SlotValues for SideRows {
         self.rows.export(slots)
     }
 
-    /// Copies add up, which also serves rows that have become equal because a column is needed no more.
     fn import(&mut self, slots: &[Slot], columns: &[ArrayRef]) -> Result<()> {
-        let mut entries = Vec::new();
-        self.rows.import_entries(slots, &columns[0], |rows, id, [gained, matches, time], _| {
-            let [copies, _, last_time] = *rows.value(id);
-            *rows.value_mut(id) =
-                [copies + gained, matches, if copies == 0 { time } else { time.max(last_time) }];
-            if copies + gained <= 0 {
-                entries.push(id);
-            }
+        self.rows.recall_exported(slots, columns[0].as_list())?;
+        let mut spent = Vec::new();
+        self.rows.import_entries(slots, &columns[0], |rows, id, numbers, _| {
+            spent.extend(Self::add_saved(rows, id, numbers).then_some(id));
         })?;
-        entries.sort_unstable();
-        entries.dedup();
-        entries.retain(|&id| self.rows.value(id)[COPIES] <= 0);
-        entries.into_iter().for_each(|id| self.rows.remove(id));
+        self.remove_spent(spent);
         Ok(())
+    }
+
+    fn write(&self, slots: &[(Slot, Extent)], sink: &mut PieceSink<'_>) -> Result<()> {
+        let mut list = ListWriter::default();
+        for (index, &(slot, extent)) in slots.iter().enumerate() {
+            let (bags, first) = self.first_to_write(slot, extent);
+            let mut room = PIECE;
+            for id in std::iter::successors(first, |&id| bags.next(id)) {
+                if room.is_spent() {
+                    sink(index, list.finish())?;
+                    room = PIECE;
+                }
+                room.take(bags.member(id).len());
+                list.push(bags.value(id), bags.member(id));
+            }
+            sink(index, list.finish())?;
+        }
+        Ok(())
+    }
+
+    fn read(&mut self, types: &[DataType], slots: &[Slot], pieces: &[&[u8]], extent: Extent) -> Result<()> {
+        if extent == Extent::Changes && slots.iter().any(|&slot| self.rows.overflow.has_entries(slot)) {
+            return read_by_import(self, types, slots, pieces, extent);
+        }
+        let mut spent = Vec::new();
+        for (&slot, piece) in slots.iter().zip(pieces) {
+            for (numbers, row) in list_items(piece) {
+                let id = self.rows.entry(slot, row);
+                spent.extend(Self::add_saved(&mut self.rows, id, numbers).then_some(id));
+            }
+        }
+        self.remove_spent(spent);
+        Ok(())
+    }
+
+    fn overflows(&mut self, visit: &mut OverflowVisitor<'_>) {
+        self.rows.overflows(visit);
+    }
+
+    fn sheddable_size(&self, slot: Slot) -> usize {
+        self.rows.sheddable_size(slot)
+    }
+
+    fn shed(&mut self, slot: Slot, position: u64) -> Result<()> {
+        let oldest =
+            self.rows.entries(slot).map(|id| self.rows.value(id)[TIME]).chain(self.oldest_shed(slot)).min();
+        self.rows.shed(slot, position)?;
+        self.rows.overflow.set_summary(slot, &oldest.unwrap_or(i64::MAX).to_le_bytes());
+        Ok(())
+    }
+
+    fn amendments(&self) -> Amendments {
+        Amendments::Differences
     }
 
     fn adapt(&self, columns: &[ArrayRef], edit: &Edit) -> Result<Vec<ArrayRef>> {
@@ -138,27 +292,25 @@ impl SlotValues for SideRows {
         slots.iter().for_each(|&slot| unsaved.clear(slot));
     }
 
-    fn export_changes(&self, slots: &[Slot]) -> Result<Vec<ArrayRef>> {
-        let rows = &self.rows;
-        Ok(vec![match &self.unsaved {
-            None => return self.export(slots),
-            Some(Unsaved::Tails(tails)) => rows.export_entries(rows, slots, |slot| {
-                std::iter::successors(tails[slot as usize], |&id| rows.next(id))
-            })?,
-            Some(Unsaved::Differences(bags)) => {
-                rows.export_entries(bags, slots, |slot| bags.entries(slot))?
-            }
-        }])
-    }
-
     fn import_changes(&mut self, slots: &[Slot], columns: &[ArrayRef]) -> Result<()> {
         self.import(slots, columns)
     }
 
     /// Each row has a TTL of its own, so that a busy key does not keep its old rows for ever.
-    fn expire(&mut self, slot: Slot, cutoff: i64) -> Expiry {
+    fn expire(&mut self, slot: Slot, cutoff: i64) -> Result<Expiry> {
+        if !self.retracts {
+            return Ok(self
+                .drop_until(slot, cutoff, &mut |_, _| Ok(()))?
+                .map_or(Expiry::Empty, Expiry::Oldest));
+        }
         self.rows.retain(slot, |_, numbers| numbers[TIME] > cutoff);
-        let oldest = self.rows.entries(slot).map(|id| self.rows.value(id)[TIME]).min();
-        oldest.map_or(Expiry::Empty, Expiry::Oldest)
+        let next_sweep =
+            |this: &Self| this.oldest_shed(slot).map(|oldest| oldest.saturating_add(this.sweep_delay));
+        if next_sweep(self).is_some_and(|time| time <= cutoff) {
+            self.sweep(slot, cutoff)?;
+        }
+        let oldest =
+            self.rows.entries(slot).map(|id| self.rows.value(id)[TIME]).chain(next_sweep(self)).min();
+        Ok(oldest.map_or(Expiry::Empty, Expiry::Oldest))
     }
 }

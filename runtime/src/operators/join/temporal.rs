@@ -13,9 +13,11 @@ use datafusion_physical_expr::PhysicalExprRef;
 
 use crate::data::columns::{epoch_millis, evaluate, is_true};
 use crate::operators::late::count_late;
+use crate::operators::pending_rows::may_have_pending;
 use crate::operators::{Context, Operator, Side};
 use crate::state::{
-    EntryId, KeyedState, RowBags, RowOutput, Slot, SlotValues, StateVisitor, delegate_to_fields,
+    Access, Due, EntryId, KeyedState, Room, RowBags, RowOrder, RowOutput, Slot, SlotValues, StateVisitor,
+    delegate_to_fields,
 };
 use crate::{ChangeBatch, Result, RowKind, record_batch};
 
@@ -56,9 +58,10 @@ impl SlotValues for RowsAndVersions {
 
 impl TemporalJoin {
     pub(in crate::operators) fn new(spec: &TemporalJoinSpec) -> Result<Self> {
-        let values = RowsAndVersions {
-            probes: RowBags::of(&spec.schemas[0])?,
-            versions: RowBags::of(&spec.schemas[1])?.of_side(Side::Right),
+        let [left, right] = spec.schemas.clone();
+        let values = move || {
+            let probes = RowBags::of(&left).overflowing(RowOrder::ByTime(0));
+            Ok(RowsAndVersions { probes, versions: RowBags::of(&right).of_side(Side::Right) })
         };
         Ok(Self { spec: spec.clone(), keys: KeyedState::new(&spec.schemas[0], &spec.keys[0], values)? })
     }
@@ -99,12 +102,56 @@ impl TemporalJoin {
         history
     }
 
+    /// Joins each key's left rows up to its time, and drops the versions that no later row can find.
+    fn advance(&mut self, slots: &[(Slot, i64)], ctx: &mut Context<'_>) -> Result<()> {
+        let RowsAndVersions { probes, versions } = &self.keys.values;
+        let mut found = Vec::new();
+        let mut outdated = Vec::new();
+        for &(slot, reached) in slots {
+            let history = self.history(slot);
+            let begun = |time: i64| &history[..history.partition_point(|(from, _)| *from <= time)];
+            let in_force =
+                |time: i64| begun(time).last().map(|&(_, id)| id).filter(|&id| !self.is_deletion(id));
+            let ready =
+                probes.entries(slot).map(|id| (probes.value(id)[0], id)).filter(|(time, _)| *time <= reached);
+            found.extend(ready.map(|(time, id)| (time, id, in_force(time))));
+            outdated
+                .extend(begun(reached).iter().map(|&(_, id)| id).filter(|&id| Some(id) != in_force(reached)));
+        }
+        found.sort_by_key(|&(time, ..)| time);
+        let len = |&(_, id, version): &(i64, EntryId, Option<EntryId>)| {
+            probes.member(id).len() + version.map_or(0, |id| versions.member(id).len())
+        };
+        Room::of_rows(ctx.job().batch_size)
+            .chunks(&found, len)
+            .into_iter()
+            .try_for_each(|found| self.emit(found, ctx))?;
+
+        found.into_iter().for_each(|(_, id, _)| self.keys.values.probes.remove(id));
+        outdated.into_iter().for_each(|id| self.keys.values.versions.remove(id));
+        for &(slot, reached) in slots {
+            let RowsAndVersions { probes, versions } = &self.keys.values;
+            let later_versions =
+                versions.entries(slot).map(|id| versions.value(id)[0]).filter(|time| *time > reached);
+            match later_versions.chain(probes.earliest_time(slot)).min() {
+                Some(next) => self.keys.set_timer(slot, next),
+                None if versions.first(slot).is_none() => self.keys.remove(slot),
+                None => {}
+            }
+        }
+        Ok(())
+    }
+
     fn is_deletion(&self, version: EntryId) -> bool {
         RowKind::from_code(self.keys.values.versions.value(version)[1]).is_retraction()
     }
 }
 
 impl Operator for TemporalJoin {
+    fn load_state(&mut self, side: Side, batch: &ChangeBatch) -> Result<usize> {
+        self.keys.load_batch(batch, Some(&self.spec.keys[side as usize]), Access::Whole)
+    }
+
     fn on_batch(&mut self, side: Side, batch: ChangeBatch, ctx: &mut Context<'_>) -> Result<()> {
         let keys = self.keys.encode_keys_at(&batch, &self.spec.keys[side as usize])?;
         let times = epoch_millis(batch.rows().column(self.spec.time_columns[side as usize]))?;
@@ -128,52 +175,24 @@ impl Operator for TemporalJoin {
     }
 
     fn on_watermark(&mut self, watermark: i64, ctx: &mut Context<'_>) -> Result<()> {
-        let due = self.keys.take_due(watermark);
-        let mut found = Vec::new();
-        let mut outdated = Vec::new();
-        for &slot in &due {
-            let history = self.history(slot);
-            let probes = &self.keys.values.probes;
-            let begun = |time: i64| &history[..history.partition_point(|(from, _)| *from <= time)];
-            for (time, id) in probes
-                .entries(slot)
-                .map(|id| (probes.value(id)[0], id))
-                .filter(|(time, _)| *time <= watermark)
-            {
-                found.push((
-                    time,
-                    id,
-                    begun(time)
-                        .last()
-                        .map(|&(_, version)| version)
-                        .filter(|&version| !self.is_deletion(version)),
-                ));
+        let mut due = Due::until(watermark);
+        while let Some(slots) = self.keys.take_due(&mut due)? {
+            let mut room = Room::RECALL;
+            let recall =
+                |slot: Slot| Ok((slot, self.keys.values.probes.recall_until(slot, watermark, &mut room)?));
+            let slots: Vec<(Slot, i64)> = slots.into_iter().map(recall).collect::<Result<_>>()?;
+            if slots.iter().any(|&(_, recalled)| recalled < watermark) {
+                due.repeat();
             }
-            let past = begun(watermark);
-            let in_force = usize::from(past.last().is_some_and(|&(_, version)| !self.is_deletion(version)));
-            outdated.extend(past[..past.len() - in_force].iter().map(|&(_, version)| version));
-        }
-        found.sort_by_key(|&(time, ..)| time);
-        found.chunks(ctx.job().batch_size).try_for_each(|found| self.emit(found, ctx))?;
-
-        found.into_iter().for_each(|(_, id, _)| self.keys.values.probes.remove(id));
-        outdated.into_iter().for_each(|id| self.keys.values.versions.remove(id));
-        for slot in due {
-            let RowsAndVersions { probes, versions } = &self.keys.values;
-            let times = [probes, versions]
-                .into_iter()
-                .flat_map(|rows| rows.entries(slot).map(|id| rows.value(id)[0]));
-            match times.filter(|time| *time > watermark).min() {
-                Some(next) => self.keys.set_timer(slot, next),
-                None if versions.first(slot).is_none() => self.keys.remove(slot),
-                None => {}
-            }
+            self.advance(&slots, ctx)?;
         }
         ctx.emit_watermark(watermark)
     }
 
-    fn holds_results(&self) -> bool {
-        !self.keys.values.probes.is_empty()
+    fn earliest_result(&mut self) -> Option<i64> {
+        self.keys
+            .next_timer()
+            .filter(|_| may_have_pending(&self.keys.values.probes, self.keys.is_all_in_memory()))
     }
 
     fn declare_state(&mut self, declare: &mut StateVisitor<'_>) {

@@ -8,16 +8,18 @@
 
 use arrow::array::UInt32Array;
 use arrow::compute::take_arrays;
+use arrow::datatypes::Schema;
 
 use super::{Frame, OverSpec};
 use crate::aggregates::{AccumulatorSet, Op};
 use crate::data::columns::epoch_millis;
 use crate::operators::chunk_size::ChunkSize;
 use crate::operators::late::drop_late;
-use crate::operators::pending_rows::expiry_unless_pending;
+use crate::operators::pending_rows::{expiry_unless_pending, may_have_pending};
 use crate::operators::{Aggregation, Context, Operator, Side, WindowTime};
 use crate::state::{
-    ByteStrings, EntryId, Expiry, KeyedState, RowBags, Slot, SlotValues, StateVisitor, delegate_to_fields,
+    ByteStrings, Due, EntryId, Expiry, KeyedState, Room, RowBags, RowOrder, Slot, SlotValues, StateVisitor,
+    delegate_to_fields,
 };
 use crate::{ChangeBatch, Result, record_batch};
 
@@ -35,8 +37,8 @@ struct Partition {
 impl SlotValues for Partition {
     delegate_to_fields!(pending_rows, frame_rows, last_time; accumulators);
 
-    fn expire(&mut self, slot: Slot, cutoff: i64) -> Expiry {
-        expiry_unless_pending(&self.pending_rows, slot, cutoff)
+    fn expire(&mut self, slot: Slot, cutoff: i64) -> Result<Expiry> {
+        Ok(expiry_unless_pending(&self.pending_rows, slot, cutoff))
     }
 }
 
@@ -68,14 +70,20 @@ impl FrameUpdates {
 
 impl ByTime {
     pub(super) fn new(spec: &OverSpec, time: WindowTime) -> Result<Self> {
-        let Aggregation { input, keys, aggregates, .. } = &spec.aggregation;
-        let is_bounded = !matches!(spec.frame, Frame::Rows(None) | Frame::Range(None));
-        let last_time = RowBags::of(&arrow::datatypes::Schema::empty())?;
-        let values = Partition {
-            pending_rows: RowBags::of(input)?,
-            frame_rows: RowBags::of(input)?,
-            last_time,
-            accumulators: AccumulatorSet::new(input, aggregates, is_bounded)?,
+        let Aggregation { input, keys, .. } = &spec.aggregation;
+        let frame = spec.frame;
+        let accumulators =
+            spec.aggregation.accumulators(!matches!(frame, Frame::Rows(None) | Frame::Range(None)));
+        let schema = input.clone();
+        let values = move || {
+            let by_time = || RowBags::of(&schema).overflowing(RowOrder::ByTime(0));
+            Ok(Partition {
+                pending_rows: by_time(),
+                // A frame of rows is in the order of arrival, and its size is in the query.
+                frame_rows: if matches!(frame, Frame::Range(_)) { by_time() } else { RowBags::of(&schema) },
+                last_time: RowBags::of(&Schema::empty()),
+                accumulators: accumulators()?,
+            })
         };
         let ttl = if matches!(spec.frame, Frame::Range(Some(_))) { None } else { spec.state_ttl };
         Ok(Self {
@@ -91,18 +99,45 @@ impl ByTime {
         last.first(slot).map(|id| last.value(id)[0])
     }
 
+    /// Takes the rows that are too old at `time` out of a key's frame of a time range.
+    fn retract_passed(
+        &mut self,
+        slot: Slot,
+        time: i64,
+        updates: &mut FrameUpdates,
+        ctx: &mut Context<'_>,
+    ) -> Result<()> {
+        let Frame::Range(Some(millis)) = self.spec.frame else { return Ok(()) };
+        let last_passed = time.saturating_sub(millis).saturating_sub(1);
+        loop {
+            let recalled =
+                self.partitions.values.frame_rows.recall_until(slot, last_passed, &mut { Room::RECALL })?;
+            loop {
+                let Partition { frame_rows, accumulators, .. } = &mut self.partitions.values;
+                let Some(oldest) = frame_rows.first(slot).filter(|&id| frame_rows.value(id)[0] <= recalled)
+                else {
+                    break;
+                };
+                updates.push(frame_rows.member(oldest), slot, Op::Retract);
+                frame_rows.remove(oldest);
+                accumulators.row_counts[slot as usize] -= 1;
+                self.emit_if_full(updates, ctx)?;
+            }
+            if recalled == last_passed {
+                return Ok(());
+            }
+        }
+    }
+
     /// Moves the frame of a key on to rows that share a time, and so a frame of the kind `Range`.
     fn advance(&mut self, slot: Slot, time: i64, peers: &[EntryId], updates: &mut FrameUpdates) {
         let Partition { pending_rows, frame_rows, last_time, accumulators } = &mut self.partitions.values;
         let size = &mut accumulators.row_counts[slot as usize];
         let first_output = updates.outputs.len();
         for &id in peers {
-            while let Some(oldest) = frame_rows.first(slot).filter(|&oldest| match self.spec.frame {
-                Frame::Rows(preceding) => preceding.is_some_and(|rows| *size > rows),
-                Frame::Range(preceding) => {
-                    preceding.is_some_and(|millis| frame_rows.value(oldest)[0] < time.saturating_sub(millis))
-                }
-            }) {
+            while let Frame::Rows(Some(preceding)) = self.spec.frame
+                && let Some(oldest) = frame_rows.first(slot).filter(|_| *size > preceding)
+            {
                 updates.push(frame_rows.member(oldest), slot, Op::Retract);
                 frame_rows.remove(oldest);
                 *size -= 1;
@@ -121,6 +156,16 @@ impl ByTime {
         }
         last_time.clear(slot);
         last_time.push_with(slot, &[], [time]);
+    }
+
+    #[inline]
+    fn emit_if_full(&mut self, updates: &mut FrameUpdates, ctx: &mut Context<'_>) -> Result<()> {
+        let is_full = updates.ops.len() >= ctx.job().batch_size.min(self.chunk_size.rows());
+        if is_full || updates.rows.total_len() >= Room::BYTES {
+            self.emit(std::mem::take(updates), ctx)
+        } else {
+            Ok(())
+        }
     }
 
     fn emit(&mut self, updates: FrameUpdates, ctx: &mut Context<'_>) -> Result<()> {
@@ -146,11 +191,10 @@ impl ByTime {
         let has_peers = !self.is_processing_time;
         for peers in ready.chunk_by(|a, b| has_peers && (a.0, a.1) == (b.0, b.1)) {
             let (time, slot, _) = peers[0];
+            self.retract_passed(slot, time, &mut updates, ctx)?;
             self.advance(slot, time, &peers.iter().map(|peer| peer.2).collect::<Vec<_>>(), &mut updates);
             self.partitions.touch(slot, now);
-            if updates.ops.len() >= ctx.job().batch_size.min(self.chunk_size.rows()) {
-                self.emit(std::mem::take(&mut updates), ctx)?;
-            }
+            self.emit_if_full(&mut updates, ctx)?;
         }
         self.emit(updates, ctx)
     }
@@ -166,7 +210,7 @@ impl ByTime {
             }
             _ => None,
         };
-        match (pending_rows.entries(slot).map(|id| pending_rows.value(id)[0]).min(), passed) {
+        match (pending_rows.earliest_time(slot), passed) {
             (None, Some(passed)) if passed <= time => self.partitions.remove(slot),
             (next, passed) => {
                 if let Some(next) = next.or(passed) {
@@ -177,15 +221,23 @@ impl ByTime {
     }
 
     fn on_time(&mut self, time: i64, ctx: &mut Context<'_>) -> Result<()> {
-        let due = self.partitions.take_due(time);
-        let pending_rows = &self.partitions.values.pending_rows;
-        let all = due.iter().enumerate().flat_map(|(order, &slot)| {
-            pending_rows.entries(slot).map(move |id| (order, (pending_rows.value(id)[0], slot, id)))
-        });
-        let mut ready: Vec<_> = all.filter(|(_, row)| row.0 <= time).collect();
-        ready.sort_by_key(|&(order, (time, ..))| (time, order));
-        self.release(&ready.into_iter().map(|(_, row)| row).collect::<Vec<_>>(), ctx)?;
-        due.into_iter().for_each(|slot| self.schedule(slot, time));
+        let mut due = Due::until(time);
+        while let Some(slots) = self.partitions.take_due(&mut due)? {
+            let pending_rows = &mut self.partitions.values.pending_rows;
+            let mut room = Room::RECALL;
+            let mut ready = Vec::new();
+            for &slot in &slots {
+                let recalled = pending_rows.recall_until(slot, time, &mut room)?;
+                if recalled < time {
+                    due.repeat();
+                }
+                let rows = pending_rows.entries(slot).map(|id| (pending_rows.value(id)[0], slot, id));
+                ready.extend(rows.filter(|&(time, ..)| time <= recalled));
+            }
+            ready.sort_by_key(|&(time, ..)| time);
+            self.release(&ready, ctx)?;
+            slots.into_iter().for_each(|slot| self.schedule(slot, time));
+        }
         Ok(())
     }
 }
@@ -237,8 +289,10 @@ impl Operator for ByTime {
         self.on_time(now, ctx)
     }
 
-    fn holds_results(&self) -> bool {
-        !self.partitions.values.pending_rows.is_empty()
+    fn earliest_result(&mut self) -> Option<i64> {
+        let may_wait =
+            may_have_pending(&self.partitions.values.pending_rows, self.partitions.is_all_in_memory());
+        self.partitions.next_timer().filter(|_| may_wait)
     }
 
     fn declare_state(&mut self, declare: &mut StateVisitor<'_>) {

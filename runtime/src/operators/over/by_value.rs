@@ -6,14 +6,13 @@
 //!
 //! State: all rows, each with its values as they came out, and the aggregates. Retractions or the TTL free them.
 
-use arrow::compute::SortOptions;
 use itertools::Itertools;
 
 use super::ordered::Ordered;
 use super::{Frame, OverSpec};
-use crate::aggregates::{AccumulatorSet, Op};
+use crate::aggregates::Op;
 use crate::operators::changes::RowChanges;
-use crate::operators::sort::{sort_codec, sort_columns};
+use crate::operators::sort::sort_columns;
 use crate::operators::upsert_key::report_unmatched;
 use crate::operators::{Aggregation, Context, Operator, Side};
 use crate::state::{EncodedRows, EntryId, KeyedState, RowBags, RowCodec, Slot, SlotValues, StateVisitor};
@@ -50,24 +49,15 @@ impl<'a> Row<'a> {
 
 impl ByValue {
     pub(super) fn new(spec: &OverSpec) -> Result<Self> {
-        let Aggregation { input, keys, aggregates, .. } = &spec.aggregation;
-        let types = spec.output.fields().iter().map(|field| field.data_type().clone());
-        let sort_key =
-            spec.order.iter().map(|&(column, options)| (input.field(column).data_type().clone(), options));
-        let codec = RowCodec::sorted(sort_key.chain(types.clone().map(|ty| (ty, SortOptions::default()))))?;
-        let values = Ordered {
-            rows: RowBags::listed(codec),
-            accumulators: AccumulatorSet::new(input, aggregates, false)?,
-            codecs: [
-                sort_codec(input, &spec.order)?,
-                RowCodec::new(types.clone().take(input.fields().len()))?,
-            ],
-            widths: [spec.order.len(), input.fields().len(), aggregates.len()],
-        };
+        let Aggregation { input, keys, .. } = &spec.aggregation;
+        let value_types =
+            spec.output.fields()[input.fields().len()..].iter().map(|field| field.data_type().clone());
+        let own_spec = spec.clone();
         Ok(Self {
             spec: spec.clone(),
-            values: RowCodec::new(types.skip(input.fields().len()))?,
-            partitions: KeyedState::new(input, keys, values)?.with_ttl(spec.state_ttl),
+            values: RowCodec::new(value_types)?,
+            partitions: KeyedState::new(input, keys, move || Ordered::new(&own_spec))?
+                .with_ttl(spec.state_ttl),
         })
     }
 
@@ -101,7 +91,7 @@ impl ByValue {
         let input = &self.spec.aggregation.input;
         let rows = self.backwards(slot).map(|(_, other)| other.columns);
         let columns = self.partitions.values.codecs[1].decode(std::iter::once(row.columns).chain(rows))?;
-        let keys = RowCodec::of_columns(input, key)?
+        let keys = RowCodec::of_columns(input, key)
             .encode(&key.iter().map(|&column| columns[column].clone()).collect_vec())?;
         let found = (1..).zip(self.backwards(slot)).find(|(index, _)| keys.get(*index) == keys.get(0));
         Ok(found.map(|(_, (id, _))| id))
@@ -190,7 +180,7 @@ impl Operator for ByValue {
                 Some(_) => self.partitions.touch(slot, now),
                 None => self.partitions.remove(slot),
             }
-            if changes.len() >= ctx.job().batch_size || index + 1 == batch.len() {
+            if changes.len() >= ctx.job().batch_size || changes.is_full() || index + 1 == batch.len() {
                 changes.emit(&self.spec.output, &self.partitions.values.rows.codec, None, ctx)?;
             }
             ctx.job().cancel.check()?;
@@ -206,6 +196,8 @@ impl Operator for ByValue {
 
 #[cfg(test)]
 mod tests {
+    use arrow::compute::SortOptions;
+
     use super::*;
     use crate::aggregates::AggregateFunction::Sum;
     use crate::operators::OperatorSpec;

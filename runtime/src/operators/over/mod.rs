@@ -73,8 +73,8 @@ impl Operator for Over {
         self.0.on_timer(now, ctx)
     }
 
-    fn holds_results(&self) -> bool {
-        self.0.holds_results()
+    fn earliest_result(&mut self) -> Option<i64> {
+        self.0.earliest_result()
     }
 
     fn declare_state(&mut self, declare: &mut StateVisitor<'_>) {

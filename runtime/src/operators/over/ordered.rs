@@ -1,9 +1,13 @@
 //! The state of `OVER` by ordinary columns.
 
 use arrow::array::{ArrayRef, AsArray};
+use arrow::compute::SortOptions;
 
+use super::OverSpec;
 use crate::Result;
 use crate::aggregates::AccumulatorSet;
+use crate::operators::Aggregation;
+use crate::operators::sort::sort_codec;
 use crate::state::{Edit, RowBags, RowCodec, Selection, Slot, SlotValues};
 
 pub(super) struct Ordered {
@@ -14,6 +18,22 @@ pub(super) struct Ordered {
     pub(super) codecs: [RowCodec; 2],
     /// The number of columns in the sort key, in the input and in the values.
     pub(super) widths: [usize; 3],
+}
+
+impl Ordered {
+    pub(super) fn new(spec: &OverSpec) -> Result<Self> {
+        let Aggregation { input, aggregates, .. } = &spec.aggregation;
+        let types = spec.output.fields().iter().map(|field| field.data_type().clone());
+        let sort_key =
+            spec.order.iter().map(|&(column, options)| (input.field(column).data_type().clone(), options));
+        let codec = RowCodec::sorted(sort_key.chain(types.clone().map(|ty| (ty, SortOptions::default()))))?;
+        Ok(Self {
+            rows: RowBags::listed(codec),
+            accumulators: AccumulatorSet::new(input, aggregates, false)?,
+            codecs: [sort_codec(input, &spec.order)?, RowCodec::new(types.take(input.fields().len()))?],
+            widths: [spec.order.len(), input.fields().len(), aggregates.len()],
+        })
+    }
 }
 
 impl SlotValues for Ordered {

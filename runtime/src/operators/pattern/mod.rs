@@ -20,13 +20,14 @@ use run::Run;
 pub use spec::{AfterMatch, MatchExpr, MatchSpec, Quantifier, Term};
 
 use super::late::drop_late;
-use super::pending_rows::expiry_unless_pending;
+use super::pending_rows::{expiry_unless_pending, may_have_pending};
 use super::sort::{sort_codec, sort_columns};
 use super::{END_OF_TIME, Operator, Side};
 use crate::data::columns::{epoch_millis, is_true};
 use crate::operators::Context;
 use crate::state::{
-    EntryId, Expiry, KeyedState, RowBags, RowCodec, Slot, SlotValues, StateVisitor, delegate_to_fields,
+    Due, EntryId, Expiry, KeyedState, Room, RowBags, RowCodec, RowOrder, Slot, SlotValues, State,
+    StateVisitor, delegate_to_fields,
 };
 use crate::{ChangeBatch, Result, record_batch};
 
@@ -44,8 +45,8 @@ struct Sequence {
 impl SlotValues for Sequence {
     delegate_to_fields!(pending_rows, held_rows; stored_runs);
 
-    fn expire(&mut self, slot: Slot, cutoff: i64) -> Expiry {
-        expiry_unless_pending(&self.pending_rows, slot, cutoff)
+    fn expire(&mut self, slot: Slot, cutoff: i64) -> Result<Expiry> {
+        Ok(expiry_unless_pending(&self.pending_rows, slot, cutoff))
     }
 }
 
@@ -58,6 +59,8 @@ pub(super) struct Match {
 /// How far matching has come for one key, while that key's rows are decoded in a batch.
 struct KeyCursor {
     slot: Slot,
+    /// The time up to which the key has all its rows in the batch.
+    time: i64,
     /// The positions of the key's rows in the batch: its held rows, then the new ones.
     rows: Range<usize>,
     next: usize,
@@ -67,10 +70,13 @@ struct KeyCursor {
 
 impl Match {
     pub(super) fn new(spec: &MatchSpec) -> Result<Self> {
-        let values = Sequence {
-            pending_rows: RowBags::of(&spec.input)?,
-            held_rows: RowBags::of(&spec.input)?,
-            stored_runs: RowBags::of(&Schema::empty())?,
+        let input = spec.input.clone();
+        let values = move || {
+            Ok(Sequence {
+                pending_rows: RowBags::of(&input).overflowing(RowOrder::ByTime(0)),
+                held_rows: RowBags::of(&input),
+                stored_runs: RowBags::of(&Schema::empty()),
+            })
         };
         let keys = KeyedState::new(&spec.input, &spec.keys, values)?.with_ttl(spec.state_ttl);
         Ok(Self { spec: spec.clone(), order: sort_codec(&spec.input, &spec.order)?, keys })
@@ -81,13 +87,13 @@ impl Match {
         record_batch(self.spec.input.clone(), self.keys.values.pending_rows.codec.decode(rows)?, len)
     }
 
-    /// Moves the rows up to `time` behind their keys' held ones, and brings all of those into one batch.
-    fn load(&mut self, slots: &[Slot], time: i64) -> Result<(RecordBatch, Vec<KeyCursor>)> {
+    /// Moves each key's rows up to its time behind its held ones, and brings all of those into one batch.
+    fn load(&mut self, slots: &[(Slot, i64)]) -> Result<(RecordBatch, Vec<KeyCursor>)> {
         let pending_rows = &self.keys.values.pending_rows;
-        let ready = slots.iter().enumerate().flat_map(|(key, &slot)| {
+        let ready = slots.iter().enumerate().flat_map(|(key, &(slot, time))| {
             pending_rows
                 .entries(slot)
-                .filter(|&id| pending_rows.value(id)[0] <= time)
+                .filter(move |&id| pending_rows.value(id)[0] <= time)
                 .map(move |id| (key, id))
         });
         let ready: Vec<(usize, EntryId)> = ready.collect();
@@ -105,7 +111,7 @@ impl Match {
         let Sequence { pending_rows, held_rows, stored_runs } = &mut self.keys.values;
         let mut keys = Vec::new();
         let mut first = 0;
-        for (key, &slot) in slots.iter().enumerate() {
+        for (key, &(slot, time)) in slots.iter().enumerate() {
             let mut runs: Vec<Run> = Vec::new();
             for [variable, count, start] in
                 stored_runs.entries(slot).map(|id| stored_runs.value(id).map(|number| number as usize))
@@ -124,11 +130,11 @@ impl Match {
                 pending_rows.remove(id);
                 end += 1;
             }
-            keys.push(KeyCursor { slot, rows: first..end, next, runs });
+            keys.push(KeyCursor { slot, time, rows: first..end, next, runs });
             first = end;
         }
         let held_rows = &self.keys.values.held_rows;
-        let ids = slots.iter().flat_map(|&slot| held_rows.entries(slot)).collect_vec();
+        let ids = slots.iter().flat_map(|&(slot, _)| held_rows.entries(slot)).collect_vec();
         Ok((self.decode(ids.iter().map(|&id| held_rows.member(id)))?, keys))
     }
 
@@ -156,7 +162,7 @@ impl Match {
             .first()
             .zip(self.spec.within)
             .map(|(run, within)| times.value(run.start).saturating_add(within));
-        match pending_rows.entries(slot).map(|id| pending_rows.value(id)[0]).chain(timeout).min() {
+        match pending_rows.earliest_time(slot).into_iter().chain(timeout).min() {
             None if runs.is_empty() => self.keys.remove(slot),
             // A match that waits for an earlier run comes out at the end of the input, at the latest.
             next => self.keys.set_timer(slot, next.unwrap_or(END_OF_TIME)),
@@ -243,45 +249,60 @@ impl Match {
     }
 
     fn advance(&mut self, time: i64, ctx: &mut Context<'_>) -> Result<()> {
-        for slots in self.keys.take_due(time).chunks(ctx.job().batch_size) {
-            let (rows, mut keys) = self.load(slots, time)?;
-            let times = epoch_millis(rows.column(self.spec.order[0].0))?;
-            let mut matches = Vec::new();
-            let answers = |(variable, (_, condition)): (usize, &(Quantifier, Option<MatchExpr>))| {
-                let condition =
-                    condition.as_ref().filter(|condition| condition.is_about_one_row(variable))?;
-                let counts = (0..=variable).map(|other| usize::from(other == variable)).collect_vec();
-                let singles =
-                    (0..rows.num_rows()).map(|start| Run { start, counts: counts.clone() }).collect_vec();
-                // A condition that fails on some row is left to fail only if the variable is offered that row.
-                Some(is_true(&condition.evaluate(&self.spec, &rows, &singles.iter().collect_vec()).ok()?))
-            };
-            let fixed = self.spec.variables.iter().enumerate().map(answers).collect_vec();
-
-            let mut active = keys.iter_mut().filter(|key| key.next < key.rows.end).collect_vec();
-            while !active.is_empty() {
-                ctx.job().cancel.check()?;
-                active.iter_mut().try_for_each(|key| {
-                    self.take_matches(&mut key.runs, times.value(key.next), &times, &mut matches)
-                })?;
-                self.offer_next_rows(&mut active, &rows, &fixed)?;
-                active.retain(|key| key.next < key.rows.end);
+        let mut due = Due::until(time);
+        while let Some(slots) = self.keys.take_due(&mut due)? {
+            let Sequence { pending_rows, held_rows, .. } = &mut self.keys.values;
+            let mut room = Room::RECALL;
+            let recall = |slot: Slot| Ok((slot, pending_rows.recall_until(slot, time, &mut room)?));
+            let slots: Vec<(Slot, i64)> = slots.into_iter().map(recall).collect::<Result<_>>()?;
+            if slots.iter().any(|&(_, recalled)| recalled < time) {
+                due.repeat();
             }
-            for mut key in keys {
-                self.take_matches(&mut key.runs, time, &times, &mut matches)?;
-                self.store(key, &times);
+            let size = |&(slot, _): &(Slot, i64)| pending_rows.size_of(slot) + held_rows.size_of(slot);
+            for slots in Room::of_rows(ctx.job().batch_size).chunks(&slots, size) {
+                self.advance_keys(slots, ctx)?;
             }
-
-            let last_rows = ChangeBatch::inserts(rows.clone())
-                .take(&matches.iter().map(|run| run.rows(None).end as u32 - 1).collect())?;
-            let mut columns = last_rows.rows().columns().to_vec();
-            let matches = matches.iter().collect_vec();
-            for measure in &self.spec.measures {
-                columns.push(measure.evaluate(&self.spec, &rows, &matches)?);
-            }
-            ctx.emit(last_rows.with_columns(self.spec.output.clone(), columns)?)?;
         }
         Ok(())
+    }
+
+    /// Moves each key on to its time, and emits the matches.
+    fn advance_keys(&mut self, slots: &[(Slot, i64)], ctx: &mut Context<'_>) -> Result<()> {
+        let (rows, mut keys) = self.load(slots)?;
+        let times = epoch_millis(rows.column(self.spec.order[0].0))?;
+        let mut matches = Vec::new();
+        let answers = |(variable, (_, condition)): (usize, &(Quantifier, Option<MatchExpr>))| {
+            let condition = condition.as_ref().filter(|condition| condition.is_about_one_row(variable))?;
+            let counts = (0..=variable).map(|other| usize::from(other == variable)).collect_vec();
+            let singles =
+                (0..rows.num_rows()).map(|start| Run { start, counts: counts.clone() }).collect_vec();
+            // A condition that fails on some row is left to fail only if the variable is offered that row.
+            Some(is_true(&condition.evaluate(&self.spec, &rows, &singles.iter().collect_vec()).ok()?))
+        };
+        let fixed = self.spec.variables.iter().enumerate().map(answers).collect_vec();
+
+        let mut active = keys.iter_mut().filter(|key| key.next < key.rows.end).collect_vec();
+        while !active.is_empty() {
+            ctx.job().cancel.check()?;
+            active.iter_mut().try_for_each(|key| {
+                self.take_matches(&mut key.runs, times.value(key.next), &times, &mut matches)
+            })?;
+            self.offer_next_rows(&mut active, &rows, &fixed)?;
+            active.retain(|key| key.next < key.rows.end);
+        }
+        for mut key in keys {
+            self.take_matches(&mut key.runs, key.time, &times, &mut matches)?;
+            self.store(key, &times);
+        }
+
+        let last_rows = ChangeBatch::inserts(rows.clone())
+            .take(&matches.iter().map(|run| run.rows(None).end as u32 - 1).collect())?;
+        let mut columns = last_rows.rows().columns().to_vec();
+        let matches = matches.iter().collect_vec();
+        for measure in &self.spec.measures {
+            columns.push(measure.evaluate(&self.spec, &rows, &matches)?);
+        }
+        ctx.emit(last_rows.with_columns(self.spec.output.clone(), columns)?)
     }
 }
 
@@ -317,8 +338,9 @@ impl Operator for Match {
         self.advance(now, ctx)
     }
 
-    fn holds_results(&self) -> bool {
-        self.spec.within.is_some() || !self.keys.values.pending_rows.is_empty()
+    fn earliest_result(&mut self) -> Option<i64> {
+        let may_wait = may_have_pending(&self.keys.values.pending_rows, self.keys.is_all_in_memory());
+        self.keys.earliest_timer().filter(|_| may_wait || self.spec.within.is_some())
     }
 
     fn declare_state(&mut self, declare: &mut StateVisitor<'_>) {

@@ -25,7 +25,7 @@ use super::upsert_key::{UpsertKeyLookup, report_unmatched};
 use super::{Operator, Side, SortKey, WindowTime};
 use crate::data::columns::epoch_millis;
 use crate::operators::Context;
-use crate::state::{EntryId, KeyedState, RowCodec, RowOutput, Slot, StateVisitor};
+use crate::state::{Due, EntryId, KeyedState, Room, RowCodec, RowOutput, Slot, StateVisitor};
 use crate::{ChangeBatch, Result, RowKind, record_batch};
 
 /// How rows are numbered.
@@ -101,17 +101,26 @@ enum Source {
     Output(usize),
 }
 
+impl Output {
+    #[inline]
+    fn is_full(&self, ctx: &Context<'_>) -> bool {
+        self.kinds.len() >= ctx.job().batch_size || self.rows.stored_len() >= Room::BYTES
+    }
+}
+
 type Ranked = (EntryId, u64);
 
 impl TopN {
     pub(super) fn new(spec: &TopNSpec) -> Result<Self> {
         let ttl = if spec.window.is_none() { spec.state_ttl } else { None };
-        let rankings = KeyedState::new(&spec.input, &spec.keys, RankedRows::new(spec)?)?.with_ttl(ttl);
+        let own_spec = spec.clone();
+        let rankings =
+            KeyedState::new(&spec.input, &spec.keys, move || RankedRows::new(&own_spec))?.with_ttl(ttl);
         Ok(Self {
             spec: spec.clone(),
             order: sort_codec(&spec.input, &spec.order)?,
             rankings,
-            upsert_key: UpsertKeyLookup::new(&spec.input, spec.upsert_key.as_ref())?,
+            upsert_key: UpsertKeyLookup::new(&spec.input, spec.upsert_key.as_ref()),
             output: Output::default(),
         })
     }
@@ -195,15 +204,35 @@ impl TopN {
 
     fn close_windows(&mut self, time: i64, ctx: &mut Context<'_>) -> Result<()> {
         let mut result = Vec::new();
-        for slot in self.rankings.take_due(time) {
-            self.read_result(slot, &mut result);
-            result.iter().for_each(|row| self.push(RowKind::Insert, *row));
-            self.rankings.remove(slot);
-            if self.output.kinds.len() >= ctx.job().batch_size {
-                self.emit(None, ctx)?;
+        let mut due = Due::until(time);
+        while let Some(slots) = self.rankings.take_due(&mut due)? {
+            for slot in slots {
+                self.read_result(slot, &mut result);
+                result.iter().for_each(|row| self.push(RowKind::Insert, *row));
+                self.rankings.remove(slot);
+                if self.output.is_full(ctx) {
+                    self.emit(None, ctx)?;
+                }
             }
+            self.emit(None, ctx)?;
         }
-        self.emit(None, ctx)
+        Ok(())
+    }
+
+    /// The stored row that the retraction at `row` of the batch means, if it is equal to none.
+    #[cold]
+    fn find_by_upsert_key(&mut self, slot: Slot, batch: &ChangeBatch, row: usize) -> Result<Option<EntryId>> {
+        let Some(lookup) = &mut self.upsert_key else { return Ok(None) };
+        let rankings = &mut self.rankings.values;
+        let found = lookup.find(&mut rankings.rows, slot, batch, row)?;
+        if found.is_some() || !rankings.has_shed(slot) {
+            return Ok(found);
+        }
+        let wanted = lookup.keys_of(batch.slice(row, 1).rows().columns())?;
+        rankings.recall_first_where(slot, &[], |columns, len| {
+            let keys = lookup.keys_of(columns)?;
+            Ok((0..len).find(|&index| keys.get(index) == wanted.get(0)))
+        })
     }
 }
 
@@ -238,19 +267,21 @@ impl Operator for TopN {
             }
             let bytes = rows.get(row, &mut buffer);
             let is_retraction = batch.kind(row).is_retraction();
-            let rankings = &mut self.rankings.values;
-            let mut retracted =
-                if is_retraction { rankings.find(slot, sort_keys.get(row), bytes) } else { None };
-            if let (true, None, Some(lookup)) = (is_retraction, retracted, &mut self.upsert_key) {
-                retracted = lookup.find(&mut rankings.rows, slot, &batch, row)?;
-                may_lead = retracted.is_some_and(|id| rankings.leaders(slot).contains(&id));
+            let mut retracted = if is_retraction {
+                self.rankings.values.find(slot, sort_keys.get(row), bytes)?
+            } else {
+                None
+            };
+            if is_retraction && retracted.is_none() && self.upsert_key.is_some() {
+                retracted = self.find_by_upsert_key(slot, &batch, row)?;
+                may_lead = retracted.is_some_and(|id| self.rankings.values.leaders(slot).contains(&id));
             }
             let shows = ends.is_none() && may_lead;
             if shows {
                 self.read_result(slot, &mut before);
             }
             match retracted {
-                Some(id) => self.rankings.values.retract(slot, id),
+                Some(id) => self.rankings.values.retract(slot, id)?,
                 None if is_retraction => unmatched += 1,
                 None => {
                     let id = self.rankings.values.add(slot, bytes, may_lead);
@@ -260,6 +291,8 @@ impl Operator for TopN {
                     }
                 }
             }
+            // A recalled row may have the id of one that has left the output's sources since.
+            self.rankings.values.take_recalled().for_each(|id| _ = self.output.sources.remove(&id));
             if shows {
                 self.read_result(slot, &mut after);
                 self.push_difference(&mut before, &mut after);
@@ -272,7 +305,7 @@ impl Operator for TopN {
                 }
                 _ => self.rankings.touch(slot, now),
             }
-            if self.output.kinds.len() >= ctx.job().batch_size {
+            if self.output.is_full(ctx) {
                 self.emit(Some(&input), ctx)?;
             }
         }

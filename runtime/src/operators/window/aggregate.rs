@@ -8,9 +8,10 @@ use arrow::datatypes::SchemaRef;
 use super::WindowTime;
 use crate::aggregates::AccumulatorSet;
 use crate::data::columns::epoch_millis;
+use crate::operators::chunk_size::ChunkSize;
 use crate::operators::late::drop_late;
 use crate::operators::{Aggregation, Context, Operator, Side};
-use crate::state::{KeyedState, Slot, SlotValues, StateVisitor};
+use crate::state::{Due, KeyedState, Slot, SlotValues, StateVisitor};
 use crate::{ChangeBatch, Result, record_batch};
 
 /// A window aggregate.
@@ -29,22 +30,26 @@ pub struct WindowAggregateSpec {
 pub(in crate::operators) struct WindowAggregate {
     spec: WindowAggregateSpec,
     groups: KeyedState<AccumulatorSet>,
+    chunk_size: ChunkSize,
 }
 
 impl WindowAggregate {
     pub(in crate::operators) fn new(spec: &WindowAggregateSpec) -> Result<Self> {
-        Ok(Self { spec: spec.clone(), groups: spec.aggregation.groups()? })
+        Ok(Self { spec: spec.clone(), groups: spec.aggregation.groups()?, chunk_size: ChunkSize::new() })
     }
 
     fn close_windows(&mut self, time: i64, ctx: &mut Context<'_>) -> Result<()> {
-        let due = self.groups.take_due(time);
-        let has_rows = |slot: &Slot| self.groups.values.row_counts[*slot as usize] > 0;
-        for slots in due.iter().copied().filter(has_rows).collect::<Vec<_>>().chunks(ctx.job().batch_size) {
-            let mut columns = self.groups.decode_keys(slots)?;
-            columns.extend(self.groups.values.evaluate(slots)?);
-            ctx.emit(record_batch(self.spec.output.clone(), columns, slots.len())?.into())?;
+        let mut due = Due::until(time);
+        while let Some(slots) = self.groups.take_due(&mut due)? {
+            let has_rows = |slot: &Slot| self.groups.values.row_counts[*slot as usize] > 0;
+            let filled: Vec<Slot> = slots.iter().copied().filter(has_rows).collect();
+            self.chunk_size.each_chunk(&filled, ctx.job().batch_size, |slots| {
+                let columns = [self.groups.decode_keys(slots)?, self.groups.values.evaluate(slots)?].concat();
+                ctx.emit(record_batch(self.spec.output.clone(), columns.clone(), slots.len())?.into())?;
+                Ok(columns)
+            })?;
+            slots.into_iter().for_each(|slot| self.groups.remove(slot));
         }
-        due.into_iter().for_each(|slot| self.groups.remove(slot));
         Ok(())
     }
 }

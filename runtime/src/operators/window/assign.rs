@@ -56,7 +56,8 @@ impl WindowAssignSpec {
         for values in [starts, ends, times] {
             columns.push(timestamps(values, self.output.field(columns.len()).data_type())?);
         }
-        ctx.emit(batch.with_columns(self.output.clone(), columns)?)
+        let batch = batch.with_columns(self.output.clone(), columns)?;
+        if is_each_row_once { ctx.emit(batch) } else { ctx.emit_in_parts(batch) }
     }
 }
 

@@ -11,7 +11,10 @@ use super::{CLOCK_TICK, WindowTime};
 use crate::data::columns::timestamps;
 use crate::operators::late::drop_late;
 use crate::operators::{Context, Operator, Side};
-use crate::state::{ByteStrings, KeyedState, RowBags, Slot, SlotValues, StateVisitor, delegate_to_fields};
+use crate::state::{
+    ByteStrings, Due, KeyedState, Room, RowBags, RowOrder, Slot, SlotValues, StateVisitor,
+    delegate_to_fields, list_items,
+};
 use crate::{ChangeBatch, Result, RowKind, record_batch};
 
 /// The `SESSION` table function.
@@ -60,8 +63,11 @@ struct SessionOutput {
 
 impl Sessions {
     pub(in crate::operators) fn new(spec: &SessionSpec) -> Result<Self> {
-        let values =
-            SessionRows { rows: RowBags::of(&spec.input)?, sessions: RowBags::of(&Schema::empty())? };
+        let input = spec.input.clone();
+        let values = move || {
+            let rows = RowBags::of(&input).overflowing(RowOrder::ByArrival);
+            Ok(SessionRows { rows, sessions: RowBags::of(&Schema::empty()) })
+        };
         Ok(Self {
             spec: spec.clone(),
             keys: KeyedState::new(&spec.input, &spec.keys, values)?,
@@ -96,40 +102,81 @@ impl Sessions {
 
     fn close(&mut self, time: i64, ctx: &mut Context<'_>) -> Result<()> {
         let mut output = SessionOutput::default();
-        for slot in self.keys.take_due(time) {
-            let SessionRows { rows, sessions } = &mut self.keys.values;
-            let mut ends: Vec<_> = sessions
-                .entries(slot)
-                .map(|id| (self.spec.time.last_instant(sessions.value(id)[1]), *sessions.value(id), id))
-                .collect();
-            ends.sort_unstable();
-            let (complete, open) = ends.split_at(ends.partition_point(|(last, ..)| *last <= time));
-            for id in if complete.is_empty() { Vec::new() } else { rows.entries(slot).collect() } {
-                let [at, kind] = *rows.value(id);
-                if let Some(&(_, [start, end], _)) =
-                    complete.get(complete.partition_point(|(_, [_, end], _)| *end <= at))
-                {
-                    output.rows.push(rows.member(id));
-                    output.kinds.push(RowKind::from_code(kind));
-                    output
-                        .bounds
-                        .iter_mut()
-                        .zip([start, end, self.spec.time.window_time(end)])
-                        .for_each(|(bounds, bound)| bounds.push(bound));
-                    rows.remove(id);
+        let mut due = Due::until(time);
+        while let Some(slots) = self.keys.take_due(&mut due)? {
+            for slot in slots {
+                let sessions = &self.keys.values.sessions;
+                let end = |id| (self.spec.time.last_instant(sessions.value(id)[1]), *sessions.value(id), id);
+                let mut ends: Vec<_> = sessions.entries(slot).map(end).collect();
+                ends.sort_unstable();
+                let (complete, open) = ends.split_at(ends.partition_point(|(last, ..)| *last <= time));
+                if !complete.is_empty() {
+                    let bounds: Vec<_> = complete.iter().map(|&(_, bounds, _)| bounds).collect();
+                    self.take_rows(slot, &bounds, &mut output, ctx)?;
                 }
-            }
-            complete.iter().for_each(|&(.., id)| sessions.remove(id));
-            match open.first() {
-                Some(&(last, ..)) => self.keys.set_timer(slot, last),
-                None => self.keys.remove(slot),
-            }
-            if output.kinds.len() >= ctx.job().batch_size {
-                self.emit(std::mem::take(&mut output), ctx)?;
+                complete.iter().for_each(|&(.., id)| self.keys.values.sessions.remove(id));
+                match open.first() {
+                    Some(&(last, ..)) => self.keys.set_timer(slot, last),
+                    None => self.keys.remove(slot),
+                }
             }
         }
         self.emit(output, ctx)?;
         ctx.emit_watermark(time)
+    }
+
+    /// Moves a key's rows that are in one of the `complete` sessions to the output, in the order of their arrival.
+    fn take_rows(
+        &mut self,
+        slot: Slot,
+        complete: &[[i64; 2]],
+        output: &mut SessionOutput,
+        ctx: &mut Context<'_>,
+    ) -> Result<()> {
+        let mut next_shed = self.keys.values.rows.overflow.has_entries(slot).then(Vec::new);
+        while let Some(start) = next_shed {
+            let entries = self.keys.values.rows.overflow.scan(slot, &start, Room::BATCH, |_| true)?;
+            for (subkey, (numbers, row)) in
+                entries.subkeys.iter().zip(entries.values.iter().flat_map(list_items))
+            {
+                if self.add_if_complete(row, numbers, complete, output, ctx)? {
+                    self.keys.values.rows.overflow.remove(slot, subkey)?;
+                }
+            }
+            next_shed = entries.next;
+        }
+        let mut next = self.keys.values.rows.first(slot);
+        while let Some(id) = next {
+            let rows = &self.keys.values.rows;
+            next = rows.next(id);
+            if self.add_if_complete(rows.member(id), *rows.value(id), complete, output, ctx)? {
+                self.keys.values.rows.remove(id);
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds a row to the output if it is in one of the `complete` sessions, and returns whether it is.
+    #[inline]
+    fn add_if_complete(
+        &self,
+        row: &[u8],
+        [time, kind]: [i64; 2],
+        complete: &[[i64; 2]],
+        output: &mut SessionOutput,
+        ctx: &mut Context<'_>,
+    ) -> Result<bool> {
+        let Some(&[start, end]) = complete.get(complete.partition_point(|[_, end]| *end <= time)) else {
+            return Ok(false);
+        };
+        output.rows.push(row);
+        output.kinds.push(RowKind::from_code(kind));
+        let bounds = [start, end, self.spec.time.window_time(end)];
+        output.bounds.iter_mut().zip(bounds).for_each(|(bounds, bound)| bounds.push(bound));
+        if output.kinds.len() >= ctx.job().batch_size || output.rows.total_len() >= Room::BYTES {
+            self.emit(std::mem::take(output), ctx)?;
+        }
+        Ok(true)
     }
 
     fn emit(

@@ -14,7 +14,9 @@ use crate::aggregates::AccumulatorSet;
 use crate::data::columns::{list_range, lists, pack, timestamps};
 use crate::operators::late::drop_late;
 use crate::operators::{Aggregation, Context, Operator, Side};
-use crate::state::{Bags, Edit, EntryId, KeyedState, Slot, SlotValues, StateVisitor, select_in_lists};
+use crate::state::{
+    Bags, Due, Edit, EntryId, KeyedState, Room, Slot, SlotValues, StateVisitor, select_in_lists,
+};
 use crate::{ChangeBatch, Error, Result, record_batch};
 
 /// The settings of [`OperatorSpec::SessionAggregate`](crate::operators::OperatorSpec::SessionAggregate).
@@ -55,9 +57,11 @@ const MERGED: [i64; 2] = [i64::MAX, i64::MIN];
 
 impl SessionAggregate {
     pub(in crate::operators) fn new(spec: &SessionAggregateSpec) -> Result<Self> {
-        let Aggregation { input, keys, aggregates, retracts, .. } = &spec.aggregation;
-        let aggregates = AccumulatorSet::new(input, aggregates, *retracts)?;
-        let keys = KeyedState::new(input, keys, OpenSessions { bounds: Bags::default(), aggregates })?;
+        let Aggregation { input, keys, retracts, .. } = &spec.aggregation;
+        let aggregates = spec.aggregation.accumulators(*retracts);
+        let keys = KeyedState::new(input, keys, move || {
+            Ok(OpenSessions { bounds: Bags::default(), aggregates: aggregates()? })
+        })?;
         Ok(Self { spec: spec.clone(), keys, due: i64::MIN })
     }
 
@@ -105,7 +109,15 @@ impl SessionAggregate {
     }
 
     fn close(&mut self, time: i64, ctx: &mut Context<'_>) -> Result<()> {
-        let due = self.keys.take_due(time);
+        let mut due = Due::until(time);
+        while let Some(slots) = self.keys.take_due(&mut due)? {
+            self.close_keys(slots, time, ctx)?;
+        }
+        ctx.emit_watermark(time)
+    }
+
+    /// Emits the sessions of the keys that are `due`, as far as they are complete at `time`.
+    fn close_keys(&mut self, due: Vec<Slot>, time: i64, ctx: &mut Context<'_>) -> Result<()> {
         let mut complete = Vec::new();
         for &slot in &due {
             let bounds = &self.keys.values.bounds;
@@ -126,7 +138,9 @@ impl SessionAggregate {
         complete.sort_by_key(|&(last, _)| last);
         let complete = complete.into_iter().map(|(_, id)| id).collect_vec();
         let has_rows = |id: &EntryId| self.keys.values.aggregates.row_counts[*id as usize] > 0;
-        for sessions in complete.iter().copied().filter(has_rows).collect_vec().chunks(ctx.job().batch_size) {
+        let filled = complete.iter().copied().filter(has_rows).collect_vec();
+        let key_len = |&id: &EntryId| self.keys.key_len(self.keys.values.bounds.slot_of(id));
+        for sessions in Room::of_rows(ctx.job().batch_size).chunks(&filled, key_len) {
             ctx.emit(self.results(sessions)?)?;
         }
         complete.into_iter().for_each(|id| self.keys.values.remove(id));
@@ -135,7 +149,7 @@ impl SessionAggregate {
                 self.keys.remove(slot);
             }
         }
-        ctx.emit_watermark(time)
+        Ok(())
     }
 
     fn results(&self, sessions: &[EntryId]) -> Result<ChangeBatch> {

@@ -5,17 +5,19 @@
 //! State: one entry for each key and slice, freed with the slice's last window. The slices of `CUMULATE` are merged
 //! for good as they complete.
 
-use arrow::array::{ArrayRef, BooleanBufferBuilder};
+use arrow::array::{ArrayRef, BooleanBufferBuilder, UInt32Array, new_null_array};
 use arrow::buffer::BooleanBuffer;
-use arrow::datatypes::SchemaRef;
+use arrow::compute::take_arrays;
+use arrow::datatypes::{DataType, SchemaRef};
 use itertools::Itertools;
 
 use super::{WindowShape, WindowTime};
 use crate::aggregates::AccumulatorSet;
 use crate::data::columns::{epoch_millis, timestamps};
+use crate::operators::chunk_size::ChunkSize;
 use crate::operators::late::drop_late;
 use crate::operators::{Aggregation, Context, Operator, Side};
-use crate::state::{KeyedState, Slot, SlotValues, StateVisitor, delegate_to_fields};
+use crate::state::{Due, KeyedState, Room, Slot, SlotValues, State, StateVisitor, delegate_to_fields};
 use crate::{ChangeBatch, Error, Result, record_batch};
 
 /// The settings of [`OperatorSpec::SlicedAggregate`](crate::operators::OperatorSpec::SlicedAggregate).
@@ -52,6 +54,7 @@ pub(in crate::operators) struct SlicedAggregate {
     slices: KeyedState<Slices>,
     /// The groups of the window that is being emitted.
     merged: KeyedState<AccumulatorSet>,
+    chunk_size: ChunkSize,
 }
 
 /// What the operator keeps for each key and slice.
@@ -63,88 +66,136 @@ struct Slices {
 
 impl SlotValues for Slices {
     delegate_to_fields!(next_ends; accumulators);
+
+    /// A checkpoint of format 1 has the instant of that time instead.
+    fn timer(&self, slot: Slot) -> Option<i64> {
+        self.next_ends[slot as usize].map(last_millisecond)
+    }
 }
 
 impl SlicedAggregate {
     pub(in crate::operators) fn new(spec: &SlicedAggregateSpec) -> Result<Self> {
-        let Aggregation { input, keys, aggregates, retracts, .. } = &spec.aggregation;
+        let Aggregation { input, keys, retracts, .. } = &spec.aggregation;
         let start_key = spec.bounds.iter().position(|bound| *bound == Some(WindowBound::Start));
-        let accumulators = AccumulatorSet::new(input, aggregates, *retracts)?;
-        let slices = KeyedState::new(input, keys, Slices { next_ends: Vec::new(), accumulators })?;
+        let accumulators = spec.aggregation.accumulators(*retracts);
+        let slices = KeyedState::new(input, keys, move || {
+            Ok(Slices { next_ends: Vec::new(), accumulators: accumulators()? })
+        })?;
+        let route = spec.bounds.iter().positions(Option::is_none).collect_vec();
         Ok(Self {
             spec: spec.clone(),
             start_key: start_key.ok_or_else(|| Error::internal("slices without a start"))?,
-            slices: slices.routed_by(spec.bounds.iter().positions(Option::is_none).collect()),
-            merged: spec.aggregation.groups()?,
+            slices: slices.routed_by(route.clone()),
+            merged: spec.aggregation.groups()?.routed_by(route).unsaved(),
+            chunk_size: ChunkSize::new(),
         })
     }
 
-    /// Makes a slice due with the window that ends at `end`, or frees it if there is none.
-    fn schedule(&mut self, slot: Slot, end: Option<i64>) {
-        let Some(end) = end else { return self.slices.remove(slot) };
-        self.slices.values.next_ends[slot as usize] = Some(end);
-        self.slices.set_timer(slot, self.spec.time.last_instant(end));
+    /// Merges the slices of the window that ends at `end` into its groups.
+    fn merge_slices(&mut self, end: i64, ctx: &Context<'_>) -> Result<()> {
+        let SlicedAggregateSpec { shape, offset, .. } = self.spec;
+        let start = shape.start_of(end, offset);
+        let mut due = Due::until(last_millisecond(end));
+        while let Some(slots) = self.slices.take_due(&mut due)? {
+            let has_shed = self.slices.has_shed();
+            let room = Room::of_rows(ctx.job().batch_size);
+            for slots in room
+                .chunks(&slots, |&slot| self.slices.key_len(slot) + self.slices.values.sheddable_size(slot))
+            {
+                ctx.job().cancel.check()?;
+                let keys = self.slices.decode_keys(slots)?;
+                let starts = epoch_millis(&keys[self.start_key])?;
+                let keys = self.spec.with_bounds(keys, start, end)?;
+                self.merged.merge(&keys, &self.slices.values.accumulators.export(slots)?, |_, _| {})?;
+                for (row, &slot) in slots.iter().enumerate().filter(|_| has_shed) {
+                    self.slices.export_shed(slot, |states| {
+                        let keys =
+                            take_arrays(&keys, &UInt32Array::from_value(row as u32, states[0].len()), None)?;
+                        self.merged.merge(&keys, &states[1..], |_, _| {})
+                    })?;
+                }
+                for (&slot, &slice_start) in slots.iter().zip(starts.values()) {
+                    let is_cumulative = matches!(shape, WindowShape::Cumulate { .. });
+                    schedule(
+                        &mut self.slices,
+                        slot,
+                        shape.next_end(slice_start, offset, end).filter(|_| !is_cumulative),
+                    );
+                }
+            }
+        }
+        Ok(())
     }
 
+    /// Emits the groups of the window that ends at `end`. Those of `CUMULATE` become the first slice of its next window.
+    fn emit_groups(&mut self, end: i64, ctx: &mut Context<'_>) -> Result<()> {
+        let Self { spec, slices, merged, chunk_size, .. } = self;
+        let start = spec.shape.start_of(end, spec.offset);
+        let is_cumulative = matches!(spec.shape, WindowShape::Cumulate { .. });
+        let next_end = spec.shape.next_end(start, spec.offset, end).filter(|_| is_cumulative);
+        merged.drain(|merged, groups| {
+            let filled = groups
+                .iter()
+                .copied()
+                .filter(|&group| merged.values.row_counts[group as usize] > 0)
+                .collect_vec();
+            let has_shed = merged.has_shed();
+            chunk_size.each_chunk(&filled, ctx.job().batch_size, |groups| {
+                let keys = merged.decode_keys(groups)?;
+                let columns = [keys.clone(), merged.values.evaluate(groups)?].concat();
+                ctx.emit(record_batch(spec.output.clone(), columns.clone(), groups.len())?.into())?;
+                if next_end.is_none() {
+                    return Ok(columns);
+                }
+                let keys = spec.with_bounds(keys, start, start + spec.shape.slice())?;
+                let mut carry = |keys: &[ArrayRef], states: &[ArrayRef]| {
+                    let no_ends = new_null_array(&DataType::Int64, states[0].len());
+                    slices.merge(keys, &[&[no_ends], states].concat(), |slices, slot| {
+                        schedule(slices, slot, next_end)
+                    })
+                };
+                carry(&keys, &merged.values.export(groups)?)?;
+                for (row, &group) in groups.iter().enumerate().filter(|_| has_shed) {
+                    merged.export_shed(group, |states| {
+                        carry(
+                            &take_arrays(&keys, &UInt32Array::from_value(row as u32, states[0].len()), None)?,
+                            states,
+                        )
+                    })?;
+                }
+                Ok(columns)
+            })
+        })
+    }
+}
+
+impl SlicedAggregateSpec {
     /// `keys` with the bounds of another stretch of time.
     fn with_bounds(&self, mut keys: Vec<ArrayRef>, start: i64, end: i64) -> Result<Vec<ArrayRef>> {
-        for (column, bound) in keys.iter_mut().zip(&self.spec.bounds) {
+        for (column, bound) in keys.iter_mut().zip(&self.bounds) {
             let value = match bound {
                 None => continue,
                 Some(WindowBound::Start) => start,
                 Some(WindowBound::End) => end,
-                Some(WindowBound::Time) => self.spec.time.window_time(end),
+                Some(WindowBound::Time) => self.time.window_time(end),
             };
             *column = timestamps(vec![value; column.len()], column.data_type())?;
         }
         Ok(keys)
     }
+}
 
-    /// Emits the window that ends at `end`, of which these are all the slices.
-    fn close(&mut self, end: i64, slices: &[Slot], ctx: &mut Context<'_>) -> Result<()> {
-        let shape = self.spec.shape;
-        let offset = self.spec.offset;
-        let mut groups = Vec::new();
-        let start = shape.start_of(end, offset);
-        let is_cumulative = matches!(shape, WindowShape::Cumulate { .. });
-        for slices in slices.chunks(ctx.job().batch_size) {
-            let keys = self.slices.decode_keys(slices)?;
-            let starts = epoch_millis(&keys[self.start_key])?;
-            let keys = self.merged.encode_key_columns(&self.with_bounds(keys, start, end)?)?;
-            let mut group_of = |row| {
-                let (group, is_new) = self.merged.find_or_insert(keys.get(row));
-                groups.extend(is_new.then_some(group));
-                group
-            };
-            let targets = (0..slices.len()).map(&mut group_of).collect_vec();
-            self.merged.values.import(&targets, &self.slices.values.accumulators.export(slices)?)?;
-            for (&slot, &slice_start) in slices.iter().zip(starts.values()) {
-                let next_end = if is_cumulative { None } else { shape.next_end(slice_start, offset, end) };
-                self.schedule(slot, next_end);
-            }
-        }
-        let next_end = if is_cumulative { shape.next_end(start, offset, end) } else { None };
-        let filled =
-            groups.iter().copied().filter(|&group| self.merged.values.row_counts[group as usize] > 0);
-        for groups in filled.collect_vec().chunks(ctx.job().batch_size) {
-            let keys = self.merged.decode_keys(groups)?;
-            let columns = [keys.clone(), self.merged.values.evaluate(groups)?].concat();
-            ctx.emit(record_batch(self.spec.output.clone(), columns, groups.len())?.into())?;
-            if next_end.is_some() {
-                let keys = self.slices.encode_key_columns(&self.with_bounds(
-                    keys,
-                    start,
-                    start + shape.slice(),
-                )?)?;
-                let firsts =
-                    (0..groups.len()).map(|row| self.slices.find_or_insert(keys.get(row)).0).collect_vec();
-                self.slices.values.accumulators.import(&firsts, &self.merged.values.export(groups)?)?;
-                firsts.into_iter().for_each(|slot| self.schedule(slot, next_end));
-            }
-        }
-        self.merged.clear();
-        Ok(())
-    }
+/// Makes a slice due with the window that ends at `end`, or frees it if there is none.
+fn schedule(slices: &mut KeyedState<Slices>, slot: Slot, end: Option<i64>) {
+    let Some(end) = end else { return slices.remove(slot) };
+    slices.values.next_ends[slot as usize] = Some(end);
+    slices.set_timer(slot, last_millisecond(end));
+}
+
+/// The timer of a window. It is on the wall clock, so that windows which end at one instant, as they do where the clock
+/// jumps, still close one after the other.
+fn last_millisecond(end: i64) -> i64 {
+    end.saturating_sub(1)
 }
 
 impl Operator for SlicedAggregate {
@@ -165,7 +216,7 @@ impl Operator for SlicedAggregate {
                 let next = |after| shape.next_end(start, offset, after);
                 let open =
                     std::iter::successors(next(start), |&end| next(end)).find(|&end| !time.is_late(end, ctx));
-                self.schedule(slot, open);
+                schedule(&mut self.slices, slot, open);
             }
             slot
         };
@@ -174,23 +225,23 @@ impl Operator for SlicedAggregate {
     }
 
     fn on_watermark(&mut self, watermark: i64, ctx: &mut Context<'_>) -> Result<()> {
-        while let Some(time) = self.slices.next_timer().filter(|time| *time <= watermark) {
-            let due = self.slices.take_due(time);
-            let ends = due
-                .iter()
-                .filter_map(|&slot| Some((self.slices.values.next_ends[slot as usize]?, slot)))
-                .collect_vec();
-            // Where the clock jumps, several windows end at one instant. The later ones wait for the first.
-            let Some(first) = ends.iter().map(|(end, _)| *end).min() else { continue };
-            let (own, later): (Vec<_>, Vec<_>) = ends.into_iter().partition(|(end, _)| *end == first);
-            later.into_iter().for_each(|(end, slot)| self.schedule(slot, Some(end)));
-            self.close(first, &own.into_iter().map(|(_, slot)| slot).collect_vec(), ctx)?;
+        let time = self.spec.time;
+        while let Some(end) = self.slices.next_timer().map(|last| last.saturating_add(1))
+            && time.last_instant(end) <= watermark
+        {
+            self.merge_slices(end, ctx)?;
+            self.emit_groups(end, ctx)?;
         }
         ctx.emit_watermark(watermark)
     }
 
     fn declare_state(&mut self, declare: &mut StateVisitor<'_>) {
         declare("slices", &mut self.slices);
+        declare("merged", &mut self.merged);
+    }
+
+    fn earliest_result(&mut self) -> Option<i64> {
+        self.slices.earliest_timer().map(|last| self.spec.time.last_instant(last.saturating_add(1)))
     }
 }
 

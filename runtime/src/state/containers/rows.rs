@@ -1,40 +1,47 @@
-//! Whole rows in state, and their way back into batches.
+//! Whole rows in state.
 
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Int64Array, ListArray, RecordBatch, UInt32Array};
-use arrow::compute::{interleave, take_arrays};
-use arrow::datatypes::{Field, Int64Type, Schema};
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array, ListArray};
+use arrow::datatypes::{DataType, Field, Int64Type, Schema};
 
-use super::{Bags, ByteStrings, Edit, EntryId, RowCodec, Selection, Slot, SlotValues};
+use super::{
+    Bags, EntryId, Extent, Overflow, OverflowVisitor, PieceSink, RowOrder, SlotValues, read_by_import,
+    write_by_export,
+};
 use crate::Result;
 use crate::data::Side;
 use crate::data::columns::{list_range, lists, pack};
+use crate::state::{Edit, ListWriter, RowCodec, Selection, Slot, list_items};
 
 /// [`Bags`] whose members are encoded rows. They export a list for each slot: the numbers, then the columns, of
 /// which the last are those of an input.
 pub(crate) struct RowBags<const N: usize> {
     pub(crate) codec: RowCodec,
-    bags: Bags<N>,
-    is_indexed: bool,
-    side: Side,
+    pub(super) bags: Bags<N>,
+    pub(super) is_indexed: bool,
+    pub(super) side: Side,
+    /// How the rows of a large slot lie in `overflow`. Without an order, a slot is always whole in memory.
+    pub(super) order: Option<RowOrder>,
+    pub(crate) overflow: Overflow,
 }
 
 impl<const N: usize> RowBags<N> {
     /// Empty bags for rows that are added by [`Bags::find_or_insert`].
     pub(crate) fn indexed(codec: RowCodec) -> Self {
-        Self { codec, bags: Bags::default(), is_indexed: true, side: Side::Left }
+        Self { is_indexed: true, ..Self::listed(codec) }
     }
 
     /// Empty bags for rows that are added by [`Bags::push`].
     pub(crate) fn listed(codec: RowCodec) -> Self {
-        Self { codec, bags: Bags::default(), is_indexed: false, side: Side::Left }
+        let overflow = Overflow::default();
+        Self { codec, bags: Bags::default(), is_indexed: false, side: Side::Left, order: None, overflow }
     }
 
     /// Empty bags for rows of `schema` that are added by [`Bags::push`].
-    pub(crate) fn of(schema: &Schema) -> Result<Self> {
-        RowCodec::unsorted(schema).map(Self::listed)
+    pub(crate) fn of(schema: &Schema) -> Self {
+        Self::listed(RowCodec::unsorted(schema))
     }
 
     /// Says which input the rows come from, so that they follow an edit of that input's columns. The default is the left.
@@ -78,14 +85,18 @@ impl<const N: usize> RowBags<N> {
         let rows = self.codec.encode(columns)?;
         for (index, &slot) in slots.iter().enumerate() {
             for row in list_range(exported, index) {
-                let id = match self.is_indexed {
-                    true => self.bags.find_or_insert(slot, rows.get(row)),
-                    false => self.bags.push(slot, rows.get(row)),
-                };
+                let id = self.entry(slot, rows.get(row));
                 apply(&mut self.bags, id, numbers.map(|numbers| numbers[row]), row);
             }
+            self.bags.forget_keyed(slot);
         }
         Ok(())
+    }
+
+    /// The entry of `row`: a new one, or if the bags are indexed any that it has.
+    #[inline]
+    pub(crate) fn entry(&mut self, slot: Slot, row: &[u8]) -> EntryId {
+        if self.is_indexed { self.bags.find_or_insert(slot, row) } else { self.bags.push(slot, row) }
     }
 }
 
@@ -110,10 +121,11 @@ impl<const N: usize> SlotValues for RowBags<N> {
 
     fn clear(&mut self, slot: Slot) {
         self.bags.clear(slot);
+        self.overflow.clear(slot);
     }
 
     fn memory_size(&self) -> usize {
-        self.bags.memory_size()
+        self.bags.memory_size() + self.overflow.memory_size()
     }
 
     #[inline]
@@ -127,6 +139,45 @@ impl<const N: usize> SlotValues for RowBags<N> {
 
     fn import(&mut self, slots: &[Slot], columns: &[ArrayRef]) -> Result<()> {
         self.import_entries(slots, &columns[0], |bags, id, numbers, _| *bags.value_mut(id) = numbers)
+    }
+
+    fn write(&self, slots: &[(Slot, Extent)], sink: &mut PieceSink<'_>) -> Result<()> {
+        if self.codec.plain_types().is_none() {
+            return write_by_export(self, slots, sink);
+        }
+        let mut list = ListWriter::default();
+        for (index, &(slot, _)) in slots.iter().enumerate() {
+            self.entries(slot).for_each(|id| list.push(self.value(id), self.member(id)));
+            sink(index, list.finish())?;
+        }
+        Ok(())
+    }
+
+    fn read(&mut self, types: &[DataType], slots: &[Slot], pieces: &[&[u8]], extent: Extent) -> Result<()> {
+        if self.codec.plain_types().is_none() || extent != Extent::Whole {
+            return read_by_import(self, types, slots, pieces, extent);
+        }
+        for (&slot, piece) in slots.iter().zip(pieces) {
+            for (numbers, row) in list_items(piece) {
+                let id = self.entry(slot, row);
+                *self.value_mut(id) = numbers;
+            }
+        }
+        Ok(())
+    }
+
+    fn overflows(&mut self, visit: &mut OverflowVisitor<'_>) {
+        if self.order.is_some() {
+            visit(0, &mut self.overflow);
+        }
+    }
+
+    fn sheddable_size(&self, slot: Slot) -> usize {
+        if self.order.is_some() { self.size_of(slot) } else { 0 }
+    }
+
+    fn shed(&mut self, slot: Slot, position: u64) -> Result<()> {
+        self.shed_rows(slot, position)
     }
 
     fn adapt(&self, columns: &[ArrayRef], edit: &Edit) -> Result<Vec<ArrayRef>> {
@@ -149,68 +200,4 @@ pub(crate) fn select_in_lists(
     let rows = pack([numbers, &selection.apply(columns)].concat(), rows.len())?;
     let field = Field::new_list_field(rows.data_type().clone(), true);
     Ok(vec![Arc::new(ListArray::try_new(field.into(), saved.offsets().clone(), rows, None)?)])
-}
-
-/// Rows for an output batch, each taken from the input batch or from state. Only the latter are decoded.
-#[derive(Default)]
-pub(crate) struct RowOutput {
-    /// For each row, its source and its position there.
-    positions: Vec<(usize, usize)>,
-    stored: ByteStrings,
-    has_nulls: bool,
-}
-
-impl RowOutput {
-    const STORED: usize = 0;
-    const INPUT: usize = 1;
-    const NULLS: usize = 2;
-
-    #[inline]
-    pub(crate) fn push_input(&mut self, row: usize) {
-        self.positions.push((Self::INPUT, row));
-    }
-
-    #[inline]
-    pub(crate) fn push_stored(&mut self, row: &[u8]) {
-        self.positions.push((Self::STORED, self.stored.len()));
-        self.stored.push(row);
-    }
-
-    /// Repeats the row that is at `index` in the output so far.
-    #[inline]
-    pub(crate) fn push_again(&mut self, index: usize) {
-        self.positions.push(self.positions[index]);
-    }
-
-    /// Adds a row of NULLs.
-    pub(crate) fn push_nulls(&mut self) {
-        self.positions.push((Self::NULLS, 0));
-        self.has_nulls = true;
-    }
-
-    /// The columns of the rows so far, which it then forgets. `input` is needed if any row is from it.
-    pub(crate) fn finish(&mut self, codec: &RowCodec, input: Option<&RecordBatch>) -> Result<Vec<ArrayRef>> {
-        let Self { positions, stored, has_nulls } = std::mem::take(self);
-        let decoded = codec.decode(stored.iter())?;
-        if stored.len() == positions.len() {
-            return Ok(decoded);
-        }
-        if let Some(input) = input
-            && stored.len() == 0
-            && !has_nulls
-        {
-            let rows = UInt32Array::from_iter_values(positions.iter().map(|&(_, row)| row as u32));
-            return match rows.values().iter().copied().eq(0..input.num_rows() as u32) {
-                true => Ok(input.columns().to_vec()),
-                false => Ok(take_arrays(input.columns(), &rows, None)?),
-            };
-        }
-        let column = |(index, stored): (usize, &ArrayRef)| {
-            let nulls = has_nulls.then(|| arrow::array::new_null_array(stored.data_type(), 1));
-            let sources =
-                [stored, input.map_or(stored, |input| input.column(index))].into_iter().chain(&nulls);
-            Ok(interleave(&sources.map(AsRef::as_ref).collect::<Vec<&dyn Array>>(), &positions)?)
-        };
-        decoded.iter().enumerate().map(column).collect()
-    }
 }

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, Int64Array};
 use arrow::datatypes::Int64Type;
 
-use super::{RowBags, Slot, SlotValues, vec_size};
+use super::{RowBags, SlotValues};
 use crate::Result;
+use crate::state::{Slot, vec_size};
 
 /// Each key has one number, or none yet.
 impl SlotValues for Vec<Option<i64>> {
@@ -51,7 +52,8 @@ impl<const N: usize> OneColumn for RowBags<N> {}
 /// Writes the methods of [`SlotValues`] for a struct whose fields each implement that trait.
 ///
 /// The fields are exported in the order given here, so that order is part of the checkpoint format. Each field before the
-/// semicolon must be [`OneColumn`]. The field after it gets all the remaining columns.
+/// semicolon must be [`OneColumn`]. The field after it gets all the remaining columns, and is the only one that may be
+/// saved by its changes.
 macro_rules! delegate_to_fields {
     ($($field:ident),+; $last:ident) => {
         fn grow(&mut self, slots: usize) {
@@ -75,6 +77,49 @@ macro_rules! delegate_to_fields {
         fn import(&mut self, slots: &[Slot], columns: &[arrow::array::ArrayRef]) -> Result<()> {
             $(let columns = $crate::state::OneColumn::import_first(&mut self.$field, slots, columns)?;)+
             self.$last.import(slots, columns)
+        }
+
+        fn amendments(&self) -> $crate::state::Amendments {
+            self.$last.amendments()
+        }
+
+        fn mark_saved(&mut self, slots: &[Slot]) {
+            self.$last.mark_saved(slots);
+        }
+
+        fn export_changes(&self, slots: &[Slot]) -> Result<Vec<arrow::array::ArrayRef>> {
+            Ok([$(self.$field.export(slots)?,)+ self.$last.export_changes(slots)?].concat())
+        }
+
+        fn import_changes(&mut self, slots: &[Slot], columns: &[arrow::array::ArrayRef]) -> Result<()> {
+            $(
+                slots.iter().for_each(|&slot| SlotValues::clear(&mut self.$field, slot));
+                let columns = $crate::state::OneColumn::import_first(&mut self.$field, slots, columns)?;
+            )+
+            self.$last.import_changes(slots, columns)
+        }
+
+        fn overflows(&mut self, visit: &mut $crate::state::OverflowVisitor<'_>) {
+            let mut first = 0;
+            $(
+                self.$field.overflows(&mut |_, overflow| visit(first, overflow));
+                first += 1;
+            )+
+            self.$last.overflows(&mut |column, overflow| visit(first + column, overflow));
+        }
+
+        fn sheddable_size(&self, slot: Slot) -> usize {
+            $(self.$field.sheddable_size(slot) +)+ self.$last.sheddable_size(slot)
+        }
+
+        fn shed(&mut self, slot: Slot, position: u64) -> Result<()> {
+            $(self.$field.shed(slot, position)?;)+
+            self.$last.shed(slot, position)
+        }
+
+        fn resume(&mut self, slot: Slot) -> Result<()> {
+            $(self.$field.resume(slot)?;)+
+            self.$last.resume(slot)
         }
 
         fn adapt(

@@ -1,6 +1,9 @@
 //! Finding a member of some [`Bags`] by a key of its own, rather than by all its bytes.
 
-use super::{Bags, EntryId, Slot, vec_size};
+use hashbrown::HashSet;
+
+use super::{Bags, EntryId};
+use crate::state::{Slot, vec_size};
 
 /// For each slot and key, the entry that was last given that key.
 #[derive(Debug, Default)]
@@ -9,6 +12,8 @@ pub(super) struct KeyIndex {
     keys: Bags<1>,
     /// For each entry, the id of its key in `keys`.
     key_of_entry: Vec<Option<EntryId>>,
+    /// The slots all of whose members have keys.
+    pub(super) keyed_slots: HashSet<Slot>,
 }
 
 impl KeyIndex {
@@ -39,6 +44,6 @@ impl KeyIndex {
     }
 
     pub(super) fn memory_size(&self) -> usize {
-        self.keys.memory_size() + vec_size(&self.key_of_entry)
+        self.keys.memory_size() + vec_size(&self.key_of_entry) + self.keyed_slots.allocation_size()
     }
 }

@@ -1,19 +1,34 @@
-//! Rows as byte strings that are equal where the rows are. The bytes live in memory only, never in a checkpoint.
+//! Rows as byte strings that are equal where the rows are.
+//!
+//! The [`plain`] encoding is our own, and is also what files of state hold. The sorted one is Arrow's, so a file may be
+//! sorted by its bytes but never depends on decoding them.
+
+mod key_groups;
+mod nested;
+mod plain;
+mod types;
+
+use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::compute::SortOptions;
 use arrow::datatypes::{DataType, Schema};
 use arrow::row::{RowConverter, Rows, SortField};
+pub(crate) use key_groups::{KeyHasher, KeyRange, partition_rows};
+pub(crate) use nested::{ListWriter, list_items};
+use plain::PlainEncoder;
+pub(super) use plain::{INTEGER_SIZE, push_unsigned, take_unsigned};
+pub(crate) use plain::{from_integers, integers};
+pub(crate) use types::SavedType;
 
-use super::plain::{self, PlainEncoder};
 use super::vec_size;
 use crate::{Error, Result};
 
 /// Encodes and decodes rows of fixed column types. There may be no columns at all.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) enum RowCodec {
     Empty,
-    Sorted(RowConverter),
+    Sorted(Arc<RowConverter>),
     Plain(Vec<DataType>),
     /// A sort key, then the other columns, and last the key's length in four bytes. The variant holds the codecs of the first
     /// two parts, and the number of columns in the key.
@@ -41,28 +56,33 @@ impl RowCodec {
     }
 
     /// The fastest codec for whole rows of `schema`, whose bytes need not sort.
-    pub(crate) fn unsorted(schema: &Schema) -> Result<Self> {
+    pub(crate) fn unsorted(schema: &Schema) -> Self {
         Self::of_types(schema.fields().iter().map(|field| field.data_type().clone()))
     }
 
     /// As [`unsorted`](Self::unsorted), for columns of `types`.
-    pub(crate) fn of_types(types: impl IntoIterator<Item = DataType>) -> Result<Self> {
+    pub(crate) fn of_types(types: impl IntoIterator<Item = DataType>) -> Self {
         let types: Vec<_> = types.into_iter().collect();
-        if !types.is_empty() && types.iter().all(plain::supports) {
-            Ok(Self::Plain(types))
-        } else {
-            Self::new(types)
-        }
+        if types.is_empty() { Self::Empty } else { Self::Plain(types) }
     }
 
     /// As [`unsorted`](Self::unsorted), for some columns of `schema`.
-    pub(crate) fn of_columns(schema: &Schema, columns: &[usize]) -> Result<Self> {
+    pub(crate) fn of_columns(schema: &Schema, columns: &[usize]) -> Self {
         Self::of_types(columns.iter().map(|&column| schema.field(column).data_type().clone()))
     }
 
+    /// The types of the columns, if the bytes are those that a file holds.
+    pub(crate) fn plain_types(&self) -> Option<&[DataType]> {
+        match self {
+            Self::Empty => Some(&[]),
+            Self::Plain(types) => Some(types),
+            Self::Sorted(_) | Self::Keyed(..) => None,
+        }
+    }
+
     /// A codec for `width` columns that `key` encodes, and then those of `schema`. See [`key_of`](Self::key_of).
-    pub(crate) fn keyed(key: Self, width: usize, schema: &Schema) -> Result<Self> {
-        Ok(Self::Keyed(Box::new([key, Self::unsorted(schema)?]), width))
+    pub(crate) fn keyed(key: Self, width: usize, schema: &Schema) -> Self {
+        Self::Keyed(Box::new([key, Self::unsorted(schema)]), width)
     }
 
     /// The key in a row of a [`keyed`](Self::keyed) codec.
@@ -75,7 +95,13 @@ impl RowCodec {
     pub(crate) fn sorted(columns: impl IntoIterator<Item = (DataType, SortOptions)>) -> Result<Self> {
         let fields: Vec<_> =
             columns.into_iter().map(|(ty, order)| SortField::new_with_options(ty, order)).collect();
-        Ok(if fields.is_empty() { Self::Empty } else { Self::Sorted(RowConverter::new(fields)?) })
+        Ok(if fields.is_empty() { Self::Empty } else { Self::Sorted(RowConverter::new(fields)?.into()) })
+    }
+
+    /// Names the encoding of a [`sorted`](Self::sorted) codec, which any version of Arrow may change. Files that are sorted by
+    /// it are sorted anew when the name has changed.
+    pub(crate) fn sorted_encoding() -> String {
+        format!("arrow-row {}", arrow::ARROW_VERSION)
     }
 
     pub(crate) fn encode(&self, columns: &[ArrayRef]) -> Result<EncodedRows> {
@@ -100,7 +126,7 @@ impl RowCodec {
                 RowEncoder::Ready(EncodedRows::Sorted(converter.convert_columns(columns)?))
             }
             Self::Plain(types) if columns.iter().map(|column| column.data_type()).eq(types) => {
-                RowEncoder::Plain(PlainEncoder::new(columns))
+                RowEncoder::Plain(PlainEncoder::new(columns, columns[0].len())?)
             }
             Self::Plain(_) => return Err(Error::internal("rows do not have the types of their state")),
             Self::Keyed(codecs, width) => {
@@ -169,9 +195,7 @@ impl EncodedRows {
         match self {
             Self::Empty => &[],
             Self::Sorted(rows) => rows.row(row).data(),
-            Self::Plain(rows) => {
-                &rows.bytes[row.checked_sub(1).map_or(0, |before| rows.ends[before])..rows.ends[row]]
-            }
+            Self::Plain(rows) => rows.get(row),
         }
     }
 }
@@ -192,6 +216,16 @@ impl ByteStrings {
     pub(crate) fn push(&mut self, value: &[u8]) {
         self.bytes.extend_from_slice(value);
         self.ends.push(self.bytes.len());
+    }
+
+    #[inline]
+    pub(crate) fn get(&self, index: usize) -> &[u8] {
+        &self.bytes[index.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[index]]
+    }
+
+    /// The length of all strings together.
+    pub(crate) fn total_len(&self) -> usize {
+        self.bytes.len()
     }
 
     pub(crate) fn len(&self) -> usize {

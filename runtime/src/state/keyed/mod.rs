@@ -1,4 +1,17 @@
 //! The table from keys to slots, with each key's timer and time to live.
+//!
+//! This file has what an operator does for each row, which is all in memory. The others move keys to and from the files.
+
+mod disk;
+mod due;
+mod flush;
+mod header;
+mod journal;
+mod load;
+mod restore;
+#[cfg(test)]
+mod tests;
+mod timers;
 
 use std::hash::{BuildHasher, Hasher};
 use std::hint::black_box;
@@ -6,71 +19,103 @@ use std::time::Duration;
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::Schema;
+use disk::Disk;
+pub(crate) use due::Due;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
+use journal::Journal;
+pub(crate) use load::Access;
+use timers::Timers;
 
-use super::journal::Journal;
-use super::timers::Timers;
-use super::{Edit, EncodedRows, Expiry, Record, RowCodec, Segment, Slab, Slot, SlotValues, State, vec_size};
+use super::containers::{Slab, prefetch, spread};
+use super::{
+    Edit, EncodedRows, RowCodec, Segment, Slot, SlotValues, State, StateContext, StateSnapshot, Usage,
+    vec_size,
+};
 use crate::time::millis;
 use crate::{ChangeBatch, Result};
 
-/// A hash table with more entries than this does not stay in the processor's cache.
-pub(crate) const LARGE_TABLE: usize = 1 << 16;
-
 /// Values by key. NULL is a key like any other, and with no key columns there is a single key.
+///
+/// A key must be [loaded](Self::load_keys) before it is looked for, or it counts as new. Loading, and taking timers, may
+/// evict all keys, so no slot or entry may be kept across those unless the state is [pinned](Self::set_pinned).
 ///
 /// A key counts as changed when it is added or found by [`find_or_insert`](Self::find_or_insert), or its timer fires.
 /// An operator that changes the values of any other says so by [`rewrite`](Self::rewrite).
 pub(crate) struct KeyedState<V> {
     /// What belongs to each key, by slot.
     pub(crate) values: V,
+    /// Makes values without any slot.
+    new_values: Box<dyn Fn() -> Result<V> + Send>,
     key_columns: Vec<usize>,
     /// The positions, among the key's columns, of those that decide which instance gets a row.
     route: Vec<usize>,
-    pub(super) codec: RowCodec,
+    codec: RowCodec,
     hasher: RandomState,
     /// Each key's slot, beside the half of its hash that spares most comparisons and all rehashing.
-    pub(super) table: HashTable<(Slot, u32)>,
+    table: HashTable<(Slot, u32)>,
     /// The encoded keys. A key's id here is its slot.
     keys: Slab,
-    pub(super) timers: Timers,
+    timers: Timers,
     ttl: Option<Ttl>,
-    /// Tracks which keys have changed. There is none until the state is first saved.
-    pub(super) journal: Option<Journal>,
+    /// Tracks which keys have changed. There is none until the state first has files.
+    journal: Option<Journal>,
+    /// There is none until the state is attached to a job.
+    disk: Option<Box<Disk>>,
+    is_pinned: bool,
+    is_saved: bool,
 }
 
 struct Ttl {
     millis: i64,
+    /// All that was last written at or before this time has expired.
+    cutoff: i64,
     last_write: Vec<i64>,
-    /// When to check each key for expiry next. A write does not move that time, so a write costs only a store to
-    /// `last_write`.
-    checks: Timers,
+    /// For each key, a time before which no part of it was written. A write does not move that time, so a write costs only a
+    /// store to `last_write`. The key is looked at when the cutoff reaches it.
+    oldest_writes: Timers,
 }
 
 impl<V: SlotValues> KeyedState<V> {
     /// An empty state for input of `schema`, keyed by some of its columns.
-    pub(crate) fn new(schema: &Schema, key_columns: &[usize], values: V) -> Result<Self> {
+    pub(crate) fn new(
+        schema: &Schema,
+        key_columns: &[usize],
+        new_values: impl Fn() -> Result<V> + Send + 'static,
+    ) -> Result<Self> {
         Ok(Self {
-            values,
+            values: new_values()?,
+            new_values: Box::new(new_values),
             key_columns: key_columns.to_vec(),
             route: (0..key_columns.len()).collect(),
-            codec: RowCodec::of_columns(schema, key_columns)?,
+            codec: RowCodec::of_columns(schema, key_columns),
             hasher: RandomState::default(),
             table: HashTable::new(),
             keys: Slab::default(),
             timers: Timers::default(),
             ttl: None,
             journal: None,
+            disk: None,
+            is_pinned: false,
+            is_saved: true,
         })
     }
 
     /// Lets a key expire `ttl` after it was last [`touch`](Self::touch)ed.
     pub(crate) fn with_ttl(self, ttl: Option<Duration>) -> Self {
-        let ttl =
-            ttl.map(|ttl| Ttl { millis: millis(ttl), last_write: Vec::new(), checks: Timers::default() });
+        let ttl = ttl.map(|ttl| Ttl {
+            millis: millis(ttl),
+            cutoff: i64::MIN,
+            last_write: Vec::new(),
+            oldest_writes: Timers::default(),
+        });
         Self { ttl, ..self }
+    }
+
+    /// Keeps the state out of checkpoints. It has no timers, and is [drained](Self::drain) before its callback returns.
+    pub(crate) fn unsaved(self) -> Self {
+        Self { is_saved: false, ..self }
     }
 
     /// Declares that the input is partitioned by only some of the key's columns.
@@ -80,6 +125,16 @@ impl<V: SlotValues> KeyedState<V> {
 
     pub(crate) fn has_ttl(&self) -> bool {
         self.ttl.is_some()
+    }
+
+    /// All that was last written at or before this time has expired.
+    pub(crate) fn ttl_cutoff(&self) -> i64 {
+        self.ttl.as_ref().map_or(i64::MIN, |ttl| ttl.cutoff)
+    }
+
+    /// While a state is pinned, its keys are neither evicted nor expired, so their slots stay valid.
+    pub(crate) fn set_pinned(&mut self, is_pinned: bool) {
+        self.is_pinned = is_pinned;
     }
 
     /// The key of each row.
@@ -92,11 +147,6 @@ impl<V: SlotValues> KeyedState<V> {
     /// The key of each row of an input that has its key in other `columns`.
     pub(crate) fn encode_keys_at(&self, batch: &ChangeBatch, columns: &[usize]) -> Result<EncodedRows> {
         self.codec.encode_columns(batch.rows(), columns)
-    }
-
-    /// The key of each row, where `columns` are exactly the key columns.
-    pub(crate) fn encode_key_columns(&self, columns: &[ArrayRef]) -> Result<EncodedRows> {
-        self.codec.encode(columns)
     }
 
     /// The key columns of `slots`.
@@ -113,7 +163,7 @@ impl<V: SlotValues> KeyedState<V> {
     }
 
     /// See [`prefetch`].
-    pub(super) fn prefetch(&self, keys: &EncodedRows, rows: std::ops::Range<usize>) {
+    fn prefetch(&self, keys: &EncodedRows, rows: std::ops::Range<usize>) {
         let slots = prefetch(&self.table, rows.map(|row| self.hash(keys.get(row))));
         black_box(
             slots.into_iter().fold(0, |sum, slot| sum ^ self.keys.get(slot).len() ^ self.values.peek(slot)),
@@ -155,7 +205,13 @@ impl<V: SlotValues> KeyedState<V> {
         Ok((0..batch.len()).map(|row| self.find_or_insert(keys.get(row)).0).collect())
     }
 
-    /// Has the next checkpoint save all of the key's values.
+    /// The length of the slot's encoded key.
+    #[inline]
+    pub(crate) fn key_len(&self, slot: Slot) -> usize {
+        self.keys.get(slot).len()
+    }
+
+    /// Has the next flush write all of the key's values.
     #[inline]
     pub(crate) fn rewrite(&mut self, slot: Slot) {
         if let Some(journal) = &mut self.journal {
@@ -171,7 +227,7 @@ impl<V: SlotValues> KeyedState<V> {
         }
         self.timers.cancel(slot);
         if let Some(ttl) = &mut self.ttl {
-            ttl.checks.cancel(slot);
+            ttl.oldest_writes.cancel(slot);
         }
         if let Some(journal) = &mut self.journal {
             journal.remove(slot, self.keys.get(slot));
@@ -190,34 +246,14 @@ impl<V: SlotValues> KeyedState<V> {
         self.release(slot);
     }
 
-    /// Forgets all keys at once. Only for a state without timers that is never saved.
-    pub(crate) fn clear(&mut self) {
-        debug_assert!(self.journal.is_none() && self.ttl.is_none() && self.next_timer().is_none());
-        self.table.clear();
-        (0..std::mem::take(&mut self.keys).id_limit()).for_each(|slot| self.values.clear(slot as Slot));
-    }
-
     /// Notes a write to the key at processing time `now`.
     #[inline]
     pub(crate) fn touch(&mut self, slot: Slot, now: i64) {
         if let Some(ttl) = &mut self.ttl {
             ttl.last_write.resize(self.keys.id_limit(), 0);
             ttl.last_write[slot as usize] = now;
-            ttl.checks.set_at_latest(slot, now.saturating_add(ttl.millis));
+            ttl.oldest_writes.set_at_latest(slot, now);
         }
-    }
-
-    /// When the key was last [`touch`](Self::touch)ed, if its TTL is running.
-    pub(super) fn last_write(&self, slot: Slot) -> Option<i64> {
-        self.ttl.as_ref().and_then(|ttl| ttl.checks.get(slot).map(|_| ttl.last_write[slot as usize]))
-    }
-
-    /// As [`touch`](Self::touch), for a key whose parts may be older. The next expiry looks at it.
-    pub(super) fn backdate(&mut self, slot: Slot, last_write: i64) {
-        if let Some(ttl) = &mut self.ttl {
-            ttl.checks.set_at_latest(slot, i64::MIN);
-        }
-        self.touch(slot, last_write);
     }
 
     /// Makes the key due at `time`, unless it is due earlier. A key has one timer; an operator that needs
@@ -227,16 +263,28 @@ impl<V: SlotValues> KeyedState<V> {
         self.timers.set_at_latest(slot, time);
     }
 
-    /// No timer is due before this.
-    pub(crate) fn next_timer(&self) -> Option<i64> {
-        self.timers.next()
+    /// The heap of the keys that are in memory.
+    fn cache_size(&self) -> usize {
+        let ttl =
+            self.ttl.as_ref().map_or(0, |ttl| vec_size(&ttl.last_write) + ttl.oldest_writes.memory_size());
+        self.table.allocation_size()
+            + self.keys.memory_size()
+            + self.timers.memory_size()
+            + ttl
+            + self.journal.as_ref().map_or(0, Journal::memory_size)
+            + self.values.memory_size()
     }
 
-    /// The keys whose timers are at or before `time`, earliest first. Their timers are unset.
-    pub(crate) fn take_due(&mut self, time: i64) -> Vec<Slot> {
-        let due = self.timers.take_due(time);
-        due.iter().for_each(|&slot| self.rewrite(slot));
-        due
+    /// Calls `act` with the state's files, or returns `otherwise` if it is not attached.
+    fn with_disk<T>(
+        &mut self,
+        otherwise: T,
+        act: impl FnOnce(&mut Self, &mut Disk) -> Result<T>,
+    ) -> Result<T> {
+        let Some(mut disk) = self.disk.take() else { return Ok(otherwise) };
+        let outcome = act(self, &mut disk);
+        self.disk = Some(disk);
+        outcome
     }
 
     #[inline]
@@ -247,73 +295,55 @@ impl<V: SlotValues> KeyedState<V> {
     }
 }
 
-/// Brings the places of `hashes` in a large table into the processor's cache. They are looked up for nothing, in a loop
-/// so tight that many are waited for at once. Gives the ids that were found, which may be others with the same hash.
-pub(super) fn prefetch(table: &HashTable<(u32, u32)>, hashes: impl Iterator<Item = u32>) -> Vec<u32> {
-    if table.len() <= LARGE_TABLE {
-        return Vec::new();
-    }
-    let id = |hash: u32| table.find(spread(hash), |entry| entry.1 == hash).map(|entry| entry.0);
-    hashes.collect::<Vec<_>>().into_iter().filter_map(id).collect()
-}
-
-/// The table takes its bucket from the low bits of a hash, and its tag from the high ones.
-#[inline]
-pub(super) fn spread(hash: u32) -> u64 {
-    u64::from(hash).wrapping_mul(0x9e37_79b9_7f4a_7c15)
-}
-
 impl<V: SlotValues> State for KeyedState<V> {
-    fn keys(&self) -> usize {
-        self.table.len()
+    fn attach(&mut self, context: &StateContext) -> Result<()> {
+        self.disk = Some(Box::new(Disk::new(self, context)?));
+        Ok(())
+    }
+
+    fn load(&mut self, batch: &ChangeBatch) -> Result<usize> {
+        self.load_batch(batch, None, Access::Whole)
+    }
+
+    fn maintain(&mut self, now: i64) -> Result<bool> {
+        let has_more = !self.is_pinned && self.expire(now)?;
+        self.with_disk((), |state, disk| state.tidy(disk, now))?;
+        Ok(has_more)
+    }
+
+    fn relieve(&mut self) -> Result<()> {
+        self.with_disk((), Self::evict_if_pressed)
+    }
+
+    fn usage(&self) -> Usage {
+        let mut usage = Usage { keys: self.table.len(), memory_bytes: self.cache_size(), ..Usage::default() };
+        if let Some(disk) = &self.disk {
+            usage += disk.usage;
+        }
+        usage
     }
 
     fn earliest_timer(&self) -> Option<i64> {
-        if self.table.is_empty() { None } else { self.next_timer() }
+        if self.table.is_empty() && self.is_all_in_memory() { None } else { self.next_timer() }
     }
 
-    fn memory_size(&self) -> usize {
-        let ttl = self.ttl.as_ref().map_or(0, |ttl| vec_size(&ttl.last_write) + ttl.checks.memory_size());
-        self.table.allocation_size()
-            + self.keys.memory_size()
-            + self.timers.memory_size()
-            + ttl
-            + self.journal.as_ref().map_or(0, Journal::memory_size)
-            + self.values.memory_size()
+    fn is_saved(&self) -> bool {
+        self.is_saved
     }
 
-    fn expire(&mut self, now: i64) {
-        let Some(ttl) = &mut self.ttl else { return };
-        let cutoff = now.saturating_sub(ttl.millis);
-        let mut expired = ttl.checks.take_due(now);
-        expired.retain(|&slot| {
-            let oldest = match self.values.expire(slot, cutoff) {
-                Expiry::WithKey => ttl.last_write[slot as usize],
-                Expiry::Oldest(time) => {
-                    if let Some(journal) = &mut self.journal {
-                        journal.rewrite(slot);
-                    }
-                    time
-                }
-                Expiry::Empty => cutoff,
-            };
-            if oldest > cutoff {
-                ttl.checks.set_at_latest(slot, oldest.saturating_add(ttl.millis));
-            }
-            oldest <= cutoff
-        });
-        expired.into_iter().for_each(|slot| self.remove(slot));
+    fn save(&mut self, now: i64) -> Result<StateSnapshot> {
+        self.with_disk(StateSnapshot::default(), |state, disk| state.snapshot(disk, now))
+    }
+
+    fn restore(&mut self, snapshot: &StateSnapshot, edit: &Edit) -> Result<()> {
+        self.restore_from(snapshot, edit)
     }
 
     fn route(&self) -> &[usize] {
         &self.route
     }
 
-    fn save(&mut self, now: i64, log: &mut dyn FnMut(Record) -> Result<()>) -> Result<()> {
-        self.save_changes(now, log)
-    }
-
-    fn restore(&mut self, segment: &Segment, edit: &Edit) -> Result<()> {
-        self.replay(segment, edit)
+    fn replay(&mut self, segment: &Segment, edit: &Edit) -> Result<()> {
+        self.replay_segment(segment, edit)
     }
 }

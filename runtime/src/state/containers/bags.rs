@@ -6,15 +6,19 @@ use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
 
+use super::Slab;
+use super::hashing::{prefetch, spread};
 use super::key_index::KeyIndex;
-use super::keyed::{prefetch, spread};
 use super::paged::Paged;
-use super::{Slab, Slot, vec_size};
+use crate::state::{Slot, vec_size};
 
 /// Names a member of a bag until it is removed.
 pub(crate) type EntryId = u32;
 
 const NONE: EntryId = EntryId::MAX;
+
+/// A bag's size is counted in so many bytes.
+const SIZE_UNIT: usize = 16;
 
 /// The members of all bags share one buffer and one hash table, and those of a bag form a linked list.
 /// So a bag costs no allocation of its own, and finding, adding or removing a member takes constant time.
@@ -35,6 +39,8 @@ pub(crate) struct Bags<const N: usize> {
 struct ListEnds {
     first: EntryId,
     last: EntryId,
+    /// The memory of the members, in [`SIZE_UNIT`]s.
+    size: u32,
 }
 
 /// A member's position in the linked list of its bag, and its numbers.
@@ -63,7 +69,7 @@ impl<const N: usize> Default for Bags<N> {
 
 impl<const N: usize> Bags<N> {
     pub(crate) fn grow(&mut self, slots: usize) {
-        self.ends.resize(slots, ListEnds { first: NONE, last: NONE });
+        self.ends.resize(slots, ListEnds { first: NONE, last: NONE, size: 0 });
         if let Some(by_key) = &mut self.by_key {
             by_key.grow(slots);
         }
@@ -87,9 +93,16 @@ impl<const N: usize> Bags<N> {
         self.by_key.as_ref()?.find(slot, key)
     }
 
-    /// The members of all bags.
-    pub(crate) fn all_entries(&self) -> impl Iterator<Item = EntryId> {
-        (0..self.ends.len() as Slot).flat_map(|slot| self.entries(slot))
+    /// Notes that all members of the bag have been given keys, and returns whether that is news. It holds until the bag is
+    /// cleared, or [`forget_keyed`](Self::forget_keyed) says otherwise.
+    pub(crate) fn mark_keyed(&mut self, slot: Slot) -> bool {
+        self.by_key.get_or_insert_default().keyed_slots.insert(slot)
+    }
+
+    pub(crate) fn forget_keyed(&mut self, slot: Slot) {
+        if let Some(by_key) = &mut self.by_key {
+            by_key.keyed_slots.remove(&slot);
+        }
     }
 
     /// The entry of `member`, which starts with zeros if it is new.
@@ -104,7 +117,7 @@ impl<const N: usize> Bags<N> {
             Entry::Vacant(entry) => {
                 let id = self.members.insert(member);
                 entry.insert((id, hash));
-                self.link(slot, id);
+                self.link(slot, id, member.len());
                 id
             }
         }
@@ -122,7 +135,7 @@ impl<const N: usize> Bags<N> {
     #[inline]
     pub(crate) fn push(&mut self, slot: Slot, member: &[u8]) -> EntryId {
         let id = self.members.insert(member);
-        self.link(slot, id);
+        self.link(slot, id, member.len());
         id
     }
 
@@ -155,6 +168,8 @@ impl<const N: usize> Bags<N> {
         if let Some(by_key) = &mut self.by_key {
             by_key.remove(id);
         }
+        let ends = &mut self.ends[self.nodes[id as usize].slot as usize];
+        ends.size = ends.size.wrapping_sub(Self::units(self.members.get(id).len()));
         self.unlink(id);
         self.members.remove(id);
     }
@@ -173,6 +188,7 @@ impl<const N: usize> Bags<N> {
     }
 
     pub(crate) fn clear(&mut self, slot: Slot) {
+        self.forget_keyed(slot);
         while let Some(id) = self.first(slot) {
             self.remove(id);
         }
@@ -223,6 +239,12 @@ impl<const N: usize> Bags<N> {
         &mut self.nodes[id as usize].value
     }
 
+    /// About how much memory the members of one bag take.
+    #[inline]
+    pub(crate) fn size_of(&self, slot: Slot) -> usize {
+        self.ends[slot as usize].size as usize * SIZE_UNIT
+    }
+
     pub(crate) fn memory_size(&self) -> usize {
         self.members.memory_size()
             + self.nodes.memory_size()
@@ -232,13 +254,21 @@ impl<const N: usize> Bags<N> {
     }
 
     #[inline]
-    fn link(&mut self, slot: Slot, id: EntryId) {
-        let previous = std::mem::replace(&mut self.ends[slot as usize].last, id);
+    fn link(&mut self, slot: Slot, id: EntryId, len: usize) {
+        let ends = &mut self.ends[slot as usize];
+        ends.size = ends.size.wrapping_add(Self::units(len));
+        let previous = std::mem::replace(&mut ends.last, id);
         match previous {
             NONE => self.ends[slot as usize].first = id,
             _ => self.nodes[previous as usize].next = id,
         }
         self.nodes.put(id as usize, ListNode { slot, previous, next: NONE, value: [0; N] });
+    }
+
+    /// The size of a member of this length, with its cell and its node.
+    #[inline]
+    fn units(len: usize) -> u32 {
+        ((len + SIZE_UNIT + size_of::<ListNode<N>>()) / SIZE_UNIT) as u32
     }
 
     fn unlink(&mut self, id: EntryId) {

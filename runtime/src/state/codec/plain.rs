@@ -1,8 +1,8 @@
-//! A compact encoding of flat rows that does not sort. Equal rows have equal bytes.
+//! A compact encoding of rows that does not sort. Equal rows have equal bytes. It is part of the checkpoint format.
 //!
 //! Any value of up to eight bytes is an integer, and a decimal is two. An integer is one byte for its size plus one, or
 //! zero for NULL, and then as few bytes as it needs. A string is its length plus one, or zero for NULL, and then its
-//! bytes; a length of 255 or more is that byte and an integer.
+//! bytes; a length of 255 or more is that byte and an integer. [Any other value](super::nested) is a string.
 
 use std::cell::OnceCell;
 use std::sync::Arc;
@@ -14,51 +14,79 @@ use arrow::array::{
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer, OffsetBuffer, ScalarBuffer};
 use arrow::datatypes::{ArrowNativeType, DataType};
 
-use super::ByteStrings;
+use super::{ByteStrings, nested};
 use crate::Result;
 
 /// The most bytes that an integer takes.
-pub(super) const INTEGER_SIZE: usize = 9;
+pub(in crate::state) const INTEGER_SIZE: usize = 9;
 /// The room that the writing of any value needs, beside the bytes of a string.
 const VALUE_SIZE: usize = 2 * INTEGER_SIZE;
 const LONG_STRING: u8 = u8::MAX;
 /// The longest string that an Arrow view holds in itself.
 const MAX_INLINE: usize = 12;
 
-pub(super) fn supports(data_type: &DataType) -> bool {
-    matches!(data_type, DataType::Boolean | DataType::Utf8View | DataType::BinaryView)
-        || matches!(data_type.primitive_width(), Some(1 | 2 | 4 | 8 | 16))
+/// How the values of a type are written.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Form {
+    Integer,
+    Decimal,
+    String,
+}
+
+impl Form {
+    pub(super) fn of(data_type: &DataType) -> Self {
+        match (data_type, data_type.primitive_width()) {
+            (DataType::Boolean, _) | (_, Some(1 | 2 | 4 | 8)) => Self::Integer,
+            (_, Some(16)) => Self::Decimal,
+            _ => Self::String,
+        }
+    }
+
+    /// Takes one value off the front of `bytes`, without decoding it.
+    #[inline]
+    pub(super) fn take<'a>(self, bytes: &mut &'a [u8]) -> &'a [u8] {
+        let start = *bytes;
+        match self {
+            Self::Integer => _ = take_unsigned(bytes),
+            Self::Decimal => _ = take_unsigned(bytes).and_then(|_| take_unsigned(bytes)),
+            Self::String => _ = take_string(bytes),
+        }
+        &start[..start.len() - bytes.len()]
+    }
 }
 
 /// The columns of a batch, ready for any of its rows to be encoded.
 pub(crate) struct PlainEncoder {
-    columns: Vec<(Values, Option<NullBuffer>)>,
+    pub(super) columns: Vec<(Values, Option<NullBuffer>)>,
     len: usize,
     /// The most bytes that any one row needs.
     row_room: OnceCell<usize>,
 }
 
-enum Values {
+pub(super) enum Values {
     Integers(ScalarBuffer<i64>),
     Decimals(ScalarBuffer<i128>),
     Strings(BinaryViewArray),
 }
 
 impl PlainEncoder {
-    /// `columns` must not be empty.
-    pub(super) fn new(columns: &[ArrayRef]) -> Self {
-        let values = |column: &ArrayRef| match (column.data_type(), column.data_type().primitive_width()) {
-            (DataType::Utf8View, _) => Values::Strings(column.as_string_view().clone().to_binary_view()),
-            (DataType::BinaryView, _) => Values::Strings(column.as_binary_view().clone()),
-            (_, Some(16)) => Values::Decimals(natives(column)),
-            _ => Values::Integers(integers(column)),
+    /// An encoder for `columns` of `len` rows.
+    pub(super) fn new(columns: &[ArrayRef], len: usize) -> Result<Self> {
+        let column = |column: &ArrayRef| {
+            let values = match (column.data_type(), Form::of(column.data_type())) {
+                (_, Form::Integer) => Values::Integers(integers(column)),
+                (_, Form::Decimal) => Values::Decimals(natives(column)),
+                (DataType::Utf8View, _) => Values::Strings(column.as_string_view().clone().to_binary_view()),
+                (DataType::BinaryView, _) => Values::Strings(column.as_binary_view().clone()),
+                _ => Values::Strings(nested::encode(column)?),
+            };
+            Ok((values, column.logical_nulls().filter(|nulls| nulls.null_count() > 0)))
         };
-        let nulls = |column: &ArrayRef| column.nulls().filter(|nulls| nulls.null_count() > 0).cloned();
-        Self {
-            columns: columns.iter().map(|column| (values(column), nulls(column))).collect(),
-            len: columns[0].len(),
+        Ok(Self {
+            columns: columns.iter().map(column).collect::<Result<_>>()?,
+            len,
             row_room: OnceCell::new(),
-        }
+        })
     }
 
     pub(super) fn encode_all(&self) -> ByteStrings {
@@ -175,7 +203,7 @@ fn natives<T: ArrowNativeType>(column: &ArrayRef) -> ScalarBuffer<T> {
     ScalarBuffer::new(data.buffers()[0].clone(), data.offset(), data.len())
 }
 
-fn primitives(
+pub(super) fn primitives(
     data_type: &DataType,
     len: usize,
     values: Buffer,
@@ -192,7 +220,7 @@ fn size_of_unsigned(value: u64) -> usize {
 
 /// Appends `value` to `bytes`, which have room for any.
 #[inline(always)]
-pub(super) fn push_unsigned(bytes: &mut Vec<u8>, value: u64) {
+pub(in crate::state) fn push_unsigned(bytes: &mut Vec<u8>, value: u64) {
     let start = bytes.len();
     let len = size_of_unsigned(value);
     bytes.push(len as u8);
@@ -201,7 +229,7 @@ pub(super) fn push_unsigned(bytes: &mut Vec<u8>, value: u64) {
 }
 
 #[inline(always)]
-pub(super) fn take_unsigned(row: &mut &[u8]) -> Option<u64> {
+pub(in crate::state) fn take_unsigned(row: &mut &[u8]) -> Option<u64> {
     let len = usize::from(row[0]).checked_sub(1);
     let rest = &row[1..];
     let (bytes, after) = rest.split_at(len.unwrap_or(0));
@@ -214,22 +242,49 @@ pub(super) fn take_unsigned(row: &mut &[u8]) -> Option<u64> {
 
 /// Maps signed numbers to unsigned ones, so that small negative numbers also take few bytes.
 #[inline(always)]
-fn zigzag(value: i64) -> u64 {
+pub(super) fn zigzag(value: i64) -> u64 {
     (value << 1 ^ value >> 63).cast_unsigned()
 }
 
 #[inline(always)]
-fn take_integer(row: &mut &[u8]) -> i64 {
+pub(super) fn push_integer(bytes: &mut Vec<u8>, value: i64) {
+    push_unsigned(bytes, zigzag(value));
+}
+
+/// Takes an integer off the front of `row`. NULL gives zero.
+#[inline(always)]
+pub(super) fn take_integer(row: &mut &[u8]) -> i64 {
     take_unsigned(row).map_or(0, |bits| (bits >> 1).cast_signed() ^ -(bits & 1).cast_signed())
+}
+
+/// Appends what comes before the bytes of a string of this length.
+#[inline]
+pub(super) fn push_string_length(bytes: &mut Vec<u8>, len: usize) {
+    let tag = (len + 1).min(LONG_STRING.into()) as u8;
+    bytes.push(tag);
+    if tag == LONG_STRING {
+        push_unsigned(bytes, len as u64);
+    }
+}
+
+/// Takes a string off the front of `row`.
+#[inline]
+pub(super) fn take_string<'a>(row: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let len = match *row.split_off_first()? {
+        LONG_STRING => take_unsigned(row)? as usize,
+        tag => tag.checked_sub(1)?.into(),
+    };
+    row.split_off(..len)
 }
 
 pub(super) fn decode(types: &[DataType], mut rows: Vec<&[u8]>) -> Result<Vec<ArrayRef>> {
     let column = |data_type: &DataType| {
         let nulls = NullBuffer::new(BooleanBuffer::collect_bool(rows.len(), |row| rows[row][0] != 0));
         let nulls = Some(nulls).filter(|nulls| nulls.null_count() > 0);
-        match (data_type, data_type.primitive_width()) {
+        match (data_type, Form::of(data_type)) {
             (DataType::Utf8View | DataType::BinaryView, _) => take_strings(data_type, &mut rows, nulls),
-            (_, Some(16)) => {
+            (_, Form::String) => nested::decode(data_type, rows.iter_mut().map(take_string).collect(), nulls),
+            (_, Form::Decimal) => {
                 let decimal = |row: &mut &[u8]| {
                     let is_null = row[0] == 0;
                     let low = take_integer(row);
@@ -238,7 +293,9 @@ pub(super) fn decode(types: &[DataType], mut rows: Vec<&[u8]>) -> Result<Vec<Arr
                 };
                 primitives(data_type, rows.len(), rows.iter_mut().map(decimal).collect(), nulls)
             }
-            _ => from_integers(data_type, rows.iter_mut().map(take_integer).collect(), nulls),
+            (_, Form::Integer) => {
+                from_integers(data_type, rows.iter_mut().map(take_integer).collect(), nulls)
+            }
         }
     };
     types.iter().map(column).collect()
@@ -290,7 +347,7 @@ mod tests {
             ];
             let is_null: BooleanArray = rows.iter().map(|row| Some(row.2)).collect();
             let columns = columns.map(|column| nullif(&column, &is_null).unwrap().slice(1, rows.len() - 1));
-            let encoder = PlainEncoder::new(&columns);
+            let encoder = PlainEncoder::new(&columns, rows.len() - 1).unwrap();
             let mut buffer = vec![7; 3];
             let encoded = encoder.encode_all();
             for (row, bytes) in encoded.iter().enumerate() {

@@ -1,7 +1,7 @@
 //! Byte strings, each under a small reusable id.
 
 use super::paged::{Address, Paged, Pages};
-use super::vec_size;
+use crate::state::vec_size;
 
 /// The longest value that its [`Cell`] holds.
 const MAX_INLINE: usize = 15;

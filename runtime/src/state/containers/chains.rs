@@ -1,10 +1,11 @@
 //! For each slot, a list of byte strings that only grows.
 
 use std::hint::select_unpredictable;
+use std::ops::Range;
 
 use super::paged::{Address, Pages};
-use super::plain::{INTEGER_SIZE, push_unsigned, take_unsigned};
-use super::{Slot, vec_size};
+use crate::state::codec::{INTEGER_SIZE, push_unsigned, take_unsigned};
+use crate::state::{Room, Slot, vec_size};
 
 /// The members of all lists lie end to end, each behind its length and the distance back to the one before it in its
 /// list. So a member costs about five bytes beside its own, and adding one touches no other.
@@ -13,8 +14,6 @@ pub(crate) struct Chains {
     pages: Pages,
     /// The last member of each slot's list.
     lasts: Vec<Mark>,
-    /// The member that was added last, to any list.
-    end: Mark,
 }
 
 /// A member's address plus one, so that zero comes before all.
@@ -29,9 +28,9 @@ impl Chains {
     #[inline]
     pub(crate) fn push(&mut self, slot: Slot, member: &[u8]) {
         let (page, address) = self.pages.reserve(2 * INTEGER_SIZE + member.len());
-        self.end = Mark(address + 1);
-        let previous = std::mem::replace(&mut self.lasts[slot as usize], self.end);
-        push_unsigned(page, select_unpredictable(previous.0 == 0, 0, self.end.0 - previous.0));
+        let end = Mark(address + 1);
+        let previous = std::mem::replace(&mut self.lasts[slot as usize], end);
+        push_unsigned(page, select_unpredictable(previous.0 == 0, 0, end.0 - previous.0));
         push_unsigned(page, member.len() as u64);
         page.extend_from_slice(member);
     }
@@ -42,24 +41,54 @@ impl Chains {
         self.lasts[slot as usize].0 as usize
     }
 
-    /// A mark that separates the members added so far from those added later.
-    pub(crate) fn mark(&self) -> Mark {
-        self.end
+    /// A mark that separates the members of a list so far from those added later.
+    pub(crate) fn mark(&self, slot: Slot) -> Mark {
+        self.lasts[slot as usize]
     }
 
-    /// Appends to `members` the members of a slot's list that were added after `mark`, oldest first.
+    /// Appends to `members` those of `span`, oldest first, unless they come to more than `room`. Then it appends none, and
+    /// returns false.
     #[inline]
-    pub(crate) fn read<'a>(&'a self, slot: Slot, mark: Mark, members: &mut Vec<&'a [u8]>) {
+    pub(crate) fn read<'a>(&'a self, span: Range<Mark>, mut room: Room, members: &mut Vec<&'a [u8]>) -> bool {
         let first = members.len();
-        let mut next = self.lasts[slot as usize];
-        while next > mark {
-            let mut bytes = self.pages.at(next.0 - 1);
-            let distance = take_unsigned(&mut bytes);
-            let len = take_unsigned(&mut bytes);
-            members.push(&bytes[..len.unwrap_or_default() as usize]);
-            next.0 = distance.filter(|distance| *distance > 0).map_or(0, |distance| next.0 - distance);
+        let mut next = span.end;
+        while next > span.start {
+            if room.is_spent() {
+                members.truncate(first);
+                return false;
+            }
+            let member = self.step_back(&mut next);
+            room.take(member.len());
+            members.push(member);
         }
         members[first..].reverse();
+        true
+    }
+
+    /// Cuts `span` into spans that each fit into `room`, oldest first.
+    pub(crate) fn cut(&self, span: Range<Mark>, room: Room) -> Vec<Range<Mark>> {
+        let mut spans = Vec::new();
+        let mut next = span.end;
+        while next > span.start {
+            let end = next;
+            let mut left = room;
+            while next > span.start && !left.is_spent() {
+                left.take(self.step_back(&mut next).len());
+            }
+            spans.push(next..end);
+        }
+        spans.reverse();
+        spans
+    }
+
+    /// The member just before `mark`, which then moves to before that.
+    #[inline]
+    fn step_back(&self, mark: &mut Mark) -> &[u8] {
+        let mut bytes = self.pages.at(mark.0 - 1);
+        let distance = take_unsigned(&mut bytes);
+        let len = take_unsigned(&mut bytes);
+        mark.0 = distance.filter(|distance| *distance > 0).map_or(0, |distance| mark.0 - distance);
+        &bytes[..len.unwrap_or_default() as usize]
     }
 
     /// Empties a list, though its bytes stay.
@@ -83,13 +112,16 @@ mod tests {
         let mut marks = Vec::new();
         chains.grow(3);
         for (index, member) in members.iter().enumerate() {
-            marks.push(chains.mark());
+            marks.push([0, 1, 2].map(|slot| chains.mark(slot)));
             chains.push(index as Slot % 2, member);
         }
         for (from, mark) in marks.into_iter().enumerate() {
             for slot in 0..3 {
                 let mut read = Vec::new();
-                chains.read(slot as Slot, mark, &mut read);
+                let room = Room::of_rows(2);
+                for span in chains.cut(mark[slot]..chains.mark(slot as Slot), room) {
+                    assert!(chains.read(span, room, &mut read));
+                }
                 let wanted = (from..members.len()).filter(|index| index % 2 == slot);
                 assert!(read.into_iter().eq(wanted.map(|index| &members[index][..])));
             }

@@ -1,0 +1,171 @@
+//! How [`RowBags`] shed the rows of a large slot, and recall them. An entry of their overflow is a list of rows.
+
+use arrow::array::{Array, ArrayRef, AsArray, ListArray};
+use itertools::Itertools;
+use twox_hash::XxHash3_64;
+
+use super::{EntryId, Overflow, RowBags, ordered_bytes};
+use crate::Result;
+use crate::data::columns::list_range;
+use crate::state::{ListWriter, Room, RowCodec, Slot, list_items};
+
+/// What the rows in an overflow are found by.
+#[derive(Debug, Clone)]
+pub(crate) enum RowOrder {
+    /// They are sorted by their number at this position, which is a time, and then by arrival.
+    ByTime(usize),
+    /// They are sorted by arrival.
+    ByArrival,
+    /// They are looked up by some of their columns, or else by all. Rows whose hashes of those are equal share an entry.
+    ByColumns(Option<Vec<usize>>),
+}
+
+impl<const N: usize> RowBags<N> {
+    /// Lets large slots shed their rows, which must be in the plain encoding.
+    pub(crate) fn overflowing(self, order: RowOrder) -> Self {
+        let text = match &order {
+            RowOrder::ByTime(_) => "time".to_owned(),
+            RowOrder::ByArrival => "arrival".to_owned(),
+            RowOrder::ByColumns(None) => "row".to_owned(),
+            RowOrder::ByColumns(Some(columns)) => format!("columns {}", columns.iter().join(" ")),
+        };
+        Self { order: Some(order), overflow: Overflow::ordered_by(text), ..self }
+    }
+
+    /// Whether the slot has any row, in memory or not.
+    #[inline]
+    pub(crate) fn has_rows(&self, slot: Slot) -> bool {
+        self.first(slot).is_some() || self.overflow.has_entries(slot)
+    }
+
+    /// For rows in the order of time: the earliest time of the slot's rows, in memory or not.
+    pub(crate) fn earliest_time(&self, slot: Slot) -> Option<i64> {
+        let Some(RowOrder::ByTime(time)) = self.order else { return None };
+        self.entries(slot).map(|id| self.value(id)[time]).chain(self.earliest_shed_time(slot)).min()
+    }
+
+    /// For rows in the order of time: the earliest time of those that the slot has shed.
+    #[inline]
+    pub(crate) fn earliest_shed_time(&self, slot: Slot) -> Option<i64> {
+        if self.overflow.is_unused() { None } else { self.overflow.floor(slot).map(time_of) }
+    }
+
+    /// For rows in the order of time: recalls the earliest ones up to `time`, and puts them before those in memory. It stops
+    /// when `room` is spent, but never among rows of one time. Returns the time up to which all rows are in memory.
+    #[inline]
+    pub(crate) fn recall_until(&mut self, slot: Slot, time: i64, room: &mut Room) -> Result<i64> {
+        let mut last_time = None;
+        let in_memory = if self.overflow.is_unused() { None } else { self.first(slot) };
+        while let Some(next) = self.earliest_shed_time(slot).filter(|next| *next <= time) {
+            let entries = match room.is_spent() {
+                true if last_time != Some(next) => return Ok(next - 1),
+                true => self.overflow.take_first(slot, Room::BATCH, |subkey| time_of(subkey) == next)?,
+                false => self.overflow.take_first(slot, *room, |subkey| time_of(subkey) <= time)?,
+            };
+            last_time = entries.subkeys.iter().last().map(time_of);
+            for list in entries.values.iter() {
+                room.take(list.len());
+                for (numbers, row) in list_items(list) {
+                    let id = self.push_with(slot, row, numbers);
+                    in_memory.into_iter().for_each(|first| self.move_before(id, first));
+                }
+            }
+        }
+        Ok(time)
+    }
+
+    /// For rows that are looked up: recalls those that the rows of `columns` would find in their `slots`. Those
+    /// for whose numbers `keeps` is false are dropped instead.
+    #[inline]
+    pub(crate) fn recall_matching(
+        &mut self,
+        slots: &[Option<Slot>],
+        columns: &[ArrayRef],
+        keeps: impl Fn(&[i64; N]) -> bool,
+    ) -> Result<()> {
+        if self.overflow.is_unused() || !slots.iter().flatten().any(|&slot| self.overflow.has_entries(slot)) {
+            return Ok(());
+        }
+        let hashes = self.hashes(columns, slots.len())?;
+        let wanted = slots.iter().zip(&hashes).filter_map(|(slot, hash)| Some(((*slot)?, &hash[..])));
+        let (slots, lists) = self.overflow.take_each(wanted)?;
+        for (slot, list) in slots.into_iter().zip(lists.iter()) {
+            for (numbers, row) in list_items(list).filter(|(numbers, _)| keeps(numbers)) {
+                let id = self.entry(slot, row);
+                *self.value_mut(id) = numbers;
+            }
+            self.forget_keyed(slot);
+        }
+        Ok(())
+    }
+
+    /// As [`recall_matching`](Self::recall_matching), for the rows of an `exported` list for each of `slots`.
+    pub(crate) fn recall_exported(&mut self, slots: &[Slot], exported: &ListArray) -> Result<()> {
+        if self.overflow.is_unused() || !matches!(self.order, Some(RowOrder::ByColumns(_))) {
+            return Ok(());
+        }
+        let mut slot_of_row = vec![None; exported.values().len()];
+        for (index, &slot) in slots.iter().enumerate() {
+            slot_of_row[list_range(exported, index)].fill(Some(slot));
+        }
+        self.recall_matching(&slot_of_row, &exported.values().as_struct().columns()[N..], |_| true)
+    }
+
+    /// Moves all rows of the slot to the overflow.
+    pub(super) fn shed_rows(&mut self, slot: Slot, position: u64) -> Result<()> {
+        let Some(order) = self.order.clone() else { return Ok(()) };
+        let mut list = ListWriter::default();
+        while self.first(slot).is_some() {
+            self.overflow.open(slot, position);
+            let mut room = Room::BATCH;
+            let ids = self.entries(slot).take_while(|&id| room.admits(self.member(id).len())).collect_vec();
+            match order {
+                RowOrder::ByColumns(_) => self.shed_by_hash(slot, &ids, &mut list)?,
+                RowOrder::ByTime(_) | RowOrder::ByArrival => {
+                    for &id in &ids {
+                        let time = if let RowOrder::ByTime(time) = order { self.value(id)[time] } else { 0 };
+                        let subkey = [ordered_bytes(time), self.overflow.serial(slot).to_be_bytes()];
+                        list.push(self.value(id), self.member(id));
+                        self.overflow.insert(slot, subkey.as_flattened(), list.finish())?;
+                    }
+                }
+            }
+            ids.into_iter().for_each(|id| self.bags.remove(id));
+        }
+        Ok(())
+    }
+
+    fn shed_by_hash(&mut self, slot: Slot, ids: &[EntryId], list: &mut ListWriter) -> Result<()> {
+        let hashes = self.hashes(&self.codec.decode(ids.iter().map(|&id| self.member(id)))?, ids.len())?;
+        // Rows with one hash may be shed in different chunks, so the entries that there are already are written again too.
+        let (_, lists) = self.overflow.take_each(hashes.iter().map(|hash| (slot, &hash[..])))?;
+        let earlier: Vec<([i64; N], &[u8])> = lists.iter().flat_map(list_items).collect();
+        let earlier_hashes =
+            self.hashes(&self.codec.decode(earlier.iter().map(|(_, row)| *row))?, earlier.len())?;
+        let rows = ids.iter().map(|&id| (*self.bags.value(id), self.bags.member(id)));
+        let all = earlier_hashes.into_iter().zip(earlier).chain(hashes.into_iter().zip(rows));
+        for same in all.sorted_by_key(|(hash, _)| *hash).collect_vec().chunk_by(|a, b| a.0 == b.0) {
+            same.iter().for_each(|(_, (numbers, row))| list.push(numbers, row));
+            self.overflow.insert(slot, &same[0].0, list.finish())?;
+        }
+        Ok(())
+    }
+
+    /// The subkey of each of `len` rows.
+    fn hashes(&self, columns: &[ArrayRef], len: usize) -> Result<Vec<[u8; 8]>> {
+        let columns = match &self.order {
+            Some(RowOrder::ByColumns(Some(chosen))) => {
+                chosen.iter().map(|&column| columns[column].clone()).collect()
+            }
+            _ => columns.to_vec(),
+        };
+        let rows =
+            RowCodec::of_types(columns.iter().map(|column| column.data_type().clone())).encode(&columns)?;
+        Ok((0..len).map(|row| XxHash3_64::oneshot(rows.get(row)).to_be_bytes()).collect())
+    }
+}
+
+/// The time in the subkey of a row in the order of time.
+pub(crate) fn time_of(subkey: &[u8]) -> i64 {
+    subkey.first_chunk().map_or(i64::MIN, |bytes| i64::from_be_bytes(*bytes) ^ i64::MIN)
+}
