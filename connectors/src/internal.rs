@@ -5,3 +5,9 @@ pub use crate::format::cluster::translate_formats;
 #[cfg(feature = "fuzzing")]
 pub use crate::format::invariants::{check_avro, check_decoder};
 pub use crate::print::{PrintTarget, print_to};
+
+/// Folders that may be in a bucket.
+pub mod s3 {
+    pub use crate::s3::options::{OPTIONS, own_key};
+    pub use crate::s3::{locate, storage_path};
+}

@@ -34,8 +34,8 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! The features `parquet` and `avro` add those formats, `kafka` its two connectors, and `postgres`, `mysql` and `sqlite`
-//! the databases of `jdbc`. All are on by default.
+//! The features `parquet` and `avro` add those formats, `kafka` its two connectors, `postgres`, `mysql` and `sqlite`
+//! the databases of `jdbc`, and `s3` checkpoints in a bucket. All are on by default.
 
 mod blackhole;
 mod datagen;
@@ -53,6 +53,7 @@ mod keystore;
 mod options;
 mod pattern;
 mod print;
+mod s3;
 #[cfg(test)]
 mod tests;
 

@@ -8,7 +8,7 @@ use std::ops::Range;
 /// What stands in for a secret, whatever its length.
 pub(crate) const HIDDEN: &str = "******";
 
-const SECRET_WORDS: [&str; 13] = [
+const SECRET_WORDS: [&str; 14] = [
     "passw",
     "passphrase",
     "secret",
@@ -20,6 +20,7 @@ const SECRET_WORDS: [&str; 13] = [
     "key.pem",
     "private-key",
     "access-key",
+    "access.key",
     "api-key",
     "apikey",
 ];

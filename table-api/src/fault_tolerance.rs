@@ -1,11 +1,11 @@
 //! How a session's jobs checkpoint, resume and restart.
 
-use std::path::PathBuf;
-
 use parking_lot::Mutex;
+use tamias_connectors::internal::s3::locate;
 use tamias_planner::Insert;
 use tamias_runtime::internal::checkpoint::{Checkpointing, JobKey, ScriptRun};
 use tamias_runtime::internal::job::{Backoff, FaultTolerance, RestartStrategy};
+use tamias_runtime::internal::storage::Location;
 use tamias_runtime::internal::warnings::warn;
 use tamias_runtime::internal::{JobExt, JobGraphExt};
 use tamias_runtime::job::{Job, JobGraph, JobStatus};
@@ -69,6 +69,7 @@ pub(crate) fn start_job(
     if interval.is_none() {
         return start(tolerance);
     }
+    let dir = dir.map(|dir| locate(&dir, &options)).transpose()?;
     let mut earlier = earlier.lock();
     let key = earlier.next_place(key, graph.fingerprint());
     let mut checkpointing = Checkpointing::new(dir, key.clone(), if is_batch { None } else { interval });
@@ -88,13 +89,13 @@ pub(crate) fn start_job(
 }
 
 /// The savepoint or checkpoint that the job of `inserts` is to start from.
-pub(crate) fn recovery_path(inserts: &[Insert], options: &Options) -> Result<Option<PathBuf>> {
+pub(crate) fn recovery_path(inserts: &[Insert], options: &Options) -> Result<Option<Location>> {
     let path = with_current_names(options).get_optional(&RECOVERY_PATH)?.flatten();
     if path.is_some() && inserts.iter().any(Insert::is_batch) {
         return Err(Error::unsupported(format!("`{}` in batch mode", RECOVERY_PATH.key))
             .help("RESET the option first"));
     }
-    Ok(path)
+    path.map(|path| locate(&path, options)).transpose()
 }
 
 impl CheckpointedJobs {

@@ -4,12 +4,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use tamias_connectors::internal::s3::locate;
 use tamias_runtime::Result;
 use tamias_runtime::checkpoint::CheckpointInfo;
 use tamias_runtime::connector::RejectCount;
 use tamias_runtime::internal::JobExt;
+use tamias_runtime::internal::storage::Location;
 use tamias_runtime::job::{Job, JobHistory, JobStatus, NodeMetrics, NodeOutline, Stall};
 
+use crate::TableConfig;
 use crate::remote::RemoteJob;
 
 /// A job that has been submitted. Cloning is cheap, and dropping it leaves the job running.
@@ -42,6 +45,8 @@ pub(crate) struct Submission {
     pub(crate) sql: String,
     pub(crate) is_batch: bool,
     pub(crate) stall_warning: Option<Duration>,
+    /// The session's options as they go on changing, which say how a bucket is reached.
+    pub(crate) config: TableConfig,
 }
 
 impl JobClient {
@@ -113,11 +118,14 @@ impl JobClient {
     }
 
     /// Stops the job, waits for its end, and returns the new folder in `dir` that holds its state. A job starts from
-    /// there by the option `execution.state-recovery.path`.
+    /// there by the option `execution.state-recovery.path`. The folder may be an `s3://` URI.
     ///
     /// If it `drains`, time ends first, so that all windows are emitted and the job is finished for good.
     pub fn stop_with_savepoint(&self, dir: impl AsRef<Path>, drains: bool) -> Result<PathBuf> {
-        delegate!(self.stop_with_savepoint(dir.as_ref(), drains))
+        match &self.0 {
+            JobHandle::Local(job) => job.stop_with_savepoint_in(&self.locate(dir.as_ref())?, drains),
+            JobHandle::Cluster(job) => job.stop_with_savepoint(dir.as_ref(), drains),
+        }
     }
 
     /// The newest checkpoint that it has taken.
@@ -167,10 +175,17 @@ impl JobClient {
 pub trait JobClientExt {
     /// Whether it runs in this process, and takes checkpoints at an interval.
     fn takes_checkpoints(&self) -> bool;
+
+    /// Where a folder is, on a disk or in a bucket, for the job's session.
+    fn locate(&self, folder: &Path) -> Result<Location>;
 }
 
 impl JobClientExt for JobClient {
     fn takes_checkpoints(&self) -> bool {
         self.local().is_some_and(Job::takes_checkpoints)
+    }
+
+    fn locate(&self, folder: &Path) -> Result<Location> {
+        locate(folder, &self.1.config.snapshot())
     }
 }

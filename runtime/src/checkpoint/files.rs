@@ -1,12 +1,15 @@
 //! Putting the files of states into the folder of a checkpoint or a savepoint, and opening them from there.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::io::Read;
 use std::sync::Arc;
+use std::thread;
 
 use itertools::Itertools;
 
 use super::metadata::{Checkpoint, SavedRun, SavedState};
+use crate::connector::cancelled;
+use crate::error::catching_panics;
 use crate::state::files::{Home, RecordId, RunRef, SMALL_FILE, StateFile, Workspace};
 use crate::state::{StateContext, StateSnapshot};
 use crate::storage::{Location, durable};
@@ -14,6 +17,9 @@ use crate::{Error, Result};
 
 /// Up to this many small files share an object, since each object costs a sync or a request.
 const FILES_PER_BUNDLE: usize = 256;
+
+/// How many files are opened at once. Each may have to be downloaded.
+const FILES_AT_ONCE: usize = 8;
 
 /// Up to this many bytes of a checkpoint are verified before its job starts. The rest is verified as it is read.
 const VERIFIED_BYTES: u64 = 256 << 20;
@@ -145,43 +151,63 @@ impl<'a> Opener<'a> {
     }
 
     pub(super) fn open(&mut self, saved: &'a SavedState) -> Result<StateSnapshot> {
-        let mut tables = BTreeMap::new();
-        for (name, runs) in &saved.tables {
-            tables.insert(name.clone(), runs.iter().map(|run| self.open_run(run)).try_collect()?);
+        let runs = saved.tables.values().flatten().unique_by(|run| run.place());
+        let new = runs.filter(|run| !self.files.contains_key(&run.place())).collect_vec();
+        for runs in new.chunks(FILES_AT_ONCE) {
+            self.open_together(runs)?;
         }
-        Ok(StateSnapshot { layout: saved.layout.clone(), time: saved.time, keys: saved.keys, tables })
-    }
-
-    fn open_run(&mut self, run: &'a SavedRun) -> Result<RunRef> {
-        let file = match self.files.get(&(&run.file[..], run.offset)) {
-            Some(file) => file.clone(),
-            None => {
-                let home = if self.is_own {
-                    Home::Stored { name: run.file.clone(), offset: run.offset }
-                } else {
-                    Home::Elsewhere
-                };
-                let location = self.checkpoint.location_of(&run.file);
-                let file = Arc::new(StateFile::open(
-                    &location,
-                    run.offset,
-                    run.info.clone(),
-                    home,
-                    &self.context.workspace,
-                )?);
-                if self.verified_bytes + run.info.len <= VERIFIED_BYTES {
-                    self.verified_bytes += run.info.len;
-                    file.verify()?;
-                }
-                self.files.insert((&run.file, run.offset), file.clone());
-                file
-            }
-        };
-        Ok(RunRef {
-            file,
+        let run = |run: &SavedRun| RunRef {
+            file: self.files[&run.place()].clone(),
             written_for: run.written_for,
             range: run.range,
             start: RecordId::head(run.start, &[]).into(),
-        })
+        };
+        let tables =
+            saved.tables.iter().map(|(name, runs)| (name.clone(), runs.iter().map(run).collect())).collect();
+        Ok(StateSnapshot { layout: saved.layout.clone(), time: saved.time, keys: saved.keys, tables })
     }
+
+    fn open_together(&mut self, runs: &[&'a SavedRun]) -> Result<()> {
+        let mut is_verified = |run: &SavedRun| {
+            let fits = self.verified_bytes + run.info.len <= VERIFIED_BYTES;
+            self.verified_bytes += if fits { run.info.len } else { 0 };
+            fits
+        };
+        let runs = runs.iter().map(|&run| (run, is_verified(run))).collect_vec();
+        let opener = &*self;
+        let files = on_threads(&runs, |&(run, is_verified)| {
+            let file = opener.open_file(run)?;
+            if is_verified {
+                file.verify()?;
+            }
+            Ok((run.place(), Arc::new(file)))
+        })?;
+        self.files.extend(files);
+        Ok(())
+    }
+
+    fn open_file(&self, run: &SavedRun) -> Result<StateFile> {
+        let home = match self.is_own {
+            true => Home::Stored { name: run.file.clone(), offset: run.offset },
+            false => Home::Elsewhere,
+        };
+        let location = self.checkpoint.location_of(&run.file);
+        StateFile::open(&location, run.offset, run.info.clone(), home, &self.context.workspace)
+    }
+}
+
+/// Does the `work` for each of `items` on a thread of its own.
+pub(super) fn on_threads<I: Send, T: Send>(
+    items: impl IntoIterator<Item = I>,
+    work: impl Fn(I) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
+    thread::scope(|scope| {
+        let spawn = |item| thread::Builder::new().spawn_scoped(scope, || catching_panics(|| work(item)));
+        let threads: Vec<_> = items
+            .into_iter()
+            .map(spawn)
+            .try_collect()
+            .map_err(|cause| Error::io("cannot start a thread", &cause))?;
+        threads.into_iter().map(|thread| thread.join().unwrap_or_else(|_| Err(cancelled()))).collect()
+    })
 }

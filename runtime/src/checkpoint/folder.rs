@@ -5,10 +5,11 @@ use std::path::Path;
 
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
-use tempfile::TempDir;
 
+use super::lease::Lease;
 use super::lock::Lock;
-use super::metadata::{self, Checkpoint};
+use super::metadata::{self, Checkpoint, FILE_NAME, Metadata};
+use super::scratch::ScratchFolder;
 use crate::graph::digest;
 use crate::storage::{Location, durable};
 use crate::{Error, ErrorKind, Result};
@@ -83,46 +84,81 @@ pub(crate) struct JobFolder {
     former: Option<(Location, Lock)>,
     /// If the job is new, the folder of an unfinished one with its name or one of its sinks.
     pub(crate) similar_job: Option<Location>,
-    _lock: Lock,
-    _temporary: Option<TempDir>,
+    lock: Lock,
+    _temporary: Option<ScratchFolder>,
 }
 
 impl JobFolder {
-    /// Locks the job's folder in `dir`, or else in a temporary one. It does not make the folder yet.
-    pub(crate) fn lock(dir: Option<&Path>, key: &JobKey) -> Result<Self> {
-        let temporary =
-            dir.is_none().then(|| tempfile::Builder::new().prefix("tamias-").tempdir()).transpose();
-        let temporary = temporary.map_err(|cause| Error::io("cannot make a temporary folder", &cause))?;
-        let dir = Location::local(dir.or(temporary.as_ref().map(TempDir::path)).unwrap_or(Path::new(".")));
-        durable::create_folder(dir.path()).map_err(|error| {
+    /// Locks the job's folder in `dir`, or else in a temporary one within `scratch`. It does not make the folder yet.
+    pub(crate) fn lock(dir: Option<&Location>, scratch: &Path, key: &JobKey) -> Result<Self> {
+        let (dir, temporary) = match dir {
+            Some(dir) => (dir.clone(), None),
+            None => {
+                ScratchFolder::new(scratch).map(|folder| (Location::local(folder.path()), Some(folder)))?
+            }
+        };
+        dir.create_folder().map_err(|error| {
             error.help("`execution.checkpointing.dir` must be a folder that can be written")
         })?;
-        let location = dir.join(key.folder_name());
-        let lock = lock_or_refuse(&location)?;
+        let mut location = dir.join(key.folder_name());
+        let mut lock = lock_or_refuse(&location)?;
         let mut former = None;
         let mut similar_job = None;
-        for (other, earlier) in if location.exists() { Vec::new() } else { unfinished_jobs(&dir)? } {
-            // A folder that this process has locked belongs to another job of the same script.
-            if Lock::is_held_here(other.path()) {
-                continue;
-            }
+        let is_new = location.info_if_there()?.is_none();
+        for (other, earlier) in if is_new { other_jobs(&dir, key)? } else { Vec::new() } {
             if key.continues(&earlier) {
                 if let Some((first, _)) = former.replace((other.clone(), lock_or_refuse(&other)?)) {
                     let message = format!("the job may continue `{first}` or `{other}`");
                     return Err(Error::new(ErrorKind::Checkpoint, message)
                         .help("delete the folder that it does not continue, or give the job another name"));
                 }
-            } else if key.resembles(&earlier) {
+            } else {
                 similar_job = Some(other);
             }
         }
+        // A store cannot rename a folder, so the job goes on in the one that it had.
+        if let Some(kept) = former.take_if(|_| !dir.storage().is_local()) {
+            lock.lease().inspect(|lease| lease.set_needs_fence(false));
+            (location, lock) = kept;
+        }
         // No state depends on the owner's file, so one that is lost is made again.
         let current = former.as_ref().map_or(&location, |(former, _)| former);
-        let owner = match metadata::read::<Owner>(&current.join(OWNER_FILE)) {
-            Ok(saved) => Owner { key: key.clone(), ..saved },
-            Err(_) => Owner { key: key.clone(), seed: uuid::Uuid::new_v4().to_string(), origin: None },
+        let owner = match unless_damaged(metadata::read::<Owner>(&current.join(OWNER_FILE)))? {
+            Some(saved) => Owner { key: key.clone(), ..saved },
+            None => Owner { key: key.clone(), seed: uuid::Uuid::new_v4().to_string(), origin: None },
         };
-        Ok(Self { dir, location, owner, former, similar_job, _lock: lock, _temporary: temporary })
+        Ok(Self { dir, location, owner, former, similar_job, lock, _temporary: temporary })
+    }
+
+    pub(super) fn lease(&self) -> Option<&Lease> {
+        self.lock.lease()
+    }
+
+    /// Fails if another process has taken the folder over.
+    pub(super) fn check_is_held(&self) -> Result<()> {
+        self.lease().map_or(Ok(()), Lease::check)
+    }
+
+    /// Makes sure that the newest checkpoint stays the newest until this process puts one. If the put of another may still be
+    /// on its way, its number is taken by a fence.
+    pub(crate) fn settle(&self) -> Result<()> {
+        let Some(lease) = self.lease() else { return Ok(()) };
+        lease.check()?;
+        if lease.needs_fence() && self.location.info_if_there()?.is_some() {
+            let fence = metadata::encode(&Metadata { is_fence: true, ..Metadata::default() })?;
+            let mut number = self.checkpoints()?.last().map_or(0, |(number, _)| *number) + 1;
+            while !self.checkpoint(number).join(FILE_NAME).put_if_absent(&fence)? {
+                lease.check()?;
+                number += 1;
+            }
+        }
+        lease.set_needs_fence(false);
+        Ok(())
+    }
+
+    /// The folder of the checkpoint that has this number.
+    pub(super) fn checkpoint(&self, number: u64) -> Location {
+        self.location.join(format!("chk-{number}"))
     }
 
     pub(super) fn name(&self) -> String {
@@ -134,7 +170,7 @@ impl JobFolder {
         latest_in(self.former.as_ref().map_or(&self.location, |(former, _)| former))
     }
 
-    /// The complete checkpoints, oldest first, each with its number.
+    /// The complete checkpoints and the fences, oldest first, each with its number.
     pub(crate) fn checkpoints(&self) -> Result<Vec<(u64, Location)>> {
         checkpoints_in(&self.location)
     }
@@ -145,7 +181,7 @@ impl JobFolder {
             durable::rename(former.path(), self.location.path())?;
             durable::sync(self.dir.path())?;
         }
-        durable::create_folder(self.location.join(FILES).path())?;
+        self.location.join(FILES).create_folder()?;
         metadata::write(&self.location.join(OWNER_FILE), &self.owner)
     }
 
@@ -159,6 +195,7 @@ impl JobFolder {
 
     /// Deletes the folder. The newest checkpoint goes last, so that a crash cannot bring an older one back.
     pub(crate) fn clear(&self) -> Result<()> {
+        self.check_is_held()?;
         self.checkpoints()?.iter().try_for_each(|(_, checkpoint)| checkpoint.delete())?;
         self.location.delete()
     }
@@ -170,7 +207,17 @@ pub(super) fn list(folder: &Location) -> Result<Vec<Location>> {
 }
 
 pub(super) fn latest_in(folder: &Location) -> Result<Option<Checkpoint>> {
-    checkpoints_in(folder)?.last().map(|(_, checkpoint)| Checkpoint::read(checkpoint)).transpose()
+    let checkpoints = checkpoints_in(folder)?;
+    let mut newest_first = checkpoints.iter().rev().map(|(_, checkpoint)| Checkpoint::read(checkpoint));
+    newest_first.find(|read| !read.as_ref().is_ok_and(|read| read.metadata.is_fence)).transpose()
+}
+
+/// What has been read, or `None` if it is missing or damaged. A store that fails is an error still.
+pub(super) fn unless_damaged<T>(read: Result<T>) -> Result<Option<T>> {
+    match read {
+        Err(error) if error.kind() == ErrorKind::Checkpoint => Ok(None),
+        read => read.map(Some),
+    }
 }
 
 fn checkpoints_in(folder: &Location) -> Result<Vec<(u64, Location)>> {
@@ -178,19 +225,27 @@ fn checkpoints_in(folder: &Location) -> Result<Vec<(u64, Location)>> {
     Ok(list(folder)?.into_iter().filter_map(numbered).sorted_by_key(|(number, _)| *number).collect())
 }
 
-/// The folders in `dir` whose newest checkpoint is not that of a finished job, though it may be damaged.
-fn unfinished_jobs(dir: &Location) -> Result<Vec<(Location, JobKey)>> {
-    let unfinished = |folder: Location| {
-        let owner = metadata::read::<Owner>(&folder.join(OWNER_FILE)).ok()?;
-        let (_, latest) = checkpoints_in(&folder).ok()?.pop()?;
-        let is_finished = Checkpoint::read(&latest).is_ok_and(|latest| latest.metadata.finished.is_some());
-        (!is_finished).then_some((folder, owner.key))
-    };
-    Ok(list(dir)?.into_iter().filter_map(unfinished).collect())
+/// The folders in `dir` of the jobs that `key` continues or resembles. Each has a checkpoint, though that may be damaged.
+fn other_jobs(dir: &Location, key: &JobKey) -> Result<Vec<(Location, JobKey)>> {
+    let mut jobs = Vec::new();
+    // A folder that this process has locked belongs to another job of the same script.
+    for folder in list(dir)?.into_iter().filter(|folder| !Lock::is_held_here(folder)) {
+        let owner = unless_damaged(metadata::read::<Owner>(&folder.join(OWNER_FILE)))?;
+        let Some(owner) = owner.filter(|owner| key.continues(&owner.key) || key.resembles(&owner.key)) else {
+            continue;
+        };
+        let counts = match unless_damaged(latest_in(&folder))? {
+            Some(Some(latest)) => latest.metadata.finished.is_none() || owner.key == *key,
+            Some(None) => false,
+            None => true,
+        };
+        jobs.extend(counts.then_some((folder, owner.key)));
+    }
+    Ok(jobs)
 }
 
 fn lock_or_refuse(folder: &Location) -> Result<Lock> {
-    Lock::take(folder.path())?.ok_or_else(|| in_use(folder))
+    Lock::take(folder)?.ok_or_else(|| in_use(folder))
 }
 
 pub(super) fn in_use(folder: &Location) -> Error {

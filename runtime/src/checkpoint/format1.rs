@@ -4,7 +4,7 @@
 //! file up to there. The header is five little-endian 64-bit numbers: the stream's length, the kind, the time, the number of
 //! keys and the number of key columns.
 
-use std::io::Read;
+use std::io::{BufReader, Read};
 
 use arrow::array::ArrayRef;
 use arrow::buffer::{Buffer, MutableBuffer};
@@ -18,6 +18,7 @@ use crate::storage::{Location, ObjectReader, damaged, unreadable};
 
 const HEADER_SIZE: usize = 40;
 const CHECKSUM_SIZE: usize = 4;
+const READ_SIZE: usize = 1 << 20;
 
 /// The states whose segments of the third kind hold changes. Those of any other state hold their keys whole.
 const AMENDED_STATES: [&str; 4] = ["groups", "windows", "left-rows", "right-rows"];
@@ -41,7 +42,7 @@ pub(super) fn read(
     let cannot_read = |cause| unreadable(path, &cause);
     let object = path.get().map_err(cannot_read)?;
     let size = object.info().map_err(cannot_read)?.size;
-    let mut file = ObjectReader::new(object, 0);
+    let mut file = BufReader::with_capacity(READ_SIZE, ObjectReader::new(object, 0));
     if size < saved.len {
         return Err(damaged(path, format_args!("it has {size} bytes instead of {}", saved.len)));
     }

@@ -6,24 +6,66 @@ use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
 
+use super::lease::Lease;
+use crate::storage::Location;
 use crate::{Error, Result};
 
-/// The lock files that this process holds.
+/// The folders whose locks this process holds.
 static HELD: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
 
-/// A lock file beside a folder. The system releases it when the process ends, however that happens.
+/// A folder is this process's for as long as this lives.
 #[derive(Debug)]
 pub(super) struct Lock {
+    folder: PathBuf,
+    kind: LockKind,
+}
+
+#[derive(Debug)]
+enum LockKind {
+    File { _lock: FileLock },
+    Lease(Lease),
+}
+
+/// A lock file beside a local folder. The system releases it when the process ends, however that happens.
+#[derive(Debug)]
+pub(super) struct FileLock {
     path: PathBuf,
     _file: File,
 }
 
 impl Lock {
     /// Whether this process has the lock of `folder`.
-    pub(super) fn is_held_here(folder: &Path) -> bool {
-        HELD.lock().contains(&folder.with_extension("lock"))
+    pub(super) fn is_held_here(folder: &Location) -> bool {
+        HELD.lock().contains(folder.path())
     }
 
+    /// Locks `folder`, or returns `None` if it is locked already.
+    pub(super) fn take(folder: &Location) -> Result<Option<Self>> {
+        let kind = match folder.storage().is_local() {
+            true => FileLock::take(folder.path())?.map(|lock| LockKind::File { _lock: lock }),
+            false => Lease::take(folder)?.map(LockKind::Lease),
+        };
+        let Some(kind) = kind else { return Ok(None) };
+        HELD.lock().insert(folder.path().to_owned());
+        Ok(Some(Self { folder: folder.path().to_owned(), kind }))
+    }
+
+    /// Its lease, unless it is a lock that cannot be lost.
+    pub(super) fn lease(&self) -> Option<&Lease> {
+        match &self.kind {
+            LockKind::File { .. } => None,
+            LockKind::Lease(lease) => Some(lease),
+        }
+    }
+}
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        HELD.lock().remove(&self.folder);
+    }
+}
+
+impl FileLock {
     /// Locks `folder`, or returns `None` if it is locked already.
     pub(super) fn take(folder: &Path) -> Result<Option<Self>> {
         let path = folder.with_extension("lock");
@@ -35,18 +77,14 @@ impl Lock {
                 Err(TryLockError::Error(cause)) => return Err(failed(cause)),
                 // Its last holder may have removed the file since it was opened.
                 Ok(()) if is_removed(&file).map_err(failed)? => {}
-                Ok(()) => {
-                    HELD.lock().insert(path.clone());
-                    return Ok(Some(Self { path, _file: file }));
-                }
+                Ok(()) => return Ok(Some(Self { path, _file: file })),
             }
         }
     }
 }
 
-impl Drop for Lock {
+impl Drop for FileLock {
     fn drop(&mut self) {
-        HELD.lock().remove(&self.path);
         if cfg!(unix) {
             _ = fs::remove_file(&self.path);
         }

@@ -45,6 +45,9 @@ pub(crate) struct Metadata {
     #[serde(alias = "logs")]
     pub(crate) files: String,
     pub(crate) nodes: Vec<SavedNode>,
+    /// Whether this is no checkpoint, and only keeps an earlier process from taking the number.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_fence: bool,
 }
 
 /// The [`IDENTITY_SCHEME`] by which a checkpoint's identities and fingerprint were made.
@@ -116,6 +119,13 @@ pub(crate) struct Checkpoint {
     pub(crate) metadata: Metadata,
 }
 
+impl SavedRun {
+    /// What tells its file from all others.
+    pub(super) fn place(&self) -> (&str, u64) {
+        (&self.file, self.offset)
+    }
+}
+
 impl Metadata {
     /// The names of the objects that the checkpoint needs. One may come several times.
     pub(super) fn objects(&self) -> impl Iterator<Item = &String> {
@@ -126,12 +136,21 @@ impl Metadata {
 }
 
 impl Checkpoint {
-    /// Reads the checkpoint at `location`, which is its folder or its metadata file.
-    pub(crate) fn read(location: &Location) -> Result<Self> {
+    /// Reads the checkpoint that a user has named by its folder or its metadata file.
+    pub(crate) fn read_named(location: &Location) -> Result<Self> {
         let folder = match location.path().parent() {
             Some(parent) if location.name() == Some(FILE_NAME) => location.with_path(parent),
             _ => location.clone(),
         };
+        let checkpoint = Self::read(&folder)?;
+        if checkpoint.metadata.is_fence {
+            let message = format!("`{folder}` only marks where one process took the job over from another");
+            return Err(Error::new(ErrorKind::Checkpoint, message).help("name the checkpoint before it"));
+        }
+        Ok(checkpoint)
+    }
+
+    pub(super) fn read(folder: &Location) -> Result<Self> {
         let metadata: Metadata = read(&folder.join(FILE_NAME))?;
         let Scheme(scheme) = metadata.identity_scheme;
         if scheme != IDENTITY_SCHEME {
@@ -140,7 +159,7 @@ impl Checkpoint {
                 "this release knows version {IDENTITY_SCHEME}; use the one that wrote it, or a later one"
             )));
         }
-        Ok(Self { folder, metadata })
+        Ok(Self { folder: folder.clone(), metadata })
     }
 
     pub(super) fn location_of(&self, object: &str) -> Location {
@@ -159,10 +178,11 @@ pub(super) fn encode(content: &impl Serialize) -> Result<Vec<u8>> {
 }
 
 pub(super) fn read<T: DeserializeOwned>(file: &Location) -> Result<T> {
-    let mut bytes = Vec::new();
-    file.reader()
-        .and_then(|mut reader| reader.read_to_end(&mut bytes))
-        .map_err(|cause| unreadable(file, &cause))?;
+    decode(file, &file.read().map_err(|cause| unreadable(file, &cause))?)
+}
+
+/// Verifies and parses the `bytes` of `file`.
+pub(super) fn decode<T: DeserializeOwned>(file: &Location, bytes: &[u8]) -> Result<T> {
     if bytes.starts_with(&FLINK_MAGIC) {
         return Err(Error::new(ErrorKind::Checkpoint, format!("`{file}` was written by Flink"))
             .help("state does not move between Flink and Tamias; start the job from its sources instead"));

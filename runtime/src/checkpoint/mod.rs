@@ -5,7 +5,7 @@
 //! the moment that its metadata is put, after all that it names is safe. Only then do sinks publish.
 //!
 //! ```text
-//! <dir>/<job>-<digest>-<place>.lock      held by the process that runs the job
+//! <dir>/<job>-<digest>-<place>.lock      held by the process that runs the job; in a bucket, a lease
 //! <dir>/<job>-<digest>-<place>/_job      whose folder it is
 //! <dir>/<job>-<digest>-<place>/chk-<n>/_metadata
 //! <dir>/<job>-<digest>-<place>/shared/   the states' files
@@ -18,13 +18,16 @@
 mod files;
 pub(crate) mod folder;
 mod format1;
+mod lease;
 mod lock;
 mod matching;
 pub(crate) mod metadata;
 mod positions;
 mod restore;
+mod scratch;
 pub(crate) mod script;
 pub(crate) mod settings;
+mod sink_folder;
 mod snapshot;
 mod store;
 

@@ -5,7 +5,7 @@ use std::thread;
 use crossbeam_channel::bounded;
 use itertools::Itertools;
 
-use super::files::Opener;
+use super::files::{Opener, on_threads};
 use super::matching::{Claim, claims, explain, filter_difference};
 use super::metadata::{Checkpoint, SavedNode};
 use super::{Positions, format1};
@@ -170,18 +170,12 @@ impl<'a> Loader<'a> {
     ) -> Result<()> {
         let open = |(name, state)| Ok((name, self.opener.open(state)?));
         let snapshots: Vec<(&String, _)> = saved.states.iter().map(open).collect::<Result<_>>()?;
-        let load = |operator: &mut dyn Operator| {
+        let load = |operator: &mut Box<dyn Operator>| {
             snapshots.iter().try_for_each(|(name, snapshot)| {
-                with_state(operator, name, |state| state.restore(snapshot, edit))
+                with_state(operator.as_mut(), name, |state| state.restore(snapshot, edit))
             })
         };
-        thread::scope(|scope| {
-            let loaders: Vec<_> = instances
-                .iter_mut()
-                .map(|operator| scope.spawn(|| catching_panics(|| load(operator.as_mut()))))
-                .collect();
-            loaders.into_iter().try_for_each(|loader| loader.join().unwrap_or_else(|_| Err(cancelled())))
-        })
+        on_threads(instances, load).map(drop)
     }
 
     /// Deals the segments of a checkpoint of format 1 out to the instances, each of which has a thread.

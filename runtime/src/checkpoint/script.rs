@@ -12,12 +12,12 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::folder::{latest_in, list};
+use super::folder::{latest_in, list, unless_damaged};
 use super::metadata::{self, Metadata};
 use super::{JobFolder, Store};
-use crate::Result;
 use crate::error::ErrorExt;
 use crate::storage::Location;
+use crate::{ErrorKind, Result};
 
 const MARKER_EXTENSION: &str = "unfinished";
 
@@ -66,7 +66,7 @@ impl ScriptRun {
         for marker in markers {
             match marker.delete() {
                 // The run is over. A failure would have its caller run it again.
-                Err(error) if !marker.exists() => {
+                Err(error) if matches!(marker.info_if_there(), Ok(None)) => {
                     tracing::warn!(
                         "after a power cut, the next run may skip the script's jobs: {}",
                         error.message()
@@ -86,7 +86,7 @@ impl ScriptRun {
         for marker in list(&store.folder.dir)?.into_iter().filter(is_marker) {
             let mut final_checkpoints = read_final_checkpoints(&marker)?;
             let Some(final_checkpoint) = final_checkpoints.remove(&store.folder.name()) else { continue };
-            if store.folder.latest().is_ok_and(|latest| latest.is_none()) {
+            if matches!(unless_damaged(store.folder.latest())?, Some(None)) {
                 store.open()?;
                 store.publish(final_checkpoint)?;
             }
@@ -98,31 +98,35 @@ impl ScriptRun {
     /// Removes the marker of a run that a job has left, unless another is still part of it.
     pub(crate) fn leave(dir: &Location, id: &str) -> Result<()> {
         let marker = marker(dir, id);
-        if is_named_by_a_job(dir, id) || has_final_checkpoints(&marker) { Ok(()) } else { marker.delete() }
+        if is_named_by_a_job(dir, id) || has_final_checkpoints(&marker)? { Ok(()) } else { marker.delete() }
     }
 
     /// Whether the run `id` in `dir` has yet to finish.
-    pub(crate) fn is_unfinished(dir: &Location, id: &str) -> bool {
-        marker(dir, id).exists()
+    pub(crate) fn is_unfinished(dir: &Location, id: &str) -> Result<bool> {
+        Ok(marker(dir, id).info_if_there()?.is_some())
     }
 
     /// Adds a job, whose last checkpoint named the run `earlier`. Returns the id for its next ones.
-    pub(crate) fn join(&self, dir: &Location, earlier: Option<&str>) -> String {
+    pub(crate) fn join(&self, dir: &Location, earlier: Option<&str>) -> Result<String> {
         let mut state = self.0.lock();
         let runs = state.runs.entry(dir.path().to_owned());
         let ids = &mut runs.or_insert_with(|| Runs { dir: dir.clone(), ids: Vec::new() }).ids;
-        ids.extend(earlier.filter(|id| Self::is_unfinished(dir, id)).map(str::to_owned));
+        if let Some(id) = earlier
+            && Self::is_unfinished(dir, id)?
+        {
+            ids.push(id.to_owned());
+        }
         if ids.is_empty() {
             ids.push(uuid::Uuid::new_v4().simple().to_string());
         }
-        ids[0].clone()
+        Ok(ids[0].clone())
     }
 
     /// Makes sure that the run's marker exists, before the first checkpoint that names it.
     pub(crate) fn mark(&self, dir: &Location, id: &str) -> Result<()> {
         // The run's jobs may come here together, and only one at a time may put to a path.
         let _only_writer = self.0.lock();
-        if Self::is_unfinished(dir, id) {
+        if Self::is_unfinished(dir, id)? {
             Ok(())
         } else {
             write_final_checkpoints(&marker(dir, id), &FinalCheckpoints::new())
@@ -138,15 +142,19 @@ fn marker(dir: &Location, id: &str) -> Location {
     dir.join(format!("script-{id}.{MARKER_EXTENSION}"))
 }
 
-fn has_final_checkpoints(marker: &Location) -> bool {
-    marker.info().is_ok_and(|info| info.size > 0)
+fn has_final_checkpoints(marker: &Location) -> Result<bool> {
+    Ok(marker.info_if_there()?.is_some_and(|info| info.size > 0))
 }
 
 fn read_final_checkpoints(marker: &Location) -> Result<FinalCheckpoints> {
-    match has_final_checkpoints(marker).then(|| metadata::read(marker)) {
+    match has_final_checkpoints(marker)?.then(|| metadata::read(marker)) {
         // The marker may belong to another script, which has just finished and deleted it.
-        Some(final_checkpoints) if marker.exists() => final_checkpoints
-            .map_err(|error| error.or_help("delete it; the jobs of its script then start afresh")),
+        Some(final_checkpoints) if marker.info_if_there()?.is_some() => {
+            final_checkpoints.map_err(|error| match error.kind() {
+                ErrorKind::Checkpoint => error.or_help("delete it; the jobs of its script then start afresh"),
+                _ => error,
+            })
+        }
         _ => Ok(FinalCheckpoints::new()),
     }
 }
@@ -163,5 +171,6 @@ fn is_named_by_a_job(dir: &Location, id: &str) -> bool {
         Ok(latest) => latest.is_some_and(|latest| latest.metadata.script.as_deref() == Some(id)),
         Err(_) => true,
     };
-    list(dir).map_or(true, |entries| entries.iter().filter(|entry| entry.is_folder()).any(names_it))
+    let may_be_folder = |entry: &&Location| !entry.info().is_ok_and(|info| !info.is_folder);
+    list(dir).map_or(true, |entries| entries.iter().filter(may_be_folder).any(names_it))
 }

@@ -1,17 +1,17 @@
 //! How a job is told to take checkpoints.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use super::folder::JobKey;
 use super::script::ScriptRun;
+use crate::storage::Location;
 
 /// How a job takes checkpoints, and finds those of its earlier runs.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Checkpointing {
     /// The folder of all jobs' checkpoints. Without one they are temporary, and serve only restarts.
-    pub dir: Option<PathBuf>,
+    pub dir: Option<Location>,
     /// What the job is known by there.
     pub key: JobKey,
     /// The time from the start of one to the start of the next. Without one, only the job's end is recorded.
@@ -34,7 +34,7 @@ pub struct Checkpointing {
 
 impl Checkpointing {
     /// Flink's defaults. The other fields can be set afterwards.
-    pub fn new(dir: Option<PathBuf>, key: JobKey, interval: Option<Duration>) -> Self {
+    pub fn new(dir: Option<Location>, key: JobKey, interval: Option<Duration>) -> Self {
         Self {
             dir,
             key,

@@ -1,11 +1,14 @@
 //! What a run of a job has saved so far, and the two phases in which its sinks commit that.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::files::Target;
 use super::metadata::{FILE_NAME, Metadata, SavedNode, SavedState, write};
+use super::sink_folder::{MirroredFolder, download};
 use super::{Positions, Restore};
+use crate::connector::job_context::JobContextExt;
 use crate::connector::{Acknowledger, CommitPoint, Committer, JobContext, SinkWriter, WriteRequest};
 use crate::graph::{JobGraph, JobGraphExt, NodeId, Role, TransformationKind};
 use crate::operators::START_OF_TIME;
@@ -43,6 +46,8 @@ struct NodeState {
     committables: Vec<String>,
     /// What the committer has prepared, which the checkpoint must hold.
     prepared: Vec<String>,
+    /// The sink's folder, if the checkpoints are not on a local disk. It is dropped after the committer.
+    mirror: Option<MirroredFolder>,
 }
 
 impl Snapshot {
@@ -76,13 +81,13 @@ impl Snapshot {
         checkpoint_interval: Option<std::time::Duration>,
         restore: Option<&Restore>,
     ) -> Result<Vec<Box<dyn SinkWriter>>> {
-        let TransformationKind::Sink(spec) = &self.graph.nodes()[node.0].kind else { return Ok(Vec::new()) };
+        let graph = self.graph.clone();
+        let TransformationKind::Sink(spec) = &graph.nodes()[node.0].kind else { return Ok(Vec::new()) };
         let recovered =
             restore.and_then(|restore| restore.saved(node)).map(|saved| saved.committables.clone());
         let is_bounded = self.graph.is_bounded();
         let recovered = recovered.unwrap_or_default();
-        let job_folder = self.files.as_ref().and_then(|files| files.path().parent());
-        let folder = job_folder.zip(tag.as_ref()).map(|(job, tag)| job.join(format!("sink-{tag}")));
+        let folder = tag.as_deref().map_or(Ok(None), |tag| self.open_sink_folder(node, tag, restore))?;
         let write = WriteRequest {
             parallelism,
             is_bounded,
@@ -99,6 +104,46 @@ impl Snapshot {
             count if count == parallelism => Ok(open.writers),
             count => Err(Error::internal(format!("a sink opened {count} writers instead of {parallelism}"))),
         }
+    }
+
+    /// The local folder for a sink's own files, with those that the checkpoint needs from a store.
+    fn open_sink_folder(
+        &mut self,
+        node: NodeId,
+        tag: &str,
+        restore: Option<&Restore>,
+    ) -> Result<Option<PathBuf>> {
+        let beside = |sibling: &Location, tag: &str| {
+            sibling.with_path(sibling.path().with_file_name(format!("sink-{tag}")))
+        };
+        let Some(own) = self.files.as_ref().map(|files| beside(files, tag)) else { return Ok(None) };
+        let folder = if own.storage().is_local() {
+            own.path().to_owned()
+        } else {
+            self.nodes[node.0]
+                .mirror
+                .insert(MirroredFolder::open(own, &self.job.spill_folder())?)
+                .path()
+                .to_owned()
+        };
+        // A sink finds the folder of another job's checkpoint by itself, unless that is in a store.
+        if let Some(restore) = restore.filter(|restore| !restore.checkpoint.folder.storage().is_local())
+            && let Some(saved) = restore.saved(node).filter(|saved| !saved.committables.is_empty())
+            && let Some(other_tag) = saved.tag.as_deref().filter(|other| *other != tag)
+        {
+            download(&beside(&restore.checkpoint.folder, other_tag), &folder)?;
+        }
+        Ok(Some(folder))
+    }
+
+    /// Copies the sinks' files to the store, if they are not there. After a failure it may be called again.
+    pub(crate) fn put_sink_files(&mut self) -> Result<()> {
+        self.nodes.iter_mut().filter_map(|node| node.mirror.as_mut()).try_for_each(MirroredFolder::upload)
+    }
+
+    /// Deletes the copies of those that the sinks have deleted.
+    pub(crate) fn prune_sink_files(&mut self) -> Result<()> {
+        self.nodes.iter_mut().filter_map(|node| node.mirror.as_mut()).try_for_each(MirroredFolder::prune)
     }
 
     pub(crate) fn add_task(&mut self, task_snapshot: TaskSnapshot) {

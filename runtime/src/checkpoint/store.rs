@@ -3,7 +3,8 @@
 use std::collections::{HashSet, VecDeque};
 
 use super::JobFolder;
-use super::folder::{FILES, in_use, list};
+use super::folder::{FILES, in_use, list, unless_damaged};
+use super::lease::Lease;
 use super::metadata::{Checkpoint, FILE_NAME, Metadata, encode, write};
 use crate::Result;
 use crate::storage::Location;
@@ -12,6 +13,8 @@ pub(crate) struct Store {
     pub(crate) folder: JobFolder,
     /// The checkpoints that are kept, oldest first.
     kept: VecDeque<Kept>,
+    /// The fences. They are deleted once there is a later checkpoint.
+    fences: Vec<Location>,
     last_id: u64,
     /// The objects in the folder of files that are deleted once no checkpoint needs them. Any other there is a file that a
     /// state has spilled since, and still has to itself.
@@ -26,7 +29,7 @@ struct Kept {
 
 impl Store {
     pub(crate) fn new(folder: JobFolder) -> Self {
-        Self { folder, kept: VecDeque::new(), last_id: 0, objects: HashSet::new() }
+        Self { folder, kept: VecDeque::new(), fences: Vec::new(), last_id: 0, objects: HashSet::new() }
     }
 
     /// Makes the folder ready for a run, and returns the folder for the states' files. What a crash has left is deleted.
@@ -34,24 +37,38 @@ impl Store {
         self.folder.create()?;
         delete_within(&self.folder.location, is_unfinished_change)?;
         self.kept.clear();
+        self.fences.clear();
         let mut are_all_known = true;
         for (id, folder) in self.folder.checkpoints()? {
-            let objects =
-                Checkpoint::read(&folder).map(|checkpoint| checkpoint.metadata.objects().cloned().collect());
-            are_all_known &= objects.is_ok();
-            self.kept.push_back(Kept { folder, objects: objects.unwrap_or_default() });
             self.last_id = id;
+            let metadata = unless_damaged(Checkpoint::read(&folder))?.map(|checkpoint| checkpoint.metadata);
+            are_all_known &= metadata.is_some();
+            match metadata.unwrap_or_default() {
+                fence if fence.is_fence => self.fences.push(folder),
+                metadata => {
+                    self.kept.push_back(Kept { folder, objects: metadata.objects().cloned().collect() })
+                }
+            }
         }
         let files = self.folder.location.join(FILES);
         self.objects = list(&files)?.iter().filter_map(Location::name).map(str::to_owned).collect();
+        // Had another process taken over, its new objects would be in that list.
+        self.folder.check_is_held()?;
         if are_all_known {
             self.remove_unneeded_objects()?;
         }
         Ok(files)
     }
 
-    pub(crate) fn next_id(&self) -> u64 {
-        self.last_id + 1
+    /// Whether another process could take the folder over, so that [`check_last_heartbeat`](Self::check_last_heartbeat) is to
+    /// be called now and then.
+    pub(crate) fn is_leased(&self) -> bool {
+        self.folder.lease().is_some()
+    }
+
+    /// Fails if that is known to have happened.
+    pub(crate) fn check_last_heartbeat(&self) -> Result<()> {
+        self.folder.lease().map_or(Ok(()), Lease::check_last_heartbeat)
     }
 
     /// Learns of objects that have been put, or perhaps only begun, for a checkpoint.
@@ -59,25 +76,42 @@ impl Store {
         self.objects.extend(names);
     }
 
-    /// Makes the next checkpoint exist, and returns its folder. The files that it names are safe. After a failure it may be
-    /// called again with the same metadata.
-    pub(crate) fn publish(&mut self, mut metadata: Metadata) -> Result<Location> {
+    /// Makes the next checkpoint exist, and returns its number and its folder. The files that it names are safe. After a failure
+    /// it may be called again with the same metadata.
+    pub(crate) fn publish(&mut self, mut metadata: Metadata) -> Result<(u64, Location)> {
         metadata.files = format!("../{FILES}");
-        let folder = self.folder.location.join(format!("chk-{}", self.next_id()));
-        let file = folder.join(FILE_NAME);
-        let content = encode(&metadata)?;
-        if !file.put_if_absent(&content)? {
-            // Another process has taken this number, as it can where the file system does not honour locks.
-            if encode(&Checkpoint::read(&folder)?.metadata)? != content {
-                return Err(in_use(&self.folder.location));
-            }
-            // It was this process, in an attempt that failed before the file was known to be safe.
-            file.put(content.as_slice())?;
-        }
+        self.folder.lease().inspect(|lease| lease.set_needs_fence(true));
+        let folder = self.put_under_next_number(&encode(&metadata)?)?;
+        self.folder.check_is_held()?;
+        self.folder.lease().inspect(|lease| lease.set_needs_fence(false));
         self.folder.note_origin(metadata.origin.clone())?;
         self.last_id += 1;
         self.kept.push_back(Kept { folder: folder.clone(), objects: metadata.objects().cloned().collect() });
-        Ok(folder)
+        Ok((self.last_id, folder))
+    }
+
+    fn put_under_next_number(&mut self, content: &[u8]) -> Result<Location> {
+        loop {
+            self.folder.check_is_held()?;
+            let folder = self.folder.checkpoint(self.last_id + 1);
+            let file = folder.join(FILE_NAME);
+            if file.put_if_absent(content)? {
+                return Ok(folder);
+            }
+            self.folder.check_is_held()?;
+            let other = Checkpoint::read(&folder)?.metadata;
+            if encode(&other)? == content {
+                // It was this process, in an attempt that failed before the file was known to be safe.
+                return file.put(content).map(|()| folder);
+            }
+            if !other.is_fence {
+                // Another process has taken this number, as it can where the file system does not honour locks.
+                return Err(in_use(&self.folder.location));
+            }
+            // The fence is that of a process which has lost the race for the lease.
+            self.fences.push(folder);
+            self.last_id += 1;
+        }
     }
 
     /// Replaces the metadata of the newest checkpoint by one with the same files.
@@ -92,6 +126,8 @@ impl Store {
             self.kept[0].folder.delete()?;
             self.kept.pop_front();
         }
+        self.fences.iter().try_for_each(Location::delete)?;
+        self.fences.clear();
         self.remove_unneeded_objects()
     }
 

@@ -57,6 +57,7 @@ pub struct WriteRequest {
     pub checkpoint_interval: Option<std::time::Duration>,
     /// With a tag, a folder among the job's checkpoints for what is too large to return from [`Committer::prepare`].
     /// The sink makes it and keeps it tidy. It is deleted with the checkpoints, and is no part of a savepoint.
+    /// If those are in a bucket, it is a local one whose files are copied there with each checkpoint.
     pub folder: Option<PathBuf>,
     /// What [`Committer::prepare`] returned for the checkpoint that the job resumes from. The commit that followed may
     /// have happened in whole, in part or not at all.

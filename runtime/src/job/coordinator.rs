@@ -1,5 +1,6 @@
 //! Takes a job's checkpoints, one at a time, and its last one when all its tasks have ended.
 
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
@@ -8,14 +9,14 @@ use parking_lot::Mutex;
 
 use super::JobHistory;
 use super::recovery::Recovery;
-use crate::checkpoint::{CheckpointInfo, Snapshot};
+use crate::checkpoint::{CheckpointInfo, Snapshot, Store};
 use crate::connector::{CommitPoint, JobContext};
 use crate::storage::Location;
 use crate::task::reports::{FinishedOperator, Report, Stop, TaskSnapshot};
 use crate::{Error, ErrorKind, Result};
 
-/// How often the operators of ended tasks are asked to give memory back.
-const RELIEF_INTERVAL: Duration = Duration::from_millis(100);
+/// How often the operators of ended tasks are asked to give memory back, and the job's lease is looked at.
+const UPKEEP_INTERVAL: Duration = Duration::from_millis(100);
 
 pub(super) struct Coordinator<'a> {
     recovery: &'a mut Recovery,
@@ -86,9 +87,10 @@ impl<'a> Coordinator<'a> {
         is_starting: &AtomicBool,
     ) -> Result<()> {
         loop {
-            let has_operators = self.finished_operators().next().is_some();
+            let needs_upkeep =
+                self.recovery.leased_store().is_some() || self.finished_operators().next().is_some();
             let wake =
-                self.due.into_iter().chain(has_operators.then(|| Instant::now() + RELIEF_INTERVAL)).min();
+                self.due.into_iter().chain(needs_upkeep.then(|| Instant::now() + UPKEEP_INTERVAL)).min();
             match wake.map_or_else(|| Ok(reports.recv()?), |wake| reports.recv_deadline(wake)) {
                 Ok(Report::Passed(task_snapshot)) => {
                     self.tasks[task_snapshot.task].has_passed = true;
@@ -100,12 +102,7 @@ impl<'a> Coordinator<'a> {
                     task.has_ended = true;
                     task.final_report = Some((task_snapshot, finished_operators));
                 }
-                Err(RecvTimeoutError::Timeout) if wake != self.due => {
-                    let relieve = |finished: &mut FinishedOperator| {
-                        finished.operator.try_each_state(&mut |_, state| state.relieve())
-                    };
-                    self.finished_operators().try_for_each(relieve)?;
-                }
+                Err(RecvTimeoutError::Timeout) if wake != self.due => self.keep_up()?,
                 Err(RecvTimeoutError::Timeout) => self.on_due(requested)?,
                 Err(RecvTimeoutError::Disconnected) => return Ok(()),
             }
@@ -143,10 +140,8 @@ impl<'a> Coordinator<'a> {
             Some(_) => self.snapshot.save(finished_operators)?,
             None => drop(finished_operators),
         }
-        self.snapshot.prepare(CommitPoint::End)?;
-        let metadata = self.snapshot.metadata(true);
-        self.persist(|this| this.recovery.publish(metadata.clone())).map_err(in_checkpoint)?;
-        self.snapshot.commit()?;
+        self.commit(CommitPoint::End)
+            .map_err(|error| if takes_checkpoints { in_checkpoint(error) } else { error })?;
         if takes_checkpoints || stop.savepoint.is_some() {
             self.snapshot.acknowledge()?;
         }
@@ -171,6 +166,25 @@ impl<'a> Coordinator<'a> {
         self.snapshot.acknowledge()?;
         self.snapshot.prepare(CommitPoint::Checkpoint)?;
         self.snapshot.write_savepoint(savepoint)
+    }
+
+    fn keep_up(&mut self) -> Result<()> {
+        self.recovery.leased_store().map_or(Ok(()), Store::check_last_heartbeat)?;
+        self.finished_operators()
+            .try_for_each(|finished| finished.operator.try_each_state(&mut |_, state| state.relieve()))
+    }
+
+    /// Does both phases of the commit, with a checkpoint between them if the job takes any. Returns its number and folder.
+    fn commit(&mut self, point: CommitPoint) -> Result<Option<(u64, PathBuf)>> {
+        self.snapshot.prepare(point)?;
+        let metadata = self.snapshot.metadata(point == CommitPoint::End);
+        let published = self.persist(|this| {
+            this.snapshot.put_sink_files()?;
+            this.recovery.publish(metadata.clone())
+        })?;
+        self.snapshot.commit()?;
+        self.persist(|this| this.snapshot.prune_sink_files())?;
+        Ok(published)
     }
 
     /// The operators of the tasks that have ended since the last checkpoint.
@@ -236,10 +250,7 @@ impl<'a> Coordinator<'a> {
             this.recovery.note_objects(this.snapshot.take_new_objects());
             written
         })?;
-        self.snapshot.prepare(CommitPoint::Checkpoint)?;
-        let metadata = self.snapshot.metadata(false);
-        let published = self.persist(|this| this.recovery.publish(metadata.clone()))?;
-        self.snapshot.commit()?;
+        let published = self.commit(CommitPoint::Checkpoint)?;
         self.snapshot.acknowledge()?;
         let duration = started.elapsed();
         let end_time = self.job.clock.now();

@@ -21,7 +21,7 @@ use crate::checkpoint::metadata::FILE_NAME;
 use crate::connector::{CancelToken, JobContext, RejectCount};
 use crate::error::catching_panics;
 use crate::graph::{JobGraph, JobGraphExt};
-use crate::storage::{Location, durable};
+use crate::storage::Location;
 use crate::task::metrics::Counters;
 use crate::task::reports::Stop;
 use crate::{Error, ErrorKind, Result};
@@ -116,28 +116,7 @@ impl Job {
     ///
     /// If it `drains`, time ends first, so that all windows are emitted and the job is finished for good.
     pub fn stop_with_savepoint(&self, dir: &Path, drains: bool) -> Result<PathBuf> {
-        let random = uuid::Uuid::new_v4().simple().to_string();
-        let savepoint = dir.join(format!("savepoint-{}-{}", &self.id()[..6], &random[..12]));
-        self.0
-            .graph
-            .check_resumable("a savepoint")
-            .and_then(|()| durable::create_folder(&savepoint))
-            .map_err(|error| self.0.in_job(error))?;
-        // If the job is stopping already, it goes on as it was first asked to.
-        self.0.stop.get_or_init(|| Stop { savepoint: Some(Location::local(&savepoint)), drains });
-        self.0.interrupt.cancel();
-        let outcome = self.wait();
-        if savepoint.join(FILE_NAME).exists() {
-            let error = |error: Error| {
-                error.context(format!("after the savepoint `{}` had been made", savepoint.display()))
-            };
-            return outcome.map_err(error).map(|()| savepoint);
-        }
-        durable::remove(&savepoint).and(outcome)?;
-        Err(Error::invalid_query(format!(
-            "job `{}` has ended already, so it has no state to save",
-            self.name()
-        )))
+        self.stop_with_savepoint_in(&Location::local(dir), drains)
     }
 
     /// The newest checkpoint that it has taken.
@@ -220,6 +199,9 @@ pub trait JobExt: Sized {
     /// returns, and one that had finished is finished from the start.
     fn start_with(graph: &JobGraph, context: JobContext, tolerance: FaultTolerance) -> Result<Self>;
 
+    /// As [`Job::stop_with_savepoint`], for a folder in any storage.
+    fn stop_with_savepoint_in(&self, dir: &Location, drains: bool) -> Result<PathBuf>;
+
     /// Whether it has ended with nothing left for a later run to resume.
     fn is_complete(&self) -> bool;
 
@@ -252,8 +234,10 @@ impl JobExt for Job {
             ended: Condvar::new(),
         }));
         let start = || {
-            let mut supervisor =
-                Supervisor { shared: job.0.clone(), recovery: Recovery::new(graph, tolerance)? };
+            let mut supervisor = Supervisor {
+                shared: job.0.clone(),
+                recovery: Recovery::new(graph, &job.0.context, tolerance)?,
+            };
             let Some(attempt) = supervisor.prepare()? else {
                 job.0.history.lock().end_time = Some(job.start_time());
                 *job.0.outcome.lock() = Some(Ok(Ending::Finished));
@@ -268,6 +252,34 @@ impl JobExt for Job {
         };
         catching_panics(start).map_err(|error| job.0.in_job(error))?;
         Ok(job)
+    }
+
+    fn stop_with_savepoint_in(&self, dir: &Location, drains: bool) -> Result<PathBuf> {
+        let random = uuid::Uuid::new_v4().simple().to_string();
+        let savepoint = dir.join(format!("savepoint-{}-{}", &self.id()[..6], &random[..12]));
+        self.0
+            .graph
+            .check_resumable("a savepoint")
+            .and_then(|()| savepoint.check_is_writable())
+            .map_err(|error| self.0.in_job(error))?;
+        // If the job is stopping already, it goes on as it was first asked to.
+        self.0.stop.get_or_init(|| Stop { savepoint: Some(savepoint.clone()), drains });
+        self.0.interrupt.cancel();
+        let outcome = self.wait();
+        let metadata = savepoint.join(FILE_NAME).info_if_there();
+        let unknown = |error: Error| {
+            outcome.clone().err().unwrap_or(error).context(format!("`{savepoint}` may be whole"))
+        };
+        if metadata.map_err(unknown)?.is_some() {
+            let error =
+                |error: Error| error.context(format!("after the savepoint `{savepoint}` had been made"));
+            return outcome.map_err(error).map(|()| savepoint.path().to_owned());
+        }
+        savepoint.delete().and(outcome)?;
+        Err(Error::invalid_query(format!(
+            "job `{}` has ended already, so it has no state to save",
+            self.name()
+        )))
     }
 
     fn is_complete(&self) -> bool {

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use super::restart::RestartStrategy;
 use crate::checkpoint::metadata::{Checkpoint, Metadata};
 use crate::checkpoint::{Checkpointing, JobFolder, Restore, ScriptRun, Store};
+use crate::connector::JobContext;
+use crate::connector::job_context::JobContextExt;
 use crate::error::ErrorExt;
 use crate::graph::{JobGraph, JobGraphExt, NodeId, digest};
 use crate::storage::Location;
@@ -18,7 +20,7 @@ pub struct FaultTolerance {
     /// How it takes checkpoints, if it does.
     pub checkpointing: Option<Checkpointing>,
     /// A savepoint or a checkpoint to start from, unless the job's own checkpoints have gone on from that already.
-    pub restore_from: Option<PathBuf>,
+    pub restore_from: Option<Location>,
     /// Whether saved state that fits nothing in the job is dropped, rather than an error.
     pub ignores_unclaimed_state: bool,
     /// What happens when it fails.
@@ -49,15 +51,18 @@ pub(super) enum Start {
 }
 
 impl Recovery {
-    pub(super) fn new(graph: &JobGraph, settings: FaultTolerance) -> Result<Self> {
+    pub(super) fn new(graph: &JobGraph, job: &JobContext, settings: FaultTolerance) -> Result<Self> {
         let checkpointing = settings.checkpointing.as_ref();
         if settings.restore_from.is_some() || checkpointing.is_some_and(|own| own.interval.is_some()) {
             graph.check_resumable("checkpoints")?;
         }
-        let folder = checkpointing.map(|own| JobFolder::lock(own.dir.as_deref(), &own.key)).transpose()?;
+        let folder = checkpointing
+            .map(|own| JobFolder::lock(own.dir.as_ref(), &job.spill_folder(), &own.key))
+            .transpose()?;
         let is_stale = checkpointing.is_some_and(|own| own.starts_afresh);
         let mut store = folder.map(Store::new);
         if let Some(store) = &mut store {
+            store.folder.settle()?;
             ScriptRun::restore_final_checkpoint(store)?;
         }
         Ok(Self {
@@ -72,10 +77,11 @@ impl Recovery {
     }
 
     pub(super) fn find_start(&mut self, graph: &JobGraph, job: &str) -> Result<Start> {
+        self.store.as_ref().map_or(Ok(()), |store| store.folder.settle())?;
         let has_new_origin =
             self.store.as_ref().is_some_and(|store| self.is_new_origin(&store.folder.owner.origin));
         let latest = match self.store.as_ref().map_or(Ok(None), |store| store.folder.latest()) {
-            Err(error) if self.is_stale || has_new_origin => {
+            Err(error) if error.kind() == ErrorKind::Checkpoint && (self.is_stale || has_new_origin) => {
                 warn(format!("job `{job}` does without its last checkpoint: {}", error.message()));
                 None
             }
@@ -96,7 +102,7 @@ impl Recovery {
             }
             latest => latest.filter(|latest| !self.is_new_origin(&latest.metadata.origin)),
         };
-        self.inherit_from(latest.as_ref());
+        self.inherit_from(latest.as_ref())?;
         let similar_job = self.store.as_mut().and_then(|store| store.folder.similar_job.take());
         if let Some(other) = similar_job
             && latest.is_none()
@@ -111,10 +117,11 @@ impl Recovery {
         self.resumes_own = latest.is_some();
         self.has_checkpoint = latest.is_some();
         let chosen = match (latest, &self.settings.restore_from) {
-            (None, Some(path)) => Some(Checkpoint::read(&Location::local(path)).map_err(|error| {
-                error.or_help(
+            (None, Some(path)) => Some(Checkpoint::read_named(path).map_err(|error| match error.kind() {
+                ErrorKind::Checkpoint => error.or_help(
                     "`execution.state-recovery.path` must be a savepoint, or a folder such as `chk-7`",
-                )
+                ),
+                _ => error,
             })?),
             (latest, _) => latest,
         };
@@ -126,44 +133,45 @@ impl Recovery {
     }
 
     /// Whether the run that ended with `last` is this one. If not, the job starts afresh.
-    pub(super) fn accept_finished(&mut self, last: &Checkpoint, graph: &JobGraph) -> bool {
+    pub(super) fn accept_finished(&mut self, last: &Checkpoint, graph: &JobGraph) -> Result<bool> {
         let Metadata { fingerprint, script, origin, .. } = &last.metadata;
-        let is_unfinished = |id: &String| {
-            self.store.as_ref().is_some_and(|store| ScriptRun::is_unfinished(&store.folder.dir, id))
+        let is_script_over = match script.as_ref().zip(self.store.as_ref()) {
+            Some((id, store)) => !ScriptRun::is_unfinished(&store.folder.dir, id)?,
+            None => false,
         };
-        self.is_stale = !(*fingerprint == graph.fingerprint()
-            && script.as_ref().is_none_or(is_unfinished)
-            && !self.is_new_origin(origin));
+        self.is_stale = *fingerprint != graph.fingerprint() || is_script_over || self.is_new_origin(origin);
         if !self.is_stale {
-            self.inherit_from(Some(last));
+            self.inherit_from(Some(last))?;
         }
-        !self.is_stale
+        Ok(!self.is_stale)
     }
 
     /// Joins the job's script, and takes over what its next checkpoints inherit from the `latest`.
-    fn inherit_from(&mut self, latest: Option<&Checkpoint>) {
+    fn inherit_from(&mut self, latest: Option<&Checkpoint>) -> Result<()> {
         let latest = latest.map(|latest| &latest.metadata);
         if let Some((script, store)) = self.script_run().zip(self.store.as_ref()) {
             self.script =
-                Some(script.join(&store.folder.dir, latest.and_then(|latest| latest.script.as_deref())));
+                Some(script.join(&store.folder.dir, latest.and_then(|latest| latest.script.as_deref()))?);
         }
         self.origin = self.wanted_origin().or_else(|| latest?.origin.clone());
+        Ok(())
     }
 
     /// The folder that the user has chosen for all jobs' checkpoints, if that is on a local disk.
     pub(super) fn local_dir(&self) -> Option<&Path> {
-        self.settings.checkpointing.as_ref()?.dir.as_ref()?;
-        self.store
-            .as_ref()
-            .map(|store| &store.folder.dir)
-            .filter(|dir| dir.storage().is_local())
-            .map(Location::path)
+        let dir = self.settings.checkpointing.as_ref()?.dir.as_ref()?;
+        dir.storage().is_local().then(|| dir.path())
     }
 
     /// Whether the job takes checkpoints as it runs, into the [`local_dir`](Self::local_dir).
     pub(super) fn takes_local_checkpoints(&self) -> bool {
         self.local_dir().is_some()
             && self.settings.checkpointing.as_ref().is_some_and(|own| own.interval.is_some())
+    }
+
+    /// The job's checkpoints, if another process could take them over.
+    pub(super) fn leased_store(&self) -> Option<&Store> {
+        self.store.as_ref().filter(|store| store.is_leased())
     }
 
     /// Learns of objects that have been put among the states' files.
@@ -208,9 +216,9 @@ impl Recovery {
         if let (Some(run), Some(id)) = (run, &self.script) {
             run.mark(&store.folder.dir, id)?;
         }
-        let published = (store.next_id(), store.publish(metadata)?.path().to_owned());
+        let (id, folder) = store.publish(metadata)?;
         self.has_checkpoint = true;
-        Ok(Some(published))
+        Ok(Some((id, folder.path().to_owned())))
     }
 
     /// Replaces the metadata of the last checkpoint.
@@ -262,7 +270,7 @@ impl Recovery {
     }
 
     fn wanted_origin(&self) -> Option<String> {
-        self.settings.restore_from.as_deref().map(Path::to_string_lossy).map(String::from)
+        self.settings.restore_from.as_ref().map(Location::to_string)
     }
 }
 

@@ -149,8 +149,9 @@ impl Supervisor {
                 snapshot.open_sink(sink, 1, tag, None, Some(last))?;
             }
         }
+        snapshot.prune_sink_files()?;
         drop(snapshot);
-        if !self.recovery.accept_finished(&last.checkpoint, &graph) {
+        if !self.recovery.accept_finished(&last.checkpoint, &graph)? {
             return self.prepare();
         }
         let time = last.checkpoint.metadata.finished.unwrap_or_default();

@@ -84,8 +84,8 @@ pub(crate) struct Usage {
     pub(crate) keys: usize,
     pub(crate) memory_bytes: usize,
     pub(crate) disk_bytes: usize,
-    /// The rows whose keys have been looked for, and the keys that had to be read from the disk.
-    pub(crate) lookups: usize,
+    /// The rows for which no key was read from the disk, and the keys that were.
+    pub(crate) hits: usize,
     pub(crate) misses: usize,
 }
 
@@ -94,7 +94,7 @@ impl std::ops::AddAssign for Usage {
         self.keys += other.keys;
         self.memory_bytes += other.memory_bytes;
         self.disk_bytes += other.disk_bytes;
-        self.lookups += other.lookups;
+        self.hits += other.hits;
         self.misses += other.misses;
     }
 }

@@ -5,8 +5,8 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{Info, LocalStorage, Object, ObjectReader, Storage};
-use crate::Result;
+use super::{Info, LocalStorage, Object, ObjectReader, Storage, durable};
+use crate::{Error, Result};
 
 /// Where an object or a folder is, or would be. Its operations are those of [`Storage`].
 #[derive(Debug, Clone)]
@@ -53,6 +53,20 @@ impl Location {
         self.with_path(self.path.join(name))
     }
 
+    /// Makes the folder, if the storage has folders apart from the objects in them.
+    pub fn create_folder(&self) -> Result<()> {
+        if self.storage.is_local() { durable::create_folder(&self.path) } else { Ok(()) }
+    }
+
+    /// As [`create_folder`](Self::create_folder), but a store too is asked, by a put.
+    pub fn check_is_writable(&self) -> Result<()> {
+        if self.storage.is_local() {
+            return self.create_folder();
+        }
+        let probe = self.join(".probe");
+        probe.put(io::empty()).and_then(|()| probe.delete())
+    }
+
     /// See [`Storage::put`].
     pub fn put(&self, mut content: impl Read) -> Result<()> {
         self.storage.put(&self.path, &mut content)
@@ -73,9 +87,28 @@ impl Location {
         Ok(ObjectReader::new(self.get()?, 0))
     }
 
+    /// All the bytes of the object.
+    pub fn read(&self) -> io::Result<Vec<u8>> {
+        let object = self.get()?;
+        let mut bytes = vec![0; object.info()?.size as usize];
+        ObjectReader::new(object, 0).read_exact(&mut bytes).map(|()| bytes)
+    }
+
     /// See [`Storage::info`].
     pub fn info(&self) -> io::Result<Info> {
         self.storage.info(&self.path)
+    }
+
+    /// Describes what is here, if anything is. It fails where that cannot be told, as in an outage.
+    pub fn info_if_there(&self) -> Result<Option<Info>> {
+        match self.info() {
+            Err(cause) if matches!(cause.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
+                Ok(None)
+            }
+            info => {
+                info.map(Some).map_err(|cause| Error::io(format_args!("cannot look at `{self}`"), &cause))
+            }
+        }
     }
 
     /// Whether something is known to be here.

@@ -10,7 +10,8 @@ use crate::Result;
 /// Objects of bytes, found by path. A folder is what the paths of some objects start with.
 ///
 /// Every call blocks, and a change outlasts a power cut once its call has returned. A change that fails gives an error
-/// that names its path. A read gives the bare cause, as only its caller knows whether a missing object is a fault.
+/// that names its path. A read gives the bare cause, as only its caller knows whether a missing object is a fault. That
+/// is of the kind [`NotConnected`](io::ErrorKind::NotConnected) if a store has failed, whatever the object holds.
 pub trait Storage: Debug + Send + Sync {
     /// Makes or replaces an object. A reader sees all of the old content or all of the new. Only one writer at a time
     /// may put to a path.

@@ -27,8 +27,8 @@ pub struct NodeMetrics {
     pub state_bytes: u64,
     /// The bytes of the files that hold its state.
     pub state_disk_bytes: u64,
-    /// The rows whose keys it has looked for in its state. A join counts a row for each side.
-    pub state_lookups: u64,
+    /// The rows for which it has read no key from the disk. A join counts a row for each side.
+    pub state_hits: u64,
     /// The keys that it has had to read from the disk, for a row or for a timer.
     pub state_misses: u64,
     /// For a source that can tell, the records that it has yet to read of each split, by the split's name.
@@ -48,7 +48,7 @@ pub(crate) struct Counters {
     pub(crate) state_keys: Counter,
     pub(crate) state_bytes: Counter,
     pub(crate) state_disk_bytes: Counter,
-    pub(crate) state_lookups: Counter,
+    pub(crate) state_hits: Counter,
     pub(crate) state_misses: Counter,
     pub(crate) lag: Mutex<BTreeMap<String, u64>>,
     pub(crate) blocked: Stopwatch,
@@ -97,7 +97,7 @@ impl Counters {
             state_keys: self.state_keys.get(),
             state_bytes: self.state_bytes.get(),
             state_disk_bytes: self.state_disk_bytes.get(),
-            state_lookups: self.state_lookups.get(),
+            state_hits: self.state_hits.get(),
             state_misses: self.state_misses.get(),
             lag: self.lag.lock().clone(),
             watermark: watermark.filter(|watermark| *watermark != START_OF_TIME),

@@ -45,7 +45,7 @@ impl StateTracker {
         self.counters.state_keys.adjust(&mut self.usage.keys, usage.keys);
         self.counters.state_bytes.adjust(&mut self.usage.memory_bytes, usage.memory_bytes);
         self.counters.state_disk_bytes.adjust(&mut self.usage.disk_bytes, usage.disk_bytes);
-        self.counters.state_lookups.adjust(&mut self.usage.lookups, usage.lookups);
+        self.counters.state_hits.adjust(&mut self.usage.hits, usage.hits);
         self.counters.state_misses.adjust(&mut self.usage.misses, usage.misses);
         let Some(lease) = &mut self.lease else { return Ok(()) };
         lease.update(0, cache_size);

@@ -45,8 +45,9 @@ pub(super) async fn statistics(State(app): State<AppState>, Path(id): Path<Strin
 }
 
 /// A path as Flink spells it.
+/// The path of a folder in a bucket is a URI already.
 pub(super) fn uri(path: &FilePath) -> String {
-    format!("file:{}", path.display())
+    if path.is_absolute() { format!("file:{}", path.display()) } else { path.display().to_string() }
 }
 
 fn completed(checkpoint: &CheckpointInfo, tasks: usize) -> Value {
@@ -69,7 +70,7 @@ fn completed(checkpoint: &CheckpointInfo, tasks: usize) -> Value {
         "checkpoint_type": "CHECKPOINT",
         "tasks": {},
         "external_path": uri(&checkpoint.path),
-        "discarded": !checkpoint.path.exists(),
+        "discarded": checkpoint.path.is_absolute() && !checkpoint.path.exists(),
     })
 }
 

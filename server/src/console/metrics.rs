@@ -12,7 +12,7 @@ use super::{AppState, ErrorResponse, RouteResult};
 use crate::monitor::{RowCounts, duration, is_live};
 
 /// Each metric's name after `tamias_`, and its meaning. One whose name ends in `_total` is a counter.
-const METRICS: [(&str, &str); 20] = [
+const METRICS: [(&str, &str); 23] = [
     ("job_state", "1 for the state that the job is in."),
     ("job_duration_seconds", "How long the job has run."),
     ("job_rows_read_total", "The rows that its sources have read."),
@@ -32,8 +32,11 @@ const METRICS: [(&str, &str); 20] = [
         "operator_blocked_seconds_total",
         "How long its instances have waited for their consumers, or a sink's have written.",
     ),
-    ("operator_state_keys", "The keys in its state."),
+    ("operator_state_keys", "The keys in its state. It is an estimate once some are on disk."),
     ("operator_state_bytes", "The memory of its state."),
+    ("operator_state_disk_bytes", "The local disk that its state takes."),
+    ("operator_state_cache_hits_total", "The lookups in its state that memory has answered."),
+    ("operator_state_cache_misses_total", "The keys that it has had to read from the disk."),
     ("operator_watermark_seconds", "Its watermark, since the epoch."),
     ("source_lag_records", "The records of a partition that have yet to be read."),
 ];
@@ -139,6 +142,9 @@ fn operator_samples(job: &JobClient) -> Vec<Sample> {
             ("operator_blocked_seconds_total", node.blocked.as_secs_f64()),
             ("operator_state_keys", node.state_keys as f64),
             ("operator_state_bytes", node.state_bytes as f64),
+            ("operator_state_disk_bytes", node.state_disk_bytes as f64),
+            ("operator_state_cache_hits_total", node.state_hits as f64),
+            ("operator_state_cache_misses_total", node.state_misses as f64),
         ];
         if let Some(millis) = node.watermark.filter(|watermark| *watermark < i64::MAX) {
             values.push(("operator_watermark_seconds", millis as f64 / 1000.0));

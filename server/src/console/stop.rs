@@ -10,8 +10,7 @@ use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use parking_lot::{Condvar, Mutex};
 use serde_json::{Map, Value, json};
-use tamias_table_api::internal::TableConfigExt;
-use tamias_table_api::option::local_path;
+use tamias_table_api::internal::{JobClientExt, TableConfigExt, storage_path};
 use tamias_table_api::{JobClient, JobStatus, Result};
 
 use super::checkpoints::uri;
@@ -78,12 +77,14 @@ pub(super) async fn stop(State(app): State<AppState>, Path(id): Path<String>, bo
         return Ok(accepted);
     }
     require_live(&job)?;
-    let folder = request.folder.as_deref().map_or_else(|| app.tables.config().savepoint_dir(), local_path);
-    let folder = folder
-        .map_err(|error| bad_request(&format!("`targetDirectory` must name a local folder: {error}")))?;
+    let folder = request.folder.as_deref().map_or_else(|| app.tables.config().savepoint_dir(), storage_path);
+    let folder = folder.map_err(|error| {
+        bad_request(&format!("`targetDirectory` must name a folder on a disk or on S3: {error}"))
+    })?;
     // Flink's client shows a refusal, but can read a later failure only as a serialized Java exception.
-    std::fs::create_dir_all(&folder)
-        .map_err(|cause| bad_request(&format!("cannot create `{}`: {cause}", folder.display())))?;
+    job.locate(&folder)
+        .and_then(|folder| folder.create_folder())
+        .map_err(|error| bad_request(error.message()))?;
     all.insert(key.clone(), StopProgress::default());
     let stops = app.stops.clone();
     std::thread::spawn(move || {

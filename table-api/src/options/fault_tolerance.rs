@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use tamias_runtime::options::{AnyOption, ConfigOption, Options, local_path, parse};
+use tamias_connectors::internal::s3::storage_path;
+use tamias_runtime::options::{AnyOption, ConfigOption, Options, parse};
 
 const fn option<T>(
     key: &'static str,
@@ -24,7 +25,7 @@ pub(crate) const DIR: ConfigOption<PathBuf> = option(
     "execution.checkpointing.dir",
     None,
     path,
-    "The folder of checkpoints, from which a script resumes when it is run again.",
+    "The folder of checkpoints, on a disk or on [S3](s3.md), from which a script resumes when it is run again.",
 );
 pub(crate) const NUM_RETAINED: ConfigOption<usize> = option(
     "execution.checkpointing.num-retained",
@@ -274,5 +275,6 @@ pub(crate) fn with_current_names(options: &Options) -> Options {
 }
 
 fn path(text: &str) -> Result<PathBuf, String> {
-    local_path(text).map_err(|_| "a local path, or a `file:` URI".to_owned())
+    storage_path(text)
+        .map_err(|_| "a local path, a `file:` URI, or `s3://bucket/folder` without keys".to_owned())
 }

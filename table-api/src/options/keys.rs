@@ -1,5 +1,6 @@
 //! What becomes of any key that a user sets: it is honoured, accepted without effect, or refused by name.
 
+use tamias_connectors::internal::s3;
 use tamias_runtime::options::{AnyOption, Options};
 use tamias_runtime::{Error, Result};
 
@@ -135,6 +136,7 @@ pub fn all() -> impl Iterator<Item = &'static dyn AnyOption> {
         .chain(client::OPTIONS)
         .chain(target::OPTIONS)
         .chain(fault_tolerance::OPTIONS)
+        .chain(s3::OPTIONS)
         .chain(tamias_planner::internal::config::OPTIONS)
         .copied()
 }
@@ -144,6 +146,7 @@ pub(crate) fn check(key: &str, value: &str, target: Target) -> Result<Effect> {
     let is_remote = target == Target::Cluster;
     let current =
         fault_tolerance::OLDER_NAMES.iter().find(|(older, _)| *older == key).map_or(key, |(_, key)| key);
+    let current = s3::own_key(key).unwrap_or(current);
     if is_remote && is_for_the_cluster(current, value) {
         return Ok(Effect::Honoured);
     }
@@ -222,7 +225,7 @@ mod tests {
             ("table.exec.emit.early-fire.enabled", "true"),
             ("rest.retry.delay", "1"),
             ("pipeline.global-job-parameters", "a:b"),
-            ("state.checkpoints.dir", "s3://a/b"),
+            ("state.checkpoints.dir", "hdfs://a/b"),
         ];
         for (key, value) in flinks {
             assert!(

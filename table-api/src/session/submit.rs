@@ -52,6 +52,7 @@ impl TableEnvironment {
             sql: inserts.iter().map(Insert::sql).dedup().map(without_secrets).join(";\n\n"),
             is_batch: inserts.iter().any(Insert::is_batch),
             stall_warning: options.get(&STALL_WARNING)?,
+            config: self.config().clone(),
         });
         let target = Target::of_job(inserts, options)?;
         check_for_job(options, target)?;

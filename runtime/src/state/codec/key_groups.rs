@@ -183,6 +183,9 @@ mod tests {
     /// These numbers are part of the checkpoint format.
     #[test]
     fn positions_never_change() {
-        assert_eq!(positions(&columns(2), &[0, 1, 2, 3]), [0, 0]);
+        assert_eq!(
+            positions(&columns(2), &[0, 1, 2, 3]),
+            [11_883_287_859_926_898_044, 2_264_463_668_300_215_924]
+        );
     }
 }

@@ -117,7 +117,7 @@ impl StateFile {
             Bytes::OnDisk(object)
         } else {
             disk.reserve(info.len as usize)?;
-            Bytes::OnDisk(download(reader, location, workspace)?)
+            Bytes::OnDisk(download(reader, info.len, location, workspace)?)
         };
         let name = location.to_string();
         let mut file =
@@ -223,15 +223,21 @@ impl Section {
     }
 }
 
-fn download(mut reader: impl Read, from: &Location, workspace: &Workspace) -> Result<Arc<dyn Object>> {
-    const CHUNK: u64 = 8 << 20;
+/// Copies `len` bytes to a local file, by one request for each chunk.
+fn download(
+    mut reader: impl Read,
+    len: u64,
+    from: &Location,
+    workspace: &Workspace,
+) -> Result<Arc<dyn Object>> {
+    const CHUNK: usize = 4 << 20;
     let mut file = workspace.create_unnamed()?;
-    let mut buffer = Vec::with_capacity(CHUNK as usize);
-    while reader.by_ref().take(CHUNK).read_to_end(&mut buffer).map_err(|cause| unreadable(from, &cause))? > 0
-    {
+    let mut buffer = Vec::new();
+    for start in (0..len).step_by(CHUNK) {
         workspace.cancel.check()?;
+        buffer.resize((len - start).min(CHUNK as u64) as usize, 0);
+        reader.read_exact(&mut buffer).map_err(|cause| unreadable(from, &cause))?;
         crate::storage::durable::append(&mut file, workspace.scratch(), &buffer).map_err(with_remedy)?;
-        buffer.clear();
     }
     Ok(Arc::new(file))
 }

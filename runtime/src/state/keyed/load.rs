@@ -53,12 +53,13 @@ impl<V: SlotValues> KeyedState<V> {
         self.with_disk(batch.len(), |state, disk| {
             state.evict_if_pressed(disk)?;
             let mut len = batch.len();
+            let misses = disk.usage.misses;
             if disk.is_partial {
                 let batch = batch.slice(0, len.min(disk.rows_per_load));
                 let keys = state.codec.encode_columns(batch.rows(), columns.unwrap_or(&state.key_columns))?;
                 len = state.fetch_some(disk, &keys, batch.len(), access)?;
             }
-            disk.usage.lookups += len;
+            disk.usage.hits += len.saturating_sub(disk.usage.misses - misses);
             Ok(len)
         })
     }

@@ -71,3 +71,6 @@ export function timestamp(millis) {
   const date = new Date(millis);
   return Number.isNaN(date.getTime()) ? String(millis) : date.toISOString().slice(0, -5).replace("T", " ");
 }
+
+/** The share of the lookups in some state that memory has answered. It is 100% only if none has gone to the disk. */
+export const hitRate = (hits, misses) => `${misses ? Math.floor((1000 * hits) / (hits + misses)) / 10 : 100}% cache hits`;

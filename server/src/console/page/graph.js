@@ -1,7 +1,7 @@
 // The operator graph. Each chain is a box of operators, to the right of the chains that feed it. The browser lays the
 // boxes out, and the edges are drawn afterwards, between the places that they got.
 
-import { bytes, count, h, rate, svg, timestamp } from "./dom.js";
+import { bytes, count, h, hitRate, rate, svg, timestamp } from "./dom.js";
 
 /** From this part of the time on, being blocked is worth a mention, and from that an alarm. */
 const [BLOCKED, BADLY_BLOCKED] = [0.1, 0.5];
@@ -57,6 +57,7 @@ function tags(node) {
     node.blocked >= BLOCKED && tag(blocked, node.blocked >= BADLY_BLOCKED ? "bad" : "warn"),
     showsWatermark && tag(`watermark ${timestamp(node.watermark)}`),
     node.stateBytes > 0 && tag(`state ${bytes(node.stateBytes)}, ${count(node.stateKeys)} keys`),
+    node.stateDiskBytes > 0 && tag(`disk ${bytes(node.stateDiskBytes)}, ${hitRate(node.stateHits, node.stateMisses)}`),
     node.lag !== null && tag(`lag ${count(node.lag)}`),
     node.late > 0 && tag(`${count(node.late)} late`, "warn"),
     node.rejected > 0 && tag(`${count(node.rejected)} rejected`, "warn"),

@@ -1,7 +1,7 @@
 // The page of one job.
 
 import { chart } from "./chart.js";
-import { badge, bytes, count, duration, h, isLive, rate, table, timestamp } from "./dom.js";
+import { badge, bytes, count, duration, h, hitRate, isLive, rate, table, timestamp } from "./dom.js";
 import { graph } from "./graph.js";
 
 const SHOWN_CHECKPOINTS = 5;
@@ -32,11 +32,13 @@ export function jobPage(job) {
 
 function facts({ summary, nodes, restarts }) {
   const pace = (perSecond) => (isLive(summary) ? rate(perSecond) : `${rate(perSecond)} on average`);
+  const total = (field) => nodes.reduce((sum, node) => sum + node[field], 0);
   const entries = [
     ["Duration", duration(summary.duration), `since ${timestamp(summary.startTime)} UTC`],
     ["Rows read", count(summary.read), pace(summary.readRate)],
     ["Rows written", count(summary.written), pace(summary.writtenRate)],
-    ["State", bytes(nodes.reduce((sum, node) => sum + node.stateBytes, 0)), `${count(nodes.reduce((sum, node) => sum + node.stateKeys, 0))} keys`],
+    ["State in memory", bytes(total("stateBytes")), `${count(total("stateKeys"))} keys in all`],
+    total("stateDiskBytes") > 0 && ["State on disk", bytes(total("stateDiskBytes")), hitRate(total("stateHits"), total("stateMisses"))],
     summary.progress !== null && isLive(summary) && ["Input read", `${Math.floor(summary.progress * 100)}%`, ""],
     restarts > 0 && ["Restarts", count(restarts), ""],
     ["Id", summary.id.slice(0, 8), summary.id],

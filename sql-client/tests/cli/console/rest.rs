@@ -67,7 +67,7 @@ fn a_cancelled_job_is_no_failure_of_its_script() {
         "{}",
         "[",
         r#"{"drain": "yes"}"#,
-        r#"{"targetDirectory": "s3://bucket"}"#,
+        r#"{"targetDirectory": "hdfs://cluster"}"#,
         r#"{"targetDirectory": "README.md/a"}"#,
     ] {
         assert_eq!(status("POST", &format!("{running}/stop"), body), 400, "{body}");

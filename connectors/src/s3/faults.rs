@@ -1,0 +1,76 @@
+//! Says in a few words why a request has failed. A server's answer may quote the keys, so none is shown as it came.
+
+use std::error::Error as _;
+use std::io;
+
+use object_store::Error;
+use object_store::client::HttpError;
+
+/// The store's codes and words for what a user can mend, each with how.
+const REMEDIES: [(&[&str], &str); 4] = [
+    (&["NoSuchBucket"], "make the bucket first"),
+    (&["InvalidAccessKeyId", "SignatureDoesNotMatch"], "check `s3.access-key` and `s3.secret-key`"),
+    (
+        &["AuthorizationHeaderMalformed", "Redirect", "redirect"],
+        "set `s3.endpoint.region` to the bucket's region",
+    ),
+    (
+        &["/latest/api/token"],
+        "there are no keys, so the machine was asked for its role; set `s3.access-key` and `s3.secret-key`",
+    ),
+];
+
+/// The cause of `error`, without any of `secrets`. Only a missing object is [`NotFound`](io::ErrorKind::NotFound).
+pub(super) fn describe(error: &Error, secrets: &[String]) -> io::Error {
+    let whole = error.to_string();
+    let causes = || std::iter::successors(error.source(), |&cause| cause.source());
+    let mut text = match (element(&whole, "Code"), causes().last()) {
+        (Some(code), _) => {
+            format!("{code}: {}", element(&whole, "Message").unwrap_or_default().trim_end_matches('.'))
+        }
+        (None, Some(cause)) if causes().any(|cause| cause.is::<HttpError>()) => {
+            let server = whole.split(' ').find(|word| word.contains("://")).unwrap_or("the store");
+            format!("no answer from {}: {cause}", server.splitn(4, '/').take(3).collect::<Vec<_>>().join("/"))
+        }
+        (None, Some(cause)) => {
+            cause.to_string().lines().next().unwrap_or_default().trim_end_matches([':', ' ']).to_owned()
+        }
+        (None, None) => whole.clone(),
+    };
+    for secret in secrets {
+        text = text.replace(secret, "******");
+    }
+    text.truncate(text.floor_char_boundary(300));
+    if let Some((_, remedy)) =
+        REMEDIES.iter().find(|(signs, _)| signs.iter().any(|sign| whole.contains(sign)))
+    {
+        text = format!("{text}; {remedy}");
+    }
+    let kind = match error {
+        Error::NotFound { .. } if !whole.contains("NoSuchBucket") => io::ErrorKind::NotFound,
+        _ => io::ErrorKind::NotConnected,
+    };
+    io::Error::new(kind, text)
+}
+
+/// The text of an element in the XML of an answer.
+fn element<'a>(xml: &'a str, name: &str) -> Option<&'a str> {
+    let (_, rest) = xml.split_once(&format!("<{name}>"))?;
+    rest.split('<').next()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_answer_that_quotes_the_keys_is_shown_without_them() {
+        let answer = "403 Forbidden: <Error><Code>InvalidAccessKeyId</Code><Message>AKIA1 is unknown.</Message>\
+                      <AWSAccessKeyId>AKIA1</AWSAccessKeyId><StringToSign>hush</StringToSign></Error>";
+        let error = Error::PermissionDenied { path: "a".into(), source: answer.into() };
+        assert_eq!(
+            describe(&error, &["AKIA1".to_owned()]).to_string(),
+            "InvalidAccessKeyId: ****** is unknown; check `s3.access-key` and `s3.secret-key`"
+        );
+    }
+}
