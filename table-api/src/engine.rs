@@ -62,7 +62,7 @@ impl Engine {
         Self { settings, catalogs, memory: MemoryPool::of_process(), jobs: Arc::default() }
     }
 
-    /// As [`new`](Self::new), but those jobs share `bytes` among themselves.
+    /// As [`new`](Self::new), but those jobs share `bytes` among themselves, and spill beyond that.
     pub fn with_memory_limit(settings: EnvironmentSettings, bytes: u64) -> Self {
         Self { memory: MemoryPool::with_limit(bytes), ..Self::new(settings) }
     }

@@ -108,6 +108,8 @@ struct Settings {
     parallelism: usize,
     batch_size: usize,
     has_mini_batches: bool,
+    /// The limit on memory, and the size from which a key is large.
+    memory: (&'static str, &'static str),
 }
 
 #[derive(Debug, Clone)]
@@ -126,11 +128,14 @@ fn cases() -> impl Strategy<Value = Case> {
         .prop_map(|(k, n, delay, target)| Event { k, n, delay, target });
     let table = (prop::collection::vec(event, 0..24), prop_oneof![Just(0), 0..SOURCES.len()]);
     let settings = || {
-        (1..4_usize, prop_oneof![4 => 1..12_usize, 1 => Just(4096)], any::<bool>()).prop_map(
-            |(parallelism, batch_size, has_mini_batches)| Settings {
+        let memory =
+            prop::sample::select(vec![("1 gb", "32 kb"), ("1 b", "32 kb"), ("1 b", "0"), ("4 kb", "100")]);
+        (1..4_usize, prop_oneof![4 => 1..12_usize, 1 => Just(4096)], any::<bool>(), memory).prop_map(
+            |(parallelism, batch_size, has_mini_batches, memory)| Settings {
                 parallelism,
                 batch_size,
                 has_mini_batches,
+                memory,
             },
         )
     };
@@ -200,6 +205,8 @@ impl Case {
             ("parallelism.default", &settings.parallelism.to_string()),
             ("tamias.batch-size", &settings.batch_size.to_string()),
             ("table.exec.mini-batch.enabled", &settings.has_mini_batches.to_string()),
+            ("tamias.state.memory-limit", settings.memory.0),
+            ("tamias.state.large-key-size", settings.memory.1),
             ("table.exec.mini-batch.size", "7"),
             ("table.exec.mini-batch.allow-latency", "1 h"),
         ]);

@@ -169,16 +169,13 @@ fn the_jobs_that_ended_first_are_forgotten() {
 fn an_engines_jobs_keep_to_its_memory_unless_they_have_a_limit_of_their_own() {
     let engine = Engine::with_memory_limit(EnvironmentSettings::in_streaming_mode(), 1 << 20);
     run(&engine.create_session(), &numbers("numbers", 200_000)).unwrap();
-    let query = "SELECT * FROM (SELECT COUNT(*) AS c FROM numbers GROUP BY n) WHERE c > 1";
-    let error = failure(&engine.create_session(), query);
-    assert!(error.contains("which is 1 MiB, the default for all jobs of this engine"), "{error}");
-    let error =
-        failure(&engine.create_session(), &format!("SET 'execution.runtime-mode' = 'batch'; {query}"));
-    assert!(error.starts_with("limit exceeded"), "{error}");
-    assert_eq!(
-        table(&engine.create_session(), &format!("SET 'tamias.state.memory-limit' = '1 gb'; {query}")),
-        ""
-    );
+    let query = "SELECT * FROM (SELECT COUNT(*) AS c FROM numbers GROUP BY n % 100000) WHERE c > 2";
+    let spilled = |settings: &str| {
+        let tables = engine.create_session();
+        assert_eq!(table(&tables, &format!("{settings} {query}")), "");
+        tables.jobs()[0].metrics().iter().any(|node| node.state_misses > 0)
+    };
+    assert_eq!(["", "SET 'tamias.state.memory-limit' = '1 gb';"].map(spilled), [true, false]);
 }
 
 #[test]

@@ -9,6 +9,10 @@ use tamias_table_api::{EnvironmentSettings, Result, TableEnvironment, TableResul
 /// A change as text: its kind, and its values.
 pub(crate) type Change = (String, Vec<Option<String>>);
 
+/// The options with which every key leaves memory after each batch, and counts as large.
+pub(crate) const NO_CACHE: [(&str, &str); 2] =
+    [("tamias.state.memory-limit", "1 b"), ("tamias.state.large-key-size", "0")];
+
 /// A session in UTC whose INSERTs wait for their jobs, with `options` on top.
 pub(crate) fn session(options: &[(&str, &str)]) -> TableEnvironment {
     let options = [("table.local-time-zone", "UTC"), ("table.dml-sync", "true")].iter().chain(options);

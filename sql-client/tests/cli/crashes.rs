@@ -1,6 +1,6 @@
 //! The binary is killed, or its disk fails, and the same script is run again until it gets through.
 //!
-//! `KILLS=1000` makes the random test a long one, and `SEED` picks other moments.
+//! `KILLS=1000` makes the random tests long ones, and `SEED` picks other moments.
 
 use std::collections::BTreeMap;
 use std::fmt::Write as _;
@@ -8,6 +8,7 @@ use std::fs;
 use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use rand::rngs::SmallRng;
@@ -136,9 +137,42 @@ fn kill(mut child: Child, patience: Duration) -> String {
 
 #[test]
 fn a_job_that_is_killed_at_random_writes_what_an_undisturbed_one_does() {
+    kill_at_random(25, |_| Vec::new());
+}
+
+#[test]
+#[ignore = "needs MinIO"]
+#[cfg(unix)]
+fn so_does_one_whose_checkpoints_are_on_s3_when_that_is_killed_too() {
+    let server = Mutex::new(tamias_test_support::s3::Server::minio());
+    let options = server.lock().unwrap().options();
+    let mut attempts = 0;
+    std::thread::scope(|scope| {
+        kill_at_random(10, |round| {
+            attempts += 1;
+            if attempts % 7 == 0 {
+                let pause = Duration::from_millis(attempts % 10 * 20);
+                let server = &server;
+                scope.spawn(move || {
+                    std::thread::sleep(pause);
+                    server.lock().unwrap().restart_minio();
+                });
+            }
+            let own = [
+                format!("execution.checkpointing.dir=s3://state/{round}"),
+                "execution.checkpointing.tolerable-failed-checkpoints=100".to_owned(),
+            ];
+            [&options[..], &own].concat()
+        });
+    });
+}
+
+/// Runs the jobs in turn, each at changing parallelism and memory until it gets through. `more_options` is asked before each
+/// start, with the number of the round.
+fn kill_at_random(kills: u64, mut more_options: impl FnMut(usize) -> Vec<String>) {
     let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
     let (folder, wanted, mut rng) =
-        (tempfile::tempdir().unwrap(), setting("KILLS", 25), SmallRng::seed_from_u64(setting("SEED", 1)));
+        (tempfile::tempdir().unwrap(), setting("KILLS", kills), SmallRng::seed_from_u64(setting("SEED", 1)));
     write_input(folder.path(), if cfg!(debug_assertions) { 3000 } else { 30_000 });
     let undisturbed = |(index, job): (usize, &&str)| {
         let (folder, start) = (folder.path().join(format!("undisturbed-{index}")), Instant::now());
@@ -159,7 +193,13 @@ fn a_job_that_is_killed_at_random_writes_what_an_undisturbed_one_does() {
             options.extend([
                 format!("parallelism.default={}", rng.random_range(1..5)),
                 "tamias.batch-size=20".to_owned(),
+                format!(
+                    "tamias.state.memory-limit={}",
+                    ["1 b", "20 kb", "200 kb", "1 gb"][rng.random_range(0..4)]
+                ),
+                format!("tamias.state.large-key-size={}", ["0", "500", "32 kb"][rng.random_range(0..3)]),
             ]);
+            options.extend(more_options(rounds));
             let patience = duration.mul_f64(rng.random_range(0.0..0.5) * 1.1_f64.powi(attempt));
             let said = kill(command(&site, &sql, &options).spawn().unwrap(), patience);
             assert!(!said.contains("warning"), "{said}");

@@ -10,6 +10,8 @@ mod jdbc;
 mod kafka;
 #[cfg(unix)]
 mod manual;
+#[cfg(unix)]
+mod on_s3;
 mod released;
 #[cfg(unix)]
 mod shell;

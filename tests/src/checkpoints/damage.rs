@@ -16,7 +16,7 @@ fn any_truncated_flipped_or_missing_file_is_refused_by_name() {
     site.interrupt(sql, 2);
     let output = site.files("result");
     let files = site.files("checkpoints").into_iter().filter(|path| !older.contains(path)).collect_vec();
-    assert_eq!(files.len(), 5, "{files:?}");
+    assert_eq!(files.len(), 2, "{files:?}");
     for path in files {
         let whole = fs::read(&path).unwrap();
         let places = (0..44)

@@ -31,7 +31,10 @@ fn the_savepoints_of_all_versions_resume() {
                 .iter()
                 .for_each(|file| _ = fs::copy(file, savepoint.join(file.file_name().unwrap())).unwrap());
         }
-        site.finish(&format!("{} {sql}", recover_from(&savepoint))).unwrap();
+        // Its next checkpoint is in today's format, and is resumed from with little memory.
+        let resumed = format!("{} {sql}", recover_from(&savepoint));
+        site.interrupt(&resumed, STEPS[0]);
+        site.finish(&format!("SET 'tamias.state.memory-limit' = '1 b'; {resumed}")).unwrap();
         assert_eq!(
             ["result", "other"].map(|name| site.table(name)),
             ["result", "other"].map(|name| undisturbed.table(name))

@@ -14,7 +14,7 @@ use suite::{Case, Recorded};
 use tamias_table_api::{TableResult, split_script};
 
 use crate::gate::Gate;
-use crate::support::{changes, run, session};
+use crate::support::{NO_CACHE, changes, run, session};
 
 fn answer(case: &Case, options: &[(&str, &str)]) -> Answer {
     let folder = tempfile::tempdir().unwrap();
@@ -24,6 +24,7 @@ fn answer(case: &Case, options: &[(&str, &str)]) -> Answer {
 }
 
 /// As [`answer`], but the last statement's job is stopped with a savepoint and started from that, again and again.
+/// Every other time it has no memory for its state.
 fn answer_in_stages(case: &Case, restores: &Cell<usize>) -> Answer {
     let folder = tempfile::tempdir().unwrap();
     let tables = session(&[("tamias.batch-size", "1")]);
@@ -39,6 +40,12 @@ fn answer_in_stages(case: &Case, restores: &Cell<usize>) -> Answer {
                 .config()
                 .get("execution.runtime-mode")
                 .is_some_and(|mode| mode.eq_ignore_ascii_case("batch"));
+            for (key, value) in NO_CACHE {
+                match stage % 2 {
+                    0 => _ = tables.config().set(key, value)?,
+                    _ => tables.config().reset(key),
+                }
+            }
             gate.close_after(if is_batch { usize::MAX } else { stage });
             let result = tables.execute_sql(last.text)?;
             let columns = columns_of(&result);
@@ -70,7 +77,7 @@ const NOT_BUILT: [(&str, &str); 3] =
 const READ_BEYOND_FLINK: [&str; 2] =
     ["canal-bad-fields-are-null-when-errors", "maxwell-update-without-old-fails"];
 
-/// Runs every suite in a folder, as it was recorded and again one row at a time.
+/// Runs every suite in a folder, as it was recorded, one row at a time, and with all state on disk.
 fn check(folder: &str) {
     check_with(folder, |case, recorded| {
         if let Some((_, name)) = NOT_BUILT.iter().find(|(title, _)| case.title.contains(title)) {
@@ -81,11 +88,12 @@ fn check(folder: &str) {
         if READ_BEYOND_FLINK.iter().any(|title| case.title.contains(title)) {
             return matches!(answer(case, &[]), Answer::Failure(_)).then(|| "it fails".to_owned());
         }
-        let differs = |size| {
-            let difference = difference(case, recorded, answer(case, &[("tamias.batch-size", size)]))?;
-            Some(format!("in batches of {size}: {difference}"))
+        let differs = |options: &[(&str, &str)]| {
+            let difference = difference(case, recorded, answer(case, options))?;
+            Some(format!("with {options:?}: {difference}"))
         };
-        ["4096", "1"].into_iter().find_map(differs)
+        let spilling = [&NO_CACHE[..], &[("tamias.batch-size", "2")]].concat();
+        [&[][..], &[("tamias.batch-size", "1")], &spilling].into_iter().find_map(differs)
     });
 }
 

@@ -1,12 +1,9 @@
 //! Real database servers on loopback, each in a temporary folder. `tests/servers/databases` installs them.
-//!
-//! A server is the child of a shell that waits on a pipe from this process, so it ends however the tests do.
 
-use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Output, Stdio};
+use std::process::{Command, Output};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -14,6 +11,7 @@ use tempfile::TempDir;
 
 use crate::port::free_port;
 use crate::wait::wait_until;
+use crate::watchdog::{Watchdog, installed};
 
 /// The account that Tamias logs in with. On MySQL it has `caching_sha2_password`, and on PostgreSQL SCRAM.
 pub const USER: &str = "app";
@@ -22,12 +20,6 @@ pub const PASSWORD: &str = "w1nter-Acorns";
 
 /// The user `nobody`. PostgreSQL does not run as root.
 const UNPRIVILEGED: u32 = 65534;
-
-/// Takes a folder, a signal and a command. A line on its input ends the server; the input's end removes the folder too.
-const WATCHDOG: &str = r#"folder=$1 signal=$2; shift 2
-"$@" </dev/null >>"$folder/log" 2>&1 &
-read -r keep; kill -s "$signal" $!; wait $!
-[ -n "$keep" ] || rm -rf "$folder""#;
 
 /// A kind of database server.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -52,7 +44,7 @@ pub struct Server {
     pub port: u16,
     /// More arguments for MySQL or MariaDB, from the next [`restart`](Self::restart) on.
     pub arguments: &'static str,
-    watchdog: Option<Child>,
+    watchdog: Option<Watchdog>,
     folder: TempDir,
     is_root: bool,
 }
@@ -85,10 +77,7 @@ impl Server {
 
     /// Ends the server as a crash would.
     pub fn stop(&mut self) {
-        if let Some(mut watchdog) = self.watchdog.take() {
-            let _ = writeln!(watchdog.stdin.take().unwrap(), "keep");
-            watchdog.wait().unwrap();
-        }
+        self.watchdog = None;
     }
 
     /// Stops the server if it runs, and starts it on the same port and data. Returns once it answers.
@@ -120,16 +109,9 @@ impl Server {
                 ),
             ),
         };
-        let mut command = self.command(Path::new("sh"));
-        command
-            .args(["-c", WATCHDOG, "watchdog"])
-            .arg(self.folder.path())
-            .arg(signal)
-            .arg(self.find(program));
-        // In a group of its own, it outlives a Ctrl-C for long enough to clean up.
-        command.args(settings.split_whitespace()).process_group(0);
+        let shell = self.command(Path::new("sh"));
         self.watchdog =
-            Some(command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
+            Some(Watchdog::start(shell, self.folder.path(), signal, &self.find(program), &settings));
         let log = || std::fs::read_to_string(self.file("log")).unwrap_or_default();
         wait_until(
             || self.client(None, "SELECT 1").status.success(),
@@ -265,9 +247,7 @@ impl Drop for Server {
 
 /// `mysql` is the folder of the cache that `mysqld` is taken from.
 fn find(program: &str, mysql: &str) -> PathBuf {
-    let cache = std::env::var_os("XDG_CACHE_HOME")
-        .map_or_else(|| std::env::home_dir().unwrap().join(".cache"), PathBuf::from);
-    let mut folders = vec![cache.join("tamias").join(mysql).join("bin")];
+    let mut folders = vec![installed(mysql)];
     // MariaDB installs a `mysqld` too.
     if program != "mysqld" {
         let versions = std::fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();

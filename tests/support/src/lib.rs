@@ -12,7 +12,11 @@ pub mod flink;
 pub mod kafka;
 mod port;
 mod process;
+#[cfg(unix)]
+pub mod s3;
 mod wait;
+#[cfg(unix)]
+mod watchdog;
 
 pub use port::free_port;
 pub use process::{Running, send_signal};

@@ -315,6 +315,13 @@ mod tests {
         }
     }
 
+    impl RecordingTable {
+        /// The keys of each lookup. The operator's twin asks for the same, straight after it.
+        fn lookups(&self) -> Vec<String> {
+            self.0.lock().iter().step_by(2).cloned().collect()
+        }
+    }
+
     fn left_join(table: &RecordingTable, cache: CachePolicy) -> Harness {
         let key = ProjectSpec { exprs: vec![Arc::new(Column::new("k", 0))], output: schema("k STRING") };
         let spec = LookupJoinSpec {
@@ -340,7 +347,7 @@ mod tests {
         let mut op = left_join(&table, CachePolicy::None);
         op.push("+I[a] -D[x] +I[NULL] +U[a]").emits("+I[a, a] -D[x, NULL] +I[NULL, NULL] +U[a, a]");
         op.push("+I[a]").emits("+I[a, a]");
-        assert_eq!(*table.0.lock(), ["+I[a] +I[x]", "+I[a]"]);
+        assert_eq!(table.lookups(), ["+I[a] +I[x]", "+I[a]"]);
     }
 
     #[test]
@@ -356,7 +363,7 @@ mod tests {
         let mut op = left_join(&table, CachePolicy::Partial(bounds));
         op.push("+I[a] +I[x]").push("+I[x] +I[a]").push("+I[b]").push("+I[a] +I[x]");
         op.advance_processing_time(minute).push("+I[a]");
-        assert_eq!(*table.0.lock(), ["+I[a] +I[x]", "+I[b]", "+I[x]", "+I[a]"]);
+        assert_eq!(table.lookups(), ["+I[a] +I[x]", "+I[b]", "+I[x]", "+I[a]"]);
     }
 
     #[test]

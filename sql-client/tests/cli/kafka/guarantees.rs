@@ -1,6 +1,7 @@
 //! What reaches a topic when Tamias or the broker is killed.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 use std::time::Duration;
 
 use rand::rngs::SmallRng;
@@ -70,33 +71,48 @@ fn a_kill_at_any_step_of_a_commit_costs_no_row_and_repeats_none() {
 #[test]
 #[ignore = "needs Kafka"]
 fn a_job_that_is_killed_at_random_writes_each_row_once_and_each_key_in_order() {
+    let folder = tempfile::tempdir().unwrap();
+    kill_at_random("hazard", folder.path(), &[]);
+}
+
+/// Each run has a temporary folder of its own, as if it were on another machine.
+#[test]
+#[ignore = "needs Kafka and MinIO"]
+fn so_does_one_that_has_only_a_bucket_on_s3() {
+    let server = tamias_test_support::s3::Server::minio();
+    kill_at_random("bucketed", Path::new("s3://state"), &server.options());
+    assert!(server.objects().iter().all(|key| !key.contains("/sink-")), "{:?}", server.objects());
+}
+
+fn kill_at_random(topic: &str, dir: &Path, options: &[String]) {
     let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
-    let (kafka, folder) = (Broker::shared(), tempfile::tempdir().unwrap());
+    let kafka = Broker::shared();
     let (mut rng, mut total) = (SmallRng::seed_from_u64(setting("SEED", 1)), 0);
-    kafka.create_topic("hazard", 3);
-    kafka.create_topic("survived", 3);
-    let source =
-        "'format' = 'csv', 'scan.startup.mode' = 'earliest-offset', 'properties.group.id' = 'hazard'";
+    let survived = &format!("survived_{topic}");
+    kafka.create_topic(topic, 3);
+    kafka.create_topic(survived, 3);
+    let source = format!(
+        "'format' = 'csv', 'scan.startup.mode' = 'earliest-offset', 'properties.group.id' = '{topic}'"
+    );
     let key = "'key.format' = 'csv', 'key.fields' = 'k', 'value.fields-include' = 'EXCEPT_KEY'";
-    let tables = kafka.table("hazard", "n INT", source)
-        + &kafka.table("survived", "k INT, n INT", &format!("{key}, {}", exactly_once("hazard")));
+    let tables = kafka.table(topic, "n INT", &source)
+        + &kafka.table(survived, "k INT, n INT", &format!("{key}, {}", exactly_once(topic)));
+    let machines = tempfile::tempdir().unwrap();
     let start = |rng: &mut SmallRng| {
         let (interval, parallelism) = (format!("{} ms", rng.random_range(1..60)), rng.random_range(1..4));
-        let mut job = Running::start(&mut command(&format!(
+        let mut command = command(&format!(
             "{} SET 'parallelism.default' = '{parallelism}'; SET 'tamias.batch-size' = '7'; {tables}
-             INSERT INTO survived SELECT n % 3, n FROM hazard",
-            checkpoints(folder.path(), &interval)
-        )));
+             INSERT INTO {survived} SELECT n % 3, n FROM {topic}",
+            checkpoints(dir, &interval)
+        ));
+        command.env("TMPDIR", machines.path().join(rng.random::<u32>().to_string()));
+        let mut job = Running::start(command.args(options.iter().map(|option| format!("-D{option}"))));
         job.until_it_says("started");
         job
     };
     for _ in 0..setting("KILLS", 10) {
         (0..3).for_each(|partition| {
-            kafka.produce(
-                "hazard",
-                partition,
-                &lines((total..total + 3000).skip(partition as usize).step_by(3)),
-            )
+            kafka.produce(topic, partition, &lines((total..total + 3000).skip(partition as usize).step_by(3)))
         });
         total += 3000;
         let job = start(&mut rng);
@@ -104,9 +120,9 @@ fn a_job_that_is_killed_at_random_writes_each_row_once_and_each_key_in_order() {
         job.kill();
     }
     let mut job = start(&mut rng);
-    job.until(|| kafka.committed("hazard", "hazard") == [i64::from(total / 3); 3]);
+    job.until(|| kafka.committed(topic, topic) == [i64::from(total / 3); 3]);
     job.stop();
-    let seen = seen(kafka, "survived");
+    let seen = seen(kafka, survived);
     assert!((0..3).all(|key| seen.iter().filter(|n| *n % 3 == key).is_sorted()));
     assert!(sorted(seen) == Vec::from_iter(0..total));
 }
