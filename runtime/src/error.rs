@@ -113,7 +113,12 @@ impl Error {
     pub fn io(action: impl Display, cause: &io::Error) -> Self {
         let kind =
             if cause.kind() == io::ErrorKind::BrokenPipe { ErrorKind::OutputClosed } else { ErrorKind::Io };
-        Self::new(kind, format!("{action}: {cause}"))
+        let error = Self::new(kind, format!("{action}: {cause}"));
+        match is_out_of_files(cause) {
+            true => error
+                .help("let the process have more open files, as by `ulimit -n`, or lower the parallelism"),
+            false => error,
+        }
     }
 
     /// Points at the SQL at fault, unless the error already points somewhere.
@@ -390,6 +395,11 @@ pub(crate) fn catching_panics<T>(run: impl FnOnce() -> Result<T>) -> Result<T> {
             panic.downcast_ref::<&str>().copied().or(panic.downcast_ref::<String>().map(String::as_str));
         Err(Error::internal(format!("a task panicked: {}", text.unwrap_or("no message"))))
     })
+}
+
+/// Whether `cause` is `EMFILE`, for which Rust has no stable kind.
+pub(crate) fn is_out_of_files(cause: &io::Error) -> bool {
+    cfg!(unix) && cause.raw_os_error() == Some(24)
 }
 
 #[cfg(test)]

@@ -8,7 +8,7 @@ use std::ops::Range;
 /// What stands in for a secret, whatever its length.
 pub(crate) const HIDDEN: &str = "******";
 
-const SECRET_WORDS: [&str; 14] = [
+const SECRET_WORDS: [&str; 15] = [
     "passw",
     "passphrase",
     "secret",
@@ -21,6 +21,7 @@ const SECRET_WORDS: [&str; 14] = [
     "private-key",
     "access-key",
     "access.key",
+    "encryption.key",
     "api-key",
     "apikey",
 ];

@@ -32,6 +32,8 @@ const STACK_SIZE: usize = 256 << 20;
 
 fn main() -> ExitCode {
     let args = Args::read();
+    // Each file of state stays open. If this fails and they run out, that error says what to do.
+    _ = rlimit::increase_nofile_limit(u64::MAX);
     let thread = std::thread::Builder::new()
         .name("tamias".to_owned())
         .stack_size(STACK_SIZE)

@@ -4,18 +4,21 @@ use std::collections::VecDeque;
 use std::fmt;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
 use object_store::aws::AmazonS3;
 use object_store::path::Path as Key;
 use object_store::{GetOptions, MultipartUpload, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
+use tamias_runtime::connector::CancelToken;
+use tamias_runtime::internal::CancelTokenExt;
 use tamias_runtime::internal::storage::{Info, Object, Storage};
 use tamias_runtime::options::Options;
 use tamias_runtime::{Error, Result};
 use tokio::runtime::{Builder, Runtime};
-use tokio::task::JoinHandle;
 
 use super::{bucket_and_key, client, faults};
 
@@ -26,6 +29,7 @@ const PARTS_PER_SIZE: usize = 2000;
 const PARTS_IN_FLIGHT: usize = 2;
 /// An object of up to this size is read by the request that opens it.
 const SMALL_OBJECT: u64 = 1 << 20;
+const CANCEL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Its paths are URIs, such as `s3://bucket/folder/object`. Cloning is cheap.
 #[derive(Clone)]
@@ -44,7 +48,7 @@ struct OpenObject {
     content: Option<Bytes>,
 }
 
-type Request<T> = JoinHandle<object_store::Result<T>>;
+type Request<T> = mpsc::Receiver<object_store::Result<T>>;
 
 impl Bucket {
     pub(super) fn new(name: &str, options: &Options) -> Result<Self> {
@@ -65,8 +69,29 @@ impl Bucket {
         Ok(Self { name: name.into(), store, secrets, runtime })
     }
 
+    fn start<T: Send + 'static>(
+        &self,
+        request: impl Future<Output = object_store::Result<T>> + Send + 'static,
+    ) -> Request<T> {
+        let (sender, answer) = mpsc::channel();
+        self.runtime.spawn(async move { _ = sender.send(request.await) });
+        answer
+    }
+
+    /// Waits for the answer, unless this thread's job is cancelled first.
     fn wait<T>(&self, request: Request<T>) -> io::Result<T> {
-        futures::executor::block_on(request)?.map_err(|error| faults::describe(&error, &self.secrets))
+        loop {
+            CancelToken::check_thread()
+                .map_err(|error| io::Error::new(io::ErrorKind::NotConnected, error.message()))?;
+            match request.recv_timeout(CANCEL_INTERVAL) {
+                Err(RecvTimeoutError::Timeout) => {}
+                answer => {
+                    return answer
+                        .map_err(io::Error::other)?
+                        .map_err(|error| faults::describe(&error, &self.secrets));
+                }
+            }
+        }
     }
 
     /// Makes a request about the object or the folder at `path`.
@@ -75,7 +100,7 @@ impl Bucket {
         T: Send + 'static,
         F: Future<Output = object_store::Result<T>> + Send + 'static,
     {
-        self.wait(self.runtime.spawn(request(self.store.clone(), key_of(path)?)))
+        self.wait(self.start(request(self.store.clone(), key_of(path)?)))
     }
 
     fn path_of(&self, key: &Key) -> PathBuf {
@@ -89,9 +114,9 @@ impl Bucket {
         }
         let mut upload = self.ask(path, |store, key| async move { store.put_multipart(&key).await })?;
         match self.upload_parts(upload.as_mut(), first, content) {
-            Ok(()) => self.wait(self.runtime.spawn(async move { upload.complete().await.map(drop) })),
+            Ok(()) => self.wait(self.start(async move { upload.complete().await.map(drop) })),
             Err(error) => {
-                _ = self.wait(self.runtime.spawn(async move { upload.abort().await }));
+                _ = self.wait(self.start(async move { upload.abort().await }));
                 Err(error)
             }
         }
@@ -103,7 +128,7 @@ impl Bucket {
         first: Vec<u8>,
         rest: &mut dyn Read,
     ) -> io::Result<()> {
-        let mut requests = VecDeque::from([self.runtime.spawn(upload.put_part(first.into()))]);
+        let mut requests = VecDeque::from([self.start(upload.put_part(first.into()))]);
         for number in 1.. {
             let part = next_part(rest, number)?;
             if part.is_empty() {
@@ -112,7 +137,7 @@ impl Bucket {
             if requests.len() == PARTS_IN_FLIGHT {
                 requests.pop_front().map_or(Ok(()), |oldest| self.wait(oldest))?;
             }
-            requests.push_back(self.runtime.spawn(upload.put_part(part.into())));
+            requests.push_back(self.start(upload.put_part(part.into())));
         }
         requests.into_iter().try_for_each(|request| self.wait(request))
     }
@@ -120,7 +145,7 @@ impl Bucket {
     fn delete_all(&self, paths: &[PathBuf]) -> io::Result<()> {
         let keys: Vec<Key> = paths.iter().map(|path| key_of(path)).collect::<io::Result<_>>()?;
         let store = self.store.clone();
-        self.wait(self.runtime.spawn(async move {
+        self.wait(self.start(async move {
             let list =
                 |key: Key| store.list(Some(&key)).map_ok(|object| object.location).try_collect::<Vec<_>>();
             let within: Vec<Key> =
@@ -146,7 +171,12 @@ impl Storage for Bucket {
         let content = content.to_vec();
         let put = |store: AmazonS3, key| async move {
             match store.put_opts(&key, content.into(), PutMode::Create.into()).await {
-                Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
+                // The client says the same of a conflict with a put that is still under way, but has no failed condition as its cause.
+                Err(object_store::Error::AlreadyExists { source, .. })
+                    if source.is::<object_store::Error>() =>
+                {
+                    Ok(false)
+                }
                 outcome => outcome.map(|_| true),
             }
         };
@@ -164,14 +194,16 @@ impl Storage for Bucket {
     }
 
     fn info(&self, path: &Path) -> io::Result<Info> {
-        match self.ask(path, |store, key| async move { store.head(&key).await }) {
-            Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
-                let first =
-                    self.ask(path, |store, key| async move { store.list(Some(&key)).try_next().await })?;
-                first.map(|object| Info { is_folder: true, size: 0, ..info_of(&object) }).ok_or(cause)
+        let describe = |store: AmazonS3, key| async move {
+            match store.head(&key).await {
+                Err(object_store::Error::NotFound { .. }) => {
+                    let first = store.list(Some(&key)).try_next().await?;
+                    Ok(first.map(|object| Info { is_folder: true, size: 0, ..info_of(&object) }))
+                }
+                object => object.map(|object| Some(info_of(&object))),
             }
-            object => object.map(|object| info_of(&object)),
-        }
+        };
+        self.ask(path, describe)?.ok_or_else(|| io::ErrorKind::NotFound.into())
     }
 
     fn list(&self, folder: &Path) -> io::Result<Vec<PathBuf>> {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as Key};
-use object_store::{BackoffConfig, RetryConfig};
+use object_store::{BackoffConfig, ClientOptions, RetryConfig};
 use reqwest::Url;
 use tamias_runtime::options::Options;
 use tamias_runtime::{Error, Result};
@@ -18,8 +18,11 @@ const RETRIES: RetryConfig = RetryConfig {
         base: 3.0,
     },
     max_retries: 8,
-    retry_timeout: Duration::from_secs(45),
+    retry_timeout: Duration::from_secs(20),
 };
+
+/// A request fails if the store says nothing for this long.
+const SILENCE: Duration = Duration::from_secs(30);
 
 /// Parts of the names of Flink's options that would change who writes, where to or how safely, each with what to do instead.
 const NOT_BUILT: [(&[&str], &str); 5] = [
@@ -50,7 +53,8 @@ pub(super) fn configure(
     let options: Options = set.filter_map(|(key, value)| Some((own_key(key)?, value))).collect();
     let has_own_keys = SECRETS.iter().any(|(_, key)| options.text(key).is_some());
 
-    let mut builder = AmazonS3Builder::new();
+    let timeouts = ClientOptions::new().with_read_timeout(SILENCE).with_timeout(10 * SILENCE);
+    let mut builder = AmazonS3Builder::new().with_client_options(timeouts);
     for (name, value) in variables.filter(|(name, value)| name.starts_with("AWS_") && !value.is_empty()) {
         let Ok(key) = name.to_ascii_lowercase().parse::<Key>() else { continue };
         // A token belongs to its keys, so the options and the variables are not mixed.

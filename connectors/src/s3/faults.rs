@@ -47,7 +47,8 @@ pub(super) fn describe(error: &Error, secrets: &[String]) -> io::Error {
         text = format!("{text}; {remedy}");
     }
     let kind = match error {
-        Error::NotFound { .. } if !whole.contains("NoSuchBucket") => io::ErrorKind::NotFound,
+        // A proxy whose store is down may answer 404 too.
+        Error::NotFound { .. } if element(&whole, "Code") == Some("NoSuchKey") => io::ErrorKind::NotFound,
         _ => io::ErrorKind::NotConnected,
     };
     io::Error::new(kind, text)
@@ -62,6 +63,17 @@ fn element<'a>(xml: &'a str, name: &str) -> Option<&'a str> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_the_stores_own_word_shows_that_an_object_is_missing() {
+        let kind =
+            |answer: &str| describe(&Error::NotFound { path: "a".into(), source: answer.into() }, &[]).kind();
+        assert_eq!(kind("<Code>NoSuchKey</Code>"), io::ErrorKind::NotFound);
+        assert_eq!(
+            ["404 page not found", "<Code>NoSuchBucket</Code>"].map(kind),
+            [io::ErrorKind::NotConnected; 2]
+        );
+    }
 
     #[test]
     fn an_answer_that_quotes_the_keys_is_shown_without_them() {

@@ -85,6 +85,8 @@ pub(crate) struct JobFolder {
     /// If the job is new, the folder of an unfinished one with its name or one of its sinks.
     pub(crate) similar_job: Option<Location>,
     lock: Lock,
+    /// The lock of the folder that has the job's name, if it goes on in another.
+    _name_lock: Option<Lock>,
     _temporary: Option<ScratchFolder>,
 }
 
@@ -117,9 +119,11 @@ impl JobFolder {
             }
         }
         // A store cannot rename a folder, so the job goes on in the one that it had.
-        if let Some(kept) = former.take_if(|_| !dir.storage().is_local()) {
+        let mut name_lock = None;
+        if let Some((kept, kept_lock)) = former.take_if(|_| !dir.storage().is_local()) {
             lock.lease().inspect(|lease| lease.set_needs_fence(false));
-            (location, lock) = kept;
+            location = kept;
+            name_lock = Some(std::mem::replace(&mut lock, kept_lock));
         }
         // No state depends on the owner's file, so one that is lost is made again.
         let current = former.as_ref().map_or(&location, |(former, _)| former);
@@ -127,7 +131,16 @@ impl JobFolder {
             Some(saved) => Owner { key: key.clone(), ..saved },
             None => Owner { key: key.clone(), seed: uuid::Uuid::new_v4().to_string(), origin: None },
         };
-        Ok(Self { dir, location, owner, former, similar_job, lock, _temporary: temporary })
+        Ok(Self {
+            dir,
+            location,
+            owner,
+            former,
+            similar_job,
+            lock,
+            _name_lock: name_lock,
+            _temporary: temporary,
+        })
     }
 
     pub(super) fn lease(&self) -> Option<&Lease> {
@@ -193,11 +206,45 @@ impl JobFolder {
         metadata::write(&self.location.join(OWNER_FILE), &self.owner)
     }
 
-    /// Deletes the folder. The newest checkpoint goes last, so that a crash cannot bring an older one back.
+    /// Deletes the folder.
     pub(crate) fn clear(&self) -> Result<()> {
-        self.check_is_held()?;
-        self.checkpoints()?.iter().try_for_each(|(_, checkpoint)| checkpoint.delete())?;
-        self.location.delete()
+        self.clear_but(None)
+    }
+
+    /// Deletes all that is in the folder, but for a fence that has yet to be followed by a checkpoint.
+    pub(crate) fn clear_for_new_run(&self) -> Result<()> {
+        let Some((_, newest)) = self.checkpoints()?.pop() else { return self.clear() };
+        let is_fence = unless_damaged(Checkpoint::read(&newest))?.is_some_and(|read| read.metadata.is_fence);
+        self.clear_but(is_fence.then_some(newest.path()))
+    }
+
+    /// Whether the job's folder has been cleared.
+    pub(super) fn is_gone(&self) -> Result<bool> {
+        Ok(self.location.join(OWNER_FILE).info_if_there()?.is_none())
+    }
+
+    /// The newest checkpoint goes after the others, so that a crash cannot bring an older one back.
+    fn clear_but(&self, kept: Option<&Path>) -> Result<()> {
+        let mut doomed: Vec<Location> =
+            self.checkpoints()?.into_iter().map(|(_, checkpoint)| checkpoint).collect();
+        doomed.retain(|checkpoint| Some(checkpoint.path()) != kept);
+        let mut rest = Vec::new();
+        if self.lease().is_none() {
+            rest.push(self.location.path().to_owned());
+        } else {
+            // What is listed before the check is none of a process that takes over.
+            for entry in list(&self.location)?.into_iter().filter(|entry| number_of(entry).is_none()) {
+                let within = list(&entry)?;
+                rest.extend(
+                    if within.is_empty() { vec![entry] } else { within }
+                        .iter()
+                        .map(|it| it.path().to_owned()),
+                );
+            }
+            self.check_is_held()?;
+        }
+        doomed.iter().try_for_each(Location::delete)?;
+        self.location.storage().delete(&rest)
     }
 }
 
@@ -220,12 +267,17 @@ pub(super) fn unless_damaged<T>(read: Result<T>) -> Result<Option<T>> {
     }
 }
 
+fn number_of(checkpoint: &Location) -> Option<u64> {
+    checkpoint.name()?.strip_prefix("chk-")?.parse().ok()
+}
+
 fn checkpoints_in(folder: &Location) -> Result<Vec<(u64, Location)>> {
-    let numbered = |entry: Location| Some((entry.name()?.strip_prefix("chk-")?.parse().ok()?, entry));
+    let numbered = |entry: Location| Some((number_of(&entry)?, entry));
     Ok(list(folder)?.into_iter().filter_map(numbered).sorted_by_key(|(number, _)| *number).collect())
 }
 
-/// The folders in `dir` of the jobs that `key` continues or resembles. Each has a checkpoint, though that may be damaged.
+/// The folders in `dir` of the jobs that `key` continues or resembles. Each has an unfinished checkpoint, though that
+/// may be damaged, or else is in a store and has been taken over by this very job.
 fn other_jobs(dir: &Location, key: &JobKey) -> Result<Vec<(Location, JobKey)>> {
     let mut jobs = Vec::new();
     // A folder that this process has locked belongs to another job of the same script.
@@ -235,7 +287,8 @@ fn other_jobs(dir: &Location, key: &JobKey) -> Result<Vec<(Location, JobKey)>> {
             continue;
         };
         let counts = match unless_damaged(latest_in(&folder))? {
-            Some(Some(latest)) => latest.metadata.finished.is_none() || owner.key == *key,
+            _ if owner.key == *key && !dir.storage().is_local() => true,
+            Some(Some(latest)) => latest.metadata.finished.is_none(),
             Some(None) => false,
             None => true,
         };

@@ -10,9 +10,10 @@
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread::{self, JoinHandle};
+use std::thread;
 use std::time::{Duration, Instant};
 
+use crossbeam_channel::{Receiver, bounded};
 use serde::{Deserialize, Serialize};
 use sysinfo::{Pid, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System};
 
@@ -30,10 +31,9 @@ const WATCH_INTERVAL: Duration = Duration::from_millis(250);
 #[derive(Debug)]
 pub(super) struct Lease {
     claim: Arc<Claim>,
-    /// Whether a put of a checkpoint, by an earlier holder or by this one, may still be on its way.
-    needs_fence: AtomicBool,
     released: CancelToken,
-    heartbeat: Option<JoinHandle<()>>,
+    /// Disconnects once the thread of the heartbeat has given the lease up.
+    is_given_up: Receiver<()>,
 }
 
 /// What a lease shares with the thread of its heartbeat.
@@ -42,6 +42,8 @@ struct Claim {
     folder: Location,
     holder: Holder,
     is_lost: AtomicBool,
+    /// Whether a put of a checkpoint, by an earlier holder or by this one, may still be on its way.
+    needs_fence: AtomicBool,
 }
 
 /// The content of the lease's object.
@@ -60,7 +62,8 @@ impl Lease {
         let claim = Arc::new(Claim {
             folder: folder.clone(),
             holder: Holder::new(),
-            is_lost: AtomicBool::new(false),
+            is_lost: false.into(),
+            needs_fence: false.into(),
         });
         let content = metadata::encode(&claim.holder)?;
         let earlier = claim.current_holder()?;
@@ -82,23 +85,25 @@ impl Lease {
             return Err(Error::new(ErrorKind::Checkpoint, message)
                 .help("keep checkpoints on a store that honours `If-None-Match`, or on a disk; savepoints may go to this one"));
         }
-        let released = CancelToken::default();
-        let beat = {
-            let claim = claim.clone();
-            let released = released.clone();
-            move || claim.beat_until(&released)
+        claim.needs_fence.store(earlier.is_some(), Ordering::SeqCst);
+        let (is_held, is_given_up) = bounded(0);
+        let lease = Self { claim: claim.clone(), released: CancelToken::default(), is_given_up };
+        let released = lease.released.clone();
+        let hold = move || {
+            claim.beat_until(&released);
+            claim.give_up();
+            drop(is_held);
         };
-        let heartbeat = thread::Builder::new().name("tamias-lease".to_owned()).spawn(beat);
-        let heartbeat = heartbeat.map_err(|cause| Error::io("cannot start a thread", &cause))?;
-        Ok(Some(Self { claim, needs_fence: earlier.is_some().into(), released, heartbeat: Some(heartbeat) }))
+        let heartbeat = thread::Builder::new().name("tamias-lease".to_owned()).spawn(hold);
+        heartbeat.map(|_| Some(lease)).map_err(|cause| Error::io("cannot start a thread", &cause))
     }
 
     pub(super) fn needs_fence(&self) -> bool {
-        self.needs_fence.load(Ordering::SeqCst)
+        self.claim.needs_fence.load(Ordering::SeqCst)
     }
 
     pub(super) fn set_needs_fence(&self, needs_fence: bool) {
-        self.needs_fence.store(needs_fence, Ordering::SeqCst);
+        self.claim.needs_fence.store(needs_fence, Ordering::SeqCst);
     }
 
     /// Asks the store, and fails if the lease is no longer this process's.
@@ -115,13 +120,7 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         self.released.cancel();
-        _ = self.heartbeat.take().map(JoinHandle::join);
-        // A lease that stays tells the next process to put the fence.
-        if !self.needs_fence() && self.check().is_ok() {
-            let objects =
-                [self.claim.sign_of_life(), self.claim.object()].map(|object| object.path().to_owned());
-            _ = self.claim.folder.storage().delete(&objects);
-        }
+        _ = self.is_given_up.recv_timeout(PATIENCE);
     }
 }
 
@@ -158,6 +157,16 @@ impl Claim {
             _ = self
                 .check()
                 .and_then(|()| self.sign_of_life().put(uuid::Uuid::new_v4().to_string().as_bytes()));
+        }
+    }
+
+    /// Deletes the lease, unless it has to stay and tell the next process to put the fence.
+    fn give_up(&self) {
+        if !self.needs_fence.load(Ordering::SeqCst) && self.check().is_ok() {
+            _ = self
+                .folder
+                .storage()
+                .delete(&[self.sign_of_life(), self.object()].map(|it| it.path().to_owned()));
         }
     }
 

@@ -6,8 +6,8 @@ use super::JobFolder;
 use super::folder::{FILES, in_use, list, unless_damaged};
 use super::lease::Lease;
 use super::metadata::{Checkpoint, FILE_NAME, Metadata, encode, write};
-use crate::Result;
 use crate::storage::Location;
+use crate::{ErrorKind, Result};
 
 pub(crate) struct Store {
     pub(crate) folder: JobFolder,
@@ -82,7 +82,13 @@ impl Store {
         metadata.files = format!("../{FILES}");
         self.folder.lease().inspect(|lease| lease.set_needs_fence(true));
         let folder = self.put_under_next_number(&encode(&metadata)?)?;
-        self.folder.check_is_held()?;
+        if let Err(error) = self.folder.check_is_held() {
+            // The process that took over may have finished the job since, and deleted its fence with all else.
+            if error.kind() == ErrorKind::Checkpoint && self.folder.is_gone()? {
+                folder.delete()?;
+            }
+            return Err(error);
+        }
         self.folder.lease().inspect(|lease| lease.set_needs_fence(false));
         self.folder.note_origin(metadata.origin.clone())?;
         self.last_id += 1;

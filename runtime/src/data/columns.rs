@@ -30,6 +30,21 @@ pub(crate) fn string_bytes(column: &dyn Array) -> usize {
     views.iter().map(|view| *view as u32 as usize).sum()
 }
 
+/// About the bytes of the values of `columns`, without the rest of any buffer that they share.
+pub(crate) fn value_bytes(columns: &[ArrayRef]) -> usize {
+    let items = |offsets: &OffsetBuffer<i32>, all: &dyn Array| {
+        let first = offsets[0] as usize;
+        value_bytes(&[all.slice(first, offsets[offsets.len() - 1] as usize - first)])
+    };
+    let bytes = |column: &ArrayRef| match column.data_type() {
+        DataType::Struct(_) => value_bytes(column.as_struct().columns()),
+        DataType::List(_) => items(column.as_list().offsets(), column.as_list::<i32>().values()),
+        DataType::Map(..) => items(column.as_map().offsets(), column.as_map().entries()),
+        other => column.len() * other.primitive_width().unwrap_or(size_of::<u128>()) + string_bytes(column),
+    };
+    columns.iter().map(bytes).sum()
+}
+
 /// The same buffers as another type of the same layout.
 pub(crate) fn reinterpret(column: &dyn Array, data_type: &DataType) -> Result<ArrayRef> {
     Ok(make_array(column.to_data().into_builder().data_type(data_type.clone()).build()?))

@@ -1,6 +1,7 @@
 //! Takes a job's checkpoints, one at a time, and its last one when all its tasks have ended.
 
 use std::path::PathBuf;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
@@ -9,6 +10,7 @@ use parking_lot::Mutex;
 
 use super::JobHistory;
 use super::recovery::Recovery;
+use super::shared::Shared;
 use crate::checkpoint::{CheckpointInfo, Snapshot, Store};
 use crate::connector::{CommitPoint, JobContext};
 use crate::storage::Location;
@@ -18,9 +20,13 @@ use crate::{Error, ErrorKind, Result};
 /// How often the operators of ended tasks are asked to give memory back, and the job's lease is looked at.
 const UPKEEP_INTERVAL: Duration = Duration::from_millis(100);
 
+/// The longest wait before a failed checkpoint is tried again, once the job is about to end.
+const LAST_PAUSE: Duration = Duration::from_secs(1);
+
 pub(super) struct Coordinator<'a> {
     recovery: &'a mut Recovery,
     history: &'a Mutex<JobHistory>,
+    stop: &'a OnceLock<Stop>,
     job: &'a JobContext,
     tasks: Vec<TaskState>,
     snapshot: Snapshot,
@@ -53,7 +59,7 @@ pub(super) enum Ending {
 impl<'a> Coordinator<'a> {
     pub(super) fn new(
         recovery: &'a mut Recovery,
-        history: &'a Mutex<JobHistory>,
+        shared: &'a Shared,
         job: &'a JobContext,
         snapshot: Snapshot,
         tasks: usize,
@@ -61,7 +67,8 @@ impl<'a> Coordinator<'a> {
         let tasks = (0..tasks).map(|_| TaskState::default()).collect();
         let mut new = Self {
             recovery,
-            history,
+            history: &shared.history,
+            stop: &shared.stop,
             job,
             tasks,
             snapshot,
@@ -270,21 +277,29 @@ impl<'a> Coordinator<'a> {
                 Err(error) if error.kind() == ErrorKind::Io => error,
                 outcome => return outcome,
             };
+            // A request to a store is given up when the job is cancelled.
+            self.job.cancel.check()?;
             self.failures += 1;
             let own = self.recovery.settings.checkpointing.as_ref();
             let Some(own) = own.filter(|own| self.failures <= own.tolerable_failures) else {
                 return Err(error);
             };
-            let pause = own.interval.unwrap_or(Duration::from_secs(1)).max(own.min_pause);
+            let usual_pause = own.interval.unwrap_or(LAST_PAUSE).max(own.min_pause);
+            let is_ending = || self.stop.get().is_some() || self.tasks.iter().all(|task| task.has_ended);
+            let pause = || if is_ending() { usual_pause.min(LAST_PAUSE) } else { usual_pause };
             tracing::warn!(
-                "job `{}`: a checkpoint has failed, and is tried again in {pause:?} ({} of {} tolerable failures): {}",
+                "job `{}`: a checkpoint has failed, and is tried again in {:?} ({} of {} tolerable failures): {}",
                 self.job.name,
+                pause(),
                 self.failures,
                 own.tolerable_failures,
                 error.message()
             );
             self.history.lock().abandoned_checkpoints += 1;
-            self.job.cancel.sleep(pause)?;
+            let start = Instant::now();
+            while let Some(rest) = pause().checked_sub(start.elapsed()) {
+                self.job.cancel.sleep(rest.min(UPKEEP_INTERVAL))?;
+            }
         }
     }
 }

@@ -187,7 +187,7 @@ impl Recovery {
         if self.is_stale {
             let script = store.folder.latest().ok().flatten().and_then(|latest| latest.metadata.script);
             store.folder.create()?;
-            store.folder.clear()?;
+            store.folder.clear_for_new_run()?;
             if let Some(id) = &script {
                 ScriptRun::leave(&store.folder.dir, id)?;
             }

@@ -13,6 +13,7 @@ use super::recovery::{Recovery, Start, with_remedies};
 use super::restart::Restarts;
 use super::shared::Shared;
 use crate::checkpoint::{Restore, Snapshot};
+use crate::connector::job_context::CancelTokenExt;
 use crate::connector::{CancelToken, JobContext, cancelled};
 use crate::error::catching_panics;
 use crate::graph::{JobGraphExt, NodeId, TransformationKind};
@@ -186,8 +187,7 @@ impl Supervisor {
             }
             job.cancel.cancel();
         };
-        let mut coordinator =
-            Coordinator::new(&mut self.recovery, &shared.history, &job, snapshot, tasks.len());
+        let mut coordinator = Coordinator::new(&mut self.recovery, shared, &job, snapshot, tasks.len());
         let is_starting = &AtomicBool::new(depends_on_start_time && coordinator.start_first(&requested));
         thread::scope(|scope| {
             let (reports, received) = unbounded();
@@ -204,7 +204,10 @@ impl Supervisor {
                 spawned.map_err(|cause| fail(Error::io("cannot start a thread", &cause))).ok()
             };
             let threads: Vec<_> = tasks.into_iter().filter_map(spawn).collect();
+            job.cancel.watch_on_thread();
             catching_panics(|| coordinator.run(received, &requested, is_starting)).unwrap_or_else(fail);
+            // What this thread does after a cancellation, such as deleting checkpoints, is not to be given up.
+            CancelToken::default().watch_on_thread();
             for thread in threads {
                 thread
                     .join()

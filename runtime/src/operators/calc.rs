@@ -1,9 +1,10 @@
 //! The operators that look at one row at a time, and keep nothing.
 
 use arrow::array::AsArray;
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, SchemaRef};
 use datafusion_physical_expr::PhysicalExprRef;
 
+use super::chunk_size::ChunkSize;
 use super::{Context, Operator, START_OF_TIME, Side};
 use crate::data::columns::{evaluate, timestamps};
 use crate::{ChangeBatch, Result};
@@ -43,9 +44,53 @@ impl ProjectSpec {
     }
 }
 
-impl Operator for ProjectSpec {
-    fn on_batch(&mut self, _: Side, batch: ChangeBatch, ctx: &mut Context<'_>) -> Result<()> {
-        ctx.emit(self.apply(&batch)?)
+/// Applies a [`ProjectSpec`] to as many rows at a time as give a batch of a bounded size. A function such as `REPEAT` makes wide
+/// rows of narrow ones.
+pub(crate) struct Project {
+    spec: ProjectSpec,
+    /// The output columns that are computed, and have no fixed width.
+    growing: Vec<usize>,
+    chunk_size: ChunkSize,
+}
+
+impl Project {
+    pub(crate) fn new(spec: &ProjectSpec) -> Self {
+        let may_grow = |&column: &usize| {
+            let data_type = spec.output.field(column).data_type();
+            !spec.exprs[column].children().is_empty()
+                && !data_type.is_primitive()
+                && *data_type != DataType::Boolean
+        };
+        Self {
+            spec: spec.clone(),
+            growing: (0..spec.exprs.len()).filter(may_grow).collect(),
+            chunk_size: ChunkSize::new(),
+        }
+    }
+
+    /// The output for some first rows of `batch`.
+    pub(crate) fn apply_to_some(&mut self, batch: &ChangeBatch) -> Result<ChangeBatch> {
+        if self.growing.is_empty() {
+            return self.spec.apply(batch);
+        }
+        let output = self.spec.apply(&batch.slice(0, self.chunk_size.rows().min(batch.len())))?;
+        let grown: Vec<_> = self.growing.iter().map(|&column| output.rows().column(column).clone()).collect();
+        self.chunk_size.adjust(output.len(), &grown);
+        Ok(output)
+    }
+}
+
+impl Operator for Project {
+    fn on_batch(&mut self, _: Side, mut batch: ChangeBatch, ctx: &mut Context<'_>) -> Result<()> {
+        loop {
+            let output = self.apply_to_some(&batch)?;
+            let len = output.len();
+            ctx.emit(output)?;
+            if len == batch.len() {
+                return Ok(());
+            }
+            batch = batch.slice(len, batch.len() - len);
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 use arrow::array::ArrayRef;
 
 use crate::Result;
+use crate::data::columns::value_bytes;
 
 /// About the most bytes that the values of one chunk should come to.
 const CHUNK_BYTES: usize = 4 << 20;
@@ -37,8 +38,7 @@ impl ChunkSize {
     /// Sizes the next chunk by the `values` that a chunk of `rows` gave. The size at most doubles, since the values may grow
     /// with it.
     pub(super) fn adjust(&mut self, rows: usize, values: &[ArrayRef]) {
-        let bytes: usize = values.iter().map(|column| column.get_buffer_memory_size()).sum();
-        let fitting = CHUNK_BYTES.saturating_mul(rows) / bytes.max(1);
+        let fitting = CHUNK_BYTES.saturating_mul(rows) / value_bytes(values).max(1);
         self.0 = fitting.min(self.0.max(rows * 2)).max(1);
     }
 }

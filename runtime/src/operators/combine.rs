@@ -71,7 +71,7 @@ impl Operator for Combine {
                 *rows += 1;
             }
             self.groups.values.update(batch.rows(), &slots, &AccumulatorSet::ops(&batch))?;
-            if self.trigger.add(batch.len(), ctx.processing_time()) {
+            if self.trigger.add(&batch, ctx.processing_time()) {
                 self.flush(ctx)?;
             }
         }

@@ -266,7 +266,7 @@ impl Operator for GroupAggregate {
         }
         let now = ctx.processing_time();
         self.fold(&batch, now)?;
-        if self.trigger.as_mut().is_some_and(|trigger| trigger.add(batch.len(), now)) {
+        if self.trigger.as_mut().is_some_and(|trigger| trigger.add(&batch, now)) {
             self.flush(ctx)
         } else {
             Ok(())

@@ -96,6 +96,13 @@ impl Harness {
         assert_eq!(rows(&twins), rows(expected), "the twin that spills");
     }
 
+    /// As [`emits`](Self::emits), where the twin must keep the order too.
+    #[track_caller]
+    pub(crate) fn emits_in_order(&mut self, expected: &str) {
+        assert_eq!(self.instances[1].output.lock().iter().map(render).join(" "), expected);
+        self.emits(expected);
+    }
+
     /// Replaces the operator by a new one, whose state has been dealt out to three instances and back.
     ///
     /// The state is saved after each batch and watermark, so it is then in many files.

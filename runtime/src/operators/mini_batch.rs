@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::ChangeBatch;
+use crate::data::columns::value_bytes;
 use crate::time::millis;
 
 /// The bounds of `table.exec.mini-batch.*`.
@@ -14,16 +15,20 @@ pub struct MiniBatch {
     pub latency: Duration,
 }
 
+/// A mini-batch is full once its rows come to this many bytes, as what it has touched cannot spill.
+const MAX_BYTES: usize = 16 << 20;
+
 /// Counts the rows taken in since the last flush, and says when the mini-batch is full or due.
 pub(super) struct MiniBatchTrigger {
     bounds: MiniBatch,
     rows: usize,
+    bytes: usize,
     due: Option<i64>,
 }
 
 impl MiniBatchTrigger {
     pub(super) fn new(bounds: MiniBatch) -> Self {
-        Self { bounds, rows: 0, due: None }
+        Self { bounds, rows: 0, bytes: 0, due: None }
     }
 
     /// How many more rows the mini-batch can take.
@@ -43,10 +48,11 @@ impl MiniBatchTrigger {
     }
 
     /// Counts `rows` in at processing time `now`, and says whether the mini-batch is full.
-    pub(super) fn add(&mut self, rows: usize, now: i64) -> bool {
-        self.rows += rows;
+    pub(super) fn add(&mut self, rows: &ChangeBatch, now: i64) -> bool {
+        self.rows += rows.len();
+        self.bytes += value_bytes(rows.rows().columns());
         self.due.get_or_insert(now.saturating_add(millis(self.bounds.latency)));
-        self.rows >= self.bounds.size
+        self.rows >= self.bounds.size || self.bytes >= MAX_BYTES
     }
 
     /// When the oldest row has waited long enough; `None` while there is none.
@@ -56,6 +62,7 @@ impl MiniBatchTrigger {
 
     pub(super) fn reset(&mut self) {
         self.rows = 0;
+        self.bytes = 0;
         self.due = None;
     }
 }

@@ -34,8 +34,8 @@ mod upsert_key;
 mod upserts;
 mod window;
 
-pub(crate) use calc::Union;
 pub use calc::{FilterSpec, ProjectSpec};
+pub(crate) use calc::{Project, Union};
 pub use combine::CombineSpec;
 pub(crate) use context::{Context, Host};
 pub use enforce::{EnforceSpec, LengthPolicy, NullPolicy};

@@ -92,7 +92,7 @@ impl OperatorSpec {
     pub(crate) fn create(&self) -> Result<Box<dyn Operator>> {
         Ok(match self {
             Self::Filter(spec) => Box::new(spec.clone()),
-            Self::Project(spec) => Box::new(spec.clone()),
+            Self::Project(spec) => Box::new(super::Project::new(spec)),
             Self::Union => Box::new(calc::Union),
             Self::ToUpserts(spec) => Box::new(upserts::ToUpserts::new(spec)?),
             Self::KeepLast(spec) => Box::new(keep_last::KeepLast::new(spec)?),

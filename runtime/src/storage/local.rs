@@ -26,8 +26,9 @@ impl Storage for LocalStorage {
             durable::create_folder(folder)?;
         }
         let staged = hidden(path, "next");
-        durable::write_from(&staged, content)?;
-        durable::rename(&staged, path)?;
+        durable::write_from(&staged, content)
+            .and_then(|()| durable::rename(&staged, path))
+            .inspect_err(|_| discard(&staged))?;
         durable::sync(folder)
     }
 
@@ -37,10 +38,12 @@ impl Storage for LocalStorage {
             return Ok(true);
         }
         let staged = staged_apart(path);
-        durable::write(&staged, content)?;
-        let has_won = durable::link_if_absent(&staged, path)?;
-        durable::remove(&staged)?;
+        let has_won = durable::write(&staged, content).and_then(|()| durable::link_if_absent(&staged, path));
+        discard(&staged);
+        let has_won = has_won?;
         durable::sync(folder)?;
+        // An attempt that failed may have made the folder, and not synced its name.
+        durable::sync(folder_of(folder))?;
         Ok(has_won)
     }
 
@@ -110,14 +113,22 @@ impl Object for File {
 fn create_folder_with(path: &Path, content: &[u8]) -> Result<bool> {
     let folder = folder_of(path);
     let staged = staged_apart(folder);
-    durable::create_folder(&staged)?;
-    durable::write(&staged.join(path.file_name().unwrap_or_default()), content)?;
-    durable::sync(&staged)?;
-    match durable::rename(&staged, folder) {
+    let create = || {
+        durable::create_folder(&staged)?;
+        durable::write(&staged.join(path.file_name().unwrap_or_default()), content)?;
+        durable::sync(&staged)?;
+        durable::rename(&staged, folder)
+    };
+    match create().inspect_err(|_| discard(&staged)) {
         Ok(()) => durable::sync(folder_of(folder)).map(|()| true),
-        Err(_) if folder.exists() => durable::remove(&staged).map(|()| false),
+        Err(_) if folder.exists() => Ok(false),
         Err(error) => Err(error),
     }
+}
+
+/// Removes what was staged, so that a full disk has its room back for the next attempt.
+fn discard(staged: &Path) {
+    _ = fs::remove_file(staged).or_else(|_| fs::remove_dir_all(staged));
 }
 
 fn delete_folder(folder: &Path) -> Result<()> {

@@ -8,16 +8,22 @@ use crossbeam_channel::Sender;
 
 use super::metrics::Stopwatch;
 use crate::connector::CancelToken;
+use crate::data::columns::value_bytes;
 use crate::graph::Partitioning;
 use crate::state::partition_rows;
 use crate::{ChangeBatch, Result};
 
-/// The messages that may wait in one channel. With the batch size, this bounds the rows in flight.
+/// The messages that may wait in one channel.
 pub(crate) const CHANNEL_CAPACITY: usize = 8;
+
+/// A batch takes one more of those places for each so many of its bytes, which bounds the memory of wide rows in flight.
+pub(super) const BYTES_PER_MESSAGE: usize = 1 << 20;
 
 #[derive(Debug, Clone)]
 pub(crate) enum Message {
     Batch(ChangeBatch),
+    /// Takes a further place for the batch before it.
+    Padding,
     Watermark(i64),
     /// The sender holds no watermark back until its next message.
     Idle,
@@ -50,6 +56,12 @@ impl Outbox {
         blocked: &Stopwatch,
         cancel: &CancelToken,
     ) -> Result<()> {
+        let padding = (value_bytes(batch.rows().columns()) / BYTES_PER_MESSAGE).min(CHANNEL_CAPACITY);
+        let send = |this: &Self, channel: usize, part: ChangeBatch| {
+            let mut messages =
+                std::iter::once(Message::Batch(part)).chain(std::iter::repeat_n(Message::Padding, padding));
+            messages.try_for_each(|message| this.send(channel, message, blocked, cancel))
+        };
         let parts = match &self.partitioning {
             Partitioning::Hash(keys) if self.channels.len() > 1 => {
                 let keys: Vec<ArrayRef> = keys.iter().map(|&key| batch.rows().column(key).clone()).collect();
@@ -59,12 +71,12 @@ impl Outbox {
                 if *partitioning == Partitioning::Rebalance {
                     self.turn = (self.turn + 1) % self.channels.len();
                 }
-                return self.send(self.turn, Message::Batch(batch.clone()), blocked, cancel);
+                return send(self, self.turn, batch.clone());
             }
         };
         for (channel, rows) in parts.iter().enumerate().filter(|(_, rows)| !rows.is_empty()) {
             let part = if rows.len() == batch.len() { batch.clone() } else { compact(batch.take(rows)?)? };
-            self.send(channel, Message::Batch(part), blocked, cancel)?;
+            send(self, channel, part)?;
         }
         Ok(())
     }

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Select, TryRecvError};
 
-use super::exchange::Message;
+use super::exchange::{BYTES_PER_MESSAGE, Message};
 use crate::connector::{CancelToken, JobContext, cancelled};
+use crate::data::columns::value_bytes;
 use crate::operators::{END_OF_TIME, START_OF_TIME, Side};
 use crate::{ChangeBatch, Result};
 
@@ -108,7 +109,7 @@ impl Inbox {
 
     fn accept(&mut self, index: usize, message: Message, batch_size: usize) -> Result<()> {
         let input = &mut self.inputs[index];
-        if !matches!(message, Message::Barrier) {
+        if !matches!(message, Message::Barrier | Message::Padding) {
             input.is_idle = matches!(message, Message::Idle);
         }
         match message {
@@ -118,6 +119,7 @@ impl Inbox {
                 return self.gather(side, batch, batch_size);
             }
             Message::Watermark(watermark) => input.watermark = watermark,
+            Message::Padding => return Ok(()),
             Message::Idle => {}
             Message::Barrier => input.is_blocked = true,
             Message::End => input.channel = None,
@@ -133,7 +135,7 @@ impl Inbox {
 
     fn gather(&mut self, side: Side, batch: ChangeBatch, batch_size: usize) -> Result<()> {
         // Copying a batch pays only where the costs for each batch would outweigh those for its rows.
-        if batch.len() >= batch_size / 8 {
+        if batch.len() >= batch_size / 8 || value_bytes(batch.rows().columns()) >= BYTES_PER_MESSAGE / 16 {
             return self.queue(Event::Batch(side, batch));
         }
         if side != self.small_side {

@@ -12,7 +12,7 @@ use super::reports::{StepOutcome, TaskSnapshot};
 use super::watermarks::{SplitWatermark, WatermarkGenerator};
 use crate::connector::{JobContext, SourceEvent, SourceReader, SplitId, check_schema};
 use crate::graph::SourceSpec;
-use crate::operators::{END_OF_TIME, ProjectSpec, Side};
+use crate::operators::{END_OF_TIME, Project, Side};
 use crate::time::millis;
 use crate::{ChangeBatch, ChangelogMode, Error, Result, RowKind};
 
@@ -27,7 +27,7 @@ pub(crate) struct SourceInput {
     /// The schema that the reader must deliver. The reader may be a user's own, so its batches are checked.
     schema: SchemaRef,
     mode: ChangelogMode,
-    columns: Option<ProjectSpec>,
+    columns: Option<Project>,
     watermarks: Option<WatermarkGenerator>,
     /// When watermarks next move by the clock. They never do on bounded input, whose results must not depend on it.
     next_tick: Option<i64>,
@@ -56,7 +56,7 @@ impl SourceInput {
             reader,
             schema: spec.scan.schema(),
             mode,
-            columns: spec.columns.clone(),
+            columns: spec.columns.as_ref().map(Project::new),
             watermarks: spec
                 .watermark
                 .clone()
@@ -199,9 +199,13 @@ impl SourceInput {
     ) -> Result<()> {
         self.check(&batch)?;
         self.is_idle = false;
-        for offset in (0..batch.len()).step_by(job.batch_size) {
-            let batch = batch.slice(offset, job.batch_size.min(batch.len() - offset));
-            let batch = self.columns.as_ref().map_or(Ok(batch.clone()), |columns| columns.apply(&batch))?;
+        let mut offset = 0;
+        while offset < batch.len() {
+            let mut batch = batch.slice(offset, job.batch_size.min(batch.len() - offset));
+            if let Some(columns) = &mut self.columns {
+                batch = columns.apply_to_some(&batch)?;
+            }
+            offset += batch.len();
             let placed = self
                 .watermarks
                 .as_mut()

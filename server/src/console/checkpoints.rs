@@ -44,8 +44,7 @@ pub(super) async fn statistics(State(app): State<AppState>, Path(id): Path<Strin
     })))
 }
 
-/// A path as Flink spells it.
-/// The path of a folder in a bucket is a URI already.
+/// A path as Flink spells it. That of a folder in a bucket is a URI already.
 pub(super) fn uri(path: &FilePath) -> String {
     if path.is_absolute() { format!("file:{}", path.display()) } else { path.display().to_string() }
 }

@@ -3,7 +3,7 @@
 use tamias_table_api::ErrorKind;
 
 use super::*;
-use crate::support::numbers;
+use crate::support::{NO_CACHE, numbers};
 
 /// Each of 20,000 keys comes twice, the second time long after the first.
 fn pairs() -> String {
@@ -59,6 +59,7 @@ fn the_first_checkpoint_after_a_resume_writes_only_what_has_changed() {
         "SELECT 'x', COUNT(*) FROM timed GROUP BY n",
         "SELECT 'x', COUNT(DISTINCT n) FROM timed",
         "SELECT 'x', COUNT(DISTINCT n) FROM TUMBLE(TABLE timed, DESCRIPTOR(ts), INTERVAL '1' DAY) GROUP BY window_start, window_end",
+        "SELECT 'x', COUNT(DISTINCT n) FROM SESSION(TABLE timed, DESCRIPTOR(ts), INTERVAL '1' DAY) GROUP BY window_start, window_end",
         "SELECT 'x', COUNT(DISTINCT n) OVER (ORDER BY ts) FROM timed",
         "SELECT 'x', l.n FROM timed AS l JOIN timed AS r ON l.n = r.n",
     ];
@@ -78,4 +79,14 @@ fn the_first_checkpoint_after_a_resume_writes_only_what_has_changed() {
         });
         assert!(second < first / 10, "{first} and then {second} bytes for {query}");
     }
+}
+
+#[test]
+fn a_large_key_is_whole_after_an_edit_that_rewrites_its_state_without_memory() {
+    let site = NO_CACHE.into_iter().fold(Site::new(), |site, (key, value)| site.with(key, value));
+    let sql = numbers("numbers", 40)
+        + "INSERT INTO `result` SELECT 'pairs', SUM(l.n * r.n) FROM numbers AS l JOIN numbers AS r ON l.n / 100 = r.n / 100";
+    site.interrupt(&format!("SET 'table.exec.state.ttl' = '1 d'; {sql}"), 10);
+    site.finish(&sql).unwrap();
+    assert_eq!(site.table("result"), format!("pairs, {}", 820 * 820));
 }

@@ -10,6 +10,7 @@ use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
 };
 use parquet::basic::Type as PhysicalType;
+use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
 use parquet::file::reader::Length;
 use parquet::schema::types::SchemaDescriptor;
 use tamias_runtime::internal::storage::Object;
@@ -57,12 +58,26 @@ impl ParquetReader {
 
         let options = ArrowReaderOptions::new().with_schema(schema.into());
         let metadata = ArrowReaderMetadata::try_new(footer.into(), options).map_err(damaged)?;
+        let fitting_rows = fitting_rows(metadata.metadata(), &plan.used);
         let batches = ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata)
             .with_projection(ProjectionMask::leaves(descriptor, plan.used))
-            .with_batch_size(format.batch_size.unwrap_or(usize::MAX).min(request.batch_size));
+            .with_batch_size(
+                format.batch_size.unwrap_or(usize::MAX).min(request.batch_size).min(fitting_rows),
+            );
         reader.batches = Some(batches.build().map_err(damaged)?);
         Ok(reader)
     }
+}
+
+/// How many rows make a few megabytes, in the row group whose `leaves` are widest.
+fn fitting_rows(footer: &ParquetMetaData, leaves: &[usize]) -> usize {
+    const BATCH_BYTES: i64 = 4 << 20;
+    let row_bytes = |group: &RowGroupMetaData| {
+        let chunks = leaves.iter().filter_map(|&leaf| group.columns().get(leaf));
+        chunks.fold(0, |sum, chunk| chunk.uncompressed_size().saturating_add(sum)) / group.num_rows().max(1)
+    };
+    (BATCH_BYTES / footer.row_groups().iter().map(row_bytes).max().unwrap_or(1).clamp(1, BATCH_BYTES))
+        as usize
 }
 
 impl FileReader for ParquetReader {

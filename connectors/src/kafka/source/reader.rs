@@ -22,10 +22,15 @@ use crate::kafka::properties::Reset;
 /// How often the client is polled for its events.
 const EVENT_POLL_INTERVAL: Duration = Duration::from_millis(500);
 
+/// About the most bytes of messages that are taken at once.
+const FETCH_BYTES: usize = 4 << 20;
+
 pub(super) struct KafkaReader {
     fetcher: Fetcher,
     rows: RowDecoder,
     batch_size: usize,
+    /// The mean size of the last messages.
+    message_bytes: usize,
     is_bounded: bool,
     /// The reader's splits. A split's id is its position here.
     splits: Vec<Split>,
@@ -82,6 +87,7 @@ impl KafkaReader {
             fetcher: Fetcher::new(consumer)?,
             rows: RowDecoder::new(&table, scan, job)?,
             batch_size: job.batch_size,
+            message_bytes: FETCH_BYTES / 64,
             is_bounded: table.source.bounds.has_end(),
             splits,
             announced: 0,
@@ -112,7 +118,13 @@ impl KafkaReader {
     fn fetch(&mut self, timeout: Duration) -> Result<()> {
         let mut place = 0;
         let mut trouble = None;
-        for (id, fetched) in self.fetcher.fetch(self.batch_size, timeout) {
+        let mut count = 0;
+        let mut bytes = 0;
+        for (id, fetched) in
+            self.fetcher.fetch(self.batch_size.min(FETCH_BYTES / self.message_bytes), timeout)
+        {
+            count += usize::from(fetched.news().is_none());
+            bytes += fetched.value().map_or(0, <[u8]>::len);
             let split = &self.splits[id];
             if self.ready.get(place).is_none_or(|run| run.split != id) {
                 place = self.ready.iter().position(|run| run.split == id).unwrap_or_else(|| {
@@ -148,6 +160,7 @@ impl KafkaReader {
                 }
             }
         }
+        self.message_bytes = bytes.checked_div(count).unwrap_or(self.message_bytes).max(1);
         let Some((id, code, reason)) = trouble else { return Ok(()) };
         let listener = self.fetcher.consumer.listener();
         let partition = self.splits[id].partition.describe();

@@ -178,10 +178,12 @@ impl Operator for TemporalJoin {
         let mut due = Due::until(watermark);
         while let Some(slots) = self.keys.take_due(&mut due)? {
             let mut room = Room::RECALL;
+            // The changes of one row may have different keys, and must stay in order.
+            let time = due.reached();
             let recall =
-                |slot: Slot| Ok((slot, self.keys.values.probes.recall_until(slot, watermark, &mut room)?));
+                |slot: Slot| Ok((slot, self.keys.values.probes.recall_until(slot, time, &mut room)?));
             let slots: Vec<(Slot, i64)> = slots.into_iter().map(recall).collect::<Result<_>>()?;
-            if slots.iter().any(|&(_, recalled)| recalled < watermark) {
+            if slots.iter().any(|&(_, recalled)| recalled < time) {
                 due.repeat();
             }
             self.advance(&slots, ctx)?;
@@ -227,5 +229,10 @@ mod tests {
         op.checkpoint_and_restore();
         op.watermark(30).emits("+I[a, 12, a, 10] +I[a, 30, NULL, NULL]");
         assert_eq!(op.state_keys(), 0);
+
+        op.push("+I[a, 31] +I[b, 32] +I[c, 33] +I[d, 34] -U[d, 35] +U[a, 36]").watermark(40).emits_in_order(
+            "+I[a, 31, NULL, NULL] +I[b, 32, NULL, NULL] +I[c, 33, NULL, NULL] +I[d, 34, NULL, NULL] \
+             -U[d, 35, NULL, NULL] +U[a, 36, NULL, NULL]",
+        );
     }
 }

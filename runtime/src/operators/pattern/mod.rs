@@ -78,7 +78,8 @@ impl Match {
                 stored_runs: RowBags::of(&Schema::empty()),
             })
         };
-        let keys = KeyedState::new(&spec.input, &spec.keys, values)?.with_ttl(spec.state_ttl);
+        let keys =
+            KeyedState::new(&spec.input, &spec.keys, values)?.with_ttl(spec.state_ttl).with_last_timers();
         Ok(Self { spec: spec.clone(), order: sort_codec(&spec.input, &spec.order)?, keys })
     }
 

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Int64Array};
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array, ListArray};
 use arrow::datatypes::{Int64Type, SchemaRef};
 use itertools::Itertools;
 
@@ -15,7 +15,7 @@ use crate::data::columns::{list_range, lists, pack, timestamps};
 use crate::operators::late::drop_late;
 use crate::operators::{Aggregation, Context, Operator, Side};
 use crate::state::{
-    Bags, Due, Edit, EntryId, KeyedState, Room, Slot, SlotValues, StateVisitor, select_in_lists,
+    Amendments, Bags, Due, Edit, EntryId, KeyedState, Room, Slot, SlotValues, StateVisitor, select_in_lists,
 };
 use crate::{ChangeBatch, Error, Result, record_batch};
 
@@ -44,7 +44,7 @@ pub(in crate::operators) struct SessionAggregate {
 }
 
 /// The open sessions of each key. A slot is exported as a list of sessions: the start, the end, and then the aggregates'
-/// columns.
+/// columns. Its changes are the same list with what has changed in each, so a slot is rewritten when it gains or loses one.
 struct OpenSessions {
     /// Each session's start and end, in the order of time. So a row in order looks at one session, however many are open.
     bounds: Bags<2>,
@@ -76,6 +76,7 @@ impl SessionAggregate {
     ) -> Option<EntryId> {
         let bounds = &mut self.keys.values.bounds;
         let own_end = time.saturating_add(self.spec.gap);
+        let earlier_merges = merges.len();
         let mut found = None;
         let mut merged = [time, own_end];
         let mut later = None;
@@ -104,6 +105,9 @@ impl SessionAggregate {
                 self.keys.values.bounds.move_before(id, later);
             }
             self.keys.set_timer(slot, self.spec.time.last_instant(own_end));
+            self.keys.rewrite(slot);
+        } else if merges.len() > earlier_merges {
+            self.keys.rewrite(slot);
         }
         found
     }
@@ -122,6 +126,7 @@ impl SessionAggregate {
         for &slot in &due {
             let bounds = &self.keys.values.bounds;
             let mut next = None;
+            let complete_before = complete.len();
             for id in bounds.entries(slot) {
                 match self.spec.time.last_instant(bounds.value(id)[1]) {
                     last if last <= time => complete.push((last, id)),
@@ -133,6 +138,9 @@ impl SessionAggregate {
             }
             if let Some(next) = next {
                 self.keys.set_timer(slot, next);
+            }
+            if complete.len() > complete_before {
+                self.keys.rewrite(slot);
             }
         }
         complete.sort_by_key(|&(last, _)| last);
@@ -179,7 +187,7 @@ impl SessionAggregate {
 impl Operator for SessionAggregate {
     fn on_batch(&mut self, _: Side, mut batch: ChangeBatch, ctx: &mut Context<'_>) -> Result<()> {
         let mut times = self.spec.time.of_rows(&batch, self.spec.time_column, ctx)?;
-        if let Some(has_time) = arrow::array::Array::nulls(&times) {
+        if let Some(has_time) = times.nulls() {
             batch = batch.filter(&has_time.inner().clone().into())?;
             times = self.spec.time.of_rows(&batch, self.spec.time_column, ctx)?;
         }
@@ -243,6 +251,40 @@ impl OpenSessions {
         self.bounds.remove(id);
         self.aggregates.clear(id);
     }
+
+    fn sessions_of(&self, slots: &[Slot]) -> Vec<EntryId> {
+        slots.iter().flat_map(|&slot| self.bounds.entries(slot)).collect()
+    }
+
+    fn export_with(
+        &self,
+        slots: &[Slot],
+        export: fn(&AccumulatorSet, &[Slot]) -> Result<Vec<ArrayRef>>,
+    ) -> Result<Vec<ArrayRef>> {
+        let ids = self.sessions_of(slots);
+        let bounds = [0, 1].map(|index| {
+            Arc::new(Int64Array::from_iter_values(ids.iter().map(|&id| self.bounds.value(id)[index])))
+                as ArrayRef
+        });
+        let sessions = pack([bounds.into(), export(&self.aggregates, &ids)?].concat(), ids.len())?;
+        Ok(vec![lists(slots.iter().map(|&slot| self.bounds.entries(slot).count()), sessions, None)?])
+    }
+
+    /// Gives the sessions `ids` the bounds of the `exported` ones, and returns the aggregates' columns of those.
+    fn import_bounds(&mut self, ids: &[EntryId], exported: &ListArray) -> Result<Vec<ArrayRef>> {
+        let offsets = exported.value_offsets();
+        let first = offsets[0] as usize;
+        if offsets[exported.len()] as usize - first != ids.len() {
+            return Err(Error::internal("saved changes do not fit their key's sessions"));
+        }
+        let sessions = exported.values().slice(first, ids.len());
+        let (bounds, aggregates) = sessions.as_struct().columns().split_at(2);
+        let bounds = [0, 1].map(|index| bounds[index].as_primitive::<Int64Type>());
+        for (row, &id) in ids.iter().enumerate() {
+            *self.bounds.value_mut(id) = bounds.map(|bound| bound.value(row));
+        }
+        Ok(aggregates.to_vec())
+    }
 }
 
 impl SlotValues for OpenSessions {
@@ -261,28 +303,35 @@ impl SlotValues for OpenSessions {
     }
 
     fn export(&self, slots: &[Slot]) -> Result<Vec<ArrayRef>> {
-        let ids = slots.iter().flat_map(|&slot| self.bounds.entries(slot)).collect_vec();
-        let bounds = [0, 1].map(|index| {
-            Arc::new(Int64Array::from_iter_values(ids.iter().map(|&id| self.bounds.value(id)[index])))
-                as ArrayRef
-        });
-        let sessions = pack([bounds.into(), self.aggregates.export(&ids)?].concat(), ids.len())?;
-        Ok(vec![lists(slots.iter().map(|&slot| self.bounds.entries(slot).count()), sessions, None)?])
+        self.export_with(slots, AccumulatorSet::export)
     }
 
     fn import(&mut self, slots: &[Slot], columns: &[ArrayRef]) -> Result<()> {
         let exported = columns[0].as_list::<i32>();
         let mut ids = Vec::new();
-        let first = exported.value_offsets()[0] as usize;
-        let (bounds, aggregates) = exported.values().as_struct().columns().split_at(2);
-        let bounds = [0, 1].map(|index| bounds[index].as_primitive::<Int64Type>());
         for (index, &slot) in slots.iter().enumerate() {
-            ids.extend(
-                list_range(exported, index).map(|row| self.open(slot, bounds.map(|bound| bound.value(row)))),
-            );
+            ids.extend(list_range(exported, index).map(|_| self.open(slot, MERGED)));
         }
-        self.aggregates
-            .import(&ids, &aggregates.iter().map(|column| column.slice(first, ids.len())).collect_vec())
+        let aggregates = self.import_bounds(&ids, exported)?;
+        self.aggregates.import(&ids, &aggregates)
+    }
+
+    fn amendments(&self) -> Amendments {
+        self.aggregates.amendments()
+    }
+
+    fn mark_saved(&mut self, slots: &[Slot]) {
+        self.aggregates.mark_saved(&self.sessions_of(slots));
+    }
+
+    fn export_changes(&self, slots: &[Slot]) -> Result<Vec<ArrayRef>> {
+        self.export_with(slots, AccumulatorSet::export_changes)
+    }
+
+    fn import_changes(&mut self, slots: &[Slot], columns: &[ArrayRef]) -> Result<()> {
+        let ids = self.sessions_of(slots);
+        let aggregates = self.import_bounds(&ids, columns[0].as_list())?;
+        self.aggregates.import_changes(&ids, &aggregates)
     }
 
     fn adapt(&self, columns: &[ArrayRef], edit: &Edit) -> Result<Vec<ArrayRef>> {

@@ -14,6 +14,8 @@ use crate::state::ByteStrings;
 pub(crate) struct ReadLimits {
     pub(crate) in_all: usize,
     pub(crate) for_each_key: usize,
+    /// What a key that is beyond that counts for in all.
+    pub(crate) for_oversized_key: usize,
 }
 
 /// The values of some keys. A key is given by its position among those that were asked for.
@@ -24,6 +26,9 @@ pub(crate) struct FoundKeys {
     pub(crate) values: ByteStrings,
     /// The keys that were given up, as they are beyond [`ReadLimits::for_each_key`].
     pub(crate) oversized: Vec<usize>,
+    /// The bytes that have been read of each key, and what they count for in all.
+    pub(crate) sizes: Vec<usize>,
+    pub(crate) total_size: usize,
 }
 
 pub(crate) struct FoundPiece {
@@ -52,7 +57,12 @@ impl Table {
                     sizes[key] += value.len();
                     if sizes[key] > limits.for_each_key {
                         found.oversized.push(key);
-                        return Ok(Outcome::Settled);
+                        found.total_size += limits.for_oversized_key;
+                        return Ok(if found.total_size > limits.in_all {
+                            Outcome::Stop
+                        } else {
+                            Outcome::Settled
+                        });
                     }
                     found.pieces.push(FoundPiece {
                         key,
@@ -61,8 +71,9 @@ impl Table {
                         age,
                     });
                     found.values.push(value);
+                    found.total_size += value.len();
                 }
-                if found.values.total_len() > limits.in_all {
+                if found.total_size > limits.in_all {
                     return Ok(Outcome::Stop);
                 }
                 if cursor.ends_key_and_block() {
@@ -74,7 +85,7 @@ impl Table {
         })?;
         found.pieces.retain(|piece| sizes[piece.key] <= limits.for_each_key);
         found.pieces.sort_unstable_by_key(|piece| (piece.key, Reverse(piece.age), piece.value));
-        Ok(is_whole.then_some(found))
+        Ok(is_whole.then_some(FoundKeys { sizes, ..found }))
     }
 
     /// Calls `each` with the position among `ids`, and the value, of each entry that there is. No key of them has a head.

@@ -18,7 +18,8 @@ type Key = (u64, Vec<u8>);
 /// For each key, its values by subkey.
 type Model = BTreeMap<Key, BTreeMap<Vec<u8>, Vec<u8>>>;
 
-const NO_LIMITS: ReadLimits = ReadLimits { in_all: usize::MAX, for_each_key: usize::MAX };
+const NO_LIMITS: ReadLimits =
+    ReadLimits { in_all: usize::MAX, for_each_key: usize::MAX, for_oversized_key: 0 };
 
 fn workspace() -> Arc<Workspace> {
     let job = JobContext { memory_limit: Some(1 << 16), ..JobContext::new("test") };

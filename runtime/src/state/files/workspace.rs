@@ -11,6 +11,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::SMALL_FILE;
 use crate::connector::{CancelToken, JobContext};
+use crate::error::ErrorExt;
 use crate::memory::{Counter, in_units};
 use crate::{Error, ErrorKind, Result};
 
@@ -94,7 +95,7 @@ impl Workspace {
 
 /// Says what can be done about a file of state that cannot be written.
 pub(super) fn with_remedy(error: Error) -> Error {
-    error.help(
+    error.or_help(
         "the job's state needs this disk; make room on it, or SET 'io.tmp.dirs' to a folder on another, or let old state \
          expire by `table.exec.state.ttl`",
     )

@@ -21,7 +21,7 @@ const SORTING_SIZE: usize = 8;
 /// A table that doubles needs its old memory and the new at once. Up to this much of that is not counted.
 const UNCOUNTED_GROWTH: usize = 32 << 20;
 /// A state with less memory than this does not give it back merely because it is unused.
-const LEAST_WORTH_SHRINKING: usize = if cfg!(test) { 1 << 10 } else { 8 << 20 };
+pub(super) const LEAST_WORTH_SHRINKING: usize = if cfg!(test) { 1 << 10 } else { 8 << 20 };
 /// For how many milliseconds most of a state's memory or files must be unused before it gives them back.
 const SHRINKING_DELAY: i64 = 2000;
 
@@ -44,6 +44,9 @@ pub(super) struct Disk {
     pub(super) usage: Usage,
     /// How many rows to load at once, so that their keys do not take too much memory.
     pub(super) rows_per_load: usize,
+    /// The most memory that one load of large keys which cannot shed has taken since the last eviction. They are likely to be
+    /// needed again at once, so evicting them before the state has doubled would make each batch cost their whole size.
+    pub(super) whole_keys_size: usize,
     /// The memory of the keys when it was last measured, and the most that it has grown by at once.
     last_size: usize,
     largest_growth: usize,
@@ -84,6 +87,7 @@ impl Disk {
             is_partial: false,
             usage: Usage::default(),
             rows_per_load: usize::MAX,
+            whole_keys_size: 0,
             last_size: 0,
             largest_growth: 0,
             sparse_since: None,
@@ -100,7 +104,8 @@ impl<V: SlotValues> KeyedState<V> {
 
     pub(super) fn evict_if_pressed(&mut self, disk: &mut Disk) -> Result<()> {
         self.measure(disk);
-        if !self.is_pinned && disk.lease.must_give_back() { self.evict(disk) } else { Ok(()) }
+        let may_evict = !self.is_pinned && disk.last_size >= 2 * disk.whole_keys_size;
+        if may_evict && disk.lease.must_give_back() { self.evict(disk) } else { Ok(()) }
     }
 
     /// Takes in finished merges, and evicts the keys if memory is short or if most of them are gone.
@@ -163,6 +168,7 @@ impl<V: SlotValues> KeyedState<V> {
             ttl.oldest_writes = Timers::default();
         }
         self.journal = disk.is_partial.then(Journal::default);
+        disk.whole_keys_size = 0;
         disk.last_size = 0;
         disk.largest_growth = 0;
         disk.sparse_since = None;

@@ -3,10 +3,11 @@
 //! The keys in memory have their timers there. For the others, a table has hints in the order of time. Taking a hint loads its
 //! key, and with that its timer, so a hint that no longer holds does no harm and none is ever deleted.
 
-use super::disk::Disk;
+use super::disk::{Disk, LEAST_WORTH_SHRINKING};
+use super::header::Header;
 use super::{Access, KeyedState, Slab};
 use crate::Result;
-use crate::state::files::{OwnedId, RecordId, Table};
+use crate::state::files::{FileWriter, OwnedId, Record, RecordId, Table};
 use crate::state::{ByteStrings, EncodedRows, Expiry, Room, Slot, SlotValues};
 
 /// How many keys are loaded at once for their hints.
@@ -15,12 +16,19 @@ const KEYS_PER_STEP: usize = if cfg!(test) { 3 } else { 2 * Room::ROWS };
 /// The progress of taking the timers up to some time.
 pub(crate) struct Due {
     time: i64,
+    /// See [`reached`](Self::reached).
+    reached: i64,
     is_over: bool,
 }
 
 impl Due {
     pub(crate) fn until(time: i64) -> Self {
-        Self { time, is_over: false }
+        Self { time, reached: time, is_over: false }
+    }
+
+    /// All timers before this time have been taken. An operator whose output is in the order of time goes no further in a step.
+    pub(crate) fn reached(&self) -> i64 {
+        self.reached
     }
 
     /// Says that a key has been left with a timer that is due still, as it had too many rows for one step.
@@ -29,8 +37,26 @@ impl Due {
     }
 }
 
+/// Adds the hint that the key with this `head` is due at `time`.
+#[inline]
+pub(super) fn write_hint(
+    writer: &mut FileWriter,
+    time: i64,
+    head: RecordId<'_>,
+    buffer: &mut Vec<u8>,
+) -> Result<()> {
+    buffer.clear();
+    buffer.extend_from_slice(&head.position.to_be_bytes());
+    buffer.extend_from_slice(head.key);
+    writer.add(Record {
+        id: RecordId::head(position_of_time(time), buffer),
+        value: Some(&[]),
+        replaces: false,
+    })
+}
+
 /// The position in a table of timers that sorts as `time` does.
-pub(super) fn position_of_time(time: i64) -> u64 {
+fn position_of_time(time: i64) -> u64 {
     (time ^ i64::MIN).cast_unsigned()
 }
 
@@ -52,10 +78,16 @@ impl<V: SlotValues> KeyedState<V> {
         if due.is_over {
             return Ok(None);
         }
-        let reached =
-            self.with_disk(None, |state, disk| state.load_hinted(disk, |disk| &mut disk.timers, due.time))?;
+        let reached = self.with_disk(None, |state, disk| {
+            state.evict_if_pressed(disk)?;
+            if due.time == i64::MAX && state.hides_last_timers && disk.is_partial {
+                state.hint_at_last_timers(disk)?;
+            }
+            state.load_hinted(disk, |disk| &mut disk.timers, due.time)
+        })?;
         due.is_over = reached.is_none();
-        let slots = self.timers.take_due(reached.unwrap_or(due.time));
+        due.reached = reached.unwrap_or(due.time);
+        let slots = self.timers.take_due(due.reached);
         if let Some(journal) = &mut self.journal {
             slots.iter().for_each(|&slot| journal.change(slot));
         }
@@ -68,6 +100,9 @@ impl<V: SlotValues> KeyedState<V> {
         if self.journal.is_none() {
             let slots: Vec<Slot> = (0..self.keys.id_limit() as Slot).collect();
             visit(self, &slots)?;
+            if self.disk.is_some() && self.cache_size() > LEAST_WORTH_SHRINKING {
+                return self.with_disk((), Self::reset);
+            }
             self.table.clear();
             self.keys = Slab::default();
             slots.into_iter().for_each(|slot| self.values.clear(slot));
@@ -102,8 +137,10 @@ impl<V: SlotValues> KeyedState<V> {
         ttl.cutoff = now.saturating_sub(ttl.millis);
         let cutoff = ttl.cutoff;
         self.expire_in_memory()?;
-        let reached =
-            self.with_disk(None, |state, disk| state.load_hinted(disk, |disk| &mut disk.expiries, cutoff))?;
+        let reached = self.with_disk(None, |state, disk| {
+            state.evict_if_pressed(disk)?;
+            state.load_hinted(disk, |disk| &mut disk.expiries, cutoff)
+        })?;
         Ok(reached.is_some())
     }
 
@@ -132,6 +169,26 @@ impl<V: SlotValues> KeyedState<V> {
         Ok(())
     }
 
+    /// Writes the hints that were [left out](Self::with_last_timers), now that time ends.
+    fn hint_at_last_timers(&mut self, disk: &mut Disk) -> Result<()> {
+        self.evict(disk)?;
+        self.hides_last_timers = false;
+        let mut writer = disk.timers.writer();
+        let mut cursor = disk.keys.cursor_at(RecordId::default())?;
+        while let Some(Record { id, value, .. }) = cursor.record() {
+            if id.is_head()
+                && value
+                    .map(Header::split)
+                    .transpose()?
+                    .is_some_and(|(header, _)| header.timer == Some(i64::MAX))
+            {
+                write_hint(&mut writer, i64::MAX, id, &mut Vec::new())?;
+            }
+            cursor.advance()?;
+        }
+        disk.timers.add(writer)
+    }
+
     /// Takes the next hints up to `time` out of a table, and loads their keys. If more are left, returns the time of the last.
     fn load_hinted(
         &mut self,
@@ -139,7 +196,6 @@ impl<V: SlotValues> KeyedState<V> {
         table: fn(&mut Disk) -> &mut Table,
         time: i64,
     ) -> Result<Option<i64>> {
-        self.evict_if_pressed(disk)?;
         let last_position = position_of_time(time);
         if table(disk).first_position().is_none_or(|first| first > last_position) {
             return Ok(None);

@@ -9,7 +9,7 @@ use hashbrown::HashMap;
 
 use super::KeyedState;
 use super::disk::Disk;
-use super::due::position_of_time;
+use super::due::write_hint;
 use super::header::{Header, WriteTimes};
 use super::journal::Journal;
 use crate::state::files::{FileWriter, Record, RecordId, Table};
@@ -109,6 +109,7 @@ impl<V: SlotValues> KeyedState<V> {
         drop(changes);
         disk.keys.add(writer)?;
         let position = |key: &[u8]| disk.hasher.position(key);
+        timers.retain(|&(time, _)| time < i64::MAX || !self.hides_last_timers);
         self.write_timers(timers, &mut disk.timers, position)?;
         self.write_timers(expiries, &mut disk.expiries, position)?;
         if purpose == Purpose::Checkpoint && self.values.amendments() != Amendments::Never {
@@ -260,14 +261,7 @@ impl<V: SlotValues> KeyedState<V> {
         let mut hint = Vec::new();
         for (time, slot) in timers {
             let key = self.keys.get(slot);
-            hint.clear();
-            hint.extend_from_slice(&position(key).to_be_bytes());
-            hint.extend_from_slice(key);
-            writer.add(Record {
-                id: RecordId::head(position_of_time(time), &hint),
-                value: Some(&[]),
-                replaces: false,
-            })?;
+            write_hint(&mut writer, time, RecordId::head(position(key), key), &mut hint)?;
         }
         table.add(writer)
     }

@@ -18,6 +18,9 @@ const MAX_KEY_BYTES: usize = MAX_BYTES / 2;
 /// A list with more bytes than this stays on disk, and is read from there each time.
 const MAX_LIST_BYTES: usize = if cfg!(test) { 100 } else { 256 << 10 };
 
+/// Reading a key of more bytes than this costs more than the rest of a batch's work on it.
+const LARGE_KEY_BYTES: usize = 8 << 10;
+
 /// What an operator is about to do with some keys.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Access {
@@ -202,10 +205,21 @@ impl<V: SlotValues> KeyedState<V> {
             let limits = ReadLimits {
                 in_all: if len > 1 { MAX_BYTES } else { usize::MAX },
                 for_each_key: if is_list { MAX_LIST_BYTES } else { MAX_KEY_BYTES },
+                for_oversized_key: if is_list { 0 } else { MAX_KEY_BYTES },
             };
             disk.keys.find_keys(&heads, limits).and_then(|found| {
                 let Some(found) = found else { return Ok(None) };
-                self.install(disk, &mut journal, &heads, &found).map(|()| Some(found.values.total_len()))
+                let size_before = self.values.memory_size();
+                self.install(disk, &mut journal, &heads, &found)?;
+                let is_kept_whole = |(head, &size): (&RecordId<'_>, &usize)| {
+                    size > LARGE_KEY_BYTES
+                        && self.find(head.key).is_some_and(|slot| self.values.sheddable_size(slot) < size / 2)
+                };
+                if !is_list && heads.iter().zip(&found.sizes).any(is_kept_whole) {
+                    let growth = self.values.memory_size().saturating_sub(size_before);
+                    disk.whole_keys_size = disk.whole_keys_size.max(growth);
+                }
+                Ok(Some(found.total_size))
             })
         };
         self.journal = Some(journal);

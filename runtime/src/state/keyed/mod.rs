@@ -65,6 +65,8 @@ pub(crate) struct KeyedState<V> {
     disk: Option<Box<Disk>>,
     is_pinned: bool,
     is_saved: bool,
+    /// Whether the timers at the end of time have no hints in the files.
+    hides_last_timers: bool,
 }
 
 struct Ttl {
@@ -99,6 +101,7 @@ impl<V: SlotValues> KeyedState<V> {
             disk: None,
             is_pinned: false,
             is_saved: true,
+            hides_last_timers: false,
         })
     }
 
@@ -116,6 +119,12 @@ impl<V: SlotValues> KeyedState<V> {
     /// Keeps the state out of checkpoints. It has no timers, and is [drained](Self::drain) before its callback returns.
     pub(crate) fn unsaved(self) -> Self {
         Self { is_saved: false, ..self }
+    }
+
+    /// Declares that keys wait for the end of time, and that their values are never amended. As a hint is dropped only when it is
+    /// due, such timers get none until then.
+    pub(crate) fn with_last_timers(self) -> Self {
+        Self { hides_last_timers: true, ..self }
     }
 
     /// Declares that the input is partitioned by only some of the key's columns.

@@ -198,7 +198,7 @@ impl<V: SlotValues> KeyedState<V> {
     fn apply(&mut self, slots: &[Slot], segment: &Segment) -> Result<()> {
         let (times, values) = segment.values.split_at(2);
         let is_appended =
-            segment.kind == SegmentKind::Amended && self.values.amendments() == Amendments::Appends;
+            segment.kind != SegmentKind::Whole && self.values.amendments() == Amendments::Appends;
         for &slot in slots.iter().filter(|_| !is_appended) {
             self.rewrite(slot);
             if segment.kind == SegmentKind::Whole {

@@ -191,3 +191,36 @@ fn memory_and_files_are_given_back_when_keys_expire() {
         assert!(after.memory_bytes < 1000, "{after:?}");
     }
 }
+
+#[test]
+fn timers_at_the_end_of_time_leave_no_hints_and_still_fire() {
+    let context = context(Some(1));
+    let mut state = lists(&context).with_last_timers();
+    for key in 0..50 {
+        let slot = slot_of(&mut state, key);
+        state.set_timer(slot, i64::MAX);
+    }
+    let snapshot = state.save(0).unwrap();
+    assert!(snapshot.runs("timers").is_empty());
+    let mut state = lists(&context).with_last_timers();
+    state.restore(&snapshot, &Edit::default()).unwrap();
+    let mut due = Due::until(i64::MAX);
+    let fired = std::iter::from_fn(|| state.take_due(&mut due).unwrap());
+    assert_eq!(fired.flatten().count(), 50);
+}
+
+#[test]
+fn a_large_key_that_cannot_shed_is_not_read_again_for_each_row() {
+    let mut state =
+        KeyedState::new(&schema("k BIGINT"), &[0], || Ok(RowBags::<1>::of(&Schema::empty()))).unwrap();
+    state.attach(&context(Some(1))).unwrap();
+    let mut early_misses = 0;
+    for row in 0..4000 {
+        let slot = slot_of(&mut state, 0);
+        (0..10).for_each(|_| _ = state.values.push_with(slot, &[], [i64::MAX]));
+        if row == 200 {
+            early_misses = state.usage().misses;
+        }
+    }
+    assert!(state.usage().misses - early_misses < 10, "{:?}", state.usage());
+}
