@@ -1,5 +1,8 @@
 //! The accumulators as batch mode drives them: over densely numbered groups, and over the frames of sorted rows.
 
+mod running;
+mod values;
+
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -66,21 +69,12 @@ impl BatchAggregate {
         frames: &[Range<usize>],
         cancel: &CancelToken,
     ) -> Result<ArrayRef> {
-        use AggregateFunction as F;
-        let operands = self.operands.iter().map(|&operand| rows.column(operand).clone()).collect_vec();
-        let function = &self.spec.function;
-        let is_arithmetic = matches!(function, F::Sum | F::Avg | F::Variance { .. });
-        // Taking a float out of a total again leaves its rounding behind, or a NaN.
-        let retracts_exactly = match function {
-            F::Count | F::Min | F::Max => true,
-            F::FirstValue | F::LastValue => !self.spec.distinct,
-            _ => is_arithmetic && !operands[0].data_type().is_floating(),
-        };
+        let operands = self.operands_of(rows);
         let overlaps = frames.iter().dedup().map(Range::len).sum::<usize>() > rows.num_rows();
-        if overlaps && (retracts_exactly || is_arithmetic) {
+        if overlaps && self.can_run() {
             let updates = FrameUpdates::along(frames.iter().cloned());
-            if retracts_exactly || !updates.retracts() {
-                return self.running(&operands, updates);
+            if self.retracts_exactly() || !updates.retracts() {
+                return self.apply(&operands, updates);
             }
             // Frames that only shrink are frames that only grow, when read from the last row.
             let len = rows.num_rows();
@@ -89,26 +83,54 @@ impl BatchAggregate {
             if !updates.retracts() {
                 updates.rows.iter_mut().for_each(|row| *row = len as u32 - 1 - *row);
                 updates.results.reverse();
-                return self.running(&operands, updates);
+                return self.apply(&operands, updates);
             }
         }
-        self.one_by_one(&operands, frames, cancel)
+        self.one_by_one(rows, frames, cancel)
     }
 
-    fn running(&self, operands: &[ArrayRef], updates: FrameUpdates) -> Result<ArrayRef> {
+    /// Whether one accumulator can give the values of frames that only grow, for less than it costs to start afresh.
+    pub fn can_run(&self) -> bool {
+        self.retracts_exactly() || self.is_arithmetic()
+    }
+
+    /// Whether one accumulator can also follow frames that rows leave.
+    pub fn retracts_exactly(&self) -> bool {
+        use AggregateFunction as F;
+        match self.spec.function {
+            F::Count | F::Min | F::Max => true,
+            F::FirstValue | F::LastValue => !self.spec.distinct,
+            // Taking a float out of a total again leaves its rounding behind, or a NaN.
+            _ => self.is_arithmetic() && !self.schema.field(0).data_type().is_floating(),
+        }
+    }
+
+    /// Whether its value is about as large as all its rows together.
+    pub fn result_grows(&self) -> bool {
+        use AggregateFunction as F;
+        matches!(self.spec.function, F::ListAgg(_) | F::ArrayAgg { .. } | F::Collect | F::JsonObjectAgg)
+    }
+
+    fn is_arithmetic(&self) -> bool {
+        use AggregateFunction as F;
+        matches!(self.spec.function, F::Sum | F::Avg | F::Variance { .. })
+    }
+
+    fn apply(&self, operands: &[ArrayRef], updates: FrameUpdates) -> Result<ArrayRef> {
         let mut set =
             self.set(updates.retracts(), updates.slots.last().map_or(0, |last| *last as usize + 1))?;
         let values = set.update_running(&self.rows(operands, updates.rows)?, &updates.slots, &updates.ops)?;
         Ok(take(&values[0], &UInt32Array::from(updates.results), None)?)
     }
 
-    /// Aggregates each distinct frame afresh.
-    fn one_by_one(
+    /// As [`over`](Self::over), but aggregates each distinct frame afresh.
+    pub fn one_by_one(
         &self,
-        operands: &[ArrayRef],
+        rows: &RecordBatch,
         frames: &[Range<usize>],
         cancel: &CancelToken,
     ) -> Result<ArrayRef> {
+        let operands = &self.operands_of(rows);
         let mut distinct = frames.iter().dedup().peekable();
         let mut values = Vec::new();
         while distinct.peek().is_some() {
@@ -135,6 +157,10 @@ impl BatchAggregate {
         let mut set = AccumulatorSet::new(&self.schema, std::slice::from_ref(&self.spec), retracts)?;
         set.grow(slots);
         Ok(set)
+    }
+
+    fn operands_of(&self, rows: &RecordBatch) -> Vec<ArrayRef> {
+        self.operands.iter().map(|&operand| rows.column(operand).clone()).collect()
     }
 
     fn rows(&self, operands: &[ArrayRef], rows: Vec<u32>) -> Result<RecordBatch> {
