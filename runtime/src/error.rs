@@ -229,16 +229,18 @@ impl From<DataFusionError> for Error {
     fn from(error: DataFusionError) -> Self {
         let mut causes =
             std::iter::successors(Some(&error as &dyn std::error::Error), |cause| cause.source());
-        if let Some(ours) = causes.find_map(|cause| cause.downcast_ref::<Self>()) {
+        let ours = causes.find_map(|cause| match cause.downcast_ref::<io::Error>() {
+            // An I/O error does not give the error that it wraps as its source.
+            Some(wrapper) => wrapper.get_ref()?.downcast_ref::<Self>(),
+            None => cause.downcast_ref::<Self>(),
+        });
+        if let Some(ours) = ours {
             return ours.clone();
         }
         match error.find_root() {
             DataFusionError::Execution(message) => Self::bad_data(message),
             DataFusionError::External(cause) => Self::bad_data(cause.to_string()),
-            DataFusionError::ResourcesExhausted(_) => {
-                Self::new(ErrorKind::LimitExceeded, "the rows that the job holds have outgrown `tamias.state.memory-limit`")
-                    .help("raise the limit; or put the smaller table on the right of each join, and sort or group fewer rows")
-            }
+            DataFusionError::ResourcesExhausted(message) => Self::new(ErrorKind::LimitExceeded, message),
             DataFusionError::Plan(message) => Self::invalid_query(message),
             DataFusionError::NotImplemented(message) => Self::unsupported(message),
             other => Self::internal(other.strip_backtrace()),

@@ -30,7 +30,7 @@ pub struct MemoryPool {
 
 /// One user's part of a pool.
 #[derive(Debug)]
-pub(crate) struct Lease {
+pub struct Lease {
     pool: Arc<MemoryPool>,
     cached: usize,
     fixed: usize,
@@ -70,12 +70,13 @@ impl MemoryPool {
 }
 
 impl Lease {
-    pub(crate) fn new(pool: &Arc<MemoryPool>) -> Self {
+    /// A part of `pool` that is empty so far.
+    pub fn new(pool: &Arc<MemoryPool>) -> Self {
         Self { pool: pool.clone(), cached: 0, fixed: 0 }
     }
 
     /// Says how many bytes its user could give back, and how many it could not.
-    pub(crate) fn update(&mut self, cached: usize, fixed: usize) {
+    pub fn update(&mut self, cached: usize, fixed: usize) {
         if (cached, fixed) == (self.cached, self.fixed) {
             return;
         }
@@ -88,7 +89,7 @@ impl Lease {
     }
 
     /// Whether the pool is full, and this user is one of those who are to give back what they can.
-    pub(crate) fn must_give_back(&self) -> bool {
+    pub fn must_give_back(&self) -> bool {
         let all = self.pool.cached.get();
         let own = self.cached as u64;
         let Some(room) = self.pool.room_for_caches(all).filter(|room| all > *room) else { return false };

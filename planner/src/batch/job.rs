@@ -4,21 +4,16 @@ use std::fmt::Write;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use datafusion_execution::TaskContext;
-use datafusion_execution::config::SessionConfig;
-use datafusion_execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
-use datafusion_execution::memory_pool::GreedyMemoryPool;
-use datafusion_execution::runtime_env::RuntimeEnvBuilder;
 use datafusion_expr::LogicalPlan;
 use datafusion_physical_plan::displayable;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use tamias_runtime::Result;
 use tamias_runtime::connector::{JobContext, TableSource};
-use tamias_runtime::internal::JobContextExt;
 
 use super::rewrite::rewrite;
 use super::scan::Scan;
+use super::spill::Workspace;
 use super::stage::{Batches, catching_panics};
 use super::{Exec, Lowering, partitions};
 use crate::environment::Environment;
@@ -63,16 +58,7 @@ impl BatchJob {
     /// them must be polled or dropped for any to end.
     pub fn open(&self, job: &JobContext) -> Result<Vec<Vec<BatchStream>>> {
         self.scans.iter().try_for_each(|scan| scan.open(job))?;
-        let config = SessionConfig::new()
-            .with_batch_size(job.batch_size)
-            .with_target_partitions(self.parallelism)
-            .with_extension(Arc::new(job.clone()));
-        let limit = job.effective_memory_limit().and_then(|bytes| bytes.try_into().ok());
-        let runtime = RuntimeEnvBuilder::new()
-            .with_memory_pool(Arc::new(GreedyMemoryPool::new(limit.unwrap_or(usize::MAX))))
-            .with_disk_manager_builder(DiskManagerBuilder::default().with_mode(DiskManagerMode::Disabled))
-            .build_arc()?;
-        let task = Arc::new(TaskContext::default().with_session_config(config).with_runtime(runtime));
+        let task = Workspace::new(job, self.parallelism).job_task()?;
         let stream = |result: &Exec, partition: usize| {
             let result = result.clone();
             let task = task.clone();

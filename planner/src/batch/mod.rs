@@ -1,14 +1,13 @@
 //! Batch mode: optimised logical plans to DataFusion's execution plans.
 //!
-//! Joins, sorts, groups and exchanges are DataFusion's operators, over our expressions and accumulators, so that
-//! Flink's types hold. What it has no operator for is a [`stage`]. None of its physical optimizer runs: each node
-//! puts in the exchange that it needs. A sub-plan that occurs twice, in a query or across a statement set, runs once.
+//! Joins, sorts, tables of keys and exchanges are DataFusion's, over our expressions and accumulators, so that Flink's
+//! types hold. Whatever holds rows is a [`stage`], which gives DataFusion as many as fit in memory and [`spill`]s the
+//! rest. None of DataFusion's physical optimizer runs: each node puts in the exchange that it needs. A sub-plan that
+//! occurs twice, in a query or across a statement set, runs once.
 //!
 //! Each result is the source of an ordinary job, which writes it as it would any stream of inserts.
 
-mod accumulator;
 mod aggregate;
-mod frames;
 mod job;
 mod join;
 mod operator;
@@ -17,7 +16,10 @@ mod rewrite;
 mod scan;
 mod share;
 mod sort;
+mod sorter;
+mod spill;
 mod stage;
+mod wide_rows;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -27,15 +29,13 @@ use datafusion_expr::{Expr, LogicalPlan};
 use datafusion_physical_expr::expressions::Column;
 use datafusion_physical_expr::{Partitioning, PhysicalExprRef};
 use datafusion_physical_plan::coalesce_partitions::CoalescePartitionsExec;
-use datafusion_physical_plan::filter::FilterExec;
-use datafusion_physical_plan::projection::ProjectionExec;
-use datafusion_physical_plan::repartition::RepartitionExec;
 use datafusion_physical_plan::union::UnionExec;
 use datafusion_physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use itertools::Itertools;
 pub use job::{BatchJob, BatchRunner, BatchStream};
 use share::Shareable;
 use tamias_runtime::{Error, Result};
+use wide_rows::{exchange, filtered, projection};
 
 use crate::environment::Environment;
 use crate::expr::compile;
@@ -78,7 +78,7 @@ impl<'a> Lowering<'a> {
             }
             LogicalPlan::Filter(filter) => {
                 let predicate = compile(&filter.predicate, filter.input.schema())?;
-                Ok(Arc::new(FilterExec::try_new(predicate, self.lower(&filter.input)?)?))
+                filtered(self.lower(&filter.input)?, predicate)
             }
             LogicalPlan::Union(union) => {
                 let branch = |input: &Arc<LogicalPlan>| rename(self.lower(input)?, &union.schema);
@@ -115,9 +115,7 @@ impl<'a> Lowering<'a> {
     /// The rows, with all that share a key in one partition. Without keys there is only one.
     fn by_keys(&self, input: Exec, keys: Vec<PhysicalExprRef>) -> Result<Exec> {
         match self.env.settings.parallelism {
-            count @ 2.. if !keys.is_empty() => {
-                Ok(Arc::new(RepartitionExec::try_new(input, Partitioning::Hash(keys, count))?))
-            }
+            count @ 2.. if !keys.is_empty() => exchange(input, Partitioning::Hash(keys, count)),
             _ => Ok(gather(input)),
         }
     }
@@ -127,7 +125,7 @@ impl<'a> Lowering<'a> {
         match self.env.settings.parallelism {
             count if partitions(&input) <= count => Ok(input),
             1 => Ok(gather(input)),
-            count => Ok(Arc::new(RepartitionExec::try_new(input, Partitioning::RoundRobinBatch(count))?)),
+            count => exchange(input, Partitioning::RoundRobinBatch(count)),
         }
     }
 }
@@ -163,7 +161,7 @@ fn project(input: Exec, exprs: Vec<PhysicalExprRef>, output: &DFSchema) -> Resul
     if unchanged.eq(named.iter().cloned()) {
         return Ok(input);
     }
-    Ok(Arc::new(ProjectionExec::try_new(named, input)?))
+    projection(input, named)
 }
 
 /// The columns with the labels of `output`.

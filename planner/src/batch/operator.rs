@@ -41,9 +41,10 @@ impl Lowering<'_> {
         Ok(Stage::after(input, format!("{name}: {details}"), batch_schema(plan.schema()), move |partition| {
             let spec = spec.clone();
             let name = name.clone();
-            partition.blocking(move |input, emit, job| {
-                let mut operator =
-                    InlineOperator::new(&spec, &name, job, move |batch| emit(batch.rows().clone()))?;
+            partition.blocking(move |input, emit, workspace| {
+                let mut operator = InlineOperator::new(&spec, &name, &workspace.job, move |batch| {
+                    emit(batch.rows().clone())
+                })?;
                 for batch in input {
                     match &*spec {
                         OperatorSpec::Session(session) => {

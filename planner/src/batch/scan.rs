@@ -10,9 +10,11 @@ use parking_lot::Mutex;
 use tamias_runtime::connector::{JobContext, SourceEvent, SourceReader};
 use tamias_runtime::internal::graph::{SourceSpec, TransformationKind};
 use tamias_runtime::internal::operators::ProjectSpec;
-use tamias_runtime::{ChangeBatch, Error, Result, record_batch};
+use tamias_runtime::{ChangeBatch, Error, Result};
 
+use super::spill::Workspace;
 use super::stage::{Emit, Stage};
+use super::wide_rows::Projector;
 use super::{Exec, Lowering};
 use crate::logical::ScanTable;
 use crate::stream::{LoweredNode, batch_schema};
@@ -67,7 +69,9 @@ impl Lowering<'_> {
             let scan = scan.clone();
             let reader = scan.readers.lock().get_mut(partition.index).and_then(Option::take);
             match reader {
-                Some(reader) => partition.blocking(move |_, emit, job| scan.read(reader, &emit, job)),
+                Some(reader) => {
+                    partition.blocking(move |_, emit, workspace| scan.read(reader, &emit, workspace))
+                }
                 None => Ok(stream::empty().boxed()),
             }
         }))
@@ -88,10 +92,11 @@ impl Scan {
         Ok(())
     }
 
-    fn read(&self, mut reader: Box<dyn SourceReader>, emit: &Emit, job: &JobContext) -> Result<()> {
+    fn read(&self, mut reader: Box<dyn SourceReader>, emit: &Emit, workspace: &Workspace) -> Result<()> {
+        let mut projector = Projector::new(self.columns.exprs.clone(), self.columns.output.clone());
         let schema = self.spec.scan.schema();
         loop {
-            job.cancel.check()?;
+            workspace.job.cancel.check()?;
             let batch = match reader.poll(POLL_TIMEOUT)? {
                 SourceEvent::Rows(_, batch) => batch,
                 SourceEvent::Finished => return Ok(()),
@@ -103,12 +108,9 @@ impl Scan {
                 _ => continue,
             };
             check(&batch, &schema)?;
-            for offset in (0..batch.len()).step_by(job.batch_size) {
-                let rows = batch.rows().slice(offset, job.batch_size.min(batch.len() - offset));
-                let values =
-                    self.columns.exprs.iter().map(|expr| expr.evaluate(&rows)?.into_array(rows.num_rows()));
-                let values = values.collect::<Result<_, _>>()?;
-                emit(record_batch(self.columns.output.clone(), values, rows.num_rows())?)?;
+            let mut rows = batch.rows().clone();
+            while let Some(batch) = projector.next_batch(&mut rows, workspace)? {
+                emit(batch)?;
             }
         }
     }

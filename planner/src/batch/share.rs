@@ -1,7 +1,7 @@
 //! Sub-plans that have several consumers.
 //!
 //! Whichever consumer is ahead drives the sub-plan, and a batch is held until the last has taken it. None waits for
-//! another, which could hang a join of a table with itself.
+//! another, which could hang a join of a table with itself. So a batch for which memory has no room is held on disk.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -11,11 +11,13 @@ use datafusion_common::TableReference as ScanName;
 use datafusion_common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion_expr::{Expr, LogicalPlan};
 use futures::future::{self, BoxFuture};
+use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use tamias_runtime::{Error, Result};
 
-use super::stage::{Batches, Partition, Stage, catching_panics};
+use super::spill::{HeldRows, RowCost, StoredRows, Workspace};
+use super::stage::{Batches, Partition, Stage, catching_panics, forward, generate};
 use super::{Exec, Lowering, partitions};
 
 /// What two uses must have in common to run once.
@@ -96,29 +98,77 @@ impl Shared {
         let task = partition.task.clone();
         let start = || {
             let batches = stream::once(async move { input.execute(index, task) }).try_flatten();
-            vec![BatchCursor::to(catching_panics(batches.err_into().boxed())); self.consumers]
+            let batches = keeping(catching_panics(batches.err_into().boxed()), partition.workspace.clone());
+            vec![BatchCursor::to(batches); self.consumers]
         };
         let cursor = self.unclaimed_cursors.lock().entry(index).or_insert_with(start).pop();
-        let cursor = cursor.ok_or_else(|| Error::internal("a shared plan was read once too often"))?;
-        Ok(stream::unfold(cursor, |mut cursor| async move { cursor.0.take()?.await }).boxed())
+        let mut cursor = cursor.ok_or_else(|| Error::internal("a shared plan was read once too often"))?;
+        Ok(generate(move |mut output| async move {
+            while let Some((kept, rest)) = cursor.next().await {
+                cursor = rest;
+                match &*kept? {
+                    Kept::InMemory(batch, _) => output.emit(batch.clone()).await,
+                    Kept::OnDisk(rows) => forward(rows.clone().into_stream(), &mut output).await?,
+                }
+            }
+            Ok(())
+        }))
     }
 }
 
+/// A batch that some consumer has yet to take.
+enum Kept {
+    /// The batch, and the reservation that counts it until it is dropped.
+    InMemory(RecordBatch, Arc<Mutex<HeldRows>>),
+    OnDisk(StoredRows),
+}
+
+impl Drop for Kept {
+    fn drop(&mut self) {
+        if let Self::InMemory(batch, held) = self {
+            held.lock().remove(batch);
+        }
+    }
+}
+
+type KeptBatches = BoxStream<'static, Result<Arc<Kept>>>;
+
+/// Finds each of `batches` a place in memory or on disk.
+fn keeping(batches: Batches, workspace: Arc<Workspace>) -> KeptBatches {
+    let held = Arc::new(Mutex::new(HeldRows::new(&workspace, RowCost { copies: 1, bytes_per_row: 0 })));
+    let keep = move |batch: Result<RecordBatch>| {
+        let mut batch = batch?;
+        if held.lock().add(&mut batch)? {
+            return Ok(Arc::new(Kept::InMemory(batch, held.clone())));
+        }
+        held.lock().remove(&batch);
+        let mut rows = StoredRows::new(&workspace);
+        rows.push(batch)?;
+        Ok(Arc::new(Kept::OnDisk(rows)))
+    };
+    batches.map(keep).boxed()
+}
+
 /// The next batch and the cursor of those after it, or `None` at the end.
-type Next = Option<(Result<RecordBatch>, BatchCursor)>;
+type Next = Option<(Result<Arc<Kept>>, BatchCursor)>;
 
 /// A consumer's position in the linked list of a shared partition's batches. The list grows as it is awaited.
 #[derive(Clone)]
 struct BatchCursor(Option<future::Shared<BoxFuture<'static, Next>>>);
 
 impl BatchCursor {
-    fn to(mut batches: Batches) -> Self {
+    fn to(mut batches: KeptBatches) -> Self {
         let next = async move {
             let batch = batches.next().await?;
             let rest = if batch.is_ok() { Self::to(batches) } else { Self(None) };
             Some((batch, rest))
         };
         Self(Some(next.boxed().shared()))
+    }
+
+    /// Uses the cursor up.
+    async fn next(&mut self) -> Next {
+        self.0.take()?.await
     }
 }
 

@@ -7,14 +7,19 @@ use arrow::compute::SortOptions;
 use arrow::datatypes::{DataType, Field, Float32Type, Float64Type};
 use datafusion_expr::{FetchType, Limit, SkipType, Sort, SortExpr};
 use datafusion_physical_expr::{LexOrdering, PhysicalSortExpr};
+use datafusion_physical_plan::common::spawn_buffered;
 use datafusion_physical_plan::limit::GlobalLimitExec;
 use datafusion_physical_plan::sorts::sort::SortExec;
 use datafusion_physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
+use futures::future::try_join_all;
+use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
 use tamias_runtime::internal::operators::SortKey;
 use tamias_runtime::{Error, Result};
 
-use super::stage::Stage;
+use super::sorter::Sorter;
+use super::spill::row_bytes;
+use super::stage::{Batches, Partition, Stage, forward, generate, peek};
 use super::{Exec, Lowering, column_at, gather, partitions, rename};
 use crate::logical::position;
 
@@ -29,9 +34,9 @@ impl Lowering<'_> {
         };
         let keys: Vec<SortKey> = expr.iter().map(key).try_collect()?;
         let fetch = fetch.filter(|fetch| (1..=MOST_IN_A_HEAP).contains(fetch));
-        let (mut sorted, ordering) = sort_partitions(self.lower(input)?, &keys, fetch)?;
+        let (mut sorted, sorter) = sort_partitions(self.lower(input)?, &keys, fetch)?;
         if partitions(&sorted) > 1 {
-            sorted = Arc::new(SortPreservingMergeExec::new(ordering, sorted).with_fetch(fetch));
+            sorted = merge_partitions(sorted, sorter);
         }
         rename(sorted, input.schema())
     }
@@ -47,11 +52,7 @@ impl Lowering<'_> {
 }
 
 /// Sorts each partition, and says by what. The result has further columns after those of the input.
-pub(super) fn sort_partitions(
-    input: Exec,
-    keys: &[SortKey],
-    fetch: Option<usize>,
-) -> Result<(Exec, LexOrdering)> {
+pub(super) fn sort_partitions(input: Exec, keys: &[SortKey], fetch: Option<usize>) -> Result<(Exec, Sorter)> {
     let mut fields = input.schema().fields().to_vec();
     let mut keys = keys.to_vec();
     let mut floats = Vec::new();
@@ -74,8 +75,35 @@ pub(super) fn sort_partitions(
     let ordering =
         keys.iter().map(|&(column, options)| PhysicalSortExpr::new(column_at(&input, column), options));
     let ordering = LexOrdering::new(ordering).ok_or_else(|| Error::internal("a sort without keys"))?;
-    let sort = SortExec::new(ordering.clone(), input).with_preserve_partitioning(true).with_fetch(fetch);
-    Ok((Arc::new(sort), ordering))
+    let sorter = Sorter { schema: input.schema(), ordering: ordering.clone(), fetch };
+    let sort: Exec =
+        Arc::new(SortExec::new(ordering, input).with_preserve_partitioning(true).with_fetch(fetch));
+    let for_partitions = sorter.clone();
+    let start = move |partition: Partition| {
+        Ok(for_partitions.clone().sorted(partition.input()?, &partition.workspace))
+    };
+    Ok((Stage::running(&sort, start), sorter))
+}
+
+/// Merges partitions that `sorter` has sorted, in batches whose size suits the first rows of each.
+fn merge_partitions(input: Exec, sorter: Sorter) -> Exec {
+    let merge = SortPreservingMergeExec::new(sorter.ordering.clone(), input.clone()).with_fetch(sorter.fetch);
+    Stage::running(&(Arc::new(merge) as Exec), move |partition| {
+        let input = input.clone();
+        let sorter = sorter.clone();
+        Ok(generate(move |mut output| async move {
+            let mut inputs: Vec<Batches> = Vec::new();
+            for index in 0..partitions(&input) {
+                // Each partition sorts in a task of its own.
+                inputs.push(
+                    spawn_buffered(input.execute(index, partition.task.clone())?, 1).err_into().boxed(),
+                );
+            }
+            let firsts = try_join_all(inputs.iter_mut().map(peek).collect_vec()).await?;
+            let widest = firsts.into_iter().flatten().map(|first| row_bytes(&first)).max().unwrap_or(0);
+            forward(sorter.merged(inputs, widest, &partition.workspace)?, &mut output).await
+        }))
+    })
 }
 
 /// A key as it sorts: the two zeros tie, and so do all NaNs, after every number.

@@ -164,8 +164,9 @@ pub trait JobContextExt {
     /// Has the job count against `pool`, rather than against that of the process.
     fn set_memory_pool(&mut self, pool: Arc<MemoryPool>);
 
-    /// The job's own limit on memory, or else that of its pool.
-    fn effective_memory_limit(&self) -> Option<u64>;
+    /// The pool that the job's memory counts against. A limit of the job's own is turned into a pool, so that all parts of
+    /// the job that are given this context from now on share that limit.
+    fn share_memory(&mut self) -> Arc<MemoryPool>;
 
     /// Says how the job may use the disk.
     fn set_disk(&mut self, disk: DiskSettings);
@@ -182,8 +183,11 @@ impl JobContextExt for JobContext {
         self.memory_pool = pool;
     }
 
-    fn effective_memory_limit(&self) -> Option<u64> {
-        self.memory_limit.or_else(|| self.memory_pool.limit())
+    fn share_memory(&mut self) -> Arc<MemoryPool> {
+        if let Some(limit) = self.memory_limit.take() {
+            self.memory_pool = self.memory_pool.child(limit);
+        }
+        self.memory_pool.clone()
     }
 
     fn set_disk(&mut self, disk: DiskSettings) {

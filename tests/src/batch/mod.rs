@@ -4,6 +4,7 @@ mod frames;
 mod jobs;
 mod plans;
 mod results;
+mod spilling;
 
 use tamias_table_api::TableEnvironment;
 

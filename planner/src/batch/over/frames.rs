@@ -9,7 +9,7 @@ use itertools::Itertools;
 use tamias_runtime::internal::operators::SortKey;
 use tamias_runtime::{Error, Result};
 
-use super::sort::comparable;
+use crate::batch::sort::comparable;
 use crate::logical::Bound;
 
 /// Whole partitions, one after another, each in its order.
@@ -43,6 +43,11 @@ impl Layout {
         let all_keys = keys.iter().chain(order.iter().map(|(column, _)| column)).copied().collect_vec();
         let key = order.first().map(|(column, options)| (rows.column(*column).clone(), options.descending));
         Ok(Self { partitions: runs(rows, keys)?, peers: runs(rows, &all_keys)?, key })
+    }
+
+    /// The rows of each partition.
+    pub(super) fn partitions(&self) -> &[Range<usize>] {
+        &self.partitions
     }
 
     /// Where each row stands in its partition.
@@ -79,10 +84,8 @@ impl Layout {
             (Bound::Unbounded, _) => return Ok(self.positions().map(|at| edge(at.partition)).collect()),
             (Bound::Peers, _) => return Ok(self.positions().map(|at| edge(at.peers)).collect()),
             (Bound::Rows(rows), _) => {
-                let shifted = |at: RowPosition| {
-                    let row = ((at.row + usize::from(is_end)) as i64).saturating_add(rows);
-                    row.clamp(at.partition.start as i64, at.partition.end as i64) as usize
-                };
+                let shifted =
+                    |at: RowPosition| shifted_edge(at.row + usize::from(is_end), rows, &at.partition);
                 return Ok(self.positions().map(shifted).collect());
             }
             (_, Some((key, is_descending))) => (key, *is_descending),
@@ -109,8 +112,13 @@ impl Layout {
     }
 }
 
+/// The place that is `rows` after the start of `row`, or the nearest in `partition`.
+pub(super) fn shifted_edge(row: usize, rows: i64, partition: &Range<usize>) -> usize {
+    (row as i64).saturating_add(rows).clamp(partition.start as i64, partition.end as i64) as usize
+}
+
 /// Each key, and the value at the bound's distance from it, as integers that ascend within a partition.
-fn ascending(key: &ArrayRef, is_descending: bool, bound: Bound) -> Result<(Vec<i128>, Vec<i128>)> {
+pub(super) fn ascending(key: &ArrayRef, is_descending: bool, bound: Bound) -> Result<(Vec<i128>, Vec<i128>)> {
     let sign: i8 = if is_descending { -1 } else { 1 };
     if let Bound::Float(distance) = bound {
         let in_order = |number: f64| {

@@ -1,21 +1,32 @@
 //! `OVER`, on rows that DataFusion has sorted. It takes many whole partitions at once, a column at a time, where
 //! DataFusion's own window operators would call an accumulator for each row.
+//!
+//! A partition for which memory has no room goes to disk, and is [`large`]'s to compute.
+
+mod frames;
+mod large;
+mod large_aggregates;
+mod partitions;
 
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Float64Array, Int64Array, RecordBatch};
-use arrow::compute::{SortOptions, concat_batches, interleave};
+use arrow::compute::{SortOptions, interleave};
 use arrow::datatypes::SchemaRef;
+use datafusion_execution::memory_pool::MemoryReservation;
 use datafusion_expr::UserDefinedLogicalNodeCore;
+use frames::{Layout, RowPosition};
 use itertools::Itertools;
+use partitions::OpenPartition;
+use tamias_runtime::Result;
 use tamias_runtime::connector::JobContext;
 use tamias_runtime::internal::aggregates::BatchAggregate;
 use tamias_runtime::internal::operators::{RankFunction, SortKey};
-use tamias_runtime::{Result, record_batch};
 
-use super::frames::{Layout, RowPosition, runs};
+use super::aggregate::{GROWTH, NamedAggregate};
 use super::sort::sort_partitions;
-use super::stage::{Emit, Stage};
+use super::spill::used_bytes;
+use super::stage::Stage;
 use super::{Exec, Lowering, column_at, position_of, rename};
 use crate::logical::{Analytic, AnalyticCall, Bound, OrderKey, StreamNode, position};
 use crate::stream::{batch_schema, spec_of};
@@ -28,12 +39,18 @@ struct Over {
 }
 
 enum Call {
+    Ranking(Ranking),
+    Shift { rows: i64, value: usize, default: usize },
+    Aggregate([Bound; 2], Box<NamedAggregate>),
+}
+
+/// A call whose value follows from a row's position alone.
+#[derive(Clone, Copy)]
+enum Ranking {
     Rank(RankFunction),
     PercentRank,
     CumeDist,
     Ntile(usize),
-    Shift { rows: i64, value: usize, default: usize },
-    Aggregate([Bound; 2], BatchAggregate),
 }
 
 impl Lowering<'_> {
@@ -54,11 +71,13 @@ impl Lowering<'_> {
                         RankFunction::Rank => "RANK()",
                         RankFunction::DenseRank => "DENSE_RANK()",
                     };
-                    (Call::Rank(rank), name.to_owned())
+                    (Call::Ranking(Ranking::Rank(rank)), name.to_owned())
                 }
-                Analytic::PercentRank => (Call::PercentRank, "PERCENT_RANK()".to_owned()),
-                Analytic::CumeDist => (Call::CumeDist, "CUME_DIST()".to_owned()),
-                Analytic::Ntile(buckets) => (Call::Ntile(buckets), format!("NTILE({buckets})")),
+                Analytic::PercentRank => (Call::Ranking(Ranking::PercentRank), "PERCENT_RANK()".to_owned()),
+                Analytic::CumeDist => (Call::Ranking(Ranking::CumeDist), "CUME_DIST()".to_owned()),
+                Analytic::Ntile(buckets) => {
+                    (Call::Ranking(Ranking::Ntile(buckets)), format!("NTILE({buckets})"))
+                }
                 Analytic::Shift(rows) => {
                     let value = position(schema, &operands[0])?;
                     let default = position(schema, &operands[1])?;
@@ -68,8 +87,9 @@ impl Lowering<'_> {
                 }
                 Analytic::Aggregate(frame) => {
                     let (spec, text) = spec_of(&operands[0], schema)?;
-                    let text = format!("{text} from {} to {}", describe(frame[0]), describe(frame[1]));
-                    (Call::Aggregate(frame, BatchAggregate::new(&spec, &batch_schema(schema))?), text)
+                    let title = format!("{text} from {} to {}", describe(frame[0]), describe(frame[1]));
+                    let aggregate = BatchAggregate::new(&spec, &batch_schema(schema))?;
+                    (Call::Aggregate(frame, Box::new(NamedAggregate { aggregate, text })), title)
                 }
             })
         };
@@ -96,7 +116,13 @@ impl Lowering<'_> {
         }
         Ok(Stage::after(input, title, over.output.clone(), move |partition| {
             let over = over.clone();
-            partition.blocking(move |input, emit, job| over.run(input, &emit, job))
+            partition.blocking(move |input, emit, workspace| {
+                let mut open = OpenPartition::new(&over, &emit, workspace);
+                for batch in input {
+                    open.push(batch?)?;
+                }
+                open.close()
+            })
         }))
     }
 }
@@ -111,64 +137,17 @@ fn describe(bound: Bound) -> String {
     }
 }
 
-impl Over {
-    /// Holds rows back until their partition is known to be complete.
-    fn run(
-        &self,
-        input: &mut dyn Iterator<Item = Result<RecordBatch>>,
-        emit: &Emit,
-        job: &JobContext,
-    ) -> Result<()> {
-        let mut held = Vec::new();
-        for batch in input {
-            let batch = batch?;
-            let open = runs(&batch, &self.keys)?.last().map_or(0, |run| run.start);
-            if open > 0 {
-                held.push(batch.slice(0, open));
-                self.complete(std::mem::take(&mut held), emit, job)?;
-            }
-            held.extend((batch.num_rows() > 0).then(|| batch.slice(open, batch.num_rows() - open)));
-        }
-        self.complete(held, emit, job)
-    }
-
-    fn complete(&self, batches: Vec<RecordBatch>, emit: &Emit, job: &JobContext) -> Result<()> {
-        let Some(first) = batches.first() else { return Ok(()) };
-        let rows = concat_batches(first.schema_ref(), &batches)?;
-        drop(batches);
-        let layout = Layout::new(&rows, &self.keys, &self.order)?;
-        let mut columns = rows.columns().to_vec();
-        for call in &self.calls {
-            columns.push(call.evaluate(&rows, &layout, job)?);
-        }
-        let len = rows.num_rows();
-        let output = record_batch(self.output.clone(), columns, rows.num_rows())?;
-        (0..len)
-            .step_by(job.batch_size)
-            .try_for_each(|offset| emit(output.slice(offset, job.batch_size.min(len - offset))))
-    }
-}
-
 impl Call {
-    fn evaluate(&self, batch: &RecordBatch, layout: &Layout, job: &JobContext) -> Result<ArrayRef> {
-        let numbers = |of: &dyn Fn(RowPosition) -> usize| -> ArrayRef {
-            Arc::new(Int64Array::from(
-                layout.positions().map(|position| of(position) as i64 + 1).collect_vec(),
-            ))
-        };
-        let shares = |of: &dyn Fn(RowPosition) -> (usize, usize)| -> ArrayRef {
-            let shares = layout.positions().map(of).map(|(part, whole)| part as f64 / whole.max(1) as f64);
-            Arc::new(Float64Array::from(shares.collect_vec()))
-        };
-        Ok(match *self {
-            Self::Rank(RankFunction::RowNumber) => numbers(&|at| at.row - at.partition.start),
-            Self::Rank(RankFunction::Rank) => numbers(&|at| at.peers.start - at.partition.start),
-            Self::Rank(RankFunction::DenseRank) => numbers(&|at| at.earlier_keys),
-            Self::PercentRank => shares(&|at| (at.peers.start - at.partition.start, at.partition.len() - 1)),
-            Self::CumeDist => shares(&|at| (at.peers.end - at.partition.start, at.partition.len())),
-            Self::Ntile(buckets) => {
-                numbers(&|at| bucket(at.row - at.partition.start, at.partition.len(), buckets))
-            }
+    /// The value for each row of `batch`, unless `results` is refused the memory for values as large as their frames.
+    fn evaluate(
+        &self,
+        batch: &RecordBatch,
+        layout: &Layout,
+        results: &MemoryReservation,
+        job: &JobContext,
+    ) -> Result<Option<ArrayRef>> {
+        Ok(Some(match *self {
+            Self::Ranking(ranking) => ranking.evaluate(layout.positions()),
             Self::Shift { rows, value, default } => {
                 let pick = |at: RowPosition| {
                     let other = usize::try_from((at.row as i64).saturating_add(rows)).ok();
@@ -179,11 +158,51 @@ impl Call {
                     &layout.positions().map(pick).collect_vec(),
                 )?
             }
-            Self::Aggregate(frame, ref aggregate) => {
-                aggregate.over(batch, &layout.frames(frame)?, &job.cancel)?
+            Self::Aggregate(frame, ref call) => {
+                let frames = layout.frames(frame)?;
+                if call.aggregate.result_grows() {
+                    let bytes: usize = call.operands(batch).iter().map(|operand| used_bytes(operand)).sum();
+                    let values: usize = frames.iter().map(ExactSizeIterator::len).sum();
+                    let needed = values.saturating_mul(bytes.div_ceil(batch.num_rows()) * GROWTH);
+                    if results.try_grow(needed).is_err() {
+                        return Ok(None);
+                    }
+                }
+                call.aggregate.over(batch, &frames, &job.cancel)?
             }
-        })
+        }))
     }
+}
+
+impl Ranking {
+    fn evaluate(self, positions: impl Iterator<Item = RowPosition>) -> ArrayRef {
+        match self {
+            Self::Rank(RankFunction::RowNumber) => numbers(positions.map(|at| at.row - at.partition.start)),
+            Self::Rank(RankFunction::Rank) => {
+                numbers(positions.map(|at| at.peers.start - at.partition.start))
+            }
+            Self::Rank(RankFunction::DenseRank) => numbers(positions.map(|at| at.earlier_keys)),
+            Self::PercentRank => {
+                shares(positions.map(|at| (at.peers.start - at.partition.start, at.partition.len() - 1)))
+            }
+            Self::CumeDist => {
+                shares(positions.map(|at| (at.peers.end - at.partition.start, at.partition.len())))
+            }
+            Self::Ntile(buckets) => {
+                numbers(positions.map(|at| bucket(at.row - at.partition.start, at.partition.len(), buckets)))
+            }
+        }
+    }
+}
+
+/// Numbers that count from one, given those that count from zero.
+fn numbers(from_zero: impl Iterator<Item = usize>) -> ArrayRef {
+    Arc::new(Int64Array::from(from_zero.map(|number| number as i64 + 1).collect_vec()))
+}
+
+/// Each part as a fraction of its whole.
+fn shares(parts: impl Iterator<Item = (usize, usize)>) -> ArrayRef {
+    Arc::new(Float64Array::from(parts.map(|(part, whole)| part as f64 / whole.max(1) as f64).collect_vec()))
 }
 
 /// The bucket of a row, both counted from zero. Where the rows do not divide evenly, the first buckets have one more.

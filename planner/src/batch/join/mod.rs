@@ -1,7 +1,10 @@
 //! Lowering of joins: by hash if the condition equates the sides, and else by nested loops.
 //!
-//! The right side is held in memory, and the left streams past it. DataFusion holds its own left side, so the two
-//! change places here.
+//! The right side is the build side, which is held, and the left streams past it. DataFusion holds its own left side,
+//! so the two change places here.
+
+mod joiner;
+mod nested_loop;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -15,8 +18,9 @@ use datafusion_expr::{
 use datafusion_physical_expr::PhysicalExprRef;
 use datafusion_physical_expr::expressions::lit;
 use datafusion_physical_plan::joins::utils::{ColumnIndex, JoinFilter};
-use datafusion_physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, PartitionMode};
 use itertools::Itertools;
+use joiner::{JoinInput, Joiner};
+use nested_loop::NestedLoop;
 use tamias_runtime::{Error, Result};
 
 use super::stage::Stage;
@@ -76,27 +80,27 @@ impl Lowering<'_> {
         let filter = conjunction(rest).map(|rest| filter(&rest, schemas)).transpose()?;
         let kind = kind.swap();
         let [left_keys, right_keys] = keys;
-        let joined: Exec = if left_keys.is_empty() {
-            Arc::new(NestedLoopJoinExec::try_new(gather(right), left, filter, &kind, None)?)
-        } else {
-            let on = right_keys.iter().cloned().zip(left_keys.iter().cloned()).collect();
-            let held = self.by_keys(right, right_keys)?;
-            let streamed = self.by_keys(left, left_keys)?;
-            Arc::new(HashJoinExec::try_new(
-                held,
-                streamed,
-                on,
-                filter,
-                &kind,
-                None,
-                PartitionMode::Partitioned,
-                nulls,
-                false,
-            )?)
-        };
-        // A join can give far more rows than it takes, so its job may be cancelled between two batches of input.
-        Ok(Stage::after(joined.clone(), "Cancellable".to_owned(), joined.schema(), |partition| {
-            partition.input()
+        let joiner = Arc::new(Joiner {
+            build: JoinInput { schema: right.schema(), keys: right_keys.clone() },
+            probe: JoinInput { schema: left.schema(), keys: left_keys.clone() },
+            filter,
+            kind,
+            nulls,
+        });
+        if left_keys.is_empty() {
+            let build = gather(right);
+            let plan = joiner.plan(build.clone(), left.clone(), kind)?;
+            let join = NestedLoop::new(joiner, build, left, plan.schema());
+            return Ok(Stage::running(&plan, move |partition| join.clone().start(partition)));
+        }
+        let build = self.by_keys(right, right_keys)?;
+        let probe = self.by_keys(left, left_keys)?;
+        let plan = joiner.plan(build.clone(), probe.clone(), kind)?;
+        let schema = plan.schema();
+        Ok(Stage::running(&plan, move |partition| {
+            let sides =
+                [partition.execute(&build, partition.index)?, partition.execute(&probe, partition.index)?];
+            Ok(joiner.clone().by_hash(sides, schema.clone(), partition.workspace))
         }))
     }
 }

@@ -1,18 +1,23 @@
 //! Lowering of aggregates. Where rows must cross an exchange, they are combined ahead of it.
 
+mod aggregator;
+mod groups;
+mod large_group;
+
 use std::sync::Arc;
 
+pub(super) use aggregator::NamedAggregate;
+use aggregator::{Aggregator, Input};
 use arrow::array::{Array, ArrayRef, RecordBatch, make_array};
-use arrow::datatypes::{DataType, Field};
-use datafusion_expr::{Aggregate, AggregateUDF, Expr};
-use datafusion_physical_expr::aggregate::{AggregateExprBuilder, AggregateFunctionExpr};
-use datafusion_physical_expr::expressions::lit;
-use datafusion_physical_plan::aggregates::{AggregateExec, AggregateMode, PhysicalGroupBy};
+use arrow::datatypes::{DataType, Field, Schema};
+use datafusion_expr::Aggregate;
+use futures::{StreamExt, TryStreamExt};
+pub(super) use groups::GROWTH;
 use itertools::Itertools;
+pub(super) use large_group::{GroupPiece, aggregate_large_group};
 use tamias_runtime::Result;
 use tamias_runtime::internal::aggregates::BatchAggregate;
 
-use super::accumulator::Function;
 use super::stage::Stage;
 use super::{Exec, Lowering, column_at, partitions, rename};
 use crate::logical::position;
@@ -26,19 +31,20 @@ impl Lowering<'_> {
             aggregate.group_expr.iter().map(|key| position(schema, key)).try_collect()?;
         let has_floats = keys.iter().any(|&key| schema.field(key).data_type().is_floating());
         let input = if has_floats { with_key_bits(input, &mut keys) } else { input };
-        let call = |call: &Expr| {
+        let rows = input.schema();
+        let mut states = keys.iter().map(|&key| rows.field(key).clone()).collect_vec();
+        let mut results = states.clone();
+        let mut calls = Vec::new();
+        for call in &aggregate.aggr_expr {
             let (spec, text) = spec_of(call, schema)?;
-            let call = BatchAggregate::new(&spec, &input.schema())?;
-            let mut args = call.operands().iter().map(|&operand| column_at(&input, operand)).collect_vec();
-            // DataFusion needs an argument to count the rows by.
-            args.extend(args.is_empty().then(|| lit(true)));
-            let function = Arc::new(AggregateUDF::new_from_impl(Function::new(call, spec.result.to_arrow())));
-            Ok(Arc::new(
-                AggregateExprBuilder::new(function, args).schema(input.schema()).alias(text).build()?,
-            ))
-        };
-        let calls = aggregate.aggr_expr.iter().map(call).collect::<Result<Vec<_>>>()?;
-        let groups = self.group(input, &keys, &calls)?;
+            let aggregate = BatchAggregate::new(&spec, &rows)?;
+            states.push(Field::new(&text, aggregate.groups()?.take_states(0)?.data_type().clone(), true));
+            results.push(Field::new(&text, spec.result.to_arrow(), true));
+            calls.push(NamedAggregate { aggregate, text });
+        }
+        let states = Arc::new(Schema::new(states));
+        let results = Arc::new(Schema::new(results));
+        let groups = self.group(input, Arc::new(Aggregator { keys, calls, states, results }))?;
         if !has_floats {
             return rename(groups, &aggregate.schema);
         }
@@ -53,32 +59,37 @@ impl Lowering<'_> {
         }))
     }
 
-    fn group(&self, input: Exec, keys: &[usize], calls: &[Arc<AggregateFunctionExpr>]) -> Result<Exec> {
-        let rows = input.schema();
-        let columns =
-            |input: &Exec, keys: &[usize]| keys.iter().map(|&key| column_at(input, key)).collect_vec();
-        let phase = |mode, input: Exec, keys: &[usize]| -> Result<Exec> {
-            let names = keys.iter().map(|&key| input.schema().field(key).name().clone());
-            let keys = PhysicalGroupBy::new_single(columns(&input, keys).into_iter().zip(names).collect());
-            let filters = vec![None; calls.len()];
-            Ok(Arc::new(AggregateExec::try_new(mode, keys, calls.to_vec(), filters, input, rows.clone())?))
+    fn group(&self, input: Exec, aggregator: Arc<Aggregator>) -> Result<Exec> {
+        let keys = &aggregator.keys;
+        let names = aggregator.states.fields()[..keys.len()].iter().map(|key| key.name()).join(", ");
+        let calls = aggregator.calls.iter().map(|call| &call.text).join(", ");
+        let title = |name: &str| format!("{name}: keys=[{names}] calls=[{calls}]");
+        let finish = |input: Exec, name: &str, as_input: fn(RecordBatch) -> Input| {
+            let aggregator = aggregator.clone();
+            Stage::after(input, title(name), aggregator.results.clone(), move |partition| {
+                Ok(aggregator
+                    .clone()
+                    .results(partition.input()?.map_ok(as_input).boxed(), partition.workspace))
+            })
         };
-        let settings = &self.env.settings;
         if partitions(&input) == 1 {
-            return phase(AggregateMode::Single, input, keys);
+            return Ok(finish(input, "Aggregate", Input::Rows));
         }
-        let is_partitioned = settings.parallelism > 1 && !keys.is_empty();
+        let settings = &self.env.settings;
         if settings.combines == Some(false)
             || settings.parallelism == 1
-            || (keys.is_empty() && calls.is_empty())
+            || (keys.is_empty() && aggregator.calls.is_empty())
         {
-            let mode = if is_partitioned { AggregateMode::SinglePartitioned } else { AggregateMode::Single };
-            return phase(mode, self.by_keys(input.clone(), columns(&input, keys))?, keys);
+            let keys = keys.iter().map(|&key| column_at(&input, key)).collect();
+            return Ok(finish(self.by_keys(input, keys)?, "Aggregate", Input::Rows));
         }
-        let partial = phase(AggregateMode::Partial, input, keys)?;
-        let keys = (0..keys.len()).collect_vec();
-        let mode = if is_partitioned { AggregateMode::FinalPartitioned } else { AggregateMode::Final };
-        phase(mode, self.by_keys(partial.clone(), columns(&partial, &keys))?, &keys)
+        let combiner = aggregator.clone();
+        let states =
+            Stage::after(input, title("LocalAggregate"), aggregator.states.clone(), move |partition| {
+                Ok(combiner.clone().combined(partition.input()?, partition.workspace))
+            });
+        let keys = (0..keys.len()).map(|key| column_at(&states, key)).collect();
+        Ok(finish(self.by_keys(states, keys)?, "GlobalAggregate", Input::States))
     }
 }
 
