@@ -24,7 +24,7 @@ pub(super) fn accumulator(
     let mut counts = RowBags::indexed(RowCodec::of_types(args.iter().cloned()));
     let sheds = matches!(function, Count | Sum | Avg | Variance { .. });
     if sheds {
-        counts = counts.overflowing(RowOrder::ByColumns(None));
+        counts = counts.overflowing(RowOrder::Columns(None));
     }
     Box::new(Distinct {
         counts,

@@ -38,7 +38,7 @@ struct TestJob {
 
 enum State {
     Planned,
-    Running(Stepper),
+    Running(Box<Stepper>),
     Finished,
 }
 
@@ -220,7 +220,7 @@ impl TestJob {
     fn start(&mut self) -> Result<()> {
         if matches!(self.state, State::Planned) {
             let stepper = Stepper::new(&self.graph, self.context.clone());
-            self.state = State::Running(stepper.map_err(|error| self.fail(error))?);
+            self.state = State::Running(Box::new(stepper.map_err(|error| self.fail(error))?));
         }
         Ok(())
     }

@@ -51,8 +51,8 @@ impl SideRows {
     pub(super) fn new(input: &JoinInput, side: Side) -> Self {
         let codec = RowCodec::unsorted(&input.schema);
         let rows = match input.retracts {
-            true => RowBags::indexed(codec).overflowing(RowOrder::ByColumns(input.upsert_key.clone())),
-            false => RowBags::listed(codec).overflowing(RowOrder::ByTime(TIME)),
+            true => RowBags::indexed(codec).overflowing(RowOrder::Columns(input.upsert_key.clone())),
+            false => RowBags::listed(codec).overflowing(RowOrder::Time(TIME)),
         };
         let sweep_delay = input.state_ttl.map_or(0, millis) / 8;
         Self { rows: rows.of_side(side), retracts: input.retracts, slots: 0, unsaved: None, sweep_delay }

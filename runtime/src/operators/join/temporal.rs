@@ -60,7 +60,7 @@ impl TemporalJoin {
     pub(in crate::operators) fn new(spec: &TemporalJoinSpec) -> Result<Self> {
         let [left, right] = spec.schemas.clone();
         let values = move || {
-            let probes = RowBags::of(&left).overflowing(RowOrder::ByTime(0));
+            let probes = RowBags::of(&left).overflowing(RowOrder::Time(0));
             Ok(RowsAndVersions { probes, versions: RowBags::of(&right).of_side(Side::Right) })
         };
         Ok(Self { spec: spec.clone(), keys: KeyedState::new(&spec.schemas[0], &spec.keys[0], values)? })

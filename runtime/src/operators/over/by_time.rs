@@ -76,7 +76,7 @@ impl ByTime {
             spec.aggregation.accumulators(!matches!(frame, Frame::Rows(None) | Frame::Range(None)));
         let schema = input.clone();
         let values = move || {
-            let by_time = || RowBags::of(&schema).overflowing(RowOrder::ByTime(0));
+            let by_time = || RowBags::of(&schema).overflowing(RowOrder::Time(0));
             Ok(Partition {
                 pending_rows: by_time(),
                 // A frame of rows is in the order of arrival, and its size is in the query.

@@ -73,7 +73,7 @@ impl Match {
         let input = spec.input.clone();
         let values = move || {
             Ok(Sequence {
-                pending_rows: RowBags::of(&input).overflowing(RowOrder::ByTime(0)),
+                pending_rows: RowBags::of(&input).overflowing(RowOrder::Time(0)),
                 held_rows: RowBags::of(&input),
                 stored_runs: RowBags::of(&Schema::empty()),
             })

@@ -65,7 +65,7 @@ impl Sessions {
     pub(in crate::operators) fn new(spec: &SessionSpec) -> Result<Self> {
         let input = spec.input.clone();
         let values = move || {
-            let rows = RowBags::of(&input).overflowing(RowOrder::ByArrival);
+            let rows = RowBags::of(&input).overflowing(RowOrder::Arrival);
             Ok(SessionRows { rows, sessions: RowBags::of(&Schema::empty()) })
         };
         Ok(Self {

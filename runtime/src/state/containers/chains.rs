@@ -116,10 +116,10 @@ mod tests {
             chains.push(index as Slot % 2, member);
         }
         for (from, mark) in marks.into_iter().enumerate() {
-            for slot in 0..3 {
+            for (slot, mark) in mark.into_iter().enumerate() {
                 let mut read = Vec::new();
                 let room = Room::of_rows(2);
-                for span in chains.cut(mark[slot]..chains.mark(slot as Slot), room) {
+                for span in chains.cut(mark..chains.mark(slot as Slot), room) {
                     assert!(chains.read(span, room, &mut read));
                 }
                 let wanted = (from..members.len()).filter(|index| index % 2 == slot);

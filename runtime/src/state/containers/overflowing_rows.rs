@@ -13,21 +13,21 @@ use crate::state::{ListWriter, Room, RowCodec, Slot, list_items};
 #[derive(Debug, Clone)]
 pub(crate) enum RowOrder {
     /// They are sorted by their number at this position, which is a time, and then by arrival.
-    ByTime(usize),
+    Time(usize),
     /// They are sorted by arrival.
-    ByArrival,
+    Arrival,
     /// They are looked up by some of their columns, or else by all. Rows whose hashes of those are equal share an entry.
-    ByColumns(Option<Vec<usize>>),
+    Columns(Option<Vec<usize>>),
 }
 
 impl<const N: usize> RowBags<N> {
     /// Lets large slots shed their rows, which must be in the plain encoding.
     pub(crate) fn overflowing(self, order: RowOrder) -> Self {
         let text = match &order {
-            RowOrder::ByTime(_) => "time".to_owned(),
-            RowOrder::ByArrival => "arrival".to_owned(),
-            RowOrder::ByColumns(None) => "row".to_owned(),
-            RowOrder::ByColumns(Some(columns)) => format!("columns {}", columns.iter().join(" ")),
+            RowOrder::Time(_) => "time".to_owned(),
+            RowOrder::Arrival => "arrival".to_owned(),
+            RowOrder::Columns(None) => "row".to_owned(),
+            RowOrder::Columns(Some(columns)) => format!("columns {}", columns.iter().join(" ")),
         };
         Self { order: Some(order), overflow: Overflow::ordered_by(text), ..self }
     }
@@ -40,7 +40,7 @@ impl<const N: usize> RowBags<N> {
 
     /// For rows in the order of time: the earliest time of the slot's rows, in memory or not.
     pub(crate) fn earliest_time(&self, slot: Slot) -> Option<i64> {
-        let Some(RowOrder::ByTime(time)) = self.order else { return None };
+        let Some(RowOrder::Time(time)) = self.order else { return None };
         self.entries(slot).map(|id| self.value(id)[time]).chain(self.earliest_shed_time(slot)).min()
     }
 
@@ -101,7 +101,7 @@ impl<const N: usize> RowBags<N> {
 
     /// As [`recall_matching`](Self::recall_matching), for the rows of an `exported` list for each of `slots`.
     pub(crate) fn recall_exported(&mut self, slots: &[Slot], exported: &ListArray) -> Result<()> {
-        if self.overflow.is_unused() || !matches!(self.order, Some(RowOrder::ByColumns(_))) {
+        if self.overflow.is_unused() || !matches!(self.order, Some(RowOrder::Columns(_))) {
             return Ok(());
         }
         let mut slot_of_row = vec![None; exported.values().len()];
@@ -120,10 +120,10 @@ impl<const N: usize> RowBags<N> {
             let mut room = Room::BATCH;
             let ids = self.entries(slot).take_while(|&id| room.admits(self.member(id).len())).collect_vec();
             match order {
-                RowOrder::ByColumns(_) => self.shed_by_hash(slot, &ids, &mut list)?,
-                RowOrder::ByTime(_) | RowOrder::ByArrival => {
+                RowOrder::Columns(_) => self.shed_by_hash(slot, &ids, &mut list)?,
+                RowOrder::Time(_) | RowOrder::Arrival => {
                     for &id in &ids {
-                        let time = if let RowOrder::ByTime(time) = order { self.value(id)[time] } else { 0 };
+                        let time = if let RowOrder::Time(time) = order { self.value(id)[time] } else { 0 };
                         let subkey = [ordered_bytes(time), self.overflow.serial(slot).to_be_bytes()];
                         list.push(self.value(id), self.member(id));
                         self.overflow.insert(slot, subkey.as_flattened(), list.finish())?;
@@ -154,7 +154,7 @@ impl<const N: usize> RowBags<N> {
     /// The subkey of each of `len` rows.
     fn hashes(&self, columns: &[ArrayRef], len: usize) -> Result<Vec<[u8; 8]>> {
         let columns = match &self.order {
-            Some(RowOrder::ByColumns(Some(chosen))) => {
+            Some(RowOrder::Columns(Some(chosen))) => {
                 chosen.iter().map(|&column| columns[column].clone()).collect()
             }
             _ => columns.to_vec(),

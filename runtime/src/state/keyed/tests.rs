@@ -33,7 +33,7 @@ fn context(memory_limit: Option<u64>) -> StateContext {
 }
 
 fn lists(context: &StateContext) -> Lists {
-    let values = || Ok(RowBags::of(&Schema::empty()).overflowing(RowOrder::ByTime(0)));
+    let values = || Ok(RowBags::of(&Schema::empty()).overflowing(RowOrder::Time(0)));
     let state = KeyedState::new(&schema("k BIGINT"), &[0], values).unwrap();
     let mut state = state.with_ttl(Some(Duration::from_millis(TTL as u64)));
     state.attach(context).unwrap();
