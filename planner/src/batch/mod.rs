@@ -8,6 +8,7 @@
 //! Each result is the source of an ordinary job, which writes it as it would any stream of inserts.
 
 mod aggregate;
+mod exchange;
 mod job;
 mod join;
 mod operator;
@@ -31,11 +32,12 @@ use datafusion_physical_expr::{Partitioning, PhysicalExprRef};
 use datafusion_physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion_physical_plan::union::UnionExec;
 use datafusion_physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+use exchange::exchange;
 use itertools::Itertools;
 pub use job::{BatchJob, BatchRunner, BatchStream};
 use share::Shareable;
 use tamias_runtime::{Error, Result};
-use wide_rows::{exchange, filtered, projection};
+use wide_rows::{filtered, projection};
 
 use crate::environment::Environment;
 use crate::expr::compile;

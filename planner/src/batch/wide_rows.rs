@@ -1,40 +1,25 @@
-//! Exchanges, filters and projections whose batches are bounded in bytes. DataFusion bounds them in rows alone, which is
+//! Filters and projections whose batches are bounded in bytes. DataFusion bounds them in rows alone, which is
 //! enough only where all values have a fixed size.
 
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
+use datafusion_physical_expr::PhysicalExprRef;
 use datafusion_physical_expr::expressions::Column;
-use datafusion_physical_expr::{Partitioning, PhysicalExprRef};
 use datafusion_physical_plan::ExecutionPlan;
 use datafusion_physical_plan::filter::FilterExec;
 use datafusion_physical_plan::projection::ProjectionExec;
-use datafusion_physical_plan::repartition::RepartitionExec;
 use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
 use tamias_runtime::{Result, record_batch};
 
 use super::Exec;
-use super::spill::{Workspace, coalesced, is_narrow};
+use super::spill::{Workspace, is_narrow};
 use super::stage::{Stage, forward, generate, peek};
 
 /// The number of rows that are evaluated before it is known how wide the results are.
 const FIRST_ROWS: usize = 16;
-
-/// Moves rows to other partitions. DataFusion would gather its output by rows alone, so rows that may be wide are
-/// gathered here.
-pub(super) fn exchange(input: Exec, partitioning: Partitioning) -> Result<Exec> {
-    let exchange = RepartitionExec::try_new(input, partitioning)?;
-    if is_narrow(&exchange.schema()) {
-        return Ok(Arc::new(exchange));
-    }
-    let exchange: Exec = Arc::new(exchange.with_batch_size(1)?);
-    Ok(Stage::running(&exchange.clone(), move |partition| {
-        let rows = partition.execute(&exchange, partition.index)?;
-        Ok(coalesced(rows, exchange.schema(), &partition.workspace))
-    }))
-}
 
 /// The rows that pass `predicate`. DataFusion gathers those into batches, which are made smaller for wide rows.
 pub(super) fn filtered(input: Exec, predicate: PhysicalExprRef) -> Result<Exec> {

@@ -57,6 +57,16 @@ impl BatchAggregate {
         &self.operands
     }
 
+    /// The columns of `rows` that it reads.
+    pub fn operands_of(&self, rows: &RecordBatch) -> Vec<ArrayRef> {
+        self.operands.iter().map(|&operand| rows.column(operand).clone()).collect()
+    }
+
+    /// The same call, on rows that have only its [operands](Self::operands).
+    pub fn on_operands(&self) -> Self {
+        Self { operands: (0..self.operands.len()).collect(), ..self.clone() }
+    }
+
     /// The state of no group.
     pub fn groups(&self) -> Result<GroupStates> {
         Ok(GroupStates { schema: self.schema.clone(), set: self.set(false, 0)?, slots: 0..0 })
@@ -111,6 +121,16 @@ impl BatchAggregate {
         matches!(self.spec.function, F::ListAgg(_) | F::ArrayAgg { .. } | F::Collect | F::JsonObjectAgg)
     }
 
+    /// How many rows the values of `frames` hold together, if its [result grows](Self::result_grows). Equal frames
+    /// share the bytes of one string, but each has its own copy of an array or a multiset.
+    pub fn rows_in_results(&self, frames: &[Range<usize>]) -> usize {
+        use AggregateFunction as F;
+        match self.spec.function {
+            F::ListAgg(_) | F::JsonObjectAgg => frames.iter().dedup().map(Range::len).sum(),
+            _ => frames.iter().map(Range::len).sum(),
+        }
+    }
+
     fn is_arithmetic(&self) -> bool {
         use AggregateFunction as F;
         matches!(self.spec.function, F::Sum | F::Avg | F::Variance { .. })
@@ -157,10 +177,6 @@ impl BatchAggregate {
         let mut set = AccumulatorSet::new(&self.schema, std::slice::from_ref(&self.spec), retracts)?;
         set.grow(slots);
         Ok(set)
-    }
-
-    fn operands_of(&self, rows: &RecordBatch) -> Vec<ArrayRef> {
-        self.operands.iter().map(|&operand| rows.column(operand).clone()).collect()
     }
 
     fn rows(&self, operands: &[ArrayRef], rows: Vec<u32>) -> Result<RecordBatch> {

@@ -63,6 +63,36 @@ fn many_groups() {
 }
 
 #[test]
+fn an_exchange_keeps_the_order_of_each_file() {
+    let folder = tempfile::tempdir().unwrap();
+    for file in 0..2 {
+        // Batches of wide rows are refused memory, and those between them are not.
+        let line = |n: usize| format!("{},{n},x{}\n", file * 10 + n % 10, "x".repeat(n / 8 % 3 * 500));
+        std::fs::write(folder.path().join(format!("{file}.csv")), (0..1000).map(line).join("")).unwrap();
+    }
+    let create = format!(
+        "CREATE TABLE files (k INT, n STRING, padding STRING)
+         WITH ('connector' = 'filesystem', 'path' = '{}', 'format' = 'csv')",
+        folder.path().display()
+    );
+    let lists = (0..10).map(|k| format!("({k}, '{}')", (k..1000).step_by(10).join(","))).join(", ");
+    let query = format!(
+        "SELECT COUNT(*) FROM (SELECT k, LISTAGG(n) AS list, MAX(padding) AS padding FROM files GROUP BY k)
+         JOIN (VALUES {lists}) AS v (digit, expected) ON k % 10 = digit WHERE list = expected AND padding <> ''"
+    );
+    for strategy in ["ONE_PHASE", "TWO_PHASE"] {
+        let options = [
+            ("parallelism.default", "2"),
+            ("tamias.state.memory-limit", "1 kb"),
+            ("table.optimizer.agg-phase-strategy", strategy),
+        ];
+        let tables = tables(1, &options);
+        run(&tables, &create).unwrap();
+        assert_eq!(table(&tables, &query), "20", "{strategy}");
+    }
+}
+
+#[test]
 fn groups_that_are_larger_than_memory() {
     let any_order =
         "COUNT(*), COUNT(DISTINCT n), COUNT(DISTINCT text, few) FILTER (WHERE n > 9), SUM(DISTINCT k),
@@ -109,6 +139,34 @@ fn joins_on_a_key_that_is_larger_than_memory() {
 }
 
 #[test]
+fn a_row_of_an_outer_join_on_a_random_condition_is_either_matched_or_padded() {
+    let tables = tables(300, &[("parallelism.default", "1"), ("tamias.state.memory-limit", "1 kb")]);
+    for (kind, keys) in ["LEFT", "FULL"].into_iter().cartesian_product(["", "a.hot = b.hot AND"]) {
+        let query = format!(
+            "SELECT COUNT(*) FROM (
+               SELECT a.n, COUNT(*) AS total, COUNT(b.text) AS pairs
+               FROM t a {kind} JOIN t b ON {keys} RAND_INTEGER(300) = (a.n + b.n) % 300 GROUP BY a.n)
+             WHERE n IS NOT NULL AND total = GREATEST(pairs, 1)"
+        );
+        assert_eq!(table(&tables, &query), "300", "{query}");
+    }
+}
+
+#[test]
+fn joins_on_keys_that_are_mostly_null() {
+    check(200, &["1"], &joins("n > 20", "NULLIF(a.hot, 0) = NULLIF(b.hot, 0) AND a.few = b.few"));
+}
+
+#[test]
+fn null_keys_that_a_join_has_no_use_for_are_not_spilled() {
+    let limits = [("tamias.state.memory-limit", "1 kb"), ("tamias.state.disk-limit", "1 kb")];
+    let tables = tables(2000, &[&limits[..], &[("parallelism.default", "1")]].concat());
+    run(&tables, &numbers("others", 10)).unwrap();
+    let query = "SELECT COUNT(*) FROM others a JOIN t b ON NULLIF(a.n / 9999, 0) = NULLIF(b.n / 9999, 0)";
+    assert_eq!(table(&tables, query), "0");
+}
+
+#[test]
 fn joins_without_keys() {
     check(120, &["2"], &joins("n > 20", "a.k + a.few BETWEEN b.k * 2 AND b.k * 2 + 1"));
     check(400, &["1"], &["SELECT COUNT(*) FROM t a, t b"]);
@@ -150,6 +208,23 @@ fn frames_in_a_partition_that_is_larger_than_memory() {
         "ORDER BY share DESC RANGE BETWEEN 0.01 PRECEDING AND 0.001 FOLLOWING",
     ];
     check(130, &["1"], &frames.map(query));
+}
+
+#[test]
+fn frames_that_overlap_and_are_aggregated_one_by_one() {
+    // The arguments of the second call do not fit in memory.
+    let query = "SELECT text, CAST(SUM(share) FILTER (WHERE few > 0) OVER w AS DECIMAL(20, 9)),
+          MD5(LISTAGG(REPEAT(text, 8)) OVER w)
+        FROM t WINDOW w AS (ORDER BY k, n ROWS BETWEEN 70 PRECEDING AND 3 FOLLOWING)";
+    check(120, &["1"], &[query]);
+}
+
+#[test]
+fn the_rows_of_a_partition_share_one_string_in_memory() {
+    let tables = tables(600, &[("tamias.state.memory-limit", "16 mb"), ("tamias.state.disk-limit", "1 kb")]);
+    let query = "SELECT COUNT(*) FROM (SELECT LISTAGG(text) OVER () AS list FROM t)
+        WHERE CHAR_LENGTH(list) = 600 * 41 - 1";
+    assert_eq!(table(&tables, query), "600");
 }
 
 #[test]

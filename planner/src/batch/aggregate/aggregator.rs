@@ -213,7 +213,9 @@ impl Aggregator {
                 keys.look_up(&aggregator, &input)?.iter().map(|found| *found == group).collect();
             let batch = filter_record_batch(input.batch(), &is_in_group)?;
             Ok(match input {
-                Input::Rows(_) => GroupPiece::Rows(aggregator.calls[call].operands(&batch), batch.num_rows()),
+                Input::Rows(_) => {
+                    GroupPiece::Rows(aggregator.calls[call].aggregate.operands_of(&batch), batch.num_rows())
+                }
                 Input::States(_) => GroupPiece::States(batch.column(aggregator.keys.len() + call).clone()),
             })
         };
@@ -228,17 +230,10 @@ impl Aggregator {
         for call in &self.calls {
             let mut states = call.aggregate.groups()?;
             states.grow(len);
-            states.update(&call.operands(&rows), &groups)?;
+            states.update(&call.aggregate.operands_of(&rows), &groups)?;
             columns.push(states.take_states(len)?);
         }
         record_batch(self.states.clone(), columns, len)
-    }
-}
-
-impl NamedAggregate {
-    /// The columns of `rows` that the call reads.
-    pub(in crate::batch) fn operands(&self, rows: &RecordBatch) -> Vec<ArrayRef> {
-        self.aggregate.operands().iter().map(|&operand| rows.column(operand).clone()).collect()
     }
 }
 

@@ -40,9 +40,8 @@ impl Groups {
         for (index, states) in self.states.iter_mut().enumerate() {
             states.grow(self.keys.len());
             match input {
-                Input::Rows(rows) => {
-                    states.update(&self.aggregator.calls[index].operands(rows), &self.keys.groups)?
-                }
+                Input::Rows(rows) => states
+                    .update(&self.aggregator.calls[index].aggregate.operands_of(rows), &self.keys.groups)?,
                 Input::States(batch) => {
                     states.merge(batch.column(self.aggregator.keys.len() + index), &self.keys.groups)?
                 }

@@ -1,14 +1,14 @@
 //! Runs a join on DataFusion's operators, and gives those no more of the build side than fits in memory.
 //!
 //! If the build side is larger, both sides are divided on disk by the hash of their keys, until each part fits. A build
-//! side that cannot be divided, as it has one key or none, is joined a portion at a time, with the probe side read again
-//! for each portion.
+//! side that cannot be divided, as it has one key or none, is joined by [`portions`](super::portions).
 
 use std::pin::Pin;
 use std::sync::Arc;
 
-use arrow::array::{AsArray, RecordBatch};
-use arrow::compute::{filter_record_batch, not};
+use arrow::array::{BooleanArray, RecordBatch};
+use arrow::buffer::NullBuffer;
+use arrow::compute::{filter, filter_record_batch, not};
 use arrow::datatypes::SchemaRef;
 use datafusion_common::NullEquality;
 use datafusion_expr::JoinType;
@@ -18,7 +18,7 @@ use datafusion_physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, Partitio
 use futures::stream::Peekable;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::{Itertools, izip};
-use tamias_runtime::{Result, record_batch};
+use tamias_runtime::Result;
 
 use crate::batch::Exec;
 use crate::batch::sort::comparable;
@@ -29,6 +29,7 @@ use crate::batch::stage::{Batches, Output, Stage, forward, generate, peek};
 const BUILD_COST: RowCost = RowCost { copies: 2, bytes_per_row: 48 };
 
 /// A join as DataFusion sees it: its left side is the build side, and its right side the probe side.
+#[derive(Clone)]
 pub(super) struct Joiner {
     pub(super) build: JoinInput,
     pub(super) probe: JoinInput,
@@ -37,6 +38,7 @@ pub(super) struct Joiner {
     pub(super) nulls: NullEquality,
 }
 
+#[derive(Clone)]
 pub(super) struct JoinInput {
     pub(super) schema: SchemaRef,
     pub(super) keys: Vec<PhysicalExprRef>,
@@ -55,11 +57,29 @@ pub(super) type BuildRows = Peekable<Batches>;
 
 /// Rows of both sides that can only match each other.
 struct Part {
-    build: Batches,
-    probe: Batches,
+    build: StoredRows,
+    probe: StoredRows,
     /// How often they have been divided.
     level: u64,
     can_divide: bool,
+}
+
+/// One side of a join, on disk.
+struct DividedSide {
+    parts: Vec<SpilledPart>,
+    /// The rows that match nothing as they have a NULL key, if the join gives such rows.
+    null_keys: StoredRows,
+}
+
+/// What becomes of the rows with a NULL key when a side is divided. They hash alike, so they would make one large part.
+#[derive(Clone, Copy, PartialEq)]
+enum NullKeys {
+    /// NULL is a key like any other.
+    Match,
+    /// They match nothing, and the join gives this side's unmatched rows.
+    SetAside,
+    /// They match nothing, and so play no part in the result.
+    Drop,
 }
 
 impl Joiner {
@@ -82,100 +102,59 @@ impl Joiner {
         workspace: Arc<Workspace>,
     ) -> Batches {
         generate(move |mut output| async move {
-            let mut pending = vec![Part { build, probe, level: 0, can_divide: true }];
+            let mut pending = self.join_or_divide([build, probe], 0, &mut output, &workspace).await?;
             while let Some(Part { build, probe, level, can_divide }) = pending.pop() {
-                let mut build = build.peekable();
-                let portion = Portion::take(&mut build, &workspace).await?;
-                if portion.is_last {
-                    let joined = self.in_memory(portion.batches, probe, self.kind, &workspace).await?;
-                    forward(joined, &mut output).await?;
-                    continue;
-                }
-                let build = portion.followed_by(build);
-                if !can_divide {
-                    let probe = StoredRows::of(probe, &workspace).await?;
+                let build = build.into_stream();
+                if can_divide {
+                    let sides = [build, probe.into_stream()];
+                    pending.extend(self.join_or_divide(sides, level, &mut output, &workspace).await?);
+                } else {
                     self.by_portions(build, probe, &schema, &mut output, &workspace).await?;
-                    continue;
-                }
-                let builds = self.build.divide(build, level, &workspace).await?;
-                let probes = self.probe.divide(probe, level, &workspace).await?;
-                for (build, probe) in izip!(builds, probes) {
-                    if build.rows.len() + probe.rows.len() > 0 {
-                        pending.push(Part {
-                            can_divide: SpilledPart::can_divide(&[&build]),
-                            build: build.rows.into_stream(),
-                            probe: probe.rows.into_stream(),
-                            level: level + 1,
-                        });
-                    }
                 }
             }
             Ok(())
         })
     }
 
-    /// Joins each portion of `build` with all of `probe`.
-    ///
-    /// Each portion settles its own pairs and its own unmatched rows. Whether a probe row has a match is only known
-    /// after all portions, so the rows that have had none yet are carried from each portion to the next.
-    pub(super) async fn by_portions(
+    /// Emits the joined rows if the build side fits in memory, or else returns the parts that the sides are divided into.
+    async fn join_or_divide(
         &self,
-        build: Batches,
-        probe: StoredRows,
-        schema: &SchemaRef,
+        [build, probe]: [Batches; 2],
+        level: u64,
         output: &mut Output,
         workspace: &Arc<Workspace>,
-    ) -> Result<()> {
-        use JoinType::{
-            Full, Inner, Left, LeftAnti, LeftMark, LeftSemi, Right, RightAnti, RightMark, RightSemi,
-        };
-        let (kind_for_portions, kind_for_unmatched) = match self.kind {
-            Inner | Left | LeftSemi | LeftAnti | LeftMark => (Some(self.kind), None),
-            Right => (Some(Inner), Some(Right)),
-            Full => (Some(Left), Some(Right)),
-            RightSemi | RightAnti | RightMark => (None, Some(self.kind)),
-        };
-        let conformed = |batch: RecordBatch| {
-            record_batch(schema.clone(), batch.columns()[..schema.fields().len()].to_vec(), batch.num_rows())
-        };
+    ) -> Result<Vec<Part>> {
+        use JoinType::{Full, Left, LeftAnti, LeftMark, Right, RightAnti, RightMark};
         let mut build = build.peekable();
-        let mut unmatched = probe.clone();
-        loop {
-            let portion = Portion::take(&mut build, workspace).await?;
-            if let Some(kind) = kind_for_portions {
-                let probe = probe.clone().into_stream();
-                let mut joined = self.in_memory(portion.batches.clone(), probe, kind, workspace).await?;
-                while let Some(batch) = joined.try_next().await? {
-                    output.emit(conformed(batch)?).await;
-                }
-            }
-            if kind_for_unmatched.is_some() {
-                let rows = std::mem::replace(&mut unmatched, StoredRows::new(workspace)).into_stream();
-                let mut marked = self.in_memory(portion.batches, rows, RightMark, workspace).await?;
-                while let Some(mut batch) = marked.try_next().await? {
-                    let mark = batch.num_columns() - 1;
-                    let has_match = batch.column(mark).as_boolean().clone();
-                    if matches!(self.kind, RightSemi | RightMark) {
-                        output.emit(conformed(filter_record_batch(&batch, &has_match)?)?).await;
-                    }
-                    batch.remove_column(mark);
-                    unmatched.push(filter_record_batch(&batch, &not(&has_match)?)?)?;
-                }
-            }
-            if portion.is_last {
-                break;
-            }
+        let portion = Portion::take(&mut build, workspace).await?;
+        if portion.is_last {
+            forward(self.in_memory(portion.batches, probe, self.kind, workspace).await?, output).await?;
+            return Ok(Vec::new());
         }
-        if let Some(kind) = kind_for_unmatched {
-            let mut rest = self.in_memory(Vec::new(), unmatched.into_stream(), kind, workspace).await?;
-            while let Some(batch) = rest.try_next().await? {
-                output.emit(conformed(batch)?).await;
-            }
+        let null_keys = |gives_unmatched: bool| match (self.nulls, gives_unmatched) {
+            (NullEquality::NullEqualsNull, _) => NullKeys::Match,
+            (NullEquality::NullEqualsNothing, true) => NullKeys::SetAside,
+            (NullEquality::NullEqualsNothing, false) => NullKeys::Drop,
+        };
+        let of_build = null_keys(matches!(self.kind, Left | Full | LeftAnti | LeftMark));
+        let of_probe = null_keys(matches!(self.kind, Right | Full | RightAnti | RightMark));
+        let build = self.build.divide(portion.followed_by(build), of_build, level, workspace).await?;
+        let probe = self.probe.divide(probe, of_probe, level, workspace).await?;
+        let part = |build, probe, can_divide| Part { build, probe, level: level + 1, can_divide };
+        let mut parts = vec![
+            part(build.null_keys, StoredRows::new(workspace), false),
+            part(StoredRows::new(workspace), probe.null_keys, false),
+        ];
+        for (build, probe) in izip!(build.parts, probe.parts) {
+            let can_divide = SpilledPart::can_divide(&[&build]);
+            parts.push(part(build.rows, probe.rows, can_divide));
         }
-        Ok(())
+        parts.retain(|part| part.build.len() + part.probe.len() > 0);
+        Ok(parts)
     }
 
-    async fn in_memory(
+    /// Joins `probe` with rows that fit in memory.
+    pub(super) async fn in_memory(
         &self,
         build: Vec<RecordBatch>,
         mut probe: Batches,
@@ -193,18 +172,35 @@ impl JoinInput {
     async fn divide(
         &self,
         mut rows: Batches,
+        treatment: NullKeys,
         level: u64,
         workspace: &Arc<Workspace>,
-    ) -> Result<Vec<SpilledPart>> {
+    ) -> Result<DividedSide> {
         let mut parts = Partitioner::new(workspace, level);
-        while let Some(batch) = rows.try_next().await? {
+        let mut null_keys = StoredRows::new(workspace);
+        while let Some(mut batch) = rows.try_next().await? {
             let key = |key: &PhysicalExprRef| -> Result<_> {
                 Ok(comparable(&key.evaluate(&batch)?.into_array(batch.num_rows())?))
             };
-            let keys: Vec<_> = self.keys.iter().map(key).try_collect()?;
-            parts.push(&batch, &keys)?;
+            let mut keys: Vec<_> = self.keys.iter().map(key).try_collect()?;
+            let nulls = keys
+                .iter()
+                .fold(None, |nulls, key| NullBuffer::union(nulls.as_ref(), key.logical_nulls().as_ref()));
+            if treatment != NullKeys::Match
+                && let Some(nulls) = nulls
+            {
+                let can_match = BooleanArray::new(nulls.into_inner(), None);
+                if treatment == NullKeys::SetAside {
+                    null_keys.push(filter_record_batch(&batch, &not(&can_match)?)?)?;
+                }
+                batch = filter_record_batch(&batch, &can_match)?;
+                keys = keys.iter().map(|key| filter(key, &can_match)).try_collect()?;
+            }
+            if batch.num_rows() > 0 {
+                parts.push(&batch, &keys)?;
+            }
         }
-        parts.finish()
+        Ok(DividedSide { parts: parts.finish()?, null_keys })
     }
 }
 

@@ -5,6 +5,7 @@
 
 mod joiner;
 mod nested_loop;
+mod portions;
 
 use std::collections::HashMap;
 use std::sync::Arc;

@@ -9,19 +9,22 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef};
 use arrow::compute::concat;
+use futures::StreamExt;
+use futures::executor::block_on;
 use itertools::Itertools;
 use tamias_runtime::internal::operators::SortKey;
 use tamias_runtime::{Error, Result, record_batch};
 
 use super::frames::{RowPosition, ascending, runs, shifted_edge};
 use super::{Call, Over, Ranking};
-use crate::batch::spill::{RowReader, StoredRows, Workspace};
+use crate::batch::spill::{RowReader, StoredRows, Workspace, coalesced, densified};
 use crate::batch::stage::Emit;
 use crate::logical::Bound;
 
 /// A call's values, in pieces of any length but zero.
 pub(super) type Column<'a> = Box<dyn Iterator<Item = Result<ArrayRef>> + 'a>;
 
+#[derive(Clone)]
 pub(super) struct LargePartition<'a> {
     pub(super) rows: Arc<StoredRows>,
     pub(super) workspace: &'a Arc<Workspace>,
@@ -59,6 +62,16 @@ impl<'a> LargePartition<'a> {
             row += len;
         }
         Ok(())
+    }
+
+    /// A copy on disk that has only `columns`. It lacks the sort keys, so it cannot find peers or frames.
+    pub(super) fn projected(&self, columns: &[usize]) -> Result<Self> {
+        let schema = RowReader::new(&self.rows).read(0..0)?.project(columns)?.schema();
+        let columns = columns.to_vec();
+        let rows = StoredRows::clone(&self.rows).into_stream();
+        let rows = rows.map(move |batch| densified(&batch?.project(&columns)?)).boxed();
+        let rows = block_on(StoredRows::of(coalesced(rows, schema, self.workspace), self.workspace))?;
+        Ok(Self::new(rows, self.over, self.workspace))
     }
 
     /// `rows` in ranges that can each be read at once.

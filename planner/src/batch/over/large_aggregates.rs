@@ -20,7 +20,7 @@ use tamias_runtime::internal::aggregates::{BatchAggregate, GroupStates};
 
 use super::large::{Column, LargePartition};
 use crate::batch::aggregate::{GROWTH, GroupPiece, NamedAggregate, aggregate_large_group};
-use crate::batch::spill::{FAN_OUT, RowReader, StoredRows, used_bytes};
+use crate::batch::spill::{RowReader, StoredRows, used_bytes};
 use crate::logical::Bound;
 
 type Frames<'a> = Peekable<Box<dyn Iterator<Item = Result<Range<usize>>> + 'a>>;
@@ -36,12 +36,13 @@ impl LargePartition<'_> {
         match bounds {
             // These frames do not overlap unless they are equal.
             [Bound::Unbounded, Bound::Unbounded] | [Bound::Peers, Bound::Peers] => {
-                Ok(self.afresh(frames, call))
+                let reader = RowReader::new(&self.rows);
+                Ok(Afresh { partition: self.clone(), call: call.clone(), reader, last: None }.column(frames))
             }
             [Bound::Unbounded, _] if aggregate.can_run() => self.running(frames, call, Direction::Growing),
             [_, Bound::Unbounded] if aggregate.can_run() => self.backwards(frames, call),
             _ if aggregate.retracts_exactly() => self.running(frames, call, Direction::Sliding),
-            _ => Ok(self.afresh(frames, call)),
+            _ => self.afresh(frames, call),
         }
     }
 
@@ -90,10 +91,12 @@ impl LargePartition<'_> {
         Ok(Box::new(self.steps(0..self.rows.len()).map(move |rows| Ok(reader.read(rows)?.column(0).clone()))))
     }
 
-    fn afresh<'p>(&'p self, mut frames: Frames<'p>, call: &'p NamedAggregate) -> Column<'p> {
-        let reader = RowReader::new(&self.rows).caching(FAN_OUT);
-        let mut afresh = Afresh { partition: self, call, reader, last: None };
-        Box::new(std::iter::from_fn(move || afresh.next_values(&mut frames)))
+    /// Aggregates frames that overlap. They read each row many times, so they read a copy of only the call's operands.
+    fn afresh<'p>(&'p self, frames: Frames<'p>, call: &NamedAggregate) -> Result<Column<'p>> {
+        let partition = self.projected(call.aggregate.operands())?;
+        let call = NamedAggregate { aggregate: call.aggregate.on_operands(), text: call.text.clone() };
+        let reader = RowReader::new(&partition.rows).keeping();
+        Ok(Afresh { partition, call, reader, last: None }.column(frames))
     }
 }
 
@@ -167,8 +170,8 @@ impl<'p> Follower<'p> {
         let first = &frames[0];
         let last = &frames[frames.len() - 1];
         self.move_to(first)?;
-        let entering = self.call.operands(&self.entering.read(first.end..last.end)?);
-        let leaving = self.call.operands(&self.leaving.read(first.start..last.start)?);
+        let entering = self.call.aggregate.operands_of(&self.entering.read(first.end..last.end)?);
+        let leaving = self.call.aggregate.operands_of(&self.leaving.read(first.start..last.start)?);
         let values = self.state.along(frames, &entering, &leaving)?;
         self.frame = last.clone();
         self.reserve()?;
@@ -181,11 +184,14 @@ impl<'p> Follower<'p> {
             self.frame = frame.start..frame.start;
         }
         for rows in self.partition.steps(self.frame.start..frame.start) {
-            self.state.retract(&self.call.operands(&self.leaving.read(rows.clone())?), rows.len())?;
+            self.state
+                .retract(&self.call.aggregate.operands_of(&self.leaving.read(rows.clone())?), rows.len())?;
         }
         for rows in self.partition.steps(self.frame.end..frame.end) {
-            self.state
-                .update(&self.call.operands(&self.entering.read(rows.clone())?), &vec![0; rows.len()])?;
+            self.state.update(
+                &self.call.aggregate.operands_of(&self.entering.read(rows.clone())?),
+                &vec![0; rows.len()],
+            )?;
             self.reserve()?;
         }
         Ok(())
@@ -202,20 +208,25 @@ impl<'p> Follower<'p> {
 
 /// Aggregates each distinct frame by itself.
 struct Afresh<'p> {
-    partition: &'p LargePartition<'p>,
-    call: &'p NamedAggregate,
+    partition: LargePartition<'p>,
+    call: NamedAggregate,
     reader: RowReader,
     /// The last frame that was too large to read at once, and its value.
     last: Option<(Range<usize>, ArrayRef)>,
 }
 
-impl Afresh<'_> {
+impl<'p> Afresh<'p> {
+    fn column(mut self, mut frames: Frames<'p>) -> Column<'p> {
+        Box::new(std::iter::from_fn(move || self.next_values(&mut frames)))
+    }
+
     fn next_values(&mut self, frames: &mut Frames<'_>) -> Option<Result<ArrayRef>> {
         let step = self.partition.step;
         let first = match frames.peek()? {
             Ok(first) => first.clone(),
             Err(error) => return Some(Err(error.clone())),
         };
+        self.reader.release_before(first.start);
         if first.len() > step {
             return self
                 .of_large(first)
@@ -266,7 +277,10 @@ impl Afresh<'_> {
         state.grow(1);
         for rows in self.partition.steps(frame.clone()) {
             self.partition.workspace.job.cancel.check()?;
-            state.update(&self.call.operands(&self.reader.read(rows.clone())?), &vec![0; rows.len()])?;
+            state.update(
+                &self.call.aggregate.operands_of(&self.reader.read(rows.clone())?),
+                &vec![0; rows.len()],
+            )?;
             if reservation.try_resize(state.memory_size() * GROWTH).is_err() {
                 return Ok(None);
             }
@@ -278,9 +292,9 @@ impl Afresh<'_> {
         let mut reader = RowReader::new(&self.partition.rows);
         let call = self.call.clone();
         let piece = move |rows: Range<usize>| {
-            Ok(GroupPiece::Rows(call.operands(&reader.read(rows.clone())?), rows.len()))
+            Ok(GroupPiece::Rows(call.aggregate.operands_of(&reader.read(rows.clone())?), rows.len()))
         };
         let pieces = stream::iter(self.partition.steps(frame.clone())).map(piece).boxed();
-        block_on(aggregate_large_group(self.call, pieces, self.partition.workspace))
+        block_on(aggregate_large_group(&self.call, pieces, self.partition.workspace))
     }
 }

@@ -161,8 +161,9 @@ impl Call {
             Self::Aggregate(frame, ref call) => {
                 let frames = layout.frames(frame)?;
                 if call.aggregate.result_grows() {
-                    let bytes: usize = call.operands(batch).iter().map(|operand| used_bytes(operand)).sum();
-                    let values: usize = frames.iter().map(ExactSizeIterator::len).sum();
+                    let bytes: usize =
+                        call.aggregate.operands_of(batch).iter().map(|operand| used_bytes(operand)).sum();
+                    let values = call.aggregate.rows_in_results(&frames);
                     let needed = values.saturating_mul(bytes.div_ceil(batch.num_rows()) * GROWTH);
                     if results.try_grow(needed).is_err() {
                         return Ok(None);

@@ -31,6 +31,8 @@ pub(super) struct JobPool {
 #[derive(Debug)]
 struct Usage {
     reserved: usize,
+    /// The part of `reserved` that belongs to consumers that cannot spill.
+    unspillable: usize,
     /// The number of consumers that can spill.
     spillers: usize,
     /// Tells the shared pool of `reserved`.
@@ -42,7 +44,7 @@ impl JobPool {
         Self {
             limit: shared.limit().and_then(|bytes| bytes.try_into().ok()).unwrap_or(usize::MAX),
             floor: FLOOR.min(batch_size.saturating_mul(FLOOR_PER_ROW)),
-            usage: Mutex::new(Usage { reserved: 0, spillers: 0, lease: Lease::new(shared) }),
+            usage: Mutex::new(Usage { reserved: 0, unspillable: 0, spillers: 0, lease: Lease::new(shared) }),
         }
     }
 
@@ -51,9 +53,10 @@ impl JobPool {
         self.floor.max(self.limit / 4)
     }
 
-    /// Whether a reservation that cannot spill may stay. A small one is never to blame for a full pool.
+    /// Whether a reservation that cannot spill may stay. A small one is never to blame for a full pool, and
+    /// none is to blame for what the operators that can spill were granted before it.
     pub(super) fn tolerates(&self, reservation: &MemoryReservation) -> bool {
-        reservation.size() <= FLOOR || self.reserved() <= self.limit.saturating_add(FLOOR)
+        reservation.size() <= FLOOR || self.usage.lock().unspillable <= self.limit.saturating_add(FLOOR)
     }
 }
 
@@ -70,12 +73,12 @@ impl MemoryPool for JobPool {
         self.usage.lock().spillers -= usize::from(consumer.can_spill());
     }
 
-    fn grow(&self, _: &MemoryReservation, bytes: usize) {
-        self.usage.lock().grow(bytes);
+    fn grow(&self, reservation: &MemoryReservation, bytes: usize) {
+        self.usage.lock().grow(reservation, bytes);
     }
 
-    fn shrink(&self, _: &MemoryReservation, bytes: usize) {
-        self.usage.lock().shrink(bytes);
+    fn shrink(&self, reservation: &MemoryReservation, bytes: usize) {
+        self.usage.lock().shrink(reservation, bytes);
     }
 
     fn try_grow(&self, reservation: &MemoryReservation, bytes: usize) -> FusionResult<()> {
@@ -83,17 +86,17 @@ impl MemoryPool for JobPool {
         let shares = usage.spillers.max(FEWEST_SHARES);
         let wanted = reservation.size().saturating_add(bytes);
         if !reservation.consumer().can_spill() || wanted <= self.floor / shares {
-            usage.grow(bytes);
+            usage.grow(reservation, bytes);
             return Ok(());
         }
         if wanted <= self.divided_bytes() / shares
             || usage.reserved.saturating_add(bytes) <= self.limit / 4 * 3
         {
-            usage.grow(bytes);
+            usage.grow(reservation, bytes);
             if !usage.lease.must_give_back() {
                 return Ok(());
             }
-            usage.shrink(bytes);
+            usage.shrink(reservation, bytes);
         }
         resources_err!("the rows that the job holds have outgrown `tamias.state.memory-limit`")
     }
@@ -110,14 +113,52 @@ impl fmt::Display for JobPool {
 }
 
 impl Usage {
-    fn grow(&mut self, bytes: usize) {
+    fn grow(&mut self, reservation: &MemoryReservation, bytes: usize) {
+        if !reservation.consumer().can_spill() {
+            self.unspillable += bytes;
+        }
         self.reserved += bytes;
         self.lease.update(self.reserved, 0);
     }
 
-    fn shrink(&mut self, bytes: usize) {
+    fn shrink(&mut self, reservation: &MemoryReservation, bytes: usize) {
+        if !reservation.consumer().can_spill() {
+            self.unspillable -= bytes;
+        }
         self.reserved -= bytes;
         self.lease.update(self.reserved, 0);
+    }
+}
+
+/// A pool whose consumers all draw on one reservation, so that they take one share of the job's memory among them.
+#[derive(Debug)]
+pub(super) struct SingleShare(pub(super) MemoryReservation);
+
+impl MemoryPool for SingleShare {
+    fn name(&self) -> &str {
+        "share"
+    }
+
+    fn grow(&self, _: &MemoryReservation, bytes: usize) {
+        self.0.grow(bytes);
+    }
+
+    fn shrink(&self, _: &MemoryReservation, bytes: usize) {
+        self.0.shrink(bytes);
+    }
+
+    fn try_grow(&self, _: &MemoryReservation, bytes: usize) -> FusionResult<()> {
+        self.0.try_grow(bytes)
+    }
+
+    fn reserved(&self) -> usize {
+        self.0.size()
+    }
+}
+
+impl fmt::Display for SingleShare {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
     }
 }
 
@@ -148,6 +189,20 @@ mod tests {
     #[test]
     fn a_limit_of_nearly_nothing_leaves_a_share_of_the_floor() {
         assert_eq!(greedy(&job(&SharedPool::with_limit(1))).size(), 8 * MIB);
+    }
+
+    #[test]
+    fn only_what_cannot_spill_counts_against_a_call_that_cannot() {
+        let pool = Arc::new(JobPool::new(&SharedPool::with_limit(400 << 20), 4096));
+        let job: Arc<dyn MemoryPool> = pool.clone();
+        let _sort = greedy(&job);
+        let [call, other] = [(); 2].map(|()| MemoryConsumer::new("buffers").register(&job));
+        call.grow(400 * MIB);
+        assert!(pool.tolerates(&call));
+        other.grow(100 * MIB);
+        assert!(!pool.tolerates(&call));
+        drop(other);
+        assert!(pool.tolerates(&call));
     }
 
     #[test]

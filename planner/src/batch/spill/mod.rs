@@ -23,7 +23,7 @@ use datafusion_execution::runtime_env::RuntimeEnvBuilder;
 use disk::Disk;
 use disk_manager::SpillFiles;
 pub(super) use held::{HeldRows, RowCost};
-use memory::JobPool;
+use memory::{JobPool, SingleShare};
 pub(super) use partitioner::{Partitioner, SpilledPart};
 pub(super) use sizes::{coalesced, densified, is_narrow, row_bytes, split, used_bytes};
 pub(super) use stored::{RowReader, StoredRows};
@@ -67,10 +67,16 @@ impl Workspace {
         Arc::new(Self { job, batch_bytes, chunk_bytes, pool: Arc::new(pool), disk })
     }
 
-    /// The context of the job's plans. DataFusion's exchanges reserve and spill through it.
+    /// The context of the job's plans.
     pub(super) fn job_task(self: &Arc<Self>) -> Result<Arc<TaskContext>> {
+        self.task(self.job.batch_size, self.pool.clone(), DiskManagerMode::Disabled)
+    }
+
+    /// The context through which one of DataFusion's exchanges reserves and spills. All its outputs together count as
+    /// one operator.
+    pub(super) fn exchange_task(self: &Arc<Self>) -> Result<Arc<TaskContext>> {
         let files = DiskManagerMode::Custom(Arc::new(SpillFiles(self.disk.clone())));
-        self.task(self.job.batch_size, self.pool.clone(), files)
+        self.task(self.job.batch_size, Arc::new(SingleShare(self.spillable())), files)
     }
 
     /// The context for an operator of DataFusion's whose memory the caller reserves. It refuses that operator nothing.
@@ -105,7 +111,8 @@ impl Workspace {
         MemoryConsumer::new("buffers").register(&(self.pool.clone() as _))
     }
 
-    /// Resizes the reservation of an aggregate that cannot spill, and fails if the job has no room for it.
+    /// Resizes the reservation of an aggregate that cannot spill, and fails if all that cannot spill has outgrown
+    /// the limit.
     pub(super) fn require(&self, reservation: &MemoryReservation, bytes: usize, call: &str) -> Result<()> {
         reservation.resize(bytes);
         if self.pool.tolerates(reservation) {

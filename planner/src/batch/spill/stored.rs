@@ -1,6 +1,6 @@
 //! Rows on disk, as chunks in Arrow's IPC format that can each be read by themselves.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 use std::task::Poll;
@@ -10,6 +10,7 @@ use arrow::buffer::Buffer;
 use arrow::compute::{concat_batches, take_arrays};
 use arrow::ipc::reader::StreamDecoder;
 use arrow::ipc::writer::StreamWriter;
+use datafusion_execution::memory_pool::MemoryReservation;
 use futures::TryStreamExt;
 use futures::future::poll_fn;
 use tamias_runtime::{Error, Result, record_batch};
@@ -21,6 +22,9 @@ use crate::batch::stage::{Batches, generate};
 
 /// More than the description of one column takes in an encoded chunk, as a rule.
 const COLUMN_OVERHEAD: usize = 512;
+
+/// The number of chunks that a reader keeps without a reservation. Two serve ranges that follow each other.
+const RECENT_CHUNKS: usize = 2;
 
 /// A list of rows on disk. A clone shares them, and a chunk is freed when no list has it any more.
 #[derive(Clone)]
@@ -120,18 +124,37 @@ pub(in crate::batch) struct RowReader {
     is_reversed: bool,
     /// Chunks by their index, from the oldest.
     cache: VecDeque<(usize, RecordBatch)>,
-    cache_len: usize,
+    kept: Option<KeptChunks>,
+}
+
+/// Chunks that will be read again, by their index. Once memory is refused, the ones that are here stay, since ranges
+/// that overlap read their chunks in a cycle, and would never find the newest.
+struct KeptChunks {
+    chunks: BTreeMap<usize, RecordBatch>,
+    reservation: MemoryReservation,
 }
 
 impl RowReader {
     /// A reader for ranges that follow each other.
     pub(in crate::batch) fn new(rows: &Arc<StoredRows>) -> Self {
-        Self { rows: rows.clone(), is_reversed: false, cache: VecDeque::new(), cache_len: 2 }
+        Self { rows: rows.clone(), is_reversed: false, cache: VecDeque::new(), kept: None }
     }
 
-    /// Has it keep so many chunks, for ranges that overlap.
-    pub(in crate::batch) fn caching(self, chunks: usize) -> Self {
-        Self { cache_len: chunks, ..self }
+    /// Has it keep all chunks that memory has room for until they are [released](Self::release_before), for ranges that
+    /// overlap.
+    pub(in crate::batch) fn keeping(self) -> Self {
+        let kept = KeptChunks { chunks: BTreeMap::new(), reservation: self.rows.workspace.spillable() };
+        Self { kept: Some(kept), ..self }
+    }
+
+    /// Lets go of the kept chunks that end before `row`.
+    pub(in crate::batch) fn release_before(&mut self, row: usize) {
+        let Some(kept) = &mut self.kept else { return };
+        while let Some(first) = kept.chunks.first_entry()
+            && self.rows.chunks[*first.key()].rows.end <= row
+        {
+            kept.reservation.shrink(batch_bytes(&first.remove()));
+        }
     }
 
     /// Has it count positions from the last row, and give rows in that order, if `is_reversed`.
@@ -164,13 +187,22 @@ impl RowReader {
     }
 
     fn chunk(&mut self, index: usize) -> Result<RecordBatch> {
+        if let Some(batch) = self.kept.as_ref().and_then(|kept| kept.chunks.get(&index)) {
+            return Ok(batch.clone());
+        }
         if let Some((_, batch)) = self.cache.iter().find(|(cached, _)| *cached == index) {
             return Ok(batch.clone());
         }
-        if self.cache.len() == self.cache_len {
+        let batch = self.rows.chunks[index].read(&self.rows.workspace)?;
+        if let Some(kept) = &mut self.kept
+            && kept.reservation.try_grow(batch_bytes(&batch)).is_ok()
+        {
+            kept.chunks.insert(index, batch.clone());
+            return Ok(batch);
+        }
+        if self.cache.len() == RECENT_CHUNKS {
             self.cache.pop_front();
         }
-        let batch = self.rows.chunks[index].read(&self.rows.workspace)?;
         self.cache.push_back((index, batch.clone()));
         Ok(batch)
     }
