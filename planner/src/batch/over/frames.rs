@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::buffer::NullBuffer;
 use arrow::compute::{cast, partition};
 use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type};
 use itertools::Itertools;
@@ -79,36 +80,106 @@ impl Layout {
 
     /// For each row, the first row of its frame, or the first after it.
     fn edges(&self, bound: Bound, is_end: bool) -> Result<Vec<usize>> {
-        let edge = |range: Range<usize>| if is_end { range.end } else { range.start };
-        let (key, is_descending) = match (bound, &self.key) {
-            (Bound::Unbounded, _) => return Ok(self.positions().map(|at| edge(at.partition)).collect()),
-            (Bound::Peers, _) => return Ok(self.positions().map(|at| edge(at.peers)).collect()),
-            (Bound::Rows(rows), _) => {
-                let shifted =
-                    |at: RowPosition| shifted_edge(at.row + usize::from(is_end), rows, &at.partition);
-                return Ok(self.positions().map(shifted).collect());
-            }
-            (_, Some((key, is_descending))) => (key, *is_descending),
-            (_, None) => return Err(Error::internal("a RANGE without a key")),
+        let mut rows = RowsInMemory::default();
+        if matches!(bound, Bound::Exact(_) | Bound::Float(_)) {
+            let (key, is_descending) =
+                self.key.as_ref().ok_or_else(|| Error::internal("a RANGE without a key"))?;
+            (rows.keys, rows.limits) = ascending(key, *is_descending, bound)?;
+            rows.nulls = key.nulls().cloned();
+        }
+        let mut finder = EdgeFinder::new(bound, is_end);
+        let mut edges = Vec::with_capacity(self.partitions.last().map_or(0, |last| last.end));
+        for at in self.positions() {
+            rows.peers = at.peers;
+            edges.push(finder.of(at.row, &at.partition, &mut rows)?);
+        }
+        Ok(edges)
+    }
+}
+
+/// Finds the first row of a row's frame, or the first after it. It must be asked for rows in their order.
+pub(super) struct EdgeFinder {
+    bound: Bound,
+    is_end: bool,
+    /// The edge that a distance last led to.
+    last: usize,
+}
+
+/// What an [`EdgeFinder`] has to know of the rows, be they in memory or on disk.
+pub(super) trait SortedRows {
+    /// The rows that tie with `row`, which is the one whose edge is wanted.
+    fn peers(&mut self, row: usize) -> Result<Range<usize>>;
+
+    /// The sort key of `row` as [`ascending`] gives it, unless that is NULL.
+    fn key(&mut self, row: usize) -> Result<Option<i128>>;
+
+    /// The value at the bound's distance from the sort key of `row`, unless that is NULL.
+    fn limit(&mut self, row: usize) -> Result<Option<i128>>;
+}
+
+impl EdgeFinder {
+    pub(super) fn new(bound: Bound, is_end: bool) -> Self {
+        Self { bound, is_end, last: 0 }
+    }
+
+    #[inline]
+    pub(super) fn of(
+        &mut self,
+        row: usize,
+        partition: &Range<usize>,
+        rows: &mut impl SortedRows,
+    ) -> Result<usize> {
+        let is_end = self.is_end;
+        let edge = |range: &Range<usize>| if is_end { range.end } else { range.start };
+        let limit = match self.bound {
+            Bound::Unbounded => return Ok(edge(partition)),
+            Bound::Rows(distance) => return Ok(shifted_edge(row + usize::from(is_end), distance, partition)),
+            Bound::Peers => None,
+            Bound::Exact(_) | Bound::Float(_) => rows.limit(row)?,
         };
-        let (keys, limits) = ascending(key, is_descending, bound)?;
-        let mut next = 0;
-        let find = |at: RowPosition| {
-            // NULL is at no distance from any number, so its frame is its peers.
-            if key.is_null(at.row) {
-                return edge(at.peers);
-            }
-            next = at.partition.start.max(next);
-            let is_before = |other: usize| match key.is_null(other) {
-                true => other < at.row,
-                false => keys[other] < limits[at.row] || (is_end && keys[other] == limits[at.row]),
+        // NULL is at no distance from any number, so its frame is its peers.
+        let Some(limit) = limit else { return Ok(edge(&rows.peers(row)?)) };
+        self.last = self.last.max(partition.start);
+        while self.last < partition.end {
+            let is_before = match rows.key(self.last)? {
+                Some(key) => key < limit || (is_end && key == limit),
+                None => self.last < row,
             };
-            while next < at.partition.end && is_before(next) {
-                next += 1;
+            if !is_before {
+                break;
             }
-            next
-        };
-        Ok(self.positions().map(find).collect())
+            self.last += 1;
+        }
+        Ok(self.last)
+    }
+}
+
+#[derive(Default)]
+struct RowsInMemory {
+    /// The peers of the row whose edge is wanted.
+    peers: Range<usize>,
+    keys: Vec<i128>,
+    limits: Vec<i128>,
+    nulls: Option<NullBuffer>,
+}
+
+impl RowsInMemory {
+    fn has_key(&self, row: usize) -> bool {
+        self.nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row))
+    }
+}
+
+impl SortedRows for RowsInMemory {
+    fn peers(&mut self, _: usize) -> Result<Range<usize>> {
+        Ok(self.peers.clone())
+    }
+
+    fn key(&mut self, row: usize) -> Result<Option<i128>> {
+        Ok(self.has_key(row).then(|| self.keys[row]))
+    }
+
+    fn limit(&mut self, row: usize) -> Result<Option<i128>> {
+        Ok(self.has_key(row).then(|| self.limits[row]))
     }
 }
 

@@ -15,7 +15,7 @@ use itertools::Itertools;
 use tamias_runtime::internal::operators::SortKey;
 use tamias_runtime::{Error, Result, record_batch};
 
-use super::frames::{RowPosition, ascending, runs, shifted_edge};
+use super::frames::{EdgeFinder, RowPosition, SortedRows, ascending, runs, shifted_edge};
 use super::{Call, Over, Ranking};
 use crate::batch::spill::{RowReader, StoredRows, Workspace, coalesced, densified};
 use crate::batch::stage::Emit;
@@ -83,11 +83,17 @@ impl<'a> LargePartition<'a> {
 
     /// The frame of each row. Neither its start nor its end is before that of the row before.
     pub(super) fn frames(&self, [start, end]: [Bound; 2]) -> impl Iterator<Item = Result<Range<usize>>> {
-        let mut starts = Edges::new(self, start, false);
-        let mut ends = Edges::new(self, end, true);
+        let edges = |bound, is_end| {
+            let mut finder = EdgeFinder::new(bound, is_end);
+            let mut cursors = EdgeCursors::new(self, bound);
+            let partition = 0..self.rows.len();
+            move |row| finder.of(row, &partition, &mut cursors)
+        };
+        let mut start_of = edges(start, false);
+        let mut end_of = edges(end, true);
         (0..self.rows.len()).map(move |row| {
-            let start = starts.of(row)?;
-            Ok(start..ends.of(row)?.max(start))
+            let start = start_of(row)?;
+            Ok(start..end_of(row)?.max(start))
         })
     }
 
@@ -169,53 +175,34 @@ impl<'a> Peers<'a> {
     }
 }
 
-/// Finds the first row of a row's frame, or the first after it. It must be asked for rows in their order.
-struct Edges<'a> {
-    bound: Bound,
-    is_end: bool,
-    len: usize,
+/// The cursors that finding one edge of the frames takes.
+struct EdgeCursors<'a> {
     peers: Peers<'a>,
     own_keys: RangeKeys<'a>,
     other_keys: RangeKeys<'a>,
-    /// The edge that a distance last led to.
-    last: usize,
 }
 
-impl<'a> Edges<'a> {
-    fn new(partition: &'a LargePartition<'a>, bound: Bound, is_end: bool) -> Self {
+impl<'a> EdgeCursors<'a> {
+    fn new(partition: &'a LargePartition<'a>, bound: Bound) -> Self {
         Self {
-            bound,
-            is_end,
-            len: partition.rows.len(),
             peers: Peers::new(partition),
             own_keys: RangeKeys::new(partition, bound),
             other_keys: RangeKeys::new(partition, bound),
-            last: 0,
         }
     }
+}
 
-    fn of(&mut self, row: usize) -> Result<usize> {
-        let is_end = self.is_end;
-        let edge = |range: Range<usize>| if is_end { range.end } else { range.start };
-        let limit = match self.bound {
-            Bound::Unbounded => return Ok(edge(0..self.len)),
-            Bound::Rows(rows) => return Ok(shifted_edge(row + usize::from(is_end), rows, &(0..self.len))),
-            Bound::Peers => None,
-            Bound::Exact(_) | Bound::Float(_) => self.own_keys.of(row)?.map(|key| key.limit),
-        };
-        // NULL is at no distance from any number, so its frame is its peers.
-        let Some(limit) = limit else { return Ok(edge(self.peers.position(row)?.peers)) };
-        while self.last < self.len {
-            let is_before = match self.other_keys.of(self.last)? {
-                Some(other) => other.key < limit || (is_end && other.key == limit),
-                None => self.last < row,
-            };
-            if !is_before {
-                break;
-            }
-            self.last += 1;
-        }
-        Ok(self.last)
+impl SortedRows for EdgeCursors<'_> {
+    fn peers(&mut self, row: usize) -> Result<Range<usize>> {
+        Ok(self.peers.position(row)?.peers)
+    }
+
+    fn key(&mut self, row: usize) -> Result<Option<i128>> {
+        Ok(self.other_keys.of(row)?.map(|found| found.key))
+    }
+
+    fn limit(&mut self, row: usize) -> Result<Option<i128>> {
+        Ok(self.own_keys.of(row)?.map(|found| found.limit))
     }
 }
 
