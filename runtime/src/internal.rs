@@ -47,7 +47,7 @@ pub mod job {
     pub use crate::job::recovery::FaultTolerance;
     pub use crate::job::restart::{Backoff, RestartStrategy};
     pub use crate::job::stepper::Stepper;
-    pub use crate::memory::{Lease, MemoryPool};
+    pub use crate::memory::{Lease, MemoryPool, set_allocator_trim};
     pub use crate::task::inline::InlineOperator;
 }
 

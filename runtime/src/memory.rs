@@ -1,8 +1,9 @@
 //! The memory that state may take, and who gives some back when it is short.
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
+use parking_lot::Mutex;
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 
 /// Below this, the machine is not even asked how much it has.
@@ -13,6 +14,19 @@ const OVERDRAFT: u64 = 24 << 20;
 
 /// What a pool keeps for its caches, whatever else takes of its limit.
 const LEAST_FOR_CACHES: u64 = 16 << 20;
+
+/// A user whose memory changes by this much at once has probably freed some, by growing a table or by dropping it.
+const LARGE_CHANGE: usize = 1 << 20;
+
+/// How far the process may be beyond a pool's limit before the allocator is asked to give back what is free.
+const TRIM_MARGIN: u64 = 100 << 20;
+
+static TRIM: OnceLock<fn()> = OnceLock::new();
+
+/// Gives the pools a way to make the process's allocator return its free memory to the system at once.
+pub fn set_allocator_trim(trim: fn()) {
+    _ = TRIM.set(trim);
+}
 
 /// A limit on the state of one job, or of several together, and how much they have now.
 #[derive(Debug, Default)]
@@ -62,6 +76,17 @@ impl MemoryPool {
         Arc::new(Self { limit: Some(limit), parent: Some(self.clone()), ..Self::default() })
     }
 
+    /// An allocator keeps what is freed for a while, which can be as much again as the tables that have doubled meanwhile.
+    fn trim_if_tight(&self) {
+        let used = self.cached.get() + self.fixed.get();
+        if let Some(trim) = TRIM.get()
+            && let Some(room) = self.room_for_caches(used).filter(|room| used > room / 4)
+            && resident_memory().is_some_and(|resident| resident > room + self.fixed.get() + TRIM_MARGIN)
+        {
+            trim();
+        }
+    }
+
     /// The bytes that the caches may take together, unless they have so few that it does not matter.
     fn room_for_caches(&self, wanted: u64) -> Option<u64> {
         let limit = if self.limit.is_none() && wanted < NEGLIGIBLE { None } else { self.limit() }?;
@@ -84,8 +109,12 @@ impl Lease {
             parent.fixed.adjust(&mut (self.cached + self.fixed), cached + fixed);
         }
         self.pool.caches.adjust(&mut usize::from(self.cached > 0), usize::from(cached > 0));
+        let is_large_change = self.cached.abs_diff(cached) >= LARGE_CHANGE;
         self.pool.cached.adjust(&mut self.cached, cached);
         self.pool.fixed.adjust(&mut self.fixed, fixed);
+        if is_large_change {
+            self.pool.trim_if_tight();
+        }
     }
 
     /// Whether the pool is full, and this user is one of those who are to give back what they can.
@@ -144,6 +173,16 @@ impl Counter {
     pub(crate) fn get(&self) -> u64 {
         self.0.load(Ordering::Relaxed)
     }
+}
+
+/// The memory that this process has now, unless another thread is asking too.
+fn resident_memory() -> Option<u64> {
+    static SYSTEM: LazyLock<Option<Mutex<System>>> = LazyLock::new(|| System::new().ok().map(Mutex::new));
+    let mut system = SYSTEM.as_ref()?.try_lock()?;
+    let process = sysinfo::get_current_pid().ok()?;
+    let wanted = ProcessRefreshKind::nothing().without_tasks().with_memory();
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[process]), false, wanted);
+    Some(system.process(process)?.memory())
 }
 
 /// The memory of the machine, or the limit of this process's control group if that is less.

@@ -1,5 +1,6 @@
 //! `tamias`: runs, checks and tests Flink SQL scripts, and has a shell and a web console.
 
+mod allocator;
 mod args;
 mod check;
 mod input;
@@ -24,14 +25,12 @@ use log::report;
 use script::Runner;
 use session::Session;
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 /// Statements are parsed and planned by recursion, on the thread that this is the stack of.
 const STACK_SIZE: usize = 256 << 20;
 
 fn main() -> ExitCode {
     let args = Args::read();
+    tamias_table_api::internal::set_allocator_trim(allocator::trim);
     // Each file of state stays open. If this fails and they run out, that error says what to do.
     _ = rlimit::increase_nofile_limit(u64::MAX);
     let thread = std::thread::Builder::new()

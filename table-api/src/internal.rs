@@ -3,6 +3,7 @@
 //! A public type has its inner methods in a trait whose name ends in `Ext`.
 
 pub use tamias_connectors::internal::s3::storage_path;
+pub use tamias_runtime::internal::job::set_allocator_trim;
 pub use tamias_runtime::internal::options::with_variables;
 
 pub use crate::check::ScriptCheckExt;

@@ -38,7 +38,7 @@ const LAYERS: [(&str, &str); 6] = [
     ("server/src/lib.rs", "monitor < console"),
     (
         "sql-client/src/main.rs",
-        "stdio text < screen < log < interrupt output progress < args < input session < check script shell test",
+        "allocator stdio text < screen < log < interrupt output progress < args < input session < check script shell test",
     ),
 ];
 

@@ -6,14 +6,14 @@ use crate::Result;
 use crate::data::columns::value_bytes;
 
 /// About the most bytes that the values of one chunk should come to.
-const CHUNK_BYTES: usize = 4 << 20;
+const CHUNK_BYTES: usize = 2 << 20;
 
 pub(super) struct ChunkSize(usize);
 
 impl ChunkSize {
     /// The first chunk is small, as restored groups may be large already.
     pub(super) fn new() -> Self {
-        Self(64)
+        Self(32)
     }
 
     pub(super) fn rows(&self) -> usize {
@@ -54,11 +54,11 @@ mod tests {
     #[test]
     fn small_values_go_ever_faster_and_large_ones_slowly() {
         let mut chunk_size = ChunkSize::new();
-        (0..7).for_each(|_| {
+        (0..8).for_each(|_| {
             chunk_size.adjust(chunk_size.rows(), &[Arc::new(Int64Array::from_value(1, chunk_size.rows()))])
         });
         assert_eq!(chunk_size.rows(), 8192);
         chunk_size.adjust(8, &[Arc::new(StringViewArray::from_iter_values(vec!["x".repeat(1 << 20); 8]))]);
-        assert!((1..=4).contains(&chunk_size.rows()));
+        assert!((1..=2).contains(&chunk_size.rows()));
     }
 }

@@ -15,8 +15,9 @@ pub struct MiniBatch {
     pub latency: Duration,
 }
 
-/// A mini-batch is full once its rows come to this many bytes, as what it has touched cannot spill.
-const MAX_BYTES: usize = 16 << 20;
+/// What a mini-batch has touched cannot spill. So it is full once its rows have this many bytes beyond an ordinary width.
+const MAX_EXCESS_BYTES: usize = 2 << 20;
+const ORDINARY_WIDTH: usize = 256;
 
 /// Counts the rows taken in since the last flush, and says when the mini-batch is full or due.
 pub(super) struct MiniBatchTrigger {
@@ -52,7 +53,7 @@ impl MiniBatchTrigger {
         self.rows += rows.len();
         self.bytes += value_bytes(rows.rows().columns());
         self.due.get_or_insert(now.saturating_add(millis(self.bounds.latency)));
-        self.rows >= self.bounds.size || self.bytes >= MAX_BYTES
+        self.rows >= self.bounds.size || self.bytes >= self.rows * ORDINARY_WIDTH + MAX_EXCESS_BYTES
     }
 
     /// When the oldest row has waited long enough; `None` while there is none.

@@ -3,6 +3,7 @@
 //! A record is a byte of flags and then those parts that it has: its position in eight little-endian bytes, and its key, subkey
 //! and value, each behind its length in LEB128.
 
+use std::cmp::Ordering;
 use std::ops::Range;
 
 /// The record has a position and a key. Otherwise they are those of the record before it in its block.
@@ -12,7 +13,7 @@ const HAS_VALUE: u8 = 4;
 const REPLACES: u8 = 8;
 
 /// What a record is found and sorted by.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct RecordId<'a> {
     pub(crate) position: u64,
     pub(crate) key: &'a [u8],
@@ -50,8 +51,38 @@ impl<'a> RecordId<'a> {
 
     #[inline]
     pub(crate) fn has_same_key(self, other: RecordId<'_>) -> bool {
-        self.position == other.position && self.key == other.key
+        self.position == other.position && compare(self.key, other.key).is_eq()
     }
+}
+
+impl Ord for RecordId<'_> {
+    #[inline]
+    fn cmp(&self, other: &Self) -> Ordering {
+        let by_key = self.position.cmp(&other.position).then_with(|| compare(self.key, other.key));
+        by_key.then_with(|| compare(self.subkey, other.subkey))
+    }
+}
+
+impl PartialOrd for RecordId<'_> {
+    #[inline]
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for RecordId<'_> {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for RecordId<'_> {}
+
+/// Most subkeys are empty, and point at no memory. For such a pointer, `memcmp` with AVX-512 takes hundreds of cycles.
+#[inline]
+fn compare(a: &[u8], b: &[u8]) -> Ordering {
+    if a.is_empty() || b.is_empty() { a.len().cmp(&b.len()) } else { a.cmp(b) }
 }
 
 impl OwnedId {
@@ -64,7 +95,10 @@ impl OwnedId {
     pub(crate) fn set(&mut self, id: RecordId<'_>) {
         self.position = id.position;
         id.key.clone_into(&mut self.key);
-        id.subkey.clone_into(&mut self.subkey);
+        self.subkey.clear();
+        if !id.is_head() {
+            self.subkey.extend_from_slice(id.subkey);
+        }
     }
 }
 
