@@ -49,6 +49,10 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'stat
         mut out: Writer<'_>,
         event: &Event<'_>,
     ) -> fmt::Result {
+        // The S3 client tells of each retry. A request that fails in the end is reported by its job.
+        if event.metadata().target().starts_with("object_store") {
+            return Ok(());
+        }
         let mut message = String::new();
         context.format_fields(Writer::new(&mut message), event)?;
         let level = if *event.metadata().level() <= Level::WARN { "warning: " } else { "" };

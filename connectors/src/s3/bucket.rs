@@ -81,8 +81,7 @@ impl Bucket {
     /// Waits for the answer, unless this thread's job is cancelled first.
     fn wait<T>(&self, request: Request<T>) -> io::Result<T> {
         loop {
-            CancelToken::check_thread()
-                .map_err(|error| io::Error::new(io::ErrorKind::NotConnected, error.message()))?;
+            check_not_cancelled()?;
             match request.recv_timeout(CANCEL_INTERVAL) {
                 Err(RecvTimeoutError::Timeout) => {}
                 answer => {
@@ -100,6 +99,7 @@ impl Bucket {
         T: Send + 'static,
         F: Future<Output = object_store::Result<T>> + Send + 'static,
     {
+        check_not_cancelled()?;
         self.wait(self.start(request(self.store.clone(), key_of(path)?)))
     }
 
@@ -168,9 +168,15 @@ impl Storage for Bucket {
     }
 
     fn put_if_absent(&self, path: &Path, content: &[u8]) -> Result<bool> {
-        let content = content.to_vec();
+        let content = Bytes::copy_from_slice(content);
         let put = |store: AmazonS3, key| async move {
-            match store.put_opts(&key, content.into(), PutMode::Create.into()).await {
+            let attempt = || store.put_opts(&key, content.clone().into(), PutMode::Create.into());
+            let outcome = match attempt().await {
+                // The client does not repeat this one, since the second attempt may meet the object of the first.
+                Err(error) if faults::was_interrupted(&error) => attempt().await,
+                outcome => outcome,
+            };
+            match outcome {
                 // The client says the same of a conflict with a put that is still under way, but has no failed condition as its cause.
                 Err(object_store::Error::AlreadyExists { source, .. })
                     if source.is::<object_store::Error>() =>
@@ -244,6 +250,10 @@ impl Object for OpenObject {
         let get = |store: AmazonS3, key| async move { store.get_opts(&key, options).await?.bytes().await };
         self.bucket.ask(&self.bucket.path_of(&self.meta.location), get)?.as_ref().read(buffer)
     }
+}
+
+fn check_not_cancelled() -> io::Result<()> {
+    CancelToken::check_thread().map_err(|error| io::Error::new(io::ErrorKind::NotConnected, error.message()))
 }
 
 /// A store takes `..` for a name like any other, so it is resolved here.

@@ -123,6 +123,9 @@ fn with_address(mut builder: AmazonS3Builder, bucket: &str, options: &Options) -
     if !url.path().chars().chain(domain.chars()).all(is_in_path) || url.query().or(url.fragment()).is_some() {
         return Err(not_an_address());
     }
+    if url.path().trim_end_matches('/').rsplit('/').next() == Some(bucket) {
+        return Err(not_an_address().help(format!("leave the bucket `{bucket}` out of it")));
+    }
     let amazon_region = domain.strip_suffix(".amazonaws.com").and_then(|rest| rest.strip_prefix("s3."));
     if let Some(region) =
         amazon_region.filter(|region| is_label(region) && options.text(REGION.key).is_none())
@@ -203,6 +206,7 @@ mod tests {
             ("s3.endpoint", "ftp://hush", "not the address"),
             ("s3.endpoint", "http://a:hush@host", "not the address"),
             ("s3.endpoint", "http://host/?hush", "not the address"),
+            ("s3.endpoint", "http://hush/b/", "leave the bucket `b` out"),
             ("s3.secret-key", "hush\u{e9}", "beyond ASCII"),
             ("s3.region", "hush/", "name of a region"),
             ("s3.server-side-encryption.key", "hush", "the option `s3.server-side-encryption.key`"),

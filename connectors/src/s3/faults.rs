@@ -4,10 +4,11 @@ use std::error::Error as _;
 use std::io;
 
 use object_store::Error;
-use object_store::client::HttpError;
+use object_store::client::{HttpError, HttpErrorKind};
 
 /// The store's codes and words for what a user can mend, each with how.
-const REMEDIES: [(&[&str], &str); 4] = [
+const REMEDIES: [(&[&str], &str); 5] = [
+    (&["wrong version number"], "if the server has no TLS, start `s3.endpoint` with `http://`"),
     (&["NoSuchBucket"], "make the bucket first"),
     (&["InvalidAccessKeyId", "SignatureDoesNotMatch"], "check `s3.access-key` and `s3.secret-key`"),
     (
@@ -23,12 +24,11 @@ const REMEDIES: [(&[&str], &str); 4] = [
 /// The cause of `error`, without any of `secrets`. Only a missing object is [`NotFound`](io::ErrorKind::NotFound).
 pub(super) fn describe(error: &Error, secrets: &[String]) -> io::Error {
     let whole = error.to_string();
-    let causes = || std::iter::successors(error.source(), |&cause| cause.source());
-    let mut text = match (element(&whole, "Code"), causes().last()) {
+    let mut text = match (element(&whole, "Code"), causes(error).last()) {
         (Some(code), _) => {
             format!("{code}: {}", element(&whole, "Message").unwrap_or_default().trim_end_matches('.'))
         }
-        (None, Some(cause)) if causes().any(|cause| cause.is::<HttpError>()) => {
+        (None, Some(cause)) if causes(error).any(|cause| cause.is::<HttpError>()) => {
             let server = whole.split(' ').find(|word| word.contains("://")).unwrap_or("the store");
             format!("no answer from {}: {cause}", server.splitn(4, '/').take(3).collect::<Vec<_>>().join("/"))
         }
@@ -41,8 +41,9 @@ pub(super) fn describe(error: &Error, secrets: &[String]) -> io::Error {
         text = text.replace(secret, "******");
     }
     text.truncate(text.floor_char_boundary(300));
-    if let Some((_, remedy)) =
-        REMEDIES.iter().find(|(signs, _)| signs.iter().any(|sign| whole.contains(sign)))
+    if let Some((_, remedy)) = REMEDIES
+        .iter()
+        .find(|(signs, _)| signs.iter().any(|sign| whole.contains(sign) || text.contains(sign)))
     {
         text = format!("{text}; {remedy}");
     }
@@ -52,6 +53,17 @@ pub(super) fn describe(error: &Error, secrets: &[String]) -> io::Error {
         _ => io::ErrorKind::NotConnected,
     };
     io::Error::new(kind, text)
+}
+
+/// Whether the connection broke, so that the request may or may not have taken effect.
+pub(super) fn was_interrupted(error: &Error) -> bool {
+    causes(error)
+        .filter_map(|cause| cause.downcast_ref::<HttpError>())
+        .any(|cause| cause.kind() == HttpErrorKind::Interrupted)
+}
+
+fn causes(error: &Error) -> impl Iterator<Item = &(dyn std::error::Error + 'static)> {
+    std::iter::successors(error.source(), |&cause| cause.source())
 }
 
 /// The text of an element in the XML of an answer.

@@ -208,12 +208,17 @@ impl JobFolder {
 
     /// Deletes the folder.
     pub(crate) fn clear(&self) -> Result<()> {
+        if self.lease().is_some_and(Lease::needs_fence) {
+            // A put that a cancellation has left on its way must not land in the empty folder.
+            self.settle()?;
+            return self.clear_for_new_run();
+        }
         self.clear_but(None)
     }
 
     /// Deletes all that is in the folder, but for a fence that has yet to be followed by a checkpoint.
     pub(crate) fn clear_for_new_run(&self) -> Result<()> {
-        let Some((_, newest)) = self.checkpoints()?.pop() else { return self.clear() };
+        let Some((_, newest)) = self.checkpoints()?.pop() else { return self.clear_but(None) };
         let is_fence = unless_damaged(Checkpoint::read(&newest))?.is_some_and(|read| read.metadata.is_fence);
         self.clear_but(is_fence.then_some(newest.path()))
     }
@@ -244,6 +249,8 @@ impl JobFolder {
             self.check_is_held()?;
         }
         doomed.iter().try_for_each(Location::delete)?;
+        // A process that takes over from here on finds no checkpoint that names the rest.
+        self.check_is_held()?;
         self.location.storage().delete(&rest)
     }
 }

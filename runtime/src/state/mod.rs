@@ -50,7 +50,7 @@ pub(crate) trait State {
     /// whether more has expired than one call drops.
     fn maintain(&mut self, now: i64) -> Result<bool>;
 
-    /// Gives memory back if that is short, and does nothing else.
+    /// Gives memory back if that is short, once no more rows will come.
     fn relieve(&mut self) -> Result<()>;
 
     fn usage(&self) -> Usage;

@@ -17,7 +17,8 @@ pub trait Storage: Debug + Send + Sync {
     /// may put to a path.
     fn put(&self, path: &Path, content: &mut dyn Read) -> Result<()>;
 
-    /// Makes an object unless it exists, and returns whether it did. Of writers that race for a path, one wins.
+    /// Makes an object unless it exists, and returns whether it did. Of writers that race for a path, one wins. If a
+    /// store's answer is lost, the winner too may be told false, and has to read the object to know.
     fn put_if_absent(&self, path: &Path, content: &[u8]) -> Result<bool>;
 
     /// Opens an object, to read ranges of it.

@@ -117,6 +117,13 @@ fn output(folder: &Path) -> (BTreeMap<String, i64>, Vec<String>) {
     (counts, names.filter(|name| !name.starts_with("part-")).collect())
 }
 
+/// Whether a process has found its S3 server down. One that is only starting then fails.
+fn is_outage(said: &str) -> bool {
+    ["no answer from", "XMinioServerNotInitialized", "503 Service Unavailable"]
+        .iter()
+        .any(|sign| said.contains(sign))
+}
+
 /// Kills the process after `patience`, or once its sentinel has started. Returns what it said.
 fn kill(mut child: Child, patience: Duration) -> String {
     let (lines, (sender, said)) =
@@ -131,7 +138,7 @@ fn kill(mut child: Child, patience: Duration) -> String {
     }
     child.kill().unwrap();
     text.extend(said.iter().map(|line| line + "\n"));
-    assert_eq!(child.wait().unwrap().code(), None, "{text}");
+    assert!(child.wait().unwrap().code().is_none() || is_outage(&text), "{text}");
     text
 }
 
@@ -202,7 +209,7 @@ fn kill_at_random(kills: u64, mut more_options: impl FnMut(usize) -> Vec<String>
             options.extend(more_options(rounds));
             let patience = duration.mul_f64(rng.random_range(0.0..0.5) * 1.1_f64.powi(attempt));
             let said = kill(command(&site, &sql, &options).spawn().unwrap(), patience);
-            assert!(!said.contains("warning"), "{said}");
+            assert!(!said.contains("warning") || is_outage(&said), "{said}");
             resumptions += usize::from(said.contains("resumes from"));
             if said.contains("`sentinel` started") {
                 break;

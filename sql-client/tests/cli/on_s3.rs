@@ -120,6 +120,7 @@ fn an_outage_is_tolerated_or_else_restarts_the_job_and_costs_no_row() {
         site.await_total(&mut job, 11);
         let said = job.stop();
         assert!(said.contains(&format!("no answer from {}", site.server.endpoint())), "{said}");
+        assert!(!said.contains("backing off"), "{said}");
         assert_eq!(said.contains("restarts in"), tolerated == 0, "{said}");
         assert_eq!(site.changes(), ["+I,1", "+I,11", "-D,1"]);
     }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use tamias_connectors::internal::s3::storage_path;
-use tamias_runtime::options::{AnyOption, ConfigOption, Options, parse};
+use tamias_runtime::options::{AnyOption, ConfigOption, Options, local_path, parse};
 
 const fn option<T>(
     key: &'static str,
@@ -125,8 +125,11 @@ fn size_above_zero(text: &str) -> Result<u64, String> {
 
 /// Flink separates folders by commas, bars or the system's separator of paths.
 fn first_folder(text: &str) -> Result<Option<PathBuf>, String> {
-    let first = std::env::split_paths(text.split([',', '|']).next().unwrap_or_default().trim()).next();
-    Ok(first.filter(|folder| !folder.as_os_str().is_empty()))
+    let first = text.split([',', '|']).next().unwrap_or_default().trim();
+    if first.starts_with("file:") {
+        return local_path(first).map(Some).map_err(|_| "a local folder".to_owned());
+    }
+    Ok(std::env::split_paths(first).next().filter(|folder| !folder.as_os_str().is_empty()))
 }
 
 #[derive(Clone, Copy)]

@@ -111,8 +111,18 @@ impl TableEnvironment {
             context.rejects = Rejects::with_dead_letters(name, path);
         }
         context.memory_limit = options.get_optional(&MEMORY_LIMIT)?;
+        let folder = options.get_optional(&TMP_DIRS)?.flatten();
+        if let Some(folder) = &folder
+            && let Err(cause) = std::fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder))
+        {
+            warn(format!(
+                "job `{name}` will fail if it has to spill: `{}` is `{}`, which is no folder that can be written: {cause}",
+                TMP_DIRS.key,
+                folder.display()
+            ));
+        }
         context.set_disk(DiskSettings {
-            folder: options.get_optional(&TMP_DIRS)?.flatten(),
+            folder,
             limit: options.get_optional(&DISK_LIMIT)?,
             large_key_size: options.get(&LARGE_KEY_SIZE)?.try_into().unwrap_or(usize::MAX),
         });

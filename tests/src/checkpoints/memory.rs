@@ -26,7 +26,7 @@ fn small_site() -> Site {
 fn state_beyond_the_limit_is_read_back_from_files_that_have_no_name() {
     let site = small_site();
     let spill = site.path("spill");
-    let site = site.with("io.tmp.dirs", spill.to_str().unwrap());
+    let site = site.with("io.tmp.dirs", &format!("file://{},/unused", spill.display()));
     let (job, gate) = site.hold(&pairs(), 60);
     tamias_test_support::wait_until(|| job.metrics().iter().any(|node| node.state_misses > 0), String::new);
     let metrics = job.metrics().into_iter().max_by_key(|node| node.state_misses).unwrap();
@@ -51,6 +51,15 @@ fn a_job_beyond_its_disk_fails_with_the_cause_and_resumes_once_it_has_more() {
     assert_has(&site.refusal(&no_folder), &["cannot spill state to", "SET 'io.tmp.dirs'"]);
     site.finish(&pairs()).unwrap();
     assert_eq!(site.table("result"), "pairs, 20000");
+}
+
+#[test]
+fn a_job_that_could_not_spill_says_so_at_its_start() {
+    let site = Site::new();
+    let result =
+        run(&site.session().0, &site.placed(&format!("SET 'io.tmp.dirs' = '$/orders/1'; {TOTALS}"))).unwrap();
+    assert_has(&result.warnings().concat(), &["will fail if it has to spill", "`io.tmp.dirs`"]);
+    result.wait().unwrap();
 }
 
 #[test]

@@ -120,8 +120,8 @@ impl DiskUse {
                 let message =
                     format!("the state has outgrown `tamias.state.disk-limit`, which is {}", in_units(limit));
                 Err(Error::new(ErrorKind::LimitExceeded, message).help(
-                    "let old state expire, as by SET 'table.exec.state.ttl' = '1 d', or raise the limit; \
-                     a job with checkpoints resumes. Windows are freed by the watermark instead",
+                    "raise the limit, and a job with checkpoints resumes. To let old state expire, SET 'table.exec.state.ttl' = '1 d' \
+                     too; a first TTL needs room for a second copy of the state. Windows are freed by the watermark instead",
                 ))
             }
             _ => Ok(()),

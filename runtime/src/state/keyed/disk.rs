@@ -25,6 +25,9 @@ pub(super) const LEAST_WORTH_SHRINKING: usize = if cfg!(test) { 1 << 10 } else {
 /// For how many milliseconds most of a state's memory or files must be unused before it gives them back.
 const SHRINKING_DELAY: i64 = 2000;
 
+/// For how many milliseconds [`Disk::whole_keys_size`] counts. After that, such keys are evicted and have to be needed again.
+const WHOLE_KEYS_DELAY: i64 = 10_000;
+
 pub(super) struct Disk {
     pub(super) context: StateContext,
     pub(super) lease: Lease,
@@ -47,6 +50,7 @@ pub(super) struct Disk {
     /// The most memory that one load of large keys which cannot shed has taken since the last eviction. They are likely to be
     /// needed again at once, so evicting them before the state has doubled would make each batch cost their whole size.
     pub(super) whole_keys_size: usize,
+    whole_keys_since: Option<i64>,
     /// The memory of the keys when it was last measured, and the most that it has grown by at once.
     last_size: usize,
     largest_growth: usize,
@@ -88,6 +92,7 @@ impl Disk {
             usage: Usage::default(),
             rows_per_load: usize::MAX,
             whole_keys_size: 0,
+            whole_keys_since: None,
             last_size: 0,
             largest_growth: 0,
             sparse_since: None,
@@ -118,6 +123,10 @@ impl<V: SlotValues> KeyedState<V> {
         });
         outcome?;
         disk.is_partial &= !disk.keys.is_empty();
+        if disk.whole_keys_size > 0 && now - *disk.whole_keys_since.get_or_insert(now) >= WHOLE_KEYS_DELAY {
+            disk.whole_keys_size = 0;
+            disk.whole_keys_since = None;
+        }
         self.evict_if_pressed(disk)?;
         let has_unused_memory =
             disk.last_size > LEAST_WORTH_SHRINKING && self.table.len() < self.keys.id_limit() / 4;
@@ -169,6 +178,7 @@ impl<V: SlotValues> KeyedState<V> {
         }
         self.journal = disk.is_partial.then(Journal::default);
         disk.whole_keys_size = 0;
+        disk.whole_keys_since = None;
         disk.last_size = 0;
         disk.largest_growth = 0;
         disk.sparse_since = None;

@@ -136,10 +136,7 @@ impl<V: SlotValues> KeyedState<V> {
             |slot: Slot| size(slot).is_some_and(|size| !disk.lease.has_room_for(EXPORT_FACTOR * size));
         let mut large: Vec<Slot> = match purpose {
             Purpose::Eviction => journal.live_slots().filter(|&slot| size(slot).is_some()).collect(),
-            Purpose::Checkpoint => journal
-                .changed_slots()
-                .filter(|&slot| journal.extent(slot) == Extent::Whole && has_no_room(slot))
-                .collect(),
+            Purpose::Checkpoint => journal.changed_slots().filter(|&slot| has_no_room(slot)).collect(),
         };
         self.values.overflows(&mut |_, overflow| {
             large.extend(overflow.slots().filter(|&slot| journal.has_changed(slot)))

@@ -321,7 +321,10 @@ impl<V: SlotValues> State for KeyedState<V> {
     }
 
     fn relieve(&mut self) -> Result<()> {
-        self.with_disk((), Self::evict_if_pressed)
+        self.with_disk((), |state, disk| {
+            disk.whole_keys_size = 0;
+            state.evict_if_pressed(disk)
+        })
     }
 
     fn usage(&self) -> Usage {

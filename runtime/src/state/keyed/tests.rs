@@ -223,4 +223,8 @@ fn a_large_key_that_cannot_shed_is_not_read_again_for_each_row() {
         }
     }
     assert!(state.usage().misses - early_misses < 10, "{:?}", state.usage());
+    for now in [0, 60_000] {
+        state.maintain(now).unwrap();
+    }
+    assert!(state.usage().memory_bytes < 10_000, "{:?}", state.usage());
 }
