@@ -178,14 +178,14 @@ fn memory_and_files_are_given_back_when_keys_expire() {
         }
         let before = state.usage();
         assert!(before.keys == 3000 && before.memory_bytes + before.disk_bytes > 50_000);
-        let mut now = 0;
-        while state.maintain(now).unwrap()
-            || now < 10_000
-            || state.disk.as_ref().is_some_and(|disk| disk.keys.is_merging())
-        {
-            now += 1000;
+        let is_merging = |state: &Lists| {
+            state.disk.as_ref().is_some_and(|disk| disk.keys.is_merging() || disk.expiries.is_merging())
+        };
+        for now in (0..20_000).step_by(1000) {
+            while state.maintain(now).unwrap() || is_merging(&state) {
+                std::thread::yield_now();
+            }
         }
-        state.maintain(now).unwrap();
         let after = state.usage();
         assert_eq!((after.keys, after.disk_bytes), (0, 0));
         assert!(after.memory_bytes < 1000, "{after:?}");
