@@ -95,13 +95,17 @@ fn a_second_process_is_refused_and_one_that_was_paused_is_fenced_out() {
     site.feed(100);
     site.await_total(&mut second, 111);
     assert!(second.stop().contains("resumes from `s3://state/jobs/sum-"));
-    assert_eq!(site.changes(), ["+I,1", "+I,11", "+I,111", "-D,1", "-D,11"]);
     let objects = site.server.objects();
-    assert_eq!(
-        objects.iter().filter(|key| key.contains("/chk-") || key.ends_with(".lock")).count(),
-        1,
-        "{objects:?}"
-    );
+    assert!(objects.iter().all(|key| !key.ends_with(".lock")), "{objects:?}");
+
+    // If the first was paused just before a put, that has landed under an old number, which no later run takes.
+    site.feed(1000);
+    let mut third = site.start(SUM);
+    site.await_total(&mut third, 1111);
+    third.stop();
+    assert_eq!(site.changes(), ["+I,1", "+I,11", "+I,111", "+I,1111", "-D,1", "-D,11", "-D,111"]);
+    let objects = site.server.objects();
+    assert_eq!(objects.iter().filter(|key| key.contains("/chk-")).count(), 1, "{objects:?}");
 }
 
 #[test]
