@@ -33,6 +33,7 @@ pub mod connector {
 
 /// Helpers for columns.
 pub mod data {
+    pub use crate::data::columns::{used_bytes, value_bytes};
     pub use crate::data::relayout;
 }
 
@@ -47,7 +48,7 @@ pub mod job {
     pub use crate::job::recovery::FaultTolerance;
     pub use crate::job::restart::{Backoff, RestartStrategy};
     pub use crate::job::stepper::Stepper;
-    pub use crate::memory::{Lease, MemoryPool, set_allocator_trim};
+    pub use crate::memory::{Lease, MemoryPool, in_units, set_allocator_trim};
     pub use crate::task::inline::InlineOperator;
 }
 

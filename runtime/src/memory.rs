@@ -77,7 +77,7 @@ impl MemoryPool {
     }
 
     /// An allocator keeps what is freed for a while, which can be as much again as the tables that have doubled meanwhile.
-    fn trim_if_tight(&self) {
+    pub(crate) fn trim_if_tight(&self) {
         let used = self.cached.get() + self.fixed.get();
         if let Some(trim) = TRIM.get()
             && let Some(room) = self.room_for_caches(used).filter(|room| used > room / 4)
@@ -146,7 +146,7 @@ impl Drop for Lease {
 }
 
 /// A number of bytes as a message gives it.
-pub(crate) fn in_units(bytes: u64) -> String {
+pub fn in_units(bytes: u64) -> String {
     let (unit, shift) =
         [("GiB", 30), ("MiB", 20)].into_iter().find(|(_, shift)| bytes >> shift > 0).unwrap_or(("KiB", 10));
     format!("{:.1} {unit}", bytes as f64 / f64::from(1_u32 << shift)).replace(".0 ", " ")

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::lease::Lease;
 use super::lock::Lock;
-use super::metadata::{self, Checkpoint, FILE_NAME, Metadata};
+use super::metadata::{self, Checkpoint};
 use super::scratch::ScratchFolder;
 use crate::graph::digest;
 use crate::storage::{Location, durable};
@@ -152,23 +152,6 @@ impl JobFolder {
         self.lease().map_or(Ok(()), Lease::check)
     }
 
-    /// Makes sure that the newest checkpoint stays the newest until this process puts one. If the put of another may still be
-    /// on its way, its number is taken by a fence.
-    pub(crate) fn settle(&self) -> Result<()> {
-        let Some(lease) = self.lease() else { return Ok(()) };
-        lease.check()?;
-        if lease.needs_fence() && self.location.info_if_there()?.is_some() {
-            let fence = metadata::encode(&Metadata { is_fence: true, ..Metadata::default() })?;
-            let mut number = self.checkpoints()?.last().map_or(0, |(number, _)| *number) + 1;
-            while !self.checkpoint(number).join(FILE_NAME).put_if_absent(&fence)? {
-                lease.check()?;
-                number += 1;
-            }
-        }
-        lease.set_needs_fence(false);
-        Ok(())
-    }
-
     /// The folder of the checkpoint that has this number.
     pub(super) fn checkpoint(&self, number: u64) -> Location {
         self.location.join(format!("chk-{number}"))
@@ -206,52 +189,9 @@ impl JobFolder {
         metadata::write(&self.location.join(OWNER_FILE), &self.owner)
     }
 
-    /// Deletes the folder.
-    pub(crate) fn clear(&self) -> Result<()> {
-        if self.lease().is_some_and(Lease::needs_fence) {
-            // A put that a cancellation has left on its way must not land in the empty folder.
-            self.settle()?;
-            return self.clear_for_new_run();
-        }
-        self.clear_but(None)
-    }
-
-    /// Deletes all that is in the folder, but for a fence that has yet to be followed by a checkpoint.
-    pub(crate) fn clear_for_new_run(&self) -> Result<()> {
-        let Some((_, newest)) = self.checkpoints()?.pop() else { return self.clear_but(None) };
-        let is_fence = unless_damaged(Checkpoint::read(&newest))?.is_some_and(|read| read.metadata.is_fence);
-        self.clear_but(is_fence.then_some(newest.path()))
-    }
-
     /// Whether the job's folder has been cleared.
     pub(super) fn is_gone(&self) -> Result<bool> {
         Ok(self.location.join(OWNER_FILE).info_if_there()?.is_none())
-    }
-
-    /// The newest checkpoint goes after the others, so that a crash cannot bring an older one back.
-    fn clear_but(&self, kept: Option<&Path>) -> Result<()> {
-        let mut doomed: Vec<Location> =
-            self.checkpoints()?.into_iter().map(|(_, checkpoint)| checkpoint).collect();
-        doomed.retain(|checkpoint| Some(checkpoint.path()) != kept);
-        let mut rest = Vec::new();
-        if self.lease().is_none() {
-            rest.push(self.location.path().to_owned());
-        } else {
-            // What is listed before the check is none of a process that takes over.
-            for entry in list(&self.location)?.into_iter().filter(|entry| number_of(entry).is_none()) {
-                let within = list(&entry)?;
-                rest.extend(
-                    if within.is_empty() { vec![entry] } else { within }
-                        .iter()
-                        .map(|it| it.path().to_owned()),
-                );
-            }
-            self.check_is_held()?;
-        }
-        doomed.iter().try_for_each(Location::delete)?;
-        // A process that takes over from here on finds no checkpoint that names the rest.
-        self.check_is_held()?;
-        self.location.storage().delete(&rest)
     }
 }
 
@@ -274,7 +214,7 @@ pub(super) fn unless_damaged<T>(read: Result<T>) -> Result<Option<T>> {
     }
 }
 
-fn number_of(checkpoint: &Location) -> Option<u64> {
+pub(super) fn number_of(checkpoint: &Location) -> Option<u64> {
     checkpoint.name()?.strip_prefix("chk-")?.parse().ok()
 }
 

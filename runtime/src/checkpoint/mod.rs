@@ -15,6 +15,7 @@
 //!
 //! A savepoint is one folder, with a `_metadata` and copies of its files.
 
+mod fence;
 mod files;
 pub(crate) mod folder;
 mod format1;

@@ -30,19 +30,34 @@ pub(crate) fn string_bytes(column: &dyn Array) -> usize {
     views.iter().map(|view| *view as u32 as usize).sum()
 }
 
-/// About the bytes of the values of `columns`, without the rest of any buffer that they share.
-pub(crate) fn value_bytes(columns: &[ArrayRef]) -> usize {
-    let items = |offsets: &OffsetBuffer<i32>, all: &dyn Array| {
-        let first = offsets[0] as usize;
-        value_bytes(&[all.slice(first, offsets[offsets.len() - 1] as usize - first)])
+/// The bytes that a copy of `column` would take: those of its values, without the rest of any buffer that it shares.
+pub fn used_bytes(column: &dyn Array) -> usize {
+    let of_items = |offsets: &[i32], items: &dyn Array| {
+        let start = offsets[0] as usize;
+        let end = offsets[offsets.len() - 1] as usize;
+        size_of_val(offsets) + used_bytes(&items.slice(start, end - start))
     };
-    let bytes = |column: &ArrayRef| match column.data_type() {
+    let views = column.len() * size_of::<u128>();
+    match column.data_type() {
+        DataType::Utf8View => views + column.as_string_view().total_buffer_bytes_used(),
+        DataType::BinaryView => views + column.as_binary_view().total_buffer_bytes_used(),
+        DataType::List(_) => {
+            of_items(column.as_list::<i32>().value_offsets(), column.as_list::<i32>().values())
+        }
+        DataType::Map(..) => of_items(column.as_map().value_offsets(), column.as_map().entries()),
         DataType::Struct(_) => value_bytes(column.as_struct().columns()),
-        DataType::List(_) => items(column.as_list().offsets(), column.as_list::<i32>().values()),
-        DataType::Map(..) => items(column.as_map().offsets(), column.as_map().entries()),
-        other => column.len() * other.primitive_width().unwrap_or(size_of::<u128>()) + string_bytes(column),
-    };
-    columns.iter().map(bytes).sum()
+        other => match other.primitive_width() {
+            Some(width) => column.len() * width,
+            None => {
+                column.to_data().get_slice_memory_size().unwrap_or_else(|_| column.get_buffer_memory_size())
+            }
+        },
+    }
+}
+
+/// The [`used_bytes`] of all `columns`.
+pub fn value_bytes(columns: &[ArrayRef]) -> usize {
+    columns.iter().map(|column| used_bytes(column)).sum()
 }
 
 /// The same buffers as another type of the same layout.

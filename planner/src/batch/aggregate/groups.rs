@@ -8,10 +8,11 @@ use datafusion_physical_plan::aggregates::group_values::{GroupValues, new_group_
 use datafusion_physical_plan::aggregates::order::GroupClustering;
 use itertools::Itertools;
 use tamias_runtime::internal::aggregates::GroupStates;
+use tamias_runtime::internal::data::value_bytes;
 use tamias_runtime::{Result, record_batch};
 
 use super::aggregator::{Aggregator, Input};
-use crate::batch::spill::{Workspace, split, used_bytes};
+use crate::batch::spill::{Workspace, split};
 
 /// A table that grows exists for a moment beside one of twice its size, and so does one beside its exported states.
 pub(in crate::batch) const GROWTH: usize = 3;
@@ -123,7 +124,7 @@ fn split_group(aggregator: &Aggregator, batch: RecordBatch, most_bytes: usize) -
     if batch.num_rows() > 1 || longest < 2 {
         return Ok(vec![batch]);
     }
-    let bytes: usize = states.iter().map(|state| used_bytes(state)).sum();
+    let bytes = value_bytes(states);
     let count = bytes.div_ceil(most_bytes.max(1)).min(longest);
     let piece = |index| {
         let pieces = calls.clone().map(|(call, state)| call.piece_of_state(state, index, count));

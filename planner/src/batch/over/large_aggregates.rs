@@ -17,10 +17,11 @@ use futures::{StreamExt, stream};
 use itertools::Itertools;
 use tamias_runtime::Result;
 use tamias_runtime::internal::aggregates::{BatchAggregate, GroupStates};
+use tamias_runtime::internal::data::used_bytes;
 
 use super::large::{Column, LargePartition};
 use crate::batch::aggregate::{GROWTH, GroupPiece, NamedAggregate, aggregate_large_group};
-use crate::batch::spill::{RowReader, StoredRows, used_bytes};
+use crate::batch::spill::{RowReader, StoredRows};
 use crate::logical::Bound;
 
 type Frames<'a> = Peekable<Box<dyn Iterator<Item = Result<Range<usize>>> + 'a>>;

@@ -21,11 +21,11 @@ use partitions::OpenPartition;
 use tamias_runtime::Result;
 use tamias_runtime::connector::JobContext;
 use tamias_runtime::internal::aggregates::BatchAggregate;
+use tamias_runtime::internal::data::used_bytes;
 use tamias_runtime::internal::operators::{RankFunction, SortKey};
 
 use super::aggregate::{GROWTH, NamedAggregate};
 use super::sort::sort_partitions;
-use super::spill::used_bytes;
 use super::stage::Stage;
 use super::{Exec, Lowering, column_at, position_of, rename};
 use crate::logical::{Analytic, AnalyticCall, Bound, OrderKey, StreamNode, position};

@@ -9,8 +9,8 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use datafusion_common::human_readable_size;
 use parking_lot::Mutex;
+use tamias_runtime::internal::job::in_units;
 use tamias_runtime::{Error, ErrorKind, Result};
 
 pub(super) struct Disk {
@@ -70,7 +70,7 @@ impl Disk {
             let message = format!(
                 "the rows that the job has spilled to `{}` have outgrown `tamias.state.disk-limit`, which is {}",
                 self.folder.display(),
-                human_readable_size(limit as usize)
+                in_units(limit)
             );
             return Err(Error::new(ErrorKind::LimitExceeded, message)
                 .help("raise it, or `tamias.state.memory-limit`"));

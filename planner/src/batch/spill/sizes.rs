@@ -4,47 +4,22 @@
 //! batch *uses* are those that a copy of it would take.
 
 use arrow::array::{
-    Array, ArrayData, ArrayRef, AsArray, BinaryViewArray, MutableArrayData, RecordBatch, StringViewArray,
-    make_array,
+    Array, ArrayData, ArrayRef, BinaryViewArray, MutableArrayData, RecordBatch, StringViewArray, make_array,
 };
 use arrow::compute::BatchCoalescer;
 use arrow::datatypes::{DataType, Schema, SchemaRef};
 use datafusion_common::utils::memory::get_record_batch_memory_size;
 use futures::TryStreamExt;
 use itertools::Itertools;
+use tamias_runtime::internal::data::value_bytes;
 use tamias_runtime::{Result, record_batch};
 
 use super::Workspace;
 use crate::batch::stage::{Batches, generate};
 
-/// The bytes that `column` uses.
-pub(in crate::batch) fn used_bytes(column: &dyn Array) -> usize {
-    let of_items = |offsets: &[i32], items: &dyn Array| {
-        let start = offsets[0] as usize;
-        let end = offsets[offsets.len() - 1] as usize;
-        size_of_val(offsets) + used_bytes(&items.slice(start, end - start))
-    };
-    let views = column.len() * size_of::<u128>();
-    match column.data_type() {
-        DataType::Utf8View => views + column.as_string_view().total_buffer_bytes_used(),
-        DataType::BinaryView => views + column.as_binary_view().total_buffer_bytes_used(),
-        DataType::List(_) => {
-            of_items(column.as_list::<i32>().value_offsets(), column.as_list::<i32>().values())
-        }
-        DataType::Map(..) => of_items(column.as_map().value_offsets(), column.as_map().entries()),
-        DataType::Struct(_) => column.as_struct().columns().iter().map(|field| used_bytes(field)).sum(),
-        other => match other.primitive_width() {
-            Some(width) => column.len() * width,
-            None => {
-                column.to_data().get_slice_memory_size().unwrap_or_else(|_| column.get_buffer_memory_size())
-            }
-        },
-    }
-}
-
 /// The bytes that `batch` uses.
 pub(in crate::batch) fn batch_bytes(batch: &RecordBatch) -> usize {
-    batch.columns().iter().map(|column| used_bytes(column)).sum()
+    value_bytes(batch.columns())
 }
 
 /// The bytes that a row of `batch` uses on average.

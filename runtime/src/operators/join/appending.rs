@@ -268,6 +268,7 @@ impl SlotValues for Rows {
 
     fn write(&self, slots: &[(Slot, Extent)], sink: &mut PieceSink<'_>) -> Result<()> {
         let numbers = self.numbers();
+        self.chains.prefetch(slots.iter().map(|&(slot, extent)| self.span(slot, extent)));
         let mut list = ListWriter::default();
         let mut rows = Vec::new();
         let mut write = |index: usize, span: Range<Mark>| {

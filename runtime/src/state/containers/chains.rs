@@ -1,11 +1,14 @@
 //! For each slot, a list of byte strings that only grows.
 
-use std::hint::select_unpredictable;
+use std::hint::{black_box, select_unpredictable};
 use std::ops::Range;
 
 use super::paged::{Address, Pages};
 use crate::state::codec::{INTEGER_SIZE, push_unsigned, take_unsigned};
 use crate::state::{Room, Slot, vec_size};
+
+/// At most this many members of a list are prefetched, so that they are still in the cache when they are read.
+const PREFETCHED_MEMBERS: usize = 64;
 
 /// The members of all lists lie end to end, each behind its length and the distance back to the one before it in its
 /// list. So a member costs about five bytes beside its own, and adding one touches no other.
@@ -63,6 +66,23 @@ impl Chains {
         }
         members[first..].reverse();
         true
+    }
+
+    /// Brings the last members of `spans` into the processor's cache. Each member says where the one before it lies, so reading
+    /// one list waits for one miss after another. Stepping through all lists together lets their misses overlap.
+    pub(crate) fn prefetch(&self, spans: impl Iterator<Item = Range<Mark>>) {
+        let mut spans: Vec<_> = spans.filter(|span| !span.is_empty()).collect();
+        for _ in 0..PREFETCHED_MEMBERS {
+            let first_bytes = spans.iter().map(|span| self.pages.at(span.end.0 - 1)[0]);
+            black_box(first_bytes.fold(0, u8::wrapping_add));
+            spans.retain_mut(|span| {
+                black_box(self.step_back(&mut span.end).last().copied());
+                span.start < span.end
+            });
+            if spans.len() < 2 {
+                return;
+            }
+        }
     }
 
     /// Cuts `span` into spans that each fit into `room`, oldest first.

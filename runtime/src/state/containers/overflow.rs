@@ -8,9 +8,11 @@
 
 use std::collections::BTreeMap;
 use std::ops::Bound;
+use std::sync::Arc;
 
 use hashbrown::HashMap;
 
+use crate::memory::MemoryPool;
 use crate::state::files::{
     Content, Record, RecordId, Table, push_bytes, push_number, take_bytes, take_number, take_word,
 };
@@ -18,7 +20,7 @@ use crate::state::{ByteStrings, Room, Slot, StateContext};
 use crate::{Error, Result};
 
 /// The changes are flushed once they take this much memory, so that shedding a slot needs little.
-const MAX_CHANGES_SIZE: usize = if cfg!(test) { 1 << 10 } else { 8 << 20 };
+const MAX_CHANGES_SIZE: usize = if cfg!(test) { 1 << 10 } else { 4 << 20 };
 /// The memory that a change takes beside its bytes.
 const CHANGE_OVERHEAD: usize = 96;
 
@@ -31,6 +33,7 @@ pub(crate) struct Overflow {
     pub(in crate::state) order: String,
     /// There is one from when the state is attached to a job.
     pub(in crate::state) table: Option<Table>,
+    pool: Option<Arc<MemoryPool>>,
     maps: HashMap<Slot, Map>,
     /// The maps that have been cleared, but are still in the table.
     cleared: Vec<Address>,
@@ -285,6 +288,12 @@ impl Overflow {
 
     pub(in crate::state) fn attach(&mut self, context: &StateContext) {
         self.table = Some(context.table(Content::Entries));
+        self.pool = Some(context.pool.clone());
+    }
+
+    /// An overflow without maps that goes on with this one's table.
+    pub(in crate::state) fn take_table(&mut self) -> Self {
+        Self { table: self.table.take(), pool: self.pool.take(), ..Self::ordered_by(self.order.clone()) }
     }
 
     /// The slots that have maps.
@@ -317,7 +326,12 @@ impl Overflow {
                 })?;
             }
         }
-        self.changes_size = 0;
+        // The state is not measured while a key sheds, so nothing else would notice the memory that this has freed.
+        if std::mem::take(&mut self.changes_size) > MAX_CHANGES_SIZE
+            && let Some(pool) = &self.pool
+        {
+            pool.trim_if_tight();
+        }
         table.add(writer)
     }
 

@@ -66,6 +66,13 @@ impl Table {
         !self.merges.is_empty()
     }
 
+    /// About the heap of the merges that are under way. Each holds a record of each of its runs, which may be a whole key.
+    pub(super) fn merging_size(&self) -> usize {
+        let runs = self.merges.iter().flat_map(|merge| &self.runs[merge.runs.clone()]);
+        let counts = runs.map(|run| &run.part.file.info.counts);
+        counts.map(|counts| 2 * (counts.bytes / counts.values.max(1)) as usize).sum()
+    }
+
     /// A merge that has ended, or the one to wait for if there are too many runs.
     fn merge_to_finish(&self) -> Option<usize> {
         let has_ended = |merge: &Merge| merge.thread.as_ref().is_none_or(JoinHandle::is_finished);

@@ -115,6 +115,10 @@ impl RunCursor {
         let start = self.fill_window(offset, len)?;
         self.kind = self.file.unframe(offset, &self.window[start..start + len], &mut self.block)?;
         self.record = RecordPlace::default();
+        // A merge has a cursor on each of its runs, so none keeps a large block twice.
+        if len > MAX_READ_AHEAD {
+            self.window = Vec::new();
+        }
         Ok(*self.place.insert(BlockPlace { offset, len }))
     }
 

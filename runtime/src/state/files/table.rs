@@ -117,7 +117,8 @@ impl Table {
 
     /// The heap that it cannot do without.
     pub(crate) fn fixed_size(&self) -> usize {
-        self.runs.iter().map(|run| run.part.share_of(run.part.file.memory_size() as u64) as usize).sum()
+        let of_run = |run: &Run| run.part.share_of(run.part.file.memory_size() as u64) as usize;
+        self.runs.iter().map(of_run).sum::<usize>() + self.merging_size()
     }
 
     pub(crate) fn disk_size(&self) -> usize {

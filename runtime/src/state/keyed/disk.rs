@@ -165,10 +165,10 @@ impl<V: SlotValues> KeyedState<V> {
     /// Forgets the keys in memory.
     pub(super) fn reset(&mut self, disk: &mut Disk) -> Result<()> {
         let mut old = std::mem::replace(&mut self.values, (self.new_values)()?);
-        let mut tables = Vec::new();
-        old.overflows(&mut |_, overflow| tables.push(overflow.table.take()));
-        let mut tables = tables.into_iter();
-        self.values.overflows(&mut |_, overflow| overflow.table = tables.next().flatten());
+        let mut emptied = Vec::new();
+        old.overflows(&mut |_, overflow| emptied.push(overflow.take_table()));
+        let mut emptied = emptied.into_iter();
+        self.values.overflows(&mut |_, overflow| *overflow = emptied.next().unwrap_or_default());
         self.table = Default::default();
         self.keys = Slab::default();
         self.timers = Timers::default();

@@ -12,7 +12,7 @@ use crate::state::{Amendments, ByteStrings, EncodedRows, Extent, Overflow, RowCo
 use crate::{ChangeBatch, Result};
 
 /// The most bytes that are read for one batch. Beyond that, the batch is cut.
-const MAX_BYTES: usize = if cfg!(test) { 1 << 10 } else { 8 << 20 };
+const MAX_BYTES: usize = if cfg!(test) { 1 << 10 } else { 4 << 20 };
 /// A key with more bytes than this is read a piece at a time.
 const MAX_KEY_BYTES: usize = MAX_BYTES / 2;
 /// A list with more bytes than this stays on disk, and is read from there each time.
