@@ -39,3 +39,8 @@ pub fn collect<T>(execute: impl FnOnce() -> T) -> (T, Vec<String>) {
     let outcome = execute();
     (outcome, COLLECTED.take().unwrap_or_default())
 }
+
+/// Does `work` that has been done before, without warning of anything again.
+pub fn muted<T>(work: impl FnOnce() -> T) -> T {
+    tracing::subscriber::with_default(tracing::subscriber::NoSubscriber::default(), || collect(work).0)
+}

@@ -44,23 +44,31 @@ impl FileVersion {
     }
 }
 
-/// The visible files at or under `path`, in name order, or `None` if nothing is there.
+/// What is at or under a path.
+#[derive(Default)]
+pub(super) struct Listing {
+    /// The visible files, in name order.
+    pub(super) files: Vec<ListedFile>,
+    /// The folders, each as it was before it was listed. A glob gives none.
+    pub(super) folders: Vec<(PathBuf, FileVersion)>,
+}
+
+/// What is at or under `path`, or `None` if nothing is there.
 ///
 /// A path that exists is taken as it stands, and only otherwise as a glob.
-pub(super) fn list(storage: &dyn Storage, path: &Path) -> Result<Option<Vec<ListedFile>>> {
-    let mut files = Vec::new();
-    if walk(storage, path, &mut Vec::new(), &mut files)? {
-        return Ok(Some(files));
+pub(super) fn list(storage: &dyn Storage, path: &Path) -> Result<Option<Listing>> {
+    let mut listing = Listing::default();
+    if walk(storage, path, &mut Vec::new(), &mut listing)? {
+        return Ok(Some(listing));
     }
     let mut roots = matches(storage, path)?;
     sort_by_name(&mut roots, |root| root.as_os_str());
     for root in &roots {
-        walk(storage, root, &mut Vec::new(), &mut files)?;
+        walk(storage, root, &mut Vec::new(), &mut listing)?;
     }
     // `**` matches a folder and also the files in it.
-    let mut seen = hashbrown::HashSet::new();
-    files.retain(|file| seen.insert(file.path.clone()));
-    Ok((!roots.is_empty()).then_some(files))
+    let files = listing.files.into_iter().unique_by(|file| file.path.clone()).collect();
+    Ok((!roots.is_empty()).then_some(Listing { files, folders: Vec::new() }))
 }
 
 /// The part of `path` before any wildcard.
@@ -144,13 +152,8 @@ fn expand(
     }
 }
 
-/// Adds the visible files at or under `path` to `files`, and returns whether `path` exists.
-fn walk(
-    storage: &dyn Storage,
-    path: &Path,
-    above: &mut Vec<PathBuf>,
-    files: &mut Vec<ListedFile>,
-) -> Result<bool> {
+/// Adds what is at or under `path` to `listing`, and returns whether `path` exists.
+fn walk(storage: &dyn Storage, path: &Path, above: &mut Vec<PathBuf>, listing: &mut Listing) -> Result<bool> {
     let info = match storage.info(path) {
         Ok(info) => info,
         // A link that leads nowhere is an error, since the data that it stood for is lost.
@@ -158,13 +161,14 @@ fn walk(
         Err(cause) => return Err(cannot_list(path, &cause)),
     };
     if !info.is_folder {
-        files.push(ListedFile { path: path.to_owned(), version: FileVersion::of(info) });
+        listing.files.push(ListedFile { path: path.to_owned(), version: FileVersion::of(info) });
         return Ok(true);
     }
+    listing.folders.push((path.to_owned(), FileVersion::of(info)));
     enter(storage, path, above, |above| {
         visible_names(storage, path)?
             .iter()
-            .try_for_each(|name| walk(storage, &path.join(name), above, files).map(drop))
+            .try_for_each(|name| walk(storage, &path.join(name), above, listing).map(drop))
     })?;
     Ok(true)
 }

@@ -3,6 +3,7 @@
 mod cluster;
 mod compression;
 mod listing;
+mod monitor;
 mod names;
 mod partition;
 mod position;

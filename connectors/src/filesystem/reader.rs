@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tamias_runtime::Result;
-use tamias_runtime::connector::{JobContext, ScanProgress, SourceEvent, SourceReader, SplitId};
+use tamias_runtime::connector::{ScanProgress, SourceEvent, SourceReader, SplitId};
 use tamias_runtime::internal::storage::Object;
 
 use super::listing::{FileVersion, is_gone};
+use super::monitor::FolderMonitor;
 use super::position::{Cursor, CursorEvent, Position};
-use super::scanner::{Scanner, SeenFiles, Split, origin};
+use super::scanner::{Scanner, Split, origin};
 use super::tracked::TrackedObject;
 use crate::format::cannot_read;
 
@@ -36,19 +37,6 @@ struct OpenFile {
     object: Arc<TrackedObject>,
     /// The bytes that the job's progress has been told of.
     reported: u64,
-}
-
-/// What a reader needs to watch its table.
-pub(super) struct FolderMonitor {
-    interval: i64,
-    last_look: i64,
-    seen: SeenFiles,
-}
-
-impl FolderMonitor {
-    pub(super) fn new(interval: Duration, job: &JobContext, seen: SeenFiles) -> Self {
-        Self { interval: interval.as_millis() as i64, last_look: job.clock.now(), seen }
-    }
 }
 
 impl FilesReader {
@@ -77,14 +65,7 @@ impl FilesReader {
 
     fn watch(&mut self, timeout: Duration) -> Result<SourceEvent> {
         let Some(monitor) = &mut self.monitor else { return Ok(SourceEvent::Finished) };
-        let now = self.scanner.job.clock.now();
-        if let Ok(wait @ 1..) = u64::try_from(monitor.last_look.saturating_add(monitor.interval.max(1)) - now)
-        {
-            std::thread::sleep(timeout.min(Duration::from_millis(wait)));
-            return Ok(SourceEvent::Pending);
-        }
-        monitor.last_look = now;
-        self.found = self.scanner.discover(&mut monitor.seen)?.unwrap_or_default();
+        self.found = monitor.new_files(&self.scanner, timeout)?;
         Ok(if self.found.is_empty() { SourceEvent::Pending } else { self.announce() })
     }
 

@@ -1,6 +1,6 @@
 //! What the readers of one scan share: finding the files, opening each, and adding the columns of its place.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -39,6 +39,14 @@ pub(super) struct Split {
     partition: RecordBatch,
     /// Where to start.
     pub(super) position: Position,
+}
+
+/// What one look at a table has found.
+#[derive(Default)]
+pub(super) struct Found {
+    pub(super) splits: Vec<Split>,
+    /// The folders and files of which one changes when there is more to read, if that can be told.
+    pub(super) witnesses: Vec<(PathBuf, FileVersion)>,
 }
 
 pub(super) struct Scanner {
@@ -118,10 +126,11 @@ impl Scanner {
     }
 
     /// The files to read that are not among those `seen`, or `None` if the path leads nowhere.
-    pub(super) fn discover(&self, seen: &mut SeenFiles) -> Result<Option<Vec<Split>>> {
+    pub(super) fn discover(&self, seen: &mut SeenFiles) -> Result<Option<Found>> {
         let Some(listed) = list(&*self.table.storage, &self.table.path)? else { return Ok(None) };
         let mut files = Vec::new();
-        for file in listed {
+        let mut witnesses = listed.folders;
+        for file in listed.files {
             if let Some(when_read) = seen.get_mut(&file.name()) {
                 if when_read.take_if(|version| *version != file.version).is_some() {
                     self.warn_of(
@@ -134,6 +143,9 @@ impl Scanner {
             let pattern = self.table.source.path_pattern.as_ref();
             // A watched file that is still empty has most likely just been created.
             let is_ready = file.version.size > 0 || self.table.source.monitor_interval.is_none();
+            if !is_ready && !witnesses.is_empty() {
+                witnesses.push((file.path.clone(), file.version));
+            }
             if is_ready
                 && pattern.map_or(Ok(true), |pattern| pattern.matches(&file.path.to_string_lossy()))?
             {
@@ -156,7 +168,7 @@ impl Scanner {
             file,
             partition: partitions.slice(row, 1),
         };
-        Ok(Some(kept.map(split).collect()))
+        Ok(Some(Found { splits: kept.map(split).collect(), witnesses }))
     }
 
     /// Warns of each file once.

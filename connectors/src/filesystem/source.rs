@@ -12,7 +12,8 @@ use tamias_runtime::{ChangelogMode, Error, ErrorKind, Result};
 
 use super::FileTable;
 use super::listing::has_wildcard;
-use super::reader::{FilesReader, FolderMonitor};
+use super::monitor::FolderMonitor;
+use super::reader::FilesReader;
 use super::resume::resume;
 use super::scanner::{FILE_MODIFIED, FILE_NAME, FILE_PATH, FILE_SIZE, Scanner, SeenFiles, Split};
 use crate::pattern::WholeMatch;
@@ -109,7 +110,7 @@ impl TableSource for FileSource {
         let mut seen = SeenFiles::new();
         let scanner = Arc::new(Scanner::new(table.clone(), scan, job));
         let mut splits = match scanner.discover(&mut seen)? {
-            Some(splits) => splits,
+            Some(found) => found.splits,
             // As in Flink, such a table is there before its first partition is.
             None if !table.partitioning.keys.is_empty()
                 || (has_wildcard(&*table.storage, &table.path) && !self.is_bounded()) =>

@@ -254,6 +254,7 @@ impl Grouping {
             let unnest = Unnest {
                 column: numbers,
                 is_multiset: false,
+                is_replication: false,
                 has_ordinality: false,
                 is_outer: false,
                 condition: None,

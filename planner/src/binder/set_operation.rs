@@ -61,6 +61,7 @@ impl Binder<'_> {
         let unnest = Unnest {
             column: label,
             is_multiset: true,
+            is_replication: true,
             has_ordinality: false,
             is_outer: false,
             condition: None,

@@ -79,8 +79,14 @@ impl Binder<'_> {
             _ => None,
         };
         let is_multiset = matches!(value.ty.kind, TypeKind::Multiset(_));
-        let unnest =
-            Unnest { column, is_multiset, has_ordinality, is_outer: kind == JoinType::Left, condition };
+        let unnest = Unnest {
+            column,
+            is_multiset,
+            is_replication: false,
+            has_ordinality,
+            is_outer: kind == JoinType::Left,
+            condition,
+        };
         Ok(Some(Relation { plan: unnest.plan(input.plan, appended)?, columns }))
     }
 

@@ -90,7 +90,9 @@ fn analytic_call((function, operands): &AnalyticCall) -> Result<String> {
     Ok(format!("({function}, {})", trees(operands)?))
 }
 
-fn unnest(Unnest { column, is_multiset, has_ordinality, is_outer, condition }: &Unnest) -> Result<String> {
+fn unnest(
+    Unnest { column, is_multiset, has_ordinality, is_outer, condition, .. }: &Unnest,
+) -> Result<String> {
     Ok(record(
         "Unnest",
         &[

@@ -12,7 +12,7 @@ use crate::expr::decimal::shape;
 use crate::expr::operation::{Form, Operation};
 
 /// Each comparison, with the one that holds when its sides are swapped, and the one that holds when it does not.
-const COMPARISONS: [[Comparison; 3]; 6] = {
+pub(crate) const COMPARISONS: [[Comparison; 3]; 6] = {
     use Comparison::{Equal, Greater, GreaterOrEqual, Less, LessOrEqual, NotEqual};
     [
         [Equal, Equal, NotEqual],

@@ -74,7 +74,7 @@ fn into_lookup(plan: &LogicalPlan, conditions: &[&Expr]) -> Result<Option<Logica
     }))
 }
 
-fn all_of<'e>(conditions: impl Iterator<Item = &'e &'e Expr>) -> Expr {
+pub(super) fn all_of<'e>(conditions: impl Iterator<Item = &'e &'e Expr>) -> Expr {
     connect(Operator::And, conditions.map(|&condition| TypedExpr::boolean(condition.clone(), true)).collect())
         .expr
 }

@@ -85,6 +85,8 @@ pub(crate) enum OverCalls {
 pub(crate) struct Unnest {
     pub(crate) column: String,
     pub(crate) is_multiset: bool,
+    /// Whether the multiset only says how many copies of its row there are.
+    pub(crate) is_replication: bool,
     pub(crate) has_ordinality: bool,
     pub(crate) is_outer: bool,
     pub(crate) condition: Option<Expr>,

@@ -21,6 +21,7 @@ use parking_lot::Mutex;
 pub use restate::TableUse;
 use tamias_runtime::catalog::Catalog;
 use tamias_runtime::connector::{ConnectorFactory, ConnectorRegistry};
+use tamias_runtime::internal::warnings;
 use tamias_runtime::internal::{ErrorExt, JobGraphExt};
 use tamias_runtime::job::JobGraph;
 use tamias_runtime::options::Options;
@@ -37,6 +38,7 @@ use crate::functions::declared::CreatedFunctions;
 use crate::functions::{FunctionCatalog, UserFunction};
 use crate::identity::{fingerprint, identify};
 use crate::limits::{Budget, on_deep_stack};
+use crate::logical::avoid_cross_products;
 use crate::parser::{Statement, parse_statement};
 use crate::stream::{Destination, StreamPlan};
 
@@ -105,15 +107,25 @@ impl Planner {
 
     /// The job that carries out all of `inserts`. A `CREATE TABLE AS` among them creates its table now.
     pub fn compile(&mut self, inserts: &[Insert], options: &Options) -> Result<JobGraph> {
-        let mut graph = self.plan(inserts, options, |plan, _| identify(plan))??;
-        graph.set_fingerprint(fingerprint(&writes_of(inserts))?);
+        let fingerprint = fingerprint(&writes_of(inserts))?;
+        let graph_of = |inserts: &[Insert]| {
+            let mut graph = self.plan(inserts, options, |plan, _| identify(plan))??;
+            graph.set_fingerprint(fingerprint.clone());
+            Ok::<_, Error>(graph)
+        };
+        let reordered = without_cross_products(inserts)?;
+        let mut graph = graph_of(reordered.as_deref().unwrap_or(inserts))?;
+        if reordered.is_some() && !inserts.iter().any(|insert| insert.is_batch) {
+            warnings::muted(|| graph_of(inserts)).into_iter().for_each(|former| graph.set_former(former));
+        }
         self.create_tables_of(inserts)?;
         Ok(graph)
     }
 
     /// The operators, chains and changelog modes of the job that [`compile`](Self::compile) would give.
     pub fn explain(&self, inserts: &[Insert], options: &Options) -> Result<String> {
-        self.plan(inserts, options, |plan, batch| {
+        let reordered = without_cross_products(inserts)?;
+        self.plan(reordered.as_deref().unwrap_or(inserts), options, |plan, batch| {
             plan.explain() + &batch.map(BatchJob::explain).unwrap_or_default()
         })
     }
@@ -233,4 +245,18 @@ impl Planner {
 
 fn writes_of(inserts: &[Insert]) -> Vec<(&LogicalPlan, &Destination)> {
     inserts.iter().map(|insert| (&insert.plan, &insert.destination)).collect()
+}
+
+/// `inserts` with their joins in another order, if that spares any a cross product.
+fn without_cross_products(inserts: &[Insert]) -> Result<Option<Vec<Insert>>> {
+    on_deep_stack(|| {
+        let mut inserts = inserts.to_vec();
+        let mut has_changed = false;
+        for insert in &mut inserts {
+            let plan = avoid_cross_products(std::mem::take(&mut insert.plan))?;
+            has_changed |= plan.transformed;
+            insert.plan = plan.data;
+        }
+        Ok(has_changed.then_some(inserts))
+    })
 }

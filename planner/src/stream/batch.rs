@@ -8,6 +8,7 @@ use tamias_runtime::internal::graph::{SourceSpec, TransformationKind};
 use tamias_runtime::types::Field;
 use tamias_runtime::{Error, Result};
 
+use super::plan_key::PlanKey;
 use super::properties::Properties;
 use super::{Destination, NodeBuilder, Stream, StreamPlan, batch_schema};
 use crate::environment::Environment;
@@ -41,7 +42,7 @@ impl<'a> SharedLowering<'a> {
     pub(crate) fn operator(&mut self, plan: &LogicalPlan) -> Result<LoweredNode> {
         for input in plan.inputs() {
             let stand_in = self.0.values(input.schema(), &[])?;
-            self.0.lowered.insert(input.clone(), stand_in);
+            self.0.lowered.insert(PlanKey(input.clone()), stand_in);
         }
         let node = self.0.lower(plan)?.node;
         Ok(self.lowered_node(node.0))

@@ -53,6 +53,8 @@ impl StreamPlan<'_> {
     ) -> Result<Stream> {
         let LogicalPlan::Filter(filter) = input.as_ref() else {
             let stream = self.lower(input)?;
+            let read = exprs.iter().flat_map(Expr::column_refs).map(|column| &column.name).collect_vec();
+            self.note_consumer(input, &stream, None, &read)?;
             return self.project(stream, input.schema(), exprs, schema);
         };
         let used = exprs
@@ -114,6 +116,7 @@ impl StreamPlan<'_> {
             return Ok(ranked);
         }
         let input = self.lower(&filter.input)?;
+        self.note_consumer(&filter.input, &input, Some(&filter.predicate), &wanted.iter().collect_vec())?;
         let stream = self.keep_where(input, filter.input.schema(), &filter.predicate, columns)?;
         Ok(if is_never_true(&filter.predicate) { self.take_rows(stream, 0, Some(0)) } else { stream })
     }

@@ -14,7 +14,7 @@ use tamias_runtime::internal::operators::{
 use tamias_runtime::{ChangelogMode, Error, Result, RowKind};
 
 use super::properties::Properties;
-use super::{NodeBuilder, Stream, StreamPlan, UpdateBefore, batch_schema};
+use super::{NodeBuilder, Stream, StreamPlan, UpdateBefore, batch_schema, join_comparisons};
 use crate::expr::operation::{Form, Operation};
 use crate::expr::{compile, display};
 use crate::logical::{JoinCondition, ScanTable, StreamNode, Unnest, column, labels, position, unique_name};
@@ -132,11 +132,19 @@ impl StreamPlan<'_> {
             }
         };
         let condition = rest.as_ref().map(|rest| compile(rest, &DFSchema::try_from(pair)?)).transpose()?;
+        let mut comparison = None;
+        if let Some(rest) = &rest
+            && timing.is_none()
+            && !matches!(kind, JoinKind::Pairs { .. })
+        {
+            comparison = join_comparisons::of_condition([&left.schema, &right.schema], rest)?;
+        }
         let spec = JoinSpec {
             kind,
             inputs: [input(0), input(1)],
             null_safe: null_safe.clone(),
             condition,
+            comparison,
             timing,
             output: output.clone(),
         };
@@ -240,7 +248,7 @@ impl StreamPlan<'_> {
     pub(super) fn unnest(&mut self, node: &StreamNode, unnest: &Unnest) -> Result<Stream> {
         let input = self.lower(&node.inputs[0])?;
         let output = batch_schema(node.schema());
-        let &Unnest { is_multiset, has_ordinality, is_outer, .. } = unnest;
+        let &Unnest { is_multiset, is_replication, has_ordinality, is_outer, .. } = unnest;
         let condition =
             unnest.condition.as_ref().map(|condition| compile(condition, node.schema())).transpose()?;
         let column = input.position(&unnest.column)?;
@@ -248,8 +256,15 @@ impl StreamPlan<'_> {
         if let Some(condition) = &unnest.condition {
             self.check_condition(&input, condition);
         }
-        let spec =
-            UnnestSpec { column, is_multiset, has_ordinality, is_outer, condition, output: output.clone() };
+        let spec = UnnestSpec {
+            column,
+            is_multiset,
+            is_replication,
+            has_ordinality,
+            is_outer,
+            condition,
+            output: output.clone(),
+        };
         let mut properties = Properties {
             upsert_keys: Vec::new(),
             pairs_updates: !input.properties.has_update_before(),

@@ -9,9 +9,11 @@ mod batch;
 mod calc;
 mod explain;
 mod join;
+mod join_comparisons;
 mod lookup;
 mod needs;
 mod pattern;
+mod plan_key;
 mod properties;
 mod rank;
 mod recall;
@@ -32,7 +34,9 @@ pub(crate) use batch::{LoweredNode, SharedLowering};
 use datafusion_common::DFSchema;
 use datafusion_expr::{Expr, LogicalPlan, UserDefinedLogicalNodeCore};
 use itertools::Itertools;
+use join_comparisons::ThresholdJoin;
 use needs::UpdateBefore;
+use plan_key::PlanKey;
 use properties::Properties;
 use recall::Origins;
 pub(crate) use sink::Destination;
@@ -55,7 +59,8 @@ const DEAD_LETTER_PATH: &str = "tamias.dead-letter.path";
 pub(crate) struct StreamPlan<'a> {
     env: &'a Environment<'a>,
     nodes: Vec<Node>,
-    lowered: HashMap<LogicalPlan, Stream>,
+    lowered: HashMap<PlanKey, Stream>,
+    threshold_joins: Vec<ThresholdJoin>,
     scans: scan::Scans,
     /// The plan nodes that get a `Recall` operator in this pass of lowering.
     recalling: Origins,
@@ -197,6 +202,7 @@ impl<'a> StreamPlan<'a> {
             }
             if job.required.iter().all(|origin| job.recalling.contains(origin)) {
                 job.warnings.iter().unique().cloned().for_each(warn);
+                job.apply_thresholds();
                 job.propagate_needs();
                 job.tell_sources_what_retractions_need();
                 return Ok(job);
@@ -228,6 +234,7 @@ impl<'a> StreamPlan<'a> {
             env,
             nodes: Vec::new(),
             lowered: HashMap::new(),
+            threshold_joins: Vec::new(),
             scans: scan::Scans::of(plans)?,
             recalling: Origins::new(),
             required: Origins::new(),
@@ -237,7 +244,8 @@ impl<'a> StreamPlan<'a> {
 
     #[recursive::recursive]
     fn lower(&mut self, plan: &LogicalPlan) -> Result<Stream> {
-        if let Some(stream) = self.lowered.get(plan) {
+        let key = PlanKey(plan.clone());
+        if let Some(stream) = self.lowered.get(&key) {
             return Ok(stream.clone());
         }
         let stream = match plan {
@@ -288,7 +296,7 @@ impl<'a> StreamPlan<'a> {
                 }
             }
         };
-        self.lowered.insert(plan.clone(), stream.clone());
+        self.lowered.insert(key, stream.clone());
         Ok(stream)
     }
 

@@ -5,12 +5,11 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, Float64Builder, Int32Array, ListArray, StringViewBuilder, StructArray,
-    UInt32Array, new_null_array,
+    Array, ArrayRef, AsArray, Int32Array, ListArray, StringViewBuilder, StructArray, UInt32Array,
 };
 use arrow::buffer::NullBuffer;
 use arrow::compute::take;
-use arrow::datatypes::{DataType, Float64Type, Int64Type};
+use arrow::datatypes::{DataType, Int64Type};
 use itertools::Itertools;
 
 use super::{Accumulator, AggregateFunction, Changes, Op};
@@ -24,7 +23,7 @@ pub(super) fn accumulator(
     result: DataType,
 ) -> Result<Box<dyn Accumulator>> {
     let codec = RowCodec::new(args.iter().cloned())?;
-    let is_counted = matches!(function, AggregateFunction::Collect | AggregateFunction::Percentile { .. });
+    let is_counted = *function == AggregateFunction::Collect;
     let values = if is_counted { RowBags::indexed(codec) } else { RowBags::listed(codec) };
     Ok(Box::new(ValueList { function: function.clone(), values, lengths: Vec::new(), is_counted, result }))
 }
@@ -65,7 +64,7 @@ impl ValueList {
             let is_too_long = matches!(self.function, AggregateFunction::Lag(rows) if *length - 1 > rows);
             if is_too_long { values.first(slot) } else { None }
         } else {
-            values.entries(slot).find(|&id| values.member(id) == value)
+            values.oldest_with_prefix(slot, value)
         };
         if let Some(id) = leaving {
             values.remove(id);
@@ -113,7 +112,7 @@ impl ValueList {
     fn finish(&self, ResultInputs { values, counts, lengths }: ResultInputs) -> Result<ArrayRef> {
         let args = self.values.codec.decode(values.iter())?;
         let has_values = NullBuffer::from_iter(lengths.iter().map(|length| *length > 0));
-        let as_lists = lists(lengths.iter().copied(), args[0].clone(), Some(has_values.clone()))?;
+        let as_lists = lists(lengths.iter().copied(), args[0].clone(), Some(has_values))?;
         let groups: &ListArray = as_lists.as_list();
         let ranges = (0..groups.len()).map(|group| list_range(groups, group));
         match &self.function {
@@ -140,27 +139,6 @@ impl ValueList {
             }
             AggregateFunction::JsonObjectAgg => {
                 strings(ranges.map(|range| json_object(range, &args).map(Some)))
-            }
-            AggregateFunction::Percentile { fractions, is_array } => {
-                let numbers = args[0].as_primitive::<Float64Type>();
-                let frequencies = args[1].as_primitive::<Int64Type>();
-                let mut results = Float64Builder::new();
-                for range in ranges.filter(|range| !is_array || !range.is_empty()) {
-                    let weighted = range
-                        .map(|row| (numbers.value(row), frequencies.value(row).saturating_mul(counts[row])));
-                    let sorted = weighted.sorted_by(|a, b| a.0.total_cmp(&b.0)).collect_vec();
-                    fractions.iter().for_each(|fraction| {
-                        results.append_option(percentile(&sorted, f64::from_bits(*fraction)))
-                    });
-                }
-                let results = Arc::new(results.finish());
-                let lengths = has_values.iter().map(|has| if has { fractions.len() } else { 0 });
-                match is_array {
-                    // An empty array of fractions gives NULL, as in Flink.
-                    true if fractions.is_empty() => Ok(new_null_array(&self.result, has_values.len())),
-                    true => lists(lengths, results, Some(has_values.clone())),
-                    false => Ok(results),
-                }
             }
             AggregateFunction::User(function) => function.evaluate_each(&args, ranges, &self.result),
             AggregateFunction::SingleValue if lengths.iter().any(|length| *length > 1) => {
@@ -198,27 +176,6 @@ fn json_object(rows: std::ops::Range<usize>, args: &[ArrayRef]) -> Result<String
         "{{{}}}",
         members.iter().map(|(key, value)| format!("{}:{value}", serde_json::Value::from(*key))).join(",")
     ))
-}
-
-/// The value at `fraction` of the way through sorted, weighted numbers, between the two nearest.
-fn percentile(sorted: &[(f64, i64)], fraction: f64) -> Option<f64> {
-    let total = sorted.iter().fold(0_i64, |total, (_, weight)| total.saturating_add(*weight));
-    let position = fraction * (total - 1) as f64;
-    let at = |index: f64| {
-        let mut passed = 0.0;
-        let reaches = |(_, weight): &&(f64, i64)| {
-            passed += *weight as f64;
-            passed > index
-        };
-        sorted.iter().find(reaches).map(|(number, _)| *number)
-    };
-    let below = at(position.floor())?;
-    let above = at(position.ceil())?;
-    Some(if below == above {
-        below
-    } else {
-        (position.ceil() - position) * below + (position - position.floor()) * above
-    })
 }
 
 impl Accumulator for ValueList {

@@ -12,6 +12,7 @@ mod extreme;
 mod list;
 mod multiset;
 mod per_group;
+mod percentile;
 mod rank;
 mod set;
 mod sum;
@@ -208,6 +209,9 @@ impl AggregateSpec {
             }
             AggregateFunction::Rank { is_dense } => rank::accumulator(*is_dense),
             AggregateFunction::Variance { is_sample, is_root } => variance::accumulator(*is_sample, *is_root),
+            AggregateFunction::Percentile { fractions, is_array } => {
+                percentile::accumulator(fractions, *is_array, result)
+            }
             AggregateFunction::User(function) if function.is_retractable || !retracts => {
                 function.accumulator(result)
             }

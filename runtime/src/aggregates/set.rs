@@ -95,13 +95,26 @@ impl AccumulatorSet {
         self.calls.iter().map(values).collect()
     }
 
+    /// As [`export`](SlotValues::export), for only the calls at these positions.
+    pub(crate) fn export_calls(&self, slots: &[Slot], calls: &[usize]) -> Result<Vec<ArrayRef>> {
+        self.export_with(slots, calls.iter().map(|&call| self.export_call(&self.calls[call], slots)))
+    }
+
+    fn export_call(&self, call: &Call, slots: &[Slot]) -> Result<ArrayRef> {
+        match *call {
+            Call::Own(_, ref accumulator) => accumulator.export(slots),
+            Call::Shared(index, call) => self.shared[index].export(call, slots),
+        }
+    }
+
+    /// The row counts of `slots`, and then the calls' `columns`.
     fn export_with(
         &self,
         slots: &[Slot],
-        export: impl Fn(&Call) -> Result<ArrayRef>,
+        columns: impl Iterator<Item = Result<ArrayRef>>,
     ) -> Result<Vec<ArrayRef>> {
         let counts = Int64Array::from_iter_values(slots.iter().map(|&slot| self.row_counts[slot as usize]));
-        std::iter::once(Ok(Arc::new(counts) as ArrayRef)).chain(self.calls.iter().map(export)).collect()
+        std::iter::once(Ok(Arc::new(counts) as ArrayRef)).chain(columns).collect()
     }
 
     /// Gives each call its column of `states`. The shared counts only ever gain values, so they always merge.
@@ -177,10 +190,7 @@ impl SlotValues for AccumulatorSet {
     }
 
     fn export(&self, slots: &[Slot]) -> Result<Vec<ArrayRef>> {
-        self.export_with(slots, |call| match *call {
-            Call::Own(_, ref accumulator) => accumulator.export(slots),
-            Call::Shared(index, call) => self.shared[index].export(call, slots),
-        })
+        self.export_with(slots, self.calls.iter().map(|call| self.export_call(call, slots)))
     }
 
     fn import(&mut self, slots: &[Slot], columns: &[ArrayRef]) -> Result<()> {
@@ -232,10 +242,11 @@ impl SlotValues for AccumulatorSet {
     }
 
     fn export_changes(&self, slots: &[Slot]) -> Result<Vec<ArrayRef>> {
-        self.export_with(slots, |call| match *call {
+        let changes = |call: &Call| match *call {
             Call::Own(_, ref accumulator) => accumulator.export_changes(slots),
             Call::Shared(index, call) => self.shared[index].export_changes(call, slots),
-        })
+        };
+        self.export_with(slots, self.calls.iter().map(changes))
     }
 
     fn import_changes(&mut self, slots: &[Slot], columns: &[ArrayRef]) -> Result<()> {

@@ -55,12 +55,15 @@ impl Target<'_> {
                     self.check_is_there(&name)?;
                     places.places.insert(Arc::as_ptr(file), (name, offset));
                 }
-                Home::Unsynced(path) => {
+                Home::Unsynced { path, is_read } => {
                     let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
                     // After a failure, a second sync may report success for bytes that were lost. So the file is then copied.
                     self.names.push(name.clone());
                     *file.home.lock() = Home::Elsewhere;
                     durable::sync(&path)?;
+                    if !is_read {
+                        durable::uncache(&path);
+                    }
                     synced.push((file, name));
                 }
                 Home::Elsewhere if file.info.len <= SMALL_FILE as u64 => small.push(file),

@@ -207,7 +207,7 @@ pub(super) fn latest_in(folder: &Location) -> Result<Option<Checkpoint>> {
 }
 
 /// What has been read, or `None` if it is missing or damaged. A store that fails is an error still.
-pub(super) fn unless_damaged<T>(read: Result<T>) -> Result<Option<T>> {
+pub(crate) fn unless_damaged<T>(read: Result<T>) -> Result<Option<T>> {
     match read {
         Err(error) if error.kind() == ErrorKind::Checkpoint => Ok(None),
         read => read.map(Some),

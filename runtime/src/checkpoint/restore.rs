@@ -17,6 +17,9 @@ use crate::state::{Edit, Segment, State, StateContext};
 use crate::warnings::warn;
 use crate::{Error, ErrorKind, Result};
 
+/// What the name of a state starts with if its operator can make it again from the others. It may come and go between runs.
+const DERIVED: &str = "derived-";
+
 /// A checkpoint, and what each transformation of a job takes from it.
 pub(crate) struct Restore {
     pub(crate) checkpoint: Checkpoint,
@@ -35,6 +38,12 @@ pub(crate) struct Loader<'a> {
 impl Restore {
     pub(crate) fn new(checkpoint: Checkpoint, graph: &JobGraph) -> Self {
         Self { claims: claims(&checkpoint.metadata.nodes, graph), checkpoint, is_own: false }
+    }
+
+    /// How many of the checkpoint's nodes no transformation of `graph` takes over.
+    pub(crate) fn count_unclaimed(checkpoint: &Checkpoint, graph: &JobGraph) -> usize {
+        let saved = &checkpoint.metadata.nodes;
+        saved.len() - claims(saved, graph).iter().flatten().map(|claim| claim.saved).unique().count()
     }
 
     /// Says whether the checkpoint is one of the job's own.
@@ -148,8 +157,10 @@ impl<'a> Loader<'a> {
         instances[0].declare_state(&mut |name, state| {
             routes.extend(state.is_saved().then(|| (name, state.route().to_vec())))
         });
-        let saved_names = || saved.states.keys().chain(saved.logs.keys());
-        if !routes.iter().map(|(name, _)| *name).sorted().eq(saved_names()) {
+        let is_needed = |name: &&str| !name.starts_with(DERIVED);
+        let saved_names =
+            || saved.states.keys().chain(saved.logs.keys()).map(String::as_str).filter(is_needed);
+        if !routes.iter().map(|(name, _)| *name).filter(is_needed).sorted().eq(saved_names()) {
             let message =
                 format!("{} has other states than {}", saved.identity.describe(), saved_names().join(", "));
             return Err(Error::new(ErrorKind::Checkpoint, message));

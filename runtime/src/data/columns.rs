@@ -60,6 +60,11 @@ pub fn value_bytes(columns: &[ArrayRef]) -> usize {
     columns.iter().map(|column| used_bytes(column)).sum()
 }
 
+/// Some consecutive `rows` of each of `columns`.
+pub(crate) fn slices(columns: &[ArrayRef], rows: std::ops::Range<usize>) -> Vec<ArrayRef> {
+    columns.iter().map(|column| column.slice(rows.start, rows.len())).collect()
+}
+
 /// The same buffers as another type of the same layout.
 pub(crate) fn reinterpret(column: &dyn Array, data_type: &DataType) -> Result<ArrayRef> {
     Ok(make_array(column.to_data().into_builder().data_type(data_type.clone()).build()?))

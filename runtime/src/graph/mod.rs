@@ -22,6 +22,7 @@ pub struct JobGraph {
     captions: Vec<Caption>,
     fingerprint: String,
     chains_operators: bool,
+    former: Option<Box<JobGraph>>,
 }
 
 impl Default for JobGraph {
@@ -32,6 +33,7 @@ impl Default for JobGraph {
             captions: Vec::new(),
             fingerprint: String::new(),
             chains_operators: true,
+            former: None,
         }
     }
 }
@@ -115,6 +117,13 @@ pub trait JobGraphExt {
 
     /// Says whether transformations may share a thread. By default they may.
     fn set_chaining(&mut self, chains_operators: bool);
+
+    /// The graph that earlier releases made of the same job, if that had other operators. A job whose saved state fits only
+    /// that one goes on with it.
+    fn former(&self) -> Option<&JobGraph>;
+
+    /// Sets the [`former`](Self::former) graph.
+    fn set_former(&mut self, former: JobGraph);
 }
 
 impl JobGraphExt for JobGraph {
@@ -199,5 +208,13 @@ impl JobGraphExt for JobGraph {
 
     fn set_chaining(&mut self, chains_operators: bool) {
         self.chains_operators = chains_operators;
+    }
+
+    fn former(&self) -> Option<&JobGraph> {
+        self.former.as_deref()
+    }
+
+    fn set_former(&mut self, former: JobGraph) {
+        self.former = Some(Box::new(former));
     }
 }

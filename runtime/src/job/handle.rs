@@ -12,7 +12,7 @@ use parking_lot::{Condvar, Mutex};
 use super::coordinator::Ending;
 use super::outline::outline;
 use super::recovery::{FaultTolerance, Recovery};
-use super::shared::Shared;
+use super::shared::{Shared, in_job};
 use super::stall::stalls;
 use super::supervisor::{STACK_SIZE, Supervisor};
 use super::{JobHistory, NodeMetrics, NodeOutline, Stall};
@@ -211,6 +211,11 @@ pub trait JobExt: Sized {
 
 impl JobExt for Job {
     fn start_with(graph: &JobGraph, context: JobContext, tolerance: FaultTolerance) -> Result<Self> {
+        let recover = || {
+            let recovery = Recovery::new(graph, &context, tolerance.clone())?;
+            Ok((recovery.choose_graph(graph)?, recovery))
+        };
+        let (graph, recovery) = catching_panics(recover).map_err(|error| in_job(error, &context))?;
         let counters =
             graph.nodes().iter().map(|node| Counters { name: node.name.clone(), ..Counters::default() });
         let job = Self(Arc::new(Shared {
@@ -234,10 +239,7 @@ impl JobExt for Job {
             ended: Condvar::new(),
         }));
         let start = || {
-            let mut supervisor = Supervisor {
-                shared: job.0.clone(),
-                recovery: Recovery::new(graph, &job.0.context, tolerance)?,
-            };
+            let mut supervisor = Supervisor { shared: job.0.clone(), recovery };
             let Some(attempt) = supervisor.prepare()? else {
                 job.0.history.lock().end_time = Some(job.start_time());
                 *job.0.outcome.lock() = Some(Ok(Ending::Finished));

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::restart::RestartStrategy;
+use crate::checkpoint::folder::unless_damaged;
 use crate::checkpoint::metadata::{Checkpoint, Metadata};
 use crate::checkpoint::{Checkpointing, JobFolder, Restore, ScriptRun, Store};
 use crate::connector::JobContext;
@@ -74,6 +75,26 @@ impl Recovery {
             resumes_own: false,
             settings,
         })
+    }
+
+    /// `graph`, or its [former](JobGraphExt::former) one if more of the state that the job is to start from fits that.
+    pub(super) fn choose_graph<'a>(&self, graph: &'a JobGraph) -> Result<&'a JobGraph> {
+        let Some(former) = graph.former() else { return Ok(graph) };
+        // What is wrong with a checkpoint is said when the job starts.
+        let latest = unless_damaged(self.store.as_ref().map_or(Ok(None), |store| store.folder.latest()))?;
+        let latest = latest.flatten().filter(|latest| {
+            !self.is_stale
+                && latest.metadata.finished.is_none()
+                && !self.is_new_origin(&latest.metadata.origin)
+        });
+        let start = match (latest, &self.settings.restore_from) {
+            (None, Some(path)) => unless_damaged(Checkpoint::read_named(path))?,
+            (latest, _) => latest,
+        };
+        let fits_former = start.is_some_and(|start| {
+            Restore::count_unclaimed(&start, former) < Restore::count_unclaimed(&start, graph)
+        });
+        Ok(if fits_former { former } else { graph })
     }
 
     pub(super) fn find_start(&mut self, graph: &JobGraph, job: &str) -> Result<Start> {

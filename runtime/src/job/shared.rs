@@ -59,7 +59,7 @@ impl Shared {
     }
 
     pub(super) fn in_job(&self, error: Error) -> Error {
-        error.context(format!("in job `{}`", self.context.name))
+        in_job(error, &self.context)
     }
 
     fn report(&self, outcome: &Result<Ending>) {
@@ -91,4 +91,8 @@ impl Shared {
             (Err(_), _) => tracing::info!("job `{name}` failed after {seconds:.2} s"),
         }
     }
+}
+
+pub(super) fn in_job(error: Error, job: &JobContext) -> Error {
+    error.context(format!("in job `{}`", job.name))
 }

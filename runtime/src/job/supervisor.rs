@@ -24,8 +24,13 @@ use crate::task::reports::CoordinatorGateway;
 use crate::warnings::warn;
 use crate::{Error, ErrorKind, Result};
 
-/// Expressions are evaluated by recursion, and a chain's operators call each other.
+/// The stack of the thread that builds a job's operators, and so walks their expressions.
 pub(super) const STACK_SIZE: usize = 32 << 20;
+
+/// The stack of a task, and what it needs on top of that for each operator, as those call each other. A deep expression finds more
+/// stack as it needs it.
+const TASK_STACK_SIZE: usize = 4 << 20;
+const OPERATOR_STACK_SIZE: usize = 32 << 10;
 
 pub(super) struct Supervisor {
     pub(super) shared: Arc<Shared>,
@@ -197,10 +202,11 @@ impl Supervisor {
             let spawn = move |mut task: Task| {
                 let name = format!("tamias-{}.{}", task.head.node, task.head.instance);
                 let gateway = gateway.clone();
+                let stack_size = TASK_STACK_SIZE + task.chain.depth() * OPERATOR_STACK_SIZE;
                 // The task outlives the report of its failure, so that no other mistakes it for an early finish.
                 let run = move || task.run(job, &gateway).unwrap_or_else(fail);
                 let spawned =
-                    thread::Builder::new().name(name).stack_size(STACK_SIZE).spawn_scoped(scope, run);
+                    thread::Builder::new().name(name).stack_size(stack_size).spawn_scoped(scope, run);
                 spawned.map_err(|cause| fail(Error::io("cannot start a thread", &cause))).ok()
             };
             let threads: Vec<_> = tasks.into_iter().filter_map(spawn).collect();

@@ -36,6 +36,8 @@ pub(crate) struct Harness {
 struct Instance {
     node: Node,
     output: Recording,
+    /// The table that its output has made so far, for [`Harness::has_result`].
+    result: Vec<String>,
     job: JobContext,
     context: StateContext,
 }
@@ -50,7 +52,7 @@ impl Harness {
             let output = Recording::default();
             let mut node = Node::recorded(spec.instance(&context).unwrap(), &output);
             node.open(&job).unwrap();
-            Instance { node, output, job, context }
+            Instance { node, output, result: Vec::new(), job, context }
         });
         Self { spec, input: schema(input), clock, instances }
     }
@@ -94,6 +96,24 @@ impl Harness {
         let rows =
             |text: &str| text.split_terminator(']').map(|row| row.trim().to_owned()).sorted().collect_vec();
         assert_eq!(rows(&twins), rows(expected), "the twin that spills");
+    }
+
+    /// Applies what has come out to a table, and asserts that table's rows. Each retraction must find its row.
+    #[track_caller]
+    pub(crate) fn has_result(&mut self, expected: impl IntoIterator<Item = String>) {
+        let expected = expected.into_iter().sorted().collect_vec();
+        for Instance { output, result, .. } in &mut self.instances {
+            let changes = output.lock().drain(..).map(|batch| render(&batch)).join(" ");
+            for (kind, row) in changes.split_terminator(']').map(|row| row.trim().split_once('[').unwrap()) {
+                match result.iter().position(|other| other == row) {
+                    _ if kind.starts_with('+') => result.push(row.to_owned()),
+                    Some(position) => drop(result.swap_remove(position)),
+                    None => panic!("{changes} retracts [{row}], which is not in {result:?}"),
+                }
+            }
+            result.sort();
+            assert_eq!(*result, expected, "after {changes}");
+        }
     }
 
     /// As [`emits`](Self::emits), where the twin must keep the order too.

@@ -77,7 +77,7 @@ impl Operator for Materialize {
             let identity = upsert_keys.as_ref().unwrap_or(&rows).get(row);
             let newest = kept.last(slot);
             if batch.kind(row).is_retraction() {
-                let mut found = kept.entries(slot).find(|&id| kept.member(id).starts_with(identity));
+                let mut found = kept.oldest_with_prefix(slot, identity);
                 if let (None, Some(lookup)) = (found, &mut self.converted_key) {
                     found = lookup.find(kept, slot, &batch, row)?;
                 }

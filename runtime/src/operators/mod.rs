@@ -40,7 +40,10 @@ pub use combine::CombineSpec;
 pub(crate) use context::{Context, Host};
 pub use enforce::{EnforceSpec, LengthPolicy, NullPolicy};
 pub use group_aggregate::{Aggregation, GroupAggregateSpec};
-pub use join::{JoinInput, JoinKind, JoinSpec, JoinTiming, LookupJoinSpec, TemporalJoinSpec};
+pub use join::{
+    ComparisonRole, JoinComparison, JoinInput, JoinKind, JoinSpec, JoinTiming, LookupJoinSpec,
+    TemporalJoinSpec, Truth,
+};
 pub use keep_first::KeepFirstSpec;
 pub use keep_last::KeepLastSpec;
 pub use limit::LimitSpec;

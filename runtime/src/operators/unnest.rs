@@ -3,15 +3,15 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Int32Array, UInt32Array};
-use arrow::compute::{take, take_arrays};
+use arrow::array::{Array, ArrayRef, AsArray, Int32Array, UInt32Array, make_comparator, new_null_array};
+use arrow::compute::{SortOptions, take, take_arrays};
 use arrow::datatypes::{Int32Type, SchemaRef};
 use datafusion_physical_expr::PhysicalExprRef;
 use itertools::Itertools;
 
 use super::{Context, Operator, Side};
 use crate::data::columns::{evaluate, is_true, list_range};
-use crate::{ChangeBatch, Result};
+use crate::{ChangeBatch, Result, RowKind};
 
 /// The settings of [`OperatorSpec::Unnest`](super::OperatorSpec::Unnest).
 #[derive(Debug, Clone)]
@@ -20,6 +20,9 @@ pub struct UnnestSpec {
     pub column: usize,
     /// Whether each entry stands for its key, as many times as its value says.
     pub is_multiset: bool,
+    /// Whether each multiset is a number of copies of one element, and nothing after this operator reads it. An update of that
+    /// number then gives only the difference, and the multisets come out as NULL.
+    pub is_replication: bool,
     /// Whether a last column numbers each row's elements from one.
     pub has_ordinality: bool,
     /// Whether a row without elements is kept, with NULLs.
@@ -42,6 +45,9 @@ impl UnnestSpec {
             None,
         )?;
         let mut columns = rows.rows().columns().to_vec();
+        if self.is_replication {
+            columns[self.column] = new_null_array(columns[self.column].data_type(), pairs.len());
+        }
         match chosen.as_struct_opt() {
             // Taking by a NULL index is how a NULL `ROW` gets into its fields.
             Some(fields) => columns.extend(take_arrays(
@@ -59,6 +65,24 @@ impl UnnestSpec {
             ));
         }
         rows.with_columns(self.output.clone(), columns)
+    }
+
+    /// For each row of a replication, how many of its `copies` the other half of its update has too.
+    fn common_copies(&self, batch: &ChangeBatch, copies: impl Fn(usize) -> usize) -> Result<Vec<usize>> {
+        let others = batch.rows().columns().iter().enumerate().filter(|(index, _)| *index != self.column);
+        let comparators: Vec<_> = others
+            .map(|(_, column)| make_comparator(column, column, SortOptions::default()))
+            .try_collect()?;
+        let mut common = vec![0; batch.len()];
+        for after in 1..batch.len() {
+            let before = after - 1;
+            if [batch.kind(before), batch.kind(after)] == [RowKind::UpdateBefore, RowKind::UpdateAfter]
+                && comparators.iter().all(|compare| compare(before, after).is_eq())
+            {
+                common[before..=after].fill(copies(before).min(copies(after)));
+            }
+        }
+        Ok(common)
     }
 
     /// Emits the `pairs` of the input rows in `rows`.
@@ -98,11 +122,17 @@ impl Operator for UnnestSpec {
                 entries.column(1).as_primitive::<Int32Type>().value(element).max(0) as usize
             })
         };
+        let elements_of = |row: usize| if lists.is_valid(row) { list_range(lists, row) } else { 0..0 };
+        let common = match self.is_replication {
+            true => self.common_copies(&batch, |row| elements_of(row).map(copies).sum())?,
+            false => Vec::new(),
+        };
         let mut pairs = Pairs::new();
         let mut first = 0;
         for row in 0..batch.len() as u32 {
-            let own = if lists.is_valid(row as usize) { list_range(lists, row as usize) } else { 0..0 };
-            let own = own.flat_map(|element| std::iter::repeat_n(element as u32, copies(element)));
+            let left_out = common.get(row as usize).copied().unwrap_or(0);
+            let own = elements_of(row as usize)
+                .flat_map(|element| std::iter::repeat_n(element as u32, copies(element) - left_out));
             pairs.extend(own.zip(1..).map(|element| (row, Some(element))));
             if pairs.len() >= ctx.job().batch_size || row as usize + 1 == batch.len() {
                 self.emit(&batch, elements, first..row + 1, std::mem::take(&mut pairs), ctx)?;

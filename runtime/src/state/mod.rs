@@ -23,9 +23,9 @@ pub(crate) use codec::{
     partition_rows,
 };
 pub(crate) use containers::{
-    Amendments, Bags, Chains, EntryId, Expiry, Extent, LARGE_TABLE, Mark, OneColumn, Overflow,
-    OverflowVisitor, PieceSink, RowBags, RowOrder, RowOutput, SlotValues, delegate_to_fields, ordered_bytes,
-    read_by_import, select_in_lists, time_of,
+    Amendments, Bags, Chains, EntryId, Expiry, Extent, FEW_MEMBERS, LARGE_TABLE, Mark, OneColumn, Overflow,
+    OverflowVisitor, PieceSink, RowBags, RowOrder, RowOutput, SlotValues, SortKeys, Trees,
+    delegate_to_fields, ordered_bytes, read_by_import, select_in_lists, time_of,
 };
 pub(crate) use context::StateContext;
 pub(crate) use keyed::{Access, Due, KeyedState};

@@ -46,6 +46,14 @@ pub fn sync(path: &Path) -> Result<()> {
     step("sync", path, || File::options().read(true).write(!cfg!(unix)).open(path)?.sync_all())
 }
 
+/// Lets the system use the memory in which it caches a synced file for something else. The next file then needs no fresh pages.
+pub(crate) fn uncache(#[cfg_attr(not(target_os = "linux"), allow(unused_variables))] path: &Path) {
+    #[cfg(target_os = "linux")]
+    if let Ok(file) = File::open(path) {
+        _ = rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed);
+    }
+}
+
 /// Renames a file or a folder at one stroke.
 pub fn rename(from: &Path, to: &Path) -> Result<()> {
     step("publish", to, || fs::rename(from, to))

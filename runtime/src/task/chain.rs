@@ -120,6 +120,11 @@ impl Node {
         &self.host.event_time
     }
 
+    /// The most nodes that a row passes, from this one on.
+    pub(crate) fn depth(&mut self) -> usize {
+        1 + self.host.next_nodes().map(Self::depth).max().unwrap_or(0)
+    }
+
     /// Readies this node and all after it.
     pub(crate) fn open(&mut self, job: &JobContext) -> Result<()> {
         self.host.next_nodes().try_for_each(|node| node.open(job))?;

@@ -121,9 +121,7 @@ impl SourceInput {
                 splits.into_iter().for_each(|(id, name)| watermarks.add_split(id, name, now));
             }
             (SourceEvent::SplitFinished(split), Some(watermarks)) => {
-                // The rows of a finished split are all in, so its last fraction of an interval counts too.
-                let ticked = self.next_tick.and_then(|_| watermarks.on_tick(now));
-                if let Some(watermark) = watermarks.finish_split(split).or(ticked) {
+                if let Some(watermark) = watermarks.finish_split(split, self.next_tick.is_some()) {
                     chain.advance(watermark, job)?;
                 }
             }

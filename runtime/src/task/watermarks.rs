@@ -5,7 +5,7 @@
 //! fixed by the data. Sending every move would shred the batches; a batch is cut only before a row that
 //! a move could make late.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use arrow::array::Array;
@@ -30,6 +30,8 @@ pub(crate) struct SplitWatermark {
 pub(crate) struct WatermarkGenerator {
     spec: WatermarkSpec,
     splits: BTreeMap<SplitId, Split>,
+    /// The splits that are not idle, by their watermarks.
+    active: BTreeSet<(i64, SplitId)>,
     /// The watermarks that a checkpoint had for the splits that are yet to be added, by name.
     restored: BTreeMap<String, SplitWatermark>,
     /// The last watermark handed out.
@@ -90,6 +92,7 @@ impl WatermarkGenerator {
         Self {
             spec,
             splits: BTreeMap::new(),
+            active: BTreeSet::new(),
             restored,
             sent: START_OF_TIME,
             surveyed: None,
@@ -104,6 +107,8 @@ impl WatermarkGenerator {
             split.allowed = allowed;
             split.moved = moved;
         }
+        self.deactivate(id);
+        self.active.insert((split.watermark(), id));
         self.splits.insert(id, split);
     }
 
@@ -120,8 +125,15 @@ impl WatermarkGenerator {
     }
 
     /// Returns the watermark, if the split was what held it back.
-    pub(crate) fn finish_split(&mut self, id: SplitId) -> Option<i64> {
-        self.splits.remove(&id);
+    ///
+    /// Its rows are all in, so on input that `follows_clock` its last fraction of an interval counts too.
+    pub(crate) fn finish_split(&mut self, id: SplitId, follows_clock: bool) -> Option<i64> {
+        self.deactivate(id);
+        let split = self.splits.remove(&id)?;
+        if follows_clock && split.allowed > 0 && self.active.is_empty() && split.allowed > self.sent {
+            self.sent = split.allowed;
+            return self.take_new_watermark().or(Some(split.allowed));
+        }
         self.take_new_watermark()
     }
 
@@ -132,8 +144,8 @@ impl WatermarkGenerator {
         batch: &ChangeBatch,
         now: i64,
     ) -> Result<Vec<(usize, i64)>> {
-        let others = self.splits.iter().filter(|(other, split)| **other != id && !split.is_idle);
-        let ceiling = others.map(|(_, split)| split.watermark()).min().unwrap_or(i64::MAX);
+        self.deactivate(id);
+        let ceiling = self.active.first().map_or(i64::MAX, |&(watermark, _)| watermark);
         let split = self.splits.entry(id).or_insert_with(|| Split::new(None, now));
         split.last_active = now;
         split.is_idle = false;
@@ -167,6 +179,7 @@ impl WatermarkGenerator {
                 pending = split.allowed.min(ceiling);
             }
         }
+        self.active.insert((split.watermark(), id));
         placed.extend(self.take_new_watermark().map(|watermark| (batch.len(), watermark)));
         Ok(placed)
     }
@@ -183,6 +196,8 @@ impl WatermarkGenerator {
             split.is_idle = (split.is_idle || !split.is_behind)
                 && self.spec.idle_timeout.is_some_and(|timeout| now - split.last_active >= millis(timeout));
         }
+        let active = self.splits.iter().filter(|(_, split)| !split.is_idle);
+        self.active = active.map(|(&id, split)| (split.watermark(), id)).collect();
         self.take_new_watermark()
     }
 
@@ -231,8 +246,15 @@ impl WatermarkGenerator {
         self.splits.values_mut().map(state).collect()
     }
 
+    /// Takes a split off the active ones, as its watermark is about to change.
+    fn deactivate(&mut self, id: SplitId) {
+        if let Some(split) = self.splits.get(&id) {
+            self.active.remove(&(split.watermark(), id));
+        }
+    }
+
     fn take_new_watermark(&mut self) -> Option<i64> {
-        let least_active = self.splits.values().filter(|split| !split.is_idle).map(Split::watermark).min();
+        let least_active = self.active.first().map(|&(watermark, _)| watermark);
         let watermark = least_active.or_else(|| self.splits.values().map(Split::watermark).max())?;
         (watermark > self.sent).then(|| {
             self.sent = watermark;
@@ -301,6 +323,6 @@ mod tests {
         assert_eq!(rows(&mut generator, 1, "+I[2000]", 4000), []);
         assert_eq!(generator.on_tick(4999), None);
         assert_eq!(generator.on_tick(5000), Some(2000));
-        assert_eq!(generator.finish_split(SplitId(1)), Some(9000));
+        assert_eq!(generator.finish_split(SplitId(1), false), Some(9000));
     }
 }

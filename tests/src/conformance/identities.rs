@@ -73,6 +73,7 @@ fn jobs_of(case: &Case) -> String {
     let graphs = statements.iter().map_while(|statement| check.compile_sql(statement.text).ok()).flatten();
     let mut lines = Vec::new();
     for graph in graphs {
+        let graph = graph.former().unwrap_or(&graph);
         lines.push(format!("job {}", graph.fingerprint()));
         lines.extend(graph.identities().flatten().map(describe));
     }

@@ -5,14 +5,22 @@
 //!
 //! A timed join, of an interval or a window, is insert-only on all sides. It keeps a row until time has passed its
 //! last possible match, and only then shows that it had none.
+//!
+//! Each [`Method`] of finding the matches saves the same state, so the choice of one can change from run to run.
 
 mod appending;
 mod cache;
+mod comparison;
+mod existence;
 mod lookup;
+mod output;
 mod pairs;
 mod probe;
 mod side;
+mod span;
+mod store;
 mod temporal;
+mod threshold;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,14 +28,18 @@ use std::time::Duration;
 pub(super) use appending::AppendingJoin;
 use arrow::array::{ArrayRef, BooleanArray, new_null_array};
 use arrow::datatypes::SchemaRef;
+pub use comparison::{ComparisonRole, JoinComparison, Truth};
 use datafusion_physical_expr::PhysicalExprRef;
+use existence::Existence;
 pub(super) use lookup::LookupJoin;
 pub use lookup::LookupJoinSpec;
 use pairs::Condition;
 use probe::Probe;
 use side::{MATCHES, NUMBERS, SideRows};
+use store::Store;
 pub(super) use temporal::TemporalJoin;
 pub use temporal::TemporalJoinSpec;
+use threshold::Threshold;
 
 use super::late::{count_late, drop_late};
 use super::upsert_key::UpsertKeyLookup;
@@ -48,6 +60,8 @@ pub struct JoinSpec {
     pub null_safe: Vec<bool>,
     /// What else a pair must meet, over the columns of the left input and then of the right.
     pub condition: Option<PhysicalExprRef>,
+    /// A comparison by which the rows of a join without `timing` are kept in order.
+    pub comparison: Option<JoinComparison>,
     /// How time limits the matches, if it does.
     pub timing: Option<JoinTiming>,
     /// The left input's columns; then the right one's, or the mark, or nothing, as `kind` says.
@@ -100,7 +114,32 @@ pub(super) struct Join {
     spec: JoinSpec,
     sides: [KeyedState<SideRows>; 2],
     upsert_keys: [Option<UpsertKeyLookup>; 2],
-    condition: Option<Condition>,
+    method: Method,
+}
+
+/// How a join finds the rows that a change bears on.
+enum Method {
+    Pairs(Option<Condition>),
+    Existence(Existence),
+    Threshold(Threshold),
+}
+
+impl Method {
+    fn of(spec: &JoinSpec, right: &SideRows) -> Result<Self> {
+        let gives_pairs = matches!(spec.kind, JoinKind::Pairs { .. });
+        let has_reach = spec.timing.is_some_and(|timing| timing.reach.is_some());
+        let single = spec.comparison.as_ref().filter(|comparison| comparison.operands[0].len() == 1);
+        Ok(match single.map(|comparison| (comparison.role, comparison.key_test())) {
+            Some((ComparisonRole::Condition, test)) => Self::Existence(Existence(Some(test))),
+            Some((ComparisonRole::Threshold { is_right_read }, test)) => {
+                Self::Threshold(Threshold::new(spec, test, is_right_read, right)?)
+            }
+            None if spec.condition.is_none() && !gives_pairs && !has_reach => {
+                Self::Existence(Existence(None))
+            }
+            None => Self::Pairs(Condition::of(spec)?),
+        })
+    }
 }
 
 impl JoinKind {
@@ -118,19 +157,19 @@ impl JoinKind {
 impl Join {
     pub(super) fn new(spec: &JoinSpec) -> Result<Self> {
         let side = |side: Side| {
-            let input = spec.inputs[side as usize].clone();
-            let ttl = if spec.timing.is_none() { input.state_ttl } else { None };
-            let JoinInput { schema, keys, .. } = &spec.inputs[side as usize];
-            KeyedState::new(schema, keys, move || Ok(SideRows::new(&input, side)))
-                .map(|state| state.with_ttl(ttl))
+            let JoinInput { schema, keys, state_ttl, .. } = &spec.inputs[side as usize];
+            let ttl = if spec.timing.is_none() { *state_ttl } else { None };
+            let spec = spec.clone();
+            KeyedState::new(schema, keys, move || SideRows::new(&spec, side)).map(|state| state.with_ttl(ttl))
         };
+        let sides = [side(Side::Left)?, side(Side::Right)?];
         Ok(Self {
-            sides: [side(Side::Left)?, side(Side::Right)?],
+            method: Method::of(spec, &sides[1].values)?,
+            sides,
             upsert_keys: spec
                 .inputs
                 .each_ref()
                 .map(|input| UpsertKeyLookup::new(&input.schema, input.upsert_key.as_ref())),
-            condition: Condition::of(spec)?,
             spec: spec.clone(),
         })
     }
@@ -193,6 +232,12 @@ impl Join {
 }
 
 impl JoinSpec {
+    /// Whether a row of `side` is a result by itself now. A timed join shows that a row has no match only when it can get none.
+    #[inline]
+    fn shows_now(&self, side: usize, has_match: bool) -> bool {
+        self.kind.shows_alone(side, has_match) && (has_match || self.timing.is_none())
+    }
+
     /// Emits rows that have the columns of both sides, and for [`JoinKind::Mark`] the `marks`.
     fn emit(
         &self,
@@ -250,7 +295,19 @@ impl Operator for Join {
 
     fn on_batch(&mut self, side: Side, batch: ChangeBatch, ctx: &mut Context<'_>) -> Result<()> {
         let (batch, times) = self.place_in_time(side as usize, batch, ctx)?;
-        Probe::new(self, side as usize, &batch, &times)?.run(ctx)
+        let own = side as usize;
+        let [left, right] = &mut self.sides;
+        let (state, other) = if side == Side::Left { (left, right) } else { (right, left) };
+        let mut store = Store::new(&self.spec, own, state, self.upsert_keys[own].as_mut(), &batch, &times)?;
+        match (&self.method, side) {
+            (Method::Pairs(condition), _) => Probe::new(&mut store, other, condition.as_ref())?.run(ctx)?,
+            (Method::Existence(existence), Side::Left) => existence.take_left(&mut store, other, ctx)?,
+            (Method::Existence(existence), Side::Right) => existence.take_right(&mut store, other, ctx)?,
+            (Method::Threshold(threshold), Side::Left) => threshold.take_left(&mut store, other, ctx)?,
+            (Method::Threshold(threshold), Side::Right) => threshold.take_right(&mut store, other, ctx)?,
+        }
+        store.finish(ctx);
+        Ok(())
     }
 
     fn on_watermark(&mut self, watermark: i64, ctx: &mut Context<'_>) -> Result<()> {
@@ -310,6 +367,7 @@ mod tests {
                 inputs: [input.clone(), input],
                 null_safe: vec![false],
                 condition: None,
+                comparison: None,
                 timing,
                 output,
             }),

@@ -1,19 +1,21 @@
 //! The rows that a join keeps of one input. One key may have any number, so they are saved row by row.
 //!
 //! A large key sheds its rows: in the order of their times if none is ever retracted, and otherwise by what a retraction finds
-//! them by.
+//! them by. The sort key of a [comparison](super::comparison) goes before either.
 
 use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::DataType;
+use itertools::Itertools;
 
-use super::JoinInput;
-use crate::Result;
+use super::JoinSpec;
 use crate::operators::Side;
 use crate::state::{
-    Amendments, Bags, Edit, EntryId, Expiry, Extent, ListWriter, OverflowVisitor, PieceSink, Room, RowBags,
-    RowCodec, RowOrder, Slot, SlotValues, list_items, read_by_import, time_of, vec_size,
+    Amendments, Bags, ByteStrings, Edit, EntryId, Expiry, Extent, ListWriter, OverflowVisitor, PieceSink,
+    Room, RowBags, RowCodec, RowOrder, Slot, SlotValues, list_items, ordered_bytes, read_by_import, time_of,
+    vec_size,
 };
 use crate::time::millis;
+use crate::{ChangeBatch, Result};
 
 /// How many numbers an entry has.
 pub(super) const NUMBERS: usize = 3;
@@ -30,9 +32,16 @@ pub(super) const TIME: usize = 2;
 pub(super) const PIECE: Room =
     if cfg!(test) { Room::of_rows(2) } else { Room::of_rows(Room::ROWS).with_bytes(64 << 10) };
 
+/// A key whose rows take more memory than this is not gone over for each row.
+const LARGE_KEY_SIZE: usize = if cfg!(test) { 200 } else { 4 << 10 };
+/// About the memory that a shed row would take.
+const SHED_ROW_SIZE: usize = 64;
+
 pub(super) struct SideRows {
     pub(super) rows: RowBags<NUMBERS>,
     retracts: bool,
+    /// Whether it is a side of an interval join, which is sorted by time.
+    has_reach: bool,
     slots: usize,
     /// What has changed since the last save. It is `None` until the first save.
     unsaved: Option<Unsaved>,
@@ -48,14 +57,63 @@ enum Unsaved {
 }
 
 impl SideRows {
-    pub(super) fn new(input: &JoinInput, side: Side) -> Self {
+    pub(super) fn new(spec: &JoinSpec, side: Side) -> Result<Self> {
+        let input = &spec.inputs[side as usize];
         let codec = RowCodec::unsorted(&input.schema);
-        let rows = match input.retracts {
-            true => RowBags::indexed(codec).overflowing(RowOrder::Columns(input.upsert_key.clone())),
-            false => RowBags::listed(codec).overflowing(RowOrder::Time(TIME)),
+        let mut rows = match (input.retracts, &spec.comparison) {
+            (true, _) => RowBags::indexed(codec).overflowing(RowOrder::Columns(input.upsert_key.clone())),
+            (false, Some(_)) => RowBags::listed(codec).overflowing(RowOrder::Arrival),
+            (false, None) => RowBags::listed(codec).overflowing(RowOrder::Time(TIME)),
         };
-        let sweep_delay = input.state_ttl.map_or(0, millis) / 8;
-        Self { rows: rows.of_side(side), retracts: input.retracts, slots: 0, unsaved: None, sweep_delay }
+        if let Some(comparison) = &spec.comparison {
+            rows = rows.with_sort_keys(comparison.sort_keys(side as usize, &input.schema)?);
+        }
+        Ok(Self {
+            rows: rows.of_side(side),
+            retracts: input.retracts,
+            has_reach: spec.timing.is_some_and(|timing| timing.reach.is_some()),
+            slots: 0,
+            unsaved: None,
+            sweep_delay: input.state_ttl.map_or(0, millis) / 8,
+        })
+    }
+
+    /// Whether its rows have sort keys: their times, or the operands of a comparison.
+    #[inline]
+    pub(super) fn is_sorted(&self) -> bool {
+        self.has_reach || self.rows.has_sort_keys()
+    }
+
+    #[inline]
+    pub(super) fn is_large(&self, slot: Slot) -> bool {
+        self.rows.size_of(slot) + self.rows.overflow.len(slot) * SHED_ROW_SIZE > LARGE_KEY_SIZE
+    }
+
+    /// The sort key of each row of `batch`, if the side is sorted by a comparison.
+    pub(super) fn sort_keys_of(&self, batch: &ChangeBatch) -> Result<ByteStrings> {
+        self.rows.sort_keys_of(batch.rows().columns(), batch.len())
+    }
+
+    /// Brings the order of some different `slots` up to date, if the side is sorted.
+    pub(super) fn sort(&mut self, slots: &[Slot]) -> Result<()> {
+        if !self.is_sorted() {
+            return Ok(());
+        }
+        let rows = &mut self.rows;
+        let ids = slots.iter().flat_map(|&slot| rows.unsorted(slot)).collect_vec();
+        if self.has_reach {
+            for id in ids {
+                let time = rows.value(id)[TIME];
+                rows.sort_by_key(id, &ordered_bytes(time));
+            }
+            return Ok(());
+        }
+        for ids in Room::BATCH.chunks(&ids, |&id| rows.member(id).len()) {
+            let keys =
+                rows.sort_keys_of(&rows.codec.decode(ids.iter().map(|&id| rows.member(id)))?, ids.len())?;
+            ids.iter().zip(keys.iter()).for_each(|(&id, key)| rows.sort_by_key(id, key));
+        }
+        Ok(())
     }
 
     /// For an input that never retracts: removes a key's rows up to `time`, and shows each to `visit` first. Returns the time of
@@ -72,12 +130,21 @@ impl SideRows {
             entries.values.iter().flat_map(list_items).try_for_each(|(numbers, row)| visit(&numbers, row))?;
         }
         let mut earliest = self.rows.earliest_shed_time(slot);
-        let mut next = self.rows.first(slot);
+        let is_large = self.is_large(slot);
+        let uses_index = is_large && self.has_reach;
+        if uses_index {
+            self.sort(&[slot])?;
+        }
+        let mut next = if uses_index { self.rows.first_from_key(slot, &[]) } else { self.rows.first(slot) };
         while let Some(id) = next {
-            next = self.rows.next(id);
+            next = if uses_index { self.rows.next_sorted(id) } else { self.rows.next(id) };
             match self.rows.value(id)[TIME] {
                 later if later > time => {
-                    earliest = Some(earliest.map_or(later, |earliest| earliest.min(later)))
+                    earliest = Some(earliest.map_or(later, |earliest| earliest.min(later)));
+                    // Outside an interval join, rows come in the order of their times.
+                    if is_large {
+                        break;
+                    }
                 }
                 _ => {
                     visit(self.rows.value(id), self.rows.member(id))?;
@@ -88,14 +155,14 @@ impl SideRows {
         Ok(earliest)
     }
 
-    /// For an input that retracts: a time before which none of the key's shed rows was written.
+    /// For rows that are not shed by time: a time before which none of the key's shed rows was written.
     fn oldest_shed(&self, slot: Slot) -> Option<i64> {
         let summary =
             self.rows.overflow.summary(slot).first_chunk().filter(|_| self.rows.overflow.has_entries(slot));
         summary.copied().map(i64::from_le_bytes)
     }
 
-    /// For an input that retracts: drops the key's shed rows that were written at or before `cutoff`.
+    /// For rows that are not shed by time: drops the key's shed rows that were written at or before `cutoff`.
     fn sweep(&mut self, slot: Slot, cutoff: i64) -> Result<()> {
         let overflow = &mut self.rows.overflow;
         let mut oldest = i64::MAX;
@@ -298,7 +365,7 @@ impl SlotValues for SideRows {
 
     /// Each row has a TTL of its own, so that a busy key does not keep its old rows for ever.
     fn expire(&mut self, slot: Slot, cutoff: i64) -> Result<Expiry> {
-        if !self.retracts {
+        if !self.retracts && !self.rows.has_sort_keys() {
             return Ok(self
                 .drop_until(slot, cutoff, &mut |_, _| Ok(()))?
                 .map_or(Expiry::Empty, Expiry::Oldest));
@@ -311,6 +378,8 @@ impl SlotValues for SideRows {
         }
         let oldest =
             self.rows.entries(slot).map(|id| self.rows.value(id)[TIME]).chain(next_sweep(self)).min();
-        Ok(oldest.map_or(Expiry::Empty, Expiry::Oldest))
+        // Going over a large key whenever a row of it expires would cost each row the whole key.
+        let least = if self.is_large(slot) { cutoff.saturating_add(self.sweep_delay / 8) } else { i64::MIN };
+        Ok(oldest.map_or(Expiry::Empty, |oldest| Expiry::Oldest(oldest.max(least))))
     }
 }

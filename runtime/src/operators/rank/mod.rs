@@ -7,6 +7,7 @@
 //! State: each key's leaders, and all its rows if the input may retract. The window's end or the TTL frees them.
 
 mod ranked_rows;
+mod ranking;
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -18,6 +19,7 @@ use hashbrown::HashMap;
 use hashbrown::hash_map::Entry;
 use itertools::{EitherOrBoth, Itertools};
 use ranked_rows::RankedRows;
+use ranking::Ranked;
 
 use super::late::drop_late;
 use super::sort::{sort_codec, sort_columns};
@@ -108,7 +110,12 @@ impl Output {
     }
 }
 
-type Ranked = (EntryId, u64);
+/// What one row changes in its key's result: the rows that the result has only with it, and only without it.
+#[derive(Default)]
+struct Difference {
+    with: Vec<Ranked>,
+    without: Vec<Ranked>,
+}
 
 impl TopN {
     pub(super) fn new(spec: &TopNSpec) -> Result<Self> {
@@ -125,19 +132,37 @@ impl TopN {
         })
     }
 
-    fn read_result(&self, slot: Slot, result: &mut Vec<Ranked>) {
-        let shown = |(id, rank)| (id, if self.spec.outputs_rank { rank } else { 0 });
-        result.clear();
-        if self.spec.function == RankFunction::RowNumber {
-            let leaders = self.rankings.values.leaders(slot);
-            let first = *self.spec.ranks.start().max(&1);
-            let wanted = leaders.get(first as usize - 1..).unwrap_or_default();
-            return result
-                .extend(wanted.iter().enumerate().map(|(index, &id)| shown((id, first + index as u64))));
+    /// Finds what the stored row `id` changes. It looks only at rows that then differ in the result.
+    #[inline]
+    fn find_difference(&self, slot: Slot, id: EntryId, difference: &mut Difference) {
+        let Difference { with, without } = difference;
+        with.clear();
+        without.clear();
+        let (first, last) = (*self.spec.ranks.start(), *self.spec.ranks.end());
+        let RankedRows { rows, ranking, .. } = &self.rankings.values;
+        let rank = ranking.rank(rows, slot, id);
+        if rank > last {
+            return;
         }
-        result.extend(
-            self.rankings.values.ranked(slot).filter(|(_, rank)| self.spec.ranks.contains(rank)).map(shown),
-        );
+        with.extend((rank >= first).then_some((id, rank)));
+        let Some(pushed) = ranking.first_pushed_by(rows, slot, (id, rank)) else { return };
+        let pushed_to = |ranks: RangeInclusive<u64>| {
+            let start = match pushed.1 >= *ranks.start() {
+                true => Some(pushed),
+                false => ranking.first_from(rows, slot, *ranks.start()),
+            };
+            ranking.from(rows, start).take_while(move |(_, rank)| ranks.contains(rank))
+        };
+        let beyond = last.saturating_add(1);
+        if self.spec.outputs_rank {
+            for (id, rank) in pushed_to(first..=beyond) {
+                with.extend((rank <= last).then_some((id, rank)));
+                without.extend((rank > first).then_some((id, rank - 1)));
+            }
+        } else if first <= last {
+            with.extend(pushed_to(first..=first));
+            without.extend(pushed_to(beyond..=beyond));
+        }
     }
 
     fn push(&mut self, kind: RowKind, (id, rank): Ranked) {
@@ -153,15 +178,14 @@ impl TopN {
                 }
             }
             self.output.kinds.push(kind);
-            self.output.ranks.push(rank as i64);
+            self.output.ranks.push(if self.spec.outputs_rank { rank as i64 } else { 0 });
         }
     }
 
-    fn push_difference(&mut self, before: &mut [Ranked], after: &mut [Ranked]) {
+    fn push_difference(&mut self, before: &[Ranked], after: &[Ranked]) {
         if self.spec.is_keyed_by_rank() {
             for pair in before.iter().zip_longest(after.iter()) {
                 match pair {
-                    EitherOrBoth::Both(old, new) if old == new => {}
                     EitherOrBoth::Both(old, new) => {
                         [(RowKind::UpdateBefore, old), (RowKind::UpdateAfter, new)]
                             .into_iter()
@@ -173,16 +197,35 @@ impl TopN {
             }
             return;
         }
-        before.sort_unstable();
-        after.sort_unstable();
-        before
-            .iter()
-            .filter(|old| after.binary_search(old).is_err())
-            .for_each(|old| self.push(RowKind::Delete, *old));
-        after
-            .iter()
-            .filter(|new| before.binary_search(new).is_err())
-            .for_each(|new| self.push(RowKind::Insert, *new));
+        before.iter().for_each(|old| self.push(RowKind::Delete, *old));
+        after.iter().for_each(|new| self.push(RowKind::Insert, *new));
+    }
+
+    /// Outputs what the arrival or the retraction of the stored row `id` changes, and drops the rows that are then not needed.
+    #[inline]
+    fn apply_change(
+        &mut self,
+        slot: Slot,
+        id: EntryId,
+        is_retraction: bool,
+        difference: &mut Difference,
+    ) -> Result<()> {
+        if is_retraction {
+            self.rankings.values.recall_successors(slot)?;
+        }
+        if self.spec.window.is_none() {
+            self.find_difference(slot, id, difference);
+        }
+        // A recalled row may have the id of one that has left the output's sources since.
+        self.rankings.values.take_recalled().for_each(|id| _ = self.output.sources.remove(&id));
+        if is_retraction {
+            self.push_difference(&difference.with, &difference.without);
+            self.rankings.values.remove(slot, id);
+        } else {
+            self.push_difference(&difference.without, &difference.with);
+            self.rankings.values.trim(slot);
+        }
+        Ok(())
     }
 
     /// Emits the output so far. `input` has the columns of the stored rows.
@@ -203,16 +246,18 @@ impl TopN {
     }
 
     fn close_windows(&mut self, time: i64, ctx: &mut Context<'_>) -> Result<()> {
-        let mut result = Vec::new();
         let mut due = Due::until(time);
         while let Some(slots) = self.rankings.take_due(&mut due)? {
             for slot in slots {
-                self.read_result(slot, &mut result);
-                result.iter().for_each(|row| self.push(RowKind::Insert, *row));
-                self.rankings.remove(slot);
-                if self.output.is_full(ctx) {
-                    self.emit(None, ctx)?;
+                let RankedRows { rows, ranking, .. } = &self.rankings.values;
+                let ranked = ranking.from(rows, ranking.first_from(rows, slot, *self.spec.ranks.start()));
+                for row in ranked.take_while(|(_, rank)| self.spec.ranks.contains(rank)).collect_vec() {
+                    self.push(RowKind::Insert, row);
+                    if self.output.is_full(ctx) {
+                        self.emit(None, ctx)?;
+                    }
                 }
+                self.rankings.remove(slot);
             }
             self.emit(None, ctx)?;
         }
@@ -251,8 +296,7 @@ impl Operator for TopN {
         let input = batch.rows().project(&columns)?;
         let rows = self.rankings.values.rows.codec.encoder(input.columns())?;
         let mut buffer = Vec::new();
-        let mut before = Vec::new();
-        let mut after = Vec::new();
+        let mut difference = Difference::default();
         let now = ctx.processing_time();
         let mut unmatched = 0;
         if let Some(lookup) = &mut self.upsert_key {
@@ -260,44 +304,29 @@ impl Operator for TopN {
         }
         for row in 0..batch.len() {
             let (slot, is_new) = self.rankings.find_or_insert(keys.get(row));
-            let mut may_lead = self.rankings.values.may_lead(slot, sort_keys.get(row));
-            if !may_lead && !self.spec.retracts {
+            if !self.spec.retracts && !self.rankings.values.may_lead(slot, sort_keys.get(row)) {
                 self.rankings.touch(slot, now);
                 continue;
             }
             let bytes = rows.get(row, &mut buffer);
             let is_retraction = batch.kind(row).is_retraction();
-            let mut retracted = if is_retraction {
-                self.rankings.values.find(slot, sort_keys.get(row), bytes)?
-            } else {
-                None
-            };
-            if is_retraction && retracted.is_none() && self.upsert_key.is_some() {
-                retracted = self.find_by_upsert_key(slot, &batch, row)?;
-                may_lead = retracted.is_some_and(|id| self.rankings.values.leaders(slot).contains(&id));
-            }
-            let shows = ends.is_none() && may_lead;
-            if shows {
-                self.read_result(slot, &mut before);
-            }
-            match retracted {
-                Some(id) => self.rankings.values.retract(slot, id)?,
-                None if is_retraction => unmatched += 1,
-                None => {
-                    let id = self.rankings.values.add(slot, bytes, may_lead);
-                    self.output.sources.insert(id, Source::Input(row));
-                    if let Some(lookup) = &self.upsert_key {
-                        lookup.note_stored(&mut self.rankings.values.rows, id, row);
-                    }
+            let changed = if is_retraction {
+                match self.rankings.values.find(slot, sort_keys.get(row), bytes)? {
+                    None => self.find_by_upsert_key(slot, &batch, row)?,
+                    equal => equal,
                 }
+            } else {
+                let id = self.rankings.values.add(slot, bytes);
+                self.output.sources.insert(id, Source::Input(row));
+                if let Some(lookup) = &self.upsert_key {
+                    lookup.note_stored(&mut self.rankings.values.rows, id, row);
+                }
+                Some(id)
+            };
+            unmatched += usize::from(changed.is_none());
+            if let Some(id) = changed {
+                self.apply_change(slot, id, is_retraction, &mut difference)?;
             }
-            // A recalled row may have the id of one that has left the output's sources since.
-            self.rankings.values.take_recalled().for_each(|id| _ = self.output.sources.remove(&id));
-            if shows {
-                self.read_result(slot, &mut after);
-                self.push_difference(&mut before, &mut after);
-            }
-            self.rankings.values.sweep();
             match &ends {
                 _ if self.rankings.values.rows.first(slot).is_none() => self.rankings.remove(slot),
                 Some((ends, time)) if is_new => {
@@ -326,21 +355,32 @@ impl Operator for TopN {
 #[cfg(test)]
 mod tests {
     use arrow::compute::SortOptions;
+    use rand::rngs::SmallRng;
+    use rand::{RngExt, SeedableRng};
 
     use super::*;
     use crate::operators::OperatorSpec;
     use crate::operators::harness::{Harness, schema};
 
     fn top_two(function: RankFunction, outputs_rank: bool) -> Harness {
+        top(function, 1..=2, outputs_rank, true)
+    }
+
+    fn top(
+        function: RankFunction,
+        ranks: RangeInclusive<u64>,
+        outputs_rank: bool,
+        retracts: bool,
+    ) -> Harness {
         let spec = TopNSpec {
             input: schema("who STRING, n INT"),
             keys: Vec::new(),
             order: vec![(1, SortOptions::default().desc())],
             newest_wins_ties: false,
             function,
-            ranks: 1..=2,
+            ranks,
             outputs_rank,
-            retracts: true,
+            retracts,
             upsert_key: None,
             window: None,
             output: schema("who STRING, n INT, place BIGINT"),
@@ -368,6 +408,40 @@ mod tests {
         top_two(RankFunction::RowNumber, true)
             .push("+I[a, 1] +I[b, 2]")
             .emits("+I[a, 1, 1] -U[a, 1, 1] +U[b, 2, 1] +I[a, 1, 2]");
+    }
+
+    #[test]
+    fn the_result_is_always_that_of_ranking_all_rows_anew() {
+        use RankFunction::{DenseRank, Rank, RowNumber};
+        let mut rng = SmallRng::seed_from_u64(1);
+        let both = [false, true];
+        for (function, ranks, outputs_rank, retracts) in
+            itertools::iproduct!([RowNumber, Rank, DenseRank], [1..=1, 1..=3, 2..=4, 3..=3], both, both)
+        {
+            let mut op = top(function, ranks.clone(), outputs_rank, retracts);
+            let mut rows = Vec::<(u8, u8)>::new();
+            for _ in 0..50 {
+                if retracts && !rows.is_empty() && rng.random_bool(0.4) {
+                    let (who, n) = rows[rng.random_range(0..rows.len())];
+                    rows.remove(rows.iter().position(|row| *row == (who, n)).unwrap());
+                    op.push(&format!("-D[{who}, {n}]"));
+                } else {
+                    let (who, n) = (rng.random_range(0..4), rng.random_range(0..6));
+                    rows.push((who, n));
+                    op.push(&format!("+I[{who}, {n}]"));
+                }
+                let shown = rows.iter().enumerate().filter_map(|(place, &(who, n))| {
+                    let better = rows.iter().map(|row| row.1).filter(|other| *other > n);
+                    let rank = 1 + match function {
+                        RowNumber => better.count() + rows[..place].iter().filter(|row| row.1 == n).count(),
+                        Rank => better.count(),
+                        DenseRank => better.unique().count(),
+                    } as u64;
+                    ranks.contains(&rank).then(|| format!("{who}, {n}, {}", rank * u64::from(outputs_rank)))
+                });
+                op.has_result(shown);
+            }
+        }
     }
 
     #[test]

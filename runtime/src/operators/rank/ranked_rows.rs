@@ -1,29 +1,26 @@
-//! Each key's rows in their order.
+//! The rows that a Top-N keeps of each key.
 //!
-//! The leaders, which are the rows up to the last rank wanted, are a short sorted vector. The others are kept only
-//! if a leader may be retracted, and then in a tree. A large key sheds those, and recalls the best of them as leaders leave.
-
-use std::collections::BTreeMap;
+//! The leaders are the rows up to the last rank wanted. The others are kept only if a leader may be retracted. A large key sheds
+//! those, and recalls the best of them as leaders leave.
 
 use arrow::array::{ArrayRef, AsArray};
 use itertools::Itertools;
 
+use super::ranking::{Ranked, Ranking, sort_key};
 use super::{RankFunction, TopNSpec};
 use crate::Result;
 use crate::operators::sort::sort_codec;
 use crate::state::{
-    ByteStrings, Edit, EntryId, Overflow, OverflowVisitor, Room, RowBags, RowCodec, Slot, SlotValues,
-    ordered_bytes, vec_size,
+    ByteStrings, Edit, EntryId, FEW_MEMBERS, Overflow, OverflowVisitor, Room, RowBags, RowCodec, Slot,
+    SlotValues, ordered_bytes,
 };
 
 /// How many rows a key recalls at once when a leader has left.
 const REFILL: Room = Room::of_rows(if cfg!(test) { 2 } else { 64 });
 
 pub(super) struct RankedRows {
-    /// A row's bytes start with its sort key. Its number is its place among equals.
     pub(super) rows: RowBags<1>,
-    leaders: Vec<Vec<EntryId>>,
-    others: BTreeMap<(Slot, Box<[u8]>, i64), EntryId>,
+    pub(super) ranking: Ranking,
     function: RankFunction,
     last_rank: u64,
     keeps_others: bool,
@@ -31,8 +28,6 @@ pub(super) struct RankedRows {
     next_arrival: i64,
     /// What `next_arrival` changes by after each row: -1 if the newest row wins a tie, and otherwise 1.
     arrival_step: i64,
-    /// Rows that have left the ranking, but are still readable until [`sweep`](Self::sweep).
-    dropped: Vec<EntryId>,
     /// The rows that have been shed, by sort key and arrival. A slot's summary there is `next_arrival` as it was then.
     overflow: Overflow,
     recalled: Vec<EntryId>,
@@ -43,66 +38,58 @@ impl RankedRows {
         let codec = RowCodec::keyed(sort_codec(&spec.input, &spec.order)?, spec.order.len(), &spec.input);
         Ok(Self {
             rows: RowBags::listed(codec),
-            leaders: Vec::new(),
-            others: BTreeMap::new(),
+            ranking: Ranking::new(spec.function),
             function: spec.function,
             last_rank: *spec.ranks.end(),
             keeps_others: spec.retracts,
             next_arrival: 0,
             arrival_step: if spec.newest_wins_ties { -1 } else { 1 },
-            dropped: Vec::new(),
             overflow: Overflow::ordered_by(RowCodec::sorted_encoding()),
             recalled: Vec::new(),
         })
     }
 
-    pub(super) fn leaders(&self, slot: Slot) -> &[EntryId] {
-        &self.leaders[slot as usize]
-    }
-
-    /// The leaders, each with its rank.
-    pub(super) fn ranked(&self, slot: Slot) -> impl Iterator<Item = (EntryId, u64)> {
-        let leaders = &self.leaders[slot as usize];
-        let mut rank = 0;
-        leaders.iter().enumerate().map(move |(index, &id)| {
-            rank = match self.function {
-                RankFunction::RowNumber => index as u64 + 1,
-                _ if index > 0 && self.sort_key(leaders[index - 1]) == self.sort_key(id) => rank,
-                RankFunction::Rank => index as u64 + 1,
-                RankFunction::DenseRank => rank + 1,
-            };
-            (id, rank)
-        })
-    }
-
-    /// Whether a row with this sort key may be, or become, a leader.
+    /// Where only leaders are kept: whether a row with this sort key may become one.
     #[inline]
-    pub(super) fn may_lead(&self, slot: Slot, sort_key: &[u8]) -> bool {
-        let leaders = &self.leaders[slot as usize];
-        !self.is_full(slot) || leaders.last().is_none_or(|&last| sort_key <= self.sort_key(last))
+    pub(super) fn may_lead(&self, slot: Slot, key: &[u8]) -> bool {
+        let order = &self.ranking.order;
+        u64::from(order.total(slot)) < self.last_rank
+            || order.last(slot).is_none_or(|last| key <= sort_key(&self.rows, last))
     }
 
-    /// Adds a row that [may lead](Self::may_lead), or any row if the input may retract.
-    pub(super) fn add(&mut self, slot: Slot, row: &[u8], may_lead: bool) -> EntryId {
+    #[inline]
+    pub(super) fn add(&mut self, slot: Slot, row: &[u8]) -> EntryId {
         let id = self.rows.push_with(slot, row, [self.next_arrival]);
         self.next_arrival += self.arrival_step;
-        self.place(slot, id, may_lead);
+        self.ranking.insert(&self.rows, slot, id);
         id
     }
 
-    /// The first of the rows that equal `row`.
-    pub(super) fn find(&mut self, slot: Slot, sort_key: &[u8], row: &[u8]) -> Result<Option<EntryId>> {
-        let is_equal = |id: &EntryId| self.rows.member(*id) == row;
-        if let Some(leader) = self.leaders[slot as usize].iter().copied().find(is_equal) {
-            return Ok(Some(leader));
+    #[inline]
+    pub(super) fn remove(&mut self, slot: Slot, id: EntryId) {
+        self.ranking.remove(&self.rows, slot, id);
+        self.rows.remove(id);
+    }
+
+    /// Drops the rows beyond the last rank, unless a retraction may bring them back.
+    #[inline]
+    pub(super) fn trim(&mut self, slot: Slot) {
+        let mut next = if self.keeps_others { None } else { self.first_other(slot).map(|(id, _)| id) };
+        while let Some(id) = next {
+            next = self.ranking.order.next(id);
+            self.remove(slot, id);
         }
-        let peers = self.others.range((slot, sort_key.into(), i64::MIN)..=(slot, sort_key.into(), i64::MAX));
-        let in_memory = peers.map(|(_, &id)| id).find(is_equal);
-        if !self.has_shed(slot) {
+    }
+
+    /// The first of the rows that equal `row`.
+    pub(super) fn find(&mut self, slot: Slot, key: &[u8], row: &[u8]) -> Result<Option<EntryId>> {
+        let in_memory = self.find_in_memory(slot, key, row);
+        let is_leader = |id| self.ranking.rank(&self.rows, slot, id) <= self.last_rank;
+        if !self.has_shed(slot) || in_memory.is_some_and(is_leader) {
             return Ok(in_memory);
         }
         let codec = self.rows.codec.clone();
-        let shed = self.recall_first_where(slot, sort_key, |columns, len| {
+        let shed = self.recall_first_where(slot, key, |columns, len| {
             let rows = codec.encode(columns)?;
             Ok((0..len).find(|&index| rows.get(index) == row))
         })?;
@@ -143,75 +130,36 @@ impl RankedRows {
         self.recalled.drain(..)
     }
 
-    /// Takes a row out of its key's ranking.
-    pub(super) fn retract(&mut self, slot: Slot, id: EntryId) -> Result<()> {
-        self.dropped.push(id);
-        match self.leaders[slot as usize].iter().position(|&leader| leader == id) {
-            Some(index) => {
-                self.leaders[slot as usize].remove(index);
-                self.refill(slot)?;
+    /// Recalls the rows that would follow the leaders, so that they are at hand when one of those leaves.
+    #[inline]
+    pub(super) fn recall_successors(&mut self, slot: Slot) -> Result<()> {
+        while let Some(floor) = self.overflow.floor(slot) {
+            let precedes_shed = |(id, _): Ranked| match self.function {
+                RankFunction::RowNumber => self.subkey(id)[..] < *floor,
+                _ => self.subkey(id)[..] < *floor && !floor.starts_with(sort_key(&self.rows, id)),
+            };
+            if self.first_other(slot).is_some_and(precedes_shed) {
+                break;
             }
-            None => drop(self.others.remove(&self.tree_key(slot, id))),
+            let entries = self.overflow.take_first(slot, REFILL, |_| true)?;
+            self.add_recalled(slot, &self.decode_entries(&entries.values)?)?;
         }
         Ok(())
     }
 
-    pub(super) fn sweep(&mut self) {
-        self.dropped.drain(..).for_each(|id| self.rows.remove(id));
+    fn find_in_memory(&mut self, slot: Slot, key: &[u8], row: &[u8]) -> Option<EntryId> {
+        let peers = self.ranking.order.from(self.ranking.first_peer(&self.rows, slot, key));
+        let mut peers = peers.take_while(|&id| sort_key(&self.rows, id) == key);
+        let found = peers.by_ref().take(FEW_MEMBERS).find(|&id| self.rows.member(id) == row);
+        let is_settled = found.is_some() || peers.next().is_none();
+        drop(peers);
+        if is_settled { found } else { self.rows.least_with_prefix(slot, row) }
     }
 
-    fn place(&mut self, slot: Slot, id: EntryId, may_lead: bool) {
-        if !may_lead {
-            self.others.insert(self.tree_key(slot, id), id);
-            return;
-        }
-        let order = |id: EntryId| (self.sort_key(id), self.rows.value(id)[0]);
-        let own = order(id);
-        let index = self.leaders[slot as usize].partition_point(|&other| order(other) < own);
-        self.leaders[slot as usize].insert(index, id);
-        self.trim(slot);
-    }
-
-    /// Takes the rows beyond the last rank off the leaders, and says whether there were any.
-    fn trim(&mut self, slot: Slot) -> bool {
-        if self.leaders[slot as usize].len() as u64 <= self.last_rank {
-            return false;
-        }
-        let leading = match self.function {
-            RankFunction::RowNumber => self.last_rank as usize,
-            _ => self.ranked(slot).take_while(|(_, rank)| *rank <= self.last_rank).count(),
-        };
-        let trailing = self.leaders[slot as usize].len() - leading;
-        for _ in 0..trailing {
-            match self.leaders[slot as usize].pop() {
-                Some(id) if self.keeps_others => drop(self.others.insert(self.tree_key(slot, id), id)),
-                id => self.dropped.extend(id),
-            }
-        }
-        trailing > 0
-    }
-
-    fn refill(&mut self, slot: Slot) -> Result<()> {
-        loop {
-            let best =
-                self.others.range((slot, Box::default(), i64::MIN)..).next().filter(|(key, _)| key.0 == slot);
-            let best = best.map(|(key, &id)| (key.clone(), id));
-            if self
-                .overflow
-                .floor(slot)
-                .is_some_and(|floor| best.as_ref().is_none_or(|(_, id)| *floor < self.subkey(*id)[..]))
-            {
-                let entries = self.overflow.take_first(slot, REFILL, |_| true)?;
-                self.add_recalled(slot, &self.decode_entries(&entries.values)?)?;
-                continue;
-            }
-            let Some((key, id)) = best else { return Ok(()) };
-            self.others.remove(&key);
-            self.leaders[slot as usize].push(id);
-            if self.trim(slot) {
-                return Ok(());
-            }
-        }
+    /// The first row in memory that is no leader.
+    #[inline]
+    fn first_other(&self, slot: Slot) -> Option<Ranked> {
+        self.ranking.first_from(&self.rows, slot, self.last_rank.checked_add(1)?)
     }
 
     /// Entries of the overflow as lists of one row each.
@@ -223,20 +171,18 @@ impl RankedRows {
     /// Adds rows from the overflow to the others, and returns them.
     fn add_recalled(&mut self, slot: Slot, lists: &ArrayRef) -> Result<Vec<EntryId>> {
         let ids = self.import_rows(&vec![slot; lists.len()], lists)?;
-        for &id in &ids {
-            self.others.insert(self.tree_key(slot, id), id);
-        }
         self.recalled.extend(&ids);
         Ok(ids)
     }
 
-    /// Stores exported rows without ranking them.
+    /// Stores and ranks exported rows.
     fn import_rows(&mut self, slots: &[Slot], lists: &ArrayRef) -> Result<Vec<EntryId>> {
         let mut ids = Vec::new();
         self.rows.import_entries(slots, lists, |rows, id, numbers, _| {
             *rows.value_mut(id) = numbers;
             ids.push(id);
         })?;
+        ids.iter().for_each(|&id| self.ranking.insert(&self.rows, self.rows.slot_of(id), id));
         Ok(ids)
     }
 
@@ -250,55 +196,23 @@ impl RankedRows {
     }
 
     fn subkey(&self, id: EntryId) -> Vec<u8> {
-        [self.sort_key(id), &ordered_bytes(self.rows.value(id)[0])].concat()
-    }
-
-    /// Whether a row after all the leaders would be beyond the last rank.
-    fn is_full(&self, slot: Slot) -> bool {
-        match self.function {
-            RankFunction::DenseRank => {
-                self.ranked(slot).last().is_some_and(|(_, rank)| rank >= self.last_rank)
-            }
-            _ => self.leaders[slot as usize].len() as u64 >= self.last_rank,
-        }
-    }
-
-    #[inline]
-    fn sort_key(&self, id: EntryId) -> &[u8] {
-        RowCodec::key_of(self.rows.member(id))
-    }
-
-    fn tree_key(&self, slot: Slot, id: EntryId) -> (Slot, Box<[u8]>, i64) {
-        (slot, self.sort_key(id).into(), self.rows.value(id)[0])
+        [sort_key(&self.rows, id), &ordered_bytes(self.rows.value(id)[0])].concat()
     }
 }
 
 impl SlotValues for RankedRows {
     fn grow(&mut self, slots: usize) {
         SlotValues::grow(&mut self.rows, slots);
-        self.leaders.resize_with(slots, Vec::new);
     }
 
     fn clear(&mut self, slot: Slot) {
-        if self.keeps_others {
-            for id in self.rows.entries(slot) {
-                self.others.remove(&(
-                    slot,
-                    RowCodec::key_of(self.rows.member(id)).into(),
-                    self.rows.value(id)[0],
-                ));
-            }
-        }
-        self.leaders[slot as usize].clear();
+        self.ranking.order.clear(slot, self.rows.entries(slot));
         SlotValues::clear(&mut self.rows, slot);
         self.overflow.clear(slot);
     }
 
     fn memory_size(&self) -> usize {
-        // 96 bytes is an estimate for one entry of the tree, with a sort key of a few columns. A key's leaders are a vector of
-        // their own, whose room for 4 is taken to be typical.
-        let leaders = vec_size(&self.leaders) + self.leaders.len() * size_of::<[EntryId; 4]>();
-        SlotValues::memory_size(&self.rows) + leaders + self.others.len() * 96 + self.overflow.memory_size()
+        SlotValues::memory_size(&self.rows) + self.ranking.order.memory_size() + self.overflow.memory_size()
     }
 
     fn export(&self, slots: &[Slot]) -> Result<Vec<ArrayRef>> {
@@ -307,11 +221,9 @@ impl SlotValues for RankedRows {
 
     fn import(&mut self, slots: &[Slot], columns: &[ArrayRef]) -> Result<()> {
         for id in self.import_rows(slots, &columns[0])? {
-            let slot = self.rows.slot_of(id);
             self.pass_arrival(self.rows.value(id)[0] + self.arrival_step);
-            self.place(slot, id, self.may_lead(slot, self.sort_key(id)));
         }
-        self.sweep();
+        slots.iter().for_each(|&slot| self.trim(slot));
         Ok(())
     }
 
@@ -328,12 +240,8 @@ impl SlotValues for RankedRows {
     fn shed(&mut self, slot: Slot, position: u64) -> Result<()> {
         loop {
             let mut room = Room::BATCH;
-            let others =
-                self.others.range((slot, Box::default(), i64::MIN)..).take_while(|(key, _)| key.0 == slot);
-            let ids = others
-                .map(|(_, &id)| id)
-                .take_while(|&id| room.admits(self.rows.member(id).len()))
-                .collect_vec();
+            let others = self.ranking.order.from(self.first_other(slot).map(|(id, _)| id));
+            let ids = others.take_while(|&id| room.admits(self.rows.member(id).len())).collect_vec();
             if ids.is_empty() {
                 self.overflow.set_summary(slot, &self.next_arrival.to_le_bytes());
                 return Ok(());
@@ -343,8 +251,7 @@ impl SlotValues for RankedRows {
             self.overflow.open(slot, position);
             for (index, id) in ids.into_iter().enumerate() {
                 self.overflow.insert(slot, &self.subkey(id), lists.get(index))?;
-                self.others.remove(&self.tree_key(slot, id));
-                self.rows.remove(id);
+                self.remove(slot, id);
             }
         }
     }

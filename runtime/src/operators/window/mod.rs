@@ -13,6 +13,7 @@ mod session;
 mod session_aggregate;
 mod shape;
 mod sliced;
+mod sliding_counts;
 
 pub(super) use aggregate::WindowAggregate;
 pub use aggregate::WindowAggregateSpec;

@@ -12,8 +12,8 @@ use crate::data::columns::timestamps;
 use crate::operators::late::drop_late;
 use crate::operators::{Context, Operator, Side};
 use crate::state::{
-    ByteStrings, Due, KeyedState, Room, RowBags, RowOrder, Slot, SlotValues, StateVisitor,
-    delegate_to_fields, list_items,
+    ByteStrings, Due, EntryId, FEW_MEMBERS, KeyedState, Room, RowBags, RowOrder, Slot, SlotValues,
+    StateVisitor, delegate_to_fields, list_items, ordered_bytes,
 };
 use crate::{ChangeBatch, Result, RowKind, record_batch};
 
@@ -39,6 +39,8 @@ pub(in crate::operators) struct Sessions {
     keys: KeyedState<SessionRows>,
     /// When the clock is next sent as the watermark.
     due: i64,
+    /// How many rows have been sorted by time. Each has that number in its sort key, as its place in the order of arrival.
+    sorted_rows: u64,
 }
 
 /// What the operator keeps for each key.
@@ -72,6 +74,7 @@ impl Sessions {
             spec: spec.clone(),
             keys: KeyedState::new(&spec.input, &spec.keys, values)?,
             due: i64::MIN,
+            sorted_rows: 0,
         })
     }
 
@@ -81,15 +84,14 @@ impl Sessions {
         let own_end = time.saturating_add(self.spec.gap);
         let mut start = time;
         let mut end = own_end;
-        let mut next = sessions.first(slot);
-        while let Some(id) = next {
+        sort_by_end(sessions, slot);
+        let mut next = sessions.first_from_key(slot, &ordered_bytes(time));
+        while let Some(id) = next.filter(|&id| sessions.value(id)[0] <= own_end) {
             let [other_start, other_end] = *sessions.value(id);
-            next = sessions.next(id);
-            if other_start <= own_end && time <= other_end {
-                start = start.min(other_start);
-                end = end.max(other_end);
-                sessions.remove(id);
-            }
+            start = start.min(other_start);
+            end = end.max(other_end);
+            next = sessions.next_sorted(id);
+            sessions.remove(id);
         }
         // A session that is still open cannot be late, so a late row has merged with none.
         let is_on_time = !self.spec.time.is_late(end, ctx);
@@ -105,18 +107,25 @@ impl Sessions {
         let mut due = Due::until(time);
         while let Some(slots) = self.keys.take_due(&mut due)? {
             for slot in slots {
-                let sessions = &self.keys.values.sessions;
-                let end = |id| (self.spec.time.last_instant(sessions.value(id)[1]), *sessions.value(id), id);
-                let mut ends: Vec<_> = sessions.entries(slot).map(end).collect();
-                ends.sort_unstable();
-                let (complete, open) = ends.split_at(ends.partition_point(|(last, ..)| *last <= time));
-                if !complete.is_empty() {
-                    let bounds: Vec<_> = complete.iter().map(|&(_, bounds, _)| bounds).collect();
-                    self.take_rows(slot, &bounds, &mut output, ctx)?;
+                let sessions = &mut self.keys.values.sessions;
+                sort_by_end(sessions, slot);
+                let mut complete = Vec::new();
+                let mut next_due = None;
+                while next_due.is_none()
+                    && let Some(id) = sessions.first_from_key(slot, &[])
+                {
+                    next_due =
+                        Some(self.spec.time.last_instant(sessions.value(id)[1])).filter(|last| *last > time);
+                    if next_due.is_none() {
+                        complete.push(*sessions.value(id));
+                        sessions.remove(id);
+                    }
                 }
-                complete.iter().for_each(|&(.., id)| self.keys.values.sessions.remove(id));
-                match open.first() {
-                    Some(&(last, ..)) => self.keys.set_timer(slot, last),
+                if !complete.is_empty() {
+                    self.take_rows(slot, &complete, next_due.is_some(), &mut output, ctx)?;
+                }
+                match next_due {
+                    Some(last) => self.keys.set_timer(slot, last),
                     None => self.keys.remove(slot),
                 }
             }
@@ -130,6 +139,7 @@ impl Sessions {
         &mut self,
         slot: Slot,
         complete: &[[i64; 2]],
+        has_open: bool,
         output: &mut SessionOutput,
         ctx: &mut Context<'_>,
     ) -> Result<()> {
@@ -145,15 +155,33 @@ impl Sessions {
             }
             next_shed = entries.next;
         }
-        let mut next = self.keys.values.rows.first(slot);
-        while let Some(id) = next {
+        let rows = &self.keys.values.rows;
+        let ids = match complete.last() {
+            Some(&[_, end]) if has_open && rows.entries(slot).nth(FEW_MEMBERS).is_some() => {
+                self.rows_before(slot, end)
+            }
+            _ => rows.entries(slot).collect(),
+        };
+        for id in ids {
             let rows = &self.keys.values.rows;
-            next = rows.next(id);
             if self.add_if_complete(rows.member(id), *rows.value(id), complete, output, ctx)? {
                 self.keys.values.rows.remove(id);
             }
         }
         Ok(())
+    }
+
+    /// A key's rows in memory whose times are before `end`, in the order of their arrival. It does not look at the others.
+    fn rows_before(&mut self, slot: Slot, end: i64) -> Vec<EntryId> {
+        let rows = &mut self.keys.values.rows;
+        for id in rows.unsorted(slot) {
+            let key = [ordered_bytes(rows.value(id)[0]), self.sorted_rows.to_be_bytes()];
+            rows.sort_by_key(id, key.as_flattened());
+            self.sorted_rows += 1;
+        }
+        let mut ids: Vec<_> = rows.sorted_from(slot, &[]).take_while(|&id| rows.value(id)[0] < end).collect();
+        ids.sort_unstable_by_key(|&id| &rows.sort_key(id)[size_of::<i64>()..]);
+        ids
     }
 
     /// Adds a row to the output if it is in one of the `complete` sessions, and returns whether it is.
@@ -189,6 +217,14 @@ impl Sessions {
             columns.push(timestamps(values, self.spec.output.field(columns.len()).data_type())?);
         }
         ctx.emit(ChangeBatch::new(record_batch(self.spec.output.clone(), columns, kinds.len())?, kinds)?)
+    }
+}
+
+/// Brings the order of a key's sessions up to date. They do not overlap, so it is that of their starts too.
+fn sort_by_end(sessions: &mut RowBags<2>, slot: Slot) {
+    for id in sessions.unsorted(slot) {
+        let end = sessions.value(id)[1];
+        sessions.sort_by_key(id, &ordered_bytes(end));
     }
 }
 

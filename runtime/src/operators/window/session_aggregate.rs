@@ -15,7 +15,8 @@ use crate::data::columns::{list_range, lists, pack, timestamps};
 use crate::operators::late::drop_late;
 use crate::operators::{Aggregation, Context, Operator, Side};
 use crate::state::{
-    Amendments, Bags, Due, Edit, EntryId, KeyedState, Room, Slot, SlotValues, StateVisitor, select_in_lists,
+    Amendments, Bags, Due, Edit, EntryId, KeyedState, Room, Slot, SlotValues, StateVisitor, Trees,
+    select_in_lists,
 };
 use crate::{ChangeBatch, Error, Result, record_batch};
 
@@ -48,19 +49,18 @@ pub(in crate::operators) struct SessionAggregate {
 struct OpenSessions {
     /// Each session's start and end, in the order of time. So a row in order looks at one session, however many are open.
     bounds: Bags<2>,
+    /// The same order, in which a row that is out of order finds its place.
+    order: Trees<u32>,
     /// The aggregates of each session. A session's entry in `bounds` is its slot here.
     aggregates: AccumulatorSet,
 }
-
-/// The bounds of a session that has gone into another, until its aggregates have followed. They touch no window.
-const MERGED: [i64; 2] = [i64::MAX, i64::MIN];
 
 impl SessionAggregate {
     pub(in crate::operators) fn new(spec: &SessionAggregateSpec) -> Result<Self> {
         let Aggregation { input, keys, retracts, .. } = &spec.aggregation;
         let aggregates = spec.aggregation.accumulators(*retracts);
         let keys = KeyedState::new(input, keys, move || {
-            Ok(OpenSessions { bounds: Bags::default(), aggregates: aggregates()? })
+            Ok(OpenSessions { bounds: Bags::default(), order: Trees::default(), aggregates: aggregates()? })
         })?;
         Ok(Self { spec: spec.clone(), keys, due: i64::MIN })
     }
@@ -74,36 +74,33 @@ impl SessionAggregate {
         merges: &mut Vec<[EntryId; 2]>,
         ctx: &Context<'_>,
     ) -> Option<EntryId> {
-        let bounds = &mut self.keys.values.bounds;
+        let OpenSessions { bounds, order, .. } = &mut self.keys.values;
         let own_end = time.saturating_add(self.spec.gap);
         let earlier_merges = merges.len();
         let mut found = None;
         let mut merged = [time, own_end];
-        let mut later = None;
+        let is_later = |id: EntryId| bounds.value(id)[0] > own_end;
         let mut next = bounds.last(slot);
-        while let Some(id) = next {
+        let mut later = None;
+        if next.is_some_and(is_later) {
+            later = order.first_where(slot, is_later);
+            next = later.and_then(|later| order.previous(later));
+        }
+        while let Some(id) = next.filter(|&id| bounds.value(id)[1] >= time) {
             let [start, end] = *bounds.value(id);
-            next = bounds.previous(id);
-            if [start, end] == MERGED {
-                continue;
-            } else if end < time {
-                break;
-            } else if start > own_end {
-                later = Some(id);
-            } else {
-                merged = [merged[0].min(start), merged[1].max(end)];
-                let target = *found.get_or_insert(id);
-                *bounds.value_mut(id) = MERGED;
-                *bounds.value_mut(target) = merged;
-                merges.extend((target != id).then_some([id, target]));
+            next = if start > time { order.previous(id) } else { None };
+            merged = [merged[0].min(start), merged[1].max(end)];
+            let target = *found.get_or_insert(id);
+            *bounds.value_mut(target) = merged;
+            // It stays among the bounds until its aggregates have followed.
+            if target != id {
+                order.remove(slot, id);
+                merges.push([id, target]);
             }
         }
         // A session that grows keeps its timer, and gets the next when that fires.
         if found.is_none() && !self.spec.time.is_late(own_end, ctx) {
-            let id = *found.insert(self.keys.values.open(slot, merged));
-            if let Some(later) = later {
-                self.keys.values.bounds.move_before(id, later);
-            }
+            found = Some(self.keys.values.open(slot, merged, later));
             self.keys.set_timer(slot, self.spec.time.last_instant(own_end));
             self.keys.rewrite(slot);
         } else if merges.len() > earlier_merges {
@@ -161,7 +158,7 @@ impl SessionAggregate {
     }
 
     fn results(&self, sessions: &[EntryId]) -> Result<ChangeBatch> {
-        let OpenSessions { bounds, aggregates } = &self.keys.values;
+        let OpenSessions { bounds, aggregates, .. } = &self.keys.values;
         let slots = sessions.iter().map(|&id| bounds.slot_of(id)).collect_vec();
         let mut keys = self.keys.decode_keys(&slots)?.into_iter();
         let column = |(bound, field): (&Option<WindowBound>, &arrow::datatypes::FieldRef)| {
@@ -239,8 +236,11 @@ impl Operator for SessionAggregate {
 }
 
 impl OpenSessions {
-    fn open(&mut self, slot: Slot, bounds: [i64; 2]) -> EntryId {
+    /// Adds a session just before the `later` one, or else after all.
+    fn open(&mut self, slot: Slot, bounds: [i64; 2], later: Option<EntryId>) -> EntryId {
         let id = self.bounds.push_with(slot, &[], bounds);
+        later.into_iter().for_each(|later| self.bounds.move_before(id, later));
+        self.order.insert(slot, id, later, 0);
         if id as usize >= self.aggregates.row_counts.len() {
             self.aggregates.grow(2 * (id as usize + 1));
         }
@@ -248,6 +248,9 @@ impl OpenSessions {
     }
 
     fn remove(&mut self, id: EntryId) {
+        if self.order.contains(id) {
+            self.order.remove(self.bounds.slot_of(id), id);
+        }
         self.bounds.remove(id);
         self.aggregates.clear(id);
     }
@@ -299,7 +302,7 @@ impl SlotValues for OpenSessions {
     }
 
     fn memory_size(&self) -> usize {
-        self.bounds.memory_size() + self.aggregates.memory_size()
+        self.bounds.memory_size() + self.order.memory_size() + self.aggregates.memory_size()
     }
 
     fn export(&self, slots: &[Slot]) -> Result<Vec<ArrayRef>> {
@@ -310,7 +313,7 @@ impl SlotValues for OpenSessions {
         let exported = columns[0].as_list::<i32>();
         let mut ids = Vec::new();
         for (index, &slot) in slots.iter().enumerate() {
-            ids.extend(list_range(exported, index).map(|_| self.open(slot, MERGED)));
+            ids.extend(list_range(exported, index).map(|_| self.open(slot, [0; 2], None)));
         }
         let aggregates = self.import_bounds(&ids, exported)?;
         self.aggregates.import(&ids, &aggregates)

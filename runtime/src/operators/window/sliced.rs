@@ -3,17 +3,18 @@
 //! for the slice's, then the aggregates. A row is late only if all its windows are complete.
 //!
 //! State: one entry for each key and slice, freed with the slice's last window. The slices of `CUMULATE` are merged
-//! for good as they complete.
+//! into the first as they complete. Under `HOP`, distinct values are [counted as the window slides](super::sliding_counts).
 
-use arrow::array::{ArrayRef, BooleanBufferBuilder, UInt32Array, new_null_array};
+use arrow::array::{ArrayRef, BooleanArray, BooleanBufferBuilder, UInt32Array, new_null_array};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::take_arrays;
 use arrow::datatypes::{DataType, SchemaRef};
 use itertools::Itertools;
 
+use super::sliding_counts::{SlidingCounts, Step};
 use super::{WindowShape, WindowTime};
 use crate::aggregates::AccumulatorSet;
-use crate::data::columns::{epoch_millis, timestamps};
+use crate::data::columns::{self, epoch_millis, timestamps};
 use crate::operators::chunk_size::ChunkSize;
 use crate::operators::late::drop_late;
 use crate::operators::{Aggregation, Context, Operator, Side};
@@ -54,14 +55,22 @@ pub(in crate::operators) struct SlicedAggregate {
     slices: KeyedState<Slices>,
     /// The groups of the window that is being emitted.
     merged: KeyedState<AccumulatorSet>,
+    /// The positions of the aggregates that those have. `sliding` computes the others.
+    merged_calls: Vec<usize>,
+    sliding: Option<SlidingCounts>,
     chunk_size: ChunkSize,
 }
 
 /// What the operator keeps for each key and slice.
-struct Slices {
+pub(super) struct Slices {
     /// The end of the next window that the slice is in.
     next_ends: Vec<Option<i64>>,
-    accumulators: AccumulatorSet,
+    pub(super) accumulators: AccumulatorSet,
+}
+
+impl Slices {
+    /// The position of the first aggregate among the exported columns. The number of rows is just before it.
+    pub(super) const FIRST_CALL: usize = 2;
 }
 
 impl SlotValues for Slices {
@@ -82,96 +91,191 @@ impl SlicedAggregate {
             Ok(Slices { next_ends: Vec::new(), accumulators: accumulators()? })
         })?;
         let route = spec.bounds.iter().positions(Option::is_none).collect_vec();
+        let start_key = start_key.ok_or_else(|| Error::internal("slices without a start"))?;
+        let sliding = SlidingCounts::new(spec, start_key, &route)?;
+        let is_merged = |call: &usize| sliding.as_ref().is_none_or(|sliding| !sliding.calls.contains(call));
+        let merged_calls = (0..spec.aggregation.aggregates.len()).filter(is_merged).collect_vec();
+        let aggregates = merged_calls.iter().map(|&call| spec.aggregation.aggregates[call].clone()).collect();
+        let merged = Aggregation { aggregates, ..spec.aggregation.clone() }.groups()?;
         Ok(Self {
             spec: spec.clone(),
-            start_key: start_key.ok_or_else(|| Error::internal("slices without a start"))?,
+            start_key,
             slices: slices.routed_by(route.clone()),
-            merged: spec.aggregation.groups()?.routed_by(route).unsaved(),
+            merged: merged.routed_by(route).unsaved(),
+            merged_calls,
+            sliding,
             chunk_size: ChunkSize::new(),
         })
     }
 
-    /// Merges the slices of the window that ends at `end` into its groups.
-    fn merge_slices(&mut self, end: i64, ctx: &Context<'_>) -> Result<()> {
-        let SlicedAggregateSpec { shape, offset, .. } = self.spec;
-        let start = shape.start_of(end, offset);
+    /// Takes the slices that are due with the window that ends at `end`, and gives that window its groups.
+    fn gather_groups(&mut self, end: i64, ctx: &Context<'_>) -> Result<()> {
         let mut due = Due::until(last_millisecond(end));
         while let Some(slots) = self.slices.take_due(&mut due)? {
-            let has_shed = self.slices.has_shed();
-            let room = Room::of_rows(ctx.job().batch_size);
-            for slots in room
-                .chunks(&slots, |&slot| self.slices.key_len(slot) + self.slices.values.sheddable_size(slot))
-            {
+            let size = |&slot: &Slot| self.slices.key_len(slot) + self.slices.values.sheddable_size(slot);
+            for slots in Room::of_rows(ctx.job().batch_size).chunks(&slots, size) {
                 ctx.job().cancel.check()?;
-                let keys = self.slices.decode_keys(slots)?;
-                let starts = epoch_millis(&keys[self.start_key])?;
-                let keys = self.spec.with_bounds(keys, start, end)?;
-                self.merged.merge(&keys, &self.slices.values.accumulators.export(slots)?, |_, _| {})?;
-                for (row, &slot) in slots.iter().enumerate().filter(|_| has_shed) {
-                    self.slices.export_shed(slot, |states| {
-                        let keys =
-                            take_arrays(&keys, &UInt32Array::from_value(row as u32, states[0].len()), None)?;
-                        self.merged.merge(&keys, &states[1..], |_, _| {})
-                    })?;
-                }
-                for (&slot, &slice_start) in slots.iter().zip(starts.values()) {
-                    let is_cumulative = matches!(shape, WindowShape::Cumulate { .. });
-                    schedule(
-                        &mut self.slices,
-                        slot,
-                        shape.next_end(slice_start, offset, end).filter(|_| !is_cumulative),
-                    );
+                match self.spec.shape {
+                    WindowShape::Cumulate { .. } => self.gather_cumulating(slots, end)?,
+                    _ => self.gather_hopping(slots, end)?,
                 }
             }
         }
         Ok(())
     }
 
-    /// Emits the groups of the window that ends at `end`. Those of `CUMULATE` become the first slice of its next window.
-    fn emit_groups(&mut self, end: i64, ctx: &mut Context<'_>) -> Result<()> {
+    /// A key's first slice stays where it is, as it holds all that came before. Its group gets only the others.
+    fn gather_cumulating(&mut self, slots: &[Slot], end: i64) -> Result<()> {
+        let start = self.spec.shape.start_of(end, self.spec.offset);
+        let keys = self.slices.decode_keys(slots)?;
+        let starts = epoch_millis(&keys[self.start_key])?;
+        let keys = self.spec.with_bounds(keys, start, end)?;
+        self.merged.for_each_load(&keys, slots.len(), |merged, keys, rows| {
+            (0..rows.len()).for_each(|index| _ = merged.find_or_insert(keys.get(index)));
+            Ok(())
+        })?;
+        let later = slots.iter().zip(starts.values()).filter(|(_, own)| **own != start);
+        let later = later.map(|(&slot, _)| slot).collect_vec();
+        self.merge(&later, self.slices.decode_keys(&later)?, end)?;
+        later.into_iter().for_each(|slot| self.slices.remove(slot));
+        Ok(())
+    }
+
+    fn gather_hopping(&mut self, slots: &[Slot], end: i64) -> Result<()> {
+        let SlicedAggregateSpec { shape, offset, .. } = self.spec;
+        let start = shape.start_of(end, offset);
+        let mut keys = self.slices.decode_keys(slots)?;
+        let starts = epoch_millis(&keys[self.start_key])?;
+        let (inside, passed): (Vec<_>, Vec<_>) =
+            slots.iter().copied().zip(starts.values().iter().copied()).partition(|&(_, own)| own >= start);
+        let [inside_slots, passed] =
+            [&inside, &passed].map(|all| all.iter().map(|&(slot, _)| slot).collect_vec());
+        if !passed.is_empty() {
+            keys = self.slices.decode_keys(&inside_slots)?;
+        }
+        self.merge(&inside_slots, keys, end)?;
+        if let Some(sliding) = &mut self.sliding {
+            sliding.apply(Step::Enter, &mut self.slices, &inside_slots)?;
+            sliding.apply(Step::Leave, &mut self.slices, &passed)?;
+        }
+        passed.into_iter().for_each(|slot| self.slices.remove(slot));
+        let beyond_last = match shape {
+            WindowShape::Hop { slide, .. } if self.sliding.is_some() => end.checked_add(slide),
+            _ => None,
+        };
+        for (slot, own) in inside {
+            schedule(&mut self.slices, slot, shape.next_end(own, offset, end).or(beyond_last));
+        }
+        Ok(())
+    }
+
+    /// Merges some slices, which have these `keys`, into the groups of the window that ends at `end`.
+    fn merge(&mut self, slots: &[Slot], keys: Vec<ArrayRef>, end: i64) -> Result<()> {
+        let keys = self.spec.with_bounds(keys, self.spec.shape.start_of(end, self.spec.offset), end)?;
+        let states = self.slices.values.accumulators.export_calls(slots, &self.merged_calls)?;
+        self.merged.merge(&keys, &states, |_, _| {})?;
+        let has_shed = self.slices.has_shed() && !self.merged_calls.is_empty();
+        for (row, &slot) in (0..).zip(slots).filter(|_| has_shed) {
+            self.slices.export_shed(slot, |states| {
+                let keys = take_arrays(&keys, &UInt32Array::from_value(row, states[0].len()), None)?;
+                let calls = self.merged_calls.iter().map(|call| Slices::FIRST_CALL + call);
+                let states =
+                    [Slices::FIRST_CALL - 1].into_iter().chain(calls).map(|column| states[column].clone());
+                self.merged.merge(&keys, &states.collect_vec(), |_, _| {})
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Emits the groups of the window of a `HOP` that ends at `end`.
+    fn emit_hopping(&mut self, end: i64, ctx: &mut Context<'_>) -> Result<()> {
+        let Self { spec, merged, sliding, chunk_size, .. } = self;
+        merged.drain(|merged, groups| {
+            chunk_size.each_chunk(groups, ctx.job().batch_size, |groups| {
+                let keys = merged.decode_keys(groups)?;
+                let mut values = merged.values.evaluate(groups)?;
+                if let Some(sliding) = sliding {
+                    let counts = sliding.evaluate(&keys, groups.len(), end)?;
+                    sliding.calls.iter().zip(counts).for_each(|(&call, counts)| values.insert(call, counts));
+                }
+                spec.emit([keys, values].concat(), &merged.values, groups, ctx)
+            })
+        })
+    }
+
+    /// Merges the groups of the window of a `CUMULATE` that ends at `end` into their first slices, and emits those.
+    fn emit_cumulating(&mut self, end: i64, ctx: &mut Context<'_>) -> Result<()> {
         let Self { spec, slices, merged, chunk_size, .. } = self;
         let start = spec.shape.start_of(end, spec.offset);
-        let is_cumulative = matches!(spec.shape, WindowShape::Cumulate { .. });
-        let next_end = spec.shape.next_end(start, spec.offset, end).filter(|_| is_cumulative);
+        let next_end = spec.shape.next_end(start, spec.offset, end);
         merged.drain(|merged, groups| {
-            let filled = groups
-                .iter()
-                .copied()
-                .filter(|&group| merged.values.row_counts[group as usize] > 0)
-                .collect_vec();
             let has_shed = merged.has_shed();
-            chunk_size.each_chunk(&filled, ctx.job().batch_size, |groups| {
+            chunk_size.each_chunk(groups, ctx.job().batch_size, |groups| {
                 let keys = merged.decode_keys(groups)?;
-                let columns = [keys.clone(), merged.values.evaluate(groups)?].concat();
-                ctx.emit(record_batch(spec.output.clone(), columns.clone(), groups.len())?.into())?;
-                if next_end.is_none() {
-                    return Ok(columns);
-                }
-                let keys = spec.with_bounds(keys, start, start + spec.shape.slice())?;
-                let mut carry = |keys: &[ArrayRef], states: &[ArrayRef]| {
-                    let no_ends = new_null_array(&DataType::Int64, states[0].len());
-                    slices.merge(keys, &[&[no_ends], states].concat(), |slices, slot| {
-                        schedule(slices, slot, next_end)
-                    })
-                };
-                carry(&keys, &merged.values.export(groups)?)?;
-                for (row, &group) in groups.iter().enumerate().filter(|_| has_shed) {
+                let first_keys = spec.with_bounds(keys.clone(), start, start + spec.shape.slice())?;
+                for (row, &group) in (0..).zip(groups).filter(|_| has_shed) {
                     merged.export_shed(group, |states| {
-                        carry(
-                            &take_arrays(&keys, &UInt32Array::from_value(row as u32, states[0].len()), None)?,
-                            states,
+                        let len = states[0].len();
+                        let keys = take_arrays(&first_keys, &UInt32Array::from_value(row, len), None)?;
+                        slices.merge(
+                            &keys,
+                            &[&[new_null_array(&DataType::Int64, len)], states].concat(),
+                            |_, _| {},
                         )
                     })?;
                 }
-                Ok(columns)
+                let states = merged.values.export(groups)?;
+                let mut emitted = Vec::new();
+                slices.for_each_load(&first_keys, groups.len(), |slices, encoded, rows| {
+                    let slots = (0..rows.len())
+                        .map(|index| slices.find_or_insert(encoded.get(index)).0)
+                        .collect_vec();
+                    let accumulators = &mut slices.values.accumulators;
+                    accumulators.import(&slots, &columns::slices(&states, rows.clone()))?;
+                    let columns = [columns::slices(&keys, rows), accumulators.evaluate(&slots)?].concat();
+                    emitted.extend(spec.emit(columns, accumulators, &slots, ctx)?);
+                    for slot in slots {
+                        let has_rows = slices.values.accumulators.row_counts[slot as usize] > 0;
+                        schedule(slices, slot, next_end.filter(|_| has_rows));
+                    }
+                    Ok(())
+                })?;
+                Ok(emitted)
             })
         })
+    }
+
+    /// Applies a batch's rows to their `slots`. The slices of those that are `late` for some window may have been counted.
+    fn apply(&mut self, batch: &ChangeBatch, slots: &[Slot], late: &[(Slot, bool)]) -> Result<()> {
+        let Some(sliding) = &mut self.sliding else {
+            return self.slices.values.accumulators.apply_changes(batch, slots);
+        };
+        let late = late.iter().unique_by(|(slot, _)| *slot).collect_vec();
+        let old = late.iter().filter(|(_, is_new)| !is_new).map(|(slot, _)| *slot).collect_vec();
+        sliding.apply(Step::Leave, &mut self.slices, &old)?;
+        self.slices.values.accumulators.apply_changes(batch, slots)?;
+        sliding.apply(Step::Return, &mut self.slices, &late.iter().map(|(slot, _)| *slot).collect_vec())
     }
 }
 
 impl SlicedAggregateSpec {
+    /// Emits the `columns` of those `groups` that have rows, and returns them all.
+    fn emit(
+        &self,
+        columns: Vec<ArrayRef>,
+        accumulators: &AccumulatorSet,
+        groups: &[Slot],
+        ctx: &mut Context<'_>,
+    ) -> Result<Vec<ArrayRef>> {
+        let has_rows: BooleanBuffer =
+            groups.iter().map(|&group| accumulators.row_counts[group as usize] > 0).collect();
+        let all = ChangeBatch::from(record_batch(self.output.clone(), columns.clone(), groups.len())?);
+        ctx.emit(all.filter(&BooleanArray::from(has_rows))?)?;
+        Ok(columns)
+    }
+
     /// `keys` with the bounds of another stretch of time.
-    fn with_bounds(&self, mut keys: Vec<ArrayRef>, start: i64, end: i64) -> Result<Vec<ArrayRef>> {
+    pub(super) fn with_bounds(&self, mut keys: Vec<ArrayRef>, start: i64, end: i64) -> Result<Vec<ArrayRef>> {
         for (column, bound) in keys.iter_mut().zip(&self.bounds) {
             let value = match bound {
                 None => continue,
@@ -210,8 +314,12 @@ impl Operator for SlicedAggregate {
             by_runs(starts(&batch)?.values(), |start| time.is_late(shape.last_end(start, offset), ctx));
         let batch = drop_late(batch, |row| is_late.value(row), ctx)?;
         let keys = self.slices.encode_keys(&batch)?;
+        let mut late = Vec::new();
         let slot_of = |(row, &start): (usize, &i64)| {
             let (slot, is_new) = self.slices.find_or_insert(keys.get(row));
+            if self.sliding.is_some() && time.is_late(start.saturating_add(shape.slice()), ctx) {
+                late.push((slot, is_new));
+            }
             if is_new {
                 let next = |after| shape.next_end(start, offset, after);
                 let open =
@@ -221,7 +329,12 @@ impl Operator for SlicedAggregate {
             slot
         };
         let slots = starts(&batch)?.values().iter().enumerate().map(slot_of).collect_vec();
-        self.slices.values.accumulators.apply_changes(&batch, &slots)
+        self.apply(&batch, &slots, &late)
+    }
+
+    /// The other states have other keys, and load them as they need them.
+    fn load_state(&mut self, _: Side, batch: &ChangeBatch) -> Result<usize> {
+        self.slices.load(batch)
     }
 
     fn on_watermark(&mut self, watermark: i64, ctx: &mut Context<'_>) -> Result<()> {
@@ -229,8 +342,11 @@ impl Operator for SlicedAggregate {
         while let Some(end) = self.slices.next_timer().map(|last| last.saturating_add(1))
             && time.last_instant(end) <= watermark
         {
-            self.merge_slices(end, ctx)?;
-            self.emit_groups(end, ctx)?;
+            self.gather_groups(end, ctx)?;
+            match self.spec.shape {
+                WindowShape::Cumulate { .. } => self.emit_cumulating(end, ctx)?,
+                _ => self.emit_hopping(end, ctx)?,
+            }
         }
         ctx.emit_watermark(watermark)
     }
@@ -238,6 +354,9 @@ impl Operator for SlicedAggregate {
     fn declare_state(&mut self, declare: &mut StateVisitor<'_>) {
         declare("slices", &mut self.slices);
         declare("merged", &mut self.merged);
+        if let Some(sliding) = &mut self.sliding {
+            declare("derived-counts", &mut sliding.windows);
+        }
     }
 
     fn earliest_result(&mut self) -> Option<i64> {
@@ -254,18 +373,26 @@ fn by_runs(starts: &[i64], test: impl Fn(i64) -> bool) -> BooleanBuffer {
 
 #[cfg(test)]
 mod tests {
+    use rand::rngs::SmallRng;
+    use rand::{RngExt, SeedableRng};
+
     use super::*;
-    use crate::aggregates::AggregateFunction::Sum;
+    use crate::aggregates::AggregateFunction::{Count, Sum};
+    use crate::aggregates::AggregateSpec;
     use crate::operators::OperatorSpec;
     use crate::operators::harness::{Harness, call, schema};
     use crate::time::TimeZone;
 
     fn sums(shape: WindowShape) -> Harness {
+        sliced(shape, vec![call(Sum, &[2], "INT")], "total INT")
+    }
+
+    fn sliced(shape: WindowShape, aggregates: Vec<AggregateSpec>, results: &str) -> Harness {
         let columns = "start TIMESTAMP, end TIMESTAMP, n INT";
         let aggregation = Aggregation {
             input: schema(columns),
             keys: vec![0, 1],
-            aggregates: vec![call(Sum, &[2], "INT")],
+            aggregates,
             retracts: false,
             is_combined: false,
         };
@@ -275,7 +402,7 @@ mod tests {
             shape,
             offset: 0,
             time: WindowTime { is_processing_time: false, zone: TimeZone::UTC },
-            output: schema(columns),
+            output: schema(&format!("start TIMESTAMP, end TIMESTAMP, {results}")),
         };
         Harness::new(columns, OperatorSpec::SlicedAggregate(spec))
     }
@@ -290,6 +417,40 @@ mod tests {
             .watermark(99)
             .emits("+I[-10, 20, 7] +I[0, 30, 3] +I[10, 40, 2]");
         assert_eq!((op.state_keys(), op.rejects()), (0, vec!["test dropped 1 late row".to_owned()]));
+    }
+
+    #[test]
+    fn distinct_values_count_once_in_each_window_that_is_open_when_they_come() {
+        let mut rng = SmallRng::seed_from_u64(2);
+        let hop = |slide, size| WindowShape::Hop { slide, size };
+        for shape in [hop(2, 16), hop(4, 34), WindowShape::Cumulate { step: 2, size: 16 }] {
+            let distinct = AggregateSpec { distinct: true, ..call(Count, &[2], "BIGINT") };
+            let mut op = sliced(shape, vec![distinct, call(Sum, &[2], "INT")], "values BIGINT, total INT");
+            let mut windows = std::collections::BTreeMap::<_, Vec<i32>>::new();
+            let mut watermark = 0;
+            for step in 0..=120 {
+                for _ in 0..rng.random_range(0..3) {
+                    let time = (watermark + rng.random_range(-20..10_i64)).div_euclid(2) * 2;
+                    let n = rng.random_range(0..12);
+                    op.push(&format!("+I[{time}, {}, {n}]", time + 2));
+                    shape.for_each_window(time, 0, |start, end| {
+                        if step == 0 || end - 1 > watermark {
+                            windows.entry((start, end)).or_default().push(n);
+                        }
+                    });
+                }
+                watermark += if step % 40 == 0 { 90 } else { rng.random_range(0..3) };
+                op.watermark(watermark);
+                if step % 25 == 0 {
+                    op.checkpoint_and_restore();
+                }
+                let complete = windows.iter().filter(|((_, end), _)| end - 1 <= watermark);
+                op.has_result(complete.map(|((start, end), all)| {
+                    format!("{start}, {end}, {}, {}", all.iter().unique().count(), all.iter().sum::<i32>())
+                }));
+            }
+            assert_eq!(op.state_keys(), 0);
+        }
     }
 
     #[test]

@@ -218,6 +218,13 @@ impl ByteStrings {
         self.ends.push(self.bytes.len());
     }
 
+    /// Adds one string that is made of `parts`.
+    #[inline]
+    pub(crate) fn push_parts(&mut self, parts: &[&[u8]]) {
+        parts.iter().for_each(|part| self.bytes.extend_from_slice(part));
+        self.ends.push(self.bytes.len());
+    }
+
     #[inline]
     pub(crate) fn get(&self, index: usize) -> &[u8] {
         &self.bytes[index.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[index]]

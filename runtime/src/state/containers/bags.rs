@@ -10,6 +10,7 @@ use super::Slab;
 use super::hashing::{prefetch, spread};
 use super::key_index::KeyIndex;
 use super::paged::Paged;
+use super::sorted_index::SortedIndex;
 use crate::state::{Slot, vec_size};
 
 /// Names a member of a bag until it is removed.
@@ -32,6 +33,8 @@ pub(crate) struct Bags<const N: usize> {
     hasher: RandomState,
     /// The index by key, which exists only once a member has been [given a key](Self::set_key).
     by_key: Option<Box<KeyIndex>>,
+    /// The sorted index, which exists only once a bag has been searched by it.
+    pub(super) sorted: Option<Box<SortedIndex>>,
 }
 
 /// The first and the last member of a bag. Both are [`NONE`] if the bag is empty.
@@ -63,6 +66,7 @@ impl<const N: usize> Default for Bags<N> {
             index: HashTable::new(),
             hasher,
             by_key: None,
+            sorted: None,
         }
     }
 }
@@ -168,6 +172,9 @@ impl<const N: usize> Bags<N> {
         if let Some(by_key) = &mut self.by_key {
             by_key.remove(id);
         }
+        if let Some(sorted) = &mut self.sorted {
+            sorted.remove(self.nodes[id as usize].slot, id);
+        }
         let ends = &mut self.ends[self.nodes[id as usize].slot as usize];
         ends.size = ends.size.wrapping_sub(Self::units(self.members.get(id).len()));
         self.unlink(id);
@@ -251,6 +258,7 @@ impl<const N: usize> Bags<N> {
             + vec_size(&self.ends)
             + self.index.allocation_size()
             + self.by_key.as_ref().map_or(0, |by_key| by_key.memory_size())
+            + self.sorted.as_ref().map_or(0, |sorted| sorted.memory_size())
     }
 
     #[inline]

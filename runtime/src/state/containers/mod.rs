@@ -11,6 +11,8 @@ mod row_output;
 mod rows;
 mod slab;
 mod slot_values;
+mod sorted_index;
+mod trees;
 mod values;
 
 pub(crate) use bags::{Bags, EntryId};
@@ -18,11 +20,13 @@ pub(crate) use chains::{Chains, Mark};
 pub(crate) use hashing::LARGE_TABLE;
 pub(super) use hashing::{prefetch, spread};
 pub(crate) use overflow::{Overflow, OverflowVisitor, ordered_bytes};
-pub(crate) use overflowing_rows::{RowOrder, time_of};
+pub(crate) use overflowing_rows::{RowOrder, SortKeys, time_of};
 pub(crate) use row_output::RowOutput;
 pub(crate) use rows::{RowBags, select_in_lists};
 pub(crate) use slab::Slab;
 pub(crate) use slot_values::{
     Amendments, Expiry, Extent, PieceSink, SlotValues, read_by_import, write_by_export,
 };
+pub(crate) use sorted_index::FEW_MEMBERS;
+pub(crate) use trees::Trees;
 pub(crate) use values::{OneColumn, delegate_to_fields};

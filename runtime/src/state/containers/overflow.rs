@@ -97,7 +97,13 @@ impl Overflow {
     /// Whether the slot has any entry here.
     #[inline]
     pub(crate) fn has_entries(&self, slot: Slot) -> bool {
-        !self.maps.is_empty() && self.maps.get(&slot).is_some_and(|map| map.len > 0)
+        self.len(slot) > 0
+    }
+
+    /// The number of the slot's entries.
+    #[inline]
+    pub(crate) fn len(&self, slot: Slot) -> usize {
+        if self.maps.is_empty() { 0 } else { self.maps.get(&slot).map_or(0, |map| map.len as usize) }
     }
 
     /// Gives a slot a map, unless it has one. `position` is that of the slot's key.

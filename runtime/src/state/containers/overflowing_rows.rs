@@ -7,7 +7,7 @@ use twox_hash::XxHash3_64;
 use super::{EntryId, Overflow, RowBags, ordered_bytes};
 use crate::Result;
 use crate::data::columns::list_range;
-use crate::state::{ListWriter, Room, RowCodec, Slot, list_items};
+use crate::state::{ByteStrings, ListWriter, Room, RowCodec, Slot, list_items};
 
 /// What the rows in an overflow are found by.
 #[derive(Debug, Clone)]
@@ -20,6 +20,16 @@ pub(crate) enum RowOrder {
     Columns(Option<Vec<usize>>),
 }
 
+/// Gives rows the keys by which they are sorted. No key starts with another.
+pub(crate) struct SortKeys {
+    /// It changes whenever the keys would.
+    pub(crate) name: String,
+    pub(crate) of_rows: Box<KeysOfRows>,
+}
+
+/// Takes the columns of some rows, and their number.
+type KeysOfRows = dyn Fn(&[ArrayRef], usize) -> Result<ByteStrings> + Send;
+
 impl<const N: usize> RowBags<N> {
     /// Lets large slots shed their rows, which must be in the plain encoding.
     pub(crate) fn overflowing(self, order: RowOrder) -> Self {
@@ -30,6 +40,29 @@ impl<const N: usize> RowBags<N> {
             RowOrder::Columns(Some(columns)) => format!("columns {}", columns.iter().join(" ")),
         };
         Self { order: Some(order), overflow: Overflow::ordered_by(text), ..self }
+    }
+
+    /// Has the rows that are shed by arrival or by their columns sorted by `keys` first.
+    pub(crate) fn with_sort_keys(self, keys: SortKeys) -> Self {
+        let overflow = Overflow::ordered_by(format!("{}, then {}", keys.name, self.overflow.order));
+        Self { sort_keys: Some(keys), overflow, ..self }
+    }
+
+    #[inline]
+    pub(crate) fn has_sort_keys(&self) -> bool {
+        self.sort_keys.is_some()
+    }
+
+    /// The sort key of each of `len` rows. If the rows have none, neither has the result.
+    pub(crate) fn sort_keys_of(&self, columns: &[ArrayRef], len: usize) -> Result<ByteStrings> {
+        self.sort_keys.as_ref().map_or(Ok(ByteStrings::default()), |keys| (keys.of_rows)(columns, len))
+    }
+
+    /// The sort key that a subkey in the overflow starts with.
+    #[inline]
+    pub(crate) fn sort_key_in<'a>(&self, subkey: &'a [u8]) -> &'a [u8] {
+        let words = if matches!(self.order, Some(RowOrder::Columns(_))) { 1 } else { 2 };
+        &subkey[..subkey.len().saturating_sub(words * size_of::<u64>())]
     }
 
     /// Whether the slot has any row, in memory or not.
@@ -86,17 +119,45 @@ impl<const N: usize> RowBags<N> {
         if self.overflow.is_unused() || !slots.iter().flatten().any(|&slot| self.overflow.has_entries(slot)) {
             return Ok(());
         }
-        let hashes = self.hashes(columns, slots.len())?;
-        let wanted = slots.iter().zip(&hashes).filter_map(|(slot, hash)| Some(((*slot)?, &hash[..])));
+        let subkeys = self.subkeys(columns, slots.len())?;
+        let wanted = slots.iter().zip(subkeys.iter()).filter_map(|(slot, subkey)| Some(((*slot)?, subkey)));
         let (slots, lists) = self.overflow.take_each(wanted)?;
-        for (slot, list) in slots.into_iter().zip(lists.iter()) {
-            for (numbers, row) in list_items(list).filter(|(numbers, _)| keeps(numbers)) {
-                let id = self.entry(slot, row);
-                *self.value_mut(id) = numbers;
+        slots.into_iter().zip(lists.iter()).for_each(|(slot, list)| self.add_recalled(slot, list, &keeps));
+        Ok(())
+    }
+
+    /// As [`recall_matching`](Self::recall_matching), but it reads all that the slot has shed. `chooses` gets the columns and the
+    /// number of some rows, and says of each whether it is wanted.
+    pub(crate) fn recall_where(
+        &mut self,
+        slot: Slot,
+        keeps: impl Fn(&[i64; N]) -> bool,
+        chooses: impl Fn(&[ArrayRef], usize) -> Result<Vec<bool>>,
+    ) -> Result<()> {
+        let mut next = Some(Vec::new());
+        while let Some(start) = next {
+            let entries = self.overflow.scan(slot, &start, Room::BATCH, |_| true)?;
+            let lists = entries.values.iter().enumerate();
+            let (homes, rows): (Vec<_>, Vec<_>) = lists
+                .flat_map(|(entry, list)| list_items::<N>(list).map(move |(_, row)| (entry, row)))
+                .unzip();
+            let is_chosen = chooses(&self.codec.decode(rows)?, homes.len())?;
+            for entry in is_chosen.into_iter().positions(|is_chosen| is_chosen).map(|row| homes[row]).dedup()
+            {
+                self.overflow.remove(slot, entries.subkeys.get(entry))?;
+                self.add_recalled(slot, entries.values.get(entry), &keeps);
             }
-            self.forget_keyed(slot);
+            next = entries.next;
         }
         Ok(())
+    }
+
+    fn add_recalled(&mut self, slot: Slot, list: &[u8], keeps: impl Fn(&[i64; N]) -> bool) {
+        for (numbers, row) in list_items(list).filter(|(numbers, _)| keeps(numbers)) {
+            let id = self.entry(slot, row);
+            *self.value_mut(id) = numbers;
+        }
+        self.forget_keyed(slot);
     }
 
     /// As [`recall_matching`](Self::recall_matching), for the rows of an `exported` list for each of `slots`.
@@ -122,11 +183,18 @@ impl<const N: usize> RowBags<N> {
             match order {
                 RowOrder::Columns(_) => self.shed_by_hash(slot, &ids, &mut list)?,
                 RowOrder::Time(_) | RowOrder::Arrival => {
+                    let mut keys = ByteStrings::default();
+                    if self.has_sort_keys() {
+                        keys = self.sort_keys_of(&self.decode_members(&ids)?, ids.len())?;
+                    }
+                    let mut keys = keys.iter();
                     for &id in &ids {
                         let time = if let RowOrder::Time(time) = order { self.value(id)[time] } else { 0 };
-                        let subkey = [ordered_bytes(time), self.overflow.serial(slot).to_be_bytes()];
+                        let serial = self.overflow.serial(slot).to_be_bytes();
+                        let subkey =
+                            [keys.next().unwrap_or_default(), &ordered_bytes(time), &serial].concat();
                         list.push(self.value(id), self.member(id));
-                        self.overflow.insert(slot, subkey.as_flattened(), list.finish())?;
+                        self.overflow.insert(slot, &subkey, list.finish())?;
                     }
                 }
             }
@@ -136,23 +204,28 @@ impl<const N: usize> RowBags<N> {
     }
 
     fn shed_by_hash(&mut self, slot: Slot, ids: &[EntryId], list: &mut ListWriter) -> Result<()> {
-        let hashes = self.hashes(&self.codec.decode(ids.iter().map(|&id| self.member(id)))?, ids.len())?;
-        // Rows with one hash may be shed in different chunks, so the entries that there are already are written again too.
-        let (_, lists) = self.overflow.take_each(hashes.iter().map(|hash| (slot, &hash[..])))?;
+        let subkeys = self.subkeys(&self.decode_members(ids)?, ids.len())?;
+        // Rows with one subkey may be shed in different chunks, so the entries that there are already are written again too.
+        let (_, lists) = self.overflow.take_each(subkeys.iter().map(|subkey| (slot, subkey)))?;
         let earlier: Vec<([i64; N], &[u8])> = lists.iter().flat_map(list_items).collect();
-        let earlier_hashes =
-            self.hashes(&self.codec.decode(earlier.iter().map(|(_, row)| *row))?, earlier.len())?;
+        let earlier_subkeys =
+            self.subkeys(&self.codec.decode(earlier.iter().map(|(_, row)| *row))?, earlier.len())?;
         let rows = ids.iter().map(|&id| (*self.bags.value(id), self.bags.member(id)));
-        let all = earlier_hashes.into_iter().zip(earlier).chain(hashes.into_iter().zip(rows));
-        for same in all.sorted_by_key(|(hash, _)| *hash).collect_vec().chunk_by(|a, b| a.0 == b.0) {
+        let all = earlier_subkeys.iter().zip(earlier).chain(subkeys.iter().zip(rows));
+        for same in all.sorted_by_key(|(subkey, _)| *subkey).collect_vec().chunk_by(|a, b| a.0 == b.0) {
             same.iter().for_each(|(_, (numbers, row))| list.push(numbers, row));
-            self.overflow.insert(slot, &same[0].0, list.finish())?;
+            self.overflow.insert(slot, same[0].0, list.finish())?;
         }
         Ok(())
     }
 
-    /// The subkey of each of `len` rows.
-    fn hashes(&self, columns: &[ArrayRef], len: usize) -> Result<Vec<[u8; 8]>> {
+    fn decode_members(&self, ids: &[EntryId]) -> Result<Vec<ArrayRef>> {
+        self.codec.decode(ids.iter().map(|&id| self.member(id)))
+    }
+
+    /// For rows that are looked up: the subkey of each of `len` rows.
+    fn subkeys(&self, columns: &[ArrayRef], len: usize) -> Result<ByteStrings> {
+        let sort_keys = self.sort_keys_of(columns, len)?;
         let columns = match &self.order {
             Some(RowOrder::Columns(Some(chosen))) => {
                 chosen.iter().map(|&column| columns[column].clone()).collect()
@@ -161,7 +234,13 @@ impl<const N: usize> RowBags<N> {
         };
         let rows =
             RowCodec::of_types(columns.iter().map(|column| column.data_type().clone())).encode(&columns)?;
-        Ok((0..len).map(|row| XxHash3_64::oneshot(rows.get(row)).to_be_bytes()).collect())
+        let mut sort_keys = sort_keys.iter();
+        let mut subkeys = ByteStrings::default();
+        for row in 0..len {
+            let hash = XxHash3_64::oneshot(rows.get(row)).to_be_bytes();
+            subkeys.push_parts(&[sort_keys.next().unwrap_or_default(), &hash]);
+        }
+        Ok(subkeys)
     }
 }
 

@@ -7,8 +7,8 @@ use arrow::array::{Array, ArrayRef, AsArray, Int64Array, ListArray};
 use arrow::datatypes::{DataType, Field, Int64Type, Schema};
 
 use super::{
-    Bags, EntryId, Extent, Overflow, OverflowVisitor, PieceSink, RowOrder, SlotValues, read_by_import,
-    write_by_export,
+    Bags, EntryId, Extent, Overflow, OverflowVisitor, PieceSink, RowOrder, SlotValues, SortKeys,
+    read_by_import, write_by_export,
 };
 use crate::Result;
 use crate::data::Side;
@@ -24,6 +24,8 @@ pub(crate) struct RowBags<const N: usize> {
     pub(super) side: Side,
     /// How the rows of a large slot lie in `overflow`. Without an order, a slot is always whole in memory.
     pub(super) order: Option<RowOrder>,
+    /// What goes before that order, if anything.
+    pub(super) sort_keys: Option<SortKeys>,
     pub(crate) overflow: Overflow,
 }
 
@@ -36,7 +38,15 @@ impl<const N: usize> RowBags<N> {
     /// Empty bags for rows that are added by [`Bags::push`].
     pub(crate) fn listed(codec: RowCodec) -> Self {
         let overflow = Overflow::default();
-        Self { codec, bags: Bags::default(), is_indexed: false, side: Side::Left, order: None, overflow }
+        Self {
+            codec,
+            bags: Bags::default(),
+            is_indexed: false,
+            side: Side::Left,
+            order: None,
+            sort_keys: None,
+            overflow,
+        }
     }
 
     /// Empty bags for rows of `schema` that are added by [`Bags::push`].

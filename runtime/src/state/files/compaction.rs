@@ -2,6 +2,8 @@
 //!
 //! Runs of about one size are merged eight at a time, so a record is written once for each eightfold growth of its table. All
 //! runs are merged when half of their bytes are estimated to be garbage. A merge always takes the newest runs that there are.
+//!
+//! While all keys are in memory, nothing is looked up, so twice as many runs are left to gather.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -19,6 +21,9 @@ use crate::{Error, Result};
 const GROWTH: u64 = 7;
 /// With more runs than this that are not being merged, the newest are merged whatever their sizes.
 const MAX_IDLE_RUNS: usize = 20;
+/// The same two, for a table that is not being read.
+const UNREAD_GROWTH: u64 = 15;
+const MAX_UNREAD_RUNS: usize = 36;
 /// With more runs than this in all, the table's task waits for a merge to end.
 const MAX_RUNS: usize = 48;
 /// A merge of up to this many bytes is not worth a thread.
@@ -47,7 +52,7 @@ impl Table {
         let runs = first..self.runs.len();
         let inputs: Vec<RunRef> = self.runs[first..].iter().map(|run| run.part.clone()).collect();
         let sequence = inputs.iter().map(|run| run.file.info.sequence).max().unwrap_or(0);
-        let writer = FileWriter::new(&self.workspace, self.content, sequence, true);
+        let writer = self.new_writer(sequence, true);
         let is_abandoned = Arc::new(AtomicBool::new(false));
         if inputs.iter().map(size_of_run).sum::<u64>() <= MAX_INLINE_BYTES {
             self.replace(runs, merge(&inputs, writer, first == 0, &is_abandoned)?);
@@ -85,17 +90,19 @@ impl Table {
         if first_idle == 0 && self.is_half_garbage() {
             return Some(0);
         }
+        let (growth, max_idle_runs) =
+            if self.is_read { (GROWTH, MAX_IDLE_RUNS) } else { (UNREAD_GROWTH, MAX_UNREAD_RUNS) };
         let mut newer_bytes = 0;
         let mut first = None;
         for (index, run) in self.runs.iter().enumerate().skip(first_idle).rev() {
             let bytes = size_of_run(&run.part);
-            if newer_bytes >= GROWTH * (bytes - bytes / 8) && self.runs.len() - index > 2 {
+            if newer_bytes >= growth * (bytes - bytes / 8) && self.runs.len() - index > 2 {
                 first = Some(index);
             }
             newer_bytes += bytes;
         }
-        let is_crowded = self.runs.len() - first_idle > MAX_IDLE_RUNS;
-        first.or_else(|| is_crowded.then(|| self.runs.len() - MAX_IDLE_RUNS / 2))
+        let is_crowded = self.runs.len() - first_idle > max_idle_runs;
+        first.or_else(|| is_crowded.then(|| self.runs.len() - max_idle_runs / 2))
     }
 
     /// A value is taken to be as large as the one that it replaces, and what is deleted to be of the mean size.

@@ -36,8 +36,9 @@ pub(super) enum Bytes {
 pub(crate) enum Home {
     /// A checkpoint would have to copy it there.
     Elsewhere,
-    /// It has this path there, but no checkpoint has synced it. It is deleted when it is dropped.
-    Unsynced(PathBuf),
+    /// It has this path there, but no checkpoint has synced it. It is deleted when it is dropped. Unless it `is_read`, it leaves
+    /// the system's cache once it is synced.
+    Unsynced { path: PathBuf, is_read: bool },
     /// It is safely there, at an offset in the object of this name. The checkpoints decide when that is deleted.
     Stored { name: String, offset: u64 },
 }
@@ -211,7 +212,7 @@ impl StateFile {
 
 impl Drop for StateFile {
     fn drop(&mut self) {
-        if let Home::Unsynced(path) = self.home.get_mut() {
+        if let Home::Unsynced { path, .. } = self.home.get_mut() {
             _ = std::fs::remove_file(path);
         }
     }

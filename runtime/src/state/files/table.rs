@@ -21,6 +21,8 @@ pub(crate) struct Table {
     /// The merges that are under way, in the order of their runs.
     pub(super) merges: Vec<Merge>,
     last_sequence: u64,
+    /// Whether its records are looked up. If not, only checkpoints need them.
+    pub(crate) is_read: bool,
 }
 
 impl Table {
@@ -32,6 +34,7 @@ impl Table {
             runs: Vec::new(),
             merges: Vec::new(),
             last_sequence: 0,
+            is_read: true,
         }
     }
 
@@ -62,7 +65,13 @@ impl Table {
     /// Starts the next run. It counts once it has been [added](Self::add).
     pub(crate) fn writer(&mut self) -> FileWriter {
         self.last_sequence += 1;
-        FileWriter::new(&self.workspace, self.content, self.last_sequence, false)
+        self.new_writer(self.last_sequence, false)
+    }
+
+    pub(super) fn new_writer(&self, sequence: u64, compresses: bool) -> FileWriter {
+        let mut writer = FileWriter::new(&self.workspace, self.content, sequence, compresses);
+        writer.is_read = self.is_read;
+        writer
     }
 
     pub(crate) fn add(&mut self, writer: FileWriter) -> Result<()> {

@@ -44,6 +44,8 @@ pub(crate) struct FileWriter {
     top_index: Index,
     /// How many blocks are left as they are before compression is next tried.
     blocks_to_skip: usize,
+    /// Whether the file is likely to be read soon.
+    pub(super) is_read: bool,
 }
 
 impl FileWriter {
@@ -67,6 +69,7 @@ impl FileWriter {
             section_hashes: Vec::new(),
             top_index: Index::default(),
             blocks_to_skip: if compresses { 0 } else { usize::MAX },
+            is_read: true,
         }
     }
 
@@ -140,7 +143,9 @@ impl FileWriter {
                 .unwrap_or(&self.workspace.scratch().join("(spilled state)"))
                 .display()
                 .to_string(),
-            home: Mutex::new(path.map_or(Home::Elsewhere, Home::Unsynced)),
+            home: Mutex::new(
+                path.map_or(Home::Elsewhere, |path| Home::Unsynced { path, is_read: self.is_read }),
+            ),
             _disk: std::mem::replace(&mut self.disk, DiskUse::new(&self.workspace)),
         }))
     }

@@ -81,6 +81,10 @@ impl<V: SlotValues> KeyedState<V> {
         changes.extend(removed.iter().zip(0..).map(|(key, index)| change(key, REMOVED | index)));
         changes.sort_unstable();
 
+        let is_read = disk.is_partial || purpose == Purpose::Eviction;
+        for table in [&mut disk.keys, &mut disk.timers, &mut disk.expiries] {
+            table.is_read = is_read;
+        }
         let writer = disk.keys.writer();
         let mut flush =
             Flush { disk, journal: &mut journal, writer, references, value: Vec::new(), subkey: Vec::new() };

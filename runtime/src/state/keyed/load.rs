@@ -1,5 +1,7 @@
 //! Reads the keys that a batch needs into memory, all at once.
 
+use std::ops::Range;
+
 use arrow::array::ArrayRef;
 use itertools::Itertools;
 
@@ -7,6 +9,7 @@ use super::KeyedState;
 use super::disk::Disk;
 use super::header::{Header, malformed};
 use super::journal::Journal;
+use crate::data::columns::slices;
 use crate::state::files::{FoundKeys, MergedCursor, OwnedId, ReadLimits, RecordId};
 use crate::state::{Amendments, ByteStrings, EncodedRows, Extent, Overflow, RowCodec, Slot, SlotValues};
 use crate::{ChangeBatch, Result};
@@ -88,18 +91,28 @@ impl<V: SlotValues> KeyedState<V> {
         values: &[ArrayRef],
         mut after: impl FnMut(&mut Self, Slot),
     ) -> Result<()> {
-        let total = values.first().map_or(0, |column| column.len());
+        self.for_each_load(keys, values.first().map_or(0, |column| column.len()), |state, keys, rows| {
+            let slots = (0..rows.len()).map(|index| state.find_or_insert(keys.get(index)).0).collect_vec();
+            state.values.import(&slots, &slices(values, rows))?;
+            slots.into_iter().for_each(|slot| after(state, slot));
+            Ok(())
+        })
+    }
+
+    /// Loads the `len` rows of `keys` a part at a time. `visit` gets the positions of each part's rows, and the encoded keys from
+    /// its first row on.
+    pub(crate) fn for_each_load(
+        &mut self,
+        keys: &[ArrayRef],
+        len: usize,
+        mut visit: impl FnMut(&mut Self, &EncodedRows, Range<usize>) -> Result<()>,
+    ) -> Result<()> {
         let mut start = 0;
-        while start < total {
-            let rest = |columns: &[ArrayRef], len| {
-                columns.iter().map(|column| column.slice(start, len)).collect_vec()
-            };
-            let keys = self.codec.encode(&rest(keys, total - start))?;
-            let len = self.load_keys(&keys, total - start, Access::Whole)?;
-            let slots = (0..len).map(|row| self.find_or_insert(keys.get(row)).0).collect_vec();
-            self.values.import(&slots, &rest(values, len))?;
-            slots.into_iter().for_each(|slot| after(self, slot));
-            start += len;
+        while start < len {
+            let keys = self.codec.encode(&slices(keys, start..len))?;
+            let end = start + self.load_keys(&keys, len - start, Access::Whole)?;
+            visit(self, &keys, start..end)?;
+            start = end;
         }
         Ok(())
     }

@@ -3,6 +3,8 @@
 //!
 //! `PROPTEST_CASES` and `PROPTEST_RNG_SEED` make it run longer, or on other cases.
 
+mod hot_keys;
+
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -122,11 +124,21 @@ struct Case {
     batch: Settings,
 }
 
-fn cases() -> impl Strategy<Value = Case> {
+/// Events whose `k` and `n` are NULL or below these bounds.
+fn events(
+    k_bound: i8,
+    n_bound: i8,
+    len: std::ops::Range<usize>,
+) -> impl Strategy<Value = Vec<Event>> + Clone {
     let value = |bound: i8| prop::option::weighted(0.85, 0..bound);
-    let event = (value(3), value(4), 0..4_usize, prop::option::weighted(0.4, (0..64_usize, any::<bool>())))
+    let target = prop::option::weighted(0.4, (0..64_usize, any::<bool>()));
+    let event = (value(k_bound), value(n_bound), 0..4_usize, target)
         .prop_map(|(k, n, delay, target)| Event { k, n, delay, target });
-    let table = (prop::collection::vec(event, 0..24), prop_oneof![Just(0), 0..SOURCES.len()]);
+    prop::collection::vec(event, len)
+}
+
+fn cases() -> impl Strategy<Value = Case> {
+    let table = (events(3, 4, 0..24), prop_oneof![Just(0), 0..SOURCES.len()]);
     let settings = || {
         let memory =
             prop::sample::select(vec![("1 gb", "32 kb"), ("1 b", "32 kb"), ("1 b", "0"), ("4 kb", "100")]);
@@ -149,7 +161,8 @@ fn feeds(events: &[Event]) -> [String; 2] {
     let mut table = Vec::new();
     let mut messages = Vec::new();
     for (index, event) in events.iter().enumerate() {
-        let ts = format!("2026-01-01 00:00:{:02}.{index:03}", index + event.delay);
+        let seconds = index + event.delay;
+        let ts = format!("2026-01-01 00:{:02}:{:02}.{index:03}", seconds / 60, seconds % 60);
         let row = serde_json::json!({ "k": event.k, "n": event.n, "ts": ts });
         let (op, before, after) = match event.target.filter(|_| !table.is_empty()) {
             None => ("c", None, Some(row)),
@@ -180,38 +193,44 @@ impl Case {
             views.enumerate().map(|(index, sql)| format!("CREATE VIEW r{index} AS {sql};\n")).join("");
         format!("{views}SELECT * FROM r{}", self.steps.len() + 1)
     }
+}
 
-    /// The query's changes in `mode`. Batch mode has the final rows in place of each changelog.
-    fn result(&self, folder: &Path, mode: &str, settings: &Settings) -> Vec<Change> {
-        let table = |name: String, text: &str, format: &str, delay: &str| {
-            let path = folder.join(&name);
-            std::fs::write(&path, text).unwrap();
-            format!(
-                "CREATE TABLE {name} (k INT, n INT, ts TIMESTAMP(3), WATERMARK FOR ts AS ts - INTERVAL {delay})
+/// The changes of `query` in `mode`. Batch mode has the final rows in place of each changelog.
+fn result_of(
+    tables: &[(Vec<Event>, usize); 2],
+    query: &str,
+    folder: &Path,
+    mode: &str,
+    settings: &Settings,
+) -> Vec<Change> {
+    let table = |name: String, text: &str, format: &str, delay: &str| {
+        let path = folder.join(&name);
+        std::fs::write(&path, text).unwrap();
+        format!(
+            "CREATE TABLE {name} (k INT, n INT, ts TIMESTAMP(3), WATERMARK FOR ts AS ts - INTERVAL {delay})
                  WITH ('connector' = 'filesystem', 'path' = '{}', 'format' = '{format}');",
-                path.display()
-            )
-        };
-        let mut script = String::new();
-        for (index, (events, _)) in self.tables.iter().enumerate() {
-            let [messages, rows] = feeds(events);
-            let (text, format) = if mode == "batch" { (&rows, "json") } else { (&messages, "debezium-json") };
-            // A retraction has the time of its row, which may be any time ago.
-            script += &table(format!("changes{index}"), text, format, "'1' MINUTE");
-            script += &table(format!("log{index}"), &rows, "json", "'4' SECOND");
-        }
-        let tables = session(&[
-            ("execution.runtime-mode", mode),
-            ("parallelism.default", &settings.parallelism.to_string()),
-            ("tamias.batch-size", &settings.batch_size.to_string()),
-            ("table.exec.mini-batch.enabled", &settings.has_mini_batches.to_string()),
-            ("tamias.state.memory-limit", settings.memory.0),
-            ("tamias.state.large-key-size", settings.memory.1),
-            ("table.exec.mini-batch.size", "7"),
-            ("table.exec.mini-batch.allow-latency", "1 h"),
-        ]);
-        run(&tables, &(script + &self.query())).and_then(changes).unwrap()
+            path.display()
+        )
+    };
+    let mut script = String::new();
+    for (index, (events, _)) in tables.iter().enumerate() {
+        let [messages, rows] = feeds(events);
+        let (text, format) = if mode == "batch" { (&rows, "json") } else { (&messages, "debezium-json") };
+        // A retraction has the time of its row, which may be any time ago.
+        script += &table(format!("changes{index}"), text, format, "'1' HOUR");
+        script += &table(format!("log{index}"), &rows, "json", "'4' SECOND");
     }
+    let tables = session(&[
+        ("execution.runtime-mode", mode),
+        ("parallelism.default", &settings.parallelism.to_string()),
+        ("tamias.batch-size", &settings.batch_size.to_string()),
+        ("table.exec.mini-batch.enabled", &settings.has_mini_batches.to_string()),
+        ("tamias.state.memory-limit", settings.memory.0),
+        ("tamias.state.large-key-size", settings.memory.1),
+        ("table.exec.mini-batch.size", "7"),
+        ("table.exec.mini-batch.allow-latency", "1 h"),
+    ]);
+    run(&tables, &(script + query)).and_then(changes).unwrap()
 }
 
 #[test]
@@ -224,8 +243,8 @@ fn a_changelog_ends_as_batch_mode_does_on_the_final_tables() {
     let with_retractions = RefCell::new(BTreeSet::new());
     let outcome = TestRunner::new(config).run(&cases(), |case| {
         let folder = tempfile::tempdir().unwrap();
-        let streamed = case.result(folder.path(), "streaming", &case.streaming);
-        let expected = case.result(folder.path(), "batch", &case.batch);
+        let streamed = result_of(&case.tables, &case.query(), folder.path(), "streaming", &case.streaming);
+        let expected = result_of(&case.tables, &case.query(), folder.path(), "batch", &case.batch);
         prop_assert!(
             expected.iter().all(|(kind, _)| kind == "+I"),
             "batch mode updated a row of {}",

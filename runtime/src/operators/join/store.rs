@@ -1,0 +1,197 @@
+//! Stores the rows of a batch on their own side of a join, one by one, as the join gets to each.
+
+use arrow::buffer::NullBuffer;
+use hashbrown::{HashMap, HashSet};
+use itertools::Itertools;
+
+use super::JoinSpec;
+use super::pairs::can_match;
+use super::side::{COPIES, SideRows, TIME};
+use crate::operators::Context;
+use crate::operators::upsert_key::{UpsertKeyLookup, report_unmatched};
+use crate::state::{EncodedRows, EntryId, KeyedState, Slot};
+use crate::{ChangeBatch, Result, RowKind};
+
+pub(super) struct Store<'a> {
+    pub(super) spec: &'a JoinSpec,
+    /// The side that the batch is from, and its state.
+    pub(super) own: usize,
+    pub(super) state: &'a mut KeyedState<SideRows>,
+    upsert_key: Option<&'a mut UpsertKeyLookup>,
+    pub(super) batch: &'a ChangeBatch,
+    /// For each row of the batch: its key, its bytes, the time that its entry gets, and whether it can match at all.
+    pub(super) keys: EncodedRows,
+    pub(super) rows: EncodedRows,
+    pub(super) times: &'a [i64],
+    can_match: Option<NullBuffer>,
+    /// The retractions that have found no row.
+    unmatched: usize,
+}
+
+/// An input row that has been given its entry.
+pub(super) struct OwnRow {
+    pub(super) index: usize,
+    pub(super) slot: Slot,
+    pub(super) id: EntryId,
+    pub(super) change: RowKind,
+    /// Whether the entry is not equal to the row, but has its upsert key. It is then what the output shows.
+    pub(super) is_recalled: bool,
+}
+
+/// A key that both the batch and the other side have.
+pub(super) struct SharedKey {
+    /// The batch's rows with that key.
+    pub(super) rows: Vec<usize>,
+    /// Its slot on the other side.
+    pub(super) other_slot: Slot,
+}
+
+impl<'a> Store<'a> {
+    pub(super) fn new(
+        spec: &'a JoinSpec,
+        own: usize,
+        state: &'a mut KeyedState<SideRows>,
+        mut upsert_key: Option<&'a mut UpsertKeyLookup>,
+        batch: &'a ChangeBatch,
+        times: &'a [i64],
+    ) -> Result<Self> {
+        upsert_key.iter_mut().try_for_each(|lookup| lookup.start_batch(batch))?;
+        let mut store = Self {
+            keys: state.encode_keys(batch)?,
+            rows: state.values.rows.codec.encode(batch.rows().columns())?,
+            can_match: can_match(spec, own, batch),
+            unmatched: 0,
+            spec,
+            own,
+            state,
+            upsert_key,
+            batch,
+            times,
+        };
+        if spec.inputs[own].retracts && !store.state.values.rows.overflow.is_unused() {
+            store.recall_shed()?;
+        }
+        Ok(store)
+    }
+
+    /// The slot of the rows on the `other` side that the row at `index` may match.
+    #[inline]
+    pub(super) fn partners(&self, index: usize, other: &KeyedState<SideRows>) -> Option<Slot> {
+        let can_match = self.can_match.as_ref().is_none_or(|valid| valid.is_valid(index));
+        if can_match { other.find(self.keys.get(index)) } else { None }
+    }
+
+    /// The keys that the `other` side has too, in the order of their first rows.
+    pub(super) fn shared_keys(&self, other: &KeyedState<SideRows>) -> Vec<SharedKey> {
+        let mut keys = Vec::new();
+        let mut positions = HashMap::new();
+        for index in 0..self.batch.len() {
+            let Some(other_slot) = self.partners(index, other) else { continue };
+            let position = *positions.entry(other_slot).or_insert_with(|| {
+                keys.push(SharedKey { rows: Vec::new(), other_slot });
+                keys.len() - 1
+            });
+            keys[position].rows.push(index);
+        }
+        keys
+    }
+
+    /// The slot that each of `keys` now has on this side, if any. Those slots are [sorted](SideRows::sort).
+    pub(super) fn sorted_slots(&mut self, keys: &[SharedKey]) -> Result<Vec<Option<Slot>>> {
+        let slots = keys.iter().map(|key| self.state.find(self.keys.get(key.rows[0]))).collect_vec();
+        self.state.values.sort(&slots.iter().flatten().copied().collect_vec())?;
+        Ok(slots)
+    }
+
+    /// Finds or makes the entry of an input row. A retraction of a row that has expired, or never came, has none.
+    #[inline]
+    pub(super) fn enter(&mut self, index: usize) -> Result<Option<OwnRow>> {
+        let change = self.batch.kind(index);
+        let (slot, _) = self.state.find_or_insert(self.keys.get(index));
+        let rows = &mut self.state.values.rows;
+        let id = rows.entry(slot, self.rows.get(index));
+        if !change.is_retraction() {
+            if let Some(lookup) = &self.upsert_key {
+                lookup.note_stored(rows, id, index);
+            }
+        } else if rows.value(id)[COPIES] == 0 {
+            rows.remove(id);
+            let stored = self
+                .upsert_key
+                .as_mut()
+                .map(|lookup| lookup.find(rows, slot, self.batch, index))
+                .transpose()?
+                .flatten();
+            if stored.is_none() {
+                self.unmatched += 1;
+                self.keep_or_remove(slot, index);
+            }
+            return Ok(stored.map(|id| OwnRow { index, slot, id, change, is_recalled: true }));
+        }
+        Ok(Some(OwnRow { index, slot, id, change, is_recalled: false }))
+    }
+
+    /// Stores the change of a row that has been [entered](Self::enter), and has so many `matches`.
+    #[inline]
+    pub(super) fn settle(&mut self, row: &OwnRow, matches: i64) {
+        let time = self.times[row.index];
+        self.state.values.change(row.slot, row.id, delta_of(row.change), matches, time);
+        if self.state.values.rows.value(row.id)[COPIES] == 0 {
+            self.state.values.rows.remove(row.id);
+        }
+        self.keep_or_remove(row.slot, row.index);
+    }
+
+    pub(super) fn finish(self, ctx: &Context<'_>) {
+        report_unmatched(self.unmatched, ctx);
+    }
+
+    /// Frees a key without rows. Any other has its timer or its TTL set for the input row at `index`.
+    #[inline]
+    fn keep_or_remove(&mut self, slot: Slot, index: usize) {
+        match self.state.values.rows.has_rows(slot) {
+            false => self.state.remove(slot),
+            true if self.spec.timing.is_some() => self.state.set_timer(slot, self.times[index]),
+            true => self.state.touch(slot, self.times[index]),
+        }
+    }
+
+    /// Brings back the shed rows that the batch's rows equal or retract.
+    fn recall_shed(&mut self) -> Result<()> {
+        let slots = (0..self.batch.len()).map(|row| self.state.find(self.keys.get(row))).collect_vec();
+        let cutoff = self.state.ttl_cutoff();
+        let side = &mut self.state.values;
+        side.rows.recall_matching(&slots, self.batch.rows().columns(), |numbers| numbers[TIME] > cutoff)?;
+        let Some(lookup) = self.upsert_key.as_deref().filter(|_| side.rows.has_sort_keys()) else {
+            return Ok(());
+        };
+        // A retraction that is no copy of its row may have another sort key, so that row can be anywhere.
+        let upsert_keys = lookup.keys_of(self.batch.rows().columns())?;
+        let mut added = HashSet::new();
+        let mut missing = HashMap::<Slot, HashSet<&[u8]>>::new();
+        for (index, slot) in slots.into_iter().enumerate() {
+            let Some(slot) = slot.filter(|&slot| side.rows.overflow.has_entries(slot)) else { continue };
+            let row = self.rows.get(index);
+            if !self.batch.kind(index).is_retraction() {
+                added.insert(row);
+            } else if !added.contains(row) && side.rows.find(slot, row).is_none() {
+                missing.entry(slot).or_default().insert(upsert_keys.get(index));
+            }
+        }
+        missing.into_iter().try_for_each(|(slot, wanted)| {
+            side.rows.recall_where(
+                slot,
+                |numbers| numbers[TIME] > cutoff,
+                |columns, len| {
+                    let keys = lookup.keys_of(columns)?;
+                    Ok((0..len).map(|row| wanted.contains(keys.get(row))).collect())
+                },
+            )
+        })
+    }
+}
+
+#[inline]
+pub(super) fn delta_of(change: RowKind) -> i64 {
+    if change.is_retraction() { -1 } else { 1 }
+}
