@@ -66,6 +66,18 @@ fn joins() {
 }
 
 #[test]
+fn comparisons_and_the_order_of_joins() {
+    insta::assert_snapshot!(plans(&[
+        "EXPLAIN SELECT page FROM counts WHERE n > (SELECT AVG(n) FROM counts)",
+        "SET 'table.exec.state.ttl' = '1 h';
+         EXPLAIN SELECT n FROM clicks c WHERE n < (SELECT SUM(n) FROM sales s WHERE s.dt = c.page)",
+        // The cast must see only the rows that have a partner.
+        "EXPLAIN SELECT n FROM clicks c WHERE EXISTS (SELECT 1 FROM sales s WHERE s.n = c.n AND s.n > CAST(c.page AS INT))",
+        "EXPLAIN SELECT c.n FROM sales s, counts t, clicks c WHERE s.n = c.n AND t.page = c.page",
+    ]));
+}
+
+#[test]
 fn ranking() {
     insta::assert_snapshot!(plans(&[
         "EXPLAIN SELECT n FROM clicks QUALIFY ROW_NUMBER() OVER (PARTITION BY page ORDER BY pt) = 1",

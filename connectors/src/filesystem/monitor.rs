@@ -14,7 +14,7 @@ use super::listing::FileVersion;
 use super::scanner::{Scanner, SeenFiles, Split};
 
 /// For each of its files, a table whose folders have not changed goes so many milliseconds without being listed.
-const REST_FOR_EACH_FILE: i64 = 1;
+const PAUSE_FOR_EACH_FILE: i64 = 1;
 
 /// The coarsest step of a file system's times, in milliseconds. A folder that is newer could change again unnoticed.
 const TIME_STEP: i64 = 2000;
@@ -25,7 +25,7 @@ pub(super) struct FolderMonitor {
     last_look: i64,
     pub(super) seen: SeenFiles,
     /// The folders and the empty files, as they were at the last listing. A new file to read changes one of them.
-    witnesses: Vec<(PathBuf, FileVersion)>,
+    watched: Vec<(PathBuf, FileVersion)>,
     /// When the table is listed again even if none of those has changed.
     next_listing: i64,
 }
@@ -37,7 +37,7 @@ impl FolderMonitor {
             interval: millis(interval).max(1),
             last_look,
             seen,
-            witnesses: Vec::new(),
+            watched: Vec::new(),
             next_listing: last_look,
         }
     }
@@ -53,14 +53,14 @@ impl FolderMonitor {
         let is_unchanged = |(path, version): &(PathBuf, FileVersion)| {
             scanner.table.storage.info(path).is_ok_and(|info| FileVersion::of(info) == *version)
         };
-        if now < self.next_listing && self.witnesses.iter().all(is_unchanged) {
+        if now < self.next_listing && self.watched.iter().all(is_unchanged) {
             return Ok(Vec::new());
         }
         let found = scanner.discover(&mut self.seen)?.unwrap_or_default();
-        self.witnesses = found.witnesses;
+        self.watched = found.watched;
         let is_settled = |(_, version): &(PathBuf, FileVersion)| version.modified < now - TIME_STEP;
-        let can_rest = !self.witnesses.is_empty() && self.witnesses.iter().all(is_settled);
-        self.next_listing = if can_rest { now + self.seen.len() as i64 * REST_FOR_EACH_FILE } else { now };
+        let can_pause = !self.watched.is_empty() && self.watched.iter().all(is_settled);
+        self.next_listing = if can_pause { now + found.file_count as i64 * PAUSE_FOR_EACH_FILE } else { now };
         Ok(found.splits)
     }
 }

@@ -45,8 +45,10 @@ pub(super) struct Split {
 #[derive(Default)]
 pub(super) struct Found {
     pub(super) splits: Vec<Split>,
+    /// The number of files that there are, new or not.
+    pub(super) file_count: usize,
     /// The folders and files of which one changes when there is more to read, if that can be told.
-    pub(super) witnesses: Vec<(PathBuf, FileVersion)>,
+    pub(super) watched: Vec<(PathBuf, FileVersion)>,
 }
 
 pub(super) struct Scanner {
@@ -129,7 +131,8 @@ impl Scanner {
     pub(super) fn discover(&self, seen: &mut SeenFiles) -> Result<Option<Found>> {
         let Some(listed) = list(&*self.table.storage, &self.table.path)? else { return Ok(None) };
         let mut files = Vec::new();
-        let mut witnesses = listed.folders;
+        let file_count = listed.files.len();
+        let mut watched = listed.folders;
         for file in listed.files {
             if let Some(when_read) = seen.get_mut(&file.name()) {
                 if when_read.take_if(|version| *version != file.version).is_some() {
@@ -143,8 +146,8 @@ impl Scanner {
             let pattern = self.table.source.path_pattern.as_ref();
             // A watched file that is still empty has most likely just been created.
             let is_ready = file.version.size > 0 || self.table.source.monitor_interval.is_none();
-            if !is_ready && !witnesses.is_empty() {
-                witnesses.push((file.path.clone(), file.version));
+            if !is_ready && !watched.is_empty() {
+                watched.push((file.path.clone(), file.version));
             }
             if is_ready
                 && pattern.map_or(Ok(true), |pattern| pattern.matches(&file.path.to_string_lossy()))?
@@ -168,7 +171,7 @@ impl Scanner {
             file,
             partition: partitions.slice(row, 1),
         };
-        Ok(Some(Found { splits: kept.map(split).collect(), witnesses }))
+        Ok(Some(Found { splits: kept.map(split).collect(), file_count, watched }))
     }
 
     /// Warns of each file once.

@@ -169,11 +169,18 @@ impl Binder<'_> {
 
     #[recursive::recursive]
     pub(crate) fn view(&self, id: &Identifier, view: &View) -> Result<Relation> {
-        if self.views.contains(id) {
+        match self.bound_views {
+            Some(bound) => bound.get_or_bind(id, view, &self.env.budget, || self.bind_view(id, view)),
+            None => self.bind_view(id, view),
+        }
+    }
+
+    fn bind_view(&self, id: &Identifier, view: &View) -> Result<Relation> {
+        if self.views.iter().any(|outer| **outer == *id) {
             return Err(Error::invalid_query(format!("the view `{id}` reads itself")));
         }
-        let views = self.views.iter().chain([id]).cloned().collect();
-        let relation = Self { views, honoured_hints: Rc::default(), ..Self::at(self.env, view.path.clone()) }
+        let views = self.views.iter().cloned().chain([Rc::new(id.clone())]).collect();
+        let relation = Self { views, bound_views: self.bound_views, ..Self::at(self.env, view.path.clone()) }
             .bind(&view.query)?;
         let names = relation.clone().into_result()?.fields();
         let mut outputs = Outputs::default();

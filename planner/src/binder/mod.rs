@@ -4,6 +4,7 @@
 mod aggregate;
 mod aggregate_functions;
 mod analytic;
+mod bound_views;
 mod correlation;
 mod from;
 mod grouping_sets;
@@ -27,6 +28,7 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
+pub(crate) use bound_views::BoundViews;
 pub(crate) use insert::BoundInsert;
 pub(crate) use relation::Relation;
 use sqlparser::ast::{self, Spanned};
@@ -61,7 +63,9 @@ pub(crate) struct Binder<'a> {
     /// The `STATE_TTL` hint of the `SELECT` whose `FROM` is being bound, by table.
     state_ttls: Options,
     /// The views being expanded.
-    views: Vec<Identifier>,
+    views: Vec<Rc<Identifier>>,
+    /// Set where a view need not be bound anew.
+    bound_views: Option<&'a BoundViews>,
 }
 
 /// A query that `WITH` has given a name.
@@ -75,6 +79,11 @@ impl<'a> Binder<'a> {
         Self::at(env, env.catalogs.current.clone())
     }
 
+    /// A binder that only checks a new view, and so may take those that it reads from `bound_views`.
+    pub(crate) fn reusing(self, bound_views: &'a BoundViews) -> Self {
+        Self { bound_views: Some(bound_views), ..self }
+    }
+
     fn at(env: &'a Environment<'a>, path: Path) -> Self {
         Self {
             env,
@@ -85,6 +94,7 @@ impl<'a> Binder<'a> {
             named_queries: Vec::new(),
             state_ttls: Options::default(),
             views: Vec::new(),
+            bound_views: None,
         }
     }
 

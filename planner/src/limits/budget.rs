@@ -16,11 +16,20 @@ use super::{COLUMNS, PLAN_DEPTH, PLAN_OPERATIONS, PLAN_OPERATORS, QUERIES, QUERY
 pub(crate) struct Budget {
     queries: Cell<usize>,
     depth: Cell<usize>,
+    /// The greatest depth at which a query has been entered.
+    deepest: Cell<usize>,
     /// The operations of all plans that were bound, also of those that nothing reads.
     operations: Cell<usize>,
     /// The projections that have been measured, by the address of their schemas. Each query has one, so it is walked
     /// once however often it is read. Holding the schema keeps its address from being used again.
     measured: RefCell<HashMap<*const DFSchema, (DFSchemaRef, Size)>>,
+}
+
+/// What binding a view has taken of a [`Budget`]: its queries, and how far beneath it the deepest was.
+#[derive(Clone, Copy)]
+pub(crate) struct QueryCount {
+    queries: usize,
+    depth: usize,
 }
 
 /// A query that is being bound.
@@ -39,11 +48,30 @@ struct Size {
 impl Budget {
     /// Counts a query, within those whose levels have not been dropped.
     pub(crate) fn enter_query(&self) -> Result<Level<'_>> {
-        self.queries.update(|queries| queries + 1);
-        QUERIES.check(self.queries.get())?;
-        QUERY_DEPTH.check(self.depth.get())?;
+        self.charge(QueryCount { queries: 1, depth: 0 })?;
         self.depth.update(|depth| depth + 1);
         Ok(Level(self))
+    }
+
+    /// Counts some queries as if they were bound here.
+    pub(crate) fn charge(&self, count: QueryCount) -> Result<()> {
+        let depth = self.depth.get() + count.depth;
+        self.queries.update(|queries| queries + count.queries);
+        self.deepest.update(|deepest| deepest.max(depth));
+        QUERIES.check(self.queries.get()).and_then(|()| QUERY_DEPTH.check(depth))
+    }
+
+    /// Calls `bind`, and returns also what that has counted.
+    pub(crate) fn count_queries<T>(&self, bind: impl FnOnce() -> T) -> (T, QueryCount) {
+        let queries_before = self.queries.get();
+        let deepest_before = self.deepest.replace(self.depth.get());
+        let bound = bind();
+        let count = QueryCount {
+            queries: self.queries.get() - queries_before,
+            depth: self.deepest.get() - self.depth.get(),
+        };
+        self.deepest.update(|deepest| deepest.max(deepest_before));
+        (bound, count)
     }
 
     /// Checks a plan, before anything is built on it.

@@ -7,7 +7,7 @@
 mod budget;
 mod types;
 
-pub(crate) use budget::{Budget, Shape, check_stack};
+pub(crate) use budget::{Budget, QueryCount, Shape, check_stack};
 use tamias_runtime::{Error, ErrorKind, Result};
 pub(crate) use types::check_types;
 

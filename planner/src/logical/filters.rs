@@ -16,7 +16,7 @@ use crate::expr::compare::connect;
 
 /// Pushdown, which lets a condition without columns pass anything, held back where that changes the result.
 #[derive(Debug)]
-pub(super) struct PlaceFilters;
+pub(super) struct PlaceFilters(pub(super) PushFilters);
 
 impl OptimizerRule for PlaceFilters {
     fn name(&self) -> &str {
@@ -48,7 +48,7 @@ impl OptimizerRule for PlaceFilters {
             }
             _ => false,
         };
-        if stays { Ok(Transformed::no(plan)) } else { PushFilters.rewrite(plan, config) }
+        if stays { Ok(Transformed::no(plan)) } else { self.0.rewrite(plan, config) }
     }
 }
 

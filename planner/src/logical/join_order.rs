@@ -22,7 +22,7 @@ use crate::expr::can_fail;
 
 /// A plan as it is bound, without the cross products that it can do without.
 #[recursive::recursive]
-pub(crate) fn avoid_cross_products(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+pub(super) fn avoid_cross_products(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     let Some(joins) = InnerJoins::of(&plan) else { return plan.map_children(avoid_cross_products) };
     match joins.improved(&plan)? {
         Some(improved) => Ok(Transformed::yes(within_tables(improved)?.data)),
@@ -74,7 +74,7 @@ impl<'a> InnerJoins<'a> {
 
     /// A plan that gives the rows of `plan`, which is these joins, with fewer cross products.
     fn improved(&self, plan: &LogicalPlan) -> Result<Option<LogicalPlan>> {
-        let (written, written_products) = self.order(&self.conditions, false);
+        let (_, written_products) = self.order(&self.conditions, false);
         if written_products == 0 || !self.conditions.iter().all(|condition| self.can_move(condition, plan)) {
             return Ok(None);
         }
@@ -84,7 +84,7 @@ impl<'a> InnerJoins<'a> {
         if products >= written_products {
             return Ok(None);
         }
-        let mut joined = self.tables[written[0]].clone();
+        let mut joined = self.tables[order[0]].clone();
         for &table in &order[1..] {
             let join = Join::try_new(
                 joined,

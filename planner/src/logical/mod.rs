@@ -33,11 +33,11 @@ use datafusion_expr::{Expr, LogicalPlan};
 use datafusion_optimizer::optimize_projections::OptimizeProjections;
 use datafusion_optimizer::{Optimizer, OptimizerContext};
 pub(crate) use join_condition::{JoinCondition, float_keys};
-pub(crate) use join_order::avoid_cross_products;
 pub(crate) use late_rows::keep_rows_whole;
 pub(crate) use node::{OverCalls, StreamNode, StreamOp, Unnest, WindowKind};
 pub(crate) use pattern::{Pattern, PatternTerm, Pick};
 pub(crate) use projection::project;
+use push_filters::PushFilters;
 pub(crate) use rank_filter::{RankFilter, Ranking};
 pub(crate) use table::{Origin, ScanColumn, ScanTable, TableReference};
 use tamias_runtime::{Error, Result};
@@ -55,14 +55,33 @@ pub(crate) fn unaliased(expr: &Expr) -> &Expr {
     }
 }
 
-/// Pushes filters toward the sources, and drops the columns that nothing reads.
+/// The rules by which plans are optimised.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Rules {
+    Current,
+    /// Those of the first release, which a job that it has saved may still need. Its joins stay as they are written, and its
+    /// conditions grow larger as they move.
+    Former,
+}
+
+/// Avoids cross products, pushes filters toward the sources, and drops the columns that nothing reads.
 ///
-/// The other rules either fold expressions by DataFusion's semantics rather than Flink's, or rewrite a plan
+/// DataFusion's other rules either fold expressions by its semantics rather than Flink's, or rewrite a plan
 /// into one that is only equal on a finished table.
 pub(crate) fn optimize(plan: LogicalPlan) -> Result<LogicalPlan> {
-    let optimizer =
-        Optimizer::with_rules(vec![Arc::new(filters::PlaceFilters), Arc::new(OptimizeProjections::new())]);
-    Ok(filters::filter_before_sessions(optimizer.optimize(plan, &OptimizerContext::new(), |_, _| {})?)?)
+    Ok(optimize_by(plan, Rules::Current)?.0)
+}
+
+/// As [`optimize`]. It also returns whether the [former](Rules::Former) rules may give another plan.
+pub(crate) fn optimize_by(plan: LogicalPlan, rules: Rules) -> Result<(LogicalPlan, bool)> {
+    let ordered = match rules {
+        Rules::Current => join_order::avoid_cross_products(plan)?,
+        Rules::Former => Transformed::no(plan),
+    };
+    let place_filters = Arc::new(filters::PlaceFilters(PushFilters::new(rules)));
+    let optimizer = Optimizer::with_rules(vec![place_filters.clone(), Arc::new(OptimizeProjections::new())]);
+    let optimized = optimizer.optimize(ordered.data, &OptimizerContext::new(), |_, _| {})?;
+    Ok((filters::filter_before_sessions(optimized)?, ordered.transformed || place_filters.0.has_held_back()))
 }
 
 /// The column with this label. Unlike DataFusion's `col`, it does not parse the name.

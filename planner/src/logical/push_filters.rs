@@ -4,6 +4,7 @@
 //! that it moves, so that stages of `x + x AS x` would double them each time.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use datafusion_common::Result;
 use datafusion_common::tree_node::Transformed;
@@ -12,6 +13,7 @@ use datafusion_expr::{BinaryExpr, Expr, Filter, LogicalPlan, Operator, Projectio
 use datafusion_optimizer::push_down_filter::PushDownFilter;
 use datafusion_optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
+use super::Rules;
 use crate::expr::TypedExpr;
 use crate::expr::compare::connect;
 use crate::limits::Shape;
@@ -19,11 +21,41 @@ use crate::limits::Shape;
 /// More conditions than this, under `AND` and `OR`, are not taken apart.
 const MANY_CONDITIONS: usize = 256;
 
-/// A condition does not grow to more operations than this by moving.
-const LARGE_CONDITION: usize = 1_000;
+/// A condition does not grow to more operations than this by moving, as each row would then compute them all again.
+const LARGE_CONDITION: usize = 64;
+const FORMER_LARGE_CONDITION: usize = 1_000;
 
 #[derive(Debug)]
-pub(super) struct PushFilters;
+pub(super) struct PushFilters {
+    most_operations: usize,
+    has_held_back: AtomicBool,
+}
+
+impl PushFilters {
+    pub(super) fn new(rules: Rules) -> Self {
+        let most_operations = if rules == Rules::Former { FORMER_LARGE_CONDITION } else { LARGE_CONDITION };
+        Self { most_operations, has_held_back: AtomicBool::new(false) }
+    }
+
+    /// Whether any condition has stayed above a projection because of its size.
+    pub(super) fn has_held_back(&self) -> bool {
+        self.has_held_back.load(Ordering::Relaxed)
+    }
+
+    /// Whether `condition` would grow, and be large, in terms of the projection's input.
+    fn grows_too_large(&self, condition: &Expr, projection: &Projection) -> bool {
+        let added = condition.column_refs_counts().into_iter().filter_map(|(column, uses)| {
+            Some(
+                uses * Shape::of(&projection.expr[projection.schema.maybe_index_of_column(column)?])
+                    .operations,
+            )
+        });
+        let added: usize = added.sum();
+        let is_too_large = added > 0 && added + Shape::of(condition).operations > self.most_operations;
+        self.has_held_back.fetch_or(is_too_large, Ordering::Relaxed);
+        is_too_large
+    }
+}
 
 impl OptimizerRule for PushFilters {
     fn name(&self) -> &str {
@@ -49,7 +81,7 @@ impl OptimizerRule for PushFilters {
             _ => return push(plan),
         };
         let stays = |condition: &Expr| match &**input {
-            LogicalPlan::Projection(projection) => grows_too_large(condition, projection),
+            LogicalPlan::Projection(projection) => self.grows_too_large(condition, projection),
             _ => false,
         };
         if !are_many(&conditions) && !conditions.iter().any(|condition| stays(condition)) {
@@ -123,13 +155,4 @@ fn bundled(mut conditions: Vec<&Expr>) -> Vec<Expr> {
 fn equates_columns(condition: &Expr) -> bool {
     matches!(condition, Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right })
         if left.try_as_col().is_some() && right.try_as_col().is_some())
-}
-
-/// Whether `condition` would grow, and be large, in terms of the projection's input.
-fn grows_too_large(condition: &Expr, projection: &Projection) -> bool {
-    let added = condition.column_refs_counts().into_iter().filter_map(|(column, uses)| {
-        Some(uses * Shape::of(&projection.expr[projection.schema.maybe_index_of_column(column)?]).operations)
-    });
-    let added: usize = added.sum();
-    added > 0 && added + Shape::of(condition).operations > LARGE_CONDITION
 }

@@ -65,10 +65,20 @@ impl Planner {
         comment: Option<String>,
         options: &Options,
     ) -> Result<Object> {
-        let env = self.environment(options)?;
-        let binder = Binder::new(&env);
-        let rows = binder.bind(&query)?;
-        binder.reject_unused(&query.hints)?;
+        let bind = || {
+            let env = self.environment(options)?;
+            let binder = Binder::new(&env).reusing(&self.bound_views);
+            let rows = binder.bind(&query)?;
+            binder.reject_unused(&query.hints).map(|()| rows)
+        };
+        // A table beneath a view may have been changed from elsewhere since that was bound. A survey sees each fault once.
+        let rows = match bind() {
+            Err(_) if self.findings.is_none() => {
+                self.bound_views.clear();
+                bind()?
+            }
+            rows => rows?,
+        };
         let names = match aliases {
             [] => rows.fields().into_iter().map(|field| Ident::new(field.name)).collect(),
             _ => aliases.to_vec(),

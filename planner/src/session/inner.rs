@@ -11,6 +11,7 @@ use tamias_runtime::{Error, Result};
 use super::operation::Creation;
 use super::{Insert, Planner, TableUse, restate};
 use crate::batch::BatchRunner;
+use crate::binder::BoundViews;
 use crate::catalog::{CatalogManager, CatalogRegistry, Path};
 use crate::functions::FunctionCatalog;
 
@@ -65,6 +66,7 @@ impl PlannerExt for Planner {
             batch_runner: None,
             noted: Mutex::default(),
             findings: None,
+            bound_views: BoundViews::default(),
         }
     }
 

@@ -30,7 +30,7 @@ use tamias_runtime::{Error, Result};
 pub use text_rows::{TextRows, TextRowsExt};
 
 use crate::batch::{BatchJob, BatchRunner};
-use crate::binder::Binder;
+use crate::binder::{Binder, BoundViews};
 use crate::catalog::{CatalogManager, CatalogRegistry};
 use crate::config::Settings;
 use crate::environment::{Environment, Findings};
@@ -38,8 +38,8 @@ use crate::functions::declared::CreatedFunctions;
 use crate::functions::{FunctionCatalog, UserFunction};
 use crate::identity::{fingerprint, identify};
 use crate::limits::{Budget, on_deep_stack};
-use crate::logical::avoid_cross_products;
-use crate::parser::{Statement, parse_statement};
+use crate::logical::Rules;
+use crate::parser::{Ddl, Statement, parse_statement};
 use crate::stream::{Destination, StreamPlan};
 
 /// Plans the statements of one session. It runs nothing, and starts no thread.
@@ -55,6 +55,7 @@ pub struct Planner {
     noted: Mutex<BTreeSet<String>>,
     /// Set during a [`survey`](PlannerExt::survey).
     findings: Option<Findings>,
+    bound_views: BoundViews,
 }
 
 impl Default for Planner {
@@ -108,15 +109,19 @@ impl Planner {
     /// The job that carries out all of `inserts`. A `CREATE TABLE AS` among them creates its table now.
     pub fn compile(&mut self, inserts: &[Insert], options: &Options) -> Result<JobGraph> {
         let fingerprint = fingerprint(&writes_of(inserts))?;
-        let graph_of = |inserts: &[Insert]| {
-            let mut graph = self.plan(inserts, options, |plan, _| identify(plan))??;
+        let graph_by = |rules: Rules| {
+            let (graph, has_former) =
+                self.plan(inserts, options, rules, |plan, _| (identify(plan), plan.has_former()))?;
+            let mut graph = graph?;
             graph.set_fingerprint(fingerprint.clone());
-            Ok::<_, Error>(graph)
+            Ok::<_, Error>((graph, has_former))
         };
-        let reordered = without_cross_products(inserts)?;
-        let mut graph = graph_of(reordered.as_deref().unwrap_or(inserts))?;
-        if reordered.is_some() && !inserts.iter().any(|insert| insert.is_batch) {
-            warnings::muted(|| graph_of(inserts)).into_iter().for_each(|former| graph.set_former(former));
+        let (mut graph, has_former) = graph_by(Rules::Current)?;
+        if has_former
+            && may_resume(options)
+            && let Ok((former, _)) = warnings::muted(|| graph_by(Rules::Former))
+        {
+            graph.set_former(former);
         }
         self.create_tables_of(inserts)?;
         Ok(graph)
@@ -124,8 +129,7 @@ impl Planner {
 
     /// The operators, chains and changelog modes of the job that [`compile`](Self::compile) would give.
     pub fn explain(&self, inserts: &[Insert], options: &Options) -> Result<String> {
-        let reordered = without_cross_products(inserts)?;
-        self.plan(reordered.as_deref().unwrap_or(inserts), options, |plan, batch| {
+        self.plan(inserts, options, Rules::Current, |plan, batch| {
             plan.explain() + &batch.map(BatchJob::explain).unwrap_or_default()
         })
     }
@@ -137,6 +141,11 @@ impl Planner {
     }
 
     fn statement(&mut self, statement: Statement, options: &Options) -> Result<Operation> {
+        if !matches!(statement, Statement::Ddl(Ddl::CreateView { replaces: false, .. }))
+            || self.findings.is_some()
+        {
+            self.bound_views.clear();
+        }
         Ok(match statement {
             Statement::Query(query) => {
                 let env = self.environment(options)?;
@@ -194,6 +203,7 @@ impl Planner {
         &self,
         inserts: &[Insert],
         options: &Options,
+        rules: Rules,
         read: impl FnOnce(&StreamPlan<'_>, Option<&BatchJob>) -> T,
     ) -> Result<T> {
         if let Some(name) =
@@ -215,7 +225,7 @@ impl Planner {
         }
         on_deep_stack(|| {
             if !env.settings.is_batch {
-                return Ok(read(&StreamPlan::new(&env, &writes)?, None));
+                return Ok(read(&StreamPlan::new(&env, &writes, rules)?, None));
             }
             let runner = self.batch_runner.ok_or_else(|| {
                 Error::unsupported("batch mode without a runner").help("call Planner::set_batch_runner")
@@ -247,16 +257,9 @@ fn writes_of(inserts: &[Insert]) -> Vec<(&LogicalPlan, &Destination)> {
     inserts.iter().map(|insert| (&insert.plan, &insert.destination)).collect()
 }
 
-/// `inserts` with their joins in another order, if that spares any a cross product.
-fn without_cross_products(inserts: &[Insert]) -> Result<Option<Vec<Insert>>> {
-    on_deep_stack(|| {
-        let mut inserts = inserts.to_vec();
-        let mut has_changed = false;
-        for insert in &mut inserts {
-            let plan = avoid_cross_products(std::mem::take(&mut insert.plan))?;
-            has_changed |= plan.transformed;
-            insert.plan = plan.data;
-        }
-        Ok(has_changed.then_some(inserts))
-    })
+/// Whether a job with these options can have saved state to start from.
+fn may_resume(options: &Options) -> bool {
+    const PREFIXES: [&str; 4] =
+        ["execution.checkpointing.", "execution.state-recovery.", "execution.savepoint.", "state."];
+    options.iter().any(|(key, _)| PREFIXES.iter().any(|prefix| key.starts_with(prefix)))
 }

@@ -4,7 +4,8 @@ use std::fmt::Write;
 
 use itertools::Itertools;
 use tamias_runtime::internal::JobGraphExt;
-use tamias_runtime::internal::graph::{Edge, Partitioning};
+use tamias_runtime::internal::graph::{Edge, Partitioning, TransformationKind};
+use tamias_runtime::internal::operators::{JoinSpec, OperatorSpec};
 
 use super::StreamPlan;
 
@@ -26,6 +27,11 @@ impl StreamPlan<'_> {
                 let details =
                     if node.details.is_empty() { String::new() } else { format!(" {}", node.details) };
                 let _ = write!(text, "  {}{details}", node.transformation.name);
+                if let TransformationKind::Operator(spec) = &node.transformation.kind
+                    && let OperatorSpec::Join(JoinSpec { comparison: Some(comparison), .. }) = spec.as_ref()
+                {
+                    let _ = write!(text, " sorted=[{}]", comparison.name);
+                }
                 let inputs = &node.transformation.inputs;
                 if inputs.iter().any(|edge| Some(edge.from.0) != previous) {
                     let _ =

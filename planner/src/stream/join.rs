@@ -137,7 +137,8 @@ impl StreamPlan<'_> {
             && timing.is_none()
             && !matches!(kind, JoinKind::Pairs { .. })
         {
-            comparison = join_comparisons::of_condition([&left.schema, &right.schema], rest)?;
+            comparison =
+                join_comparisons::of_condition([&left.schema, &right.schema], rest, !keys[0].is_empty())?;
         }
         let spec = JoinSpec {
             kind,

@@ -2,8 +2,8 @@
 //!
 //! They decide only how a join finds its matches. Its identity and its saved state are the same with them and without.
 
-use arrow::datatypes::{DataType, SchemaRef};
-use datafusion_common::DFSchema;
+use arrow::datatypes::{DataType, FieldRef, SchemaRef};
+use datafusion_common::{DFSchema, ScalarValue};
 use datafusion_expr::utils::split_conjunction;
 use datafusion_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan};
 use itertools::Itertools;
@@ -18,13 +18,13 @@ use tamias_runtime::types::TypeKind;
 
 use super::{Stream, StreamPlan};
 use crate::expr::operation::{Form, Operation};
-use crate::expr::{can_fail, compile, display};
-use crate::logical::{COMPARISONS, JoinCondition, labels};
+use crate::expr::{can_fail, compile, constant, display};
+use crate::logical::{COMPARISONS, JoinCondition, labels, substitute};
 
 /// A join that can do with less for one consumer. It does so only if that turns out to be its only one.
 pub(super) struct ThresholdJoin {
     join: NodeId,
-    /// The nodes whose output is less then: the join, and any projection that drops its computed keys.
+    /// The nodes whose output is less then: the join, and any projections after it that only drop columns.
     path: Vec<NodeId>,
     comparison: JoinComparison,
 }
@@ -37,7 +37,13 @@ struct Compared<'a> {
 }
 
 /// The comparison that the whole `condition` of a semi, anti or mark join is, if it is one.
-pub(super) fn of_condition(sides: [&SchemaRef; 2], condition: &Expr) -> Result<Option<JoinComparison>> {
+///
+/// Its operands are then computed for every row. One that can fail must not be, if `has_keys` or an earlier part shields it.
+pub(super) fn of_condition(
+    sides: [&SchemaRef; 2],
+    condition: &Expr,
+    has_keys: bool,
+) -> Result<Option<JoinComparison>> {
     let (test, truth) = match condition {
         Expr::IsNotFalse(test) => (&**test, Truth::NotFalse),
         Expr::IsNull(test) => (&**test, Truth::Unknown),
@@ -47,20 +53,17 @@ pub(super) fn of_condition(sides: [&SchemaRef; 2], condition: &Expr) -> Result<O
         split_conjunction(test).into_iter().map(|part| Compared::of(part, sides)).collect();
     let Some(parts) = parts else { return Ok(None) };
     let is_usable = match parts.as_slice() {
-        [only] => !only.is_of_doubles || truth == Truth::True,
-        // The operands of later parts would no longer be shielded by the earlier ones.
-        several => several.iter().all(|part| {
-            part.comparison == Comparison::Equal
-                && !part.is_of_doubles
-                && !part.operands.into_iter().any(can_fail)
-        }),
+        [only] => (!only.is_of_doubles || truth == Truth::True) && !(has_keys && only.can_fail()),
+        several => several
+            .iter()
+            .all(|part| part.comparison == Comparison::Equal && !part.is_of_doubles && !part.can_fail()),
     };
     is_usable.then(|| lower(&parts, sides, truth, ComparisonRole::Condition)).transpose()
 }
 
 impl StreamPlan<'_> {
     /// Notes that `stream`, the output of `plan`, has a consumer that keeps only the rows which meet `predicate`, and of those the
-    /// columns `kept`. If `plan` is a join with one right row for each key, it may then leave out the others.
+    /// columns `kept`. If `plan` is a join with one right row for each key, or some of its columns, the join may then leave out the other rows.
     pub(super) fn note_consumer(
         &mut self,
         plan: &LogicalPlan,
@@ -68,17 +71,25 @@ impl StreamPlan<'_> {
         predicate: Option<&Expr>,
         kept: &[&String],
     ) -> Result<()> {
-        let LogicalPlan::Join(logical) = plan else { return Ok(()) };
-        let mut path = vec![stream.node];
-        if self.join_spec(stream.node).is_none() {
-            path.extend(self.nodes[stream.node.0].transformation.inputs.first().map(|edge| edge.from));
+        let logical = match plan {
+            LogicalPlan::Projection(only) if only.expr.iter().all(|expr| expr.try_as_col().is_some()) => {
+                &only.input
+            }
+            other => other,
+        };
+        let LogicalPlan::Join(logical) = logical else { return Ok(()) };
+        let mut join = stream.node;
+        let mut path = vec![join];
+        while self.join_spec(join).is_none() {
+            let Some(edge) = self.nodes[join.0].transformation.inputs.first() else { return Ok(()) };
+            join = edge.from;
+            path.push(join);
         }
-        let join = path[path.len() - 1];
         let Some(spec) = self.join_spec(join) else { return Ok(()) };
         let [left, right] = &spec.inputs;
         let right_properties =
             &self.nodes[self.nodes[join.0].transformation.inputs[1].from.0].output.properties;
-        if !right.retracts || right.state_ttl.is_some() || !right_properties.is_unique_by(&right.keys) {
+        if !right.retracts || !right_properties.is_unique_by(&right.keys) {
             return Ok(());
         }
         let rest = JoinCondition::of(logical).rest;
@@ -89,10 +100,17 @@ impl StreamPlan<'_> {
             _ => return Ok(()),
         };
         let sides = [&left.schema, &right.schema];
-        // Only the first condition is not shielded by others.
+        let is_outer = rest.is_empty();
         let found = candidates.into_iter().enumerate().find_map(|(position, condition)| {
             let compared = Compared::of(condition, sides)?;
-            (position == 0 || !compared.operands.into_iter().any(can_fail)).then_some((condition, compared))
+            let [left_operand, right_operand] = compared.operands;
+            // The first condition after an outer join sees every left row already.
+            let may_fail =
+                can_fail(right_operand) || (can_fail(left_operand) && !(is_outer && position == 0));
+            // Once a right row has expired, it is not known whether the left ones were shown with it or beside NULLs.
+            let may_pass_padding =
+                is_outer && right.state_ttl.is_some() && !is_null_for_nulls(right_operand, &right.schema);
+            (!may_fail && !may_pass_padding).then_some((condition, compared))
         });
         let Some((chosen, compared)) = found else { return Ok(()) };
         let others = tests.iter().filter(|test| !std::ptr::eq(**test, chosen));
@@ -127,7 +145,20 @@ impl StreamPlan<'_> {
     }
 }
 
+/// Whether `expr` is NULL where all columns of `schema` are.
+fn is_null_for_nulls(expr: &Expr, schema: &SchemaRef) -> bool {
+    let null_of = |field: &FieldRef| {
+        Some((field.name().clone(), Expr::Literal(ScalarValue::try_new_null(field.data_type()).ok()?, None)))
+    };
+    let nulls = schema.fields().iter().filter_map(null_of).collect_vec();
+    matches!(substitute(expr.clone(), &nulls).and_then(|expr| constant(&expr)), Ok(Some(value)) if value.is_null())
+}
+
 impl<'a> Compared<'a> {
+    fn can_fail(&self) -> bool {
+        self.operands.into_iter().any(can_fail)
+    }
+
     /// `condition`, if it compares a value of one side with one of the other, and those sort as they compare.
     fn of(condition: &'a Expr, sides: [&SchemaRef; 2]) -> Option<Self> {
         let (first, symbol, second, is_of_doubles) = match (condition, Operation::of(condition)) {

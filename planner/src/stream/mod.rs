@@ -51,7 +51,7 @@ use tamias_runtime::options::without_secrets;
 use tamias_runtime::{Error, Result};
 
 use crate::environment::Environment;
-use crate::logical::{OrderKey, StreamNode, StreamOp, TableReference, keep_rows_whole, optimize};
+use crate::logical::{OrderKey, Rules, StreamNode, StreamOp, TableReference, keep_rows_whole, optimize_by};
 
 const DEAD_LETTER_PATH: &str = "tamias.dead-letter.path";
 
@@ -67,6 +67,7 @@ pub(crate) struct StreamPlan<'a> {
     /// The plan nodes that this pass has found to need one. If any is not in `recalling`, the job is lowered again.
     required: Origins,
     warnings: Vec<String>,
+    has_former: bool,
 }
 
 /// A transformation, with what the planner knows of it.
@@ -186,15 +187,20 @@ impl NodeBuilder {
 
 impl<'a> StreamPlan<'a> {
     /// The job that writes each plan to its destination.
-    pub(crate) fn new(env: &'a Environment<'a>, writes: &[(&LogicalPlan, &Destination)]) -> Result<Self> {
-        let mut plans: Vec<LogicalPlan> =
-            writes.iter().map(|(plan, _)| optimize((*plan).clone())).try_collect()?;
+    pub(crate) fn new(
+        env: &'a Environment<'a>,
+        writes: &[(&LogicalPlan, &Destination)],
+        rules: Rules,
+    ) -> Result<Self> {
+        let (mut plans, have_former): (Vec<LogicalPlan>, Vec<bool>) =
+            writes.iter().map(|(plan, _)| optimize_by((*plan).clone(), rules)).collect::<Result<_>>()?;
         if env.settings.options.text(DEAD_LETTER_PATH).is_some() {
             plans = plans.into_iter().map(keep_rows_whole).try_collect()?;
         }
         let mut recalling = Origins::new();
         loop {
-            let mut job = Self { recalling, ..Self::empty(env, &plans)? };
+            let mut job =
+                Self { recalling, has_former: have_former.contains(&true), ..Self::empty(env, &plans)? };
             job.scans.identify_rows(&job.recalling)?;
             for (plan, (_, destination)) in plans.iter().zip(writes) {
                 let stream = job.lower(plan)?;
@@ -209,6 +215,11 @@ impl<'a> StreamPlan<'a> {
             }
             recalling = job.recalling.into_iter().chain(job.required).unique().collect();
         }
+    }
+
+    /// Whether the [former](Rules::Former) rules may give other operators.
+    pub(crate) fn has_former(&self) -> bool {
+        self.has_former
     }
 
     pub(crate) fn nodes(&self) -> &[Node] {
@@ -239,6 +250,7 @@ impl<'a> StreamPlan<'a> {
             recalling: Origins::new(),
             required: Origins::new(),
             warnings: Vec::new(),
+            has_former: false,
         })
     }
 

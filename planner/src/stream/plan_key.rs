@@ -14,6 +14,7 @@ pub(super) struct PlanKey(pub(super) LogicalPlan);
 
 impl Hash for PlanKey {
     fn hash<H: Hasher>(&self, state: &mut H) {
+        // The levels of a stack of like views differ only in how many are beneath them.
         std::iter::successors(Some(&self.0), |plan| plan.inputs().first().copied()).count().hash(state);
         hash_top(&self.0, HASHED_LEVELS, state);
     }

@@ -94,7 +94,13 @@ impl Recovery {
         let fits_former = start.is_some_and(|start| {
             Restore::count_unclaimed(&start, former) < Restore::count_unclaimed(&start, graph)
         });
-        Ok(if fits_former { former } else { graph })
+        if !fits_former {
+            return Ok(graph);
+        }
+        tracing::info!(
+            "the job keeps the plan that its state was saved by, which may be slower than the one that EXPLAIN shows"
+        );
+        Ok(former)
     }
 
     pub(super) fn find_start(&mut self, graph: &JobGraph, job: &str) -> Result<Start> {

@@ -69,6 +69,13 @@ fn positions_in_files_and_unpublished_files_resume() {
 }
 
 #[test]
+fn operators_that_now_work_otherwise_resume_and_joins_keep_their_order() {
+    let (site, said) = resume("plans", &[]);
+    assert!(said.contains("keeps the plan that its state was saved by"), "{said}");
+    assert_is_complete(&site);
+}
+
+#[test]
 fn positions_in_a_database_resume() {
     assert_is_complete(&resume("jdbc", &[]).0);
 }

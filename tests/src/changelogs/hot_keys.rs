@@ -7,7 +7,7 @@ use super::{Settings, events, result_of};
 use crate::support::final_table;
 
 /// Each reads `{a}` and `{b}`, which have the columns `k` and `n`.
-const QUERIES: [&str; 34] = [
+const QUERIES: [&str; 36] = [
     "SELECT * FROM {a} WHERE n IN (SELECT n * 2 FROM {b})",
     "SELECT * FROM {a} x WHERE NOT EXISTS (SELECT 1 FROM {b} y WHERE y.k = x.k AND y.n = 3)",
     "SELECT * FROM {a} WHERE n NOT IN (SELECT n FROM {b} WHERE n < 20)",
@@ -33,6 +33,8 @@ const QUERIES: [&str; 34] = [
     "SELECT k, n, mean FROM {a}, (SELECT AVG(n) AS mean FROM {b}) WHERE n < mean",
     "SELECT k, n FROM {a}, (SELECT AVG(n) AS mean FROM {b}) WHERE mean < n",
     "SELECT k, n, n - (SELECT AVG(n) FROM {b}) FROM {a}",
+    "SELECT n, LAG(n) OVER (ORDER BY n) FROM {a}",
+    "SELECT k, n, SUM(k) OVER (ORDER BY n) FROM {a}",
     "SELECT k FROM {a} EXCEPT ALL SELECT k FROM {b} WHERE n < 20",
     "SELECT k FROM {a} INTERSECT ALL SELECT k FROM {b}",
     "SELECT k, PERCENTILE(n, ARRAY[0, 0.3, 1], n / 9) FROM {a} GROUP BY k",

@@ -57,7 +57,13 @@ fn rare_expressions_keep_their_released_fingerprints() {
 
 fn script_check() -> ScriptCheck {
     ScriptCheck::new(
-        EnvironmentSettings::in_streaming_mode().with_option("table.local-time-zone", "UTC").unwrap(),
+        // Only a job that may resume has its former graph.
+        EnvironmentSettings::in_streaming_mode()
+            .with_option("table.local-time-zone", "UTC")
+            .and_then(|settings| {
+                settings.with_option("execution.state-recovery.ignore-unclaimed-state", "false")
+            })
+            .unwrap(),
     )
 }
 

@@ -54,7 +54,7 @@ pub enum Truth {
 pub enum ComparisonRole {
     /// It is the whole condition of a semi, anti or mark join.
     Condition,
-    /// The right side has one row for each key, which has no TTL. The comparison is the whole condition of an inner join, or
+    /// The right side has one row for each key. The comparison is the whole condition of an inner join, or
     /// else the consumer of a left join without a condition drops the rows that fail it.
     Threshold {
         /// Whether the consumer reads the right side's columns for anything else.

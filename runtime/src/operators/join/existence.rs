@@ -99,7 +99,7 @@ impl Existence {
                     spans.push(Span::of_key(value));
                 }
             }
-            // Such a retraction has taken a value that is not its own.
+            // A retraction that found its row by the upsert key may have removed any value.
             if self.looks_up() && key.rows.iter().any(|index| recalled.contains(index)) {
                 spans = vec![Span::default()];
             }

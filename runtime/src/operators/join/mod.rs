@@ -6,7 +6,8 @@
 //! A timed join, of an interval or a window, is insert-only on all sides. It keeps a row until time has passed its
 //! last possible match, and only then shows that it had none.
 //!
-//! Each [`Method`] of finding the matches saves the same state, so the choice of one can change from run to run.
+//! Each [`Method`] of finding the matches can go on from the state that listing pairs has left. [`Existence`] keeps less than that,
+//! which is safe because a join's condition is part of its identity, and so it is chosen again.
 
 mod appending;
 mod cache;

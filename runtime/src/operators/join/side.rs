@@ -22,7 +22,7 @@ pub(super) const NUMBERS: usize = 3;
 /// The position of the number that says how many equal rows an entry stands for.
 pub(super) const COPIES: usize = 0;
 /// The position of the number of rows on the other side that an entry is joined with. A checkpoint keeps that number up to
-/// date only where it shows in the result.
+/// date only where it shows in the result. Where no match is retracted, or no pair is listed, it stops at one.
 pub(super) const MATCHES: usize = 1;
 /// The position of an entry's time. In a timed join, that is when it can match no more; otherwise it is when it was last
 /// written.

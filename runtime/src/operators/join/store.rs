@@ -162,7 +162,7 @@ impl<'a> Store<'a> {
         let cutoff = self.state.ttl_cutoff();
         let side = &mut self.state.values;
         side.rows.recall_matching(&slots, self.batch.rows().columns(), |numbers| numbers[TIME] > cutoff)?;
-        let Some(lookup) = self.upsert_key.as_deref().filter(|_| side.rows.has_sort_keys()) else {
+        let (Some(lookup), true) = (self.upsert_key.as_deref(), side.rows.has_sort_keys()) else {
             return Ok(());
         };
         // A retraction that is no copy of its row may have another sort key, so that row can be anywhere.

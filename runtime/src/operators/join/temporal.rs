@@ -112,8 +112,7 @@ impl TemporalJoin {
             let begun = |time: i64| &history[..history.partition_point(|(from, _)| *from <= time)];
             let in_force =
                 |time: i64| begun(time).last().map(|&(_, id)| id).filter(|&id| !self.is_deletion(id));
-            let ready =
-                probes.entries(slot).map(|id| (probes.value(id)[0], id)).filter(|(time, _)| *time <= reached);
+            let ready = probes.until(slot, reached).map(|id| (probes.value(id)[0], id));
             found.extend(ready.map(|(time, id)| (time, id, in_force(time))));
             outdated
                 .extend(begun(reached).iter().map(|&(_, id)| id).filter(|&id| Some(id) != in_force(reached)));
@@ -130,7 +129,7 @@ impl TemporalJoin {
         found.into_iter().for_each(|(_, id, _)| self.keys.values.probes.remove(id));
         outdated.into_iter().for_each(|id| self.keys.values.versions.remove(id));
         for &(slot, reached) in slots {
-            let RowsAndVersions { probes, versions } = &self.keys.values;
+            let RowsAndVersions { probes, versions } = &mut self.keys.values;
             let later_versions =
                 versions.entries(slot).map(|id| versions.value(id)[0]).filter(|time| *time > reached);
             match later_versions.chain(probes.earliest_time(slot)).min() {

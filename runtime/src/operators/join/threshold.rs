@@ -129,10 +129,13 @@ impl Threshold {
         after: &'a [RightRow],
     ) -> Vec<(RowKind, &'a RightRow, Span)> {
         let mut changes = Vec::new();
+        if before == after {
+            return changes;
+        }
         let only_moves = !self.is_right_read && before.len() == 1 && after.len() == 1;
         for (kind, own, others) in [(RowKind::Delete, before, after), (RowKind::Insert, after, before)] {
-            for row in own.iter().filter(|_| before != after) {
-                let other = others.first().filter(|_| only_moves);
+            for row in own {
+                let other = if only_moves { others.first() } else { None };
                 let passes = |key: &[u8], row: &RightRow| self.test.holds(key, &row.sort_key);
                 let bounds = [row].into_iter().chain(other).map(|row| &row.sort_key[..]);
                 let spans = Span::all_where(bounds, |key| {

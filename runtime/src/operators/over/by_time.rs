@@ -202,7 +202,7 @@ impl ByTime {
     /// Sets a key's timer for its next row, or else for when its frame has passed. If the frame has passed and no row waits,
     /// frees the key.
     fn schedule(&mut self, slot: Slot, time: i64) {
-        let pending_rows = &self.partitions.values.pending_rows;
+        let next = self.partitions.values.pending_rows.earliest_time(slot);
         let passed = match self.spec.frame {
             // As in Flink, the frame is kept for half as long again, in case of rows behind the watermark.
             Frame::Range(Some(millis)) => {
@@ -210,7 +210,7 @@ impl ByTime {
             }
             _ => None,
         };
-        match (pending_rows.earliest_time(slot), passed) {
+        match (next, passed) {
             (None, Some(passed)) if passed <= time => self.partitions.remove(slot),
             (next, passed) => {
                 if let Some(next) = next.or(passed) {
@@ -231,8 +231,9 @@ impl ByTime {
                 if recalled < time {
                     due.repeat();
                 }
-                let rows = pending_rows.entries(slot).map(|id| (pending_rows.value(id)[0], slot, id));
-                ready.extend(rows.filter(|&(time, ..)| time <= recalled));
+                ready.extend(
+                    pending_rows.until(slot, recalled).map(|id| (pending_rows.value(id)[0], slot, id)),
+                );
             }
             ready.sort_by_key(|&(time, ..)| time);
             self.release(&ready, ctx)?;

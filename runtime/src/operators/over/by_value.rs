@@ -2,10 +2,13 @@
 //! of the rows that follow it. Of rows that tie, the earlier arrival is first.
 //!
 //! A row that comes last is added to its key's aggregates. Any other change computes them anew, as not every function
-//! can take back a row from the middle.
+//! can take back a row from the middle. For a large key that is done once for all such changes in a batch.
 //!
 //! State: all rows, each with its values as they came out, and the aggregates. Retractions or the TTL free them.
 
+use std::collections::BTreeMap;
+
+use hashbrown::HashMap;
 use itertools::Itertools;
 
 use super::ordered::Ordered;
@@ -17,6 +20,9 @@ use crate::operators::upsert_key::report_unmatched;
 use crate::operators::{Aggregation, Context, Operator, Side};
 use crate::state::{EncodedRows, EntryId, KeyedState, RowBags, RowCodec, Slot, SlotValues, StateVisitor};
 use crate::{ChangeBatch, Result, RowKind, record_batch};
+
+/// A key whose rows take more memory than this is large.
+const LARGE_KEY_SIZE: usize = if cfg!(test) { 400 } else { 8 << 10 };
 
 pub(super) struct ByValue {
     spec: OverSpec,
@@ -105,6 +111,64 @@ impl ByValue {
         self.update(slot, &sort_key, false, changes)
     }
 
+    /// Applies several changes to a key's rows, and then brings their values up to date. Returns the number of retractions that have
+    /// found no row.
+    fn apply_together(
+        &mut self,
+        slot: Slot,
+        all: &[(RowKind, Row<'_>)],
+        changes: &mut RowChanges,
+    ) -> Result<usize> {
+        let rows = &self.partitions.values.rows;
+        let mut equal: HashMap<&[u8], Vec<EntryId>> =
+            all.iter().map(|(_, row)| (row.columns, Vec::new())).collect();
+        for id in rows.entries(slot) {
+            if let Some(ids) = equal.get_mut(Row::of(rows, id).columns) {
+                ids.push(id);
+            }
+        }
+        let mut unmatched = 0;
+        for &(kind, row) in all {
+            if !kind.is_retraction() {
+                let (bytes, lengths) = row.with_values(&[]);
+                let id = self.partitions.values.rows.push_with(slot, &bytes, lengths);
+                equal.entry(row.columns).or_default().push(id);
+                continue;
+            }
+            let last_equal = equal.get(row.columns).and_then(|ids| ids.last().copied());
+            let Some(id) = last_equal.map_or_else(|| self.find(slot, row), |id| Ok(Some(id)))? else {
+                unmatched += 1;
+                continue;
+            };
+            let rows = &mut self.partitions.values.rows;
+            let stored = Row::of(rows, id);
+            // It is the last of its equals, whichever way it was found.
+            equal.get_mut(stored.columns).and_then(Vec::pop);
+            if stored.values.is_some() {
+                changes.stored(RowKind::Delete, rows.member(id));
+            }
+            rows.remove(id);
+        }
+        let rows = &mut self.partitions.values.rows;
+        let order = rows.entries(slot).sorted_by_key(|&id| Row::of(rows, id).sort_key).collect_vec();
+        for pair in order.windows(2).rev() {
+            rows.move_before(pair[0], pair[1]);
+        }
+        self.update(slot, &[], false, changes).map(|()| unmatched)
+    }
+
+    /// Notes a write to a key, or frees it if it has no rows left. Emits the changes if they are many.
+    fn settle(&mut self, slot: Slot, changes: &mut RowChanges, ctx: &mut Context<'_>) -> Result<()> {
+        match self.partitions.values.rows.first(slot) {
+            Some(_) => self.partitions.touch(slot, ctx.processing_time()),
+            None => self.partitions.remove(slot),
+        }
+        if changes.len() >= ctx.job().batch_size || changes.is_full() {
+            changes.emit(&self.spec.output, &self.partitions.values.rows.codec, None, ctx)?;
+        }
+        ctx.job().cancel.check()
+    }
+
     /// Brings the aggregates up to date, by the last row or else by all. Gives their values after each such row.
     fn aggregate(&mut self, slot: Slot, is_appended: bool) -> Result<(EncodedRows, usize)> {
         let Ordered { rows, accumulators, codecs, .. } = &mut self.partitions.values;
@@ -164,10 +228,20 @@ impl Operator for ByValue {
             self.partitions.values.codecs[0].encode_columns(batch.rows(), &sort_columns(&self.spec.order))?;
         let mut changes = RowChanges::default();
         let mut unmatched = 0;
-        let now = ctx.processing_time();
+        let mut deferred = BTreeMap::<Slot, Vec<_>>::new();
         for index in 0..batch.len() {
             let (slot, _) = self.partitions.find_or_insert(keys.get(index));
             let row = Row { sort_key: sort_keys.get(index), columns: rows.get(index), values: None };
+            let comes_last = || {
+                !batch.kind(index).is_retraction()
+                    && self.backwards(slot).next().is_none_or(|(_, last)| last.sort_key < row.sort_key)
+            };
+            if deferred.contains_key(&slot)
+                || (self.partitions.values.rows.size_of(slot) > LARGE_KEY_SIZE && !comes_last())
+            {
+                deferred.entry(slot).or_default().push((batch.kind(index), row));
+                continue;
+            }
             if !batch.kind(index).is_retraction() {
                 let is_appended = self.insert(slot, row);
                 self.update(slot, row.sort_key, is_appended, &mut changes)?;
@@ -176,17 +250,14 @@ impl Operator for ByValue {
             } else {
                 unmatched += 1;
             }
-            match self.partitions.values.rows.first(slot) {
-                Some(_) => self.partitions.touch(slot, now),
-                None => self.partitions.remove(slot),
-            }
-            if changes.len() >= ctx.job().batch_size || changes.is_full() || index + 1 == batch.len() {
-                changes.emit(&self.spec.output, &self.partitions.values.rows.codec, None, ctx)?;
-            }
-            ctx.job().cancel.check()?;
+            self.settle(slot, &mut changes, ctx)?;
+        }
+        for (slot, all) in deferred {
+            unmatched += self.apply_together(slot, &all, &mut changes)?;
+            self.settle(slot, &mut changes, ctx)?;
         }
         report_unmatched(unmatched, ctx);
-        Ok(())
+        changes.emit(&self.spec.output, &self.partitions.values.rows.codec, None, ctx)
     }
 
     fn declare_state(&mut self, declare: &mut StateVisitor<'_>) {

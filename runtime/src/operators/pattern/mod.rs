@@ -91,12 +91,10 @@ impl Match {
     /// Moves each key's rows up to its time behind its held ones, and brings all of those into one batch.
     fn load(&mut self, slots: &[(Slot, i64)]) -> Result<(RecordBatch, Vec<KeyCursor>)> {
         let pending_rows = &self.keys.values.pending_rows;
-        let ready = slots.iter().enumerate().flat_map(|(key, &(slot, time))| {
-            pending_rows
-                .entries(slot)
-                .filter(move |&id| pending_rows.value(id)[0] <= time)
-                .map(move |id| (key, id))
-        });
+        let ready = slots
+            .iter()
+            .enumerate()
+            .flat_map(|(key, &(slot, time))| pending_rows.until(slot, time).map(move |id| (key, id)));
         let ready: Vec<(usize, EntryId)> = ready.collect();
         let order = self.order.encode_columns(
             &self.decode(ready.iter().map(|&(_, id)| pending_rows.member(id)))?,

@@ -211,7 +211,7 @@ impl TopN {
         difference: &mut Difference,
     ) -> Result<()> {
         if is_retraction {
-            self.rankings.values.recall_successors(slot)?;
+            self.rankings.values.recall_successors(slot, id)?;
         }
         if self.spec.window.is_none() {
             self.find_difference(slot, id, difference);

@@ -11,8 +11,8 @@ use super::{RankFunction, TopNSpec};
 use crate::Result;
 use crate::operators::sort::sort_codec;
 use crate::state::{
-    ByteStrings, Edit, EntryId, FEW_MEMBERS, Overflow, OverflowVisitor, Room, RowBags, RowCodec, Slot,
-    SlotValues, ordered_bytes,
+    ByteStrings, Edit, EntryId, Extent, FEW_MEMBERS, Overflow, OverflowVisitor, PieceSink, Room, RowBags,
+    RowCodec, Slot, SlotValues, ordered_bytes,
 };
 
 /// How many rows a key recalls at once when a leader has left.
@@ -130,15 +130,26 @@ impl RankedRows {
         self.recalled.drain(..)
     }
 
-    /// Recalls the rows that would follow the leaders, so that they are at hand when one of those leaves.
+    /// Recalls the rows that follow the leaders, as far as they may become leaders once the row `id` has left.
     #[inline]
-    pub(super) fn recall_successors(&mut self, slot: Slot) -> Result<()> {
+    pub(super) fn recall_successors(&mut self, slot: Slot, id: EntryId) -> Result<()> {
+        if !self.has_shed(slot) {
+            return Ok(());
+        }
+        let rank = self.ranking.rank(&self.rows, slot, id);
+        if rank > self.last_rank
+            || (self.function == RankFunction::DenseRank && !self.ranking.is_alone(&self.rows, id))
+        {
+            return Ok(());
+        }
         while let Some(floor) = self.overflow.floor(slot) {
-            let precedes_shed = |(id, _): Ranked| match self.function {
-                RankFunction::RowNumber => self.subkey(id)[..] < *floor,
-                _ => self.subkey(id)[..] < *floor && !floor.starts_with(sort_key(&self.rows, id)),
+            let is_settled = |(first, rank): Ranked| {
+                let lacks_peers = self.function != RankFunction::RowNumber
+                    && rank - 1 == self.last_rank
+                    && floor.starts_with(sort_key(&self.rows, first));
+                self.subkey(first)[..] < *floor && !lacks_peers
             };
-            if self.first_other(slot).is_some_and(precedes_shed) {
+            if self.first_other(slot).is_some_and(is_settled) {
                 break;
             }
             let entries = self.overflow.take_first(slot, REFILL, |_| true)?;
@@ -213,6 +224,15 @@ impl SlotValues for RankedRows {
 
     fn memory_size(&self) -> usize {
         SlotValues::memory_size(&self.rows) + self.ranking.order.memory_size() + self.overflow.memory_size()
+    }
+
+    #[inline]
+    fn peek(&self, slot: Slot) -> usize {
+        self.rows.peek(slot)
+    }
+
+    fn write(&self, slots: &[(Slot, Extent)], sink: &mut PieceSink<'_>) -> Result<()> {
+        self.rows.write(slots, sink)
     }
 
     fn export(&self, slots: &[Slot]) -> Result<Vec<ArrayRef>> {

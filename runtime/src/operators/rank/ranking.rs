@@ -34,14 +34,18 @@ impl Ranking {
         self.order.insert(slot, id, next, 1);
         if self.function == RankFunction::DenseRank {
             self.weigh(rows, id);
-            next.into_iter().for_each(|next| self.weigh(rows, next));
+            if let Some(next) = next {
+                self.weigh(rows, next);
+            }
         }
     }
 
     pub(super) fn remove(&mut self, rows: &Rows, slot: Slot, id: EntryId) {
         let next = if self.function == RankFunction::DenseRank { self.order.next(id) } else { None };
         self.order.remove(slot, id);
-        next.into_iter().for_each(|next| self.weigh(rows, next));
+        if let Some(next) = next {
+            self.weigh(rows, next);
+        }
     }
 
     #[inline]
@@ -73,13 +77,9 @@ impl Ranking {
     /// The first row that would have a lower rank without `id`, if any would. So would all after it.
     #[inline]
     pub(super) fn first_pushed_by(&self, rows: &Rows, slot: Slot, (id, rank): Ranked) -> Option<Ranked> {
-        let is_alone = || {
-            !self.has_earlier_peer(rows, id)
-                && self.order.next(id).is_none_or(|next| sort_key(rows, next) != sort_key(rows, id))
-        };
         match self.function {
             RankFunction::RowNumber => Some((self.order.next(id)?, rank + 1)),
-            RankFunction::DenseRank if !is_alone() => None,
+            RankFunction::DenseRank if !self.is_alone(rows, id) => None,
             RankFunction::Rank | RankFunction::DenseRank => self.first_after_peers(rows, slot, id),
         }
     }
@@ -99,6 +99,12 @@ impl Ranking {
             peers = if step == 0 { peers + 1 } else { 1 };
             Some((next, rank + step))
         })
+    }
+
+    /// Whether no other row has the sort key of `id`.
+    pub(super) fn is_alone(&self, rows: &Rows, id: EntryId) -> bool {
+        !self.has_earlier_peer(rows, id)
+            && self.order.next(id).is_none_or(|next| sort_key(rows, next) != sort_key(rows, id))
     }
 
     fn first_after_peers(&self, rows: &Rows, slot: Slot, id: EntryId) -> Option<Ranked> {

@@ -239,7 +239,9 @@ impl OpenSessions {
     /// Adds a session just before the `later` one, or else after all.
     fn open(&mut self, slot: Slot, bounds: [i64; 2], later: Option<EntryId>) -> EntryId {
         let id = self.bounds.push_with(slot, &[], bounds);
-        later.into_iter().for_each(|later| self.bounds.move_before(id, later));
+        if let Some(later) = later {
+            self.bounds.move_before(id, later);
+        }
         self.order.insert(slot, id, later, 0);
         if id as usize >= self.aggregates.row_counts.len() {
             self.aggregates.grow(2 * (id as usize + 1));

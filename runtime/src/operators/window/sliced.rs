@@ -11,7 +11,7 @@ use arrow::compute::take_arrays;
 use arrow::datatypes::{DataType, SchemaRef};
 use itertools::Itertools;
 
-use super::sliding_counts::{SlidingCounts, Step};
+use super::sliding_counts::{SliceChange, SlidingCounts};
 use super::{WindowShape, WindowTime};
 use crate::aggregates::AccumulatorSet;
 use crate::data::columns::{self, epoch_millis, timestamps};
@@ -55,7 +55,7 @@ pub(in crate::operators) struct SlicedAggregate {
     slices: KeyedState<Slices>,
     /// The groups of the window that is being emitted.
     merged: KeyedState<AccumulatorSet>,
-    /// The positions of the aggregates that those have. `sliding` computes the others.
+    /// The positions of the aggregates that `merged` has. `sliding` computes the others.
     merged_calls: Vec<usize>,
     sliding: Option<SlidingCounts>,
     chunk_size: ChunkSize,
@@ -155,8 +155,8 @@ impl SlicedAggregate {
         }
         self.merge(&inside_slots, keys, end)?;
         if let Some(sliding) = &mut self.sliding {
-            sliding.apply(Step::Enter, &mut self.slices, &inside_slots)?;
-            sliding.apply(Step::Leave, &mut self.slices, &passed)?;
+            sliding.apply(SliceChange::Enter, &mut self.slices, &inside_slots)?;
+            sliding.apply(SliceChange::Leave, &mut self.slices, &passed)?;
         }
         passed.into_iter().for_each(|slot| self.slices.remove(slot));
         let beyond_last = match shape {
@@ -252,9 +252,13 @@ impl SlicedAggregate {
         };
         let late = late.iter().unique_by(|(slot, _)| *slot).collect_vec();
         let old = late.iter().filter(|(_, is_new)| !is_new).map(|(slot, _)| *slot).collect_vec();
-        sliding.apply(Step::Leave, &mut self.slices, &old)?;
+        sliding.apply(SliceChange::Leave, &mut self.slices, &old)?;
         self.slices.values.accumulators.apply_changes(batch, slots)?;
-        sliding.apply(Step::Return, &mut self.slices, &late.iter().map(|(slot, _)| *slot).collect_vec())
+        sliding.apply(
+            SliceChange::Return,
+            &mut self.slices,
+            &late.iter().map(|(slot, _)| *slot).collect_vec(),
+        )
     }
 }
 
@@ -317,7 +321,9 @@ impl Operator for SlicedAggregate {
         let mut late = Vec::new();
         let slot_of = |(row, &start): (usize, &i64)| {
             let (slot, is_new) = self.slices.find_or_insert(keys.get(row));
-            if self.sliding.is_some() && time.is_late(start.saturating_add(shape.slice()), ctx) {
+            if self.sliding.is_some()
+                && time.last_instant(start.saturating_add(shape.slice())) <= ctx.watermark()
+            {
                 late.push((slot, is_new));
             }
             if is_new {

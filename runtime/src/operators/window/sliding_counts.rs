@@ -36,8 +36,8 @@ pub(super) struct SlidingCounts {
 pub(super) struct Window {
     /// The end of the key's latest window. The slices that end by then have been added, and no others.
     ends: Vec<Option<i64>>,
-    /// Its rows are the slices. It has a `COUNT(*)` of none in the place of each other aggregate, so that it follows an edit as
-    /// the slices do.
+    /// The counted values. A key's number of rows here is that of its slices. An unused `COUNT(*)` stands in the place of each
+    /// other aggregate, so that an edit moves the same columns as in the slices.
     accumulators: AccumulatorSet,
 }
 
@@ -45,14 +45,14 @@ impl SlotValues for Window {
     delegate_to_fields!(ends; accumulators);
 }
 
-/// What is done with some slices.
+/// What happens to some slices.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Step {
-    /// Those that have not been added are, as they are in the window at hand.
+pub(super) enum SliceChange {
+    /// The slices are in the window at hand. Any that has not been added yet is added.
     Enter,
-    /// Those that have been added are taken out, as they have left the window or are about to get late rows.
+    /// The slices have left the window, or are about to get late rows. Any that has been added is taken out.
     Leave,
-    /// Those that count as added are added, as they have just got late rows.
+    /// The slices have just got late rows. Any that counts as added is added again.
     Return,
 }
 
@@ -85,7 +85,7 @@ impl SlidingCounts {
 
     pub(super) fn apply(
         &mut self,
-        step: Step,
+        change: SliceChange,
         slices: &mut KeyedState<Slices>,
         slots: &[Slot],
     ) -> Result<()> {
@@ -100,11 +100,11 @@ impl SlidingCounts {
             for (index, row) in rows.enumerate() {
                 let end = windows.find(keys.get(index)).and_then(|slot| windows.values.ends[slot as usize]);
                 let is_added = end.is_some_and(|end| starts.value(row) < end);
-                chosen.extend((is_added != (step == Step::Enter)).then_some(row as u32));
+                chosen.extend((is_added != (change == SliceChange::Enter)).then_some(row as u32));
             }
             Ok(())
         })?;
-        let sign = if step == Step::Leave { -1 } else { 1 };
+        let sign = if change == SliceChange::Leave { -1 } else { 1 };
         let slots = chosen.iter().map(|&row| slots[row as usize]).collect_vec();
         let keys = take_arrays(&keys, &UInt32Array::from(chosen), None)?;
         let has_shed = slices.has_shed();
@@ -124,7 +124,10 @@ impl SlidingCounts {
         let keys = self.spec.with_bounds(keys.to_vec(), 0, 0)?;
         self.windows.for_each_load(&keys, len, |windows, keys, rows| {
             let slots = (0..rows.len()).map(|index| windows.find_or_insert(keys.get(index)).0).collect_vec();
-            slots.iter().for_each(|&slot| windows.values.ends[slot as usize] = Some(end));
+            for &slot in &slots {
+                // An earlier window comes again if the clock has been set back.
+                windows.values.ends[slot as usize] = windows.values.ends[slot as usize].max(Some(end));
+            }
             let values = windows.values.accumulators.evaluate(&slots)?;
             for (counts, &call) in counts.iter_mut().zip(&self.calls) {
                 counts.extend_from_slice(values[call].as_primitive::<Int64Type>().values());
@@ -141,7 +144,7 @@ impl SlidingCounts {
         let mut states = vec![constant(0); 1 + self.spec.aggregation.aggregates.len()];
         states[0] = constant(slices);
         for (&call, values) in self.calls.iter().zip(values) {
-            states[1 + call] = counted_once(values.as_list(), sign)?;
+            states[1 + call] = weighted(values.as_list(), sign, self.spec.aggregation.retracts)?;
         }
         self.windows.for_each_load(keys, len, |windows, keys, rows| {
             let slots = (0..rows.len()).map(|index| windows.find_or_insert(keys.get(index)).0).collect_vec();
@@ -156,12 +159,14 @@ impl SlidingCounts {
     }
 }
 
-/// The exported values of a `DISTINCT`, each with `sign` as its count. A slice's own counts are exact only where it retracts.
-fn counted_once(lists: &ListArray, sign: i64) -> Result<ArrayRef> {
+/// The exported values of a `DISTINCT`, with their counts times `sign`. Unless the input `retracts`, a slice's counts are not
+/// exact, so each value counts once.
+fn weighted(lists: &ListArray, sign: i64, retracts: bool) -> Result<ArrayRef> {
     let (field, offsets, entries, nulls) = lists.clone().into_parts();
     let mut columns = entries.as_struct().columns().to_vec();
-    let counts =
-        columns[0].as_primitive::<Int64Type>().unary::<_, Int64Type>(|count| sign * i64::from(count > 0));
+    let counts = columns[0]
+        .as_primitive::<Int64Type>()
+        .unary::<_, Int64Type>(|count| sign * if retracts { count } else { 1 });
     columns[0] = Arc::new(counts);
     Ok(Arc::new(ListArray::try_new(field, offsets, pack(columns, entries.len())?, nulls)?))
 }

@@ -91,6 +91,20 @@ impl RowCodec {
         &row[..row.last_chunk().map_or(0, |len| u32::from_le_bytes(*len)) as usize]
     }
 
+    /// The same `rows` in the plain encoding. Of a [`keyed`](Self::keyed) row, only the key has to be decoded for that.
+    pub(crate) fn to_plain(&self, rows: &[&[u8]]) -> Result<EncodedRows> {
+        let Self::Keyed(codecs, _) = self else {
+            let columns = self.decode(rows.iter().copied())?;
+            return Self::of_types(columns.iter().map(|column| column.data_type().clone())).encode(&columns);
+        };
+        let keys = codecs[0].to_plain(&rows.iter().map(|row| Self::key_of(row)).collect::<Vec<_>>())?;
+        let mut plain = ByteStrings::default();
+        for (index, row) in rows.iter().enumerate() {
+            plain.push_parts(&[keys.get(index), &row[Self::key_of(row).len()..row.len() - size_of::<u32>()]]);
+        }
+        Ok(EncodedRows::Plain(plain))
+    }
+
     /// A codec whose bytes sort as each column's options say.
     pub(crate) fn sorted(columns: impl IntoIterator<Item = (DataType, SortOptions)>) -> Result<Self> {
         let fields: Vec<_> =

@@ -24,9 +24,7 @@ pub(crate) use overflowing_rows::{RowOrder, SortKeys, time_of};
 pub(crate) use row_output::RowOutput;
 pub(crate) use rows::{RowBags, select_in_lists};
 pub(crate) use slab::Slab;
-pub(crate) use slot_values::{
-    Amendments, Expiry, Extent, PieceSink, SlotValues, read_by_import, write_by_export,
-};
+pub(crate) use slot_values::{Amendments, Expiry, Extent, PieceSink, SlotValues, read_by_import};
 pub(crate) use sorted_index::FEW_MEMBERS;
 pub(crate) use trees::Trees;
 pub(crate) use values::{OneColumn, delegate_to_fields};

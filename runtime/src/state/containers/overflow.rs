@@ -212,6 +212,23 @@ impl Overflow {
         &mut self,
         slot: Slot,
         from: &[u8],
+        room: Room,
+        wants: impl FnMut(&[u8]) -> bool,
+    ) -> Result<Entries> {
+        let entries = self.read(slot, from, room, wants)?;
+        // The next scan need not pass the deletions that this one has found at the front.
+        if let Some(map) = self.maps.get_mut(&slot).filter(|map| from <= &map.floor[..])
+            && let Some(first) = entries.subkeys.iter().next().or(entries.next.as_deref())
+        {
+            first.clone_into(&mut map.floor);
+        }
+        Ok(entries)
+    }
+
+    fn read(
+        &mut self,
+        slot: Slot,
+        from: &[u8],
         mut room: Room,
         mut wants: impl FnMut(&[u8]) -> bool,
     ) -> Result<Entries> {

@@ -9,6 +9,9 @@ use crate::Result;
 use crate::data::columns::list_range;
 use crate::state::{ByteStrings, ListWriter, Room, RowCodec, Slot, list_items};
 
+/// The most memory that the waiting rows of a slot take before they are sorted by time.
+const LARGEST_UNSORTED: usize = if cfg!(test) { 100 } else { 32 << 10 };
+
 /// What the rows in an overflow are found by.
 #[derive(Debug, Clone)]
 pub(crate) enum RowOrder {
@@ -72,9 +75,27 @@ impl<const N: usize> RowBags<N> {
     }
 
     /// For rows in the order of time: the earliest time of the slot's rows, in memory or not.
-    pub(crate) fn earliest_time(&self, slot: Slot) -> Option<i64> {
+    ///
+    /// It is asked for once the rows that were due are gone. If many are left, they are sorted, so that they need not be looked at
+    /// again at each watermark.
+    pub(crate) fn earliest_time(&mut self, slot: Slot) -> Option<i64> {
         let Some(RowOrder::Time(time)) = self.order else { return None };
-        self.entries(slot).map(|id| self.value(id)[time]).chain(self.earliest_shed_time(slot)).min()
+        let mut unsorted = self.unsorted(slot);
+        if self.size_of(slot) > LARGEST_UNSORTED {
+            for id in unsorted.drain(..) {
+                let key = ordered_bytes(self.value(id)[time]);
+                self.sort_by_key(id, &key);
+            }
+        }
+        let candidates = self.first_from_key(slot, &[]).into_iter().chain(unsorted);
+        candidates.map(|id| self.value(id)[time]).chain(self.earliest_shed_time(slot)).min()
+    }
+
+    /// For rows in the order of time: those in memory up to `last`. Rows of one time are in the order of their arrival.
+    pub(crate) fn until(&self, slot: Slot, last: i64) -> impl Iterator<Item = EntryId> {
+        let time = if let Some(RowOrder::Time(time)) = self.order { time } else { 0 };
+        let is_due = move |id: &EntryId| self.value(*id)[time] <= last;
+        self.sorted_from(slot, &[]).take_while(is_due).chain(self.unsorted(slot).into_iter().filter(is_due))
     }
 
     /// For rows in the order of time: the earliest time of those that the slot has shed.
@@ -95,6 +116,7 @@ impl<const N: usize> RowBags<N> {
                 true => self.overflow.take_first(slot, Room::BATCH, |subkey| time_of(subkey) == next)?,
                 false => self.overflow.take_first(slot, *room, |subkey| time_of(subkey) <= time)?,
             };
+            self.unsort(slot);
             last_time = entries.subkeys.iter().last().map(time_of);
             for list in entries.values.iter() {
                 room.take(list.len());

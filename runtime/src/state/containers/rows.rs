@@ -8,7 +8,7 @@ use arrow::datatypes::{DataType, Field, Int64Type, Schema};
 
 use super::{
     Bags, EntryId, Extent, Overflow, OverflowVisitor, PieceSink, RowOrder, SlotValues, SortKeys,
-    read_by_import, write_by_export,
+    read_by_import,
 };
 use crate::Result;
 use crate::data::Side;
@@ -152,12 +152,21 @@ impl<const N: usize> SlotValues for RowBags<N> {
     }
 
     fn write(&self, slots: &[(Slot, Extent)], sink: &mut PieceSink<'_>) -> Result<()> {
+        let mut converted = None;
         if self.codec.plain_types().is_none() {
-            return write_by_export(self, slots, sink);
+            let ids = slots.iter().flat_map(|&(slot, _)| self.entries(slot));
+            converted = Some(self.codec.to_plain(&ids.map(|id| self.member(id)).collect::<Vec<_>>())?);
         }
         let mut list = ListWriter::default();
+        let mut position = 0;
         for (index, &(slot, _)) in slots.iter().enumerate() {
-            self.entries(slot).for_each(|id| list.push(self.value(id), self.member(id)));
+            for id in self.entries(slot) {
+                list.push(
+                    self.value(id),
+                    converted.as_ref().map_or(self.member(id), |rows| rows.get(position)),
+                );
+                position += 1;
+            }
             sink(index, list.finish())?;
         }
         Ok(())

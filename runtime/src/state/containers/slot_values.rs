@@ -129,7 +129,7 @@ pub(crate) enum Expiry {
 }
 
 /// The default of [`SlotValues::write`].
-pub(crate) fn write_by_export<V: SlotValues + ?Sized>(
+fn write_by_export<V: SlotValues + ?Sized>(
     values: &V,
     slots: &[(Slot, Extent)],
     sink: &mut PieceSink<'_>,

@@ -1,8 +1,8 @@
 //! A second order among the members of some [`Bags`], by which a large bag is searched.
 //!
 //! It costs nothing until it is asked for, and is not saved. A new member is always at the end of its bag, so the members that the
-//! index lacks are the last ones, and it catches up with those when a bag is next searched. It must not be used together with
-//! [`Bags::move_before`].
+//! index lacks are the last ones, and it catches up with those when a bag is next searched. So a bag is
+//! [unsorted](Bags::unsort) before [`Bags::move_before`] changes its order.
 
 use itertools::Itertools;
 
@@ -62,6 +62,15 @@ impl<const N: usize> Bags<N> {
             index.key_of_entry.resize(id as usize + 1, 0);
         }
         index.key_of_entry[id as usize] = index.keys.insert(key);
+    }
+
+    /// Takes all members of a bag out of the index.
+    pub(crate) fn unsort(&mut self, slot: Slot) {
+        while let Some(index) = &mut self.sorted
+            && let Some(id) = index.trees.last(slot)
+        {
+            index.remove(slot, id);
+        }
     }
 
     /// The first sorted member whose key is not before `key`.

@@ -73,14 +73,14 @@ impl<W: Weight> Trees<W> {
 
     pub(crate) fn remove(&mut self, slot: Slot, id: EntryId) {
         self.set_weight(id, W::default());
-        let heir = loop {
+        let child = loop {
             match self.node(id).children {
                 [only, NONE] | [NONE, only] => break only,
                 [earlier, later] if priority(earlier) > priority(later) => self.lift(slot, earlier),
                 [_, later] => self.lift(slot, later),
             }
         };
-        self.replace(slot, id, heir);
+        self.replace(slot, id, child);
         self.node_mut(id).parent = OUTSIDE;
     }
 

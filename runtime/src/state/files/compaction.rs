@@ -21,7 +21,7 @@ use crate::{Error, Result};
 const GROWTH: u64 = 7;
 /// With more runs than this that are not being merged, the newest are merged whatever their sizes.
 const MAX_IDLE_RUNS: usize = 20;
-/// The same two, for a table that is not being read.
+/// These take the places of [`GROWTH`] and [`MAX_IDLE_RUNS`] for a table that is not being read.
 const UNREAD_GROWTH: u64 = 15;
 const MAX_UNREAD_RUNS: usize = 36;
 /// With more runs than this in all, the table's task waits for a merge to end.

@@ -226,5 +226,5 @@ fn a_large_key_that_cannot_shed_is_not_read_again_for_each_row() {
     for now in [0, 60_000] {
         state.maintain(now).unwrap();
     }
-    assert!(state.usage().memory_bytes < 10_000, "{:?}", state.usage());
+    assert!(state.cache_size() < 10_000, "{:?}", state.usage());
 }
