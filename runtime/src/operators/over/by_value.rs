@@ -6,6 +6,7 @@
 //!
 //! State: all rows, each with its values as they came out, and the aggregates. Retractions or the TTL free them.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use hashbrown::HashMap;
@@ -99,7 +100,9 @@ impl ByValue {
         let columns = self.partitions.values.codecs[1].decode(std::iter::once(row.columns).chain(rows))?;
         let keys = RowCodec::of_columns(input, key)
             .encode(&key.iter().map(|&column| columns[column].clone()).collect_vec())?;
-        let found = (1..).zip(self.backwards(slot)).find(|(index, _)| keys.get(*index) == keys.get(0));
+        let found = (1..).zip(self.backwards(slot)).filter(|(index, _)| keys.get(*index) == keys.get(0));
+        // While changes are applied together, the rows are not in their order.
+        let found = found.min_by_key(|(_, (_, other))| Reverse(other.sort_key));
         Ok(found.map(|(_, (id, _))| id))
     }
 

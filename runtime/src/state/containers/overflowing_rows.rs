@@ -81,7 +81,8 @@ impl<const N: usize> RowBags<N> {
     pub(crate) fn earliest_time(&mut self, slot: Slot) -> Option<i64> {
         let Some(RowOrder::Time(time)) = self.order else { return None };
         let mut unsorted = self.unsorted(slot);
-        if self.size_of(slot) > LARGEST_UNSORTED {
+        // Recalling a shed row would undo the sorting.
+        if self.size_of(slot) > LARGEST_UNSORTED && !self.overflow.has_entries(slot) {
             for id in unsorted.drain(..) {
                 let key = ordered_bytes(self.value(id)[time]);
                 self.sort_by_key(id, &key);
