@@ -9,7 +9,7 @@ use tamias_runtime::internal::storage::Location;
 use tamias_runtime::types::Field;
 use tamias_runtime::{ChangeBatch, Result};
 
-use crate::format::{Author, DecodeRequest, FileFormat, Input, cannot_read, file_format};
+use crate::format::{Author, DecodeRequest, FileFormat, FilePart, Input, cannot_read, file_format};
 
 /// A way to read a whole file or text as a table's columns.
 pub struct Document {
@@ -32,6 +32,8 @@ impl Document {
             rejects,
             retraction_needs: Default::default(),
             left_out: Default::default(),
+            conditions: Vec::new(),
+            part: FilePart::WHOLE,
         };
         Ok(Self { format, request })
     }

@@ -18,6 +18,7 @@ pub const OPTIONS: &[&dyn AnyOption] = &[
     &MINI_BATCH_LATENCY,
     &MINI_BATCH_SIZE,
     &AGG_PHASE_STRATEGY,
+    &JOIN_REORDER,
     &WATERMARK_INTERVAL,
     &IDLE_TIMEOUT,
     &CDC_EVENTS_DUPLICATE,
@@ -104,6 +105,13 @@ const AGG_PHASE_STRATEGY: ConfigOption<Option<bool>> = ConfigOption {
     doc: "Whether, with mini-batches, aggregates combine before their exchange. Under `AUTO` they do, unless they have both keys and `DISTINCT`.",
 };
 
+const JOIN_REORDER: ConfigOption<bool> = ConfigOption {
+    key: "table.optimizer.join-reorder-enabled",
+    default: Some("true"),
+    parse: parse::boolean,
+    doc: "Whether, in batch mode, the sizes of files decide the order of joins and which side of each is held.",
+};
+
 const WATERMARK_INTERVAL: ConfigOption<Duration> = ConfigOption {
     key: "pipeline.auto-watermark-interval",
     default: Some("200 ms"),
@@ -173,6 +181,7 @@ pub(crate) struct Settings {
     pub(crate) has_legacy_casts: bool,
     pub(crate) state_ttl: Option<Duration>,
     pub(crate) combines: Option<bool>,
+    pub(crate) reorders_joins: bool,
     pub(crate) watermark_interval: Duration,
     pub(crate) idle_timeout: Option<Duration>,
     pub(crate) cdc_events_duplicate: bool,
@@ -192,6 +201,7 @@ impl Settings {
             has_legacy_casts: options.get(&LEGACY_CAST)?,
             state_ttl: options.get(&STATE_TTL)?,
             combines: options.get(&AGG_PHASE_STRATEGY)?,
+            reorders_joins: options.get(&JOIN_REORDER)?,
             watermark_interval: options.get(&WATERMARK_INTERVAL)?,
             idle_timeout: options.get(&IDLE_TIMEOUT)?,
             cdc_events_duplicate: options.get(&CDC_EVENTS_DUPLICATE)?,

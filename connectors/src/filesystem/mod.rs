@@ -12,6 +12,7 @@ mod resume;
 mod scanner;
 mod sink;
 mod source;
+mod statistics;
 mod tracked;
 
 use std::path::PathBuf;

@@ -79,16 +79,17 @@ impl FilesReader {
             Err(cause) => return Err(cannot_read(&origin(&split.file), &cause)),
         };
         let object = Arc::new(TrackedObject::new(object, info));
-        let decode = |is_muted| self.scanner.decode(&split.file, object.clone(), self.threads, is_muted);
+        let decode = |is_muted| self.scanner.decode(split, object.clone(), self.threads, is_muted);
         let cursor = Cursor::new(split.position.of(FileVersion::of(info)), decode)?;
         Ok(Some(OpenFile { cursor, object, reported: 0 }))
     }
 
     /// Takes the front file off the queue. It has been read to its end, unless it could not be opened.
     fn finish_file(&mut self) {
-        let Some((_, Split { file, .. })) = self.queue.pop_front() else { return };
+        let Some((_, split)) = self.queue.pop_front() else { return };
+        let file = &split.file;
         let Some(OpenFile { cursor, object, reported }) = self.current.take() else {
-            self.scanner.warn_of(&file, "was removed or renamed before it could be read");
+            self.scanner.warn_of(file, "was removed or renamed before it could be read");
             if let Some(monitor) = &mut self.monitor {
                 monitor.seen.remove(&file.name());
             }
@@ -97,11 +98,11 @@ impl FilesReader {
         let version = cursor.position.version();
         if object.info().is_ok_and(|now| !now.is_stream && FileVersion::of(now) != version) {
             self.scanner.warn_of(
-                &file,
+file,
                 "changed while it was read, so rows may be missing or torn; write a file under a hidden name, then rename it",
             );
         }
-        self.progress.advance(file.version.size.saturating_sub(reported));
+        self.progress.advance(split.bytes().saturating_sub(reported));
         self.finished.push((file.name(), Position::done(version).text()));
         if let Some(monitor) = &mut self.monitor {
             monitor.seen.insert(file.name(), Some(version));
@@ -122,7 +123,7 @@ impl SourceReader for FilesReader {
             match open.cursor.next(&split.file.path)? {
                 CursorEvent::Rows(batch) if batch.is_empty() => self.scanner.job.cancel.check()?,
                 CursorEvent::Rows(batch) => {
-                    let offset = open.object.offset().max(open.reported);
+                    let offset = (open.object.offset() / split.part.count as u64).max(open.reported);
                     self.progress.advance(offset - std::mem::replace(&mut open.reported, offset));
                     return Ok(SourceEvent::Rows(id, self.scanner.complete(&batch, split)?));
                 }

@@ -22,7 +22,7 @@ use super::listing::{FileVersion, ListedFile, list};
 use super::partition::Partitioning;
 use super::position::Position;
 use super::{FileTable, compression, names};
-use crate::format::{Author, DecodeRequest, FileReader, cannot_read};
+use crate::format::{Author, DecodeRequest, FilePart, FileReader, cannot_read};
 
 pub(super) const FILE_PATH: &str = "file.path";
 pub(super) const FILE_NAME: &str = "file.name";
@@ -33,12 +33,21 @@ pub(super) const FILE_MODIFIED: &str = "file.modification-time";
 pub(super) type SeenFiles = HashMap<String, Option<FileVersion>>;
 
 /// A file to read.
+#[derive(Clone)]
 pub(super) struct Split {
     pub(super) file: ListedFile,
     /// The values of the file's partition keys, as one row.
-    partition: RecordBatch,
+    pub(super) partition: RecordBatch,
     /// Where to start.
     pub(super) position: Position,
+    pub(super) part: FilePart,
+}
+
+impl Split {
+    /// About how much of the file is this split's.
+    pub(super) fn bytes(&self) -> u64 {
+        self.file.version.size / self.part.count as u64
+    }
 }
 
 /// What one look at a table has found.
@@ -116,6 +125,8 @@ impl Scanner {
             rejects: job.rejects.clone(),
             retraction_needs: scan.retraction_needs().clone(),
             left_out: Default::default(),
+            conditions: scan.conditions.clone(),
+            part: FilePart::WHOLE,
         };
         Self {
             table,
@@ -168,6 +179,7 @@ impl Scanner {
             .filter(|(row, _)| keeps.as_ref().is_none_or(|keeps| keeps[*row] == Some(true)));
         let split = |(row, file): (usize, ListedFile)| Split {
             position: Position::default(),
+            part: FilePart::WHOLE,
             file,
             partition: partitions.slice(row, 1),
         };
@@ -198,10 +210,10 @@ impl Scanner {
         }
     }
 
-    /// The reader of `file`, which is `opened`.
+    /// The reader of a split, whose file is `opened`.
     pub(super) fn decode(
         &self,
-        file: &ListedFile,
+        Split { file, part, .. }: &Split,
         opened: Arc<dyn Object>,
         threads: usize,
         is_muted: Arc<AtomicBool>,
@@ -210,7 +222,7 @@ impl Scanner {
         let input = compression::open(opened, &file.path).map_err(|cause| cannot_read(&origin, &cause))?;
         let author = names::author(&file.path);
         let rejects = self.job.rejects.muted_by(is_muted);
-        let request = DecodeRequest { author, rejects, ..self.request.clone() };
+        let request = DecodeRequest { author, rejects, part: *part, ..self.request.clone() };
         let reader = self.table.format.reader_on(threads, input, &origin, &request)?;
         match reader.absent_columns().iter().find(|column| is_named_by_folder(&file.path, column)) {
             Some(column) => Err(Error::bad_data(format!(

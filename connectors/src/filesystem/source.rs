@@ -1,21 +1,23 @@
-//! A table as a source: its options, and the sharing of its files among readers. Each file is one split.
+//! A table as a source: its options, and the sharing of its files among readers. Each file is one split, or in batch mode perhaps several.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use itertools::Itertools;
-use tamias_runtime::connector::{JobContext, ScanRequest, SourceReader, TableSource};
+use tamias_runtime::connector::{JobContext, ScanRequest, SourceReader, Statistics, TableSource};
+use tamias_runtime::internal::ScanRequestExt;
 use tamias_runtime::internal::warnings::warn;
 use tamias_runtime::options::{ConfigOption, OptionReader, parse};
 use tamias_runtime::types::{Field, TypeKind};
 use tamias_runtime::{ChangelogMode, Error, ErrorKind, Result};
 
-use super::FileTable;
 use super::listing::has_wildcard;
 use super::monitor::FolderMonitor;
 use super::reader::FilesReader;
 use super::resume::resume;
 use super::scanner::{FILE_MODIFIED, FILE_NAME, FILE_PATH, FILE_SIZE, Scanner, SeenFiles, Split};
+use super::{FileTable, statistics};
+use crate::format::FilePart;
 use crate::pattern::WholeMatch;
 
 const MONITOR_INTERVAL: ConfigOption<Duration> = ConfigOption {
@@ -30,22 +32,23 @@ const PATH_PATTERN: ConfigOption<WholeMatch> = ConfigOption {
     parse: WholeMatch::new,
     doc: "Reads only the files whose whole absolute path matches this regular expression.",
 };
-const REPORT_STATISTICS: ConfigOption<()> = ConfigOption {
+const REPORT_STATISTICS: ConfigOption<bool> = ConfigOption {
     key: "source.report-statistics",
     default: Some("ALL"),
-    parse: |text| parse::one_of(text, &[("ALL", ()), ("NONE", ())]),
-    doc: "Whether Flink's optimiser gets row counts. It has no effect, because no plan here depends on them.",
+    parse: |text| parse::one_of(text, &[("ALL", true), ("NONE", false)]),
+    doc: "Whether jobs in batch mode are planned by the sizes of the files.",
 };
 
 pub(super) struct SourceOptions {
     pub(super) monitor_interval: Option<Duration>,
     pub(super) path_pattern: Option<WholeMatch>,
+    reports_statistics: bool,
 }
 
 impl SourceOptions {
     pub(super) fn new(options: &OptionReader<'_>) -> Result<Self> {
-        options.get(&REPORT_STATISTICS)?;
         Ok(Self {
+            reports_statistics: options.get(&REPORT_STATISTICS)?,
             monitor_interval: options.get_optional(&MONITOR_INTERVAL)?,
             path_pattern: options.get_optional(&PATH_PATTERN)?,
         })
@@ -105,6 +108,14 @@ impl TableSource for FileSource {
         (!self.changelog_mode().is_insert_only() || !self.is_bounded()).then_some(1)
     }
 
+    fn statistics(&self) -> Option<Statistics> {
+        if self.0.source.reports_statistics && self.is_bounded() {
+            statistics::estimate(&self.0)
+        } else {
+            None
+        }
+    }
+
     fn open(&self, scan: &ScanRequest, job: &JobContext) -> Result<Vec<Box<dyn SourceReader>>> {
         let table = &self.0;
         let mut seen = SeenFiles::new();
@@ -135,9 +146,12 @@ impl TableSource for FileSource {
         if let Some(first) = splits.first() {
             scanner.warn_of_undeclared_key(&first.file);
         }
+        if scan.may_divide_splits() && table.format.is_columnar() {
+            splits = divide_large(splits, scan.parallelism);
+        }
         let mut monitor =
             table.source.monitor_interval.map(|interval| FolderMonitor::new(interval, job, seen));
-        let progress = job.progress.add_scan(splits.iter().map(|split| split.file.version.size).sum());
+        let progress = job.progress.add_scan(splits.iter().map(Split::bytes).sum());
         let shares = balance(splits, self.parallelism().unwrap_or(scan.parallelism));
         // What parallelism is left over goes to decoding each file, which keeps its order.
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
@@ -150,14 +164,23 @@ impl TableSource for FileSource {
     }
 }
 
+/// Cuts each file that would be much of one reader's work into a part for each of the `readers`.
+fn divide_large(splits: Vec<Split>, readers: usize) -> Vec<Split> {
+    let bytes: u64 = splits.iter().map(|split| split.file.version.size).sum();
+    let parts = |split: Split| {
+        let count = if split.file.version.size > bytes / (4 * readers as u64) { readers } else { 1 };
+        (0..count).map(move |index| Split { part: FilePart { index, count }, ..split.clone() })
+    };
+    splits.into_iter().flat_map(parts).collect()
+}
+
 /// Shares the files out among up to `readers`, largest first to whoever has least. Each share keeps its order.
 fn balance(splits: Vec<Split>, readers: usize) -> Vec<Vec<Split>> {
     let mut loads = vec![0; readers.min(splits.len()).max(1)];
     let mut owners = vec![0; splits.len()];
-    for index in (0..splits.len()).sorted_by_key(|&index| std::cmp::Reverse(splits[index].file.version.size))
-    {
+    for index in (0..splits.len()).sorted_by_key(|&index| std::cmp::Reverse(splits[index].bytes())) {
         owners[index] = loads.iter().position_min().unwrap_or(0);
-        loads[owners[index]] += splits[index].file.version.size + 1;
+        loads[owners[index]] += splits[index].bytes() + 1;
     }
     let mut shares: Vec<Vec<Split>> = loads.iter().map(|_| Vec::new()).collect();
     for (split, owner) in splits.into_iter().zip(owners) {

@@ -139,6 +139,14 @@ impl Column {
         self.put_view(row, value.as_bytes(), block);
     }
 
+    /// Puts a string that lies in no block.
+    #[inline(always)]
+    pub(crate) fn put_copy(&mut self, row: usize, value: &str) {
+        self.claim(row);
+        let view = self.copy(value.as_bytes());
+        self.wide.push(view);
+    }
+
     /// As [`put_string`](Self::put_string), for a binary column.
     pub(crate) fn put_bytes(&mut self, row: usize, value: &[u8], block: &Buffer) {
         assert!(self.kind().is_binary());
@@ -377,7 +385,7 @@ impl Column {
             return StringViewArray::new(views, buffers, nulls);
         }
         assert!(nulls.as_ref().is_none_or(|nulls| nulls.len() == views.len()));
-        // SAFETY: in a string column, each view is empty or was made by `put_view` from a `&str`; the other
+        // SAFETY: in a string column, each view is empty or was made from a `&str`; the other
         // writers of `wide` assert another type. It holds that string, or points at its bytes in `copied` or
         // in a block that `blocks` has kept alive and unchanged. Debug builds check all this, just above.
         unsafe { StringViewArray::new_unchecked(views, buffers.into(), nulls) }

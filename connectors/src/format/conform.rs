@@ -95,7 +95,8 @@ impl Importer {
             .collect()
     }
 
-    fn values(&self, array: &ArrayRef, kind: &TypeKind) -> Result<ArrayRef, String> {
+    /// The values of `array` as a column of `kind`, or why they do not fit.
+    pub(super) fn values(&self, array: &ArrayRef, kind: &TypeKind) -> Result<ArrayRef, String> {
         use DataType as Held;
         let from = array.data_type();
         let to = kind.to_arrow();

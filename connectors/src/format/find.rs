@@ -21,7 +21,7 @@ pub(crate) fn find_any<const N: usize>(bytes: &[u8], mut from: usize, needles: [
 
 /// A set of instructions. Having one proves that this processor runs them.
 pub(crate) trait Vectors: Copy {
-    /// Zero if `chunk` has none of `needles`. Otherwise the lowest bit that is set is the offset of the first.
+    /// A bit for each byte of `chunk`, from the lowest on, that is set if the byte is one of `needles`.
     fn marks<const N: usize>(self, chunk: &[u8; STRIDE], needles: [u8; N]) -> u32;
 }
 
@@ -68,17 +68,17 @@ impl Vectors for Baseline {
 #[inline(always)]
 fn word_marks<const N: usize>(chunk: &[u8; STRIDE], needles: [u8; N]) -> u32 {
     const ONES: u64 = u64::MAX / 255;
+    const LOW_BITS: u64 = ONES * 0x7F;
+    let mut marks = 0;
     for (index, word) in (0..).zip(chunk.as_chunks().0) {
-        let found = needles.iter().fold(0, |found, &needle| {
-            // A borrow may mark bytes after the first match, but never one before it.
+        let top_bits = needles.iter().fold(0, |found, &needle| {
             let zero_where_equal = u64::from_le_bytes(*word) ^ (ONES * u64::from(needle));
-            found | zero_where_equal.wrapping_sub(ONES) & !zero_where_equal & (ONES * 0x80)
+            found | !(((zero_where_equal & LOW_BITS) + LOW_BITS) | zero_where_equal | LOW_BITS)
         });
-        if found != 0 {
-            return 1 << (8 * index + found.trailing_zeros() / 8);
-        }
+        // The product has the top bits of all eight bytes in its highest byte.
+        marks |= ((top_bits.wrapping_mul(0x0002_0408_1020_4081) >> 56) as u32) << (8 * index);
     }
-    0
+    marks
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -126,13 +126,14 @@ mod x86 {
                 is_x86_feature_detected!("avx2")
                     && is_x86_feature_detected!("bmi1")
                     && is_x86_feature_detected!("bmi2")
+                    && is_x86_feature_detected!("popcnt")
             });
             IS_THERE.then_some(Self(()))
         }
 
         #[inline(always)]
         pub(super) fn run<W: Vectorised>(self, work: W) -> W::Output {
-            #[target_feature(enable = "avx2,bmi1,bmi2")]
+            #[target_feature(enable = "avx2,bmi1,bmi2,popcnt")]
             fn enabled<W: Vectorised>(vectors: Avx2, work: W) -> W::Output {
                 work.run(vectors)
             }
@@ -173,6 +174,19 @@ mod tests {
 
         fn run(self, vectors: impl Vectors) -> u32 {
             vectors.marks(&self.0, NEEDLES)
+        }
+    }
+
+    #[test]
+    fn marks_every_needle_and_nothing_else_with_any_instructions() {
+        for wanted in (0..2000_u32).map(|seed| seed.wrapping_mul(0x9e37_79b9)) {
+            let others = [0, NEEDLES[0] ^ 1, NEEDLES[1] | 0x80, 0xFF];
+            let chunk =
+                std::array::from_fn(
+                    |at| if wanted >> at & 1 == 1 { NEEDLES[at % 2] } else { others[at % 4] },
+                );
+            let marks = [word_marks(&chunk, NEEDLES), run_baseline(Marks(chunk)), Marks(chunk).dispatch()];
+            assert_eq!(marks, [wanted; 3]);
         }
     }
 

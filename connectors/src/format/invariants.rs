@@ -12,7 +12,7 @@ use tamias_runtime::types::{Field, TypeKind};
 use tamias_runtime::{ChangeBatch, Result};
 
 use super::lines::LineReader;
-use super::{Author, DecodeRequest, FileReader, Input, RecordFormat, file_format, record_format};
+use super::{Author, DecodeRequest, FilePart, FileReader, Input, RecordFormat, file_format, record_format};
 
 /// Decodes `input` in several ways, and panics if they disagree. Its first byte chooses the options.
 ///
@@ -139,6 +139,8 @@ fn request(columns: &[Field], metadata: Vec<Field>, batch_size: usize) -> Decode
         rejects: Rejects::default(),
         retraction_needs: Default::default(),
         left_out: Default::default(),
+        conditions: Vec::new(),
+        part: FilePart::WHOLE,
     }
 }
 

@@ -6,6 +6,8 @@ use std::mem::{replace, take};
 use std::sync::Arc;
 
 use arrow::buffer::Buffer;
+use tamias_runtime::connector::Statistics;
+use tamias_runtime::internal::storage::Object;
 use tamias_runtime::types::Field;
 use tamias_runtime::{ChangeBatch, ChangelogMode, Error, Result};
 
@@ -45,6 +47,14 @@ impl FileFormat for Lines {
 
     fn is_container(&self) -> bool {
         false
+    }
+
+    /// It takes the lines at the start to be as long as the others, and each to be a row.
+    fn statistics(&self, file: Arc<dyn Object>) -> Option<Statistics> {
+        let mut start = vec![0; BLOCK_SIZES.0];
+        let len = file.read_at(0, &mut start).ok()?;
+        let lines = memchr::memchr_iter(b'\n', &start[..len]).count().max(1);
+        Some(Statistics::new(file.info().ok()?.size.saturating_mul(lines as u64).checked_div(len as u64)?))
     }
 
     fn check_writable(&self) -> Result<()> {

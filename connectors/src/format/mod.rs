@@ -34,8 +34,9 @@ pub(crate) mod value;
 
 use std::sync::Arc;
 
-use tamias_runtime::connector::Rejects;
+use tamias_runtime::connector::{Condition, Rejects, Statistics};
 use tamias_runtime::internal::connector::RetractionNeeds;
+use tamias_runtime::internal::storage::Object;
 use tamias_runtime::options::{ConfigOption, OptionReader, parse};
 use tamias_runtime::time::TimeZone;
 use tamias_runtime::types::Field;
@@ -243,6 +244,16 @@ pub(crate) trait FileFormat: Send + Sync {
         true
     }
 
+    /// Whether a reader passes over the columns, and the [parts](FilePart) of a file, that are not asked of it.
+    fn is_columnar(&self) -> bool {
+        false
+    }
+
+    /// What a quick look at a file tells of its rows, if anything.
+    fn statistics(&self, _file: Arc<dyn Object>) -> Option<Statistics> {
+        None
+    }
+
     /// See [`RecordFormat::check_writable`].
     fn check_writable(&self) -> Result<()>;
 
@@ -349,6 +360,20 @@ pub(crate) struct DecodeRequest {
     pub(crate) rejects: Rejects,
     pub(crate) retraction_needs: RetractionNeeds,
     pub(crate) left_out: cdc::OmittedColumns,
+    /// Rows that fail one of these may be left out.
+    pub(crate) conditions: Vec<Condition>,
+    pub(crate) part: FilePart,
+}
+
+/// One of some equal shares of a file whose format [is columnar](FileFormat::is_columnar).
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct FilePart {
+    pub(crate) index: usize,
+    pub(crate) count: usize,
+}
+
+impl FilePart {
+    pub(crate) const WHOLE: Self = Self { index: 0, count: 1 };
 }
 
 /// Who made the input.

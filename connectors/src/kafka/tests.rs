@@ -11,7 +11,7 @@ use super::properties::Properties;
 use super::property_names::Role;
 use super::{KafkaSink, KafkaSource, KafkaTable};
 use crate::format::message::{MessageFormat, Payloads, Run};
-use crate::format::{Author, DecodeRequest, message_format};
+use crate::format::{Author, DecodeRequest, FilePart, message_format};
 use crate::tests::support::{Table, assert_fails, fields, text};
 
 /// Options such as `a=1 b=2`.
@@ -159,6 +159,8 @@ impl Codec {
         let request = DecodeRequest {
             retraction_needs: Default::default(),
             left_out: Default::default(),
+            conditions: Vec::new(),
+            part: FilePart::WHOLE,
             table: "t".to_owned(),
             columns: self.table.columns.clone(),
             metadata: Vec::new(),

@@ -1,5 +1,9 @@
 //! The `csv` and `raw` formats.
 
+use itertools::Itertools;
+use rand::rngs::SmallRng;
+use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
 use tamias_runtime::connector::ScanRequest;
 
 use super::support::{Table, assert_fails, fields};
@@ -272,5 +276,46 @@ fn mysqls_null_is_null_beside_its_escapes() {
     let table = Table::new("csv", "n INT, a STRING, b STRING").set("escape-character", "\\");
     for table in [table.set("null-literal", "\\N"), table] {
         assert_eq!(table.read("\\N,\\N,N\n1,\\\\N,a\\,b\n"), "+I[NULL, NULL, N] +I[1, \\N, a,b]");
+    }
+}
+
+/// A table that allows comments is read record by record.
+#[test]
+fn many_records_at_once_are_read_as_each_alone() {
+    let cells: [&[&str]; 5] = [
+        &["7", "-12", "300", "007", " 5", "1.0", "\"9\"", "", "x", "n"],
+        &[
+            "a",
+            "松 with a tail of some length",
+            "\"a,b\"",
+            "\"a\"\"b\"",
+            "\"two\nlines\"",
+            "\"\"",
+            "",
+            "a\"b",
+            "\"a\"b",
+        ],
+        &["1.5", "-0.25", "999.99", "1000", "1.005", "1e2", "", "\"2\""],
+        &["2026-03-02", "2024-02-29", "2026-02-29", "2026-3-2", ""],
+        &["2026-03-02 08:00:01.5", "2026-03-02T23:59:59", "", "\"\""],
+    ];
+    let mut random = SmallRng::seed_from_u64(1);
+    for (oddness, line_end) in itertools::iproduct!([3, 50], ["\n", "\r\n"]) {
+        let mut line = || {
+            let width = if random.random_ratio(1, 4 * oddness) { random.random_range(0..7) } else { 5 };
+            let mut row = cells.iter().cycle().take(width).map(|choices| {
+                let choices = if random.random_ratio(1, oddness) { choices } else { &choices[..2] };
+                choices.choose(&mut random).unwrap()
+            });
+            row.join(",") + line_end
+        };
+        let text: String = (0..2000).map(|_| line()).collect();
+        let read = |has_comments| {
+            let table = Table::new("csv", "n TINYINT, s STRING, d DECIMAL(5, 2), day DATE, t TIMESTAMP(3)");
+            (table.lenient().set("allow-comments", has_comments).read(&text), table.counts())
+        };
+        let (rows, counts) = read("true");
+        assert!(rows.matches("+I").count() > 1000);
+        assert!(read("false") == (rows, counts), "1 in {oddness}, {line_end:?}");
     }
 }

@@ -1,15 +1,21 @@
 //! What is particular to Parquet: the types for Hive, and footers that other writers get wrong.
 
 use std::fs;
+use std::sync::Arc;
 
+use arrow::array::{ArrayRef, Decimal128Array, Int64Array, StringViewArray};
 use itertools::Itertools;
+use parquet::arrow::ArrowWriter;
 use parquet::basic::Type as PhysicalType;
 use parquet::file::metadata::{
     ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataReader, ParquetMetaDataWriter, RowGroupMetaData,
 };
+use parquet::file::properties::WriterProperties;
 use parquet::file::reader::{FileReader, SerializedFileReader};
+use tamias_runtime::connector::{Comparison, Condition};
+use tamias_runtime::internal::ScanRequestExt;
 
-use super::support::{Table, assert_fails};
+use super::support::{Table, assert_fails, drain};
 
 fn for_hive(columns: &str) -> Table {
     Table::new("parquet", columns).set("write.int64.timestamp", "false")
@@ -116,4 +122,83 @@ fn a_dictionary_offset_that_is_not_before_the_data_means_none() {
         });
         assert_eq!(table.rows(), rows);
     }
+}
+
+/// The numbers 1 to 6 and their letters, with two rows to a group. The last group has no letters.
+fn three_groups() -> Table {
+    let table = Table::new("parquet", "n INT, s STRING");
+    let batch =
+        table.batch(r#"{"n":1,"s":"a"} {"n":2,"s":"b"} {"n":3,"s":"c"} {"n":4,"s":"d"} {"n":5} {"n":6}"#);
+    let properties = WriterProperties::builder().set_max_row_group_row_count(Some(2)).build();
+    let mut writer = ArrowWriter::try_new(Vec::new(), batch.rows().schema(), Some(properties)).unwrap();
+    writer.write(batch.rows()).unwrap();
+    table.put("file", writer.into_inner().unwrap());
+    table
+}
+
+#[test]
+fn row_groups_that_cannot_meet_a_condition_are_not_read() {
+    let numbers = |values: &[i64]| -> ArrayRef { Arc::new(Int64Array::from(values.to_vec())) };
+    let n = |comparison, value| Condition::Compare("n".into(), comparison, numbers(&[value]));
+    let s = |comparison, value| {
+        Condition::Compare("s".into(), comparison, Arc::new(StringViewArray::from(vec![value])))
+    };
+    let read = |table: &Table, condition| {
+        let mut scan = table.scan().unwrap();
+        scan.conditions.push(condition);
+        table.rows_of(&scan).unwrap().matches(char::is_numeric).collect::<String>()
+    };
+    let cases = [
+        (n(Comparison::Equal, 3), "34"),
+        (n(Comparison::Less, 3), "12"),
+        (n(Comparison::LessOrEqual, 3), "1234"),
+        (n(Comparison::Greater, 4), "56"),
+        (n(Comparison::GreaterOrEqual, 7), ""),
+        (n(Comparison::NotEqual, 3), "123456"),
+        (Condition::In("n".into(), numbers(&[2, 5])), "1256"),
+        (Condition::Or(vec![n(Comparison::Less, 2), Condition::IsNull("s".into())]), "123456"),
+        (Condition::And(vec![n(Comparison::Greater, 2), s(Comparison::Equal, "c")]), "3456"),
+    ];
+    let table = three_groups();
+    for (condition, expected) in cases {
+        assert_eq!(read(&table, condition.clone()), expected, "{condition:?}");
+    }
+    // As text, the numbers are in another order.
+    let text = Condition::Compare("n".into(), Comparison::Equal, Arc::new(StringViewArray::from(vec!["3"])));
+    assert_eq!(read(&table.declared("n STRING, s STRING"), text), "123456");
+}
+
+#[test]
+fn readers_share_the_row_groups_of_a_file_only_if_they_may() {
+    let table = three_groups();
+    for (may_divide, readers) in [(false, 1), (true, 2)] {
+        let mut scan = table.scan().unwrap();
+        scan.parallelism = 2;
+        scan.set_may_divide_splits(may_divide);
+        let mut opened = table.source().unwrap().open(&scan, &table.job).unwrap();
+        let rows = opened
+            .iter_mut()
+            .map(|reader| drain(&mut **reader).unwrap().iter().map(|batch| batch.len()).sum::<usize>());
+        assert_eq!(rows.filter(|rows| *rows > 0).count(), readers);
+        assert_eq!(table.rows_of(&scan).unwrap().matches(char::is_numeric).sorted().join(""), "123456");
+    }
+}
+
+#[test]
+fn statistics_come_from_the_footers() {
+    let table = three_groups();
+    let statistics = table.source().unwrap().statistics().unwrap();
+    assert_eq!((statistics.rows, statistics.is_columnar), (6, true));
+    assert_eq!(statistics.ranges, [("n".to_owned(), 1.0..=6.0)].into());
+    assert_eq!(table.with("source.report-statistics", "NONE").source().unwrap().statistics(), None);
+}
+
+#[test]
+fn a_constant_with_fewer_digits_rules_out_no_row_that_meets_it() {
+    let table = Table::new("parquet", "price DECIMAL(15, 2)");
+    table.write(&table.batch(r#"{"price":10.4}"#)).unwrap();
+    let ten = Decimal128Array::from(vec![10]).with_precision_and_scale(38, 0).unwrap();
+    let mut scan = table.scan().unwrap();
+    scan.conditions.push(Condition::Compare("price".into(), Comparison::Greater, Arc::new(ten)));
+    assert_eq!(table.rows_of(&scan).unwrap(), "+I[10.40]");
 }

@@ -11,13 +11,13 @@ use itertools::Itertools;
 use tamias_runtime::Result;
 use tamias_runtime::connector::{JobContext, TableSource};
 
-use super::rewrite::rewrite;
+use super::estimate::Estimator;
+use super::rewrite::optimized;
 use super::scan::Scan;
 use super::spill::Workspace;
 use super::stage::{Batches, catching_panics};
 use super::{Exec, Lowering, partitions};
 use crate::environment::Environment;
-use crate::logical::optimize;
 
 /// Gives a source for each result of a job, with a reader for each of its partitions.
 pub type BatchRunner = fn(Arc<BatchJob>) -> Vec<Arc<dyn TableSource>>;
@@ -37,8 +37,10 @@ impl BatchJob {
         env: &Environment<'_>,
         plans: impl Iterator<Item = &'p LogicalPlan>,
     ) -> Result<Self> {
-        let plans: Vec<LogicalPlan> = plans.map(|plan| optimize(rewrite(plan.clone())?)).try_collect()?;
-        let mut lowering = Lowering::new(env, &plans)?;
+        let mut estimator = Estimator::new(env);
+        let plans: Vec<LogicalPlan> =
+            plans.map(|plan| optimized(plan.clone(), &mut estimator)).try_collect()?;
+        let mut lowering = Lowering::new(env, &plans, estimator)?;
         let result = |plan| lowering.lower(plan).and_then(|rows| lowering.narrowed(rows));
         let results = plans.iter().map(result).try_collect()?;
         Ok(Self { results, scans: lowering.scans, parallelism: env.settings.parallelism })

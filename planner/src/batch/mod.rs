@@ -3,15 +3,18 @@
 //! Joins, sorts, tables of keys and exchanges are DataFusion's, over our expressions and accumulators, so that Flink's
 //! types hold. Whatever holds rows is a [`stage`], which gives DataFusion as many as fit in memory and [`spill`]s the
 //! rest. None of DataFusion's physical optimizer runs: each node puts in the exchange that it needs. A sub-plan that
-//! occurs twice, in a query or across a statement set, runs once.
+//! occurs twice, in a query or across a statement set, runs once. Where tables have statistics, an [`estimate`] of their rows
+//! decides the order of joins and their build sides.
 //!
 //! Each result is the source of an ordinary job, which writes it as it would any stream of inserts.
 
 mod aggregate;
+mod estimate;
 mod exchange;
 mod job;
 mod join;
 mod operator;
+mod order;
 mod over;
 mod rewrite;
 mod scan;
@@ -26,12 +29,13 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion_common::DFSchema;
-use datafusion_expr::{Expr, LogicalPlan};
+use datafusion_expr::{Expr, Filter, LogicalPlan, Projection};
 use datafusion_physical_expr::expressions::Column;
 use datafusion_physical_expr::{Partitioning, PhysicalExprRef};
 use datafusion_physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion_physical_plan::union::UnionExec;
 use datafusion_physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+use estimate::Estimator;
 use exchange::exchange;
 use itertools::Itertools;
 pub use job::{BatchJob, BatchRunner, BatchStream};
@@ -50,20 +54,27 @@ type Exec = Arc<dyn ExecutionPlan>;
 struct Lowering<'a> {
     env: &'a Environment<'a>,
     streaming: SharedLowering<'a>,
+    estimator: Estimator<'a>,
+    /// Whether anything in the job may show in which order its tables give their rows.
+    needs_order: bool,
     uses: HashMap<Shareable, usize>,
     shared: HashMap<Shareable, share::Shared>,
     scans: Vec<Arc<scan::Scan>>,
 }
 
 impl<'a> Lowering<'a> {
-    fn new(env: &'a Environment<'a>, plans: &[LogicalPlan]) -> Result<Self> {
+    fn new(env: &'a Environment<'a>, plans: &[LogicalPlan], estimator: Estimator<'a>) -> Result<Self> {
         let streaming = SharedLowering::new(env, plans)?;
         let uses = share::count_uses(plans)?;
-        Ok(Self { env, streaming, uses, shared: HashMap::new(), scans: Vec::new() })
+        let needs_order = plans.iter().any(order::shows_order);
+        Ok(Self { env, streaming, estimator, needs_order, uses, shared: HashMap::new(), scans: Vec::new() })
     }
 
     #[recursive::recursive]
     fn lower(&mut self, plan: &LogicalPlan) -> Result<Exec> {
+        if let Some(rows) = self.columnar_scan(plan, None)? {
+            return Ok(rows);
+        }
         let rows = self.once(plan, Self::node)?;
         if matches!(plan, LogicalPlan::TableScan(_)) { select(rows, plan.schema()) } else { Ok(rows) }
     }
@@ -73,15 +84,8 @@ impl<'a> Lowering<'a> {
             LogicalPlan::TableScan(_) | LogicalPlan::Values(_) | LogicalPlan::EmptyRelation(_) => {
                 self.leaf(plan)
             }
-            LogicalPlan::Projection(projection) => {
-                let compiled = |expr: &Expr| compile(unaliased(expr), projection.input.schema());
-                let exprs = projection.expr.iter().map(compiled).try_collect()?;
-                project(self.lower(&projection.input)?, exprs, &projection.schema)
-            }
-            LogicalPlan::Filter(filter) => {
-                let predicate = compile(&filter.predicate, filter.input.schema())?;
-                filtered(self.lower(&filter.input)?, predicate)
-            }
+            LogicalPlan::Projection(projection) => self.projection(projection),
+            LogicalPlan::Filter(filter) => self.filter(filter, None),
             LogicalPlan::Union(union) => {
                 let branch = |input: &Arc<LogicalPlan>| rename(self.lower(input)?, &union.schema);
                 Ok(UnionExec::try_new(union.inputs.iter().map(branch).try_collect()?)?)
@@ -112,6 +116,39 @@ impl<'a> Lowering<'a> {
                 }
             }
         }
+    }
+
+    fn projection(&mut self, Projection { expr: exprs, input, schema, .. }: &Projection) -> Result<Exec> {
+        let mut read = DFSchema::clone(input.schema());
+        let rows = match &**input {
+            // The columns that only the filter reads are not copied.
+            LogicalPlan::Filter(filter) if self.consumers(input) == 1 => {
+                let used = exprs
+                    .iter()
+                    .flat_map(Expr::column_refs)
+                    .filter_map(|used| read.maybe_index_of_column(used));
+                let used = used.sorted().dedup().collect_vec();
+                let fields = used.iter().map(|&index| read.qualified_field(index));
+                let fields = fields.map(|(table, field)| (table.cloned(), field.clone())).collect();
+                read = DFSchema::new_with_metadata(fields, HashMap::new())?;
+                self.filter(filter, Some(used))?
+            }
+            _ => self.lower(input)?,
+        };
+        project(rows, exprs.iter().map(|expr| compile(unaliased(expr), &read)).try_collect()?, schema)
+    }
+
+    /// A filter that passes on `columns`, or else all.
+    fn filter(
+        &mut self,
+        Filter { predicate, input, .. }: &Filter,
+        columns: Option<Vec<usize>>,
+    ) -> Result<Exec> {
+        let rows = match self.columnar_scan(input, Some(predicate))? {
+            Some(rows) => rows,
+            None => self.lower(input)?,
+        };
+        filtered(rows, compile(predicate, input.schema())?, columns)
     }
 
     /// The rows, with all that share a key in one partition. Without keys there is only one.

@@ -1,23 +1,26 @@
 //! The leaves: tables, through their connectors' readers, and `VALUES`.
 
+use std::slice;
 use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
-use datafusion_expr::LogicalPlan;
+use arrow::datatypes::SchemaRef;
+use datafusion_expr::{Expr, LogicalPlan, TableScan};
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 use tamias_runtime::connector::{JobContext, SourceEvent, SourceReader};
+use tamias_runtime::internal::ScanRequestExt;
 use tamias_runtime::internal::graph::{SourceSpec, TransformationKind};
 use tamias_runtime::internal::operators::ProjectSpec;
 use tamias_runtime::{ChangeBatch, Error, Result};
 
 use super::spill::Workspace;
-use super::stage::{Emit, Stage};
+use super::stage::{Stage, yielding};
 use super::wide_rows::Projector;
-use super::{Exec, Lowering};
+use super::{Exec, Lowering, select};
 use crate::logical::ScanTable;
-use crate::stream::{LoweredNode, batch_schema};
+use crate::stream::{LoweredNode, SharedLowering, batch_schema};
 
 /// The longest that a reader may wait for rows, and so the longest that it takes to notice the job's end.
 const POLL_TIMEOUT: Duration = Duration::from_millis(50);
@@ -29,21 +32,63 @@ pub(super) struct Scan {
     readers: Mutex<Vec<Option<Box<dyn SourceReader>>>>,
 }
 
+/// Where a reader runs.
+#[derive(Clone, Copy)]
+enum Reading {
+    /// It may wait for rows, so it has a thread of its own.
+    OnThread,
+    /// It runs on the thread that takes its rows, which are then still in the processor's cache.
+    Inline,
+}
+
 impl Lowering<'_> {
     /// Lowers a scan or `VALUES`. A scan gives the columns that any of the job's scans of its table needs.
     pub(super) fn leaf(&mut self, plan: &LogicalPlan) -> Result<Exec> {
         let LoweredNode { name, details, kind } = self.streaming.leaf(plan)?;
         let title = format!("{name}: {details}");
-        let (mut spec, table) = match (kind, plan) {
+        match (kind, plan) {
             (TransformationKind::Source(spec), LogicalPlan::TableScan(scan)) => {
-                (*spec, &ScanTable::of(scan)?.table.id)
+                self.scan(title, *spec, scan, Reading::OnThread)
             }
             (TransformationKind::Values(values), _) => {
                 let start = move |_| Ok(stream::iter([Ok(values.rows().clone())]).boxed());
-                return Ok(Stage::leaf(title, batch_schema(plan.schema()), 1, start));
+                Ok(Stage::leaf(title, batch_schema(plan.schema()), 1, start))
             }
-            _ => return Err(Error::internal(format!("{name} is not a leaf"))),
+            _ => Err(Error::internal(format!("{name} is not a leaf"))),
+        }
+    }
+
+    /// Lowers `plan` if it is a scan of a columnar table. Reading that again costs less than holding its rows for another scan,
+    /// and it can leave out rows that a `filter` above it would.
+    pub(super) fn columnar_scan(
+        &mut self,
+        plan: &LogicalPlan,
+        filter: Option<&Expr>,
+    ) -> Result<Option<Exec>> {
+        let LogicalPlan::TableScan(scan) = plan else { return Ok(None) };
+        if !self.estimator.statistics(scan).is_some_and(|statistics| statistics.is_columnar) {
+            return Ok(None);
+        }
+        let LoweredNode { name, details, kind } =
+            SharedLowering::new(self.env, slice::from_ref(plan))?.leaf(plan)?;
+        let TransformationKind::Source(mut spec) = kind else {
+            return Err(Error::internal(format!("{name} is not a source")));
         };
+        let table = ScanTable::of(scan)?;
+        spec.scan.conditions.extend(filter.and_then(|filter| table.condition(filter)));
+        // A single partition leaves processors idle, unless its reader has a thread of its own.
+        let reading = if self.env.settings.parallelism > 1 { Reading::Inline } else { Reading::OnThread };
+        select(self.scan(format!("{name}: {details}"), *spec, scan, reading)?, plan.schema()).map(Some)
+    }
+
+    fn scan(
+        &mut self,
+        title: String,
+        mut spec: SourceSpec,
+        scan: &TableScan,
+        reading: Reading,
+    ) -> Result<Exec> {
+        let table = &ScanTable::of(scan)?.table.id;
         let streaming = "SET 'execution.runtime-mode' = 'streaming'";
         if !spec.source.is_bounded() {
             return Err(Error::invalid_query(format!(
@@ -59,6 +104,7 @@ impl Lowering<'_> {
             .help(streaming));
         }
         spec.scan.parallelism = spec.source.parallelism().unwrap_or(self.env.settings.parallelism);
+        spec.scan.set_may_divide_splits(!self.needs_order);
         let mut columns = spec.columns.take().ok_or_else(|| Error::internal("a scan without columns"))?;
         columns.output = batch_schema(&columns.output.clone().try_into()?);
         let schema = columns.output.clone();
@@ -66,13 +112,13 @@ impl Lowering<'_> {
         let scan = Arc::new(Scan { spec, columns, readers: Mutex::default() });
         self.scans.push(scan.clone());
         Ok(Stage::leaf(title, schema, partitions, move |partition| {
-            let scan = scan.clone();
             let reader = scan.readers.lock().get_mut(partition.index).and_then(Option::take);
-            match reader {
-                Some(reader) => {
-                    partition.blocking(move |_, emit, workspace| scan.read(reader, &emit, workspace))
-                }
-                None => Ok(stream::empty().boxed()),
+            let Some(reader) = reader else { return Ok(stream::empty().boxed()) };
+            let batches = ScanBatches::new(&scan, reader, partition.workspace.clone());
+            match reading {
+                Reading::Inline => Ok(yielding(batches)),
+                Reading::OnThread => partition
+                    .blocking(move |_, emit, _| batches.into_iter().try_for_each(|batch| emit(batch?))),
             }
         }))
     }
@@ -91,28 +137,52 @@ impl Scan {
         *self.readers.lock() = readers.into_iter().map(Some).collect();
         Ok(())
     }
+}
 
-    fn read(&self, mut reader: Box<dyn SourceReader>, emit: &Emit, workspace: &Workspace) -> Result<()> {
-        let mut projector = Projector::new(self.columns.exprs.clone(), self.columns.output.clone());
-        let schema = self.spec.scan.schema();
+/// The rows of one reader.
+struct ScanBatches {
+    reader: Box<dyn SourceReader>,
+    workspace: Arc<Workspace>,
+    projector: Projector,
+    /// What is left of the reader's last batch, in the schema that it must have.
+    rows: RecordBatch,
+    schema: SchemaRef,
+    output: SchemaRef,
+}
+
+impl ScanBatches {
+    fn new(scan: &Scan, reader: Box<dyn SourceReader>, workspace: Arc<Workspace>) -> Self {
+        let schema = scan.spec.scan.schema();
+        let output = scan.columns.output.clone();
+        let projector = Projector::new(scan.columns.exprs.clone(), output.clone());
+        Self { reader, workspace, projector, rows: RecordBatch::new_empty(schema.clone()), schema, output }
+    }
+
+    fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
         loop {
-            workspace.job.cancel.check()?;
-            let batch = match reader.poll(POLL_TIMEOUT)? {
-                SourceEvent::Rows(_, batch) => batch,
-                SourceEvent::Finished => return Ok(()),
-                // This is how a reader that has no rows finds out that none is wanted any more.
-                SourceEvent::Pending => {
-                    emit(RecordBatch::new_empty(self.columns.output.clone()))?;
-                    continue;
+            if let Some(batch) = self.projector.next_batch(&mut self.rows, &self.workspace)? {
+                return Ok(Some(batch));
+            }
+            self.workspace.job.cancel.check()?;
+            match self.reader.poll(POLL_TIMEOUT)? {
+                SourceEvent::Rows(_, batch) => {
+                    check(&batch, &self.schema)?;
+                    self.rows = batch.rows().clone();
                 }
-                _ => continue,
-            };
-            check(&batch, &schema)?;
-            let mut rows = batch.rows().clone();
-            while let Some(batch) = projector.next_batch(&mut rows, workspace)? {
-                emit(batch)?;
+                SourceEvent::Finished => return Ok(None),
+                // This is how a reader that has no rows finds out that none is wanted any more.
+                SourceEvent::Pending => return Ok(Some(RecordBatch::new_empty(self.output.clone()))),
+                _ => {}
             }
         }
+    }
+}
+
+impl Iterator for ScanBatches {
+    type Item = Result<RecordBatch>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.next_batch().transpose()
     }
 }
 

@@ -62,6 +62,11 @@ pub(super) struct Shared {
 }
 
 impl Lowering<'_> {
+    /// How many nodes take the rows of `plan`.
+    pub(super) fn consumers(&self, plan: &LogicalPlan) -> usize {
+        Shareable::of(plan).and_then(|key| self.uses.get(&key).copied()).unwrap_or(1)
+    }
+
     /// What `lower` makes of `plan` at its first use.
     pub(super) fn once(
         &mut self,

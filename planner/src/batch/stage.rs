@@ -1,8 +1,10 @@
 //! A node of ours in a DataFusion plan: a function from each partition of its input to the same of its output.
 
 use std::fmt;
+use std::future::poll_fn;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::task::Poll;
 
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{Field, Schema, SchemaRef};
@@ -251,6 +253,29 @@ where
     F: Future<Output = Result<()>> + Send + 'static,
 {
     async_try_stream(body).boxed()
+}
+
+/// The `batches`, with a turn for other tasks after each, which also lets the job's end stop them.
+pub(super) fn yielding(batches: impl Iterator<Item = Result<RecordBatch>> + Send + 'static) -> Batches {
+    generate(move |mut output| async move {
+        for batch in batches {
+            output.emit(batch?).await;
+            yield_now().await;
+        }
+        Ok(())
+    })
+}
+
+async fn yield_now() {
+    let mut has_yielded = false;
+    poll_fn(|context| {
+        if std::mem::replace(&mut has_yielded, true) {
+            return Poll::Ready(());
+        }
+        context.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await
 }
 
 /// Emits all of `batches`.

@@ -8,7 +8,7 @@ use arrow::datatypes::SchemaRef;
 use datafusion_physical_expr::PhysicalExprRef;
 use datafusion_physical_expr::expressions::Column;
 use datafusion_physical_plan::ExecutionPlan;
-use datafusion_physical_plan::filter::FilterExec;
+use datafusion_physical_plan::filter::FilterExecBuilder;
 use datafusion_physical_plan::projection::ProjectionExec;
 use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
@@ -21,23 +21,26 @@ use super::stage::{Stage, forward, generate, peek};
 /// The number of rows that are evaluated before it is known how wide the results are.
 const FIRST_ROWS: usize = 16;
 
-/// The rows that pass `predicate`. DataFusion gathers those into batches, which are made smaller for wide rows.
-pub(super) fn filtered(input: Exec, predicate: PhysicalExprRef) -> Result<Exec> {
+/// Some `columns`, or else all, of the rows that pass `predicate`. DataFusion gathers those into batches, which are made smaller
+/// for wide rows.
+pub(super) fn filtered(input: Exec, predicate: PhysicalExprRef, columns: Option<Vec<usize>>) -> Result<Exec> {
     let schema = input.schema();
-    let filter: Exec = Arc::new(FilterExec::try_new(predicate.clone(), input)?);
-    if is_narrow(&schema) {
+    let columns = columns.filter(|columns| columns.len() < schema.fields().len());
+    let builder =
+        move |input| FilterExecBuilder::new(predicate.clone(), input).apply_projection(columns.clone());
+    let filter: Exec = Arc::new(builder(input)?.build()?);
+    if is_narrow(&filter.schema()) {
         return Ok(filter);
     }
     Ok(Stage::running(&filter, move |partition| {
         let mut rows = partition.input()?;
         let schema = schema.clone();
-        let predicate = predicate.clone();
+        let builder = builder.clone();
         Ok(generate(move |mut output| async move {
             let Some(first) = peek(&mut rows).await? else { return Ok(()) };
             let most_rows = partition.workspace.rows_like(Some(&first));
             drop(first);
-            let filter = FilterExec::try_new(predicate, Stage::feed(schema, rows))?;
-            let filter = filter.with_batch_size(most_rows)?;
+            let filter = builder(Stage::feed(schema, rows))?.with_batch_size(most_rows).build()?;
             forward(filter.execute(0, partition.task)?.err_into().boxed(), &mut output).await
         }))
     }))

@@ -36,7 +36,7 @@ use datafusion_expr::{Expr, LogicalPlan, UserDefinedLogicalNodeCore};
 use itertools::Itertools;
 use join_comparisons::ThresholdJoin;
 use needs::UpdateBefore;
-use plan_key::PlanKey;
+pub(crate) use plan_key::PlanKey;
 use properties::Properties;
 use recall::Origins;
 pub(crate) use sink::Destination;

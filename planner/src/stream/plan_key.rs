@@ -10,7 +10,7 @@ const HASHED_LEVELS: usize = 4;
 
 /// A plan as the key of a map. Each sub-plan is looked up, so hashing all of each would take time in the square of the plan's size.
 #[derive(PartialEq, Eq)]
-pub(super) struct PlanKey(pub(super) LogicalPlan);
+pub(crate) struct PlanKey(pub(crate) LogicalPlan);
 
 impl Hash for PlanKey {
     fn hash<H: Hasher>(&self, state: &mut H) {

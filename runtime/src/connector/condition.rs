@@ -4,8 +4,8 @@ use arrow::array::ArrayRef;
 
 /// A condition on a table's physical columns.
 ///
-/// Constants are not NULL. They have the column's type, or a wider one of its family: any exact number for an exact number,
-/// `DOUBLE` for `FLOAT`, a finer timestamp for a timestamp.
+/// Constants are not NULL. They have the column's type, or another of its family: any exact number for an exact number,
+/// `DOUBLE` for `FLOAT`, a timestamp of any precision for a timestamp.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub enum Condition {

@@ -2,7 +2,7 @@
 //!
 //! A [`ConnectorFactory`] turns a table's definition into a [`TableSource`] or a [`TableSink`] while the
 //! statement is planned, and touches nothing outside the process. Those are opened when the job starts,
-//! and give one reader or writer for each parallel instance.
+//! and give one reader or writer for each parallel instance. Before that, only [`TableSource::statistics`] may look outside.
 
 pub(crate) mod cluster;
 mod condition;
@@ -13,6 +13,7 @@ mod progress;
 pub(crate) mod rejects;
 mod sink;
 pub(crate) mod source;
+mod statistics;
 
 pub use cluster::ClusterTable;
 pub use condition::{Comparison, Condition};
@@ -28,3 +29,4 @@ pub(crate) use source::check_schema;
 pub use source::{
     Acknowledger, PartitionFilter, ScanRequest, SourceEvent, SourceReader, SplitId, TableSource,
 };
+pub use statistics::Statistics;

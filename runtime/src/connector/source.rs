@@ -8,7 +8,7 @@ use std::time::Duration;
 use arrow::array::{BooleanArray, RecordBatch};
 use arrow::datatypes::SchemaRef;
 
-use super::{Condition, JobContext, LookupReader, LookupRequest};
+use super::{Condition, JobContext, LookupReader, LookupRequest, Statistics};
 use crate::types::{Field, arrow_schema};
 use crate::{ChangeBatch, ChangelogMode, Error, Result};
 
@@ -54,6 +54,11 @@ pub trait TableSource: Send + Sync {
         None
     }
 
+    /// How large the table is, if a quick look can tell. It is asked while a job in batch mode is planned, also for `EXPLAIN`.
+    fn statistics(&self) -> Option<Statistics> {
+        None
+    }
+
     /// Starts a scan, with at most [`ScanRequest::parallelism`] readers. Each runs on a thread of its own.
     fn open(&self, scan: &ScanRequest, job: &JobContext) -> Result<Vec<Box<dyn SourceReader>>>;
 
@@ -92,6 +97,8 @@ pub struct ScanRequest {
     pub positions: Option<Arc<BTreeMap<String, String>>>,
     /// What a retraction must hold for the job to undo its row.
     pub(crate) retraction_needs: RetractionNeeds,
+    /// Whether several readers may share a split. The scan then takes no checkpoints, and the order of its rows does not matter.
+    pub(crate) may_divide_splits: bool,
 }
 
 /// What a job reads of the retractions in a changelog. Some feeds give only the key of a deleted row.
@@ -114,6 +121,7 @@ impl ScanRequest {
             parallelism: 1,
             positions: None,
             retraction_needs: RetractionNeeds::default(),
+            may_divide_splits: false,
         }
     }
 
@@ -216,6 +224,12 @@ pub trait ScanRequestExt {
 
     /// The same, for the planner to fill in.
     fn retraction_needs_mut(&mut self) -> &mut RetractionNeeds;
+
+    /// Whether several readers may share a split.
+    fn may_divide_splits(&self) -> bool;
+
+    /// Says that they may.
+    fn set_may_divide_splits(&mut self, may_divide: bool);
 }
 
 impl ScanRequestExt for ScanRequest {
@@ -225,5 +239,13 @@ impl ScanRequestExt for ScanRequest {
 
     fn retraction_needs_mut(&mut self) -> &mut RetractionNeeds {
         &mut self.retraction_needs
+    }
+
+    fn may_divide_splits(&self) -> bool {
+        self.may_divide_splits
+    }
+
+    fn set_may_divide_splits(&mut self, may_divide: bool) {
+        self.may_divide_splits = may_divide;
     }
 }

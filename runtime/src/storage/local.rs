@@ -157,10 +157,12 @@ fn staged_apart(path: &Path) -> PathBuf {
 
 fn describe(metadata: &Metadata) -> Info {
     let age = metadata.modified().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+    let is_stream = !metadata.is_dir() && !metadata.is_file();
     Info {
         is_folder: metadata.is_dir(),
-        is_stream: !metadata.is_dir() && !metadata.is_file(),
-        size: metadata.len(),
+        is_stream,
+        // Some systems give the bytes that wait in a pipe.
+        size: if is_stream { 0 } else { metadata.len() },
         modified: age.map_or(0, millis),
     }
 }

@@ -28,7 +28,9 @@ impl CivilDate {
     /// The date, or `None` if the calendar has no such day.
     #[inline]
     pub fn new(year: i32, month: u32, day: u32) -> Option<Self> {
-        let exists = (1..=12).contains(&month) && (1..=Self::days_in_month(year, month)).contains(&day);
+        // Most days are in every month, and testing that first spares a branch on the month that would be hard to predict.
+        let exists =
+            (1..=12).contains(&month) && day > 0 && (day <= 28 || day <= Self::days_in_month(year, month));
         exists.then_some(Self { year, month, day })
     }
 

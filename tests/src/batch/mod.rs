@@ -1,5 +1,6 @@
 //! Batch mode, beyond what Flink's recorded answers show. `cargo insta review` updates the snapshots.
 
+mod estimates;
 mod frames;
 mod jobs;
 mod plans;

@@ -1,5 +1,6 @@
 //! Cells into columns.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::buffer::Buffer;
@@ -7,13 +8,14 @@ use tamias_runtime::types::{Field, TypeKind};
 use tamias_runtime::{Error, Result};
 
 use super::CsvOptions;
+use super::grid::Grid;
 use super::layout::Layout;
 use super::split::Cell;
 use crate::format::Author;
 use crate::format::block::Block;
 use crate::format::column::Column;
 use crate::format::problem::{Problem, excerpt};
-use crate::format::value::{Invalid, trim};
+use crate::format::value::{Invalid, integer_range, leading_decimal, leading_integer, plain_date, trim};
 
 /// What various programs write for a missing value.
 const NULL_WORDS: [&str; 9] = ["null", "\\N", "NA", "N/A", "#N/A", "NaN", "None", "nil", "-"];
@@ -27,6 +29,16 @@ pub(super) struct CellReader {
     /// For each column of `table`, its index among all the columns of a file.
     sources: Vec<usize>,
     scratch: String,
+}
+
+/// The first records of a grid, and the row that the first of them is to be.
+#[derive(Clone, Copy)]
+struct GridRows<'a> {
+    block: &'a Block,
+    layout: &'a Layout,
+    grid: &'a Grid,
+    records: usize,
+    first_row: usize,
 }
 
 /// What converting one cell needs.
@@ -58,32 +70,122 @@ impl CellReader {
     #[inline]
     pub(super) fn read(&mut self, block: &Block, layout: &Layout, cells: &[Cell], row: usize) {
         self.table.put_row(row);
-        for (column, &source) in self.table.children.iter_mut().zip(&self.sources) {
-            let cell = cells.get(layout.cell_of[source]);
-            let known = self.problems.len();
-            if let Some(&cell) = cell {
-                let text = layout.dialect.value(block.text(), cell, &mut self.scratch);
-                let options = &*self.options;
-                let problems = &mut self.problems;
-                let mut conversion =
-                    Conversion { options, problems, block: block.text_buffer(), at: cell.start };
-                // A sink puts quotes around a value that could be taken for NULL, and never around NULL.
-                let is_certain = cell.is_quoted && self.author != Author::Anyone;
-                if is_certain || !options.means_null(cell, block.text(), text) {
-                    conversion.put_cell(column, &options.columns[source].ty.kind, row, text, is_certain);
-                }
-            }
-            if self.problems.len() > known {
-                for problem in &mut self.problems[known..] {
-                    problem.enclose(&column.field.name);
-                }
-            }
+        for index in 0..self.sources.len() {
+            let cell = cells.get(layout.cell_of[self.sources[index]]).copied();
+            self.read_cell(block, layout, index, cell, row);
+            let column = &self.table.children[index];
             if !column.field.ty.nullable && column.is_null(row) {
-                self.problems.push(Problem::null_in(
-                    &column.field,
-                    cell.or(cells.first()).map_or(0, |cell| cell.start),
-                ));
+                let at = cell.or(cells.first().copied()).map_or(0, |cell| cell.start);
+                self.problems.push(Problem::null_in(&column.field, at));
             }
+        }
+    }
+
+    /// Puts the first `records` of `grid` from `first_row` on, a column at a time. It stops before one that has a problem, and
+    /// returns how many it has put.
+    pub(super) fn read_grid(
+        &mut self,
+        block: &Block,
+        layout: &Layout,
+        grid: &Grid,
+        records: usize,
+        first_row: usize,
+    ) -> usize {
+        let mut rows = GridRows { block, layout, grid, records, first_row };
+        let text = block.text();
+        let bytes = text.as_bytes();
+        let spelling = &self.options.read.spelling;
+        let has_plain_numbers = !spelling.is_local();
+        let has_plain_dates = spelling.date_pattern.is_none();
+        for index in 0..self.sources.len() {
+            rows.records = match *self.table.children[index].kind() {
+                TypeKind::Char(_) | TypeKind::VarChar(_) => {
+                    self.read_column(rows, index, |column, row, cell| {
+                        column.put_string(row, &text[cell], block.text_buffer());
+                        Some(())
+                    })
+                }
+                ref kind if kind.is_integer() => {
+                    let range = integer_range(kind);
+                    self.read_column(rows, index, |column, row, cell| {
+                        let (value, end) = leading_integer(bytes, cell.start)?;
+                        (end == cell.end && range.contains(&value)).then(|| column.put_integer(row, value))
+                    })
+                }
+                TypeKind::Decimal(precision, scale) if has_plain_numbers => {
+                    self.read_column(rows, index, |column, row, cell| {
+                        let (value, end) = leading_decimal(bytes, cell.start, precision, scale)?;
+                        (end == cell.end).then(|| column.put_decimal(row, value))
+                    })
+                }
+                TypeKind::Date if has_plain_dates => self.read_column(rows, index, |column, row, cell| {
+                    column.put_integer(row, plain_date(&bytes[cell])?);
+                    Some(())
+                }),
+                _ => self.read_column(rows, index, |_, _, _| None),
+            };
+        }
+        if rows.records < records {
+            self.table.children.iter_mut().for_each(|column| column.truncate(first_row + rows.records));
+            self.problems.clear();
+        }
+        (first_row..first_row + rows.records).for_each(|row| self.table.put_row(row));
+        rows.records
+    }
+
+    /// Fills the column at `index`, and returns how many records have no problem in it. `put_usual` is tried first for a cell that
+    /// has text, no escapes and cannot mean NULL.
+    #[inline(never)]
+    fn read_column(
+        &mut self,
+        GridRows { block, layout, grid, records, first_row }: GridRows<'_>,
+        index: usize,
+        put_usual: impl Fn(&mut Column, usize, Range<usize>) -> Option<()>,
+    ) -> usize {
+        let bytes = block.text().as_bytes();
+        let position = layout.cell_of[self.sources[index]];
+        if position >= layout.width {
+            return if self.table.children[index].field.ty.nullable { records } else { 0 };
+        }
+        let null_len = self.options.null_literal.as_ref().map_or(0, String::len);
+        for record in 0..records {
+            let row = first_row + record;
+            let cell = grid.cell(bytes, record, position);
+            let len = cell.end - cell.start;
+            let is_usual = len > 0 && len != null_len && !cell.has_escapes;
+            if is_usual && put_usual(&mut self.table.children[index], row, cell.start..cell.end).is_some() {
+                continue;
+            }
+            let known = self.problems.len();
+            self.read_cell(block, layout, index, Some(cell), row);
+            let column = &self.table.children[index];
+            if self.problems.len() > known || (!column.field.ty.nullable && column.is_null(row)) {
+                return record;
+            }
+        }
+        records
+    }
+
+    /// The general path: puts a cell at `row` of the column at `index`.
+    fn read_cell(&mut self, block: &Block, layout: &Layout, index: usize, cell: Option<Cell>, row: usize) {
+        let Some(cell) = cell else { return };
+        let column = &mut self.table.children[index];
+        let options = &*self.options;
+        let known = self.problems.len();
+        let text = layout.dialect.value(block.text(), cell, &mut self.scratch);
+        // A sink puts quotes around a value that could be taken for NULL, and never around NULL.
+        let is_certain = cell.is_quoted && self.author != Author::Anyone;
+        if is_certain || !options.means_null(cell, block.text(), text) {
+            let mut conversion = Conversion {
+                options,
+                problems: &mut self.problems,
+                block: block.text_buffer(),
+                at: cell.start,
+            };
+            conversion.put_cell(column, &options.columns[self.sources[index]].ty.kind, row, text, is_certain);
+        }
+        for problem in &mut self.problems[known..] {
+            problem.enclose(&column.field.name);
         }
     }
 }

@@ -9,13 +9,13 @@ use tamias_runtime::{ChangeBatch, Error, Result, record_batch};
 
 use super::CsvOptions;
 use super::cells::CellReader;
+use super::grid::{CHUNK, Grid};
 use super::header::{DELIMITERS, Probe, probe};
 use super::layout::Layout;
 use super::overlong::{Outcome, Overlong};
 use super::split::{Broken, Cell, MAX_CELLS, line_end};
 use crate::format::block::Block;
 use crate::format::problem::{BadRecords, Problem, excerpt};
-use crate::format::value::trim;
 use crate::format::{Author, DecodeRequest, Decoder};
 
 const TOO_FEW_CELLS: &str =
@@ -24,6 +24,9 @@ const TOO_MANY_CELLS: &str = "put quotes around a cell that holds the delimiter,
     or drop the extra cells with '{format}ignore-trailing-unmappable' = 'true'";
 const STRAY_QUOTE: &str = "double a quote within a quoted cell, \
     or see '{format}escape-character' and '{format}disable-quote-character'";
+
+/// The most bytes that are cut into a grid at once. They stay in the processor's nearest cache while each column is read.
+const MAX_WINDOW: usize = 16 << 10;
 
 pub(super) struct CsvDecoder {
     options: Arc<CsvOptions>,
@@ -35,6 +38,9 @@ pub(super) struct CsvDecoder {
     awaits_header: Option<bool>,
     reader: CellReader,
     cells: Vec<Cell>,
+    grid: Grid,
+    /// How many bytes the next grid is cut from. It follows how far the last one came, so that little is cut in vain.
+    window: usize,
     len: usize,
     /// Whether the rest of a line is being passed over.
     is_skipping_line: bool,
@@ -59,11 +65,41 @@ impl CsvDecoder {
             awaits_header,
             reader: CellReader::new(options.clone(), &request.columns, request.author)?,
             cells: Vec::new(),
+            grid: Grid::default(),
+            window: 0,
             len: 0,
             is_skipping_line: false,
             overlong: None,
             options,
         })
+    }
+
+    /// The fast path: reads up to `most` records from `start` on, as long as they are rows without a problem. Gives their end.
+    fn read_grid(&mut self, block: &Block, start: usize, most: usize) -> usize {
+        let text = block.text();
+        let Layout { dialect, width, .. } = &self.layout;
+        let window = start..text.len().min(start + self.window);
+        if window.len() < CHUNK
+            || window.end > i32::MAX as usize
+            || self.options.allows_comments
+            || !Grid::suits(dialect, *width)
+            || self.bad.check_size(window.clone()).is_some()
+            || block.first_invalid(window.clone()).is_some()
+        {
+            return start;
+        }
+        self.grid.cut(text.as_bytes(), window, dialect, *width);
+        let mut records = self.grid.len().min(most);
+        if self.layout.header.is_some() {
+            let is_row = |&record: &usize| {
+                let cells = (0..*width).map(|index| self.grid.cell(text.as_bytes(), record, index));
+                !self.is_filler(text, &self.grid.record(text.as_bytes(), record), cells)
+            };
+            records = (0..records).take_while(is_row).count();
+        }
+        records = self.reader.read_grid(block, &self.layout, &self.grid, records, self.len);
+        self.len += records;
+        self.grid.start(records)
     }
 
     /// Deals with the line or record at `start`, and gives the offset of its end if the block has that.
@@ -113,22 +149,28 @@ impl CsvDecoder {
     /// Whether the record is a blank line, or an empty row or a repeat under a header.
     #[inline]
     fn is_no_row(&self, text: &str, record: &Range<usize>) -> bool {
-        let is_blank = |cell: &Cell| trim(&text[cell.start..cell.end]).is_empty();
         let is_by_sink = self.author != Author::Anyone;
-        match (self.cells.as_slice(), &self.layout.header) {
-            ([only], _) if !only.is_quoted && is_blank(only) => match self.options.columns.as_slice() {
+        match self.cells.as_slice() {
+            [only] if !only.is_quoted && only.is_blank(text) => match self.options.columns.as_slice() {
                 [] => !is_by_sink,
                 [column] => !is_by_sink && (record.is_empty() || !column.ty.kind.is_string()),
                 _ => true,
             },
-            ([_], None) => false,
-            (_, Some(header)) if !is_by_sink => {
-                let line = text[record.clone()].trim_start_matches('\u{feff}');
-                (self.cells.len() > 1 && self.cells.iter().all(is_blank))
-                    || (self.layout.width > 1 && line == header)
-            }
-            _ => false,
+            _ => self.is_filler(text, record, self.cells.iter().copied()),
         }
+    }
+
+    /// Whether a record is an empty row under a header, or a repeat of that.
+    #[inline]
+    fn is_filler(
+        &self,
+        text: &str,
+        record: &Range<usize>,
+        mut cells: impl ExactSizeIterator<Item = Cell>,
+    ) -> bool {
+        let (Some(header), Author::Anyone) = (&self.layout.header, self.author) else { return false };
+        (cells.len() > 1 && cells.all(|cell| cell.is_blank(text)))
+            || (self.layout.width > 1 && text[record.clone()].trim_start_matches('\u{feff}') == header)
     }
 
     /// A record with more or fewer cells than columns.
@@ -138,7 +180,7 @@ impl CsvDecoder {
         let found = self.cells.len();
         let width = self.layout.width;
         let surplus = self.cells.get(width..).unwrap_or_default();
-        let is_padding = surplus.iter().all(|cell| trim(&block.text()[cell.start..cell.end]).is_empty())
+        let is_padding = surplus.iter().all(|cell| cell.is_blank(block.text()))
             && (self.layout.header.is_some()
                 || width == 0
                 || (surplus.len() == 1 && options.allows_trailing_comma));
@@ -272,7 +314,15 @@ impl Decoder for CsvDecoder {
             *at = len.min(self.pass_overlong(block, *at)? + 1);
         }
         while self.len < max_rows && *at < len {
+            let start = *at;
+            if !self.is_skipping_line && self.overlong.is_none() {
+                *at = self.read_grid(block, start, max_rows - self.len);
+            }
+            if self.len == max_rows || *at == len {
+                break;
+            }
             let Some(end) = self.step(block, *at)? else { break };
+            self.window = (2 * (end - start) + CHUNK).min(MAX_WINDOW);
             *at = len.min(end + if block.text().as_bytes()[end..].starts_with(b"\r\n") { 2 } else { 1 });
         }
         Ok(())

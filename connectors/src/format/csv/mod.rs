@@ -6,6 +6,7 @@
 mod cells;
 mod decoder;
 mod encoder;
+mod grid;
 mod header;
 mod layout;
 mod overlong;

@@ -2,6 +2,7 @@
 
 use crate::format::block::Block;
 use crate::format::find::find_any;
+use crate::format::value::trim;
 
 /// The most cells of a record that are told apart, which bounds the memory for a line of nothing but commas.
 pub(super) const MAX_CELLS: usize = 1 << 17;
@@ -25,6 +26,11 @@ pub(super) struct Cell {
 }
 
 impl Cell {
+    #[inline]
+    pub(super) fn is_blank(&self, text: &str) -> bool {
+        trim(&text[self.start..self.end]).is_empty()
+    }
+
     /// Whether it starts with a letter, as a name would.
     pub(super) fn is_word(&self, text: &str) -> bool {
         text[self.start..self.end].trim().starts_with(char::is_alphabetic)

@@ -7,6 +7,7 @@ use std::borrow::Cow;
 
 use arrow::buffer::Buffer;
 
+use super::escapes::{STRING_ENDS, unescape};
 use crate::format::block::Block;
 use crate::format::find::find_any;
 use crate::format::value::leading_integer;
@@ -252,7 +253,7 @@ impl<'a> Cursor<'a> {
     /// Gives whether the string has escapes.
     #[inline(always)]
     fn skip_string(&mut self) -> Result<bool, Syntax> {
-        self.at = find_any(self.text.as_bytes(), self.at + 1, [b'"', b'\\', b'\n']);
+        self.at = find_any(self.text.as_bytes(), self.at + 1, STRING_ENDS);
         if self.byte() != b'"' {
             return self.skip_escapes().map(|()| true);
         }
@@ -275,7 +276,7 @@ impl<'a> Cursor<'a> {
                     return Err(Syntax::BadEscape);
                 }
             }
-            self.at = find_any(self.text.as_bytes(), self.at + 1, [b'"', b'\\', b'\n']);
+            self.at = find_any(self.text.as_bytes(), self.at + 1, STRING_ENDS);
         }
         if self.byte() != b'"' {
             return Err(Syntax::UnclosedString);
@@ -315,7 +316,7 @@ impl<'a> Cursor<'a> {
 }
 
 impl<'a> RawString<'a> {
-    /// The string's value, in `scratch` if it has escapes. Half a surrogate pair becomes `?`, as in Flink.
+    /// The string's value, in `scratch` if it has escapes.
     #[inline(always)]
     pub(crate) fn value<'s>(self, scratch: &'s mut String) -> &'s str
     where
@@ -324,38 +325,17 @@ impl<'a> RawString<'a> {
         if !self.has_escapes {
             return self.text;
         }
-        unescape(self.text, scratch);
+        self.unescape(scratch);
         scratch
+    }
+
+    #[inline(never)]
+    fn unescape(self, out: &mut String) {
+        unescape(self.text, out);
     }
 
     /// As [`value`](Self::value), for a caller that keeps several.
     pub(crate) fn into_value(self) -> Cow<'a, str> {
         if self.has_escapes { self.value(&mut String::new()).to_owned().into() } else { self.text.into() }
-    }
-}
-
-/// `text` has passed [`Cursor::skip_escapes`].
-fn unescape(mut text: &str, out: &mut String) {
-    let unit = |text: &str| u16::from_str_radix(text.strip_prefix("\\u")?.get(..4)?, 16).ok();
-    out.clear();
-    loop {
-        let plain;
-        (plain, text) = text.split_at(find_any(text.as_bytes(), 0, [b'\\']));
-        out.push_str(plain);
-        let (character, len) = match (text.as_bytes().get(1), unit(text)) {
-            (None, _) => return,
-            (_, Some(first)) => match char::decode_utf16([first, unit(&text[6..]).unwrap_or(0)]).next() {
-                Some(Ok(character)) => (character, 6 * character.len_utf16()),
-                _ => ('?', 6),
-            },
-            (Some(b'n'), _) => ('\n', 2),
-            (Some(b't'), _) => ('\t', 2),
-            (Some(b'r'), _) => ('\r', 2),
-            (Some(b'b'), _) => ('\u{8}', 2),
-            (Some(b'f'), _) => ('\u{c}', 2),
-            (Some(&other), _) => (other.into(), 2),
-        };
-        out.push(character);
-        text = &text[len..];
     }
 }

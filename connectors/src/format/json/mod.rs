@@ -8,6 +8,7 @@ pub(crate) mod cursor;
 pub(super) mod decoder;
 mod encoder;
 pub(super) mod encoding;
+mod escapes;
 pub(super) mod keys;
 mod names;
 mod recovery;

@@ -33,6 +33,11 @@ impl FieldNames {
         self.lower_case.contains_key(&key.to_lowercase())
     }
 
+    /// The field of exactly this name, if it is read.
+    pub(crate) fn exact(&self, key: &str) -> Option<usize> {
+        *self.exact.get(key)?
+    }
+
     /// The field that `key` fills if the object lacks that field's exact name.
     pub(crate) fn in_other_case(&self, key: &str) -> Option<usize> {
         if self.lower_case.is_empty() || self.exact.contains_key(key) {
@@ -43,15 +48,14 @@ impl FieldNames {
 
     /// The field that each of an object's members fills.
     pub(crate) fn fields_of(&self, members: &[Member<'_>]) -> Vec<Option<usize>> {
-        let exact = |key: &str| *self.exact.get(key)?;
         // For each field, this holds the object's one spelling of the field's name.
         let mut spellings: HashMap<usize, Option<&str>> = HashMap::new();
         for key in members.iter().map(|member| &*member.key) {
-            if let Some(field) = exact(key).or_else(|| self.in_other_case(key)) {
+            if let Some(field) = self.exact(key).or_else(|| self.in_other_case(key)) {
                 spellings.entry(field).or_insert(Some(key)).take_if(|other| *other != key);
             }
         }
         let only_spelling = |key| self.in_other_case(key).filter(|field| spellings[field].is_some());
-        members.iter().map(|member| exact(&member.key).or_else(|| only_spelling(&member.key))).collect()
+        members.iter().map(|member| self.exact(&member.key).or_else(|| only_spelling(&member.key))).collect()
     }
 }

@@ -25,7 +25,7 @@ pub(crate) struct ValueReader {
     fail_on_missing_field: bool,
     /// Whether `1.50` reaches a string column as `1.5`, as it does through Flink's tree decoder.
     normalises_numbers: bool,
-    scratch: String,
+    pub(super) scratch: String,
 }
 
 impl ValueReader {
@@ -50,9 +50,8 @@ impl ValueReader {
         Self { normalises_numbers, ..self }
     }
 
-    /// Whether a timestamp that starts with its year means what it seems to.
-    pub(crate) fn is_plainly_spelled(&self) -> bool {
-        self.spelling.date_pattern.is_none()
+    pub(super) fn spelling(&self) -> &Spelling {
+        &self.spelling
     }
 
     /// Reads the object at the cursor into `row` of a column of rows.

@@ -3,12 +3,19 @@
 use std::sync::Arc;
 
 use itertools::Itertools;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::basic::Type as PhysicalType;
 use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::{ColumnChunkMetaData, FileMetaData, ParquetMetaData, RowGroupMetaData};
 use parquet::schema::types::{PrimitiveTypeBuilder, SchemaDescriptor, Type, TypePtr};
 
+use super::ranges::Ranges;
 use crate::format::conform::INT96_BYTES;
+
+/// The footer as it stands in the file. Parquet's own types are enough, and there are fewer of them than of Arrow's.
+pub(super) fn load(file: &Ranges) -> Result<ArrowReaderMetadata> {
+    ArrowReaderMetadata::load(file, ArrowReaderOptions::new().with_skip_arrow_metadata(true))
+}
 
 /// The footer to read a file by. The leaves `int96_as_bytes` become bytes of a fixed length, which are encoded alike.
 pub(super) fn for_reading(footer: &ParquetMetaData, int96_as_bytes: &[usize]) -> Result<ParquetMetaData> {

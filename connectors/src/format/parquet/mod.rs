@@ -4,6 +4,7 @@ mod footer;
 mod hive;
 mod ranges;
 mod reader;
+mod statistics;
 mod writer;
 
 use std::sync::Arc;
@@ -11,6 +12,8 @@ use std::sync::Arc;
 use arrow::datatypes::{SchemaRef, TimeUnit};
 use parquet::basic::{Compression, GzipLevel, ZstdLevel};
 use parquet::file::properties::{WriterProperties, WriterVersion};
+use tamias_runtime::connector::Statistics;
+use tamias_runtime::internal::storage::Object;
 use tamias_runtime::options::{ConfigOption, OptionReader, parse};
 use tamias_runtime::time::TimeZone;
 use tamias_runtime::types::Field;
@@ -151,6 +154,16 @@ impl Parquet {
 }
 
 impl FileFormat for Parquet {
+    fn is_columnar(&self) -> bool {
+        true
+    }
+
+    fn statistics(&self, file: Arc<dyn Object>) -> Option<Statistics> {
+        let footer = footer::load(&ranges::Ranges::new(file).ok()?).ok()?;
+        let bounds = statistics::GroupBounds::new(&footer, &self.columns, self.zone);
+        Some(bounds.statistics())
+    }
+
     fn check_writable(&self) -> Result<()> {
         self.schema.clone().map(drop)
     }

@@ -5,6 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use arrow::datatypes::{self as types, DataType, FieldRef, Fields, Schema, TimeUnit};
+use itertools::Itertools;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
@@ -18,6 +19,7 @@ use tamias_runtime::types::{Field, TypeKind};
 use tamias_runtime::{ChangeBatch, Error, Result};
 
 use super::ranges::Ranges;
+use super::statistics::GroupBounds;
 use super::{Parquet, footer};
 use crate::format::conform::{INT96_BYTES, Importer, find_field};
 use crate::format::{DecodeRequest, FileReader, cannot_read};
@@ -45,21 +47,24 @@ impl ParquetReader {
             return Ok(reader);
         }
         let damaged = |cause| damaged(origin, cause);
-        // Parquet's own types are enough, and there are fewer of them than of Arrow's.
-        let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
-        let plain = ArrowReaderMetadata::load(&file, options).map_err(damaged)?;
+        let plain = footer::load(&file).map_err(damaged)?;
         reader.importer.check_overlap(&format.columns, plain.schema().fields())?;
 
         let descriptor = plain.parquet_schema();
         let mut plan = LeafPlan { descriptor, next: 0, used: Vec::new(), int96_as_bytes: Vec::new() };
         let schema = Schema::new(plan.fields(plain.schema().fields(), &request.columns));
         let footer = footer::for_reading(plain.metadata(), &plan.int96_as_bytes).map_err(damaged)?;
-        reader.rows_left = footer.file_metadata().num_rows();
+        let may_match =
+            GroupBounds::new(&plain, &format.columns, format.zone).may_meet_all(&request.conditions);
+        let groups =
+            may_match.set_indices().skip(request.part.index).step_by(request.part.count).collect_vec();
+        reader.rows_left = groups.iter().map(|&group| footer.row_group(group).num_rows()).sum();
 
         let options = ArrowReaderOptions::new().with_schema(schema.into());
         let metadata = ArrowReaderMetadata::try_new(footer.into(), options).map_err(damaged)?;
         let fitting_rows = fitting_rows(metadata.metadata(), &plan.used);
         let batches = ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata)
+            .with_row_groups(groups)
             .with_projection(ProjectionMask::leaves(descriptor, plan.used))
             .with_batch_size(
                 format.batch_size.unwrap_or(usize::MAX).min(request.batch_size).min(fitting_rows),

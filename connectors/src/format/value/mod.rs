@@ -12,7 +12,7 @@ use arrow::datatypes::TimeUnit;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT;
 use number::parse_whole;
-pub(crate) use number::{integer_range, leading_integer, parse_decimal};
+pub(crate) use number::{integer_range, leading_decimal, leading_integer, parse_decimal};
 pub(crate) use pattern::DatePattern;
 use tamias_runtime::Result;
 use tamias_runtime::options::{ConfigOption, OptionReader, parse};
@@ -20,7 +20,9 @@ use tamias_runtime::time::TimeZone;
 use tamias_runtime::types::TypeKind;
 #[cfg(any(feature = "avro", feature = "parquet"))]
 pub(crate) use temporal::{NANOS_PER_SECOND, SECONDS_PER_DAY};
-pub(crate) use temporal::{from_epoch, from_wall_clock, leading_timestamp, parse_date_time, put_temporal};
+pub(crate) use temporal::{
+    from_epoch, from_wall_clock, leading_timestamp, parse_date_time, plain_date, put_temporal,
+};
 
 use super::column::Column;
 use super::problem::{Problem, excerpt};

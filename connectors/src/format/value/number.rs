@@ -66,6 +66,31 @@ pub(crate) fn leading_integer(bytes: &[u8], at: usize) -> Option<(i64, usize)> {
     }
 }
 
+/// The unscaled value of the decimal at `at`, and its end, if it needs no rounding and has fewer than 8 digits on either side of its
+/// point. Like an [integer](leading_integer), it has no leading zero and no exponent.
+#[inline(always)]
+pub(crate) fn leading_decimal(bytes: &[u8], at: usize, precision: u8, scale: u8) -> Option<(i128, usize)> {
+    let is_negative = *bytes.get(at)? == b'-';
+    let start = at + usize::from(is_negative);
+    let window: &[u8; 17] = bytes.get(start..)?.first_chunk()?;
+    let (whole_digits, whole) = leading_digits(*window.first_chunk()?);
+    let has_point = window[whole_digits] == b'.';
+    let (fraction_digits, fraction) =
+        if has_point { leading_digits(*window[whole_digits + 1..].first_chunk()?) } else { (0, 0) };
+    let len = whole_digits + usize::from(has_point) + fraction_digits;
+    let is_plain = (1..8).contains(&whole_digits)
+        & (fraction_digits < 8)
+        & (has_point == (fraction_digits > 0))
+        & ((window[0] != b'0') | (whole_digits == 1));
+    if !is_plain || scale > 30 || matches!(window[len], b'e' | b'E') {
+        return None;
+    }
+    let missing = usize::from(scale).checked_sub(fraction_digits)?;
+    let digits = whole.cast_unsigned() * POWERS[fraction_digits] as u64 + fraction.cast_unsigned();
+    let value = (u128::from(digits) * POWERS[missing]).cast_signed();
+    Some((within_precision(if is_negative { -value } else { value }, precision).ok()?, start + len))
+}
+
 /// The fast path for integers: up to 19 digits, perhaps after a minus sign.
 #[inline(always)]
 pub(super) fn plain_integer(text: &str) -> Option<i64> {
@@ -284,6 +309,23 @@ mod tests {
                 plain_decimal(text, 4).is_none_or(|fast| parse_scaled(text, 4) == Ok((fast, true))),
                 "{text}"
             );
+        }
+    }
+
+    #[test]
+    fn a_leading_decimal_is_exact_and_spelled_as_in_json() {
+        let leading = |text: &str| leading_decimal(format!("{text:20}").as_bytes(), 0, 12, 4);
+        assert_eq!(leading("-1234567.25,"), Some((-12_345_672_500, 11)));
+        let whole = "-12345678.87654321";
+        for (start, end, at, byte) in itertools::iproduct!(0..9, 9..=whole.len(), 0..whole.len(), *b"09.e-") {
+            let mut text = whole.as_bytes().to_vec();
+            text[at] = byte;
+            let text = str::from_utf8(&text[start..end]).unwrap();
+            if let Some((value, len)) = leading(text) {
+                assert_eq!(parse_scaled(&text[..len], 4), Ok((value, true)), "{text}");
+                assert!(serde_json::from_str::<f64>(&text[..len]).is_ok(), "{text}");
+                assert!(!text[len..].starts_with(['e', '0', '9']), "{text}");
+            }
         }
     }
 

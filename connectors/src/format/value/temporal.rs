@@ -33,8 +33,11 @@ pub(crate) fn put_temporal(
     text: &str,
     spelling: &Spelling,
 ) -> Result<(), Invalid> {
-    let usual =
-        if spelling.date_pattern.is_none() { leading_timestamp(text.as_bytes(), 0, column) } else { None };
+    let usual = match column.kind() {
+        _ if spelling.date_pattern.is_some() => None,
+        TypeKind::Date => plain_date(text.as_bytes()).map(|days| (days, text.len())),
+        _ => leading_timestamp(text.as_bytes(), 0, column),
+    };
     let value = match usual {
         Some((value, end)) if end == text.len() => value,
         _ => match parse_temporal(trim(text), column.kind(), spelling) {
@@ -159,8 +162,23 @@ pub(crate) fn leading_timestamp(bytes: &[u8], at: usize, column: &mut Column) ->
     Some((to_column(second, nanos, column.kind()).ok()?, bytes.len() - rest.len()))
 }
 
-/// The seconds since the epoch at `yyyy-MM-dd HH:mm`, with all sixteen bytes checked at once.
+/// The fast path for dates: the days since the epoch, if `text` is `yyyy-MM-dd`.
+#[inline(always)]
+pub(crate) fn plain_date(text: &[u8]) -> Option<i64> {
+    let mut midnight = *b"0000-00-00 00:00";
+    *midnight.first_chunk_mut::<10>()? = text.try_into().ok()?;
+    Some(parse_digits(&midnight)?.0.epoch_day())
+}
+
+/// The seconds since the epoch at `yyyy-MM-dd HH:mm`.
 fn parse_minute(text: &[u8; 16]) -> Option<i64> {
+    let (date, minute) = parse_digits(text)?;
+    Some(date.epoch_day() * SECONDS_PER_DAY + i64::from(minute * 60))
+}
+
+/// The date and the minute of the day in `yyyy-MM-dd HH:mm`, with all sixteen bytes checked at once.
+#[inline(always)]
+fn parse_digits(text: &[u8; 16]) -> Option<(CivilDate, u32)> {
     const ZEROS: u128 = u128::from_le_bytes(*b"0000-00-00 00:00");
     /// What overflows into a byte's top bit when the byte is more than the digit or separator allows.
     const HEADROOM: u128 = u128::from_le_bytes(*b"vvvv\x7fvv\x7fvv\x7fvv\x7fvv");
@@ -175,8 +193,7 @@ fn parse_minute(text: &[u8; 16]) -> Option<i64> {
     let date = CivilDate::new((pair(0) * 100 + pair(2)).cast_signed(), pair(5), pair(8))?;
     let hour = pair(11);
     let minute = pair(14);
-    (hour < 24 && minute < 60)
-        .then(|| date.epoch_day() * SECONDS_PER_DAY + i64::from(hour * 3600 + minute * 60))
+    (hour < 24 && minute < 60).then_some((date, hour * 60 + minute))
 }
 
 /// A date that may not exist, and the text after it. As in ISO 8601, a year outside 0 to 9999 has a sign.

@@ -17,7 +17,7 @@ use tamias_runtime::{ChangeBatch, Error, Result, RowKind, record_batch};
 
 use super::fetcher::Fetched;
 use crate::format::message::{MessageDecoder, Payloads, Run};
-use crate::format::{Author, DecodeRequest};
+use crate::format::{Author, DecodeRequest, FilePart};
 use crate::kafka::layout::Layout;
 use crate::kafka::topics::Partition;
 use crate::kafka::{KafkaTable, headers};
@@ -113,6 +113,8 @@ impl RowDecoder {
             rejects: job.rejects.clone(),
             retraction_needs: scan.retraction_needs().clone(),
             left_out: Default::default(),
+            conditions: Vec::new(),
+            part: FilePart::WHOLE,
         };
         let mut value = key.clone();
         let mut origins = Vec::new();

@@ -84,13 +84,12 @@ enum NullKeys {
 
 impl Joiner {
     /// DataFusion's operator for a join of `kind` on this condition.
-    pub(super) fn plan(&self, build: Exec, probe: Exec, kind: JoinType) -> Result<Exec> {
+    pub(super) fn plan(&self, build: Exec, probe: Exec, kind: JoinType, mode: PartitionMode) -> Result<Exec> {
         let filter = self.filter.clone();
         if self.build.keys.is_empty() {
             return Ok(Arc::new(NestedLoopJoinExec::try_new(build, probe, filter, &kind, None)?));
         }
         let on = self.build.keys.iter().cloned().zip(self.probe.keys.iter().cloned()).collect();
-        let mode = PartitionMode::Partitioned;
         Ok(Arc::new(HashJoinExec::try_new(build, probe, on, filter, &kind, None, mode, self.nulls, false)?))
     }
 
@@ -156,14 +155,18 @@ impl Joiner {
     /// Joins `probe` with rows that fit in memory.
     pub(super) async fn in_memory(
         &self,
-        build: Vec<RecordBatch>,
+        mut build: Vec<RecordBatch>,
         mut probe: Batches,
         kind: JoinType,
         workspace: &Arc<Workspace>,
     ) -> Result<Batches> {
+        if let Some(hot_keys) = self.thin_out(&mut build, kind)? {
+            probe = hot_keys.thin_out(probe);
+        }
         let batch_size = output_batch_size(widest_row(&build), &mut probe, workspace).await?;
         let build = Stage::feed(self.build.schema.clone(), stream::iter(build).map(Ok).boxed());
-        let join = self.plan(build, Stage::feed(self.probe.schema.clone(), probe), kind)?;
+        let probe = Stage::feed(self.probe.schema.clone(), probe);
+        let join = self.plan(build, probe, kind, PartitionMode::Partitioned)?;
         Ok(join.execute(0, workspace.in_memory_task(batch_size)?)?.err_into().boxed())
     }
 }

@@ -1,16 +1,18 @@
 //! Lowering of joins: by hash if the condition equates the sides, and else by nested loops.
 //!
-//! The right side is the build side, which is held, and the left streams past it. DataFusion holds its own left side,
-//! so the two change places here.
+//! One side is the build side, which is held, and the other streams past it. That is the smaller one where both have an estimate,
+//! and otherwise the right one. DataFusion holds its own left side, so the two may change places here.
 
+mod broadcast;
+mod hot_keys;
 mod joiner;
-mod nested_loop;
 mod portions;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
+use broadcast::Broadcast;
 use datafusion_common::{DFSchema, JoinSide, NullEquality, ScalarValue};
 use datafusion_expr::utils::{conjunction, split_conjunction};
 use datafusion_expr::{
@@ -18,18 +20,22 @@ use datafusion_expr::{
 };
 use datafusion_physical_expr::PhysicalExprRef;
 use datafusion_physical_expr::expressions::lit;
+use datafusion_physical_plan::joins::PartitionMode;
 use datafusion_physical_plan::joins::utils::{ColumnIndex, JoinFilter};
 use itertools::Itertools;
 use joiner::{JoinInput, Joiner};
-use nested_loop::NestedLoop;
 use tamias_runtime::{Error, Result};
 
+use super::estimate::MANY_ROWS;
 use super::stage::Stage;
 use super::{Exec, Lowering, column_at, gather, project, select};
 use crate::expr::compile;
 use crate::expr::operation::{Form, Operation};
 use crate::logical::StreamNode;
 use crate::stream::batch_schema;
+
+/// The most values, by estimate, of a build side that all partitions share. If it does spill, each of them divides it anew.
+const MAX_SHARED_VALUES: f64 = 4e6;
 
 impl Lowering<'_> {
     pub(super) fn join(&mut self, join: &Join) -> Result<Exec> {
@@ -53,12 +59,23 @@ impl Lowering<'_> {
 
     fn join_sides(
         &mut self,
-        sides: [&LogicalPlan; 2],
+        mut sides: [&LogicalPlan; 2],
         condition: Option<&Expr>,
-        kind: JoinType,
+        mut kind: JoinType,
     ) -> Result<Exec> {
-        let left = self.lower(sides[0])?;
-        let right = self.lower(sides[1])?;
+        let mut inputs = [self.lower(sides[0])?, self.lower(sides[1])?];
+        let mut rows = self
+            .estimator
+            .of(sides[0])
+            .zip(self.estimator.of(sides[1]))
+            .map(|(left, right)| [left.rows, right.rows]);
+        // From here on, the build side comes first.
+        if !rows.is_some_and(|[left, right]| right >= MANY_ROWS && right > left) {
+            sides.reverse();
+            inputs.reverse();
+            rows = rows.map(|[left, right]| [right, left]);
+            kind = kind.swap();
+        }
         let schemas = sides.map(|side| side.schema().as_ref());
         let conditions = condition.map(split_conjunction).unwrap_or_default();
         // DataFusion treats the NULLs of all keys alike, so a mix has only its plain equalities as keys.
@@ -79,24 +96,33 @@ impl Lowering<'_> {
             rest.extend((pair.is_none() || Operation::of(condition).is_some()).then(|| condition.clone()));
         }
         let filter = conjunction(rest).map(|rest| filter(&rest, schemas)).transpose()?;
-        let kind = kind.swap();
-        let [left_keys, right_keys] = keys;
+        let [build, probe] = inputs;
+        let [build_keys, probe_keys] = keys;
         let joiner = Arc::new(Joiner {
-            build: JoinInput { schema: right.schema(), keys: right_keys.clone() },
-            probe: JoinInput { schema: left.schema(), keys: left_keys.clone() },
+            build: JoinInput { schema: build.schema(), keys: build_keys.clone() },
+            probe: JoinInput { schema: probe.schema(), keys: probe_keys.clone() },
             filter,
             kind,
             nulls,
         });
-        if left_keys.is_empty() {
-            let build = gather(right);
-            let plan = joiner.plan(build.clone(), left.clone(), kind)?;
-            let join = NestedLoop::new(joiner, build, left, plan.schema());
+
+        // One thread builds a shared table, in about the time that all would take to exchange the probe side.
+        let parallelism = self.env.settings.parallelism as f64;
+        let width = schemas[0].fields().len() as f64;
+        let is_small = |[build, probe]: [f64; 2]| {
+            parallelism > 1.0
+                && probe >= MANY_ROWS.max(build * parallelism)
+                && build * width <= MAX_SHARED_VALUES
+        };
+        if build_keys.is_empty() || rows.is_some_and(is_small) {
+            let build = gather(build);
+            let plan = joiner.plan(build.clone(), probe.clone(), kind, PartitionMode::CollectLeft)?;
+            let join = Broadcast::new(joiner, build, probe, plan.schema());
             return Ok(Stage::running(&plan, move |partition| join.clone().start(partition)));
         }
-        let build = self.by_keys(right, right_keys)?;
-        let probe = self.by_keys(left, left_keys)?;
-        let plan = joiner.plan(build.clone(), probe.clone(), kind)?;
+        let build = self.by_keys(build, build_keys)?;
+        let probe = self.by_keys(probe, probe_keys)?;
+        let plan = joiner.plan(build.clone(), probe.clone(), kind, PartitionMode::Partitioned)?;
         let schema = plan.schema();
         Ok(Stage::running(&plan, move |partition| {
             let sides =
@@ -140,7 +166,7 @@ fn filter(condition: &Expr, sides: [&DFSchema; 2]) -> Result<JoinFilter> {
             let index = schema.maybe_index_of_column(column)?;
             Some((ColumnIndex { index, side }, (column.relation.clone(), schema.fields()[index].clone())))
         };
-        let found = sides.into_iter().zip([JoinSide::Right, JoinSide::Left]).find_map(find);
+        let found = sides.into_iter().zip([JoinSide::Left, JoinSide::Right]).find_map(find);
         let (index, field) =
             found.ok_or_else(|| Error::internal(format!("the column {column} was pruned")))?;
         indices.push(index);

@@ -90,10 +90,12 @@ impl Workspace {
         pool: Arc<dyn MemoryPool>,
         disk: DiskManagerMode,
     ) -> Result<Arc<TaskContext>> {
-        let config = SessionConfig::new()
+        let mut config = SessionConfig::new()
             .with_batch_size(batch_size)
             .with_sort_spill_reservation_bytes(0)
             .with_extension(self.clone());
+        // A join on integers that span no more than this finds its rows in an array, which takes about two batches of memory.
+        config.options_mut().execution.perfect_hash_join_small_build_threshold = self.batch_bytes / 2;
         let runtime = RuntimeEnvBuilder::new()
             .with_memory_pool(pool)
             .with_disk_manager_builder(DiskManagerBuilder::default().with_mode(disk))

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
-use std::task::Poll;
 
 use arrow::array::{RecordBatch, UInt32Array};
 use arrow::buffer::Buffer;
@@ -12,13 +11,12 @@ use arrow::ipc::reader::StreamDecoder;
 use arrow::ipc::writer::StreamWriter;
 use datafusion_execution::memory_pool::MemoryReservation;
 use futures::TryStreamExt;
-use futures::future::poll_fn;
 use tamias_runtime::{Error, Result, record_batch};
 
 use super::Workspace;
 use super::disk::Extent;
 use super::sizes::{batch_bytes, compacted, split};
-use crate::batch::stage::{Batches, generate};
+use crate::batch::stage::{Batches, yielding};
 
 /// More than the description of one column takes in an encoded chunk, as a rule.
 const COLUMN_OVERHEAD: usize = 512;
@@ -88,13 +86,7 @@ impl StoredRows {
 
     /// As [`into_chunks`](Self::into_chunks). It lets other tasks run between two chunks, and lets the job's end stop it.
     pub(in crate::batch) fn into_stream(self) -> Batches {
-        generate(move |mut output| async move {
-            for batch in self.into_chunks() {
-                output.emit(batch?).await;
-                yield_now().await;
-            }
-            Ok(())
-        })
+        yielding(self.into_chunks())
     }
 }
 
@@ -104,18 +96,6 @@ impl Chunk {
         let batch = StreamDecoder::new().decode(&mut Buffer::from_vec(self.extent.read()?))?;
         batch.ok_or_else(|| Error::internal("a spilled chunk has no rows"))
     }
-}
-
-async fn yield_now() {
-    let mut has_yielded = false;
-    poll_fn(|context| {
-        if std::mem::replace(&mut has_yielded, true) {
-            return Poll::Ready(());
-        }
-        context.waker().wake_by_ref();
-        Poll::Pending
-    })
-    .await
 }
 
 /// Reads stored rows by their positions, and keeps the chunks that it has read last.

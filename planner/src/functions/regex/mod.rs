@@ -5,12 +5,14 @@
 //! that needs more fails the job rather than hanging it.
 
 mod backtrack;
+mod memo;
 mod program;
 mod similar;
 mod translate;
 
 use std::cell::{OnceCell, RefCell};
 use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use tamias_runtime::connector::CancelToken;
 use tamias_runtime::{Error, ErrorKind, Result};
@@ -83,7 +85,9 @@ pub(super) fn register(functions: &mut Registry) {
 
 fn extract(text: &str, pattern: Compiled<JavaRegex>, group: i32) -> Result<Option<&str>> {
     let Ok(group) = usize::try_from(group) else { return Ok(None) };
-    Ok(pattern.find(text, 0, group)?.and_then(|(_, group)| Some(&text[group?])))
+    let find = || pattern.find(text, 0, group);
+    let found = if group == 0 { find()? } else { memo::remembered((pattern.number, group), text, find)? };
+    Ok(found.and_then(|(_, group)| Some(&text[group?])))
 }
 
 fn first_match(text: &str, pattern: Compiled<JavaRegex>) -> Result<Option<&str>> {
@@ -122,6 +126,8 @@ type Found = (Range<usize>, Option<Range<usize>>);
 
 pub(super) struct JavaRegex {
     source: String,
+    /// No other pattern of the process has it.
+    number: u64,
     /// `None` if Java would reject the pattern.
     engine: Option<Engine>,
     /// Java's `$` also matches before a final line break, and its `(?m)^` not after one, which takes a
@@ -136,8 +142,10 @@ enum Engine {
 
 impl Pattern for JavaRegex {
     fn compile(source: &str) -> Result<Self> {
+        static COMPILED: AtomicU64 = AtomicU64::new(0);
+        let number = COMPILED.fetch_add(1, Ordering::Relaxed);
         let before_line_break = (source.contains(['$', '^']) || source.contains(r"\Z")).then(OnceCell::new);
-        Ok(Self { source: source.to_owned(), engine: Engine::new(source, false)?, before_line_break })
+        Ok(Self { source: source.to_owned(), number, engine: Engine::new(source, false)?, before_line_break })
     }
 }
 

@@ -65,6 +65,53 @@ impl AppendingJoin {
         Ok(Self { spec: spec.clone(), condition: Condition::of(spec)?, sides })
     }
 
+    /// Joins each of the `matched` rows of the batch with the rows in its slot of the other side.
+    fn join(
+        &mut self,
+        own: usize,
+        batch: &ChangeBatch,
+        mut matched: &[(u32, Slot)],
+        ctx: &mut Context<'_>,
+    ) -> Result<()> {
+        let max_pairs = 2 * ctx.job().batch_size;
+        let other = &self.sides[1 - own].values;
+        other.chains.prefetch_lasts(matched.iter().map(|&(_, slot)| slot));
+        while !matched.is_empty() {
+            // The rows of a key are decoded once for a run of input rows.
+            let other = &self.sides[1 - own];
+            let mut pairs = Vec::with_capacity(matched.len());
+            let mut partners = Vec::new();
+            let mut partner_bytes = 0;
+            let mut known = HashMap::with_capacity(matched.len().min(max_pairs));
+            let mut large = None;
+            while pairs.len() < max_pairs
+                && partner_bytes < Room::BYTES
+                && large.is_none()
+                && let Some(&(row, slot)) = matched.split_off_first()
+            {
+                let positions = known.entry(slot).or_insert_with(|| {
+                    let first = partners.len();
+                    let span = other.values.span(slot, Extent::Whole);
+                    if other.is_unread(slot)
+                        || !other.values.chains.read(span, Room::of_rows(max_pairs), &mut partners)
+                    {
+                        large = Some((row, slot));
+                    }
+                    partner_bytes += partners[first..].iter().map(|row| row.len()).sum::<usize>();
+                    first as u32..partners.len() as u32
+                });
+                for position in positions.clone() {
+                    pairs.push((row, position));
+                }
+            }
+            self.emit(own, batch, partners, pairs, ctx)?;
+            if let Some((row, slot)) = large {
+                self.join_with_large(own, batch, row, slot, ctx)?;
+            }
+        }
+        Ok(())
+    }
+
     /// Emits those `pairs`, of a row of the batch and one of the other side's `partners`, that meet the condition.
     fn emit(
         &self,
@@ -127,54 +174,17 @@ impl Operator for AppendingJoin {
             batch = batch.filter(&valid.into_inner().into())?;
         }
         let state = &mut self.sides[own];
-        let keys = state.encode_keys(&batch)?;
+        let keys = state.encode_keys_at(&batch, &self.spec.inputs[own].keys)?;
         let rows = state.values.codec.encoder(batch.rows().columns())?;
-        let slots: Vec<Slot> = (0..batch.len()).map(|row| state.find_or_insert(keys.get(row)).0).collect();
         let mut buffer = Vec::new();
-        for (row, &slot) in slots.iter().enumerate() {
+        for (row, slot) in state.insert_all(&keys, batch.len()).into_iter().enumerate() {
             state.values.chains.push(slot, rows.get(row, &mut buffer));
         }
         state.values.last_write = ctx.processing_time();
 
-        let full_room = Room::of_rows(2 * ctx.job().batch_size);
-        let mut next_row = 0;
-        while next_row < batch.len() {
-            // Each key is looked up, and its rows are decoded, once for a run of input rows.
-            let other = &self.sides[1 - own];
-            let mut pairs = Vec::with_capacity(batch.len());
-            let mut partners = Vec::new();
-            let mut partner_bytes = 0;
-            let mut known = HashMap::with_capacity((batch.len() - next_row).min(1024));
-            let mut large = None;
-            while next_row < batch.len()
-                && pairs.len() < 2 * ctx.job().batch_size
-                && partner_bytes < Room::BYTES
-                && large.is_none()
-            {
-                let positions = known.entry(slots[next_row]).or_insert_with(|| {
-                    let first = partners.len();
-                    large = other.find(keys.get(next_row)).filter(|&slot| {
-                        other.is_unread(slot)
-                            || !other.values.chains.read(
-                                other.values.span(slot, Extent::Whole),
-                                full_room,
-                                &mut partners,
-                            )
-                    });
-                    partner_bytes += partners[first..].iter().map(|row| row.len()).sum::<usize>();
-                    first as u32..partners.len() as u32
-                });
-                for position in positions.clone() {
-                    pairs.push((next_row as u32, position));
-                }
-                next_row += 1;
-            }
-            self.emit(own, &batch, partners, pairs, ctx)?;
-            if let Some(slot) = large {
-                self.join_with_large(own, &batch, next_row as u32 - 1, slot, ctx)?;
-            }
-        }
-        Ok(())
+        let slots = self.sides[1 - own].find_all(&keys, batch.len());
+        let matched = slots.into_iter().enumerate().filter_map(|(row, slot)| Some((row as u32, slot?)));
+        self.join(own, &batch, &matched.collect::<Vec<_>>(), ctx)
     }
 
     fn declare_state(&mut self, declare: &mut StateVisitor<'_>) {

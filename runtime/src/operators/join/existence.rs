@@ -39,7 +39,7 @@ impl Existence {
         right: &mut KeyedState<SideRows>,
         ctx: &mut Context<'_>,
     ) -> Result<()> {
-        let slots = (0..store.batch.len()).map(|index| store.partners(index, right)).collect_vec();
+        let slots = store.partners(right);
         let mut summaries = HashMap::new();
         if self.0.is_some() {
             let distinct = slots.iter().flatten().copied().unique().collect_vec();

@@ -78,6 +78,7 @@ impl<'a, 'b> Probe<'a, 'b> {
     pub(super) fn run(mut self, ctx: &mut Context<'_>) -> Result<()> {
         let len = self.store.batch.len();
         let room = Room::of_rows(2 * ctx.job().batch_size);
+        let partners = self.store.partners(self.other);
         let mut next_row = 0;
         while next_row < len {
             // Pairs are gathered up to a budget, so that a row with many matches does not multiply the batch.
@@ -86,7 +87,7 @@ impl<'a, 'b> Probe<'a, 'b> {
             let mut alone = None;
             while next_row < len && found.pairs.len() < 2 * ctx.job().batch_size && found.bytes < Room::BYTES
             {
-                if let Some(slot) = self.store.partners(next_row, self.other)
+                if let Some(slot) = partners[next_row]
                     && !self.gather(next_row, slot, room, &mut found)?
                 {
                     alone = Some(slot);

@@ -74,19 +74,21 @@ impl<'a> Store<'a> {
         Ok(store)
     }
 
-    /// The slot of the rows on the `other` side that the row at `index` may match.
-    #[inline]
-    pub(super) fn partners(&self, index: usize, other: &KeyedState<SideRows>) -> Option<Slot> {
-        let can_match = self.can_match.as_ref().is_none_or(|valid| valid.is_valid(index));
-        if can_match { other.find(self.keys.get(index)) } else { None }
+    /// For each row, the slot of the rows on the `other` side that it may match.
+    pub(super) fn partners(&self, other: &KeyedState<SideRows>) -> Vec<Option<Slot>> {
+        let mut slots = other.find_all(&self.keys, self.batch.len());
+        for (slot, can_match) in slots.iter_mut().zip(self.can_match.iter().flatten()) {
+            slot.take_if(|_| !can_match);
+        }
+        slots
     }
 
     /// The keys that the `other` side has too, in the order of their first rows.
     pub(super) fn shared_keys(&self, other: &KeyedState<SideRows>) -> Vec<SharedKey> {
         let mut keys = Vec::new();
         let mut positions = HashMap::new();
-        for index in 0..self.batch.len() {
-            let Some(other_slot) = self.partners(index, other) else { continue };
+        for (index, other_slot) in self.partners(other).into_iter().enumerate() {
+            let Some(other_slot) = other_slot else { continue };
             let position = *positions.entry(other_slot).or_insert_with(|| {
                 keys.push(SharedKey { rows: Vec::new(), other_slot });
                 keys.len() - 1
@@ -158,7 +160,7 @@ impl<'a> Store<'a> {
 
     /// Brings back the shed rows that the batch's rows equal or retract.
     fn recall_shed(&mut self) -> Result<()> {
-        let slots = (0..self.batch.len()).map(|row| self.state.find(self.keys.get(row))).collect_vec();
+        let slots = self.state.find_all(&self.keys, self.batch.len());
         let cutoff = self.state.ttl_cutoff();
         let side = &mut self.state.values;
         side.rows.recall_matching(&slots, self.batch.rows().columns(), |numbers| numbers[TIME] > cutoff)?;

@@ -51,7 +51,7 @@ impl Threshold {
         right: &mut KeyedState<SideRows>,
         ctx: &mut Context<'_>,
     ) -> Result<()> {
-        let slots = (0..store.batch.len()).map(|index| store.partners(index, right)).collect_vec();
+        let slots = store.partners(right);
         let distinct = slots.iter().copied().unique().collect_vec();
         right.values.sort(&distinct.iter().flatten().copied().collect_vec())?;
         let partners: HashMap<_, _> =

@@ -85,6 +85,12 @@ impl Chains {
         }
     }
 
+    /// As [`prefetch`](Self::prefetch), for just the last member of each of `slots`.
+    pub(crate) fn prefetch_lasts(&self, slots: impl Iterator<Item = Slot>) {
+        let addresses = slots.filter_map(|slot| self.mark(slot).0.checked_sub(1));
+        black_box(addresses.map(|address| self.pages.at(address)[0]).fold(0, u8::wrapping_add));
+    }
+
     /// Cuts `span` into spans that each fit into `room`, oldest first.
     pub(crate) fn cut(&self, span: Range<Mark>, room: Room) -> Vec<Range<Mark>> {
         let mut spans = Vec::new();

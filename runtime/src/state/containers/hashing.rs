@@ -14,8 +14,13 @@ pub(in crate::state) fn prefetch(
     if table.len() <= LARGE_TABLE {
         return Vec::new();
     }
-    let id = |hash: u32| table.find(spread(hash), |entry| entry.1 == hash).map(|entry| entry.0);
-    hashes.collect::<Vec<_>>().into_iter().filter_map(id).collect()
+    hashes.collect::<Vec<_>>().into_iter().filter_map(|hash| id_with(table, hash)).collect()
+}
+
+/// The id of some entry with this hash.
+#[inline(always)]
+pub(in crate::state) fn id_with(table: &HashTable<(u32, u32)>, hash: u32) -> Option<u32> {
+    table.find(spread(hash), |entry| entry.1 == hash).map(|entry| entry.0)
 }
 
 /// The table takes its bucket from the low bits of a hash, and its tag from the high ones.

@@ -18,7 +18,7 @@ mod values;
 pub(crate) use bags::{Bags, EntryId};
 pub(crate) use chains::{Chains, Mark};
 pub(crate) use hashing::LARGE_TABLE;
-pub(super) use hashing::{prefetch, spread};
+pub(super) use hashing::{id_with, spread};
 pub(crate) use overflow::{Overflow, OverflowVisitor, ordered_bytes};
 pub(crate) use overflowing_rows::{RowOrder, SortKeys, time_of};
 pub(crate) use row_output::RowOutput;

@@ -199,7 +199,7 @@ impl<V: SlotValues> KeyedState<V> {
         let is_list = self.values.amendments() == Amendments::Appends;
         let appends = is_list && access == Access::Append;
         let mut journal = self.journal.take().unwrap_or_default();
-        self.prefetch(keys, 0..len);
+        self.prefetch(keys, len);
         let mut heads = Vec::new();
         for key in (0..len).map(|row| keys.get(row)) {
             let is_missing = match self.find(key) {

@@ -28,7 +28,7 @@ use journal::Journal;
 pub(crate) use load::Access;
 use timers::Timers;
 
-use super::containers::{Slab, prefetch, spread};
+use super::containers::{LARGE_TABLE, Slab, id_with, spread};
 use super::{
     Edit, EncodedRows, RowCodec, Segment, Slot, SlotValues, State, StateContext, StateSnapshot, Usage,
     vec_size,
@@ -149,7 +149,7 @@ impl<V: SlotValues> KeyedState<V> {
     /// The key of each row.
     pub(crate) fn encode_keys(&self, batch: &ChangeBatch) -> Result<EncodedRows> {
         let keys = self.codec.encode_columns(batch.rows(), &self.key_columns)?;
-        self.prefetch(&keys, 0..batch.len());
+        self.prefetch(&keys, batch.len());
         Ok(keys)
     }
 
@@ -165,24 +165,61 @@ impl<V: SlotValues> KeyedState<V> {
 
     #[inline]
     pub(crate) fn find(&self, key: &[u8]) -> Option<Slot> {
-        let hash = self.hash(key);
+        self.find_hashed(key, self.hash(key))
+    }
+
+    #[inline(always)]
+    fn find_hashed(&self, key: &[u8], hash: u32) -> Option<Slot> {
         let found =
             self.table.find(spread(hash), |&(slot, other)| other == hash && self.keys.holds(slot, key));
         found.map(|&(slot, _)| slot)
     }
 
-    /// See [`prefetch`].
-    fn prefetch(&self, keys: &EncodedRows, rows: std::ops::Range<usize>) {
-        let slots = prefetch(&self.table, rows.map(|row| self.hash(keys.get(row))));
-        black_box(
-            slots.into_iter().fold(0, |sum, slot| sum ^ self.keys.get(slot).len() ^ self.values.peek(slot)),
-        );
+    /// The slot of each of the first `len` of `keys`, if it has one. In a large table that is much faster than one by one.
+    pub(crate) fn find_all(&self, keys: &EncodedRows, len: usize) -> Vec<Option<Slot>> {
+        if self.table.is_empty() {
+            return vec![None; len];
+        }
+        let hashes = self.hashes(keys, len);
+        let mut slots = self.likely_slots(&hashes);
+        for (row, slot) in slots.iter_mut().enumerate() {
+            if slot.is_some_and(|slot| !self.keys.holds(slot, keys.get(row))) {
+                *slot = self.find_hashed(keys.get(row), hashes[row]);
+            }
+        }
+        slots
+    }
+
+    /// Readies a large table for a search for the first `len` of `keys`.
+    fn prefetch(&self, keys: &EncodedRows, len: usize) {
+        if self.table.len() > LARGE_TABLE {
+            self.likely_slots(&self.hashes(keys, len));
+        }
+    }
+
+    fn hashes(&self, keys: &EncodedRows, len: usize) -> Vec<u32> {
+        (0..len).map(|row| self.hash(keys.get(row))).collect()
+    }
+
+    /// For each of `hashes`, the slot of some key that has it. They are looked up in loops so tight that many misses of the
+    /// processor's cache are waited for at once, and so the keys and their values are there for the next search.
+    fn likely_slots(&self, hashes: &[u32]) -> Vec<Option<Slot>> {
+        let slots: Vec<_> = hashes.iter().map(|&hash| id_with(&self.table, hash)).collect();
+        if self.table.len() > LARGE_TABLE {
+            let peek = |&slot: &Slot| self.keys.get(slot).len() ^ self.values.peek(slot);
+            black_box(slots.iter().flatten().map(peek).fold(0, usize::wrapping_add));
+        }
+        slots
     }
 
     /// The key's slot, and whether the key is new.
     #[inline]
     pub(crate) fn find_or_insert(&mut self, key: &[u8]) -> (Slot, bool) {
-        let hash = self.hash(key);
+        self.find_or_insert_hashed(key, self.hash(key))
+    }
+
+    #[inline(always)]
+    fn find_or_insert_hashed(&mut self, key: &[u8], hash: u32) -> (Slot, bool) {
         let is_match = |&(slot, other): &(Slot, u32)| other == hash && self.keys.holds(slot, key);
         match self.table.entry(spread(hash), is_match, |&(_, hash)| spread(hash)) {
             Entry::Occupied(entry) => {
@@ -210,8 +247,18 @@ impl<V: SlotValues> KeyedState<V> {
 
     /// The slot of each row's key, adding the keys that are new.
     pub(crate) fn slots_of(&mut self, batch: &ChangeBatch) -> Result<Vec<Slot>> {
-        let keys = self.encode_keys(batch)?;
-        Ok((0..batch.len()).map(|row| self.find_or_insert(keys.get(row)).0).collect())
+        let keys = self.encode_keys_at(batch, &self.key_columns)?;
+        Ok(self.insert_all(&keys, batch.len()))
+    }
+
+    /// The slot of each of the first `len` of `keys`, adding those that are new.
+    pub(crate) fn insert_all(&mut self, keys: &EncodedRows, len: usize) -> Vec<Slot> {
+        let hashes = self.hashes(keys, len);
+        if self.table.len() > LARGE_TABLE {
+            self.likely_slots(&hashes);
+        }
+        let slot = |(row, hash)| self.find_or_insert_hashed(keys.get(row), hash).0;
+        hashes.into_iter().enumerate().map(slot).collect()
     }
 
     /// The length of the slot's encoded key.

@@ -181,7 +181,7 @@ impl<V: SlotValues> KeyedState<V> {
         while adapted.len > 0 {
             let keys = self.codec.encode(&adapted.keys)?;
             let len = self.load_keys(&keys, adapted.len, Access::Append)?;
-            self.prefetch(&keys, 0..len);
+            self.prefetch(&keys, len);
             let keys = (0..len).map(|row| keys.get(row));
             if segment.kind == SegmentKind::Removed {
                 keys.for_each(|key| self.find(key).into_iter().for_each(|slot| self.remove(slot)));

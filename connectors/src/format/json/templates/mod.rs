@@ -6,84 +6,42 @@
 //!
 //! They are learnt from objects that the [general path](super::values) has read without a problem. So one that fits a
 //! template has valid syntax, no repeated key and all its required fields. Any other object goes to the general path.
+//! While the objects fit no few templates, they are read [member by member](any_order).
 
+mod any_order;
 mod follow;
 mod learn;
+mod step;
 
+use self::any_order::{AnyOrder, Members};
 use self::follow::Follower;
+use self::step::{Action, Object, Step};
 use super::cursor::{Cursor, Syntax};
 use super::shape::Shape;
 use super::values::ValueReader;
 use crate::format::column::Column;
-use crate::format::find::{STRIDE, Vectorised};
+use crate::format::find::Vectorised;
 
 /// These two limits bound the memory and the search for objects whose keys are data, and so seldom repeat.
 const MAX_STEPS: usize = 4096;
 const MAX_BRANCHES: usize = 16;
 /// An object that fits a template earns one credit, up to this many, and one that does not costs [`MISS_COST`]. When
-/// the credit runs out, the next [`OBJECTS_WITHOUT_TEMPLATES`] objects take the general path.
+/// the credit runs out, the next [`OBJECTS_WITHOUT_TEMPLATES`] objects do without templates.
 const FULL_CREDIT: i32 = 1024;
 const MISS_COST: i32 = 8;
-const OBJECTS_WITHOUT_TEMPLATES: i32 = 8192;
+const OBJECTS_WITHOUT_TEMPLATES: i32 = 1 << 16;
 
 pub(crate) struct Templates {
     /// A step is followed by the next of its template.
-    steps: Vec<TemplateStep>,
+    steps: Vec<Step>,
     credit: i32,
-}
-
-/// One part of a template: the fixed text before a value, and how that value is read.
-struct TemplateStep {
-    /// The text, and a mask for as many bytes as it has.
-    text: [u8; STRIDE],
-    mask: [u8; STRIDE],
-    len: u8,
-    action: Action,
-    /// The strides that its strings have needed.
-    reach: u8,
-    /// The step to try if the text is not there, or zero.
-    branch: usize,
-    /// The column of the value, and its field if it is a nested row.
-    column: usize,
-    field: Option<u32>,
-    /// The least and the greatest value of an integer column.
-    range: [i64; 2],
-}
-
-/// What comes after a step's text. A value that is not as expected is read by the general path.
-///
-/// These are flags, because the `match` of an enum becomes an indirect jump, which costs more than several tests.
-#[derive(Clone, Copy, PartialEq)]
-struct Action(u8);
-
-impl Action {
-    /// Any value.
-    const OTHER: Self = Self(0);
-    const INTEGER: Self = Self(1);
-    const STRING: Self = Self(1 << 1);
-    const TIMESTAMP: Self = Self(1 << 2);
-    /// More text, which is the next step's.
-    const MORE: Self = Self(1 << 3);
-    /// Nothing: the text has closed the object.
-    const END: Self = Self(1 << 4);
-    /// With another: the integer is in quotes; the value has a column; it is the first of a nested row.
-    const QUOTED: Self = Self(1 << 5);
-    const WANTED: Self = Self(1 << 6);
-    const OPENS: Self = Self(1 << 7);
-
-    #[inline(always)]
-    fn has(self, flag: Self) -> bool {
-        self.0 & flag.0 != 0
-    }
-
-    fn with(self, flag: Self, is_set: bool) -> Self {
-        Self(if is_set { self.0 | flag.0 } else { self.0 })
-    }
+    /// Made when the credit first runs out.
+    members: Option<Members>,
 }
 
 impl Default for Templates {
     fn default() -> Self {
-        Self { steps: Vec::new(), credit: FULL_CREDIT }
+        Self { steps: Vec::new(), credit: FULL_CREDIT, members: None }
     }
 }
 
@@ -100,7 +58,8 @@ impl Templates {
     ) -> Result<(), Syntax> {
         if self.credit > 0
             && let Some(end) =
-                (Follower { steps: &mut self.steps, values, cursor, shape, table, row }).dispatch()
+                (Follower { steps: &mut self.steps, object: Object { values, cursor, shape, table, row } })
+                    .dispatch()
         {
             cursor.at = end;
             self.credit = FULL_CREDIT.min(self.credit + 1);
@@ -124,6 +83,14 @@ impl Templates {
             1..=MISS_COST => -OBJECTS_WITHOUT_TEMPLATES,
             _ => self.credit - MISS_COST,
         };
+        if self.credit < 0
+            && let members = self.members.get_or_insert_default()
+            && let Some(end) =
+                (AnyOrder { members, object: Object { values, cursor, shape, table, row } }).dispatch()
+        {
+            cursor.at = end;
+            return Ok(());
+        }
         let start = cursor.clone();
         let known = values.problems.len();
         values.read_row(cursor, shape, table, row)?;
@@ -133,14 +100,14 @@ impl Templates {
         Ok(())
     }
 
-    fn add(&mut self, template: Vec<TemplateStep>) {
+    fn add(&mut self, template: Vec<Step>) {
         if self.steps.len() + template.len() > MAX_STEPS {
             self.steps.clear();
         }
         let mut new = template.into_iter().peekable();
         let mut index = 0;
         let mut branches = 0;
-        let identity = |step: &TemplateStep| (step.text, step.len, step.action.has(Action::MORE));
+        let identity = |step: &Step| (step.text, step.len, step.action.has(Action::MORE));
         while let (Some(known), Some(step)) = (self.steps.get(index), new.peek()) {
             match known.branch {
                 _ if identity(known) == identity(step) => (_, index, branches) = (new.next(), index + 1, 0),
@@ -153,5 +120,97 @@ impl Templates {
             }
         }
         self.steps.extend(new);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::ArrayRef;
+    use arrow::buffer::Buffer;
+    use itertools::Itertools;
+    use rand::rngs::SmallRng;
+    use rand::seq::{IndexedRandom, SliceRandom};
+    use rand::{RngExt, SeedableRng};
+
+    use super::*;
+    use crate::format::block::{Block, Place};
+    use crate::format::value::Spelling;
+    use crate::tests::support::fields;
+
+    const COLUMNS: &str = "n TINYINT, s STRING, d DECIMAL(5, 2), ok BOOLEAN, t TIMESTAMP(3), r ROW<s STRING>";
+    const LONG_KEY: &str = "a key that is longer than one stride of text";
+    const MEMBERS: [(&str, &[&str]); 9] = [
+        ("n", &["7", "-128", r#""12""#, "128", "1.0", "null"]),
+        ("s", &[r#""a""#, r#""a\"b\\ and a tail of some length""#, r#""松\u00e9\ud83d\udc3f\ud83d\n""#, "5"]),
+        ("d", &["1.5", "-0.25", r#""999.99""#, "1000", "1.005", "1e2"]),
+        ("ok", &["true", "false", r#""true""#, "null"]),
+        ("t", &[r#""2026-03-02 08:00:01.5""#, r#""2026-02-30 08:00:01""#]),
+        ("r", &[r#"{"s":"\t"}"#, "null", "{}"]),
+        ("S", &[r#""another case""#]),
+        ("a:b", &["1", r#""2""#, r#""\/""#, "[{}]"]),
+        (LONG_KEY, &["true"]),
+    ];
+
+    fn object(random: &mut SmallRng, is_orderly: bool) -> String {
+        let mut members =
+            MEMBERS.iter().filter(|(key, _)| is_orderly && *key != "S" || random.random()).collect_vec();
+        if !is_orderly {
+            members.extend(MEMBERS.choose(random));
+            members.shuffle(random);
+        }
+        let layouts = [(":", ","), (": ", ", "), (" :  ", " ,\n  ")];
+        let (colon, comma) = layouts.choose(random).unwrap();
+        let mut texts =
+            members.iter().map(|(key, values)| format!("\"{key}\"{colon}{}", values.choose(random).unwrap()));
+        let mut characters = format!("{{{}}}", texts.join(comma)).chars().collect_vec();
+        if random.random_ratio(1, 3) {
+            let at = random.random_range(1..characters.len());
+            characters[at] = *b"\"\\,:{}0e.+ \n".map(char::from).choose(random).unwrap();
+        }
+        characters.into_iter().collect()
+    }
+
+    /// For each object its end and its number of problems, or else where its syntax is bad; and the columns.
+    fn read(objects: &[String], mut templates: Option<Templates>) -> (Vec<String>, Vec<ArrayRef>) {
+        let mut columns = fields(COLUMNS);
+        columns[0].ty.nullable = false;
+        let mut table = Column::table(&columns);
+        let mut shape = Shape::of(&table, &columns);
+        let mut values = ValueReader::new(Spelling::default());
+        let credit = templates.as_ref().map_or(0, |templates| templates.credit);
+        let mut outcomes = Vec::new();
+        for (row, object) in objects.iter().enumerate() {
+            let text = format!("{object}{}", " ".repeat(row % 2 * 200));
+            let block = Block::new(Buffer::from(text.as_bytes()), true, "".into(), Place::START);
+            let mut cursor = Cursor::new(&block, 0, 10);
+            let outcome = match &mut templates {
+                Some(templates) => {
+                    templates.credit = credit;
+                    templates.read_row(&mut values, &mut cursor, &mut shape, &mut table, row)
+                }
+                None => values.read_row(&mut cursor, &mut shape, &mut table, row),
+            };
+            if outcome.is_err() {
+                table.truncate(row);
+            }
+            outcomes.push(format!(
+                "{object}: {outcome:?} {} {}",
+                cursor.at,
+                values.problems.drain(..).count()
+            ));
+        }
+        (outcomes, table.finish_fields(objects.len()).unwrap())
+    }
+
+    #[test]
+    fn the_fast_paths_read_what_the_general_one_does() {
+        let mut random = SmallRng::seed_from_u64(1);
+        for (credit, is_orderly) in [(FULL_CREDIT, true), (-OBJECTS_WITHOUT_TEMPLATES, false)] {
+            let objects = (0..5000).map(|_| object(&mut random, is_orderly)).collect_vec();
+            let (expected, expected_columns) = read(&objects, None);
+            let (actual, columns) = read(&objects, Some(Templates { credit, ..Templates::default() }));
+            assert_eq!(expected.iter().zip(&actual).find(|(expected, actual)| expected != actual), None);
+            assert!(columns == expected_columns);
+        }
     }
 }

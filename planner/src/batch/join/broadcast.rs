@@ -1,15 +1,18 @@
-//! Runs a join without keys. All partitions of its probe side share one build side, which the first to start loads.
+//! Runs a join without keys, or with a small build side. All partitions of its probe side share one build side, which the
+//! first to start loads.
 
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use datafusion_expr::JoinType;
+use datafusion_physical_plan::joins::PartitionMode;
 use futures::future::{BoxFuture, Shared};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use parking_lot::Mutex;
 use tamias_runtime::{Error, Result};
 
+use super::hot_keys::HotKeys;
 use super::joiner::{Joiner, Portion, output_batch_size, widest_row};
 use crate::batch::spill::{HeldRows, StoredRows, Workspace};
 use crate::batch::stage::{Batches, Feed, Partition, Stage, forward, generate};
@@ -17,7 +20,7 @@ use crate::batch::{Exec, partitions};
 
 type Loading = Shared<BoxFuture<'static, Result<Arc<BuildSide>>>>;
 
-pub(super) struct NestedLoop {
+pub(super) struct Broadcast {
     joiner: Arc<Joiner>,
     build: Exec,
     probe: Exec,
@@ -32,12 +35,13 @@ enum BuildSide {
         join: Exec,
         probe: Feed,
         row_bytes: usize,
+        hot_keys: Option<HotKeys>,
         _held: Box<HeldRows>,
     },
     OnDisk(StoredRows),
 }
 
-impl NestedLoop {
+impl Broadcast {
     pub(super) fn new(joiner: Arc<Joiner>, build: Exec, probe: Exec, schema: SchemaRef) -> Arc<Self> {
         Arc::new(Self { joiner, build, probe, schema, unclaimed: Mutex::default() })
     }
@@ -48,8 +52,11 @@ impl NestedLoop {
             let workspace = &partition.workspace;
             let build = loading.await?;
             match &*build {
-                BuildSide::InMemory { join, probe, row_bytes, .. } => {
+                BuildSide::InMemory { join, probe, row_bytes, hot_keys, .. } => {
                     let mut rows = partition.execute(&self.probe, partition.index)?;
+                    if let Some(hot_keys) = hot_keys {
+                        rows = hot_keys.clone().thin_out(rows);
+                    }
                     let task = workspace
                         .in_memory_task(output_batch_size(*row_bytes, &mut rows, workspace).await?)?;
                     probe.give(partition.index, rows);
@@ -57,9 +64,17 @@ impl NestedLoop {
                 }
                 BuildSide::OnDisk(build) => {
                     let Some(probe) = self.probe_rows(&partition)? else { return Ok(()) };
-                    let probe = StoredRows::of(probe, workspace).await?;
                     let build = build.clone().into_stream();
-                    self.joiner.by_portions(build, probe, &self.schema, &mut output, workspace).await
+                    if self.joiner.build.keys.is_empty() {
+                        let probe = StoredRows::of(probe, workspace).await?;
+                        return self
+                            .joiner
+                            .by_portions(build, probe, &self.schema, &mut output, workspace)
+                            .await;
+                    }
+                    let joined =
+                        self.joiner.clone().by_hash([build, probe], self.schema.clone(), workspace.clone());
+                    forward(joined, &mut output).await
                 }
             }
         }))
@@ -102,15 +117,21 @@ async fn load(
     workspace: Arc<Workspace>,
 ) -> Result<Arc<BuildSide>> {
     let mut build = build.peekable();
-    let portion = Portion::take(&mut build, &workspace).await?;
+    let mut portion = Portion::take(&mut build, &workspace).await?;
     if !portion.is_last {
         return Ok(Arc::new(BuildSide::OnDisk(
             StoredRows::of(portion.followed_by(build), &workspace).await?,
         )));
     }
+    let hot_keys = joiner.thin_out(&mut portion.batches, joiner.kind)?;
     let row_bytes = widest_row(&portion.batches);
     let build = Stage::feed(joiner.build.schema.clone(), stream::iter(portion.batches).map(Ok).boxed());
     let probe = Feed::new(partitions);
-    let join = joiner.plan(build, probe.plan(joiner.probe.schema.clone()), joiner.kind)?;
-    Ok(Arc::new(BuildSide::InMemory { join, probe, row_bytes, _held: Box::new(portion.held) }))
+    let join = joiner.plan(
+        build,
+        probe.plan(joiner.probe.schema.clone()),
+        joiner.kind,
+        PartitionMode::CollectLeft,
+    )?;
+    Ok(Arc::new(BuildSide::InMemory { join, probe, row_bytes, hot_keys, _held: Box::new(portion.held) }))
 }

@@ -5,20 +5,13 @@
 
 use std::sync::Arc;
 
-use datafusion_common::tree_node::{Transformed, TreeNode};
 use datafusion_expr::{Aggregate, Expr, Join, JoinType, LogicalPlan, Operator, Projection};
 use tamias_runtime::Result;
 
-use super::join::operands;
+use crate::batch::join::operands;
 use crate::logical::{StreamNode, StreamOp, column, unique_name};
 
-pub(super) fn rewrite(plan: LogicalPlan) -> Result<LogicalPlan> {
-    let rewritten =
-        plan.transform_up(|plan| Ok(rewrite_node(&plan)?.map_or(Transformed::no(plan), Transformed::yes)));
-    Ok(rewritten?.data)
-}
-
-fn rewrite_node(plan: &LogicalPlan) -> Result<Option<LogicalPlan>> {
+pub(super) fn without_nested_loop(plan: &LogicalPlan) -> Result<Option<LogicalPlan>> {
     if let LogicalPlan::Join(
         join @ Join { join_type: JoinType::LeftAnti, filter: Some(Expr::IsNotFalse(test)), .. },
     ) = plan
