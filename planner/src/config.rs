@@ -78,7 +78,7 @@ const MINI_BATCH_ENABLED: ConfigOption<bool> = ConfigOption {
     key: "table.exec.mini-batch.enabled",
     default: Some("false"),
     parse: parse::boolean,
-    doc: "Lets updating operators fold the changes of a key, and aggregates combine before their exchange. \
+    doc: "Lets aggregates fold the changes of a key and combine before their exchange, and joins leave out updates that change nothing. \
           It needs `table.exec.mini-batch.allow-latency` and `table.exec.mini-batch.size`.",
 };
 

@@ -10,3 +10,55 @@ pub(crate) fn trim() {
     // SAFETY: it takes no pointer, may be called on any thread at any time, and touches only memory that is free.
     unsafe { libmimalloc_sys::mi_collect(true) }
 }
+
+/// Does without huge pages for the first moments. Clearing them is a fifth of the time of a small job, and a large one needs them.
+#[cfg(target_os = "linux")]
+pub(crate) fn start_with_small_pages() {
+    const SMALL_JOB: std::time::Duration = std::time::Duration::from_millis(15);
+    // Whoever started the process may have turned them off for good.
+    if !huge_pages::are_off() {
+        huge_pages::set_off(true);
+        let later = std::thread::Builder::new().spawn(|| {
+            std::thread::sleep(SMALL_JOB);
+            huge_pages::set_off(false);
+        });
+        if later.is_err() {
+            huge_pages::set_off(false);
+        }
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[allow(unsafe_code, reason = "these are system calls")]
+mod huge_pages {
+    use libc::{PR_GET_THP_DISABLE, PR_SET_THP_DISABLE, c_ulong, prctl};
+
+    const UNUSED: c_ulong = 0;
+
+    /// It is also true if the system does not say.
+    pub(super) fn are_off() -> bool {
+        // SAFETY: with this option the call takes no pointer, and only reads a flag of the process.
+        unsafe { prctl(PR_GET_THP_DISABLE, UNUSED, UNUSED, UNUSED, UNUSED) != 0 }
+    }
+
+    pub(super) fn set_off(are_off: bool) {
+        // SAFETY: with this option the call takes no pointer, and only decides the size of pages that are yet to be touched.
+        unsafe { prctl(PR_SET_THP_DISABLE, c_ulong::from(are_off), UNUSED, UNUSED, UNUSED) };
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn huge_pages_come_back_as_they_were() {
+        let were_off = huge_pages::are_off();
+        start_with_small_pages();
+        let is_back = |_| {
+            std::thread::sleep(std::time::Duration::from_millis(10));
+            huge_pages::are_off() == were_off
+        };
+        assert!((0..6000).any(is_back));
+    }
+}

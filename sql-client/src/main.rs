@@ -29,6 +29,8 @@ use session::Session;
 const STACK_SIZE: usize = 256 << 20;
 
 fn main() -> ExitCode {
+    #[cfg(target_os = "linux")]
+    allocator::start_with_small_pages();
     let args = Args::read();
     tamias_table_api::internal::set_allocator_trim(allocator::trim);
     // Each file of state stays open. If this fails and they run out, that error says what to do.

@@ -1,12 +1,14 @@
 //! `+`, `-`, `*`, `/` and `%` on numbers. Integers wrap, and a DECIMAL that overflows is NULL.
 
+use arrow::array::AsArray;
 use arrow::compute::kernels::numeric;
+use arrow::datatypes::Decimal128Type;
 use tamias_runtime::types::TypeKind;
 use tamias_runtime::{Error, Result};
 
 use super::coerce::common_kind;
 use super::decimal::{self, Arithmetic};
-use super::kernel::Kernel;
+use super::kernel::{Kernel, primitive_array};
 use super::operation::Form;
 use super::{ExprBinder, TypedExpr, constant};
 
@@ -156,13 +158,50 @@ fn decimal_kernel(op: Arith, scales: Arithmetic) -> Kernel {
             move |a: i128, b: i128| if b == 0 { Err(division_by_zero()) } else { Ok(divide(scales, a, b)) },
         )
     };
-    match op {
+    let exact = match op {
         Arith::Add => Kernel::map(move |a: i128, b: i128| scales.add(a, b)),
         Arith::Subtract => Kernel::map(move |a: i128, b: i128| scales.add(a, -b)),
         Arith::Multiply => Kernel::map(move |a: i128, b: i128| scales.multiply(a, b)),
         Arith::Divide => dividing(Arithmetic::divide),
         Arith::Remainder => dividing(Arithmetic::remainder),
+    };
+    let (precision, scale) = scales.result;
+    let factor = |own: u8| i64::try_from(decimal::pow10(scale.checked_sub(own)?)).ok();
+    let times = |a: i64, b: i64| i128::from(a) * i128::from(b);
+    match (op, factor(scales.left), factor(scales.right)) {
+        (Arith::Add | Arith::Subtract, Some(left), Some(right)) => {
+            let right = if op == Arith::Add { right } else { -right };
+            trying_64_bits(move |a, b| times(a, left) + times(b, right), precision, exact)
+        }
+        (Arith::Multiply, ..) if scales.left + scales.right == scale => {
+            trying_64_bits(times, precision, exact)
+        }
+        _ => exact,
     }
+}
+
+/// Applies `quick` to a whole batch of decimals if all fit into 64 bits, and all results into `precision`. Or else runs `exact`.
+fn trying_64_bits(
+    quick: impl Fn(i64, i64) -> i128 + Send + Sync + 'static,
+    precision: u8,
+    exact: Kernel,
+) -> Kernel {
+    let limit = decimal::pow10(precision).unsigned_abs();
+    Kernel::new(move |batch| {
+        let [left, right] = [0, 1].map(|index| {
+            let operand = &batch.args[index];
+            (operand.array.as_primitive::<Decimal128Type>().values(), usize::from(!operand.is_constant))
+        });
+        let mut all_fit = true;
+        let mut values = vec![0; batch.rows];
+        for (row, value) in values.iter_mut().enumerate() {
+            let [a, b] = [left.0[row * left.1], right.0[row * right.1]];
+            *value = quick(a as i64, b as i64);
+            all_fit &=
+                (i128::from(a as i64) == a) & (i128::from(b as i64) == b) & (value.unsigned_abs() < limit);
+        }
+        if all_fit { primitive_array(batch.output, values, batch.nulls()) } else { exact.run(batch) }
+    })
 }
 
 #[cold]

@@ -70,7 +70,7 @@ pub(crate) fn within(value: i128, precision: u8) -> Option<i128> {
 #[inline]
 pub(crate) fn rescale(value: i128, from: u8, (precision, scale): Shape) -> Option<i128> {
     if scale >= from {
-        return within(value.checked_mul(pow10(scale - from))?, precision);
+        return within(times(value, pow10(scale - from))?, precision);
     }
     let unit = pow10(from - scale);
     within(value / unit + if (value % unit).abs() >= unit / 2 { value.signum() } else { 0 }, precision)

@@ -114,6 +114,13 @@ impl Summand for Decimal128Type {
     }
 
     fn divide(total: i256, count: i64, extra_scale: u32) -> i256 {
+        let small = total.to_i128().and_then(|total| i64::try_from(total).ok());
+        let small = small.and_then(|total| total.checked_mul(10_i64.checked_pow(extra_scale)?));
+        if let Some(rounded) = small.and_then(|scaled| scaled.checked_add(scaled.signum() * (count / 2)))
+            && count > 0
+        {
+            return i256::from(rounded / count);
+        }
         let scaled = total.wrapping_mul(i256::from_i128(10_i128.pow(extra_scale)));
         let count = i256::from(count);
         let half = count.wrapping_abs().wrapping_div(i256::from(2));

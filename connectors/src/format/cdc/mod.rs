@@ -81,10 +81,12 @@ fn new_rows(options: &JsonOptions, request: &DecodeRequest) -> Rows {
 ///
 /// There is no `old` if only columns changed that the producer leaves out.
 fn push_update(rows: &mut Rows, new: &mut Cursor<'_>, old: Option<&mut Cursor<'_>>) -> Result<(), Syntax> {
-    let Rows { values, table, shape, kinds, .. } = &mut *rows;
+    let Rows { values, table, shape, templates, kinds, .. } = &mut *rows;
     let at = old.as_ref().map_or(new.at, |old| old.at);
-    table.put_row(kinds.len());
-    values.read_fields(&mut new.clone(), shape, table, kinds.len())?;
+    if !templates.read_if_it_fits(values, new, shape, table, kinds.len()) {
+        table.put_row(kinds.len());
+        values.read_fields(&mut new.clone(), shape, table, kinds.len())?;
+    }
     if let Some(old) = old {
         values.read_fields(old, shape, table, kinds.len())?;
     }

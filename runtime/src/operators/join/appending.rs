@@ -182,7 +182,7 @@ impl Operator for AppendingJoin {
         }
         state.values.last_write = ctx.processing_time();
 
-        let slots = self.sides[1 - own].find_all(&keys, batch.len());
+        let slots = self.sides[1 - own].find_all(&keys, 0..batch.len());
         let matched = slots.into_iter().enumerate().filter_map(|(row, slot)| Some((row as u32, slot?)));
         self.join(own, &batch, &matched.collect::<Vec<_>>(), ctx)
     }

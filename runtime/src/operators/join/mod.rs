@@ -80,6 +80,8 @@ pub struct JoinInput {
     pub retracts: bool,
     /// The columns by which a retraction finds its row, if no stored row is equal to it.
     pub upsert_key: Option<Vec<usize>>,
+    /// Whether an update that changes none of these columns may be left out. It would renew a TTL.
+    pub folds_updates: bool,
     /// How long a regular join keeps its rows.
     pub state_ttl: Option<Duration>,
 }
@@ -352,12 +354,17 @@ mod tests {
     const COLUMNS: &str = "k STRING, ts TIMESTAMP";
 
     fn left_join(timing: Option<JoinTiming>) -> Harness {
+        folding_left_join(timing, false)
+    }
+
+    fn folding_left_join(timing: Option<JoinTiming>, folds_updates: bool) -> Harness {
         let input = JoinInput {
             schema: schema(COLUMNS),
             keys: vec![0],
             retracts: timing.is_none(),
             upsert_key: None,
-            state_ttl: Some(Duration::from_secs(60)),
+            folds_updates,
+            state_ttl: (!folds_updates).then_some(Duration::from_secs(60)),
         };
         let kind = JoinKind::Pairs { is_outer: [true, false] };
         let output = schema(&format!("{COLUMNS}, {COLUMNS}"));
@@ -373,6 +380,16 @@ mod tests {
                 output,
             }),
         )
+    }
+
+    #[test]
+    fn an_update_that_changes_nothing_is_folded_only_if_its_row_is_there() {
+        let mut op = folding_left_join(None, true);
+        op.push_to(Right, "+I[a, 7]").emits("");
+        op.push("-U[a, 1] +U[a, 1]").emits("+U[a, 1, a, 7]");
+        op.push("-U[a, 1] +U[a, 1] -U[a, 1] +U[a, 2]").emits("-U[a, 1, a, 7] +U[a, 2, a, 7]");
+        op.checkpoint_and_restore();
+        op.push_to(Right, "-U[a, 7] +U[a, 7] -D[a, 7]").emits("-D[a, 2, a, 7] +I[a, 2, NULL, NULL]");
     }
 
     #[test]

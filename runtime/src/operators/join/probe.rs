@@ -98,12 +98,22 @@ impl<'a, 'b> Probe<'a, 'b> {
             if next_row > first_row {
                 self.join_run(first_row..next_row, &found, ctx)?;
             }
-            if let Some(slot) = alone {
-                self.join_alone(next_row, slot, room, ctx)?;
-                next_row += 1;
+            match alone {
+                Some(_) if self.is_idle_update(next_row) => next_row += 2,
+                Some(slot) => {
+                    self.join_alone(next_row, slot, room, ctx)?;
+                    next_row += 1;
+                }
+                None => {}
             }
         }
         Ok(())
+    }
+
+    /// See [`Store::is_idle_update`]. The new row must not be one that a later retraction undoes.
+    #[inline]
+    fn is_idle_update(&mut self, row: usize) -> bool {
+        self.is_undone.get(row + 1) != Some(&true) && self.store.is_idle_update(row)
     }
 
     /// Adds the pairs of `row` and the rows in the other side's `slot`, unless the row has to be joined alone. Returns whether it
@@ -200,12 +210,20 @@ impl<'a, 'b> Probe<'a, 'b> {
             .transpose()?;
         let mut pairs = tested.as_deref().unwrap_or(&found.pairs);
         let mut output = Output::default();
-        for index in rows {
+        let mut next_to_enter = rows.start;
+        for index in rows.clone() {
             if self.is_undone.get(index) == Some(&true) {
+                self.store.pass_over();
                 continue;
             }
             let count = pairs.iter().take_while(|pair| pair.0 as usize == index).count();
             let mut matched = Cow::Borrowed(pairs.split_off(..count).unwrap_or_default());
+            if index + 1 < rows.end && self.is_idle_update(index) {
+                next_to_enter = index + 2;
+            }
+            if index < next_to_enter {
+                continue;
+            }
             let Some(row) = self.store.enter(index)? else { continue };
             let mut shown = index as u32;
             if row.is_recalled {

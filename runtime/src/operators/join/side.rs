@@ -3,6 +3,8 @@
 //! A large key sheds its rows: in the order of their times if none is ever retracted, and otherwise by what a retraction finds
 //! them by. The sort key of a [comparison](super::comparison) goes before either.
 
+use std::hint::black_box;
+
 use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::DataType;
 use itertools::Itertools;
@@ -218,6 +220,15 @@ impl SideRows {
         }
     }
 
+    /// Readies the entries of some rows, each with its slot, for a [`change`](Self::change).
+    pub(super) fn prefetch(&self, rows: &[(Slot, &[u8])]) {
+        self.rows.prefetch(rows.iter().copied());
+        if let Some(Unsaved::Differences(differences)) = &self.unsaved {
+            differences.prefetch(rows.iter().copied());
+            black_box(rows.iter().map(|&(slot, _)| differences.peek(slot)).fold(0, usize::wrapping_add));
+        }
+    }
+
     /// Gives an entry one copy more or less, and its other numbers.
     #[inline]
     pub(super) fn change(&mut self, slot: Slot, id: EntryId, delta: i64, matches: i64, time: i64) {
@@ -277,6 +288,11 @@ impl SlotValues for SideRows {
                 Some(Unsaved::Tails(tails)) => vec_size(tails),
                 Some(Unsaved::Differences(differences)) => differences.memory_size(),
             }
+    }
+
+    #[inline]
+    fn peek(&self, slot: Slot) -> usize {
+        self.rows.peek(slot)
     }
 
     fn export(&self, slots: &[Slot]) -> Result<Vec<ArrayRef>> {

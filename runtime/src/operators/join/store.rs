@@ -1,5 +1,7 @@
 //! Stores the rows of a batch on their own side of a join, one by one, as the join gets to each.
 
+use std::ops::Range;
+
 use arrow::buffer::NullBuffer;
 use hashbrown::{HashMap, HashSet};
 use itertools::Itertools;
@@ -11,6 +13,9 @@ use crate::operators::Context;
 use crate::operators::upsert_key::{UpsertKeyLookup, report_unmatched};
 use crate::state::{EncodedRows, EntryId, KeyedState, Slot};
 use crate::{ChangeBatch, Result, RowKind};
+
+/// How many rows' entries are prefetched at a time. More would not stay in the processor's nearest caches until they are used.
+const ROWS_AHEAD: usize = 128;
 
 pub(super) struct Store<'a> {
     pub(super) spec: &'a JoinSpec,
@@ -24,6 +29,10 @@ pub(super) struct Store<'a> {
     pub(super) rows: EncodedRows,
     pub(super) times: &'a [i64],
     can_match: Option<NullBuffer>,
+    /// The entries of the rows before this one have been prefetched.
+    first_unfetched: usize,
+    /// The slot of a key whose only row has been retracted, and is about to be updated. It stays for that.
+    vacant: Option<Slot>,
     /// The retractions that have found no row.
     unmatched: usize,
 }
@@ -57,9 +66,11 @@ impl<'a> Store<'a> {
     ) -> Result<Self> {
         upsert_key.iter_mut().try_for_each(|lookup| lookup.start_batch(batch))?;
         let mut store = Self {
-            keys: state.encode_keys(batch)?,
+            keys: state.encode_keys_at(batch, &spec.inputs[own].keys)?,
             rows: state.values.rows.codec.encode(batch.rows().columns())?,
             can_match: can_match(spec, own, batch),
+            first_unfetched: 0,
+            vacant: None,
             unmatched: 0,
             spec,
             own,
@@ -76,7 +87,7 @@ impl<'a> Store<'a> {
 
     /// For each row, the slot of the rows on the `other` side that it may match.
     pub(super) fn partners(&self, other: &KeyedState<SideRows>) -> Vec<Option<Slot>> {
-        let mut slots = other.find_all(&self.keys, self.batch.len());
+        let mut slots = other.find_all(&self.keys, 0..self.batch.len());
         for (slot, can_match) in slots.iter_mut().zip(self.can_match.iter().flatten()) {
             slot.take_if(|_| !can_match);
         }
@@ -106,10 +117,11 @@ impl<'a> Store<'a> {
     }
 
     /// Finds or makes the entry of an input row. A retraction of a row that has expired, or never came, has none.
-    #[inline]
+    #[inline(always)]
     pub(super) fn enter(&mut self, index: usize) -> Result<Option<OwnRow>> {
+        self.look_ahead(index);
         let change = self.batch.kind(index);
-        let (slot, _) = self.state.find_or_insert(self.keys.get(index));
+        let slot = self.vacant.take().unwrap_or_else(|| self.state.find_or_insert(self.keys.get(index)).0);
         let rows = &mut self.state.values.rows;
         let id = rows.entry(slot, self.rows.get(index));
         if !change.is_retraction() {
@@ -133,6 +145,48 @@ impl<'a> Store<'a> {
         Ok(Some(OwnRow { index, slot, id, change, is_recalled: false }))
     }
 
+    /// Whether the row at `index` and the next are an update of a stored row to the same values, which the join may leave out.
+    #[inline]
+    pub(super) fn is_idle_update(&mut self, index: usize) -> bool {
+        use RowKind::{UpdateAfter, UpdateBefore};
+        let is_update = self.spec.inputs[self.own].folds_updates
+            && self
+                .batch
+                .kinds()
+                .is_some_and(|kinds| kinds[index..].starts_with(&[UpdateBefore, UpdateAfter]));
+        if !is_update || self.rows.get(index) != self.rows.get(index + 1) {
+            return false;
+        }
+        // A feed that starts late may show a row first in its update.
+        self.look_ahead(index);
+        let slot = self.state.find(self.keys.get(index));
+        slot.and_then(|slot| self.state.values.rows.find(slot, self.rows.get(index))).is_some()
+    }
+
+    #[inline(always)]
+    fn look_ahead(&mut self, index: usize) {
+        if index >= self.first_unfetched {
+            self.first_unfetched = self.batch.len().min(index + ROWS_AHEAD);
+            self.prefetch(index..self.first_unfetched);
+        }
+    }
+
+    #[inline(never)]
+    fn prefetch(&self, rows: Range<usize>) {
+        let slots = self.state.find_all(&self.keys, rows.clone());
+        if self.spec.inputs[self.own].retracts {
+            let members = rows.zip(slots).filter_map(|(row, slot)| Some((slot?, self.rows.get(row))));
+            self.state.values.prefetch(&members.collect_vec());
+        }
+    }
+
+    /// Passes over an input row that is not entered. Each row must be one or the other, in order.
+    pub(super) fn pass_over(&mut self) {
+        if let Some(slot) = self.vacant.take() {
+            self.state.remove(slot);
+        }
+    }
+
     /// Stores the change of a row that has been [entered](Self::enter), and has so many `matches`.
     #[inline]
     pub(super) fn settle(&mut self, row: &OwnRow, matches: i64) {
@@ -151,7 +205,12 @@ impl<'a> Store<'a> {
     /// Frees a key without rows. Any other has its timer or its TTL set for the input row at `index`.
     #[inline]
     fn keep_or_remove(&mut self, slot: Slot, index: usize) {
+        let is_updated_next = || {
+            self.batch.kinds().and_then(|kinds| kinds.get(index + 1)) == Some(&RowKind::UpdateAfter)
+                && self.keys.get(index + 1) == self.keys.get(index)
+        };
         match self.state.values.rows.has_rows(slot) {
+            false if is_updated_next() => self.vacant = Some(slot),
             false => self.state.remove(slot),
             true if self.spec.timing.is_some() => self.state.set_timer(slot, self.times[index]),
             true => self.state.touch(slot, self.times[index]),
@@ -160,7 +219,7 @@ impl<'a> Store<'a> {
 
     /// Brings back the shed rows that the batch's rows equal or retract.
     fn recall_shed(&mut self) -> Result<()> {
-        let slots = self.state.find_all(&self.keys, self.batch.len());
+        let slots = self.state.find_all(&self.keys, 0..self.batch.len());
         let cutoff = self.state.ttl_cutoff();
         let side = &mut self.state.values;
         side.rows.recall_matching(&slots, self.batch.rows().columns(), |numbers| numbers[TIME] > cutoff)?;

@@ -130,9 +130,18 @@ impl<const N: usize> Bags<N> {
     /// Readies the index for [`find_or_insert`](Self::find_or_insert) of these members.
     pub(crate) fn prefetch<'a>(&self, members: impl Iterator<Item = (Slot, &'a [u8])>) {
         let ids = prefetch(&self.index, members.map(|(slot, member)| self.hash(slot, member)));
-        std::hint::black_box(
-            ids.into_iter().fold(0, |sum, id| sum ^ self.slot_of(id) as usize ^ self.member(id).len()),
-        );
+        std::hint::black_box(ids.into_iter().map(|id| self.peek_entry(id)).fold(0, usize::wrapping_add));
+    }
+
+    /// See [`SlotValues::peek`](super::SlotValues::peek). It reads the last member, to which the next is linked.
+    #[inline]
+    pub(crate) fn peek(&self, slot: Slot) -> usize {
+        self.last(slot).map_or(0, |id| self.peek_entry(id))
+    }
+
+    #[inline]
+    fn peek_entry(&self, id: EntryId) -> usize {
+        self.slot_of(id) as usize + self.member(id).first().map_or(0, |&byte| usize::from(byte))
     }
 
     /// Adds `member` even if the bag has it, and without the cost of making it possible to look up.

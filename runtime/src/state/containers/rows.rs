@@ -140,7 +140,7 @@ impl<const N: usize> SlotValues for RowBags<N> {
 
     #[inline]
     fn peek(&self, slot: Slot) -> usize {
-        self.first(slot).map_or(0, |id| self.slot_of(id) as usize + self.member(id).len())
+        self.bags.peek(slot)
     }
 
     fn export(&self, slots: &[Slot]) -> Result<Vec<ArrayRef>> {

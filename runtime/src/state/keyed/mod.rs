@@ -15,6 +15,7 @@ mod timers;
 
 use std::hash::{BuildHasher, Hasher};
 use std::hint::black_box;
+use std::ops::Range;
 use std::time::Duration;
 
 use arrow::array::ArrayRef;
@@ -24,6 +25,7 @@ pub(crate) use due::Due;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
+use itertools::izip;
 use journal::Journal;
 pub(crate) use load::Access;
 use timers::Timers;
@@ -175,16 +177,16 @@ impl<V: SlotValues> KeyedState<V> {
         found.map(|&(slot, _)| slot)
     }
 
-    /// The slot of each of the first `len` of `keys`, if it has one. In a large table that is much faster than one by one.
-    pub(crate) fn find_all(&self, keys: &EncodedRows, len: usize) -> Vec<Option<Slot>> {
+    /// The slot of each of these `rows` of `keys`, if it has one. In a large table that is much faster than one by one.
+    pub(crate) fn find_all(&self, keys: &EncodedRows, rows: Range<usize>) -> Vec<Option<Slot>> {
         if self.table.is_empty() {
-            return vec![None; len];
+            return vec![None; rows.len()];
         }
-        let hashes = self.hashes(keys, len);
+        let hashes = self.hashes(keys, rows.clone());
         let mut slots = self.likely_slots(&hashes);
-        for (row, slot) in slots.iter_mut().enumerate() {
+        for (row, slot, hash) in izip!(rows, &mut slots, hashes) {
             if slot.is_some_and(|slot| !self.keys.holds(slot, keys.get(row))) {
-                *slot = self.find_hashed(keys.get(row), hashes[row]);
+                *slot = self.find_hashed(keys.get(row), hash);
             }
         }
         slots
@@ -193,22 +195,20 @@ impl<V: SlotValues> KeyedState<V> {
     /// Readies a large table for a search for the first `len` of `keys`.
     fn prefetch(&self, keys: &EncodedRows, len: usize) {
         if self.table.len() > LARGE_TABLE {
-            self.likely_slots(&self.hashes(keys, len));
+            self.likely_slots(&self.hashes(keys, 0..len));
         }
     }
 
-    fn hashes(&self, keys: &EncodedRows, len: usize) -> Vec<u32> {
-        (0..len).map(|row| self.hash(keys.get(row))).collect()
+    fn hashes(&self, keys: &EncodedRows, rows: Range<usize>) -> Vec<u32> {
+        rows.map(|row| self.hash(keys.get(row))).collect()
     }
 
     /// For each of `hashes`, the slot of some key that has it. They are looked up in loops so tight that many misses of the
     /// processor's cache are waited for at once, and so the keys and their values are there for the next search.
     fn likely_slots(&self, hashes: &[u32]) -> Vec<Option<Slot>> {
         let slots: Vec<_> = hashes.iter().map(|&hash| id_with(&self.table, hash)).collect();
-        if self.table.len() > LARGE_TABLE {
-            let peek = |&slot: &Slot| self.keys.get(slot).len() ^ self.values.peek(slot);
-            black_box(slots.iter().flatten().map(peek).fold(0, usize::wrapping_add));
-        }
+        let peek = |&slot: &Slot| self.keys.get(slot).len() ^ self.values.peek(slot);
+        black_box(slots.iter().flatten().map(peek).fold(0, usize::wrapping_add));
         slots
     }
 
@@ -253,7 +253,7 @@ impl<V: SlotValues> KeyedState<V> {
 
     /// The slot of each of the first `len` of `keys`, adding those that are new.
     pub(crate) fn insert_all(&mut self, keys: &EncodedRows, len: usize) -> Vec<Slot> {
-        let hashes = self.hashes(keys, len);
+        let hashes = self.hashes(keys, 0..len);
         if self.table.len() > LARGE_TABLE {
             self.likely_slots(&hashes);
         }

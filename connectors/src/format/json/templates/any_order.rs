@@ -25,18 +25,18 @@ impl Default for Members {
 }
 
 /// It gives the end of the object, if that has no problem, and spells each field's name exactly.
-pub(super) struct AnyOrder<'a, 'b> {
+pub(super) struct AnyOrder<'a, 'b, 'c> {
     pub(super) members: &'a mut Members,
-    pub(super) object: Object<'a, 'b>,
+    pub(super) object: &'a mut Object<'b, 'c>,
 }
 
-impl Vectorised for AnyOrder<'_, '_> {
+impl Vectorised for AnyOrder<'_, '_, '_> {
     type Output = Option<usize>;
 
     #[inline(always)]
     fn run(self, vectors: impl Vectors) -> Option<usize> {
-        let Self { members, mut object } = self;
-        let Object { cursor, row, .. } = object;
+        let Self { members, object } = self;
+        let Object { cursor, row, .. } = *object;
         let text = cursor.text();
         let mut at = cursor.at;
         let mut spare = None;
@@ -56,14 +56,14 @@ impl Vectorised for AnyOrder<'_, '_> {
             // Where a member ends does not wait for the table, since a step has its only colon at its end.
             let colon = vectors.marks(window.first_chunk()?, [b':']).trailing_zeros() as usize % STRIDE;
             let Some(step) = members.find(window, colon) else {
-                at = members.read_new(&mut object, at + 1)?;
+                at = members.read_new(object, at + 1)?;
                 continue;
             };
             let len = STRIDE.min(colon + 1 + usize::from(window[colon + 1] == b' '));
             at += 1 + len;
             match step.read_usual(vectors, &window[len..], cursor, at, &mut object.table.children, row) {
                 Some(len) => at += len,
-                None => at = step.read_unusual(&mut object, at)?,
+                None => at = step.read_unusual(object, at)?,
             }
         };
         let known = object.values.problems.len();

@@ -4,18 +4,18 @@ use super::step::{Action, Object, Step, window_at};
 use crate::format::find::{STRIDE, Vectorised, Vectors};
 
 /// It gives the end of the object, if that fits a template and has no problem.
-pub(super) struct Follower<'a, 'b> {
+pub(super) struct Follower<'a, 'b, 'c> {
     pub(super) steps: &'a mut [Step],
-    pub(super) object: Object<'a, 'b>,
+    pub(super) object: &'a mut Object<'b, 'c>,
 }
 
-impl Vectorised for Follower<'_, '_> {
+impl Vectorised for Follower<'_, '_, '_> {
     type Output = Option<usize>;
 
     #[inline(always)]
     fn run(self, vectors: impl Vectors) -> Option<usize> {
-        let Self { steps, mut object } = self;
-        let Object { cursor, row, .. } = object;
+        let Self { steps, object } = self;
+        let Object { cursor, row, .. } = *object;
         let text = cursor.text();
         let mut at = cursor.at;
         let mut index = 0;
@@ -38,7 +38,7 @@ impl Vectorised for Follower<'_, '_> {
                 Some(len) => at += len,
                 None if step.action.has(Action::END) => return Some(at),
                 None if step.action.has(Action::MORE) => {}
-                None => at = step.read_unusual(&mut object, at)?,
+                None => at = step.read_unusual(object, at)?,
             }
         }
     }

@@ -57,15 +57,31 @@ impl Templates {
         row: usize,
     ) -> Result<(), Syntax> {
         if self.credit > 0
-            && let Some(end) =
-                (Follower { steps: &mut self.steps, object: Object { values, cursor, shape, table, row } })
-                    .dispatch()
+            && let Some(end) = (Follower {
+                steps: &mut self.steps,
+                object: &mut Object { values, cursor, shape, table, row },
+            })
+            .dispatch()
         {
             cursor.at = end;
             self.credit = FULL_CREDIT.min(self.credit + 1);
             return Ok(());
         }
         self.read_and_learn(values, cursor, shape, table, row)
+    }
+
+    /// Reads the object at the cursor if it fits a template, and so has no problem. Otherwise `row` must be put anew.
+    #[inline]
+    pub(crate) fn read_if_it_fits(
+        &mut self,
+        values: &mut ValueReader,
+        cursor: &Cursor<'_>,
+        shape: &mut Shape,
+        table: &mut Column,
+        row: usize,
+    ) -> bool {
+        let object = &mut Object { values, cursor, shape, table, row };
+        self.credit > 0 && Follower { steps: &mut self.steps, object }.dispatch().is_some()
     }
 
     #[inline(never)]
@@ -86,7 +102,7 @@ impl Templates {
         if self.credit < 0
             && let members = self.members.get_or_insert_default()
             && let Some(end) =
-                (AnyOrder { members, object: Object { values, cursor, shape, table, row } }).dispatch()
+                (AnyOrder { members, object: &mut Object { values, cursor, shape, table, row } }).dispatch()
         {
             cursor.at = end;
             return Ok(());

@@ -149,7 +149,11 @@ impl Step {
         } else if action.has(Action::STRING) {
             let len = self.pass_string(vectors, value, &cursor.text().as_bytes()[at..])?;
             if action.has(Action::WANTED) {
-                self.column(columns).put_string(row, &cursor.text()[at + 1..at + len - 1], cursor.buffer());
+                self.column(columns).put_string(
+                    row,
+                    cursor.text().get(at + 1..at + len - 1)?,
+                    cursor.buffer(),
+                );
             }
             Some(len)
         } else if action.has(Action::TIMESTAMP) {
@@ -161,10 +165,11 @@ impl Step {
             read_decimal(value, self.column(columns), row)
         } else if action.has(Action::BOOLEAN) {
             let is_true = value.starts_with(b"true");
-            (is_true | value.starts_with(b"false")).then(|| {
-                self.column(columns).put_integer(row, is_true.into());
-                5 - usize::from(is_true)
-            })
+            if !(is_true | value.starts_with(b"false")) {
+                return None;
+            }
+            self.column(columns).put_integer(row, is_true.into());
+            Some("false".len() - usize::from(is_true))
         } else {
             None
         }
