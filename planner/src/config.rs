@@ -78,7 +78,7 @@ const MINI_BATCH_ENABLED: ConfigOption<bool> = ConfigOption {
     key: "table.exec.mini-batch.enabled",
     default: Some("false"),
     parse: parse::boolean,
-    doc: "Lets aggregates fold the changes of a key and combine before their exchange, and joins leave out updates that change nothing. \
+    doc: "Lets aggregates fold the changes of a key and combine before their exchange, and in a job without a TTL lets joins leave out updates that change nothing. \
           It needs `table.exec.mini-batch.allow-latency` and `table.exec.mini-batch.size`.",
 };
 

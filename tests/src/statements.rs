@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use crate::support::{changelog, changes, endless, failure, numbers, run, session, table};
+use crate::support::{changelog, changes, endless, failure, file_table, numbers, run, session, table};
 
 #[test]
 fn reset_returns_to_the_options_that_the_session_started_with() {
@@ -113,6 +113,27 @@ fn a_mini_batch_ends_at_its_size_whatever_the_batch_size() {
 }
 
 #[test]
+fn with_mini_batches_a_join_leaves_out_an_idle_update_unless_that_renews_a_ttl() {
+    let folder = tempfile::tempdir().unwrap();
+    let feed = r#"{"type":"INSERT","data":[{"id":1,"note":"a"}]}
+        {"type":"UPDATE","data":[{"id":1,"note":"b"}],"old":[{"note":"a"}]}"#;
+    let create = file_table(folder.path(), "feed", "id INT, note STRING", "canal-json", feed);
+    let joined =
+        "SELECT id FROM feed LEFT JOIN (SELECT * FROM (VALUES (1)) AS v (n) WHERE n > RAND() + 1) ON id = n";
+    let mini_batches = [
+        ("table.exec.mini-batch.enabled", "true"),
+        ("table.exec.mini-batch.size", "1"),
+        ("table.exec.mini-batch.allow-latency", "1 h"),
+    ];
+    let changes = |query: &str| changelog(&session(&mini_batches), &format!("{create} {query}"));
+    assert_eq!(changes(joined), "+I[1]");
+    assert_eq!(changes(&format!("SET 'table.exec.state.ttl' = '1 d'; {joined}")), "+I[1] -U[1] +U[1]");
+    let hinted =
+        format!("CREATE VIEW j AS {joined}; SELECT /*+ STATE_TTL('j' = '1d') */ id FROM j GROUP BY id");
+    assert_eq!(changes(&hinted), "+I[1] -D[1] +I[1]");
+}
+
+#[test]
 fn the_clock_orders_a_changelog_by_arrival() {
     let script = "SELECT total FROM (SELECT total, PROCTIME() AS pt FROM (SELECT SUM(n) AS total FROM t GROUP BY n % 2))
         QUALIFY ROW_NUMBER() OVER (ORDER BY pt DESC) = 1";
@@ -142,4 +163,32 @@ fn three_interval_joins_in_a_row_lose_nothing_and_end_with_empty_state() {
 fn a_variance_that_is_a_whole_number_is_not_truncated_below_it() {
     let query = "SELECT VAR_SAMP(n), STDDEV_SAMP(n) FROM (VALUES (1), (3), (3), (3)) AS t (n)";
     assert_eq!(table(&session(&[]), query), "1, 1");
+}
+
+#[test]
+fn an_outer_table_goes_before_a_subquerys_column_of_its_name() {
+    let customers = "(VALUES (1), (2)) AS customer (id)";
+    let orders = "(VALUES (1)) AS o (customer)";
+    let rows = "(SELECT CAST(ROW(2) AS ROW<id INT>) AS customer) AS o";
+    let cases = [
+        (
+            format!(
+                "SELECT id FROM {customers} WHERE EXISTS (SELECT 1 FROM {orders} WHERE o.customer = customer.id)"
+            ),
+            "1",
+        ),
+        (
+            format!("SELECT (SELECT COUNT(*) FROM {orders} WHERE customer = customer.id) FROM {customers}"),
+            "0 | 1",
+        ),
+        (
+            format!(
+                "SELECT id FROM {customers} WHERE EXISTS (SELECT 1 FROM {rows} WHERE o.customer.id = customer.id)"
+            ),
+            "2",
+        ),
+    ];
+    for (query, expected) in cases {
+        assert_eq!(table(&session(&[]), &query), expected, "{query}");
+    }
 }

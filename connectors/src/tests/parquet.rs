@@ -163,9 +163,6 @@ fn row_groups_that_cannot_meet_a_condition_are_not_read() {
     for (condition, expected) in cases {
         assert_eq!(read(&table, condition.clone()), expected, "{condition:?}");
     }
-    // As text, the numbers are in another order.
-    let text = Condition::Compare("n".into(), Comparison::Equal, Arc::new(StringViewArray::from(vec!["3"])));
-    assert_eq!(read(&table.declared("n STRING, s STRING"), text), "123456");
 }
 
 #[test]

@@ -15,7 +15,7 @@ use tamias_runtime::{Error, Result};
 
 use super::join::join_plan;
 use super::relation::{Outputs, Relation, RelationColumn};
-use super::scope::{no_column, no_table, resolve};
+use super::scope::{no_column, no_table, of_outer_table, resolve};
 use super::select::distinct;
 use crate::logical::{column, substitute};
 
@@ -268,7 +268,8 @@ impl Visitor for OuterNames<'_> {
             ast::Expr::CompoundIdentifier(name) => name,
             _ => return ControlFlow::Continue(()),
         };
-        if let Some((found, _)) = resolve(self.own, name).err().and_then(|_| resolve(self.outer, name).ok()) {
+        let unknown_here = || resolve(self.own, name).err().and_then(|_| resolve(self.outer, name).ok());
+        if let Some((found, _)) = of_outer_table(self.own, self.outer, name).or_else(unknown_here) {
             self.found.push(found);
             self.is_passed_on |= self.depth > 0;
         }

@@ -67,6 +67,16 @@ pub(super) fn resolve<'a>(
     Err(unknown(columns, name))
 }
 
+/// The `outer` column that `name` means in a subquery, if that has a column of its `own` with the name of the outer one's table.
+pub(super) fn of_outer_table<'a>(
+    own: &[RelationColumn],
+    outer: &'a [RelationColumn],
+    name: &[Ident],
+) -> Option<(&'a RelationColumn, usize)> {
+    let (_, own_parts) = resolve(own, name).ok().filter(|(_, parts)| *parts < name.len())?;
+    resolve(outer, name).ok().filter(|(_, parts)| *parts > own_parts)
+}
+
 /// The deepest field along `path` that is a column of its own, and its depth.
 pub(super) fn descend<'a>(column: &'a RelationColumn, path: &[Ident]) -> (&'a RelationColumn, usize) {
     let next = path.first().and_then(|name| column.fields.iter().find(|field| field.name == name.value));

@@ -19,7 +19,7 @@ use super::correlation::{Outer, outer_column, uses_outer};
 use super::join::join_plan;
 use super::order::row_range;
 use super::relation::{Relation, RelationColumn};
-use super::scope::{RowScope, resolve};
+use super::scope::{RowScope, of_outer_table, resolve};
 use super::window::call_arguments;
 use super::{Binder, invalid};
 use crate::expr::compare::connect;
@@ -319,10 +319,14 @@ impl<'a> SubqueryScope<'a> {
 
 impl Scope for SubqueryScope<'_> {
     fn column(&mut self, name: &[Ident]) -> Result<(TypedExpr, usize)> {
+        let value = |(outer, parts): (&RelationColumn, usize)| {
+            Ok((TypedExpr { expr: outer_column(&outer.label), ty: outer.ty.clone() }, parts))
+        };
+        if let Some(outer) = of_outer_table(self.rows.columns, self.outer, name) {
+            return value(outer);
+        }
         self.rows.column(name).or_else(|error| match resolve(self.outer, name) {
-            Ok((outer, parts)) if !self.rows.columns.iter().any(|own| own.name == name[0].value) => {
-                Ok((TypedExpr { expr: outer_column(&outer.label), ty: outer.ty.clone() }, parts))
-            }
+            Ok(outer) if !self.rows.columns.iter().any(|own| own.name == name[0].value) => value(outer),
             _ => Err(error),
         })
     }

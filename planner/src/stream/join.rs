@@ -123,14 +123,13 @@ impl StreamPlan<'_> {
         let rest = conjunction(rest.clone());
         let input = |side: usize| {
             let Stream { schema, properties, .. } = &keyed.sides[side];
-            let state_ttl = properties.state_ttl(settings.state_ttl);
             JoinInput {
                 schema: schema.clone(),
                 keys: keys[side].clone(),
                 retracts: properties.is_updating(),
                 upsert_key: self.retraction_key(&keyed.sides[side]),
-                folds_updates: state_ttl.is_none() && matches!(settings.mini_batch(), Ok(Some(_))),
-                state_ttl,
+                folds_updates: !self.has_ttl && matches!(settings.mini_batch(), Ok(Some(_))),
+                state_ttl: properties.state_ttl(settings.state_ttl),
             }
         };
         let condition = rest.as_ref().map(|rest| compile(rest, &DFSchema::try_from(pair)?)).transpose()?;

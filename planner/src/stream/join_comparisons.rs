@@ -39,7 +39,7 @@ struct Compared<'a> {
 /// The comparison that the whole `condition` of a semi, anti or mark join is, if it is one.
 ///
 /// Its operands are then computed for every row. One that can fail must not be, if `has_keys` or an earlier part shields it.
-pub(super) fn of_condition(
+pub(crate) fn of_condition(
     sides: [&SchemaRef; 2],
     condition: &Expr,
     has_keys: bool,

@@ -32,9 +32,11 @@ pub(crate) use aggregate::spec_of;
 use arrow::datatypes::SchemaRef;
 pub(crate) use batch::{LoweredNode, SharedLowering};
 use datafusion_common::DFSchema;
+use datafusion_common::tree_node::TreeNode;
 use datafusion_expr::{Expr, LogicalPlan, UserDefinedLogicalNodeCore};
 use itertools::Itertools;
 use join_comparisons::ThresholdJoin;
+pub(crate) use join_comparisons::of_condition as join_comparison;
 use needs::UpdateBefore;
 pub(crate) use plan_key::PlanKey;
 use properties::Properties;
@@ -68,6 +70,8 @@ pub(crate) struct StreamPlan<'a> {
     required: Origins,
     warnings: Vec<String>,
     has_former: bool,
+    /// Whether any state of the job expires. An update that changes nothing still renews that.
+    has_ttl: bool,
 }
 
 /// A transformation, with what the planner knows of it.
@@ -241,6 +245,10 @@ impl<'a> StreamPlan<'a> {
     }
 
     fn empty(env: &'a Environment<'a>, plans: &[LogicalPlan]) -> Result<Self> {
+        let hints_ttl = |node: &LogicalPlan| {
+            Ok(matches!(StreamNode::of(node), Some(StreamNode { op: StreamOp::StateTtl(Some(_)), .. })))
+        };
+        let has_hinted_ttl = plans.iter().any(|plan| plan.exists(hints_ttl).unwrap_or(true));
         Ok(Self {
             env,
             nodes: Vec::new(),
@@ -251,6 +259,7 @@ impl<'a> StreamPlan<'a> {
             required: Origins::new(),
             warnings: Vec::new(),
             has_former: false,
+            has_ttl: has_hinted_ttl || env.settings.state_ttl.is_some(),
         })
     }
 

@@ -86,12 +86,14 @@ fn the_fewest_rows_are_joined_first_and_held() {
 }
 
 #[test]
-fn many_correlated_subqueries_are_planned() {
+fn only_a_few_of_many_aggregates_are_restricted_to_the_wanted_groups() {
     let folder = tempfile::tempdir().unwrap();
-    let sums =
-        (0..40).map(|n| format!("(SELECT MAX(units + {n}) FROM sales s WHERE s.item = h.id)")).join(" + ");
-    let plan = changelog(&shop(&folder, &[]), &format!("EXPLAIN SELECT {sums} FROM shops h"));
-    assert_eq!(plan.matches("join_type=RightSemi").count(), 4);
+    let test = |n| format!("id IN (SELECT item FROM sales GROUP BY item HAVING MAX(units) > {n})");
+    let plan = changelog(
+        &shop(&folder, &[]),
+        &format!("EXPLAIN SELECT id FROM shops h WHERE {}", (0..40).map(test).join(" AND ")),
+    );
+    assert_eq!(plan.matches("on=[($wanted").count(), 4);
 }
 
 #[test]
@@ -100,5 +102,33 @@ fn a_hot_key_counts_once_in_a_subquery_whichever_side_is_held() {
     let query = "SELECT COUNT(*) FROM sales WHERE id < 1900 AND id % 38 IN (SELECT units FROM sales)";
     for options in [[(REORDER, "false")], [(REORDER, "true")], [("parallelism.default", "2")]] {
         assert_eq!(table(&shop(&folder, &options), query), "950", "{options:?}");
+    }
+}
+
+/// Streaming mode searches in another way.
+#[test]
+fn a_few_rows_of_a_hot_key_tell_whether_any_compares_so() {
+    let view = "CREATE VIEW t AS SELECT id, IF(id % 50 = 0, id, id % 3) AS k, NULLIF(id * 37 % 1013, IF(id % 3 = 0, 7, -1)) AS v FROM sales";
+    let tests = ["<", "<=", ">", "<>"]
+        .map(|op| format!("EXISTS (SELECT 1 FROM t WHERE t.k = few.k AND t.v / 2 + 400 {op} few.v)"));
+    let others = [
+        "v NOT IN (SELECT v * 2 FROM t WHERE t.k = few.k)",
+        "(v IN (SELECT v * 2 FROM t WHERE t.k = few.k)) IS NULL",
+        "v >= ALL (SELECT v - 100 FROM t WHERE k = 1)",
+        "v < ANY (SELECT v - 900 FROM t)",
+    ];
+    let folder = tempfile::tempdir().unwrap();
+    let sessions = [
+        shop(&folder, &[("execution.runtime-mode", "streaming")]),
+        shop(&folder, &[(REORDER, "false")]),
+        shop(&folder, &[("parallelism.default", "2")]),
+        shop(&folder, &[("tamias.state.memory-limit", "1 kb"), ("tamias.batch-size", "64")]),
+    ];
+    sessions.iter().for_each(|tables| _ = run(tables, view).unwrap());
+    for test in tests.iter().map(String::as_str).chain(others) {
+        let query =
+            format!("SELECT COUNT(*), SUM(id) FROM (SELECT * FROM t WHERE id < 900) AS few WHERE {test}");
+        let results = sessions.each_ref().map(|tables| table(tables, &query));
+        assert!(results.iter().all_equal(), "{test}: {results:?}");
     }
 }

@@ -123,7 +123,7 @@ async fn load(
             StoredRows::of(portion.followed_by(build), &workspace).await?,
         )));
     }
-    let hot_keys = joiner.thin_out(&mut portion.batches, joiner.kind)?;
+    let hot_keys = joiner.thin_out(&mut portion.batches)?;
     let row_bytes = widest_row(&portion.batches);
     let build = Stage::feed(joiner.build.schema.clone(), stream::iter(portion.batches).map(Ok).boxed());
     let probe = Feed::new(partitions);

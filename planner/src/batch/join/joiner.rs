@@ -20,6 +20,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use itertools::{Itertools, izip};
 use tamias_runtime::Result;
 
+use super::hot_keys::Witnesses;
 use crate::batch::Exec;
 use crate::batch::sort::comparable;
 use crate::batch::spill::{HeldRows, Partitioner, RowCost, SpilledPart, StoredRows, Workspace, row_bytes};
@@ -35,6 +36,7 @@ pub(super) struct Joiner {
     pub(super) probe: JoinInput,
     pub(super) filter: Option<JoinFilter>,
     pub(super) kind: JoinType,
+    pub(super) witnesses: Option<Witnesses>,
     pub(super) nulls: NullEquality,
 }
 
@@ -160,7 +162,7 @@ impl Joiner {
         kind: JoinType,
         workspace: &Arc<Workspace>,
     ) -> Result<Batches> {
-        if let Some(hot_keys) = self.thin_out(&mut build, kind)? {
+        if let Some(hot_keys) = self.thin_out(&mut build)? {
             probe = hot_keys.thin_out(probe);
         }
         let batch_size = output_batch_size(widest_row(&build), &mut probe, workspace).await?;

@@ -22,6 +22,7 @@ use datafusion_physical_expr::PhysicalExprRef;
 use datafusion_physical_expr::expressions::lit;
 use datafusion_physical_plan::joins::PartitionMode;
 use datafusion_physical_plan::joins::utils::{ColumnIndex, JoinFilter};
+use hot_keys::Witnesses;
 use itertools::Itertools;
 use joiner::{JoinInput, Joiner};
 use tamias_runtime::{Error, Result};
@@ -95,7 +96,8 @@ impl Lowering<'_> {
             // Floats that hash alike must still be compared, as NaN equals nothing.
             rest.extend((pair.is_none() || Operation::of(condition).is_some()).then(|| condition.clone()));
         }
-        let filter = conjunction(rest).map(|rest| filter(&rest, schemas)).transpose()?;
+        let rest = conjunction(rest);
+        let filter = rest.as_ref().map(|rest| filter(rest, schemas)).transpose()?;
         let [build, probe] = inputs;
         let [build_keys, probe_keys] = keys;
         let joiner = Arc::new(Joiner {
@@ -103,6 +105,7 @@ impl Lowering<'_> {
             probe: JoinInput { schema: probe.schema(), keys: probe_keys.clone() },
             filter,
             kind,
+            witnesses: Witnesses::of(kind, rest.as_ref(), schemas)?,
             nulls,
         });
 

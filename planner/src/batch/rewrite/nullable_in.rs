@@ -1,14 +1,17 @@
 //! Spares `IN` and `NOT IN` on nullable columns their nested loops.
 //!
 //! The binder has them search for a row that makes `a = b` unknown, which is no equality. But that depends only on
-//! whether `a` and `b` are NULL, so the subquery shrinks to at most two rows for it.
+//! whether `a` and `b` are NULL, so the subquery shrinks to at most two rows for it. A correlated `NOT IN` is split in
+//! two as well, and that search is left to the join's witnesses.
 
 use std::sync::Arc;
 
+use datafusion_expr::utils::{conjunction, split_conjunction};
 use datafusion_expr::{Aggregate, Expr, Join, JoinType, LogicalPlan, Operator, Projection};
 use tamias_runtime::Result;
 
 use crate::batch::join::operands;
+use crate::expr::can_fail;
 use crate::logical::{StreamNode, StreamOp, column, unique_name};
 
 pub(super) fn without_nested_loop(plan: &LogicalPlan) -> Result<Option<LogicalPlan>> {
@@ -21,6 +24,23 @@ pub(super) fn without_nested_loop(plan: &LogicalPlan) -> Result<Option<LogicalPl
         let left = Arc::new(unequal);
         let right = Arc::new(nulls);
         return Ok(Some(LogicalPlan::Join(Join { left, right, filter: Some(is_unknown), ..join.clone() })));
+    }
+    if let LogicalPlan::Join(join @ Join { join_type: JoinType::LeftAnti, filter: Some(filter), .. }) = plan
+        && let [keys @ .., Expr::IsNotFalse(test)] = split_conjunction(filter).as_slice()
+        && let sides = [&**join.left.schema(), &**join.right.schema()]
+        && keys
+            .iter()
+            .copied()
+            .chain([&**test])
+            .all(|part| operands(part, Operator::Eq, sides).is_some() && !can_fail(part))
+    {
+        let with_keys = |last: Expr| conjunction(keys.iter().copied().cloned().chain([last]));
+        let left = Arc::new(LogicalPlan::Join(Join { filter: with_keys(*test.clone()), ..join.clone() }));
+        return Ok(Some(LogicalPlan::Join(Join {
+            left,
+            filter: with_keys(test.clone().is_null()),
+            ..join.clone()
+        })));
     }
     if let Some(node @ StreamNode { op: StreamOp::MarkJoin { condition: Expr::IsNull(test) }, inputs, .. }) =
         StreamNode::of(plan)

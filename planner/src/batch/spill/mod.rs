@@ -25,7 +25,7 @@ use disk_manager::SpillFiles;
 pub(super) use held::{HeldRows, RowCost};
 use memory::{JobPool, SingleShare};
 pub(super) use partitioner::{Partitioner, SpilledPart};
-pub(super) use sizes::{coalesced, densified, is_narrow, row_bytes, split};
+pub(super) use sizes::{coalesced, compacted, densified, is_narrow, row_bytes, split};
 pub(super) use stored::{RowReader, StoredRows};
 use tamias_runtime::connector::JobContext;
 use tamias_runtime::internal::JobContextExt;

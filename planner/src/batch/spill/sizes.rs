@@ -62,7 +62,7 @@ pub(in crate::batch) fn densified(batch: &RecordBatch) -> Result<RecordBatch> {
 }
 
 /// A copy of `batch` that has only the bytes that it uses.
-pub(super) fn compacted(batch: &RecordBatch) -> Result<RecordBatch> {
+pub(in crate::batch) fn compacted(batch: &RecordBatch) -> Result<RecordBatch> {
     let copy = |column: &ArrayRef| -> Result<ArrayRef> {
         let data = column.to_data();
         let mut copy = MutableArrayData::new(vec![&data], false, data.len());

@@ -80,7 +80,7 @@ pub struct JoinInput {
     pub retracts: bool,
     /// The columns by which a retraction finds its row, if no stored row is equal to it.
     pub upsert_key: Option<Vec<usize>>,
-    /// Whether an update that changes none of these columns may be left out. It would renew a TTL.
+    /// Whether an update that changes none of these columns may be left out.
     pub folds_updates: bool,
     /// How long a regular join keeps its rows.
     pub state_ttl: Option<Duration>,
