@@ -31,16 +31,21 @@ JVM = ["-Xms8g", "-Xmx8g", "-XX:+UseParallelGC"]
 
 def run_tamias(binary: str, script: str, config: dict[str, str]) -> tuple[float, Any, str]:
     """Return wall seconds, resource usage and standard output."""
-    with tempfile.NamedTemporaryFile("w", suffix=".sql") as sql, tempfile.TemporaryFile("w+") as out:
+    with (
+        tempfile.NamedTemporaryFile("w", suffix=".sql") as sql,
+        tempfile.TemporaryFile("w+") as out,
+        tempfile.TemporaryFile("w+") as log,
+    ):
         sql.write(script)
         sql.flush()
         flags = [f"-D{key}={value}" for key, value in (config | {"table.dml-sync": "true"}).items()]
         started = time.perf_counter()
-        child = subprocess.Popen([binary, "--output", "jsonl", *flags, "-f", sql.name], stdout=out)
+        child = subprocess.Popen([binary, "--output", "jsonl", *flags, "-f", sql.name], stdout=out, stderr=log)
         _, status, usage = os.wait4(child.pid, 0)
         seconds = time.perf_counter() - started
         if status:
-            raise RuntimeError(f"tamias ended with status {os.waitstatus_to_exitcode(status)}")
+            log.seek(0)
+            raise RuntimeError(f"tamias ended with status {os.waitstatus_to_exitcode(status)}: {log.read()}")
         out.seek(0)
         return seconds, usage, out.read()
 

@@ -11,15 +11,22 @@ pub(crate) fn trim() {
     unsafe { libmimalloc_sys::mi_collect(true) }
 }
 
-/// Does without huge pages for the first moments. Clearing them is a fifth of the time of a small job, and a large one needs them.
+/// Does without huge pages for the first seconds, since only a job that runs on gains more from them than they cost.
+///
+/// Each is cleared whole, however little of it is used, which is a fifth of the time of a small job. And a virtual machine that
+/// hands its free huge pages back to its host waits milliseconds for each.
 #[cfg(target_os = "linux")]
 pub(crate) fn start_with_small_pages() {
-    const SMALL_JOB: std::time::Duration = std::time::Duration::from_millis(15);
+    use_small_pages_for(std::time::Duration::from_secs(5));
+}
+
+#[cfg(target_os = "linux")]
+fn use_small_pages_for(time: std::time::Duration) {
     // Whoever started the process may have turned them off for good.
     if !huge_pages::are_off() {
         huge_pages::set_off(true);
-        let later = std::thread::Builder::new().spawn(|| {
-            std::thread::sleep(SMALL_JOB);
+        let later = std::thread::Builder::new().spawn(move || {
+            std::thread::sleep(time);
             huge_pages::set_off(false);
         });
         if later.is_err() {
@@ -54,7 +61,7 @@ mod tests {
     #[test]
     fn huge_pages_come_back_as_they_were() {
         let were_off = huge_pages::are_off();
-        start_with_small_pages();
+        use_small_pages_for(std::time::Duration::ZERO);
         let is_back = |_| {
             std::thread::sleep(std::time::Duration::from_millis(10));
             huge_pages::are_off() == were_off

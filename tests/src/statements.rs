@@ -166,7 +166,7 @@ fn a_variance_that_is_a_whole_number_is_not_truncated_below_it() {
 }
 
 #[test]
-fn an_outer_table_goes_before_a_subquerys_column_of_its_name() {
+fn an_outer_table_goes_before_a_subquerys_column_of_its_name_unless_that_has_such_a_field() {
     let customers = "(VALUES (1), (2)) AS customer (id)";
     let orders = "(VALUES (1)) AS o (customer)";
     let rows = "(SELECT CAST(ROW(2) AS ROW<id INT>) AS customer) AS o";
@@ -182,10 +182,8 @@ fn an_outer_table_goes_before_a_subquerys_column_of_its_name() {
             "0 | 1",
         ),
         (
-            format!(
-                "SELECT id FROM {customers} WHERE EXISTS (SELECT 1 FROM {rows} WHERE o.customer.id = customer.id)"
-            ),
-            "2",
+            format!("SELECT id FROM {customers} WHERE EXISTS (SELECT 1 FROM {rows} WHERE customer.id = 2)"),
+            "1 | 2",
         ),
     ];
     for (query, expected) in cases {

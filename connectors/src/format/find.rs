@@ -25,7 +25,8 @@ pub(crate) trait Vectors: Copy {
     fn marks<const N: usize>(self, chunk: &[u8; STRIDE], needles: [u8; N]) -> u32;
 }
 
-/// Work that is compiled once for each set of [`Vectors`]. It must be inlined, with all that is to use them.
+/// Work that is compiled once for each set of [`Vectors`]. It must be inlined, with all that is to use them, so
+/// no closure may.
 pub(crate) trait Vectorised {
     type Output;
 

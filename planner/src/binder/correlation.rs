@@ -269,7 +269,8 @@ impl Visitor for OuterNames<'_> {
             _ => return ControlFlow::Continue(()),
         };
         let unknown_here = || resolve(self.own, name).err().and_then(|_| resolve(self.outer, name).ok());
-        if let Some((found, _)) = of_outer_table(self.own, self.outer, name).or_else(unknown_here) {
+        let by_its_table = of_outer_table(self.own, self.outer, name).filter(|_| self.depth == 0);
+        if let Some((found, _)) = by_its_table.or_else(unknown_here) {
             self.found.push(found);
             self.is_passed_on |= self.depth > 0;
         }

@@ -2,6 +2,7 @@
 
 use itertools::Itertools;
 use sqlparser::ast::{self, Ident};
+use tamias_runtime::types::TypeKind;
 use tamias_runtime::{Error, Result};
 
 use super::aggregate_functions::aggregate_call;
@@ -67,13 +68,19 @@ pub(super) fn resolve<'a>(
     Err(unknown(columns, name))
 }
 
-/// The `outer` column that `name` means in a subquery, if that has a column of its `own` with the name of the outer one's table.
+/// The `outer` column that `name` means in a subquery that has a column of its `own` with the name of the outer one's table. If
+/// that is a ROW with such a field, the name means the field, as it does in the saved state of released jobs.
 pub(super) fn of_outer_table<'a>(
     own: &[RelationColumn],
     outer: &'a [RelationColumn],
     name: &[Ident],
 ) -> Option<(&'a RelationColumn, usize)> {
-    let (_, own_parts) = resolve(own, name).ok().filter(|(_, parts)| *parts < name.len())?;
+    let (column, own_parts) = resolve(own, name).ok()?;
+    let next = name.get(own_parts)?;
+    if matches!(&column.ty.kind, TypeKind::Row(fields) if fields.iter().any(|field| field.name == next.value))
+    {
+        return None;
+    }
     resolve(outer, name).ok().filter(|(_, parts)| *parts > own_parts)
 }
 

@@ -51,7 +51,9 @@ fn joining(functions: &mut Registry) {
 
 fn cutting(functions: &mut Registry) {
     functions
-        .scalar("CHAR_LENGTH(text STRING) -> INT", |text: &str| text.chars().count() as i32)
+        .scalar("CHAR_LENGTH(text STRING) -> INT", |text: &str| {
+            (if text.is_ascii() { text.len() } else { text.chars().count() }) as i32
+        })
         .doc("The number of characters.")
         .example("CHAR_LENGTH('naïve')", "5");
     functions.alias("CHARACTER_LENGTH", "CHAR_LENGTH");

@@ -27,6 +27,7 @@ use crate::stream::{batch_schema, join_comparison};
 
 /// A key is hot from so many rows of the build side on.
 const HOT_ROWS: u8 = 32;
+const MAX_HELD_BATCHES: usize = 256;
 
 /// The rows of a key in a subquery that tell whether any row of that key meets a condition.
 #[derive(Clone)]
@@ -120,7 +121,9 @@ impl HotKeys {
         if is_hot.true_count() > 0 {
             self.held.push(compacted(&filter_record_batch(batch, &is_hot)?)?);
             // Waiting for as many rows as there are witnesses keeps the work linear.
-            if self.held.iter().map(RecordBatch::num_rows).sum::<usize>() > 2 * self.held[0].num_rows() {
+            if self.held.len() > MAX_HELD_BATCHES
+                || self.held.iter().map(RecordBatch::num_rows).sum::<usize>() > 2 * self.held[0].num_rows()
+            {
                 self.held = self.finish()?.into_iter().collect();
             }
         }
