@@ -1,6 +1,6 @@
 //! Links the binary at a fixed address on Linux, unless `TAMIAS_PIE` is set.
 //!
-//! At any other, the loader first rewrites 3 MB of pointers, which is a third of the time of a small job. The heap, the
+//! At any other, the loader first rewrites 3 MB of pointers, which is up to a third of the time of a small job. The heap, the
 //! stacks and the system's libraries still lie at random addresses.
 
 use std::env;

@@ -13,7 +13,7 @@ pub(crate) fn trim() {
 
 /// Does without huge pages for the first seconds, since only a job that runs on gains more from them than they cost.
 ///
-/// Each is cleared whole, however little of it is used, which is a fifth of the time of a small job. And a virtual machine that
+/// Each is cleared whole, however little of it is used, which is up to a fifth of the time of a small job. And a virtual machine that
 /// hands its free huge pages back to its host waits milliseconds for each.
 #[cfg(target_os = "linux")]
 pub(crate) fn start_with_small_pages() {
