@@ -33,7 +33,7 @@ pub mod connector {
 
 /// Helpers for columns.
 pub mod data {
-    pub use crate::data::columns::{used_bytes, value_bytes};
+    pub use crate::data::columns::{evaluate, used_bytes, value_bytes};
     pub use crate::data::relayout;
 }
 

@@ -98,7 +98,7 @@ impl FilesReader {
         let version = cursor.position.version();
         if object.info().is_ok_and(|now| !now.is_stream && FileVersion::of(now) != version) {
             self.scanner.warn_of(
-file,
+                file,
                 "changed while it was read, so rows may be missing or torn; write a file under a hidden name, then rename it",
             );
         }

@@ -13,6 +13,7 @@ use datafusion_expr::{Expr, LogicalPlan, TableScan};
 use itertools::Itertools;
 use tamias_runtime::connector::{PartitionFilter, ScanRequest, TableSource};
 use tamias_runtime::internal::ScanRequestExt;
+use tamias_runtime::internal::data::evaluate;
 use tamias_runtime::internal::graph::{SourceSpec, TransformationKind, WatermarkPrecision, WatermarkSpec};
 use tamias_runtime::internal::operators::ProjectSpec;
 use tamias_runtime::options::OptionReader;
@@ -301,6 +302,6 @@ fn partition_filter(table: &ScanTable, filters: &[Expr]) -> Result<Option<Partit
     let schema = DFSchema::try_from(arrow_schema(keys.iter().map(|&key| &table.columns[key].field)))?;
     let predicate = Arc::new(compile(&unnormalize_col(filter), &schema)?);
     Ok(Some(PartitionFilter::new(move |partitions| {
-        Ok(predicate.evaluate(partitions)?.into_array(partitions.num_rows())?.as_boolean().clone())
+        Ok(evaluate(&predicate, partitions)?.as_boolean().clone())
     })))
 }

@@ -10,7 +10,7 @@ use datafusion_physical_expr::PhysicalExprRef;
 use crate::{Error, Result};
 
 /// The value of `expr` for each row.
-pub(crate) fn evaluate(expr: &PhysicalExprRef, rows: &RecordBatch) -> Result<ArrayRef> {
+pub fn evaluate(expr: &PhysicalExprRef, rows: &RecordBatch) -> Result<ArrayRef> {
     Ok(expr.evaluate(rows)?.into_array(rows.num_rows())?)
 }
 

@@ -83,7 +83,7 @@ fn new_rows(options: &JsonOptions, request: &DecodeRequest) -> Rows {
 fn push_update(rows: &mut Rows, new: &mut Cursor<'_>, old: Option<&mut Cursor<'_>>) -> Result<(), Syntax> {
     let Rows { values, table, shape, templates, kinds, .. } = &mut *rows;
     let at = old.as_ref().map_or(new.at, |old| old.at);
-    if !templates.read_if_it_fits(values, new, shape, table, kinds.len()) {
+    if templates.follow(values, new, shape, table, kinds.len()).is_none() {
         table.put_row(kinds.len());
         values.read_fields(&mut new.clone(), shape, table, kinds.len())?;
     }

@@ -18,6 +18,7 @@ use hashbrown::{HashMap, HashSet};
 use itertools::Itertools;
 use tamias_runtime::Result;
 use tamias_runtime::connector::Comparison;
+use tamias_runtime::internal::data::evaluate;
 use tamias_runtime::internal::operators::Truth;
 
 use super::joiner::Joiner;
@@ -134,13 +135,13 @@ impl HotKeys {
     fn finish(&self) -> Result<Option<RecordBatch>> {
         let Some(first) = self.held.first() else { return Ok(None) };
         let rows = concat_batches(first.schema_ref(), &self.held)?;
-        let keys = evaluate(&rows, &self.keys)?;
+        let keys = key_columns(&rows, &self.keys)?;
         let converter =
             RowConverter::new(keys.iter().map(|key| SortField::new(key.data_type().clone())).collect())?;
         let keys = (!keys.is_empty()).then(|| converter.convert_columns(&keys)).transpose()?;
         let operand = match &self.witnesses {
             Witnesses::One => None,
-            Witnesses::Extremes(operand) => Some(operand.evaluate(&rows)?.into_array(rows.num_rows())?),
+            Witnesses::Extremes(operand) => Some(evaluate(operand, &rows)?),
         };
         let compare = operand
             .as_ref()
@@ -180,10 +181,10 @@ fn hot_hashes(build: &[RecordBatch], keys: &[PhysicalExprRef]) -> Result<HashSet
 
 fn hashes_of(batch: &RecordBatch, keys: &[PhysicalExprRef]) -> Result<Vec<u64>> {
     let mut hashes = vec![0; batch.num_rows()];
-    create_hashes(&evaluate(batch, keys)?, &RandomState::default(), &mut hashes)?;
+    create_hashes(&key_columns(batch, keys)?, &RandomState::default(), &mut hashes)?;
     Ok(hashes)
 }
 
-fn evaluate(batch: &RecordBatch, exprs: &[PhysicalExprRef]) -> Result<Vec<ArrayRef>> {
-    Ok(exprs.iter().map(|expr| expr.evaluate(batch)?.into_array(batch.num_rows())).try_collect()?)
+fn key_columns(batch: &RecordBatch, keys: &[PhysicalExprRef]) -> Result<Vec<ArrayRef>> {
+    keys.iter().map(|key| evaluate(key, batch)).collect()
 }

@@ -19,6 +19,7 @@ use futures::stream::Peekable;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::{Itertools, izip};
 use tamias_runtime::Result;
+use tamias_runtime::internal::data::evaluate;
 
 use super::hot_keys::Witnesses;
 use crate::batch::Exec;
@@ -184,9 +185,7 @@ impl JoinInput {
         let mut parts = Partitioner::new(workspace, level);
         let mut null_keys = StoredRows::new(workspace);
         while let Some(mut batch) = rows.try_next().await? {
-            let key = |key: &PhysicalExprRef| -> Result<_> {
-                Ok(comparable(&key.evaluate(&batch)?.into_array(batch.num_rows())?))
-            };
+            let key = |key| evaluate(key, &batch).map(|values| comparable(&values));
             let mut keys: Vec<_> = self.keys.iter().map(key).try_collect()?;
             let nulls = keys
                 .iter()

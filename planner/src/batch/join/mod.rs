@@ -28,6 +28,7 @@ use joiner::{JoinInput, Joiner};
 use tamias_runtime::{Error, Result};
 
 use super::estimate::MANY_ROWS;
+use super::rewrite::conditions_of;
 use super::stage::Stage;
 use super::{Exec, Lowering, column_at, gather, project, select};
 use crate::expr::compile;
@@ -40,8 +41,7 @@ const MAX_SHARED_VALUES: f64 = 4e6;
 
 impl Lowering<'_> {
     pub(super) fn join(&mut self, join: &Join) -> Result<Exec> {
-        let equalities = join.on.iter().map(|(left, right)| left.clone().eq(right.clone()));
-        let condition = conjunction(equalities.chain(join.filter.clone()));
+        let condition = conjunction(conditions_of(join));
         select(self.join_sides([&join.left, &join.right], condition.as_ref(), join.join_type)?, &join.schema)
     }
 

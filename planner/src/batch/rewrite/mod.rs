@@ -41,7 +41,7 @@ fn bottom_up(
 }
 
 /// All that a pair of rows must meet.
-fn conditions_of(join: &Join) -> Vec<Expr> {
+pub(super) fn conditions_of(join: &Join) -> Vec<Expr> {
     let equalities = join.on.iter().map(|(left, right)| left.clone().eq(right.clone()));
     equalities.chain(join.filter.iter().flat_map(split_conjunction).cloned()).collect()
 }

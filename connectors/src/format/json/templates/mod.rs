@@ -56,13 +56,7 @@ impl Templates {
         table: &mut Column,
         row: usize,
     ) -> Result<(), Syntax> {
-        if self.credit > 0
-            && let Some(end) = (Follower {
-                steps: &mut self.steps,
-                object: &mut Object { values, cursor, shape, table, row },
-            })
-            .dispatch()
-        {
+        if let Some(end) = self.follow(values, cursor, shape, table, row) {
             cursor.at = end;
             self.credit = FULL_CREDIT.min(self.credit + 1);
             return Ok(());
@@ -70,18 +64,19 @@ impl Templates {
         self.read_and_learn(values, cursor, shape, table, row)
     }
 
-    /// Reads the object at the cursor if it fits a template, and so has no problem. Otherwise `row` must be put anew.
-    #[inline]
-    pub(crate) fn read_if_it_fits(
+    /// Reads the object at the cursor and gives its end, if it fits a template and so has no problem. Otherwise `row` must be
+    /// put anew.
+    #[inline(always)]
+    pub(crate) fn follow(
         &mut self,
         values: &mut ValueReader,
         cursor: &Cursor<'_>,
         shape: &mut Shape,
         table: &mut Column,
         row: usize,
-    ) -> bool {
+    ) -> Option<usize> {
         let object = &mut Object { values, cursor, shape, table, row };
-        self.credit > 0 && Follower { steps: &mut self.steps, object }.dispatch().is_some()
+        if self.credit > 0 { Follower { steps: &mut self.steps, object }.dispatch() } else { None }
     }
 
     #[inline(never)]
