@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use tamias_table_api::internal::JobClientExt;
 use tamias_table_api::{Error, ErrorKind, JobClient, Result, ScriptStatement};
 
 use crate::input::Script;
@@ -10,6 +11,9 @@ use crate::log::{report, say};
 use crate::progress::Progress;
 use crate::session::Session;
 use crate::{screen, stdio};
+
+/// How long after the end of a pipe the signal that has killed its writer may still reach this process.
+const SIGNAL_DELAY: Duration = Duration::from_millis(200);
 
 pub(crate) struct Runner {
     session: Session,
@@ -62,9 +66,13 @@ impl Runner {
                 "the rest of the output is dropped, as nothing reads it",
             ));
         }
+        let is_streamed = scripts.iter().any(|script| script.is_streamed);
+        if is_streamed && jobs.iter().any(JobClientExt::takes_checkpoints) {
+            std::thread::sleep(SIGNAL_DELAY);
+        }
         // A signal may come too late to cut anything short. The next run would then skip the jobs of a script that succeeded.
-        let was_cut_short = self.interrupt.has_come()
-            && (scripts.iter().any(|script| script.is_streamed) || !jobs.iter().all(JobClient::is_bounded));
+        let was_cut_short =
+            self.interrupt.has_come() && (is_streamed || !jobs.iter().all(JobClient::is_bounded));
         // Last of all: a process that is killed after this has failed in its caller's eyes, yet the next starts afresh.
         if errors.is_empty() && !was_cut_short {
             errors.extend(whole.finish().err());

@@ -355,7 +355,13 @@ fn a_script_that_a_signal_cuts_short_is_unfinished() {
         let mut input = child.stdin.take().unwrap();
         std::io::Write::write_all(&mut input, format!("{TABLES} {first}\n").as_bytes()).unwrap();
         let mut said = BufReader::new(child.stderr.take().unwrap()).lines().map_while(Result::ok);
-        assert!(said.any(|line| line.contains(if is_piped { "finished in" } else { "`sentinel` started" })));
+        // The first job may finish before the second has started, or after.
+        let mut awaited = vec!["finished in"];
+        awaited.extend((!is_piped).then_some("`sentinel` started"));
+        while !awaited.is_empty() {
+            let line = said.next().unwrap();
+            awaited.retain(|words| !line.contains(words));
+        }
         send_signal("TERM", &child);
         // The same signal ends a pipe's writer.
         drop(input);

@@ -69,6 +69,11 @@ fn every_sql_example_plans_and_its_queries_run() {
     assert!(count > 10);
 }
 
+/// The lines of a `print` table, and the others. A job prints while its statement is being answered, so the two may mix.
+fn by_writer(output: &str) -> (Vec<&str>, Vec<&str>) {
+    output.lines().partition(|line| ["+I[", "-U[", "+U[", "-D["].iter().any(|kind| line.starts_with(kind)))
+}
+
 /// A block whose first line is a comment with a file's name is saved, `sh` is run, and `text` is what that has printed.
 #[test]
 fn the_tutorial_goes_as_it_says() {
@@ -89,7 +94,7 @@ fn the_tutorial_goes_as_it_says() {
                     text,
                 ))
             }
-            "text" => assert_eq!(printed.take().unwrap().trim_end(), text),
+            "text" => assert_eq!(by_writer(printed.take().unwrap().trim_end()), by_writer(text)),
             other => assert_eq!(other, "console", "a block that needs a person at the terminal"),
         }
     }
