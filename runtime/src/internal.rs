@@ -19,6 +19,7 @@ pub mod aggregates {
 /// How a job takes checkpoints.
 pub mod checkpoint {
     pub use crate::checkpoint::folder::JobKey;
+    pub use crate::checkpoint::inspect::{SavedTable, SavedTables};
     pub use crate::checkpoint::metadata::is_checkpoint;
     pub use crate::checkpoint::script::ScriptRun;
     pub use crate::checkpoint::settings::Checkpointing;
@@ -45,6 +46,7 @@ pub mod graph {
 /// The other ways to run a graph or an operator.
 pub mod job {
     pub use crate::connector::job_context::DiskSettings;
+    pub use crate::job::preview::Preview;
     pub use crate::job::recovery::FaultTolerance;
     pub use crate::job::restart::{Backoff, RestartStrategy};
     pub use crate::job::stepper::Stepper;

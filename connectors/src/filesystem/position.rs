@@ -122,6 +122,6 @@ pub(super) fn replaced(path: &Path) -> Error {
     )
     .help(
         "put that file back; or rename this one, to have it read from its start; \
-         or SET 'tamias.checkpointing.start-afresh' = 'true'",
+         or run the job once with -Dtamias.checkpointing.start-afresh=true",
     )
 }

@@ -50,5 +50,6 @@ fn operator_kind(spec: &OperatorSpec, subject: &Subject) -> &'static str {
         OperatorSpec::Match(_) => "Match",
         OperatorSpec::Unnest(_) => "Unnest",
         OperatorSpec::AppendWatermark(_) => "CurrentWatermark",
+        OperatorSpec::Ledger(_) => "Ledger",
     }
 }

@@ -16,6 +16,7 @@ mod fingerprint;
 mod kinds;
 mod lineage;
 mod literals;
+mod loose;
 mod notation;
 mod operators;
 mod plan_nodes;

@@ -9,7 +9,7 @@ use itertools::Itertools;
 use tamias_runtime::Result;
 use tamias_runtime::connector::WriteRequest;
 use tamias_runtime::internal::JobGraphExt;
-use tamias_runtime::internal::graph::{Identity, Role, SourceSpec, Term, TransformationKind, digest};
+use tamias_runtime::internal::graph::{Identity, Origin, Role, SourceSpec, Term, TransformationKind, digest};
 use tamias_runtime::internal::operators::{
     Aggregation, JoinKind, JoinSpec, LookupJoinSpec, MatchSpec, OperatorSpec, SortKey, WindowTime,
 };
@@ -17,34 +17,59 @@ use tamias_runtime::job::{JobGraph, NodeId};
 
 use super::endpoint::Endpoint;
 use super::kinds::kind_of;
-use super::lineage::{Lineage, aggregate, expression, list, match_expression};
+use super::lineage::{Lineage, aggregate, expression, match_expression};
+use super::loose::Strictness;
 use super::notation::{optional, sequence};
-use super::words::{
-    after_match, frame, join_kind, rank_function, type_of_column, window_bound, window_shape,
-};
-use crate::stream::{Node, StreamPlan};
+use super::words::{after_match, frame, join_kind, rank_function, window_bound, window_shape};
+use crate::stream::{Node, StreamPlan, Subject};
 
 /// The graph of `plan`, with what checkpoints know each of its transformations by.
 pub(crate) fn identify(plan: &StreamPlan<'_>) -> Result<JobGraph> {
     let mut graph = plan.graph();
     let mut lineages = Vec::<Lineage>::new();
+    let mut loose_lineages = Vec::<Lineage>::new();
     for (index, node) in plan.nodes().iter().enumerate() {
-        let step = &node.transformation.kind;
-        let producers = node.transformation.inputs.iter().map(|edge| edge.from.0);
-        let input =
-            |from: usize| Input { lineage: &lineages[from], is_updating: plan.nodes()[from].is_updating() };
-        let identity = Identity::new(Role::Operator, kind_of(step, &node.subject), &node.details);
-        let mut derivation = Derivation { node, inputs: producers.map(input).collect(), identity };
-        let lineage = match step {
-            TransformationKind::Values(_) => derivation.source(None)?,
-            TransformationKind::Source(spec) => derivation.source(Some(spec))?,
-            TransformationKind::Operator(spec) => derivation.operator(spec)?,
-            TransformationKind::Sink(spec) => derivation.sink(&spec.write)?,
-        };
-        graph.identify(NodeId(index), derivation.identity);
+        let (mut identity, mut lineage) = derive(plan, node, &lineages, Strictness::Exact)?;
+        let (mut loose_identity, mut loose_lineage) = derive(plan, node, &loose_lineages, Strictness::Loose)?;
+        let exact = identity.terms_mut().chain(&mut lineage.columns);
+        for (term, loose) in exact.zip(loose_identity.terms_mut().chain(&mut loose_lineage.columns)) {
+            term.loose_digest.clone_from(&loose.digest);
+        }
+        // A combiner has the lineage of its input, and other columns.
+        if identity.kind != "Combine" {
+            let fields = node.schema().fields();
+            lineage.columns.iter_mut().zip(fields).for_each(|(term, field)| term.set_type(field.data_type()));
+        }
+        if let (Role::Sink, Some(call)) = (identity.role, &lineage.volatile_call) {
+            graph.set_volatile_call(call.clone());
+        }
+        graph.identify(NodeId(index), identity);
         lineages.push(lineage);
+        loose_lineages.push(loose_lineage);
     }
     Ok(graph)
+}
+
+/// The identity and the lineage of `node`, from the `lineages` of the nodes before it.
+fn derive(
+    plan: &StreamPlan<'_>,
+    node: &Node,
+    lineages: &[Lineage],
+    strictness: Strictness,
+) -> Result<(Identity, Lineage)> {
+    let step = &node.transformation.kind;
+    let producers = node.transformation.inputs.iter().map(|edge| edge.from.0);
+    let input =
+        |from: usize| Input { lineage: &lineages[from], is_updating: plan.nodes()[from].is_updating() };
+    let identity = Identity::new(Role::Operator, kind_of(step, &node.subject), &node.details);
+    let mut derivation = Derivation { node, inputs: producers.map(input).collect(), identity, strictness };
+    let lineage = match step {
+        TransformationKind::Values(_) => derivation.source(None)?,
+        TransformationKind::Source(spec) => derivation.source(Some(spec))?,
+        TransformationKind::Operator(spec) => derivation.operator(spec)?,
+        TransformationKind::Sink(spec) => derivation.sink(&spec.write)?,
+    };
+    Ok((derivation.identity, lineage))
 }
 
 /// One node's identity and lineage, as they are worked out.
@@ -52,6 +77,7 @@ struct Derivation<'a> {
     node: &'a Node,
     inputs: Vec<Input<'a>>,
     identity: Identity,
+    strictness: Strictness,
 }
 
 #[derive(Clone, Copy)]
@@ -79,18 +105,38 @@ impl<'a> Derivation<'a> {
                 let metadata =
                     scan.metadata.iter().map(|field| Term::new(&field.name, ["metadata", &field.name]));
                 let raw = physical.chain(metadata).collect_vec();
-                columns.exprs.iter().map(|expr| expression(expr, &raw)).try_collect()?
+                columns.exprs.iter().map(|expr| expression(expr, &raw, self.strictness)).try_collect()?
             }
             None => (0..fields.len()).map(|index| Term::plain(&index.to_string())).collect(),
         };
         let mut columns = Vec::new();
-        for (field, value) in fields.iter().zip(values) {
-            columns.push(Term::new(
-                field.name(),
-                [&rows.digest, &value.digest, &type_of_column(field.data_type())?],
-            ));
+        let time_column = spec.and_then(|spec| Some(spec.watermark.as_ref()?.time_column));
+        for (index, (field, value)) in fields.iter().zip(values).enumerate() {
+            let name = field.name();
+            let ty = self.strictness.column_type(field.data_type(), self.node.is_updating())?;
+            let mut column = Term::new(name, [&rows.digest, &value.digest, &ty]);
+            column.volatile_call = value.volatile_call;
+            if let Some(spec) = spec.filter(|_| time_column != Some(index)) {
+                let is_nullable = spec.scan.columns.iter().all(|read| read.name != *name || read.ty.nullable);
+                let table = self.identity.details.clone();
+                column = column.made_by(Origin::Column { table, name: name.clone(), is_nullable });
+            }
+            columns.push(column);
         }
-        let mut output = Lineage { rows, columns, variant, filters: Vec::new() };
+        if let Subject::Table { table, .. } = &self.node.subject {
+            let metadata = table.definition.metadata_columns().map(|(column, _)| column.name.value.clone());
+            for name in table.definition.physical_fields().into_iter().map(|field| field.name).chain(metadata)
+            {
+                let mut column = Term::plain(&name);
+                if let Some((_, field)) = fields.find(&name) {
+                    column.set_type(field.data_type());
+                }
+                self.identity.declared.push(column);
+            }
+        }
+        let strictness = self.strictness;
+        let mut output =
+            Lineage { rows, columns, variant, filters: Vec::new(), volatile_call: None, strictness };
         if let Some(selection) = spec.and_then(|spec| spec.source.selection()) {
             output.restrict(Term::plain(&selection), self.node.is_updating());
         }
@@ -106,10 +152,16 @@ impl<'a> Derivation<'a> {
         self.identity.role = Role::Sink;
         self.identity.facets.extend(facets.map(|(name, text)| (name.to_owned(), Term::plain(text))));
         self.identity.facets.extend(subject.name.clone().map(|name| ("table".to_owned(), name)));
-        self.identity.variant =
-            digest([&subject.variant, &input.rows.digest, &input.variant, &list(&input.columns).digest]);
+        self.identity.variant = digest([
+            &subject.variant,
+            &input.rows.digest,
+            &input.variant,
+            &Term::list(&input.columns).digest,
+        ]);
         self.identity.filters.clone_from(&input.filters);
-        Ok(input.clone())
+        let mut output = input.clone();
+        output.depend_on(&Term::list(&input.columns));
+        Ok(output)
     }
 
     fn operator(&mut self, spec: &OperatorSpec) -> Result<Lineage> {
@@ -119,20 +171,28 @@ impl<'a> Derivation<'a> {
         let mut output = input.clone();
         match spec {
             OperatorSpec::Filter(spec) => {
-                output.restrict(expression(&spec.predicate, &input.columns)?, is_updating);
+                output.restrict(input.expression(&spec.predicate)?, is_updating);
                 output.columns = input.pick(&spec.columns);
             }
             OperatorSpec::Project(spec) => {
-                output.columns =
-                    spec.exprs.iter().map(|expr| expression(expr, &input.columns)).try_collect()?;
+                output.columns = spec.exprs.iter().map(|expr| input.expression(expr)).try_collect()?;
             }
             // An aggregate is defined over the input of its combiner.
-            OperatorSpec::ToUpserts(_) | OperatorSpec::Enforce(_) | OperatorSpec::Combine(_) => {}
-            OperatorSpec::AppendWatermark(_) => output.columns.push(Term::plain("CURRENT_WATERMARK")),
+            OperatorSpec::ToUpserts(_)
+            | OperatorSpec::Enforce(_)
+            | OperatorSpec::Combine(_)
+            | OperatorSpec::Ledger(_) => {}
+            OperatorSpec::AppendWatermark(_) => {
+                let mut watermark = Term::plain("CURRENT_WATERMARK");
+                watermark.volatile_call = Some(watermark.text.clone());
+                output.columns.push(watermark);
+            }
             OperatorSpec::Union => {
                 output = self.derive(&[], []);
                 let of_branches = |index: usize| {
-                    list(&self.inputs.iter().map(|input| input.lineage.columns[index].clone()).collect_vec())
+                    let branches =
+                        self.inputs.iter().map(|input| input.lineage.columns[index].clone()).collect_vec();
+                    Term::list(&branches).made_by(Origin::Union(branches))
                 };
                 output.columns = (0..input.columns.len()).map(of_branches).collect();
             }
@@ -202,7 +262,7 @@ impl<'a> Derivation<'a> {
                 output = self.derive(&[], [column(&spec.column), spec.is_outer.to_string()]);
                 self.add_columns(&mut output);
                 if let Some(condition) = &spec.condition {
-                    output.restrict(expression(condition, &output.columns)?, is_updating);
+                    output.restrict(output.expression(condition)?, is_updating);
                 }
             }
             OperatorSpec::LookupJoin(spec) => output = self.lookup_join(spec)?,
@@ -214,8 +274,8 @@ impl<'a> Derivation<'a> {
                     .zip(spec.time_columns)
                     .map(|(input, time)| input.lineage.columns[time].digest.clone());
                 let parts = times.chain([spec.is_outer.to_string()]).collect_vec();
-                output = self.pair([&spec.keys[0], &spec.keys[1]], parts);
-                output.restrict(expression(&spec.condition, &output.columns)?, is_updating);
+                output = self.pair([&spec.keys[0], &spec.keys[1]], [spec.is_outer, false], parts);
+                output.restrict(output.expression(&spec.condition)?, is_updating);
             }
         }
         Ok(output)
@@ -231,21 +291,26 @@ impl<'a> Derivation<'a> {
         let identity = &mut self.identity;
         let modes =
             self.inputs.iter().map(|input| if input.is_updating { "updating" } else { "insert-only" });
-        let rows = list(&inputs.iter().map(|input| input.rows.clone()).collect_vec());
+        let rows = Term::list(&inputs.iter().map(|input| input.rows.clone()).collect_vec());
         let text = format!("{} {} of {}", identity.kind, self.node.details, rows.text);
         identity.facets = BTreeMap::from([
             ("input".to_owned(), rows),
             ("kind of input".to_owned(), Term::plain(&modes.collect_vec().join(", "))),
-            ("keys".to_owned(), list(keys)),
+            ("keys".to_owned(), Term::list(keys)),
             ("definition".to_owned(), Term::new(&self.node.details, definition)),
         ]);
+        identity.key_names = keys.iter().map(|key| key.text.clone()).collect();
         identity.variant = digest(inputs.iter().map(|input| &input.variant));
         let facets = ["input", "keys", "definition"].map(|name| &identity.facets[name].digest);
+        let calls =
+            inputs.iter().map(|input| &input.volatile_call).chain([&identity.facets["keys"].volatile_call]);
         Lineage {
             rows: Term::new(&text, facets.into_iter().chain([&identity.kind])),
             columns: inputs[0].columns.clone(),
             variant: identity.variant.clone(),
             filters: inputs.iter().flat_map(|input| &input.filters).cloned().collect(),
+            volatile_call: calls.flatten().next().cloned(),
+            strictness: self.strictness,
         }
     }
 
@@ -267,15 +332,16 @@ impl<'a> Derivation<'a> {
     }
 
     fn add_aggregates(&mut self, aggregation: &Aggregation, output: &mut Lineage) -> Result<()> {
-        self.identity.aggregates =
-            aggregation.aggregates.iter().map(|spec| aggregate(spec, self.input())).try_collect()?;
-        let columns = self
-            .identity
-            .aggregates
-            .iter()
-            .map(|term| output.own_column(&term.text, &term.digest))
-            .collect_vec();
-        output.columns.extend(columns);
+        let input = self.input();
+        for spec in &aggregation.aggregates {
+            let call = aggregate(spec, input)?;
+            let mut column = output.own_column(&call.text, &call.digest);
+            let filter = input.pick(spec.filter.as_slice());
+            let call = call.of_aggregate(spec, input.pick(&spec.args), filter, column.digest.clone());
+            column.share_origin(&call);
+            self.identity.aggregates.push(call);
+            output.columns.push(column);
+        }
         Ok(())
     }
 
@@ -287,19 +353,19 @@ impl<'a> Derivation<'a> {
     }
 
     /// As [`keep_rows`](Self::keep_rows), for two inputs. The columns are those of both.
-    fn pair(&mut self, keys: [&[usize]; 2], definition: Vec<String>) -> Lineage {
+    fn pair(&mut self, keys: [&[usize]; 2], is_outer: [bool; 2], definition: Vec<String>) -> Lineage {
         let sides = [self.inputs[0].lineage, self.inputs[1].lineage];
         self.identity.columns = sides.map(|side| side.columns.clone());
         self.identity.details += &format!(" of {} and {}", sides[0].rows.text, sides[1].rows.text);
         let keys = [sides[0].pick(keys[0]), sides[1].pick(keys[1])].concat();
-        Lineage { columns: side_by_side(sides), ..self.derive(&keys, definition) }
+        Lineage { columns: side_by_side(sides, is_outer), ..self.derive(&keys, definition) }
     }
 
     fn pattern(&mut self, spec: &MatchSpec) -> Result<Lineage> {
         let input = self.input();
         let mut extended = input.clone();
         for operand in &spec.operands {
-            extended.columns.push(expression(operand, &input.columns)?);
+            extended.columns.push(input.expression(operand)?);
         }
         let input = &extended;
         let mut parts = vec![
@@ -328,34 +394,39 @@ impl<'a> Derivation<'a> {
         let Input { lineage: input, is_updating } = self.inputs[0];
         let raw = spec.scan.columns.iter().chain(&spec.scan.metadata);
         let raw = raw.map(|field| Term::plain(&field.name)).collect_vec();
-        let keys = spec.keys.exprs.iter().map(|key| expression(key, &input.columns));
-        let keys = keys.chain(spec.table_keys.iter().map(|key| expression(key, &raw)));
+        let keys = spec.keys.exprs.iter().map(|key| input.expression(key));
+        let keys = keys.chain(spec.table_keys.iter().map(|key| expression(key, &raw, self.strictness)));
         let keys: Vec<_> = keys.map_ok(|key| key.digest).try_collect()?;
         let mut output = self.derive(&[], keys.into_iter().chain([spec.is_outer.to_string()]));
         for (expr, field) in spec.columns.exprs.iter().zip(spec.columns.output.fields()) {
-            let value = expression(expr, &raw)?;
-            output
-                .columns
-                .push(output.own_column(&value.text, &(value.digest + &type_of_column(field.data_type())?)));
+            let value = expression(expr, &raw, self.strictness)?;
+            let ty = self.strictness.column_type(field.data_type(), is_updating)?;
+            // A checkpoint does not know which columns the table has declared.
+            let origin = Origin::Column { table: String::new(), name: value.text.clone(), is_nullable: true };
+            output.columns.push(output.own_column(&value.text, &(value.digest + &ty)).made_by(origin));
         }
         let conditions = [(&spec.filter, raw), (&spec.condition, output.columns.clone())];
         for (condition, columns) in
             conditions.iter().filter_map(|(expr, columns)| Some((expr.as_ref()?, columns)))
         {
-            output.restrict(expression(condition, columns)?, is_updating);
+            output.restrict(expression(condition, columns, self.strictness)?, is_updating);
         }
         Ok(output)
     }
 
     fn join(&mut self, spec: &JoinSpec) -> Result<Lineage> {
-        let pairs = side_by_side([self.inputs[0].lineage, self.inputs[1].lineage]);
-        let mut condition =
-            spec.condition.as_ref().map(|condition| expression(condition, &pairs)).transpose()?;
+        let is_outer = if let JoinKind::Pairs { is_outer } = spec.kind { is_outer } else { [false; 2] };
+        let pairs = side_by_side([self.inputs[0].lineage, self.inputs[1].lineage], is_outer);
+        let mut condition = spec
+            .condition
+            .as_ref()
+            .map(|condition| expression(condition, &pairs, self.strictness))
+            .transpose()?;
         // Where it decides neither a retraction nor a row without a match, the condition is a filter like any other.
         let is_plain = spec.kind == JoinKind::Pairs { is_outer: [false; 2] } && !self.node.is_updating();
         let filter = condition.take_if(|_| is_plain);
         let mut parts = vec![format!("{} {}", join_kind(spec.kind), sequence(&spec.null_safe))];
-        parts.extend(condition.map(|condition| condition.digest));
+        parts.extend(condition.as_ref().map(|condition| condition.digest.clone()));
         if let Some(timing) = spec.timing {
             parts.extend(
                 self.inputs
@@ -365,7 +436,8 @@ impl<'a> Derivation<'a> {
             );
             parts.extend([clock(timing.time), optional(timing.reach.map(sequence))]);
         }
-        let mut output = self.pair([&spec.inputs[0].keys, &spec.inputs[1].keys], parts);
+        let mut output = self.pair([&spec.inputs[0].keys, &spec.inputs[1].keys], is_outer, parts);
+        condition.iter().for_each(|condition| output.depend_on(condition));
         if let Some(filter) = filter {
             output.restrict(filter, false);
         }
@@ -377,12 +449,10 @@ impl<'a> Derivation<'a> {
     }
 }
 
-/// The sides of a join may be one table, and their columns differ all the same.
-fn side_by_side(sides: [&Lineage; 2]) -> Vec<Term> {
-    let of_side = |(side, name): (&Lineage, &str)| {
-        side.columns.iter().map(|term| Term::new(&term.text, [name, &term.digest])).collect_vec()
-    };
-    sides.into_iter().zip(["left", "right"]).flat_map(of_side).collect()
+/// The columns of a join's pairs. A side is padded with NULL if the other one `is_outer`.
+fn side_by_side([left, right]: [&Lineage; 2], is_outer: [bool; 2]) -> Vec<Term> {
+    let left = left.columns.iter().map(|column| column.joined("left", is_outer[1]));
+    left.chain(right.columns.iter().map(|column| column.joined("right", is_outer[0]))).collect()
 }
 
 fn sort_order(input: &Lineage, order: &[SortKey]) -> String {

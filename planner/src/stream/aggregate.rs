@@ -114,6 +114,7 @@ impl StreamPlan<'_> {
             state_ttl,
             mini_batch,
             emits_empty_group,
+            new_aggregates: Vec::new(),
         };
         let details = details + &state_ttl.map(|ttl| format!(" ttl={ttl:?}")).unwrap_or_default();
         let builder = NodeBuilder::operator("GroupAggregate", details, OperatorSpec::GroupAggregate(spec));

@@ -386,9 +386,10 @@ impl<'a> StreamPlan<'a> {
     fn add(&mut self, builder: NodeBuilder, schema: SchemaRef, properties: Properties) -> Stream {
         let NodeBuilder { name, details, subject, kind, inputs, parallelism, update_before, precision } =
             builder;
-        let output = Stream { node: NodeId(self.nodes.len()), schema, properties };
+        let name = format!("{name}[{}]", self.nodes.len() + 1);
         let transformation =
-            Transformation { name: format!("{name}[{}]", self.nodes.len() + 1), kind, inputs, parallelism };
+            Transformation { name, kind, inputs, parallelism, is_updating: properties.is_updating() };
+        let output = Stream { node: NodeId(self.nodes.len()), schema, properties };
         self.nodes.push(Node {
             transformation,
             details,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion_common::DFSchema;
 use itertools::Itertools;
 use tamias_runtime::connector::{TableSink, WriteRequest};
-use tamias_runtime::internal::graph::{Edge, Partitioning, SinkSpec, TransformationKind};
+use tamias_runtime::internal::graph::{Edge, Partitioning, SinkSpec, TransformationKind, UpdatableTable};
 use tamias_runtime::internal::operators::{
     EnforceSpec, KeepLastSpec, LengthPolicy, MaterializeSpec, OperatorSpec, UpsertSpec,
 };
@@ -17,7 +17,10 @@ use super::scan::metadata_field;
 use super::{NodeBuilder, Stream, StreamPlan, Subject, UpdateBefore};
 use crate::binder::BoundInsert;
 use crate::expr::TypedExpr;
-use crate::logical::{ScanTable, column};
+use crate::logical::{ScanTable, TableReference, column};
+
+/// The options by which connectors say where a table lies. With other values, it is taken to be another table.
+const ADDRESS_OPTIONS: [&str; 5] = ["path", "url", "table-name", "topic", "properties.bootstrap.servers"];
 
 /// Where a query's rows go.
 #[derive(Clone)]
@@ -34,8 +37,11 @@ impl StreamPlan<'_> {
             Destination::Caller(sink) => {
                 // The caller's sink accepts every changelog mode. Asking it is how it learns which one the query has.
                 sink.changelog_mode(stream.properties.mode);
-                let kind =
-                    TransformationKind::Sink(SinkSpec { sink: sink.clone(), write: WriteRequest::default() });
+                let kind = TransformationKind::Sink(SinkSpec {
+                    sink: sink.clone(),
+                    write: WriteRequest::default(),
+                    updatable: None,
+                });
                 let builder = NodeBuilder::new("Collect", String::new(), kind)
                     .keyed(&stream, &[], 1)
                     .update_before(UpdateBefore::Needs);
@@ -95,6 +101,13 @@ impl StreamPlan<'_> {
             .iter()
             .filter_map(|name| fields.iter().position(|field| field.name == *name))
             .collect_vec();
+        let possible = sink.changelog_mode(ChangelogMode::ALL);
+        let updatable = (possible.contains(RowKind::Delete) && !settings.is_batch).then(|| UpdatableTable {
+            schema: stream.schema.clone(),
+            key: key.clone(),
+            takes_update_before: possible.contains(RowKind::UpdateBefore),
+            address: address_of(table),
+        });
         let accepted = sink.changelog_mode(stream.properties.mode);
         let is_updating = stream.properties.is_updating();
         if is_updating {
@@ -116,7 +129,7 @@ impl StreamPlan<'_> {
         let builder = NodeBuilder::new(
             "Sink",
             table.id.to_string(),
-            TransformationKind::Sink(SinkSpec { sink, write }),
+            TransformationKind::Sink(SinkSpec { sink, write, updatable }),
         )
         .about(Subject::Table { table: table.clone(), filters: Vec::new() });
         let sink = self.add(
@@ -280,4 +293,11 @@ impl StreamPlan<'_> {
             Properties { mode: ChangelogMode::ALL, pairs_updates: true, ..stream.properties },
         ))
     }
+}
+
+/// The parameters of a URL are left out, as they are about the connection.
+fn address_of(table: &TableReference) -> String {
+    let options = table.options().without_secrets();
+    let values = ADDRESS_OPTIONS.iter().map(|key| options.text(key).unwrap_or_default());
+    values.map(|value| value.split('?').next().unwrap_or_default()).join("\n")
 }

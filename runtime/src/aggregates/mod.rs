@@ -23,7 +23,9 @@ mod variance;
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 pub use batch::{BatchAggregate, GroupStates};
+use serde::{Deserialize, Serialize};
 pub(crate) use set::AccumulatorSet;
+pub(crate) use sum::widening as widening_of_totals;
 pub use user::UserAggregate;
 
 use crate::Result;
@@ -46,7 +48,9 @@ pub struct AggregateSpec {
 }
 
 /// The aggregate functions. Unless it says otherwise, each passes over rows in which an argument is NULL.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Hash)]
+///
+/// A checkpoint has their names only so that its state can be looked at. No job depends on them to resume.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Hash, Serialize, Deserialize)]
 pub enum AggregateFunction {
     /// The number of rows.
     Count,
@@ -97,6 +101,7 @@ pub enum AggregateFunction {
         is_array: bool,
     },
     /// A function that the user has registered. It also gets the rows in which an argument is NULL.
+    #[serde(skip)]
     User(UserAggregate),
 }
 

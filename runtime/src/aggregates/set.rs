@@ -57,6 +57,23 @@ impl AccumulatorSet {
         })
     }
 
+    /// As [`update`](Self::update), for only the calls at these positions. The others have seen the rows, and that includes any
+    /// which share their distinct values with these.
+    pub(crate) fn update_calls(
+        &mut self,
+        rows: &RecordBatch,
+        slots: &[Slot],
+        ops: &[Op],
+        calls: &[usize],
+    ) -> Result<()> {
+        calls.iter().try_for_each(|&call| match &mut self.calls[call] {
+            Call::Own(spec, accumulator) => {
+                with_changes(spec, rows, slots, ops, |changes| accumulator.update(changes))
+            }
+            Call::Shared(index, _) => self.shared[*index].update(rows, slots, ops, |_| {}),
+        })
+    }
+
     /// Counts and applies each row of a changelog, whether or not its slot has the rows that it retracts.
     pub(crate) fn apply_changes(&mut self, batch: &ChangeBatch, slots: &[Slot]) -> Result<()> {
         let ops = Self::ops(batch);
@@ -259,6 +276,9 @@ impl SlotValues for AccumulatorSet {
     }
 
     fn adapt(&self, columns: &[ArrayRef], edit: &Edit) -> Result<Vec<ArrayRef>> {
-        Ok(edit.aggregates.as_ref().map_or_else(|| columns.to_vec(), |selection| selection.apply(columns)))
+        match (&edit.aggregates, columns.first()) {
+            (Some(selection), Some(counts)) => selection.apply(columns, counts.len()),
+            _ => Ok(columns.to_vec()),
+        }
     }
 }

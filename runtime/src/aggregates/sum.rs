@@ -18,7 +18,7 @@ use arrow::datatypes::{
 use super::Accumulator;
 use super::per_group::{GroupFunction, per_group};
 use crate::data::columns::pack;
-use crate::state::Slot;
+use crate::state::{Conversion, Slot};
 use crate::{Error, Result};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -47,6 +47,42 @@ pub(super) fn accumulator(output: Output, arg: &DataType, result: DataType) -> R
             of::<Decimal128Type>(output, result, to - from)
         }
         _ => return Err(Error::internal(format!("cannot add up {arg}"))),
+    })
+}
+
+/// What turns the exported states of a `SUM` or an `AVG` of the type `from` into those of the wider type `to`. A total is exported
+/// without its scale, so a cast would not do.
+pub(crate) fn widening(from: &DataType, to: &DataType) -> Conversion {
+    let scale =
+        |data_type: &DataType| if let DataType::Decimal128(_, scale) = data_type { *scale } else { 0 };
+    let factor = i256::from(10).wrapping_pow(scale(to).abs_diff(scale(from)).into());
+    let to = to.clone();
+    Arc::new(move |states| {
+        let [totals, counts] = states.as_struct().columns() else { return Ok(states.clone()) };
+        let totals: Vec<i256> = match totals.data_type() {
+            DataType::Int64 => {
+                totals.as_primitive::<Int64Type>().values().iter().map(|&it| it.into()).collect()
+            }
+            DataType::Decimal128(..) => totals
+                .as_primitive::<Decimal128Type>()
+                .values()
+                .iter()
+                .map(|&it| i256::from_i128(it))
+                .collect(),
+            DataType::Decimal256(..) => totals.as_primitive::<Decimal256Type>().values().to_vec(),
+            _ => return Ok(states.clone()),
+        };
+        let totals = totals.into_iter().map(|total| total.wrapping_mul(factor));
+        let totals: ArrayRef = match to {
+            DataType::Int8 | DataType::Int16 => {
+                Arc::new(Int64Array::from_iter_values(totals.map(|it| it.as_i128() as i64)))
+            }
+            DataType::Int32 | DataType::Int64 => {
+                Arc::new(PrimitiveArray::<Decimal128Type>::from_iter_values(totals.map(i256::as_i128)))
+            }
+            _ => Arc::new(PrimitiveArray::<Decimal256Type>::from_iter_values(totals)),
+        };
+        pack(vec![totals, counts.clone()], states.len())
     })
 }
 

@@ -8,9 +8,10 @@ use serde::{Deserialize, Serialize};
 
 use super::lease::Lease;
 use super::lock::Lock;
-use super::metadata::{self, Checkpoint};
+use super::metadata::{self, Checkpoint, Metadata};
 use super::scratch::ScratchFolder;
 use crate::graph::digest;
+use crate::operators::Stage;
 use crate::storage::{Location, durable};
 use crate::{Error, ErrorKind, Result};
 
@@ -166,6 +167,24 @@ impl JobFolder {
         latest_in(self.former.as_ref().map_or(&self.location, |(former, _)| former))
     }
 
+    /// The job's newest checkpoint, if that is from the replay of a rebuild and can be read.
+    pub(crate) fn latest_of_replay(&self) -> Result<Option<Checkpoint>> {
+        let folder = self.former.as_ref().map_or(&self.location, |(former, _)| former);
+        let newest = unless_damaged(newest_in(folder, |metadata| !metadata.is_fence))?;
+        Ok(newest.flatten().filter(|newest| newest.metadata.stage == Stage::Replay))
+    }
+
+    /// The [`latest`](Self::latest) checkpoint that a job would find in `dir`. This takes no lock and changes nothing, so that job
+    /// may be running.
+    pub(crate) fn peek(dir: &Location, key: &JobKey) -> Result<Option<Checkpoint>> {
+        let mut folder = dir.join(key.folder_name());
+        if folder.info_if_there()?.is_none() {
+            let former = other_jobs(dir, key)?.into_iter().find(|(_, earlier)| key.continues(earlier));
+            folder = former.map_or(folder, |(former, _)| former);
+        }
+        while_it_runs(|| latest_in(&folder))
+    }
+
     /// The complete checkpoints and the fences, oldest first, each with its number.
     pub(crate) fn checkpoints(&self) -> Result<Vec<(u64, Location)>> {
         checkpoints_in(&self.location)
@@ -200,10 +219,26 @@ pub(super) fn list(folder: &Location) -> Result<Vec<Location>> {
     folder.list().map_err(|cause| Error::io(format_args!("cannot list `{folder}`"), &cause))
 }
 
+/// The newest checkpoint that a job can go on from as it is, or with a delivery.
 pub(super) fn latest_in(folder: &Location) -> Result<Option<Checkpoint>> {
+    newest_in(folder, |metadata| !metadata.is_fence && metadata.stage != Stage::Replay)
+}
+
+fn newest_in(folder: &Location, counts: impl Fn(&Metadata) -> bool) -> Result<Option<Checkpoint>> {
     let checkpoints = checkpoints_in(folder)?;
     let mut newest_first = checkpoints.iter().rev().map(|(_, checkpoint)| Checkpoint::read(checkpoint));
-    newest_first.find(|read| !read.as_ref().is_ok_and(|read| read.metadata.is_fence)).transpose()
+    newest_first.find(|read| read.as_ref().map_or(true, |read| counts(&read.metadata))).transpose()
+}
+
+/// Reads from the folder of a job that may be running, and so may delete a checkpoint as it is read.
+pub(super) fn while_it_runs<T>(mut read: impl FnMut() -> Result<T>) -> Result<T> {
+    const ATTEMPTS: usize = 5;
+    for _ in 1..ATTEMPTS {
+        if let Some(read) = unless_damaged(read())? {
+            return Ok(read);
+        }
+    }
+    read()
 }
 
 /// What has been read, or `None` if it is missing or damaged. A store that fails is an error still.

@@ -3,13 +3,16 @@
 use std::collections::BTreeMap;
 use std::io::Read;
 
+use itertools::Itertools;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::format1::SavedLog;
+use super::folder::JobKey;
+use super::format1::{self, SavedLog};
 use crate::graph::{IDENTITY_SCHEME, Identity};
+use crate::operators::Stage;
 use crate::state::files::FileInfo;
-use crate::state::{KeyRange, Layout};
+use crate::state::{KeyRange, Layout, Segment};
 use crate::storage::{Location, damaged, unreadable};
 use crate::task::watermarks::SplitWatermark;
 use crate::{Error, ErrorKind, Result};
@@ -48,6 +51,27 @@ pub(crate) struct Metadata {
     /// Whether this is no checkpoint, and only keeps an earlier process from taking the number.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_fence: bool,
+    /// When it was taken, in milliseconds since the epoch. Format 1 does not say.
+    #[serde(default)]
+    pub(crate) time: i64,
+    /// Whose it is. Format 1 does not say.
+    #[serde(default)]
+    pub(crate) job: Option<JobKey>,
+    /// Whether the job was stopped here, and so wrote nothing afterwards.
+    #[serde(default)]
+    pub(crate) is_stopped: bool,
+    /// What a job that resumes from it has to do first.
+    #[serde(default)]
+    pub(crate) stage: Stage,
+    /// In a replay, the [id](super::RebuildBase::id) of the checkpoint that is being rebuilt.
+    #[serde(default)]
+    pub(crate) base: Option<String>,
+    /// Whether some of its rows were read by other SQL, so that a rebuild would change something.
+    #[serde(default)]
+    pub(crate) is_edited: bool,
+    /// How often the job has been rebuilt.
+    #[serde(default)]
+    pub(crate) rebuilds: u32,
 }
 
 /// The [`IDENTITY_SCHEME`] by which a checkpoint's identities and fingerprint were made.
@@ -147,6 +171,10 @@ impl Checkpoint {
             let message = format!("`{folder}` only marks where one process took the job over from another");
             return Err(Error::new(ErrorKind::Checkpoint, message).help("name the checkpoint before it"));
         }
+        if checkpoint.metadata.stage == Stage::Replay {
+            let message = format!("`{folder}` is from the middle of a rebuild");
+            return Err(Error::new(ErrorKind::Checkpoint, message).help("name the checkpoint before it"));
+        }
         Ok(checkpoint)
     }
 
@@ -160,6 +188,26 @@ impl Checkpoint {
             )));
         }
         Ok(Self { folder: folder.clone(), metadata })
+    }
+
+    /// Fails if a file that it needs is not there.
+    pub(crate) fn check_files(&self) -> Result<()> {
+        self.metadata
+            .objects()
+            .unique()
+            .map(|object| self.location_of(object))
+            .try_for_each(|location| location.info().map(drop).map_err(|cause| unreadable(&location, &cause)))
+    }
+
+    /// Hands `each` the segments of a state in a checkpoint of format 1.
+    pub(super) fn read_logs(
+        &self,
+        saved: &SavedNode,
+        state: &str,
+        mut each: impl FnMut(Segment) -> Result<()>,
+    ) -> Result<()> {
+        let mut logs = saved.logs.get(state).into_iter().flatten();
+        logs.try_for_each(|log| format1::read(&self.location_of(&log.file), state, log, &mut each))
     }
 
     pub(super) fn location_of(&self, object: &str) -> Location {

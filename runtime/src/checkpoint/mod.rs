@@ -17,14 +17,20 @@
 
 mod fence;
 mod files;
+mod findings;
+mod fit;
 pub(crate) mod folder;
 mod format1;
+pub(crate) mod inspect;
 mod lease;
 mod lock;
 mod matching;
 pub(crate) mod metadata;
+mod new_aggregates;
 mod positions;
+mod rebuild;
 mod restore;
+mod savepoints;
 mod scratch;
 pub(crate) mod script;
 pub(crate) mod settings;
@@ -35,9 +41,12 @@ mod store;
 use std::path::PathBuf;
 use std::time::Duration;
 
+pub(crate) use findings::Findings;
 pub(crate) use folder::JobFolder;
 pub(crate) use positions::Positions;
+pub(crate) use rebuild::{RebuildBase, ReplayBound};
 pub(crate) use restore::{Loader, Restore};
+pub(crate) use savepoints::find_savepoint;
 pub(crate) use script::ScriptRun;
 pub(crate) use settings::Checkpointing;
 pub(crate) use snapshot::Snapshot;

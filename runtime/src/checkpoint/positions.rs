@@ -7,6 +7,8 @@ use arrow::array::AsArray;
 use itertools::Itertools;
 use twox_hash::XxHash3_64;
 
+use super::files::Opener;
+use super::metadata::{Checkpoint, SavedNode};
 use crate::state::files::{Content, Record, RecordId, Table};
 use crate::state::{Segment, StateContext, StateSnapshot};
 use crate::{Error, Result};
@@ -55,7 +57,22 @@ impl Positions {
         Ok(StateSnapshot { time, keys: self.by_split.len() as u64, tables, ..StateSnapshot::default() })
     }
 
-    pub(crate) fn restore(snapshot: &StateSnapshot, context: &StateContext) -> Result<Self> {
+    /// The positions that a source has `saved` in a checkpoint of any format.
+    pub(super) fn load<'a>(
+        checkpoint: &Checkpoint,
+        saved: &'a SavedNode,
+        opener: &mut Opener<'a>,
+        context: &StateContext,
+    ) -> Result<Self> {
+        if let Some(state) = saved.states.get(Self::STATE) {
+            return Self::restore(&opener.open(state)?, context);
+        }
+        let mut positions = Self::default();
+        checkpoint.read_logs(saved, Self::STATE, |segment| positions.replay(&segment))?;
+        Ok(positions)
+    }
+
+    fn restore(snapshot: &StateSnapshot, context: &StateContext) -> Result<Self> {
         let mut table = context.table(Content::Keys);
         table.adopt(snapshot.runs(TABLE));
         let mut by_split = BTreeMap::new();
@@ -69,7 +86,7 @@ impl Positions {
     }
 
     /// Applies a segment of a checkpoint of format 1.
-    pub(crate) fn replay(&mut self, segment: &Segment) -> Result<()> {
+    fn replay(&mut self, segment: &Segment) -> Result<()> {
         let [names, positions] =
             [&segment.keys, &segment.values].map(|columns| columns.first()?.as_string_opt::<i64>());
         let (names, positions) = names.zip(positions).ok_or_else(no_text)?;

@@ -1,31 +1,39 @@
 //! Giving a job that has yet to start the state of a checkpoint. A job whose state does not fit, or misses a file, never starts.
 
+use std::sync::Arc;
 use std::thread;
 
 use crossbeam_channel::bounded;
 use itertools::Itertools;
 
+use super::Positions;
 use super::files::{Opener, on_threads};
-use super::matching::{Claim, claims, explain, filter_difference};
+use super::matching::{Claim, claims};
 use super::metadata::{Checkpoint, SavedNode};
-use super::{Positions, format1};
+use super::new_aggregates::withdraw_unfounded;
 use crate::connector::cancelled;
 use crate::error::catching_panics;
-use crate::graph::{Identity, JobGraph, JobGraphExt, NodeId, Role, TransformationKind};
-use crate::operators::Operator;
+use crate::graph::{JobGraph, JobGraphExt, LEDGER, NodeId, Role};
+use crate::operators::{Operator, OperatorSpec, PENDING, Stage};
 use crate::state::{Edit, Segment, State, StateContext};
-use crate::warnings::warn;
 use crate::{Error, ErrorKind, Result};
 
 /// What the name of a state starts with if its operator can make it again from the others. It may come and go between runs.
 const DERIVED: &str = "derived-";
 
 /// A checkpoint, and what each transformation of a job takes from it.
+#[derive(Clone)]
 pub(crate) struct Restore {
     pub(crate) checkpoint: Checkpoint,
-    claims: Vec<Option<Claim>>,
+    /// The job's graph, with what its operators have to know of the state that they get.
+    pub(crate) graph: Arc<JobGraph>,
+    pub(super) claims: Vec<Option<Claim>>,
+    /// The saved nodes that fit a transformation and cannot serve it all the same, each with the reason.
+    pub(super) withdrawn: Vec<(usize, String)>,
     /// Whether it is one of the job's own checkpoints.
     is_own: bool,
+    /// Whether what a rebuild has collected so far is taken too.
+    takes_pending: bool,
 }
 
 /// Hands the states of a [`Restore`] to one run of its job.
@@ -37,7 +45,41 @@ pub(crate) struct Loader<'a> {
 
 impl Restore {
     pub(crate) fn new(checkpoint: Checkpoint, graph: &JobGraph) -> Self {
-        Self { claims: claims(&checkpoint.metadata.nodes, graph), checkpoint, is_own: false }
+        let mut claims = claims(&checkpoint.metadata.nodes, graph);
+        let withdrawn = withdraw_unfounded(&mut claims, graph);
+        let mut restore =
+            Self { checkpoint, graph: Arc::default(), claims, withdrawn, is_own: false, takes_pending: true };
+        restore.adapt(graph);
+        restore
+    }
+
+    /// What the replay of a rebuild starts with. It takes over the sinks and their ledgers, and starts all else from nothing.
+    pub(crate) fn for_replay(&self, graph: &JobGraph) -> Self {
+        let mut restore = Self { takes_pending: false, ..self.clone() };
+        for (claim, identity) in restore.claims.iter_mut().zip(graph.identities()) {
+            claim.take_if(|_| identity.is_some_and(|it| it.role != Role::Sink && it.kind != LEDGER));
+        }
+        restore.adapt(graph);
+        if self.checkpoint.metadata.stage == Stage::Delivery {
+            restore.doubt_ledgers();
+        }
+        restore
+    }
+
+    /// Notes that the keyed tables have been written since the checkpoint, so that their ledgers no longer know all of them.
+    pub(crate) fn doubt_ledgers(&mut self) {
+        let graph = Arc::make_mut(&mut self.graph);
+        for ledger in
+            graph.ledgers().filter(|(_, spec)| !spec.key.is_empty()).map(|(node, _)| node).collect_vec()
+        {
+            graph.identity_mut(ledger).into_iter().for_each(|identity| identity.is_partial = true);
+        }
+    }
+
+    /// Readies the job's graph for `stage`.
+    pub(crate) fn in_stage(mut self, stage: Stage) -> Self {
+        Arc::make_mut(&mut self.graph).set_stage(stage);
+        self
     }
 
     /// How many of the checkpoint's nodes no transformation of `graph` takes over.
@@ -51,81 +93,67 @@ impl Restore {
         Self { is_own, ..self }
     }
 
-    /// Fails if some saved state does not carry over, unless the user `ignores` that.
-    pub(crate) fn check(&self, graph: &JobGraph, job: &str, ignores: bool) -> Result<()> {
-        let pairs = || graph.identities().zip(&self.claims).filter_map(|(new, claim)| Some((new?, claim)));
-        let new = pairs().filter(|(_, claim)| claim.is_none()).map(|(new, _)| new).collect_vec();
-        let mut losses = Vec::new();
-        for (index, node) in self.checkpoint.metadata.nodes.iter().enumerate() {
-            let old = &node.identity;
-            let successor =
-                pairs().find(|(_, claim)| claim.as_ref().is_some_and(|claim| claim.saved == index));
-            let reason = match (successor, old.role) {
-                (Some((successor, _)), _) => filter_difference(old, successor).map(|difference| {
-                    difference + ", so it would retract rows that it never added, or fail to retract some"
-                }),
-                (None, Role::Sink) if node.committables.is_empty() => None,
-                (None, Role::Sink) => {
-                    Some("the job has no such sink now, to publish the rows that it still held".to_owned())
+    /// Whether the checkpoint is one of the job's own.
+    pub(crate) fn is_own(&self) -> bool {
+        self.is_own
+    }
+
+    /// Whether the checkpoint has just the state that the job needs, as it needs it.
+    pub(crate) fn is_exact(&self) -> bool {
+        let is_met = |(claim, identity): (&Option<Claim>, Option<_>)| match claim {
+            Some(claim) => !claim.fit.is_inexact,
+            None => identity.is_none(),
+        };
+        self.claims.iter().zip(self.graph.identities()).all(is_met) && self.findings().losses.is_empty()
+    }
+
+    /// Whether each of the checkpoint's ledgers has one in the job to go on with it.
+    pub(crate) fn takes_all_ledgers(&self) -> bool {
+        let mut ledgers =
+            self.checkpoint.metadata.nodes.iter().positions(|node| node.identity.kind == LEDGER);
+        ledgers.all(|saved| self.successor(saved).is_some())
+    }
+
+    /// The transformation that takes over a saved node, if one does.
+    pub(super) fn successor(&self, saved: usize) -> Option<usize> {
+        self.claims.iter().position(|claim| claim.as_ref().is_some_and(|claim| claim.saved == saved))
+    }
+
+    /// Takes a copy of `graph` that has what its operators and its next checkpoints must know of the claims.
+    fn adapt(&mut self, graph: &JobGraph) {
+        let mut graph = graph.clone();
+        for (node, claim) in self.claims.iter().enumerate() {
+            let Some(claim) = claim else { continue };
+            let Some(identity) = graph.identity_mut(node) else { continue };
+            identity.is_partial = self.checkpoint.metadata.nodes[claim.saved].identity.is_partial;
+            let columns = identity.columns.iter_mut().flatten();
+            columns.zip(claim.fit.gaps.iter().flatten()).for_each(|(column, gap)| column.gap = *gap);
+            let Some(spec) = graph.nodes_mut()[node].operator_mut() else { continue };
+            if let OperatorSpec::GroupAggregate(spec) = spec {
+                spec.new_aggregates.clone_from(&claim.fit.new_aggregates);
+            }
+            // A retraction has a value where its row has NULL, so it has to find that row by other columns.
+            for (side, gaps) in
+                claim.fit.gaps.iter().enumerate().filter(|(_, gaps)| gaps.iter().any(Option::is_some))
+            {
+                let has_gap = |key: &Vec<usize>| key.iter().any(|&column| gaps[column].is_some());
+                if let Some(key) = spec.retraction_key(side).filter(|key| key.as_ref().is_none_or(has_gap)) {
+                    *key = Some(gaps.iter().positions(Option::is_none).collect());
                 }
-                (None, _) => Some(explain(old, &new)),
-            };
-            losses.extend(
-                reason.map(|reason| format!("the state of {} does not carry over: {reason}", old.describe())),
-            );
-        }
-        for ((node, claim), identity) in graph
-            .nodes()
-            .iter()
-            .zip(&self.claims)
-            .zip(graph.identities().map(|it| it.map(Identity::describe)))
-        {
-            let (TransformationKind::Sink(spec), None, Some(sink)) = (&node.kind, claim, identity) else {
-                continue;
-            };
-            if spec.write.overwrite {
-                losses.push(format!("{sink} is new to INSERT OVERWRITE, and would replace the table by only the rows that are left"));
-            } else if graph.is_bounded() && !spec.write.static_partition.is_empty() {
-                losses.push(format!(
-                    "{sink} has another PARTITION than before, which would get only the rows that are left"
-                ));
             }
         }
-        if let Some((first, others)) = losses.split_first()
-            && !ignores
-        {
-            let error =
-                others.iter().take(8).fold(Error::new(ErrorKind::Checkpoint, first), |error, other| {
-                    error.context(format!("and {other}"))
-                });
-            return Err(error.help(
-                "undo that edit; or SET 'execution.state-recovery.ignore-unclaimed-state' = 'true' to go on without that \
-                 state; or SET 'tamias.checkpointing.start-afresh' = 'true' to start from nothing",
-            ));
+        // A ledger that is new to a sink which is not has missed the rows so far.
+        for sink in self.claims.iter().positions(Option::is_some) {
+            let ledger = graph.ledger_of(sink).filter(|&ledger| self.claims[ledger].is_none());
+            if let Some(identity) = ledger.and_then(|ledger| graph.identity_mut(ledger)) {
+                identity.is_partial = true;
+            }
         }
-        losses.iter().for_each(|loss| warn(format!("job `{job}`: {loss}")));
-        for new in new.iter().filter(|new| new.role != Role::Source) {
-            warn(format!(
-                "job `{job}`: {} is new, and misses the rows that were read before",
-                new.describe()
-            ));
-        }
-        Ok(())
+        self.graph = Arc::new(graph);
     }
 
     pub(crate) fn saved(&self, node: NodeId) -> Option<&SavedNode> {
         self.claims[node.0].as_ref().map(|claim| &self.checkpoint.metadata.nodes[claim.saved])
-    }
-
-    /// Hands `each` the segments of a state in a checkpoint of format 1.
-    fn read_logs(
-        &self,
-        saved: &SavedNode,
-        state: &str,
-        mut each: impl FnMut(Segment) -> Result<()>,
-    ) -> Result<()> {
-        let mut logs = saved.logs.get(state).into_iter().flatten();
-        logs.try_for_each(|log| format1::read(&self.checkpoint.location_of(&log.file), state, log, &mut each))
     }
 }
 
@@ -139,25 +167,21 @@ impl<'a> Loader<'a> {
     }
 
     pub(crate) fn positions(&mut self, node: NodeId) -> Result<Option<Positions>> {
-        let Some(saved) = self.saved(node) else { return Ok(None) };
-        if let Some(state) = saved.states.get(Positions::STATE) {
-            return Positions::restore(&self.opener.open(state)?, self.context).map(Some);
-        }
-        let mut positions = Positions::default();
-        self.restore.read_logs(saved, Positions::STATE, |segment| positions.replay(&segment))?;
-        Ok(Some(positions))
+        let load = |saved| Positions::load(&self.restore.checkpoint, saved, &mut self.opener, self.context);
+        self.restore.saved(node).map(load).transpose()
     }
 
     /// Gives the instances of an operator, whose states are attached, their parts of what was saved.
     pub(crate) fn load(&mut self, node: NodeId, instances: &mut [Box<dyn Operator>]) -> Result<()> {
-        let (Some(Claim { edit, .. }), Some(saved)) = (&self.restore.claims[node.0], self.saved(node)) else {
+        let (Some(Claim { fit, .. }), Some(saved)) = (&self.restore.claims[node.0], self.saved(node)) else {
             return Ok(());
         };
+        let edit = &fit.edit;
         let mut routes = Vec::new();
         instances[0].declare_state(&mut |name, state| {
             routes.extend(state.is_saved().then(|| (name, state.route().to_vec())))
         });
-        let is_needed = |name: &&str| !name.starts_with(DERIVED);
+        let is_needed = |name: &&str| !name.starts_with(DERIVED) && !name.starts_with(PENDING);
         let saved_names =
             || saved.states.keys().chain(saved.logs.keys()).map(String::as_str).filter(is_needed);
         if !routes.iter().map(|(name, _)| *name).filter(is_needed).sorted().eq(saved_names()) {
@@ -179,8 +203,10 @@ impl<'a> Loader<'a> {
         edit: &Edit,
         instances: &mut [Box<dyn Operator>],
     ) -> Result<()> {
+        let states =
+            saved.states.iter().filter(|(name, _)| self.restore.takes_pending || !name.starts_with(PENDING));
         let open = |(name, state)| Ok((name, self.opener.open(state)?));
-        let snapshots: Vec<(&String, _)> = saved.states.iter().map(open).collect::<Result<_>>()?;
+        let snapshots: Vec<(&String, _)> = states.map(open).collect::<Result<_>>()?;
         let load = |operator: &mut Box<dyn Operator>| {
             snapshots.iter().try_for_each(|(name, snapshot)| {
                 with_state(operator.as_mut(), name, |state| state.restore(snapshot, edit))
@@ -210,7 +236,7 @@ impl<'a> Loader<'a> {
                 loaders.push(scope.spawn(|| catching_panics(|| segments.into_iter().try_for_each(replay))));
             }
             let read = routes.iter().try_for_each(|(name, route)| {
-                self.restore.read_logs(saved, name, |segment| {
+                self.restore.checkpoint.read_logs(saved, name, |segment| {
                     let mut parts = senders
                         .iter()
                         .zip(segment.deal(route, parallelism)?)

@@ -28,6 +28,8 @@ pub struct Checkpointing {
     pub outlives_cancel: bool,
     /// Whether those of earlier runs are deleted, rather than resumed from.
     pub starts_afresh: bool,
+    /// Whether the job keeps a ledger for each table that takes changes, which a rebuild needs.
+    pub keeps_ledgers: bool,
     /// The script that the job is part of.
     pub script: Option<ScriptRun>,
 }
@@ -45,6 +47,7 @@ impl Checkpointing {
             retained: 1,
             outlives_cancel: true,
             starts_afresh: false,
+            keeps_ledgers: false,
             script: None,
         }
     }

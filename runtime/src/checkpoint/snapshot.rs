@@ -164,6 +164,22 @@ impl Snapshot {
             .for_each(|(node, text)| self.nodes[node].committables.push(text));
     }
 
+    /// Has a source stand where it stood when it was `saved`, whatever its readers have reported. It keeps any other `positions`.
+    pub(crate) fn set_source(
+        &mut self,
+        node: usize,
+        saved: &SavedNode,
+        positions: &BTreeMap<String, String>,
+    ) {
+        let state = &mut self.nodes[node];
+        state.positions.update(positions.clone());
+        let reader = ReaderSnapshot {
+            split_watermarks: saved.split_watermarks.clone(),
+            is_exhausted: saved.is_exhausted,
+        };
+        state.readers = BTreeMap::from([(0, reader)]);
+    }
+
     /// Saves operators whose tasks have ended, and the sources' positions.
     pub(crate) fn save(&mut self, finished_operators: Vec<FinishedOperator>) -> Result<()> {
         let now = self.job.clock.now();
@@ -278,19 +294,24 @@ impl Snapshot {
             lineage: self.job.lineage,
             fingerprint,
             finished,
+            time: self.job.clock.now(),
             nodes: saved.collect(),
             ..Metadata::default()
         }
     }
 
-    /// Copies the files of all that has been saved into the folder of a savepoint. From then on the metadata names those
-    /// copies, so no checkpoint may follow.
+    /// Copies the files of all that has been saved into the folder of a savepoint. The metadata then names those copies, until
+    /// the files are next [put](Self::put_files).
     pub(crate) fn put_savepoint_files(&mut self, folder: &Location) -> Result<()> {
         self.put_files_into(folder, false).map(drop)
     }
 
-    /// Makes `folder`, which has the files, a savepoint.
-    pub(crate) fn write_savepoint(&self, folder: &Location) -> Result<()> {
-        write(&folder.join(FILE_NAME), &self.metadata(false))
+    /// Makes `folder`, which has the files, a savepoint. `complete` adds to its metadata what the job knows of itself.
+    pub(crate) fn write_savepoint(
+        &self,
+        folder: &Location,
+        complete: impl FnOnce(Metadata) -> Metadata,
+    ) -> Result<()> {
+        write(&folder.join(FILE_NAME), &complete(self.metadata(false)))
     }
 }

@@ -6,6 +6,7 @@ use super::JobFolder;
 use super::folder::{FILES, in_use, list, unless_damaged};
 use super::lease::Lease;
 use super::metadata::{Checkpoint, FILE_NAME, Metadata, encode, write};
+use crate::operators::Stage;
 use crate::storage::Location;
 use crate::{ErrorKind, Result};
 
@@ -25,6 +26,17 @@ struct Kept {
     folder: Location,
     /// The names of the objects that it needs.
     objects: Vec<String>,
+    is_of_replay: bool,
+}
+
+impl Kept {
+    fn new(folder: Location, metadata: &Metadata) -> Self {
+        Self {
+            folder,
+            objects: metadata.objects().cloned().collect(),
+            is_of_replay: metadata.stage == Stage::Replay,
+        }
+    }
 }
 
 impl Store {
@@ -45,9 +57,7 @@ impl Store {
             are_all_known &= metadata.is_some();
             match metadata.unwrap_or_default() {
                 fence if fence.is_fence => self.fences.push(folder),
-                metadata => {
-                    self.kept.push_back(Kept { folder, objects: metadata.objects().cloned().collect() })
-                }
+                metadata => self.kept.push_back(Kept::new(folder, &metadata)),
             }
         }
         let files = self.folder.location.join(FILES);
@@ -92,7 +102,7 @@ impl Store {
         self.folder.lease().inspect(|lease| lease.set_needs_fence(false));
         self.folder.note_origin(metadata.origin.clone())?;
         self.last_id += 1;
-        self.kept.push_back(Kept { folder: folder.clone(), objects: metadata.objects().cloned().collect() });
+        self.kept.push_back(Kept::new(folder.clone(), &metadata));
         Ok((self.last_id, folder))
     }
 
@@ -126,11 +136,15 @@ impl Store {
         self.kept.back().map_or(Ok(()), |newest| write(&newest.folder.join(FILE_NAME), &metadata))
     }
 
-    /// Deletes all but the `count` newest checkpoints. No object has been put since the newest.
+    /// Deletes all but the `count` newest checkpoints. Those of a replay do not count, and one is kept only while it is the newest
+    /// of all. No object has been put since the newest.
     pub(crate) fn retain(&mut self, count: usize) -> Result<()> {
-        while self.kept.len() > count {
-            self.kept[0].folder.delete()?;
-            self.kept.pop_front();
+        loop {
+            let has_too_many = self.kept.iter().filter(|kept| !kept.is_of_replay).count() > count;
+            let mut older = self.kept.iter().take(self.kept.len().saturating_sub(1));
+            let Some(doomed) = older.position(|kept| kept.is_of_replay || has_too_many) else { break };
+            self.kept[doomed].folder.delete()?;
+            self.kept.remove(doomed);
         }
         self.fences.iter().try_for_each(Location::delete)?;
         self.fences.clear();

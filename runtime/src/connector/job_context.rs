@@ -37,6 +37,8 @@ pub struct JobContext {
     pub lineage: u64,
     pub(crate) memory_pool: Arc<MemoryPool>,
     pub(crate) disk: DiskSettings,
+    /// Whether a row of insert-only input for which an expression fails is dropped, rather than fail the job.
+    pub(crate) drops_failing_rows: bool,
 }
 
 /// How a job uses the disk for the state that is not in memory.
@@ -69,6 +71,7 @@ impl JobContext {
             memory_limit: None,
             memory_pool: MemoryPool::of_process(),
             disk: DiskSettings::default(),
+            drops_failing_rows: false,
             lineage: uuid::Uuid::new_v4().as_u64_pair().1,
         }
     }
@@ -171,6 +174,9 @@ pub trait JobContextExt {
     /// Says how the job may use the disk.
     fn set_disk(&mut self, disk: DiskSettings);
 
+    /// Says whether a row of insert-only input for which an expression fails goes to the dead letters.
+    fn set_drops_failing_rows(&mut self, drops: bool);
+
     /// The folder for what does not fit into memory.
     fn spill_folder(&self) -> PathBuf;
 
@@ -192,6 +198,10 @@ impl JobContextExt for JobContext {
 
     fn set_disk(&mut self, disk: DiskSettings) {
         self.disk = disk;
+    }
+
+    fn set_drops_failing_rows(&mut self, drops: bool) {
+        self.drops_failing_rows = drops;
     }
 
     fn spill_folder(&self) -> PathBuf {

@@ -51,6 +51,8 @@ pub enum RejectKind {
     UnmatchedRetraction,
     /// It held NULL in a `NOT NULL` column of the sink, and was dropped.
     NullInNotNull,
+    /// An expression failed for it, and it was dropped.
+    FailingRow,
 }
 
 /// One rejected record.
@@ -151,6 +153,7 @@ impl RejectKind {
             Self::LateRowJoined => "late-row-joined",
             Self::UnmatchedRetraction => "unmatched-retraction",
             Self::NullInNotNull => "null-in-not-null",
+            Self::FailingRow => "failing-row",
         }
     }
 }
@@ -167,6 +170,9 @@ impl Display for RejectCount {
                 write!(f, "{place} joined {count} late row{s}, whose partners may have been gone")
             }
             RejectKind::UnmatchedRetraction => write!(f, "{place} found no row for {count} retraction{s}"),
+            RejectKind::FailingRow => {
+                write!(f, "{place} dropped {count} row{s} for which an expression failed")
+            }
             RejectKind::NullInNotNull => {
                 write!(f, "{place} dropped {count} row{s} with NULL in a NOT NULL column")
             }

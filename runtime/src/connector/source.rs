@@ -43,6 +43,12 @@ pub trait TableSource: Send + Sync {
         false
     }
 
+    /// Whether a scan honours [`ScanRequest::replay_until`]. If not, a job that reads the table cannot be rebuilt, unless it has
+    /// read it to its end.
+    fn can_replay(&self) -> bool {
+        false
+    }
+
     /// Whether where a scan starts or ends depends on when it is opened, as with a topic's latest offsets. A job with
     /// checkpoints then takes its first after one [`poll`](SourceReader::poll) of each reader, which should give no rows.
     fn depends_on_start_time(&self) -> bool {
@@ -95,6 +101,10 @@ pub struct ScanRequest {
     pub parallelism: usize,
     /// If the scan resumes, the last position that any reader reported for each split, by the split's name.
     pub positions: Option<Arc<BTreeMap<String, String>>>,
+    /// If the job is being rebuilt, the positions that an earlier scan had reached. This scan gives the same rows again and then
+    /// finishes, or else fails because they are gone. It tells nobody how far it has come. If there are no positions, it gives all
+    /// the rows that there are now.
+    pub replay_until: Option<Arc<BTreeMap<String, String>>>,
     /// What a retraction must hold for the job to undo its row.
     pub(crate) retraction_needs: RetractionNeeds,
     /// Whether several readers may share a split. The scan then takes no checkpoints, and the order of its rows does not matter.
@@ -120,6 +130,7 @@ impl ScanRequest {
             conditions: Vec::new(),
             parallelism: 1,
             positions: None,
+            replay_until: None,
             retraction_needs: RetractionNeeds::default(),
             may_divide_splits: false,
         }
@@ -184,6 +195,11 @@ pub trait SourceReader: Send {
     /// asked a few times a second. A split that is behind does not count as idle.
     fn lag(&mut self) -> Vec<(SplitId, u64)> {
         Vec::new()
+    }
+
+    /// Where a `row` of the last batch is in the source, such as a file and a line, for an error or a dead letter.
+    fn origin_of(&mut self, _row: usize) -> Option<String> {
+        None
     }
 }
 

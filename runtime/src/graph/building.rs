@@ -22,7 +22,13 @@ impl JobGraph {
         let parallelism = Some(scan.parallelism);
         let kind =
             TransformationKind::Source(Box::new(SourceSpec { source, scan, columns: None, watermark: None }));
-        self.add(Transformation { name: name.to_owned(), kind, inputs: Vec::new(), parallelism })
+        self.add(Transformation {
+            name: name.to_owned(),
+            kind,
+            inputs: Vec::new(),
+            parallelism,
+            is_updating: true,
+        })
     }
 
     /// Keeps the rows of `input`, whose columns are `schema`, for which the boolean `predicate` is true.
@@ -41,13 +47,13 @@ impl JobGraph {
     pub fn write(&mut self, name: &str, input: NodeId, sink: Arc<dyn TableSink>) -> NodeId {
         self.append(
             name,
-            TransformationKind::Sink(SinkSpec { sink, write: WriteRequest::default() }),
+            TransformationKind::Sink(SinkSpec { sink, write: WriteRequest::default(), updatable: None }),
             Some(input),
         )
     }
 
     fn append(&mut self, name: &str, kind: TransformationKind, input: Option<NodeId>) -> NodeId {
         let inputs = input.map(|input| Edge::new(input, Partitioning::Forward)).into_iter().collect();
-        self.add(Transformation { name: name.to_owned(), kind, inputs, parallelism: None })
+        self.add(Transformation { name: name.to_owned(), kind, inputs, parallelism: None, is_updating: true })
     }
 }

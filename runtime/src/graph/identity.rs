@@ -1,10 +1,16 @@
 //! What a transformation computes, in a form that outlasts edits to the rest of its job.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use arrow::datatypes::DataType;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
+
+use super::Origin;
+use crate::aggregates::AggregateSpec;
+use crate::state::SavedType;
 
 /// The version of the rules by which the planner makes identities and fingerprints. Every checkpoint records it.
 pub const IDENTITY_SCHEME: u32 = 1;
@@ -23,12 +29,21 @@ pub struct Identity {
     pub facets: BTreeMap<String, Term>,
     /// What may change, and only tells apart those whose facets are equal.
     pub variant: String,
-    /// The columns that it keeps of each input. They may become fewer.
+    /// The columns that it keeps of each input.
     pub columns: [Vec<Term>; 2],
-    /// The aggregates that it keeps. They may become fewer.
+    /// The aggregates that it keeps.
     pub aggregates: Vec<Term>,
     /// For a sink, the filters on updating rows before it, which must stay as they are.
     pub filters: Vec<Term>,
+    /// For a source, the columns that its table declares. Those that are read have their types.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub declared: Vec<Term>,
+    /// What people call each of its keys.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub key_names: Vec<String>,
+    /// For a ledger, whether its table may have been given rows that it does not know of.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_partial: bool,
 }
 
 /// What a transformation has in a checkpoint.
@@ -45,13 +60,42 @@ pub enum Role {
 }
 
 /// Something that a query computes.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Term {
     /// For people. It plays no part in comparisons.
     pub text: String,
     /// Equal only for what is computed in the same way.
     pub digest: String,
+    /// Equal also for what differs only in the widths of types, or in `TRY_CAST` for `CAST`. A release may have saved none.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub loose_digest: String,
+    /// Its type. A list of terms has those of all, and an aggregate those of its arguments and then its own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) types: Vec<SavedType>,
+    /// For a column in state, why some rows have NULL for want of its value.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) gap: Option<Gap>,
+    /// For an aggregate, its function and whether it is `DISTINCT`, by which its state can be looked at.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) call: Option<serde_json::Value>,
+    #[serde(skip)]
+    pub(crate) data_type: Option<DataType>,
+    #[serde(skip)]
+    pub(crate) origin: Option<Arc<Origin>>,
+    /// A function that it depends on, and that gives another value each time.
+    #[serde(skip)]
+    pub volatile_call: Option<String>,
+}
+
+/// Why a column has come to a state later than some of its rows.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Gap {
+    /// Its table did not declare it then.
+    Added,
+    /// Those rows may have had values in it, which the job did not keep.
+    Pruned,
 }
 
 impl Identity {
@@ -66,7 +110,26 @@ impl Identity {
             columns: Default::default(),
             aggregates: Vec::new(),
             filters: Vec::new(),
+            declared: Vec::new(),
+            key_names: Vec::new(),
+            is_partial: false,
         }
+    }
+
+    /// All its terms that are compared with saved ones.
+    pub fn terms_mut(&mut self) -> impl Iterator<Item = &mut Term> {
+        let lists = self.columns.iter_mut().chain([&mut self.aggregates, &mut self.filters]);
+        self.facets.values_mut().chain(lists.flatten())
+    }
+
+    /// The text of a facet, or nothing if there is no such facet.
+    pub(crate) fn facet(&self, name: &str) -> &str {
+        self.facets.get(name).map_or("", |term| &term.text)
+    }
+
+    /// The last part of the name of the table that it reads or writes, if it has one.
+    pub(crate) fn table(&self) -> Option<&str> {
+        self.facets.get("table")?.text.rsplit('.').next()
     }
 
     pub(crate) fn describe(&self) -> String {
@@ -77,12 +140,55 @@ impl Identity {
 impl Term {
     /// A term that is equal to those with the same `parts`.
     pub fn new<S: AsRef<[u8]>>(text: &str, parts: impl IntoIterator<Item = S>) -> Self {
-        Self { text: shortened(text), digest: digest(parts) }
+        Self { text: shortened(text), digest: digest(parts), ..Self::default() }
     }
 
     /// A term whose text says it all.
     pub fn plain(text: &str) -> Self {
         Self::new(text, [text])
+    }
+
+    /// Several terms as one.
+    pub fn list(terms: &[Self]) -> Self {
+        Self {
+            types: terms.iter().flat_map(|term| term.types.clone()).collect(),
+            volatile_call: terms.iter().find_map(|term| term.volatile_call.clone()),
+            ..Self::new(
+                &terms.iter().map(|term| &term.text).join(", "),
+                terms.iter().map(|term| &term.digest),
+            )
+        }
+    }
+
+    /// Says which type the column that it stands for has.
+    pub fn set_type(&mut self, data_type: &DataType) {
+        if self.data_type.as_ref() != Some(data_type) {
+            self.types = SavedType::of(data_type).into_iter().collect();
+            self.data_type = Some(data_type.clone());
+        }
+    }
+
+    /// The same term as an aggregate of `args`, whose values are in the column with the digest `column`.
+    #[must_use]
+    pub fn of_aggregate(
+        mut self,
+        spec: &AggregateSpec,
+        args: Vec<Self>,
+        filter: Vec<Self>,
+        column: String,
+    ) -> Self {
+        self.set_type(&spec.result.to_arrow());
+        self.types.splice(..0, Self::list(&args).types);
+        let inputs = [args, filter].concat();
+        self.volatile_call = Self::list(&inputs).volatile_call;
+        self.call = serde_json::to_value((&spec.function, spec.distinct)).ok();
+        self.made_by(Origin::Aggregate { spec: spec.clone(), inputs, column })
+    }
+
+    /// Gives it the origin of `other`.
+    pub fn share_origin(&mut self, other: &Self) {
+        self.origin.clone_from(&other.origin);
+        self.volatile_call.clone_from(&other.volatile_call);
     }
 }
 

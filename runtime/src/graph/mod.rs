@@ -2,16 +2,22 @@
 
 mod building;
 mod identity;
+mod ledgers;
+mod origin;
 mod transformation;
 
 use std::collections::BTreeSet;
 
+pub(crate) use identity::Gap;
 pub use identity::{IDENTITY_SCHEME, Identity, Role, Term, digest};
+pub(crate) use ledgers::LEDGER;
+pub use origin::Origin;
 pub use transformation::{
     Caption, Edge, NodeId, Partitioning, SinkSpec, SourceSpec, Transformation, TransformationKind,
-    WatermarkPrecision, WatermarkSpec,
+    UpdatableTable, WatermarkPrecision, WatermarkSpec,
 };
 
+use crate::operators::OperatorSpec;
 use crate::{Error, Result};
 
 /// A job's transformations, each after its inputs.
@@ -23,6 +29,8 @@ pub struct JobGraph {
     fingerprint: String,
     chains_operators: bool,
     former: Option<Box<JobGraph>>,
+    /// A function that the job's output depends on, and that gives another value each time.
+    volatile_call: Option<String>,
 }
 
 impl Default for JobGraph {
@@ -34,6 +42,7 @@ impl Default for JobGraph {
             fingerprint: String::new(),
             chains_operators: true,
             former: None,
+            volatile_call: None,
         }
     }
 }
@@ -65,6 +74,33 @@ impl JobGraph {
             }
             None => Ok(()),
         }
+    }
+
+    /// The operators, each with its position.
+    pub(crate) fn operators(&self) -> impl Iterator<Item = (usize, &OperatorSpec)> {
+        self.nodes.iter().enumerate().filter_map(|(index, node)| Some((index, node.operator()?)))
+    }
+
+    /// Why the job would give other results if it read the same rows again, if it would.
+    pub(crate) fn dependence_on_clock(&self) -> Option<String> {
+        let any = |test: fn(&OperatorSpec) -> bool| self.operators().any(|(_, spec)| test(spec));
+        if any(OperatorSpec::follows_processing_time) {
+            return Some("it has a window or a time bound in processing time".to_owned());
+        }
+        if any(|spec| spec.state_ttl().is_some()) {
+            return Some("its state has a TTL".to_owned());
+        }
+        self.volatile_call
+            .as_ref()
+            .map(|call| format!("it calls {call}, which gives another value each time"))
+    }
+
+    pub(crate) fn identity(&self, node: usize) -> Option<&Identity> {
+        self.identities[node].as_ref()
+    }
+
+    pub(crate) fn identity_mut(&mut self, node: usize) -> Option<&mut Identity> {
+        self.identities[node].as_mut()
     }
 
     pub(crate) fn nodes_mut(&mut self) -> &mut [Transformation] {
@@ -124,6 +160,9 @@ pub trait JobGraphExt {
 
     /// Sets the [`former`](Self::former) graph.
     fn set_former(&mut self, former: JobGraph);
+
+    /// Says that the job's output depends on a function that gives another value each time.
+    fn set_volatile_call(&mut self, call: String);
 }
 
 impl JobGraphExt for JobGraph {
@@ -216,5 +255,9 @@ impl JobGraphExt for JobGraph {
 
     fn set_former(&mut self, former: JobGraph) {
         self.former = Some(Box::new(former));
+    }
+
+    fn set_volatile_call(&mut self, call: String) {
+        self.volatile_call = Some(call);
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use arrow::datatypes::SchemaRef;
 use datafusion_physical_expr::PhysicalExprRef;
 
 use crate::ChangeBatch;
@@ -24,6 +25,8 @@ pub struct Transformation {
     pub inputs: Vec<Edge>,
     /// The number of instances, or `None` for as many as its widest input has. A source may run fewer.
     pub parallelism: Option<usize>,
+    /// Whether its rows may be anything other than inserts.
+    pub is_updating: bool,
 }
 
 /// What people know a transformation by, beyond its name.
@@ -68,6 +71,21 @@ pub struct SinkSpec {
     pub sink: Arc<dyn TableSink>,
     /// How to write. The runtime sets its parallelism and boundedness.
     pub write: WriteRequest,
+    /// What the table is like, if it can be updated and deleted from.
+    pub updatable: Option<UpdatableTable>,
+}
+
+/// What a job needs to know of a table to give it the differences of a rebuild.
+#[derive(Debug, Clone)]
+pub struct UpdatableTable {
+    /// The columns of its sink.
+    pub schema: SchemaRef,
+    /// Its primary key, which may be empty.
+    pub key: Vec<usize>,
+    /// Whether it takes `-U` rows.
+    pub takes_update_before: bool,
+    /// The options that say where it lies.
+    pub address: String,
 }
 
 /// An input of a transformation.
@@ -90,6 +108,22 @@ pub enum Partitioning {
     Hash(Vec<usize>),
     /// Batches go to each consumer in turn.
     Rebalance,
+}
+
+impl Transformation {
+    pub(crate) fn operator(&self) -> Option<&OperatorSpec> {
+        match &self.kind {
+            TransformationKind::Operator(spec) => Some(spec),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn operator_mut(&mut self) -> Option<&mut OperatorSpec> {
+        match &mut self.kind {
+            TransformationKind::Operator(spec) => Some(spec),
+            _ => None,
+        }
+    }
 }
 
 impl Edge {

@@ -1,32 +1,36 @@
 //! Takes a job's checkpoints, one at a time, and its last one when all its tasks have ended.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::OnceLock;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError};
-use parking_lot::Mutex;
 
-use super::JobHistory;
 use super::recovery::Recovery;
-use super::shared::Shared;
+use super::shared::{SavepointRequest, Shared};
+use crate::checkpoint::metadata::{Metadata, SavedNode};
 use crate::checkpoint::{CheckpointInfo, Snapshot, Store};
 use crate::connector::{CommitPoint, JobContext};
+use crate::operators::Stage;
 use crate::storage::Location;
 use crate::task::reports::{FinishedOperator, Report, Stop, TaskSnapshot};
 use crate::{Error, ErrorKind, Result};
 
-/// How often the operators of ended tasks are asked to give memory back, and the job's lease is looked at.
+/// How often the operators of ended tasks are asked to give memory back, and the job's lease and the requests for savepoints
+/// are looked at.
 const UPKEEP_INTERVAL: Duration = Duration::from_millis(100);
 
 /// The longest wait before a failed checkpoint is tried again, once the job is about to end.
 const LAST_PAUSE: Duration = Duration::from_secs(1);
 
+/// How often a replay logs how far it has come.
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(10);
+
 pub(super) struct Coordinator<'a> {
     recovery: &'a mut Recovery,
-    history: &'a Mutex<JobHistory>,
-    stop: &'a OnceLock<Stop>,
+    shared: &'a Shared,
     job: &'a JobContext,
     tasks: Vec<TaskState>,
     snapshot: Snapshot,
@@ -37,6 +41,16 @@ pub(super) struct Coordinator<'a> {
     /// How often the checkpoint that is being taken has timed out, or failed to be written.
     failures: u32,
     is_suspended: bool,
+    /// The savepoint that is to be made of the checkpoint that is being taken.
+    savepoint: Option<SavepointRequest>,
+    last_progress: Instant,
+}
+
+/// Where a source stands when a stage of a rebuild is over.
+pub(super) struct FinalSource {
+    pub(super) node: usize,
+    pub(super) saved: SavedNode,
+    pub(super) positions: Arc<BTreeMap<String, String>>,
 }
 
 #[derive(Default)]
@@ -67,8 +81,7 @@ impl<'a> Coordinator<'a> {
         let tasks = (0..tasks).map(|_| TaskState::default()).collect();
         let mut new = Self {
             recovery,
-            history: &shared.history,
-            stop: &shared.stop,
+            shared,
             job,
             tasks,
             snapshot,
@@ -76,6 +89,8 @@ impl<'a> Coordinator<'a> {
             due: None,
             failures: 0,
             is_suspended: false,
+            savepoint: None,
+            last_progress: Instant::now(),
         };
         new.schedule(Instant::now());
         new
@@ -94,11 +109,16 @@ impl<'a> Coordinator<'a> {
         is_starting: &AtomicBool,
     ) -> Result<()> {
         loop {
-            let needs_upkeep =
-                self.recovery.leased_store().is_some() || self.finished_operators().next().is_some();
-            let wake =
-                self.due.into_iter().chain(needs_upkeep.then(|| Instant::now() + UPKEEP_INTERVAL)).min();
-            match wake.map_or_else(|| Ok(reports.recv()?), |wake| reports.recv_deadline(wake)) {
+            if self.started.is_none() && self.recovery.stage() == Stage::Live {
+                self.savepoint = self.shared.savepoint_requests.lock().pop_front();
+                if self.savepoint.is_some() {
+                    self.begin(requested);
+                }
+            }
+            self.log_progress();
+            let upkeep = Instant::now() + UPKEEP_INTERVAL;
+            let wake = self.due.map_or(upkeep, |due| due.min(upkeep));
+            match reports.recv_deadline(wake) {
                 Ok(Report::Passed(task_snapshot)) => {
                     self.tasks[task_snapshot.task].has_passed = true;
                     self.snapshot.add_task(task_snapshot);
@@ -109,14 +129,17 @@ impl<'a> Coordinator<'a> {
                     task.has_ended = true;
                     task.final_report = Some((task_snapshot, finished_operators));
                 }
-                Err(RecvTimeoutError::Timeout) if wake != self.due => self.keep_up()?,
+                Err(RecvTimeoutError::Timeout) if Some(wake) != self.due => self.keep_up()?,
                 Err(RecvTimeoutError::Timeout) => self.on_due(requested)?,
                 Err(RecvTimeoutError::Disconnected) => return Ok(()),
             }
             let is_complete = self.tasks.iter().all(|task| task.has_passed || task.has_ended)
                 && self.tasks.iter().any(|task| !task.has_ended);
             if let Some(started) = self.started.take_if(|_| is_complete) {
-                self.checkpoint(started).map_err(in_checkpoint)?;
+                match self.savepoint.take() {
+                    Some(request) => self.take_savepoint(&request, started).map_err(in_checkpoint)?,
+                    None => self.checkpoint(started).map_err(in_checkpoint)?,
+                }
                 is_starting.store(false, Ordering::SeqCst);
                 self.schedule(started);
             }
@@ -124,17 +147,26 @@ impl<'a> Coordinator<'a> {
     }
 
     /// Publishes the rest of the output, once all tasks have ended well.
-    pub(super) fn conclude(mut self, stop: &Stop) -> Result<Ending> {
+    pub(super) fn conclude(mut self, stop: &Stop, final_sources: &[FinalSource]) -> Result<Ending> {
         self.tasks.iter_mut().for_each(|task| task.has_passed = false);
         let takes_checkpoints = self.snapshot.files.is_some();
-        if self.is_suspended && takes_checkpoints {
-            self.checkpoint(Instant::now()).map_err(in_checkpoint)?;
+        let stage = self.recovery.stage();
+        if (self.is_suspended || stage != Stage::Live) && takes_checkpoints {
+            let finished_operators = self.take_final_reports();
+            // A stop cuts a replay short. It does not cut a delivery short, which comes before any other work.
+            if stage == Stage::Delivery || (stage == Stage::Replay && self.shared.stop.get().is_none()) {
+                final_sources.iter().for_each(|source| {
+                    self.snapshot.set_source(source.node, &source.saved, &source.positions)
+                });
+                self.recovery.complete_stage();
+            }
+            self.checkpoint_with(finished_operators, Instant::now()).map_err(in_checkpoint)?;
             // What has just been published is left out again, so that nothing depends on its staying where it is.
             self.snapshot.prepare(CommitPoint::Checkpoint)?;
-            self.recovery.amend(self.snapshot.metadata(false))?;
+            self.recovery.amend(Metadata { is_stopped: true, ..self.snapshot.metadata(false) })?;
             if let Some(folder) = &stop.savepoint {
                 self.snapshot.put_savepoint_files(folder)?;
-                self.snapshot.write_savepoint(folder)?;
+                self.write_savepoint(folder)?;
             }
             return Ok(Ending::Suspended);
         }
@@ -154,9 +186,51 @@ impl<'a> Coordinator<'a> {
         }
         if let Some(folder) = &stop.savepoint {
             self.snapshot.put_savepoint_files(folder)?;
-            self.snapshot.write_savepoint(folder)?;
+            self.write_savepoint(folder)?;
         }
         Ok(Ending::Finished)
+    }
+
+    /// Completes the checkpoint that has been taken for a savepoint, and makes that of it. A failure to write the savepoint is the
+    /// request's, and not the job's.
+    fn take_savepoint(&mut self, request: &SavepointRequest, started: Instant) -> Result<()> {
+        let folder = &request.folder;
+        let outcome = if self.snapshot.files.is_some() {
+            self.checkpoint(started)?;
+            // A second one leaves out what the sinks have just published, so that nothing depends on its staying where it is.
+            self.checkpoint_with(Vec::new(), Instant::now())?;
+            self.snapshot.put_savepoint_files(folder).and_then(|()| self.write_savepoint(folder))
+        } else {
+            let finished_operators = self.take_final_reports();
+            self.snapshot.save(finished_operators)?;
+            self.shared.history.lock().is_checkpointing = false;
+            match self.snapshot.put_savepoint_files(folder) {
+                Ok(()) => {
+                    self.commit(CommitPoint::Checkpoint)?;
+                    self.snapshot.acknowledge()?;
+                    self.write_savepoint(folder)
+                }
+                Err(error) => Err(error),
+            }
+        };
+        if outcome.is_ok() {
+            tracing::info!("job `{}` has taken the savepoint `{folder}`", self.job.name);
+        }
+        // Whoever has asked may have gone.
+        _ = request.outcome.send(outcome);
+        Ok(())
+    }
+
+    fn write_savepoint(&self, folder: &Location) -> Result<()> {
+        self.snapshot.write_savepoint(folder, |metadata| self.recovery.completed(metadata))
+    }
+
+    fn log_progress(&mut self) {
+        if self.recovery.stage() == Stage::Replay && self.last_progress.elapsed() >= PROGRESS_INTERVAL {
+            self.last_progress = Instant::now();
+            let percent = (100.0 * self.shared.progress().unwrap_or(0.0)).floor();
+            tracing::info!("job `{}` is being rebuilt: it has read {percent}% again", self.job.name);
+        }
     }
 
     /// Stops a job that takes no checkpoints. Its savepoint stands between the two phases of the commit instead.
@@ -168,11 +242,11 @@ impl<'a> Coordinator<'a> {
         self.snapshot.save(finished_operators)?;
         self.snapshot.put_savepoint_files(savepoint)?;
         self.snapshot.prepare(CommitPoint::Checkpoint)?;
-        self.snapshot.write_savepoint(savepoint)?;
+        self.write_savepoint(savepoint)?;
         self.snapshot.commit()?;
         self.snapshot.acknowledge()?;
         self.snapshot.prepare(CommitPoint::Checkpoint)?;
-        self.snapshot.write_savepoint(savepoint)
+        self.write_savepoint(savepoint)
     }
 
     fn keep_up(&mut self) -> Result<()> {
@@ -202,15 +276,22 @@ impl<'a> Coordinator<'a> {
             .flat_map(|(_, operators)| operators)
     }
 
+    /// Has the sources send a barrier.
+    fn begin(&mut self, requested: &AtomicU64) {
+        let now = Instant::now();
+        self.due = self.recovery.settings.checkpointing.as_ref().and_then(|own| now.checked_add(own.timeout));
+        self.started = Some(now);
+        self.shared.history.lock().is_checkpointing = true;
+        requested.fetch_add(1, Ordering::SeqCst);
+    }
+
     fn on_due(&mut self, requested: &AtomicU64) -> Result<()> {
-        let Some(own) = &self.recovery.settings.checkpointing else { return Ok(()) };
-        self.due = Instant::now().checked_add(own.timeout);
         if self.started.is_none() {
-            self.started = Some(Instant::now());
-            self.history.lock().is_checkpointing = true;
-            requested.fetch_add(1, Ordering::SeqCst);
+            self.begin(requested);
             return Ok(());
         }
+        let Some(own) = &self.recovery.settings.checkpointing else { return Ok(()) };
+        self.due = Instant::now().checked_add(own.timeout);
         // Its barriers are on their way, so a checkpoint that is given more time goes on rather than start over.
         self.failures += 1;
         let message = format!(
@@ -228,7 +309,14 @@ impl<'a> Coordinator<'a> {
 
     fn schedule(&mut self, last_start: Instant) {
         self.failures = 0;
-        self.due = self.recovery.settings.checkpointing.as_ref().and_then(|own| {
+        // A delivery has no point between its start and its end from which it could go on.
+        let own = self
+            .recovery
+            .settings
+            .checkpointing
+            .as_ref()
+            .filter(|_| self.recovery.stage() != Stage::Delivery);
+        self.due = own.and_then(|own| {
             let pause = own.min_pause.max(Duration::from_millis(1));
             Some(last_start.checked_add(own.interval?)?.max(Instant::now().checked_add(pause)?))
         });
@@ -251,6 +339,10 @@ impl<'a> Coordinator<'a> {
     /// Completes a checkpoint. The tasks go on meanwhile, however long the storage or a sink takes.
     fn checkpoint(&mut self, started: Instant) -> Result<()> {
         let finished_operators = self.take_final_reports();
+        self.checkpoint_with(finished_operators, started)
+    }
+
+    fn checkpoint_with(&mut self, finished_operators: Vec<FinishedOperator>, started: Instant) -> Result<()> {
         self.snapshot.save(finished_operators)?;
         let written_bytes = self.persist(|this| {
             let written = this.snapshot.put_files();
@@ -258,10 +350,12 @@ impl<'a> Coordinator<'a> {
             written
         })?;
         let published = self.commit(CommitPoint::Checkpoint)?;
-        self.snapshot.acknowledge()?;
+        if self.recovery.stage() == Stage::Live {
+            self.snapshot.acknowledge()?;
+        }
         let duration = started.elapsed();
         let end_time = self.job.clock.now();
-        let mut history = self.history.lock();
+        let mut history = self.shared.history.lock();
         history.is_checkpointing = false;
         if let Some((id, path)) = published {
             history.add_checkpoint(CheckpointInfo { id, path, written_bytes, duration, end_time });
@@ -285,7 +379,8 @@ impl<'a> Coordinator<'a> {
                 return Err(error);
             };
             let usual_pause = own.interval.unwrap_or(LAST_PAUSE).max(own.min_pause);
-            let is_ending = || self.stop.get().is_some() || self.tasks.iter().all(|task| task.has_ended);
+            let is_ending =
+                || self.shared.stop.get().is_some() || self.tasks.iter().all(|task| task.has_ended);
             let pause = || if is_ending() { usual_pause.min(LAST_PAUSE) } else { usual_pause };
             tracing::warn!(
                 "job `{}`: a checkpoint has failed, and is tried again in {:?} ({} of {} tolerable failures): {}",
@@ -295,7 +390,7 @@ impl<'a> Coordinator<'a> {
                 own.tolerable_failures,
                 error.message()
             );
-            self.history.lock().abandoned_checkpoints += 1;
+            self.shared.history.lock().abandoned_checkpoints += 1;
             let start = Instant::now();
             while let Some(rest) = pause().checked_sub(start.elapsed()) {
                 self.job.cancel.sleep(rest.min(UPKEEP_INTERVAL))?;

@@ -1,14 +1,17 @@
 //! Turns a graph into tasks: opens its sources, makes its operators and loads their state, and lays the channels.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crossbeam_channel::{bounded, unbounded};
 
+use super::backfill::backfill;
+use super::resumption::Resumption;
 use crate::Result;
-use crate::checkpoint::{Loader, Positions, Restore};
+use crate::checkpoint::{Loader, Positions, ReplayBound};
 use crate::connector::{JobContext, ScanRequest, SinkWriter};
 use crate::graph::{JobGraph, JobGraphExt, NodeId, Partitioning, Transformation, TransformationKind};
-use crate::operators::{Operator, OperatorSpec, SinkOperator, Union};
+use crate::operators::{Operator, OperatorSpec, SinkOperator, Stage, Union};
 use crate::state::StateContext;
 use crate::task::chain::{Node, Output};
 use crate::task::event_loop::{Task, TaskInput};
@@ -25,26 +28,56 @@ pub(super) struct Loaded {
     pub(super) parallelisms: Vec<usize>,
     pub(super) positions: Vec<Positions>,
     watermarks: Vec<Option<i64>>,
+    /// In a replay, how far each operator's watermark is to go. Otherwise it is empty.
+    watermark_limits: Vec<Option<i64>>,
+    /// In a replay, the positions that each source is read up to.
+    pub(super) replayed_until: Vec<Option<Arc<BTreeMap<String, String>>>>,
     sources: Vec<Vec<SourceInput>>,
     operators: Vec<Vec<Instance>>,
     counters: Vec<Arc<Counters>>,
     context: StateContext,
+    drops_failing_rows: bool,
 }
 
-type Instance = (Box<dyn Operator>, StateTracker);
+/// What one run reads of a source.
+enum Extent {
+    /// All that follows its positions.
+    Rest,
+    Replay(ReplayBound),
+    Nothing,
+}
+
+pub(super) type Instance = (Box<dyn Operator>, StateTracker);
 
 impl Loaded {
     pub(super) fn new(
         graph: &JobGraph,
         job: &JobContext,
-        restore: Option<&Restore>,
+        resumption: Option<&Resumption>,
         counters: &[Arc<Counters>],
         context: &StateContext,
     ) -> Result<Self> {
         counters.iter().for_each(|counters| counters.begin_run());
+        let restore = resumption.map(|resumption| &resumption.restore);
+        let base = resumption.and_then(|resumption| resumption.base.as_ref());
         let mut loader = restore.map(|restore| Loader::new(restore, context));
         let nodes = || graph.nodes().iter().enumerate().map(|(index, node)| (NodeId(index), node));
-        let open = |(id, node): (NodeId, _)| open_source(id, node, job, loader.as_mut(), &counters[id.0]);
+        let mut replayed_until = Vec::new();
+        let open = |(id, node): (NodeId, _)| {
+            let extent = match base {
+                Some(base) => Extent::Replay(base.bound(id, context)?),
+                None if resumption.is_some_and(|resumption| resumption.stage == Stage::Delivery) => {
+                    Extent::Nothing
+                }
+                None => Extent::Rest,
+            };
+            replayed_until.push(if let Extent::Replay(bound) = &extent {
+                bound.positions.clone()
+            } else {
+                None
+            });
+            open_source(id, node, job, loader.as_mut(), &extent, &counters[id.0])
+        };
         let (sources, positions): (Vec<_>, _) = nodes().map(open).collect::<Result<_>>()?;
         let parallelisms = graph.parallelisms(|node, _| sources[node.0].len());
         let instances = |(id, node): (NodeId, &Transformation)| {
@@ -63,24 +96,30 @@ impl Loaded {
                 .map(|operator| (operator, StateTracker::new(&counters[id.0], &context.pool)))
                 .collect())
         };
-        let operators = nodes().map(instances).collect::<Result<_>>()?;
+        let mut operators: Vec<_> = nodes().map(instances).collect::<Result<_>>()?;
+        backfill(graph, &mut operators, context, job)?;
         let watermarks = nodes().map(|(id, _)| restore?.saved(id)?.watermark).collect();
         Ok(Self {
             parallelisms,
             positions,
             watermarks,
+            watermark_limits: base.map(|base| base.watermark_limits()).unwrap_or_default(),
+            replayed_until,
             sources,
             operators,
             counters: counters.to_vec(),
             context: context.clone(),
+            drops_failing_rows: job.drops_failing_rows,
         })
     }
 
-    /// Gives a sink its writers.
-    pub(super) fn add_writers(&mut self, node: usize, writers: Vec<Box<dyn SinkWriter>>) {
+    /// Gives a sink its writers. If it `is_muted`, they get no rows.
+    pub(super) fn add_writers(&mut self, node: usize, writers: Vec<Box<dyn SinkWriter>>, is_muted: bool) {
         let tracker = || StateTracker::new(&self.counters[node], &self.context.pool);
-        self.operators[node] =
-            writers.into_iter().map(|writer| (Box::new(SinkOperator(writer)) as _, tracker())).collect();
+        self.operators[node] = writers
+            .into_iter()
+            .map(|writer| (Box::new(SinkOperator { writer, is_muted }) as _, tracker()))
+            .collect();
     }
 
     /// The tasks, consumers first, with channels that hold `capacity` messages or else any number.
@@ -98,6 +137,8 @@ impl Loaded {
                 outputs.reverse();
                 Node::new(operator, outputs, tracker)
                     .at(SubtaskId { node: index, instance }, self.watermarks[index])
+                    .with_watermark_limit(self.watermark_limits.get(index).copied().flatten())
+                    .dropping_failing_rows(self.drops_failing_rows && !node.is_updating)
             });
             if heads[index] != NodeId(index) {
                 let producers = outputs[node.inputs[0].from.0].iter_mut();
@@ -128,25 +169,37 @@ fn open_source(
     node: &Transformation,
     job: &JobContext,
     loader: Option<&mut Loader<'_>>,
+    extent: &Extent,
     counters: &Arc<Counters>,
 ) -> Result<(Vec<SourceInput>, Positions)> {
     let saved = loader.as_ref().and_then(|loader| loader.saved(id));
     let restored = loader.map(|loader| loader.positions(id)).transpose()?.flatten();
     let by_split = restored.as_ref().map(|positions| positions.by_split.clone());
     let positions = restored.unwrap_or_default();
-    let sources = match &node.kind {
+    let (replay_until, has_nothing, ends_time) = match extent {
+        Extent::Rest => (None, false, true),
+        Extent::Replay(ReplayBound { positions, ends_time }) => {
+            let had_not_begun =
+                !ends_time && positions.as_ref().is_some_and(|positions| positions.is_empty());
+            (Some(positions.clone().unwrap_or_default()), had_not_begun, *ends_time)
+        }
+        Extent::Nothing => (None, true, false),
+    };
+    let mut sources = match &node.kind {
         TransformationKind::Values(values) => {
-            vec![SourceInput::of_values(values, !positions.by_split.is_empty())]
+            vec![SourceInput::of_values(values, has_nothing || !positions.by_split.is_empty())]
         }
         TransformationKind::Source(spec) => {
             let scan = ScanRequest {
                 parallelism: node.parallelism.unwrap_or(1),
                 positions: by_split,
+                replay_until: replay_until.filter(|_| spec.source.can_replay()),
                 ..spec.scan.clone()
             };
             // Time has ended for whatever follows such a source, so more rows would reopen its windows.
             let is_over = spec.source.is_bounded() && saved.is_some_and(|saved| saved.is_exhausted);
-            let mut readers = if is_over { Vec::new() } else { spec.source.open(&scan, job)? };
+            let mut readers =
+                if is_over || has_nothing { Vec::new() } else { spec.source.open(&scan, job)? };
             if readers.is_empty() {
                 readers.push(Box::new(NoRows));
             }
@@ -159,6 +212,11 @@ fn open_source(
         }
         TransformationKind::Operator(_) | TransformationKind::Sink(_) => Vec::new(),
     };
+    for source in &mut sources {
+        source.ends_time = ends_time;
+        source.drops_failing_rows_as =
+            (job.drops_failing_rows && !node.is_updating).then(|| node.name.clone());
+    }
     Ok((sources, positions))
 }
 

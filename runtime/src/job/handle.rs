@@ -7,12 +7,14 @@ use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::Duration;
 
+use crossbeam_channel::{RecvTimeoutError, bounded};
 use parking_lot::{Condvar, Mutex};
 
 use super::coordinator::Ending;
 use super::outline::outline;
 use super::recovery::{FaultTolerance, Recovery};
-use super::shared::{Shared, in_job};
+use super::restart::RestartStrategy;
+use super::shared::{SavepointRequest, Shared, in_job};
 use super::stall::stalls;
 use super::supervisor::{STACK_SIZE, Supervisor};
 use super::{JobHistory, NodeMetrics, NodeOutline, Stall};
@@ -21,6 +23,7 @@ use crate::checkpoint::metadata::FILE_NAME;
 use crate::connector::{CancelToken, JobContext, RejectCount};
 use crate::error::catching_panics;
 use crate::graph::{JobGraph, JobGraphExt};
+use crate::operators::Stage;
 use crate::storage::Location;
 use crate::task::metrics::Counters;
 use crate::task::reports::Stop;
@@ -139,15 +142,10 @@ impl Job {
         self.0.graph.is_bounded()
     }
 
-    /// The part of its input that it has read, if that ends and any source can tell: the mean of those that can.
+    /// The part of its input that it has read, if that ends and any source can tell: the mean of those that can. While the job is
+    /// rebuilt, its input ends where it had been read up to.
     pub fn progress(&self) -> Option<f64> {
-        let mut fractions = self.0.context.progress.fractions();
-        for source in self.metrics().iter().filter(|node| !node.lag.is_empty()) {
-            let total = source.rows_in + source.lag.values().sum::<u64>();
-            fractions.push(source.rows_in as f64 / total.max(1) as f64);
-        }
-        (self.is_bounded() && !fractions.is_empty())
-            .then(|| fractions.iter().sum::<f64>() / fractions.len() as f64)
+        self.0.progress()
     }
 
     /// The operators whose watermark has stood still for `patience`, each with what holds it back.
@@ -168,6 +166,23 @@ impl Job {
     /// The records that it has dropped or mended so far.
     pub fn rejects(&self) -> Vec<RejectCount> {
         self.0.context.rejects.counts()
+    }
+
+    /// A folder in `dir` that is ready to become a savepoint of this job.
+    fn new_savepoint(&self, dir: &Location) -> Result<Location> {
+        if self.is_rebuilding() {
+            let error = Error::unsupported("a savepoint of a job that is being rebuilt")
+                .help("wait until the rebuild is over");
+            return Err(self.0.in_job(error));
+        }
+        let random = uuid::Uuid::new_v4().simple().to_string();
+        let savepoint = dir.join(format!("savepoint-{}-{}", &self.id()[..6], &random[..12]));
+        let ready = self.0.graph.check_resumable("a savepoint").and_then(|()| savepoint.check_is_writable());
+        ready.map(|()| savepoint).map_err(|error| self.0.in_job(error))
+    }
+
+    fn has_ended(&self) -> Error {
+        Error::invalid_query(format!("job `{}` has ended already, so it has no state to save", self.name()))
     }
 }
 
@@ -202,6 +217,12 @@ pub trait JobExt: Sized {
     /// As [`Job::stop_with_savepoint`], for a folder in any storage.
     fn stop_with_savepoint_in(&self, dir: &Location, drains: bool) -> Result<PathBuf>;
 
+    /// Has the job take a savepoint in `dir` as it runs, and returns that once it is whole.
+    fn trigger_savepoint_in(&self, dir: &Location) -> Result<PathBuf>;
+
+    /// Whether it is reading its sources again, or giving its sinks the differences that it has found.
+    fn is_rebuilding(&self) -> bool;
+
     /// Whether it has ended with nothing left for a later run to resume.
     fn is_complete(&self) -> bool;
 
@@ -211,6 +232,7 @@ pub trait JobExt: Sized {
 
 impl JobExt for Job {
     fn start_with(graph: &JobGraph, context: JobContext, tolerance: FaultTolerance) -> Result<Self> {
+        let graph = &*tolerance.with_ledgers(graph);
         let recover = || {
             let recovery = Recovery::new(graph, &context, tolerance.clone())?;
             Ok((recovery.choose_graph(graph)?, recovery))
@@ -232,6 +254,10 @@ impl JobExt for Job {
             attempt: Mutex::new(context.cancel.clone()),
             context,
             is_restarting: AtomicBool::new(false),
+            stage: Mutex::default(),
+            savepoint_requests: Mutex::default(),
+            restarts_from_beginning: tolerance.checkpointing.is_none()
+                && tolerance.restarts != RestartStrategy::Never,
             counters: counters.map(Arc::new).collect(),
             parallelisms: Mutex::new(graph.parallelisms(|_, wanted| wanted)),
             history: Mutex::default(),
@@ -257,13 +283,7 @@ impl JobExt for Job {
     }
 
     fn stop_with_savepoint_in(&self, dir: &Location, drains: bool) -> Result<PathBuf> {
-        let random = uuid::Uuid::new_v4().simple().to_string();
-        let savepoint = dir.join(format!("savepoint-{}-{}", &self.id()[..6], &random[..12]));
-        self.0
-            .graph
-            .check_resumable("a savepoint")
-            .and_then(|()| savepoint.check_is_writable())
-            .map_err(|error| self.0.in_job(error))?;
+        let savepoint = self.new_savepoint(dir)?;
         // If the job is stopping already, it goes on as it was first asked to.
         self.0.stop.get_or_init(|| Stop { savepoint: Some(savepoint.clone()), drains });
         self.0.interrupt.cancel();
@@ -278,10 +298,39 @@ impl JobExt for Job {
             return outcome.map_err(error).map(|()| savepoint.path().to_owned());
         }
         savepoint.delete().and(outcome)?;
-        Err(Error::invalid_query(format!(
-            "job `{}` has ended already, so it has no state to save",
-            self.name()
-        )))
+        Err(self.has_ended())
+    }
+
+    fn trigger_savepoint_in(&self, dir: &Location) -> Result<PathBuf> {
+        if self.0.restarts_from_beginning {
+            let error = Error::unsupported("a savepoint of a running job that restarts without checkpoints")
+                .help("set `execution.checkpointing.interval`, so that a restart does not repeat what the savepoint has published");
+            return Err(self.0.in_job(error));
+        }
+        let savepoint = self.new_savepoint(dir)?;
+        let (outcome, answer) = bounded(1);
+        self.0.savepoint_requests.lock().push_back(SavepointRequest { folder: savepoint.clone(), outcome });
+        let outcome = loop {
+            let has_ended = self.0.outcome.lock().is_some();
+            match answer.recv_timeout(Duration::from_millis(20)) {
+                Ok(outcome) => break outcome.map_err(|error| self.0.in_job(error)),
+                Err(RecvTimeoutError::Timeout) if !has_ended => {}
+                Err(RecvTimeoutError::Timeout) => break Err(self.has_ended()),
+                Err(RecvTimeoutError::Disconnected) => {
+                    let message = "the job has ended or failed before its savepoint was whole";
+                    break Err(self.0.in_job(Error::new(ErrorKind::Checkpoint, message)));
+                }
+            }
+        };
+        if outcome.is_err() {
+            // What is left if this fails too has no metadata, and so is taken for no savepoint.
+            _ = savepoint.delete();
+        }
+        outcome.map(|()| savepoint.path().to_owned())
+    }
+
+    fn is_rebuilding(&self) -> bool {
+        *self.0.stage.lock() != Stage::Live
     }
 
     fn is_complete(&self) -> bool {

@@ -1,15 +1,18 @@
 //! Where a job starts from, and what it leaves for its next run.
 
+use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
 use super::restart::RestartStrategy;
-use crate::checkpoint::folder::unless_damaged;
+use super::resumption::{Resumption, StartingPoint};
+use crate::checkpoint::folder::{JobKey, unless_damaged};
 use crate::checkpoint::metadata::{Checkpoint, Metadata};
-use crate::checkpoint::{Checkpointing, JobFolder, Restore, ScriptRun, Store};
+use crate::checkpoint::{Checkpointing, JobFolder, RebuildBase, Restore, ScriptRun, Store, find_savepoint};
 use crate::connector::JobContext;
 use crate::connector::job_context::JobContextExt;
 use crate::error::ErrorExt;
 use crate::graph::{JobGraph, JobGraphExt, NodeId, digest};
+use crate::operators::Stage;
 use crate::storage::Location;
 use crate::warnings::warn;
 use crate::{Error, ErrorKind, Result};
@@ -22,6 +25,12 @@ pub struct FaultTolerance {
     pub checkpointing: Option<Checkpointing>,
     /// A savepoint or a checkpoint to start from, unless the job's own checkpoints have gone on from that already.
     pub restore_from: Option<Location>,
+    /// Savepoints, or folders of them. If there are any, the job starts from its own among them, whatever checkpoints it has.
+    pub savepoints: Vec<Location>,
+    /// What its savepoints know the job by.
+    pub key: Option<JobKey>,
+    /// Whether the job is rebuilt from its sources if it has been edited.
+    pub rebuilds: bool,
     /// Whether saved state that fits nothing in the job is dropped, rather than an error.
     pub ignores_unclaimed_state: bool,
     /// What happens when it fails.
@@ -40,19 +49,73 @@ pub(super) struct Recovery {
     is_stale: bool,
     /// Whether this process has seen the job with a checkpoint.
     has_checkpoint: bool,
-    /// Whether the checkpoint that it resumes from is the job's own.
-    resumes_own: bool,
+    /// Whether the user has chosen a savepoint to go before the job's checkpoints, and the job has yet to take one of its own.
+    is_savepoint_chosen: bool,
+    /// Whether the job has been started in this process, so that what was said of its start need not be said again.
+    has_started: bool,
+    /// What the next checkpoint says of rebuilds and edits.
+    progress: Progress,
+}
+
+/// Those fields of [`Metadata`] that say how the job has come by its state.
+#[derive(Default)]
+struct Progress {
+    stage: Stage,
+    base: Option<String>,
+    is_edited: bool,
+    rebuilds: u32,
+}
+
+impl FaultTolerance {
+    /// `graph`, with its ledgers if the job keeps any.
+    pub(super) fn with_ledgers<'a>(&self, graph: &'a JobGraph) -> Cow<'a, JobGraph> {
+        match self.checkpointing.as_ref().is_some_and(|own| own.keeps_ledgers) {
+            true => Cow::Owned(graph.with_ledgers()),
+            false => Cow::Borrowed(graph),
+        }
+    }
+
+    /// Has the job restore from its own among the `savepoints`, and returns whether it does. A query needs none, and neither does a
+    /// job whose `latest` checkpoint says that it has finished.
+    pub(super) fn choose_savepoint(&mut self, graph: &JobGraph, latest: Option<&Checkpoint>) -> Result<bool> {
+        let Some(key) = self.key.as_ref().filter(|_| !self.savepoints.is_empty()) else { return Ok(false) };
+        match find_savepoint(&self.savepoints, key, graph.fingerprint())? {
+            Some(savepoint) => self.restore_from = Some(savepoint.folder),
+            None if key.sinks.is_empty()
+                || latest.is_some_and(|latest| latest.metadata.finished.is_some()) =>
+            {
+                return Ok(false);
+            }
+            None => {
+                let paths: Vec<_> = self.savepoints.iter().map(Location::to_string).collect();
+                return Err(Error::new(ErrorKind::Checkpoint, format!("`{}` has no savepoint of this job", paths.join("`, `")))
+                    .help(
+                        "give --from for each of the script's jobs, or the folder that has all their savepoints. A job is \
+                         known by its name and its tables; to give it another's, SET 'execution.state-recovery.path'",
+                    ));
+            }
+        }
+        Ok(true)
+    }
+
+    /// Whether more of the state in `start` fits the [former](JobGraphExt::former) graph, and the job is not about to do without it.
+    pub(super) fn prefers_former(&self, start: &Checkpoint, graph: &JobGraph) -> bool {
+        let is_edited = start.metadata.is_edited || start.metadata.fingerprint != graph.fingerprint();
+        let fits_better =
+            |former| Restore::count_unclaimed(start, former) < Restore::count_unclaimed(start, graph);
+        !(self.rebuilds && is_edited) && graph.former().is_some_and(fits_better)
+    }
 }
 
 pub(super) enum Start {
     /// The job starts from this checkpoint, or from nothing if there is none.
-    From(Option<Restore>),
+    From(Option<Box<Resumption>>),
     /// An earlier run got to the end, and this is its last checkpoint. Its sinks may have yet to publish.
-    Finished(Restore),
+    Finished(Box<Restore>),
 }
 
 impl Recovery {
-    pub(super) fn new(graph: &JobGraph, job: &JobContext, settings: FaultTolerance) -> Result<Self> {
+    pub(super) fn new(graph: &JobGraph, job: &JobContext, mut settings: FaultTolerance) -> Result<Self> {
         let checkpointing = settings.checkpointing.as_ref();
         if settings.restore_from.is_some() || checkpointing.is_some_and(|own| own.interval.is_some()) {
             graph.check_resumable("checkpoints")?;
@@ -66,13 +129,20 @@ impl Recovery {
             store.folder.settle()?;
             ScriptRun::restore_final_checkpoint(store)?;
         }
+        let mut is_savepoint_chosen = false;
+        if !settings.savepoints.is_empty() {
+            let latest = unless_damaged(store.as_ref().map_or(Ok(None), |store| store.folder.latest()))?;
+            is_savepoint_chosen = settings.choose_savepoint(graph, latest.flatten().as_ref())?;
+        }
         Ok(Self {
             store,
             script: None,
             origin: None,
             is_stale,
             has_checkpoint: false,
-            resumes_own: false,
+            is_savepoint_chosen,
+            has_started: false,
+            progress: Progress::default(),
             settings,
         })
     }
@@ -91,10 +161,7 @@ impl Recovery {
             (None, Some(path)) => unless_damaged(Checkpoint::read_named(path))?,
             (latest, _) => latest,
         };
-        let fits_former = start.is_some_and(|start| {
-            Restore::count_unclaimed(&start, former) < Restore::count_unclaimed(&start, graph)
-        });
-        if !fits_former {
+        if !start.is_some_and(|start| self.settings.prefers_former(&start, graph)) {
             return Ok(graph);
         }
         tracing::info!(
@@ -122,10 +189,11 @@ impl Recovery {
             return Err(Error::new(ErrorKind::Checkpoint, message)
                 .help("put the folder back; without it, the next run starts afresh"));
         }
+        let newest = latest.as_ref().map(|latest| latest.metadata.clone());
         let latest = match latest {
             _ if self.is_stale => None,
             Some(last) if last.metadata.finished.is_some() => {
-                return Ok(Start::Finished(Restore::new(last, graph)));
+                return Ok(Start::Finished(Box::new(Restore::new(last, graph))));
             }
             latest => latest.filter(|latest| !self.is_new_origin(&latest.metadata.origin)),
         };
@@ -141,22 +209,51 @@ impl Recovery {
                  in there, SET 'execution.state-recovery.path' to it"
             ));
         }
-        self.resumes_own = latest.is_some();
-        self.has_checkpoint = latest.is_some();
-        let chosen = match (latest, &self.settings.restore_from) {
-            (None, Some(path)) => Some(Checkpoint::read_named(path).map_err(|error| match error.kind() {
-                ErrorKind::Checkpoint => error.or_help(
-                    "`execution.state-recovery.path` must be a savepoint, or a folder such as `chk-7`",
-                ),
-                _ => error,
-            })?),
-            (latest, _) => latest,
+        let is_own = latest.is_some();
+        self.has_checkpoint = is_own;
+        let is_first_start = !std::mem::replace(&mut self.has_started, true);
+        let checkpoint = match (latest, &self.settings.restore_from) {
+            (None, None) => return Ok(Start::From(None)),
+            (None, Some(path)) => read_named(path)?,
+            (Some(latest), Some(path)) if is_first_start => {
+                warn(format!(
+                    "job `{job}` passes over `execution.state-recovery.path`, as its checkpoints have gone on from `{path}`. To go \
+                     back there, run it with --from"
+                ));
+                latest
+            }
+            (Some(latest), _) => latest,
         };
-        let restore = chosen.map(|checkpoint| Restore::new(checkpoint, graph).owned(self.resumes_own));
-        if let Some(restore) = &restore {
-            restore.check(graph, job, self.settings.ignores_unclaimed_state)?;
+        let rebuilds = checkpoint.metadata.rebuilds;
+        let replay = self.store.as_ref().filter(|_| self.settings.rebuilds && !self.is_stale);
+        let replay = replay.map_or(Ok(None), |store| store.folder.latest_of_replay())?;
+        let start = StartingPoint { checkpoint, is_own, superseded: newest.filter(|_| !is_own), replay };
+        let resumption = Resumption::plan(start, graph, &self.settings)?;
+        if is_first_start {
+            resumption.findings.notes.iter().for_each(|note| tracing::info!("job `{job}`: {note}"));
+            resumption.warnings().iter().for_each(|warning| warn(format!("job `{job}`: {warning}")));
         }
-        Ok(Start::From(restore))
+        let base = resumption.base.as_ref().map(RebuildBase::id);
+        self.progress = Progress { stage: resumption.stage, base, is_edited: resumption.is_edited, rebuilds };
+        Ok(Start::From(Some(Box::new(resumption))))
+    }
+
+    /// What the job is doing.
+    pub(super) fn stage(&self) -> Stage {
+        self.progress.stage
+    }
+
+    /// Has the next checkpoint say that the job's stage of a rebuild is over.
+    pub(super) fn complete_stage(&mut self) {
+        let Progress { stage, base, rebuilds, .. } = &mut self.progress;
+        *base = None;
+        *rebuilds += u32::from(*stage == Stage::Replay);
+        *stage = if *stage == Stage::Replay { Stage::Delivery } else { Stage::Live };
+    }
+
+    /// Whether the job has yet to take a checkpoint, without which its next run would not start where this one has.
+    pub(super) fn needs_checkpoint(&self) -> bool {
+        self.is_savepoint_chosen && self.stage() == Stage::Live
     }
 
     /// Whether the run that ended with `last` is this one. If not, the job starts afresh.
@@ -209,10 +306,18 @@ impl Recovery {
     }
 
     /// Makes the job's folder ready for a run, and returns the folder for its states' files.
-    pub(super) fn open(&mut self) -> Result<Option<Location>> {
+    pub(super) fn open(&mut self, job: &str) -> Result<Option<Location>> {
         let Some(store) = &mut self.store else { return Ok(None) };
         if self.is_stale {
-            let script = store.folder.latest().ok().flatten().and_then(|latest| latest.metadata.script);
+            let latest = store.folder.latest().ok().flatten();
+            if let Some(latest) = latest.as_ref().filter(|latest| latest.metadata.finished.is_none()) {
+                warn(format!(
+                    "job `{job}` starts afresh, and deletes its checkpoints up to `{}`. It gives its sinks all rows again. So that \
+                     this happens only once, give the option as -Dtamias.checkpointing.start-afresh=true, and not in the script",
+                    latest.folder
+                ));
+            }
+            let script = latest.and_then(|latest| latest.metadata.script);
             store.folder.create()?;
             store.folder.clear_for_new_run()?;
             if let Some(id) = &script {
@@ -226,7 +331,7 @@ impl Recovery {
     /// The tag of each sink. One that resumes keeps its tag, whatever has become of the job's other sinks.
     pub(super) fn tags(&self, sinks: &[NodeId], restore: Option<&Restore>) -> Vec<Option<String>> {
         let restore =
-            restore.filter(|restore| self.resumes_own || restore.checkpoint.metadata.finished.is_some());
+            restore.filter(|restore| restore.is_own() || restore.checkpoint.metadata.finished.is_some());
         let kept: Vec<_> = sinks.iter().map(|&sink| restore?.saved(sink)?.tag.clone()).collect();
         let Some(store) = &self.store else { return vec![None; sinks.len()] };
         let unused =
@@ -244,7 +349,10 @@ impl Recovery {
             run.mark(&store.folder.dir, id)?;
         }
         let (id, folder) = store.publish(metadata)?;
-        self.has_checkpoint = true;
+        if self.progress.stage != Stage::Replay {
+            self.has_checkpoint = true;
+            self.is_savepoint_chosen = false;
+        }
         Ok(Some((id, folder.path().to_owned())))
     }
 
@@ -254,7 +362,20 @@ impl Recovery {
     }
 
     fn with_origin_and_script(&self, metadata: Metadata) -> Metadata {
-        Metadata { origin: self.origin.clone(), script: self.script.clone(), ..metadata }
+        Metadata { origin: self.origin.clone(), script: self.script.clone(), ..self.completed(metadata) }
+    }
+
+    /// Adds what a savepoint says of the job, as a checkpoint does.
+    pub(super) fn completed(&self, metadata: Metadata) -> Metadata {
+        let Progress { stage, ref base, is_edited, rebuilds } = self.progress;
+        Metadata {
+            job: self.settings.key.clone(),
+            stage,
+            base: base.clone(),
+            is_edited,
+            rebuilds,
+            ..metadata
+        }
     }
 
     /// Deletes the checkpoints that are no longer to be kept.
@@ -293,7 +414,7 @@ impl Recovery {
     }
 
     fn is_new_origin(&self, known: &Option<String>) -> bool {
-        self.wanted_origin().is_some_and(|wanted| Some(wanted) != *known)
+        self.is_savepoint_chosen || self.wanted_origin().is_some_and(|wanted| Some(wanted) != *known)
     }
 
     fn wanted_origin(&self) -> Option<String> {
@@ -301,12 +422,22 @@ impl Recovery {
     }
 }
 
+/// Reads the savepoint or the checkpoint that the user has named.
+pub(super) fn read_named(path: &Location) -> Result<Checkpoint> {
+    Checkpoint::read_named(path).map_err(|error| match error.kind() {
+        ErrorKind::Checkpoint => {
+            error.or_help("`execution.state-recovery.path` must be a savepoint, or a folder such as `chk-7`")
+        }
+        _ => error,
+    })
+}
+
 /// Says what can be done about a checkpoint that does not load.
 pub(super) fn with_remedies(error: Error) -> Error {
     match error.kind() {
         ErrorKind::Checkpoint => error.or_help(
-            "put the file back as it was; or SET 'execution.state-recovery.path' to an earlier checkpoint or a savepoint, \
-             which repeats the output since then; or SET 'tamias.checkpointing.start-afresh' = 'true'",
+            "put the file back as it was; or start from an earlier checkpoint or a savepoint with --from, which repeats the \
+             output since then; or run it once with -Dtamias.checkpointing.start-afresh=true",
         ),
         _ => error,
     }

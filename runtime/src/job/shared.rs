@@ -1,8 +1,10 @@
 //! What a job's handles and its supervisor share, and how the job's end is recorded there.
 
+use std::collections::VecDeque;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
+use crossbeam_channel::Sender;
 use parking_lot::{Condvar, Mutex};
 
 use super::JobHistory;
@@ -10,6 +12,8 @@ use super::coordinator::Ending;
 use crate::checkpoint::CheckpointInfo;
 use crate::connector::{CancelToken, JobContext};
 use crate::graph::JobGraph;
+use crate::operators::Stage;
+use crate::storage::Location;
 use crate::task::metrics::Counters;
 use crate::task::reports::Stop;
 use crate::{Error, ErrorKind, Result};
@@ -28,6 +32,11 @@ pub(super) struct Shared {
     /// Cancels the tasks that are running now.
     pub(super) attempt: Mutex<CancelToken>,
     pub(super) is_restarting: AtomicBool,
+    pub(super) stage: Mutex<Stage>,
+    /// The savepoints that have been asked for, and that the job has yet to begin.
+    pub(super) savepoint_requests: Mutex<VecDeque<SavepointRequest>>,
+    /// Whether a failure takes the job back to where it first started.
+    pub(super) restarts_from_beginning: bool,
     pub(super) counters: Vec<Arc<Counters>>,
     /// The number of instances of each transformation.
     pub(super) parallelisms: Mutex<Vec<usize>>,
@@ -37,7 +46,25 @@ pub(super) struct Shared {
     pub(super) ended: Condvar,
 }
 
+/// A savepoint that the job is to take as it runs.
+pub(super) struct SavepointRequest {
+    pub(super) folder: Location,
+    pub(super) outcome: Sender<Result<()>>,
+}
+
 impl Shared {
+    /// See [`Job::progress`](super::Job::progress).
+    pub(super) fn progress(&self) -> Option<f64> {
+        let mut fractions = self.context.progress.fractions();
+        for source in self.counters.iter().map(|counters| counters.read()).filter(|node| !node.lag.is_empty())
+        {
+            let total = source.rows_in + source.lag.values().sum::<u64>();
+            fractions.push(source.rows_in as f64 / total.max(1) as f64);
+        }
+        let has_end = self.graph.is_bounded() || *self.stage.lock() == Stage::Replay;
+        (has_end && !fractions.is_empty()).then(|| fractions.iter().sum::<f64>() / fractions.len() as f64)
+    }
+
     pub(super) fn end(&self, mut outcome: Result<Ending>) {
         self.report(&outcome);
         let is_saved = self.stop.get().is_some_and(|stop| stop.savepoint.is_some());

@@ -51,7 +51,7 @@ impl Stepper {
                 if let TransformationKind::Sink(spec) = &node.kind {
                     let write =
                         WriteRequest { is_bounded: graph.is_bounded(), parallelism: 1, ..spec.write.clone() };
-                    loaded.add_writers(index, spec.sink.open(&write, &job)?.writers);
+                    loaded.add_writers(index, spec.sink.open(&write, &job)?.writers, false);
                 }
             }
             let mut tasks = loaded.into_tasks(&graph, None);

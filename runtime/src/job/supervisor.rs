@@ -7,16 +7,19 @@ use std::thread;
 use crossbeam_channel::unbounded;
 use parking_lot::Mutex;
 
-use super::coordinator::{Coordinator, Ending};
+use super::coordinator::{Coordinator, Ending, FinalSource};
 use super::deploy::Loaded;
 use super::recovery::{Recovery, Start, with_remedies};
 use super::restart::Restarts;
+use super::resumption::Resumption;
 use super::shared::Shared;
 use crate::checkpoint::{Restore, Snapshot};
 use crate::connector::job_context::CancelTokenExt;
+use crate::connector::rejects::RejectsExt;
 use crate::connector::{CancelToken, JobContext, cancelled};
 use crate::error::catching_panics;
-use crate::graph::{JobGraphExt, NodeId, TransformationKind};
+use crate::graph::{JobGraphExt, NodeId, Transformation, TransformationKind};
+use crate::operators::Stage;
 use crate::state::StateContext;
 use crate::task::event_loop::Task;
 use crate::task::exchange::CHANNEL_CAPACITY;
@@ -44,6 +47,8 @@ pub(super) struct Attempt {
     job: JobContext,
     /// Whether another attempt would start its sources elsewhere, until a checkpoint has their positions.
     depends_on_start_time: bool,
+    /// Where the sources stand once this stage of a rebuild is over.
+    final_sources: Vec<FinalSource>,
 }
 
 impl Supervisor {
@@ -51,18 +56,28 @@ impl Supervisor {
     pub(super) fn prepare(&mut self) -> Result<Option<Attempt>> {
         let Shared { graph, context, counters, .. } = &*self.shared.clone();
         let mut job = JobContext { cancel: self.shared.attempt.lock().clone(), ..context.clone() };
-        let restore = match self.recovery.find_start(graph, &job.name)? {
-            Start::From(restore) => restore,
+        let resumption = match self.recovery.find_start(graph, &job.name)? {
+            Start::From(resumption) => resumption,
             Start::Finished(last) => return self.take_up_finished(&last, &job),
         };
-        if let Some(restore) = &restore {
+        let resumption = resumption.as_deref();
+        let restore = resumption.map(|resumption| &resumption.restore);
+        let graph = restore.map_or(graph, |restore| &restore.graph);
+        let stage = self.recovery.stage();
+        *self.shared.stage.lock() = stage;
+        if let Some(restore) = restore {
             job.lineage = restore.checkpoint.metadata.lineage;
+        }
+        if stage == Stage::Replay {
+            // The records that are rejected now have been counted and kept before.
+            job.rejects = job.rejects.counted_apart();
         }
         job.progress.clear();
         let context = StateContext::of_job(&job, self.recovery.local_dir());
-        let mut loaded =
-            Loaded::new(graph, &job, restore.as_ref(), counters, &context).map_err(with_remedies)?;
-        let files = self.recovery.open()?;
+        let mut loaded = Loaded::new(graph, &job, resumption, counters, &context).map_err(with_remedies)?;
+        let final_sources =
+            resumption.map(|resumption| final_sources(resumption, &loaded)).unwrap_or_default();
+        let files = self.recovery.open(&job.name)?;
         if let Some(files) =
             files.as_ref().filter(|_| self.recovery.takes_local_checkpoints() && job.disk.folder.is_none())
         {
@@ -71,30 +86,22 @@ impl Supervisor {
         let mut snapshot = Snapshot::new(graph, &job, &context, files, std::mem::take(&mut loaded.positions));
         let checkpointing = self.recovery.settings.checkpointing.as_ref();
         let interval = checkpointing.and_then(|own| Some(own.interval?.max(own.min_pause)));
-        for (sink, tag) in self.tagged_sinks(restore.as_ref()) {
-            let writers =
-                snapshot.open_sink(sink, loaded.parallelisms[sink.0], tag, interval, restore.as_ref())?;
-            loaded.add_writers(sink.0, writers);
+        for (sink, tag) in self.tagged_sinks(restore) {
+            let writers = snapshot.open_sink(sink, loaded.parallelisms[sink.0], tag, interval, restore)?;
+            let base = resumption.and_then(|resumption| resumption.base.as_ref());
+            loaded.add_writers(sink.0, writers, base.is_some_and(|base| base.is_muted(sink)));
         }
-        let depends_on_start_time = restore.is_none()
-            && graph
-                .nodes()
-                .iter()
-                .any(|node| matches!(&node.kind, TransformationKind::Source(spec) if spec.source.depends_on_start_time()));
-        if let Some(restore) = restore {
-            tracing::info!("job `{}` resumes from `{}`", job.name, restore.checkpoint.folder);
-            let from = &restore.checkpoint;
+        let has_moving_start = |node: &Transformation| matches!(&node.kind, TransformationKind::Source(spec) if spec.source.depends_on_start_time());
+        let depends_on_start_time = match resumption {
+            Some(_) => self.recovery.needs_checkpoint(),
+            None => graph.nodes().iter().any(has_moving_start),
+        };
+        if let Some(resumption) = resumption {
+            tracing::info!("job `{}` {}", job.name, resumption.headline());
             let mut history = self.shared.history.lock();
             history.restores += 1;
-            history.latest_restore = Some((job.clock.now(), from.folder.path().to_owned()));
-            drop(history);
-            if restore.checkpoint.metadata.fingerprint != graph.fingerprint() {
-                warn(format!(
-                    "job `{}` has been edited since, and the edit applies only to the rows that it has yet to read. If it is \
-                     meant as a new job, stop it and SET 'tamias.checkpointing.start-afresh' = 'true'",
-                    job.name
-                ));
-            }
+            history.latest_restore =
+                Some((job.clock.now(), resumption.restore.checkpoint.folder.path().to_owned()));
         }
         self.shared.parallelisms.lock().clone_from(&loaded.parallelisms);
         Ok(Some(Attempt {
@@ -102,13 +109,14 @@ impl Supervisor {
             snapshot,
             job,
             depends_on_start_time,
+            final_sources,
         }))
     }
 
     pub(super) fn supervise(mut self, first: Attempt) {
         let shared = self.shared.clone();
         let mut restarts = Restarts::new(self.recovery.settings.restarts);
-        let mut outcome = catching_panics(|| self.run(first));
+        let mut outcome = catching_panics(|| self.run_stages(first));
         while let Err(error) = &outcome
             && !shared.interrupt.is_cancelled()
             && let Some(delay) = restarts.delay_after(error, shared.context.clock.now())
@@ -132,7 +140,8 @@ impl Supervisor {
             }
             let attempt = catching_panics(|| self.prepare());
             shared.is_restarting.store(false, Ordering::SeqCst);
-            outcome = catching_panics(|| attempt?.map_or(Ok(Ending::Finished), |attempt| self.run(attempt)));
+            outcome =
+                catching_panics(|| attempt?.map_or(Ok(Ending::Finished), |attempt| self.run_stages(attempt)));
         }
         let is_cancelled = outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Cancelled);
         if is_cancelled
@@ -148,8 +157,13 @@ impl Supervisor {
     /// Publishes what a run that finished had yet to, and then skips the job or starts it afresh.
     fn take_up_finished(&mut self, last: &Restore, job: &JobContext) -> Result<Option<Attempt>> {
         let graph = self.shared.graph.clone();
-        let mut snapshot =
-            Snapshot::new(&graph, job, &StateContext::of_job(job, None), self.recovery.open()?, Vec::new());
+        let mut snapshot = Snapshot::new(
+            &graph,
+            job,
+            &StateContext::of_job(job, None),
+            self.recovery.open(&job.name)?,
+            Vec::new(),
+        );
         for (sink, tag) in self.tagged_sinks(Some(last)) {
             if last.saved(sink).is_some_and(|saved| !saved.committables.is_empty()) {
                 snapshot.open_sink(sink, 1, tag, None, Some(last))?;
@@ -164,7 +178,7 @@ impl Supervisor {
         self.recovery.close(&graph, time)?;
         tracing::info!(
             "job `{}` is skipped: it finished at {} UTC, and its script has not since. To run it all the same, \
-             SET 'tamias.checkpointing.start-afresh' = 'true' for it",
+             give -Dtamias.checkpointing.start-afresh=true once, or SET that for this job alone",
             job.name,
             chrono::DateTime::from_timestamp(time / 1000, 0).unwrap_or_default().naive_utc()
         );
@@ -180,7 +194,26 @@ impl Supervisor {
         sinks.iter().copied().zip(self.recovery.tags(&sinks, restore)).collect()
     }
 
-    fn run(&mut self, Attempt { tasks, snapshot, job, depends_on_start_time }: Attempt) -> Result<Ending> {
+    /// Runs the tasks. In a rebuild, each stage ends with a checkpoint, from which the next one resumes.
+    fn run_stages(&mut self, mut attempt: Attempt) -> Result<Ending> {
+        loop {
+            let stage = self.recovery.stage();
+            let ending = self.run(attempt)?;
+            if stage == Stage::Delivery {
+                tracing::info!("job `{}` has been rebuilt", self.shared.context.name);
+            }
+            if stage == Stage::Live || self.shared.stop.get().is_some() {
+                return Ok(ending);
+            }
+            let Some(next) = self.prepare()? else { return Ok(Ending::Finished) };
+            attempt = next;
+        }
+    }
+
+    fn run(
+        &mut self,
+        Attempt { tasks, snapshot, job, depends_on_start_time, final_sources }: Attempt,
+    ) -> Result<Ending> {
         let shared = &*self.shared;
         let requested = AtomicU64::new(0);
         let failure = Mutex::new(None::<Error>);
@@ -221,7 +254,7 @@ impl Supervisor {
             }
         });
         failure.into_inner().map(with_remedies).map_or(Ok(()), Err)?;
-        let ending = coordinator.conclude(&shared.stop.get().cloned().unwrap_or_default())?;
+        let ending = coordinator.conclude(&shared.stop.get().cloned().unwrap_or_default(), &final_sources)?;
         if ending == Ending::Finished {
             // Without its last checkpoint, a restart would repeat the whole job.
             shared.interrupt.cancel();
@@ -229,4 +262,19 @@ impl Supervisor {
         }
         Ok(ending)
     }
+}
+
+/// A stage of a rebuild leaves each source where the job had left it, whatever its readers have seen meanwhile.
+fn final_sources(resumption: &Resumption, loaded: &Loaded) -> Vec<FinalSource> {
+    let source = |node: usize| {
+        let (saved, positions) = match &resumption.base {
+            Some(base) => (base.source(node)?, loaded.replayed_until[node].clone()?),
+            None => (resumption.restore.saved(NodeId(node))?, Arc::default()),
+        };
+        Some(FinalSource { node, saved: saved.clone(), positions })
+    };
+    let nodes = resumption.restore.graph.nodes();
+    let sources =
+        (0..nodes.len()).filter(|&node| resumption.stage != Stage::Live && nodes[node].inputs.is_empty());
+    sources.filter_map(source).collect()
 }

@@ -1,12 +1,14 @@
 //! The operators that look at one row at a time, and keep nothing.
 
+use std::cell::LazyCell;
+
 use arrow::array::AsArray;
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion_physical_expr::PhysicalExprRef;
 
 use super::chunk_size::ChunkSize;
-use super::{Context, Operator, START_OF_TIME, Side};
-use crate::data::columns::{evaluate, timestamps};
+use super::{Context, Operator, START_OF_TIME, Side, Sieve};
+use crate::data::columns::{evaluate, is_true, timestamps};
 use crate::{ChangeBatch, Result};
 
 /// Keeps the rows for which `predicate` is true, with their kinds.
@@ -22,9 +24,23 @@ pub struct FilterSpec {
 
 impl Operator for FilterSpec {
     fn on_batch(&mut self, _: Side, batch: ChangeBatch, ctx: &mut Context<'_>) -> Result<()> {
-        let keep = evaluate(&self.predicate, batch.rows())?;
-        let columns = self.columns.iter().map(|&column| batch.rows().column(column).clone()).collect();
-        ctx.emit(batch.with_columns(self.output.clone(), columns)?.filter(keep.as_boolean())?)
+        let test = |part: &ChangeBatch| {
+            let keep = evaluate(&self.predicate, part.rows())?;
+            let columns = self.columns.iter().map(|&column| part.rows().column(column).clone()).collect();
+            let kept = part.with_columns(self.output.clone(), columns)?.filter(keep.as_boolean())?;
+            Ok((part.len(), (kept, keep)))
+        };
+        let mut sieve = Sieve::new(&batch);
+        while let Some((start, outcome)) = sieve.next(test)? {
+            match outcome {
+                Ok((kept, keep)) => {
+                    let positions = LazyCell::new(|| is_true(&keep).set_indices().collect::<Vec<_>>());
+                    ctx.emit_traced(kept, |row| start + positions[row])?;
+                }
+                Err(error) => ctx.fail_row(&batch, start, error)?,
+            }
+        }
+        Ok(())
     }
 }
 
@@ -81,16 +97,17 @@ impl Project {
 }
 
 impl Operator for Project {
-    fn on_batch(&mut self, _: Side, mut batch: ChangeBatch, ctx: &mut Context<'_>) -> Result<()> {
-        loop {
-            let output = self.apply_to_some(&batch)?;
-            let len = output.len();
-            ctx.emit(output)?;
-            if len == batch.len() {
-                return Ok(());
+    fn on_batch(&mut self, _: Side, batch: ChangeBatch, ctx: &mut Context<'_>) -> Result<()> {
+        let mut sieve = Sieve::new(&batch);
+        while let Some((start, outcome)) =
+            sieve.next(|part| self.apply_to_some(part).map(|output| (output.len(), output)))?
+        {
+            match outcome {
+                Ok(output) => ctx.emit_traced(output, |row| start + row)?,
+                Err(error) => ctx.fail_row(&batch, start, error)?,
             }
-            batch = batch.slice(len, batch.len() - len);
         }
+        Ok(())
     }
 }
 
@@ -110,6 +127,6 @@ pub(crate) struct Union;
 
 impl Operator for Union {
     fn on_batch(&mut self, _: Side, batch: ChangeBatch, ctx: &mut Context<'_>) -> Result<()> {
-        ctx.emit(batch)
+        ctx.emit_traced(batch, |row| row)
     }
 }

@@ -4,7 +4,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 
 use super::Context;
-use crate::state::{Room, RowCodec, RowOutput};
+use crate::state::{KeyedState, Room, RowBags, RowCodec, RowOutput};
 use crate::{ChangeBatch, Result, RowKind, record_batch};
 
 #[derive(Default)]
@@ -52,4 +52,23 @@ impl RowChanges {
         let rows = record_batch(schema.clone(), columns, self.kinds.len())?;
         ctx.emit(ChangeBatch::new(rows, std::mem::take(&mut self.kinds))?)
     }
+}
+
+/// Emits all rows of a state as inserts.
+pub(super) fn emit_all<const N: usize>(
+    state: &mut KeyedState<RowBags<N>>,
+    schema: &SchemaRef,
+    ctx: &mut Context<'_>,
+) -> Result<()> {
+    state.scan(|state, slots| {
+        let rows = &state.values;
+        let mut changes = RowChanges::default();
+        for id in slots.iter().flat_map(|&slot| rows.entries(slot)) {
+            changes.stored(RowKind::Insert, rows.member(id));
+            if changes.len() >= ctx.job().batch_size || changes.is_full() {
+                changes.emit(schema, &rows.codec, None, ctx)?;
+            }
+        }
+        changes.emit(schema, &rows.codec, None, ctx)
+    })
 }

@@ -9,10 +9,10 @@ use std::time::Duration;
 
 use arrow::datatypes::SchemaRef;
 
-use super::changes::RowChanges;
+use super::changes::{RowChanges, emit_all};
 use super::{Context, Operator, Side};
 use crate::data::columns::epoch_millis;
-use crate::state::{KeyedState, RowBags, StateVisitor};
+use crate::state::{KeyedState, RowBags, StateContext, StateVisitor};
 use crate::{ChangeBatch, Result, RowKind};
 
 /// The settings of [`OperatorSpec::KeepLast`](super::OperatorSpec::KeepLast).
@@ -88,6 +88,10 @@ impl Operator for KeepLast {
             self.rows.touch(slot, now);
         }
         changes.emit(&self.spec.schema, &self.rows.values.codec, Some(batch.rows()), ctx)
+    }
+
+    fn repeat_result(&mut self, _: &StateContext, ctx: &mut Context<'_>) -> Result<()> {
+        emit_all(&mut self.rows, &self.spec.schema, ctx)
     }
 
     fn declare_state(&mut self, declare: &mut StateVisitor<'_>) {

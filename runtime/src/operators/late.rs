@@ -57,16 +57,24 @@ pub(super) fn keep_rows(
     if rejects.keeps_records() {
         let dropped = batch.filter(&not(keep)?)?;
         let reason = reason();
-        let schema = dropped.rows().schema();
         let columns = column_texts(dropped.rows())?;
         for row in 0..dropped.len() {
-            let fields = schema.fields().iter().zip(&columns);
-            let values = fields.map(|(field, column)| (field.name().clone(), column.value(row).into()));
-            let record = serde_json::Value::Object(values.collect()).to_string();
+            let record = as_json(dropped.rows(), &columns, row);
             rejects.keep(place, kind, Rejected { origin: place, reason: &reason, record: &record })?;
         }
     }
     batch.filter(keep)
+}
+
+/// The first of `rows`, as a dead letter has it.
+pub(super) fn record_text(rows: &RecordBatch) -> Result<String> {
+    Ok(as_json(rows, &column_texts(rows)?, 0))
+}
+
+fn as_json(rows: &RecordBatch, columns: &[ColumnText], row: usize) -> String {
+    let fields = rows.schema_ref().fields().iter().zip(columns);
+    let values = fields.map(|(field, column)| (field.name().clone(), column.value(row).into()));
+    serde_json::Value::Object(values.collect()).to_string()
 }
 
 /// The text of columns whose SQL types are known only from how they are held.

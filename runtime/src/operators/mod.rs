@@ -9,6 +9,7 @@ mod chunk_size;
 mod combine;
 mod context;
 mod enforce;
+mod failing_rows;
 mod group_aggregate;
 #[cfg(test)]
 pub(crate) mod harness;
@@ -16,6 +17,7 @@ mod join;
 mod keep_first;
 mod keep_last;
 mod late;
+mod ledger;
 mod limit;
 mod materialize;
 mod mini_batch;
@@ -37,8 +39,9 @@ mod window;
 pub use calc::{FilterSpec, ProjectSpec};
 pub(crate) use calc::{Project, Union};
 pub use combine::CombineSpec;
-pub(crate) use context::{Context, Host};
+pub(crate) use context::{Context, Host, Relay};
 pub use enforce::{EnforceSpec, LengthPolicy, NullPolicy};
+pub(crate) use failing_rows::{FailedRow, Sieve};
 pub use group_aggregate::{Aggregation, GroupAggregateSpec};
 pub use join::{
     ComparisonRole, JoinComparison, JoinInput, JoinKind, JoinSpec, JoinTiming, LookupJoinSpec,
@@ -46,10 +49,12 @@ pub use join::{
 };
 pub use keep_first::KeepFirstSpec;
 pub use keep_last::KeepLastSpec;
+pub use ledger::LedgerSpec;
+pub(crate) use ledger::{PENDING, Stage};
 pub use limit::LimitSpec;
 pub use materialize::MaterializeSpec;
 pub use mini_batch::MiniBatch;
-pub(crate) use operator::{END_OF_TIME, Operator, START_OF_TIME};
+pub(crate) use operator::{Backfill, END_OF_TIME, Operator, START_OF_TIME};
 pub use over::{Frame, OverSpec};
 pub use pattern::{AfterMatch, MatchExpr, MatchSpec, Quantifier, Term};
 pub use rank::{RankFunction, TopNSpec};

@@ -1,8 +1,8 @@
 //! The callbacks that an operator answers.
 
 use super::{Context, Side};
-use crate::state::{State, StateVisitor};
-use crate::{ChangeBatch, Result};
+use crate::state::{State, StateContext, StateVisitor};
+use crate::{ChangeBatch, Error, Result};
 
 /// The watermark after a bounded input's last row.
 pub(crate) const END_OF_TIME: i64 = i64::MAX;
@@ -99,8 +99,39 @@ pub(crate) trait Operator: Send {
         earliest
     }
 
+    /// Emits changes that add up to all that it has emitted so far, if it [can](super::OperatorSpec::holds_result). It may use
+    /// `context` for a state of its own meanwhile.
+    fn repeat_result(&mut self, _context: &StateContext, _ctx: &mut Context<'_>) -> Result<()> {
+        Err(Error::internal("an operator was asked for a result that it does not hold"))
+    }
+
+    /// The side of it that computes new aggregates from earlier rows, if it has any.
+    fn as_backfill(&mut self) -> Option<&mut dyn Backfill> {
+        None
+    }
+
+    /// Loads the state for `batch`, and takes it, without a task around it.
+    fn feed(&mut self, side: Side, mut batch: ChangeBatch, ctx: &mut Context<'_>) -> Result<()> {
+        while !batch.is_empty() {
+            ctx.job().cancel.check()?;
+            let len = self.load_state(side, &batch)?;
+            self.on_batch(side, batch.slice(0, len), ctx)?;
+            batch = batch.slice(len, batch.len() - len);
+        }
+        Ok(())
+    }
+
     /// The heap of what it keeps but could fetch again, and so does not declare as state.
     fn cache_size(&self) -> usize {
         0
     }
+}
+
+/// An aggregation whose state was saved without some of its aggregates.
+pub(crate) trait Backfill {
+    /// Shows those aggregates some of the changes that the others have seen.
+    fn backfill(&mut self, batch: &ChangeBatch) -> Result<()>;
+
+    /// Whether the changes so far have given each group as many rows as it has.
+    fn is_backfilled(&mut self) -> Result<bool>;
 }

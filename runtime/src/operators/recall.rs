@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use arrow::datatypes::SchemaRef;
 
-use super::changes::RowChanges;
+use super::changes::{RowChanges, emit_all};
 use super::{Context, Operator, Side};
-use crate::state::{KeyedState, RowBags, StateVisitor};
+use crate::state::{KeyedState, RowBags, StateContext, StateVisitor};
 use crate::{ChangeBatch, Result};
 
 /// The settings of [`OperatorSpec::Recall`](super::OperatorSpec::Recall).
@@ -62,6 +62,10 @@ impl Operator for Recall {
             if kept.first(slot).is_some() { self.rows.touch(slot, now) } else { self.rows.remove(slot) }
         }
         changes.emit(&self.schema, &self.rows.values.codec, Some(batch.rows()), ctx)
+    }
+
+    fn repeat_result(&mut self, _: &StateContext, ctx: &mut Context<'_>) -> Result<()> {
+        emit_all(&mut self.rows, &self.schema, ctx)
     }
 
     fn declare_state(&mut self, declare: &mut StateVisitor<'_>) {

@@ -1,5 +1,7 @@
 //! What makes each operator let go of its rows.
 
+use std::time::Duration;
+
 use super::{Frame, OperatorSpec, WindowTime};
 use crate::aggregates::{AggregateFunction, AggregateSpec};
 
@@ -24,6 +26,56 @@ impl OperatorSpec {
             Self::Sort(_) | Self::TemporalJoin(_) => true,
             _ => false,
         }
+    }
+
+    /// Whether watermarks decide what it emits or forgets.
+    pub(crate) fn follows_watermark(&self) -> bool {
+        self.waits_for_watermark() || matches!(self, Self::Join(spec) if spec.timing.is_some())
+    }
+
+    /// Whether the times at which rows arrive decide its result, beyond their order.
+    pub(crate) fn follows_processing_time(&self) -> bool {
+        match self {
+            Self::WindowAssign(spec) => spec.time.is_processing_time,
+            Self::SessionAggregate(spec) => spec.time.is_processing_time,
+            Self::Session(spec) => spec.time.is_processing_time,
+            Self::Over(spec) => {
+                spec.time.is_some_and(|time| time.is_processing_time)
+                    && matches!(spec.frame, Frame::Range(Some(_)))
+            }
+            Self::Join(spec) => spec.timing.is_some_and(|timing| timing.time.is_processing_time),
+            Self::Match(spec) => spec.is_processing_time && spec.within.is_some(),
+            _ => false,
+        }
+    }
+
+    /// After how long it forgets a key, if it does.
+    pub(crate) fn state_ttl(&self) -> Option<Duration> {
+        match self {
+            Self::GroupAggregate(spec) => spec.state_ttl,
+            Self::Join(spec) if spec.timing.is_none() => {
+                spec.inputs[0].state_ttl.or(spec.inputs[1].state_ttl)
+            }
+            Self::KeepFirst(spec) => spec.state_ttl,
+            Self::KeepLast(spec) => spec.state_ttl,
+            Self::Materialize(spec) => spec.state_ttl,
+            Self::Recall(spec) => spec.state_ttl,
+            Self::TopN(spec) if spec.window.is_none() => spec.state_ttl,
+            Self::Over(spec) => spec.state_ttl,
+            Self::Match(spec) => spec.state_ttl,
+            _ => None,
+        }
+    }
+
+    /// Whether its state has all the rows that it has emitted and not retracted.
+    pub(crate) fn holds_result(&self) -> bool {
+        let keeps_rows = match self {
+            Self::GroupAggregate(_) | Self::KeepLast(_) | Self::Recall(_) => true,
+            Self::Join(spec) => spec.timing.is_none(),
+            Self::TopN(spec) => spec.window.is_none(),
+            _ => false,
+        };
+        keeps_rows && self.state_ttl().is_none()
     }
 
     /// What it keeps that neither time nor a TTL frees, so that its state can grow for as long as its input lasts.

@@ -2,10 +2,10 @@
 
 use super::{
     CombineSpec, EnforceSpec, FilterSpec, GroupAggregateSpec, JoinSpec, KeepFirstSpec, KeepLastSpec,
-    LimitSpec, LookupJoinSpec, MatchSpec, MaterializeSpec, Operator, OverSpec, ProjectSpec, RecallSpec,
-    SessionAggregateSpec, SessionSpec, SlicedAggregateSpec, SortSpec, TemporalJoinSpec, TopNSpec, UnnestSpec,
-    UpsertSpec, WindowAggregateSpec, WindowAssignSpec, calc, combine, group_aggregate, join, keep_first,
-    keep_last, limit, materialize, over, pattern, rank, recall, sort, upserts, window,
+    LedgerSpec, LimitSpec, LookupJoinSpec, MatchSpec, MaterializeSpec, Operator, OverSpec, ProjectSpec,
+    RecallSpec, SessionAggregateSpec, SessionSpec, SlicedAggregateSpec, SortSpec, TemporalJoinSpec, TopNSpec,
+    UnnestSpec, UpsertSpec, WindowAggregateSpec, WindowAssignSpec, calc, combine, group_aggregate, join,
+    keep_first, keep_last, ledger, limit, materialize, over, pattern, rank, recall, sort, upserts, window,
 };
 use crate::Result;
 use crate::state::StateContext;
@@ -67,6 +67,8 @@ pub enum OperatorSpec {
     Unnest(UnnestSpec),
     /// Adds the current watermark to each row, to give this schema.
     AppendWatermark(arrow::datatypes::SchemaRef),
+    /// Remembers what a table has been given. A job adds it for itself, and no planner does.
+    Ledger(LedgerSpec),
 }
 
 impl OperatorSpec {
@@ -77,6 +79,17 @@ impl OperatorSpec {
             Self::TopN(spec) => Some(&mut spec.emits_update_before),
             Self::Materialize(spec) => Some(&mut spec.emits_update_before),
             Self::GroupAggregate(spec) => Some(&mut spec.emits_update_before),
+            _ => None,
+        }
+    }
+
+    /// The columns by which a retraction on one `side` finds a row that it is no copy of, if the operator looks for such rows.
+    pub(crate) fn retraction_key(&mut self, side: usize) -> Option<&mut Option<Vec<usize>>> {
+        match self {
+            Self::Join(spec) if spec.inputs[side].retracts => Some(&mut spec.inputs[side].upsert_key),
+            Self::TopN(spec) if spec.retracts => Some(&mut spec.upsert_key),
+            Self::Over(spec) if spec.aggregation.retracts => Some(&mut spec.upsert_key),
+            Self::Materialize(spec) if spec.upsert_key.is_none() => Some(&mut spec.converted_key),
             _ => None,
         }
     }
@@ -115,6 +128,7 @@ impl OperatorSpec {
             Self::TemporalJoin(spec) => Box::new(join::TemporalJoin::new(spec)?),
             Self::LookupJoin(spec) => Box::new(join::LookupJoin::new(spec)?),
             Self::Match(spec) => Box::new(pattern::Match::new(spec)?),
+            Self::Ledger(spec) => Box::new(ledger::Ledger::new(spec)?),
             Self::Unnest(spec) => Box::new(spec.clone()),
             Self::AppendWatermark(output) => Box::new(calc::AppendWatermark(output.clone())),
             Self::WindowAggregate(spec) => Box::new(window::WindowAggregate::new(spec)?),

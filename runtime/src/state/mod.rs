@@ -12,6 +12,7 @@
 mod codec;
 mod containers;
 mod context;
+mod edit;
 pub(crate) mod files;
 mod keyed;
 mod room;
@@ -19,7 +20,7 @@ mod segment;
 mod snapshot;
 
 pub(crate) use codec::{
-    ByteStrings, EncodedRows, KeyRange, ListWriter, RowCodec, from_integers, integers, list_items,
+    ByteStrings, EncodedRows, KeyRange, ListWriter, RowCodec, SavedType, from_integers, integers, list_items,
     partition_rows,
 };
 pub(crate) use containers::{
@@ -28,9 +29,10 @@ pub(crate) use containers::{
     delegate_to_fields, ordered_bytes, read_by_import, select_in_lists, time_of,
 };
 pub(crate) use context::StateContext;
-pub(crate) use keyed::{Access, Due, KeyedState};
+pub(crate) use edit::{Conversion, Edit, Pick, Selection};
+pub(crate) use keyed::{Access, Due, KeyedState, SavedSegments};
 pub(crate) use room::Room;
-pub(crate) use segment::{Edit, Segment, SegmentKind, Selection};
+pub(crate) use segment::{Segment, SegmentKind};
 pub(crate) use snapshot::{Layout, StateSnapshot};
 
 use crate::{ChangeBatch, Result};

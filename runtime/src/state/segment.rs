@@ -1,10 +1,11 @@
 //! Saved keys as columns. That is how a checkpoint of format 1 holds them, and how they follow an edit of their query.
 
-use arrow::array::{ArrayRef, UInt32Array};
+use arrow::array::{ArrayRef, AsArray, UInt32Array};
 use arrow::compute::take_arrays;
 
 use super::partition_rows;
 use crate::Result;
+use crate::data::columns::list_range;
 
 /// Some keys, one row for each. The values are a key's timer, its last write, and then the columns of its
 /// [`SlotValues`](super::SlotValues).
@@ -31,54 +32,34 @@ pub(crate) enum SegmentKind {
     Merged,
 }
 
-/// How a query differs from the one that saved its state: it may need fewer columns, or need them in another order.
-#[derive(Debug, Clone, Default)]
-pub(crate) struct Edit {
-    /// For each input, which of its saved columns are still needed. `None` means that nothing has changed.
-    pub(crate) columns: [Option<Selection>; 2],
-    pub(crate) aggregates: Option<Selection>,
-}
-
-/// Some of a list of saved columns.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Selection {
-    /// The number of columns that were saved.
-    pub(crate) saved: usize,
-    pub(crate) positions: Vec<usize>,
-}
-
-impl Edit {
-    pub(crate) fn changes_nothing(&self) -> bool {
-        self.columns.iter().all(Option::is_none) && self.aggregates.is_none()
-    }
-}
-
-impl Selection {
-    /// Selects among the last `saved` of `columns`, and keeps all before those. If there are fewer columns than that, they
-    /// are not the saved list, and are returned unchanged.
-    pub(crate) fn apply(&self, columns: &[ArrayRef]) -> Vec<ArrayRef> {
-        let Some(first) = columns.len().checked_sub(self.saved) else { return columns.to_vec() };
-        let picked = self.positions.iter().map(|position| &columns[first + position]);
-        columns[..first].iter().chain(picked).cloned().collect()
-    }
-}
-
 impl Segment {
     /// One segment for each of `parallelism` instances, by the key groups of the key columns in `route`.
     pub(crate) fn deal(&self, route: &[usize], parallelism: usize) -> Result<Vec<Self>> {
         if parallelism == 1 {
             return Ok(vec![self.clone()]);
         }
-        let take = |rows: UInt32Array| {
-            if rows.len() == self.len {
-                return Ok(self.clone());
-            }
-            let keys = take_arrays(&self.keys, &rows, None)?;
-            let values = take_arrays(&self.values, &rows, None)?;
-            Ok(Self { len: rows.len(), keys, values, ..*self })
-        };
         let keys: Vec<ArrayRef> = route.iter().filter_map(|&key| self.keys.get(key).cloned()).collect();
-        partition_rows(&keys, self.len, parallelism)?.into_iter().map(take).collect()
+        partition_rows(&keys, self.len, parallelism)?.iter().map(|rows| self.take(rows)).collect()
+    }
+
+    /// The keys at some ascending positions.
+    pub(super) fn take(&self, rows: &UInt32Array) -> Result<Self> {
+        if rows.len() == self.len {
+            return Ok(self.clone());
+        }
+        let keys = take_arrays(&self.keys, rows, None)?;
+        let values = take_arrays(&self.values, rows, None)?;
+        Ok(Self { len: rows.len(), keys, values, ..*self })
+    }
+
+    /// For values that start with a list of rows: the position of each row's key, and the fields of the rows.
+    pub(crate) fn listed_rows(&self) -> Option<(UInt32Array, Vec<ArrayRef>)> {
+        let lists = self.values.get(2)?.as_list_opt::<i32>()?;
+        let offsets = lists.value_offsets();
+        let owners: UInt32Array =
+            (0..self.len).flat_map(|key| list_range(lists, key).map(move |_| key as u32)).collect();
+        let rows = lists.values().as_struct_opt()?.slice(offsets[0] as usize, owners.len());
+        Some((owners, rows.columns().to_vec()))
     }
 
     /// Some consecutive keys.

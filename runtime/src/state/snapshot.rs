@@ -22,9 +22,9 @@ pub(crate) struct StateSnapshot {
 /// All that decides whether a state can use files as they are. If it differs, their keys are read and written anew.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Layout {
-    pub(super) keys: Vec<SavedType>,
+    pub(crate) keys: Vec<SavedType>,
     /// The columns that the values export.
-    pub(super) values: Vec<SavedType>,
+    pub(crate) values: Vec<SavedType>,
     pub(super) has_ttl: bool,
     /// How the subkeys of each [`Overflow`](super::Overflow) with files are made, by its table's name.
     pub(super) orders: BTreeMap<String, String>,

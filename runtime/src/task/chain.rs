@@ -7,7 +7,7 @@ use super::metrics::EventTime;
 use super::reports::{FinishedOperator, SavedStates, SubtaskId, TaskSnapshot};
 use super::usage::StateTracker;
 use crate::connector::JobContext;
-use crate::operators::{Context, END_OF_TIME, Host, Operator, START_OF_TIME, Side, Union};
+use crate::operators::{Context, END_OF_TIME, FailedRow, Host, Operator, START_OF_TIME, Side, Union};
 use crate::{ChangeBatch, Result};
 
 /// An operator and everything after it in its chain.
@@ -27,6 +27,10 @@ struct NodeHost {
     watermark_out: i64,
     /// A copy of `watermark_in` that other threads can read.
     event_time: Arc<EventTime>,
+    /// In a replay, the watermark that the operator had reached. It goes no further, unless time ends.
+    watermark_limit: Option<i64>,
+    failed_rows: Vec<FailedRow>,
+    drops_failing_rows: bool,
 }
 
 pub(crate) enum Output {
@@ -39,7 +43,11 @@ impl Host for NodeHost {
         let counters = &self.tracker.counters;
         counters.rows_out.add(batch.len());
         self.outputs.iter_mut().try_for_each(|output| match output {
-            Output::Chained(node) => node.push(Side::Left, batch.clone(), job),
+            Output::Chained(node) => {
+                let outcome = node.push(Side::Left, batch.clone(), job);
+                self.failed_rows.append(&mut node.host.failed_rows);
+                outcome
+            }
             Output::Exchange(outbox) => outbox.send_batch(&batch, &counters.blocked, &job.cancel),
         })
     }
@@ -58,6 +66,14 @@ impl Host for NodeHost {
 
     fn operator_name(&self) -> &str {
         &self.tracker.counters.name
+    }
+
+    fn failed_rows(&mut self) -> &mut Vec<FailedRow> {
+        &mut self.failed_rows
+    }
+
+    fn drops_failing_rows(&self) -> bool {
+        self.drops_failing_rows
     }
 }
 
@@ -100,6 +116,9 @@ impl Node {
                 watermark_in,
                 watermark_out,
                 event_time,
+                watermark_limit: None,
+                failed_rows: Vec::new(),
+                drops_failing_rows: false,
             },
         }
     }
@@ -114,6 +133,31 @@ impl Node {
         self.host.event_time.advance(watermark);
         self.host.tracker.counters.instances.lock().push(self.host.event_time.clone());
         self
+    }
+
+    /// Keeps the operator's watermark from passing `limit`, if there is one.
+    pub(crate) fn with_watermark_limit(mut self, limit: Option<i64>) -> Self {
+        self.host.watermark_limit = limit;
+        self
+    }
+
+    pub(crate) fn dropping_failing_rows(mut self, drops: bool) -> Self {
+        self.host.drops_failing_rows = drops;
+        self
+    }
+
+    /// The rows of the last batch for which an expression in the chain has failed. Only operators without state find such rows,
+    /// and those take each batch whole.
+    pub(crate) fn take_failed_rows(&mut self) -> Vec<FailedRow> {
+        std::mem::take(&mut self.host.failed_rows)
+    }
+
+    /// Ends a replay: this node and all after it go on to the watermarks that they had reached.
+    pub(crate) fn advance_to_limits(&mut self, job: &JobContext) -> Result<()> {
+        if let Some(limit) = self.host.watermark_limit {
+            self.advance(limit, job)?;
+        }
+        self.host.next_nodes().try_for_each(|node| node.advance_to_limits(job))
     }
 
     pub(crate) fn event_time(&self) -> &EventTime {
@@ -154,7 +198,10 @@ impl Node {
         self.measure()
     }
 
-    pub(crate) fn advance(&mut self, watermark: i64, job: &JobContext) -> Result<()> {
+    pub(crate) fn advance(&mut self, mut watermark: i64, job: &JobContext) -> Result<()> {
+        if let Some(limit) = self.host.watermark_limit.filter(|_| watermark != END_OF_TIME) {
+            watermark = watermark.min(limit);
+        }
         if watermark <= self.host.watermark_in {
             return Ok(());
         }

@@ -68,6 +68,9 @@ impl Task {
                     }
                 }
             }
+            if gateway.stop.get().is_none() {
+                self.chain.advance_to_limits(job)?;
+            }
             self.chain.finish(job)?;
             let task_snapshot = TaskSnapshot { is_suspended, ..self.task_snapshot()? };
             let mut finished_operators = Vec::new();
@@ -117,6 +120,7 @@ impl Task {
                     self.chain.tick(job.clock.now(), job)?;
                 }
                 self.chain.push(side, batch, job)?;
+                self.chain.take_failed_rows().iter().try_for_each(|failed| failed.reject(None, job))?;
             }
             Some(Event::Watermark(watermark)) => self.chain.advance(watermark, job)?,
             Some(Event::Idle) => self.chain.mark_idle(job)?,

@@ -12,7 +12,7 @@ use super::reports::{StepOutcome, TaskSnapshot};
 use super::watermarks::{SplitWatermark, WatermarkGenerator};
 use crate::connector::{JobContext, SourceEvent, SourceReader, SplitId, check_schema};
 use crate::graph::SourceSpec;
-use crate::operators::{END_OF_TIME, Project, Side};
+use crate::operators::{END_OF_TIME, FailedRow, Project, Side, Sieve};
 use crate::time::millis;
 use crate::{ChangeBatch, ChangelogMode, Error, Result, RowKind};
 
@@ -38,6 +38,10 @@ pub(crate) struct SourceInput {
     next_lag: i64,
     is_idle: bool,
     is_exhausted: bool,
+    /// Whether the reader's end is that of the table. In a rebuild, more may follow.
+    pub(crate) ends_time: bool,
+    /// The source's name, if the job goes on without the rows for which its computed columns fail.
+    pub(crate) drops_failing_rows_as: Option<String>,
     /// Whether the last row was a `-U`, and the reader may have its `+U` at hand.
     pub(crate) is_mid_update: bool,
 }
@@ -67,6 +71,8 @@ impl SourceInput {
             counters,
             next_lag: now,
             is_exhausted: false,
+            ends_time: true,
+            drops_failing_rows_as: None,
             is_mid_update: false,
             is_idle: false,
         }
@@ -86,6 +92,8 @@ impl SourceInput {
             counters: Arc::default(),
             next_lag: i64::MAX,
             is_exhausted: false,
+            ends_time: true,
+            drops_failing_rows_as: None,
             is_mid_update: false,
             is_idle: false,
         }
@@ -102,7 +110,7 @@ impl SourceInput {
         let now = job.clock.now();
         let outcome =
             if matches!(event, SourceEvent::Pending) { StepOutcome::Waited } else { StepOutcome::Worked };
-        self.is_exhausted = matches!(event, SourceEvent::Finished);
+        self.is_exhausted = self.ends_time && matches!(event, SourceEvent::Finished);
         self.is_mid_update = matches!(&event, SourceEvent::Rows(_, batch)
             if batch.kinds().and_then(<[RowKind]>::last) == Some(&RowKind::UpdateBefore));
         match &event {
@@ -125,6 +133,7 @@ impl SourceInput {
                     chain.advance(watermark, job)?;
                 }
             }
+            (SourceEvent::Finished, _) if !self.ends_time => return Ok(StepOutcome::Ended),
             (SourceEvent::Finished, _) => {
                 return chain.advance(END_OF_TIME, job).map(|()| StepOutcome::Ended);
             }
@@ -197,33 +206,74 @@ impl SourceInput {
     ) -> Result<()> {
         self.check(&batch)?;
         self.is_idle = false;
-        let mut offset = 0;
-        while offset < batch.len() {
-            let mut batch = batch.slice(offset, job.batch_size.min(batch.len() - offset));
-            if let Some(columns) = &mut self.columns {
-                batch = columns.apply_to_some(&batch)?;
-            }
-            offset += batch.len();
-            let placed = self
-                .watermarks
-                .as_mut()
-                .map(|watermarks| watermarks.on_rows(split, &batch, now))
-                .transpose()?;
-            let mut start = 0;
-            for (end, watermark) in placed.into_iter().flatten() {
-                if start < end {
-                    chain.push(Side::Left, batch.slice(start, end - start), job)?;
+        let mut sieve = Sieve::new(&batch);
+        while let Some((start, outcome)) = sieve.next(|part| self.compute_columns(part, job))? {
+            match (outcome, &self.drops_failing_rows_as) {
+                (Ok(rows), _) => self.push_with_watermarks(split, rows, start, chain, now, job)?,
+                (Err(error), None) => return Err(self.at_row(error, start)),
+                (Err(error), Some(name)) => {
+                    let failed = FailedRow::dropped(&batch, start, name, &error)?;
+                    failed.reject(self.reader.origin_of(start).as_deref(), job)?;
                 }
-                chain.advance(watermark, job)?;
-                start = end;
-            }
-            if start < batch.len() {
-                chain.push(Side::Left, batch.slice(start, batch.len() - start), job)?;
             }
         }
         // Time spent waiting for the consumers is not idleness.
         self.last_active = job.clock.now();
         Ok(())
+    }
+
+    /// The table's columns for some first rows of `batch`, and the number of those.
+    fn compute_columns(&mut self, batch: &ChangeBatch, job: &JobContext) -> Result<(usize, ChangeBatch)> {
+        let mut batch = batch.slice(0, job.batch_size.min(batch.len()));
+        if let Some(columns) = &mut self.columns {
+            batch = columns.apply_to_some(&batch)?;
+        }
+        Ok((batch.len(), batch))
+    }
+
+    /// Hands the chain some rows, which start at `offset` in the reader's batch, with the watermarks between them.
+    fn push_with_watermarks(
+        &mut self,
+        split: SplitId,
+        batch: ChangeBatch,
+        offset: usize,
+        chain: &mut Node,
+        now: i64,
+        job: &JobContext,
+    ) -> Result<()> {
+        let placed =
+            self.watermarks.as_mut().map(|watermarks| watermarks.on_rows(split, &batch, now)).transpose()?;
+        let mut start = 0;
+        for (end, watermark) in placed.into_iter().flatten() {
+            if start < end {
+                self.push(batch.slice(start, end - start), offset + start, chain, job)?;
+            }
+            chain.advance(watermark, job)?;
+            start = end;
+        }
+        if start < batch.len() {
+            self.push(batch.slice(start, batch.len() - start), offset + start, chain, job)?;
+        }
+        Ok(())
+    }
+
+    /// Hands the chain some rows, and says where those that it fails for are in the source.
+    fn push(&mut self, batch: ChangeBatch, offset: usize, chain: &mut Node, job: &JobContext) -> Result<()> {
+        let mut outcome = chain.push(Side::Left, batch, job);
+        for failed in chain.take_failed_rows() {
+            match failed.is_fatal() {
+                true => outcome = outcome.map_err(|error| self.at_row(error, offset + failed.row)),
+                false => failed.reject(self.reader.origin_of(offset + failed.row).as_deref(), job)?,
+            }
+        }
+        outcome
+    }
+
+    fn at_row(&mut self, error: Error, row: usize) -> Error {
+        match self.reader.origin_of(row) {
+            Some(origin) => error.context(format!("for the row from {origin}")),
+            None => error,
+        }
     }
 
     fn check(&self, batch: &ChangeBatch) -> Result<()> {

@@ -84,7 +84,7 @@ impl Publication {
             let message =
                 format!("`{}` is gone, with rows that were yet to be published", file.hidden.display());
             return Err(Error::new(ErrorKind::Checkpoint, message)
-                .help("SET 'tamias.checkpointing.start-afresh' = 'true'"));
+                .help("run the job once with -Dtamias.checkpointing.start-afresh=true"));
         }
         // A reader may have taken a published file away. But without all its new files, an overwrite deletes nothing.
         if let Some(file) = self.files.iter().find(is_gone) {

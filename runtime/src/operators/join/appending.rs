@@ -12,13 +12,14 @@ use arrow::datatypes::{DataType, Int64Type};
 use hashbrown::HashMap;
 
 use super::pairs::{Condition, Pair, can_match, side_by_side, unzip};
+use super::repeat::repeat_result;
 use super::side::{COPIES, NUMBERS, PIECE, TIME};
 use super::{JoinKind, JoinSpec, load_both};
 use crate::data::columns::{list_range, lists, pack};
 use crate::operators::{Context, Operator, Side};
 use crate::state::{
     Amendments, Chains, Edit, Extent, KeyedState, ListWriter, Mark, PieceSink, Room, RowCodec, Slot,
-    SlotValues, StateVisitor, list_items, select_in_lists, vec_size,
+    SlotValues, StateContext, StateVisitor, list_items, select_in_lists, vec_size,
 };
 use crate::{ChangeBatch, Result, record_batch};
 
@@ -185,6 +186,10 @@ impl Operator for AppendingJoin {
         let slots = self.sides[1 - own].find_all(&keys, 0..batch.len());
         let matched = slots.into_iter().enumerate().filter_map(|(row, slot)| Some((row as u32, slot?)));
         self.join(own, &batch, &matched.collect::<Vec<_>>(), ctx)
+    }
+
+    fn repeat_result(&mut self, context: &StateContext, ctx: &mut Context<'_>) -> Result<()> {
+        repeat_result(&self.spec, &mut self.sides, context, ctx)
     }
 
     fn declare_state(&mut self, declare: &mut StateVisitor<'_>) {

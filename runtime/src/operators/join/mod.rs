@@ -17,6 +17,7 @@ mod lookup;
 mod output;
 mod pairs;
 mod probe;
+mod repeat;
 mod side;
 mod span;
 mod store;
@@ -36,6 +37,7 @@ pub(super) use lookup::LookupJoin;
 pub use lookup::LookupJoinSpec;
 use pairs::Condition;
 use probe::Probe;
+use repeat::repeat_result;
 use side::{MATCHES, NUMBERS, SideRows};
 use store::Store;
 pub(super) use temporal::TemporalJoin;
@@ -47,7 +49,9 @@ use super::upsert_key::UpsertKeyLookup;
 use super::{END_OF_TIME, Operator, Side, WindowTime};
 use crate::data::columns::epoch_millis;
 use crate::operators::Context;
-use crate::state::{Access, ByteStrings, Due, KeyedState, Room, RowCodec, SlotValues, StateVisitor};
+use crate::state::{
+    Access, ByteStrings, Due, KeyedState, Room, RowCodec, SlotValues, StateContext, StateVisitor,
+};
 use crate::{ChangeBatch, Result, RowKind, record_batch};
 
 /// The settings of [`OperatorSpec::Join`](super::OperatorSpec::Join).
@@ -334,6 +338,10 @@ impl Operator for Join {
 
     fn on_timer(&mut self, now: i64, ctx: &mut Context<'_>) -> Result<()> {
         self.close(now - 1, ctx)
+    }
+
+    fn repeat_result(&mut self, context: &StateContext, ctx: &mut Context<'_>) -> Result<()> {
+        repeat_result(&self.spec, &mut self.sides, context, ctx)
     }
 
     fn declare_state(&mut self, declare: &mut StateVisitor<'_>) {

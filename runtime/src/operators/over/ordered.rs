@@ -8,7 +8,7 @@ use crate::Result;
 use crate::aggregates::AccumulatorSet;
 use crate::operators::Aggregation;
 use crate::operators::sort::sort_codec;
-use crate::state::{Edit, RowBags, RowCodec, Selection, Slot, SlotValues};
+use crate::state::{Edit, Pick, RowBags, RowCodec, Selection, Slot, SlotValues};
 
 pub(super) struct Ordered {
     /// The rows in their order. Each is its sort key, its columns and its values, with the lengths of the first two.
@@ -67,13 +67,17 @@ impl SlotValues for Ordered {
     }
 
     fn adapt(&self, columns: &[ArrayRef], edit: &Edit) -> Result<Vec<ArrayRef>> {
-        let all = |saved| Selection { saved, positions: (0..saved).collect() };
-        let mut both = edit.columns[0].clone().unwrap_or_else(|| all(self.widths[1]));
-        let values = edit.aggregates.clone().unwrap_or_else(|| all(self.widths[2]));
-        both.positions.extend(values.positions.iter().map(|position| both.saved + position));
-        both.saved += values.saved;
         let (rows, aggregates) = columns.split_at(columns.len().min(1));
-        let rows = self.rows.adapt(rows, &Edit { columns: [Some(both), None], aggregates: None })?;
+        let inputs = edit.columns[0].clone().unwrap_or_else(|| Selection::all(self.widths[1]));
+        let values =
+            edit.aggregates.as_ref().map_or_else(|| Selection::all(self.widths[2]), Selection::of_results);
+        // The inputs come first, so their positions hold for both.
+        let mut both = Selection { saved: inputs.saved + values.saved, picks: inputs.picks };
+        both.picks.extend(values.picks.into_iter().map(|pick| match pick {
+            Pick::Saved(position) => Pick::Saved(inputs.saved + position),
+            other => other,
+        }));
+        let rows = self.rows.adapt(rows, &Edit { columns: [Some(both), None], ..Edit::default() })?;
         Ok([rows, self.accumulators.adapt(aggregates, edit)?].concat())
     }
 }

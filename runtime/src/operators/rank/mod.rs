@@ -27,7 +27,7 @@ use super::upsert_key::{UpsertKeyLookup, report_unmatched};
 use super::{Operator, Side, SortKey, WindowTime};
 use crate::data::columns::epoch_millis;
 use crate::operators::Context;
-use crate::state::{Due, EntryId, KeyedState, Room, RowCodec, RowOutput, Slot, StateVisitor};
+use crate::state::{Due, EntryId, KeyedState, Room, RowCodec, RowOutput, Slot, StateContext, StateVisitor};
 use crate::{ChangeBatch, Result, RowKind, record_batch};
 
 /// How rows are numbered.
@@ -345,6 +345,26 @@ impl Operator for TopN {
     fn on_watermark(&mut self, watermark: i64, ctx: &mut Context<'_>) -> Result<()> {
         self.close_windows(watermark, ctx)?;
         ctx.emit_watermark(watermark)
+    }
+
+    fn repeat_result(&mut self, _: &StateContext, ctx: &mut Context<'_>) -> Result<()> {
+        let spec = &self.spec;
+        self.rankings.scan(|state, slots| {
+            let RankedRows { rows, ranking, .. } = &state.values;
+            let wanted = |&slot: &Slot| {
+                let ranked = ranking.from(rows, ranking.first_from(rows, slot, *spec.ranks.start()));
+                ranked.take_while(|(_, rank)| spec.ranks.contains(rank))
+            };
+            let leaders = slots.iter().flat_map(wanted).collect_vec();
+            for leaders in Room::BATCH.chunks(&leaders, |&(id, _)| rows.member(id).len()) {
+                let stored = rows.codec.decode(leaders.iter().map(|&(id, _)| rows.member(id)))?;
+                let ranks = leaders.iter().map(|&(_, rank)| if spec.outputs_rank { rank as i64 } else { 0 });
+                let mut columns = stored[spec.order.len()..].to_vec();
+                columns.push(Arc::new(Int64Array::from_iter_values(ranks)));
+                ctx.emit(record_batch(spec.output.clone(), columns, leaders.len())?.into())?;
+            }
+            Ok(())
+        })
     }
 
     fn declare_state(&mut self, declare: &mut StateVisitor<'_>) {

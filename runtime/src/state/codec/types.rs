@@ -103,6 +103,41 @@ impl SavedType {
         types.into_iter().map(Self::of).collect()
     }
 
+    /// Whether `other` is this type, or holds all its values.
+    pub(crate) fn widens_to(&self, other: &Self) -> bool {
+        match (self, other) {
+            _ if self == other => true,
+            (Self::List(item), Self::List(other)) => item.widens_to(other),
+            (Self::Struct(fields), Self::Struct(others)) => Self::all_widen(fields, others),
+            (Self::Timestamp { digits, zone }, Self::Timestamp { digits: more, zone: other }) => {
+                digits <= more && zone == other
+            }
+            (Self::Simple(name), Self::Simple(other)) if name == "float32" => other == "float64",
+            // The digits of an integer type are more than it can always hold.
+            (Self::Decimal { .. }, Self::Simple(_)) => false,
+            _ => self
+                .digits()
+                .zip(other.digits())
+                .is_some_and(|(own, other)| own.0 <= other.0 && own.1 <= other.1),
+        }
+    }
+
+    pub(crate) fn all_widen(types: &[Self], others: &[Self]) -> bool {
+        types.len() == others.len() && types.iter().zip(others).all(|(own, other)| own.widens_to(other))
+    }
+
+    /// The digits before and after the point, if it is a type of exact numbers.
+    fn digits(&self) -> Option<(i16, i8)> {
+        match self.to_arrow()? {
+            DataType::Int8 => Some((3, 0)),
+            DataType::Int16 => Some((5, 0)),
+            DataType::Int32 => Some((10, 0)),
+            DataType::Int64 => Some((19, 0)),
+            DataType::Decimal128(precision, scale) => Some((i16::from(precision) - i16::from(scale), scale)),
+            _ => None,
+        }
+    }
+
     /// An Arrow type that decodes the same bytes, or `None` for a name that this release does not know.
     pub(crate) fn to_arrow(&self) -> Option<DataType> {
         Some(match *self {

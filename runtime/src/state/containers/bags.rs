@@ -85,7 +85,7 @@ impl<const N: usize> Bags<N> {
         self.index.find(spread(self.hash(slot, member)), is_match).map(|&(id, _)| id)
     }
 
-    /// Makes `id` the member of its bag that `key` finds, until it is removed or another gets that key.
+    /// Gives `id` a key within its bag. Of several members with one key, the one that got it first is found.
     pub(crate) fn set_key(&mut self, id: EntryId, key: &[u8]) {
         let slot = self.slot_of(id);
         let by_key = self.by_key.get_or_insert_default();

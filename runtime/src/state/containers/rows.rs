@@ -216,7 +216,7 @@ pub(crate) fn select_in_lists(
         return Ok(columns.to_vec());
     };
     let (numbers, columns) = rows.columns().split_at(numbers.min(rows.num_columns()));
-    let rows = pack([numbers, &selection.apply(columns)].concat(), rows.len())?;
+    let rows = pack([numbers, &selection.apply(columns, rows.len())?].concat(), rows.len())?;
     let field = Field::new_list_field(rows.data_type().clone(), true);
     Ok(vec![Arc::new(ListArray::try_new(field.into(), saved.offsets().clone(), rows, None)?)])
 }

@@ -4,12 +4,12 @@ use arrow::datatypes::DataType;
 
 use super::flush::Purpose;
 use super::journal::Journal;
-use super::{KeyedState, Slab, Timers};
+use super::{KeyedState, SavedSegments, Slab, Timers};
 use crate::Result;
 use crate::memory::Lease;
 use crate::state::codec::{KeyHasher, SavedType};
 use crate::state::files::{Content, Table};
-use crate::state::{Layout, SlotValues, StateContext, StateSnapshot, Usage};
+use crate::state::{Layout, Segment, SlotValues, StateContext, StateSnapshot, Usage};
 
 /// The names of a state's tables in a checkpoint. That of an overflow is made by [`overflow_name`].
 pub(super) const KEYS: &str = "keys";
@@ -105,6 +105,14 @@ impl<V: SlotValues> KeyedState<V> {
     #[inline]
     pub(crate) fn is_all_in_memory(&self) -> bool {
         self.disk.as_ref().is_none_or(|disk| !disk.is_partial)
+    }
+
+    /// Shows `visit` all that an attached state holds, as it would be saved. Unlike a [scan](Self::scan), that loads no key whole.
+    pub(crate) fn read_segments(&mut self, visit: &mut dyn FnMut(Segment) -> Result<()>) -> Result<()> {
+        self.with_disk((), |state, disk| {
+            let snapshot = state.snapshot(disk, 0)?;
+            SavedSegments::new(&snapshot, &disk.context)?.read(visit)
+        })
     }
 
     pub(super) fn evict_if_pressed(&mut self, disk: &mut Disk) -> Result<()> {

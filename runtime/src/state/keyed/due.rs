@@ -108,10 +108,22 @@ impl<V: SlotValues> KeyedState<V> {
             slots.into_iter().for_each(|slot| self.values.clear(slot));
             return Ok(());
         }
+        self.scan(visit)?;
+        self.with_disk((), |state, disk| {
+            state.each_table(disk, Table::clear);
+            disk.is_partial = false;
+            disk.usage.keys = 0;
+            state.reset(disk)
+        })
+    }
+
+    /// Shows `visit` all keys of a state that is attached, some at a time.
+    pub(crate) fn scan(&mut self, mut visit: impl FnMut(&mut Self, &[Slot]) -> Result<()>) -> Result<()> {
         self.with_disk((), Self::evict)?;
-        let mut next = Some(OwnedId::default());
+        let mut next = (!self.is_all_in_memory()).then(OwnedId::default);
         while let Some(start) = next.take() {
             let slots = self.with_disk(Vec::new(), |state, disk| {
+                disk.context.workspace.cancel.check()?;
                 state.evict_if_pressed(disk)?;
                 let mut ids = read_ids(&disk.keys, start.get(), |_| true)?;
                 let keys = encoded(ids.iter().map(|id| id.get().key));
@@ -121,12 +133,7 @@ impl<V: SlotValues> KeyedState<V> {
             })?;
             visit(self, &slots)?;
         }
-        self.with_disk((), |state, disk| {
-            state.each_table(disk, Table::clear);
-            disk.is_partial = false;
-            disk.usage.keys = 0;
-            state.reset(disk)
-        })
+        Ok(())
     }
 
     /// Drops what has outlived its TTL at processing time `now`. Returns whether some of that is still on disk.

@@ -9,6 +9,7 @@ mod header;
 mod journal;
 mod load;
 mod restore;
+mod saved_segments;
 #[cfg(test)]
 mod tests;
 mod timers;
@@ -28,6 +29,7 @@ use hashbrown::hash_table::Entry;
 use itertools::izip;
 use journal::Journal;
 pub(crate) use load::Access;
+pub(crate) use saved_segments::SavedSegments;
 use timers::Timers;
 
 use super::containers::{LARGE_TABLE, Slab, id_with, spread};

@@ -10,51 +10,41 @@ use arrow::datatypes::Int64Type;
 use itertools::Itertools;
 
 use super::disk::{Disk, EXPIRIES, KEYS, TIMERS, overflow_name};
-use super::header::{Header, malformed};
 use super::journal::Journal;
-use super::{Access, KeyedState};
+use super::{Access, KeyedState, SavedSegments};
 use crate::data::relayout;
 use crate::state::codec::SavedType;
-use crate::state::files::{Content, OwnedId, RecordId};
-use crate::state::{
-    Amendments, ByteStrings, Edit, KeyRange, Overflow, Room, RowCodec, Segment, SegmentKind, Slot,
-    SlotValues, StateContext, StateSnapshot,
-};
+use crate::state::{Amendments, Edit, KeyRange, Segment, SegmentKind, Slot, SlotValues, StateSnapshot};
 use crate::{Error, ErrorKind, Result};
-
-/// Saved pieces of one kind, on their way into a segment.
-struct Pieces {
-    kind: SegmentKind,
-    keys: ByteStrings,
-    timers: Vec<Option<i64>>,
-    last_writes: Vec<Option<i64>>,
-    values: ByteStrings,
-}
-
-/// What turns the records of a snapshot into segments.
-struct Migration<'a> {
-    snapshot: &'a StateSnapshot,
-    edit: &'a Edit,
-    context: StateContext,
-    key_codec: RowCodec,
-    value_codec: RowCodec,
-}
 
 impl<V: SlotValues> KeyedState<V> {
     pub(super) fn restore_from(&mut self, snapshot: &StateSnapshot, edit: &Edit) -> Result<()> {
-        let context = self.with_disk(None, |state, disk| {
+        let unadopted = self.with_disk(None, |state, disk| {
             let is_adopted = edit.changes_nothing() && state.adopt(disk, snapshot);
-            Ok((!is_adopted).then(|| disk.context.clone()))
+            Ok((!is_adopted).then(|| (disk.context.clone(), disk.layout.keys != snapshot.layout.keys)))
         })?;
-        let Some(context) = context else { return Ok(()) };
-        let codec = |types: &[SavedType]| {
-            Ok::<_, Error>(RowCodec::of_types(
-                types.iter().map(SavedType::to_arrow).collect::<Option<Vec<_>>>().ok_or_else(malformed)?,
-            ))
+        let Some((mut context, have_keys_changed)) = unadopted else { return Ok(()) };
+        if !have_keys_changed {
+            return SavedSegments::new(snapshot, &context)?
+                .read(&mut |segment| self.replay_segment(&segment, edit));
+        }
+        // A key of another type is in another key group, so this instance's keys may be anywhere.
+        context.range = KeyRange::ALL;
+        SavedSegments::new(snapshot, &context)?.read(&mut |segment| {
+            let own = self.own_part(&segment, edit)?;
+            self.replay_segment(&own, edit)
+        })
+    }
+
+    /// The keys of `segment` that are in this instance's key groups, once they have this state's types.
+    fn own_part(&self, segment: &Segment, edit: &Edit) -> Result<Segment> {
+        let keys = self.codec.encode(&in_types_of(&segment.keys, &self.decode_keys(&[])?, edit)?)?;
+        let is_own = |&row: &u32| {
+            self.disk
+                .as_ref()
+                .is_none_or(|disk| disk.context.range.contains(disk.hasher.position(keys.get(row as usize))))
         };
-        let key_codec = codec(&snapshot.layout.keys)?;
-        let value_codec = codec(&snapshot.layout.values)?;
-        self.migrate(&Migration { snapshot, edit, context, key_codec, value_codec })
+        segment.take(&(0..segment.len as u32).filter(is_own).collect())
     }
 
     /// Uses the snapshot's files as they are, if it can, and returns whether it does.
@@ -85,98 +75,15 @@ impl<V: SlotValues> KeyedState<V> {
         true
     }
 
-    fn migrate(&mut self, migration: &Migration<'_>) -> Result<()> {
-        let mut table = migration.context.table(Content::Keys);
-        table.adopt(migration.snapshot.runs(KEYS));
-        let mut cursor = table.cursor_at(RecordId::default())?;
-        // The first round has the heads. Each further one has the next amendment of each key that has so many.
-        let mut rounds = vec![Pieces::new(SegmentKind::Whole)];
-        let mut room = Room::BATCH;
-        let mut last_key = OwnedId::default();
-        let mut round = 0;
-        while let Some(record) = cursor.record() {
-            let id = record.id;
-            round = match id.is_head() {
-                true => 0,
-                false if id.has_same_key(last_key.get()) => round + 1,
-                false => 1,
-            };
-            last_key.set(id);
-            if let Some((header, piece)) = record.value.map(Header::split).transpose()? {
-                room.take(piece.len());
-                if header.overflows.is_empty() {
-                    rounds.resize_with(rounds.len().max(round + 1), || Pieces::new(SegmentKind::Amended));
-                    rounds[round].push(id.key, &header, piece);
-                } else {
-                    self.migrate_large_key(migration, id, &header, piece)?;
-                }
-            }
-            cursor.advance()?;
-            if room.is_spent() || cursor.record().is_none() {
-                migration.context.workspace.cancel.check()?;
-                rounds.drain(..).try_for_each(|pieces| self.replay_pieces(migration, pieces))?;
-                rounds.push(Pieces::new(SegmentKind::Whole));
-                room = Room::BATCH;
-                round = 0;
-            }
-        }
-        Ok(())
-    }
-
-    /// Merges a key's entries in the overflows into it, and then its head. Such a key has no other piece.
-    fn migrate_large_key(
-        &mut self,
-        migration: &Migration<'_>,
-        head: RecordId<'_>,
-        header: &Header<'_>,
-        piece: &[u8],
-    ) -> Result<()> {
-        for (column, reference) in header.references() {
-            let mut overflow = Overflow::default();
-            overflow.attach(&migration.context);
-            overflow
-                .table
-                .iter_mut()
-                .for_each(|table| table.adopt(migration.snapshot.runs(&overflow_name(column))));
-            overflow.read_reference(0, head.position, reference).ok_or_else(malformed)?;
-            let width = Some(migration.snapshot.layout.values.len())
-                .filter(|width| column < *width)
-                .ok_or_else(malformed)?;
-            let mut next = Some(Vec::new());
-            while let Some(start) = next {
-                let entries = overflow.scan_pieces(0, &start, column, width)?;
-                let mut pieces = Pieces::new(SegmentKind::Merged);
-                entries.values.iter().for_each(|piece| pieces.push(head.key, &Header::default(), piece));
-                self.replay_pieces(migration, pieces)?;
-                next = entries.next;
-            }
-        }
-        let mut pieces = Pieces::new(SegmentKind::Merged);
-        pieces.push(head.key, header, piece);
-        self.replay_pieces(migration, pieces)
-    }
-
-    fn replay_pieces(&mut self, migration: &Migration<'_>, pieces: Pieces) -> Result<()> {
-        let times =
-            [pieces.timers, pieces.last_writes].map(|times| Arc::new(Int64Array::from(times)) as ArrayRef);
-        let segment = Segment {
-            kind: pieces.kind,
-            time: migration.snapshot.time,
-            len: pieces.keys.len(),
-            keys: migration.key_codec.decode(pieces.keys.iter())?,
-            values: [times.into(), migration.value_codec.decode(pieces.values.iter())?].concat(),
-        };
-        self.replay_segment(&segment, migration.edit)
-    }
-
     pub(super) fn replay_segment(&mut self, segment: &Segment, edit: &Edit) -> Result<()> {
         let mut adapted =
-            Segment { keys: in_types_of(&segment.keys, &self.decode_keys(&[])?)?, ..segment.clone() };
+            Segment { keys: in_types_of(&segment.keys, &self.decode_keys(&[])?, edit)?, ..segment.clone() };
         if segment.kind != SegmentKind::Removed {
             let (times, values) = segment.values.split_at(segment.values.len().min(2));
             let no_times: ArrayRef = Arc::new(Int64Array::new_null(0));
             let wanted = [vec![no_times; 2], self.values.export(&[])?].concat();
-            adapted.values = in_types_of(&[times, &self.values.adapt(values, edit)?].concat(), &wanted)?;
+            adapted.values =
+                in_types_of(&[times, &self.values.adapt(values, edit)?].concat(), &wanted, edit)?;
         }
         while adapted.len > 0 {
             let keys = self.codec.encode(&adapted.keys)?;
@@ -229,32 +136,13 @@ impl<V: SlotValues> KeyedState<V> {
     }
 }
 
-impl Pieces {
-    fn new(kind: SegmentKind) -> Self {
-        Self {
-            kind,
-            keys: ByteStrings::default(),
-            timers: Vec::new(),
-            last_writes: Vec::new(),
-            values: ByteStrings::default(),
-        }
-    }
-
-    fn push(&mut self, key: &[u8], header: &Header<'_>, piece: &[u8]) {
-        self.keys.push(key);
-        self.timers.push(header.timer);
-        self.last_writes.push(header.ttl.map(|times| times.last));
-        self.values.push(piece);
-    }
-}
-
 /// The `saved` columns in the Arrow types of the `wanted` ones, or an error if they hold something else. Identities cover most
 /// types, but not the state that a user's aggregate declares.
-fn in_types_of(saved: &[ArrayRef], wanted: &[ArrayRef]) -> Result<Vec<ArrayRef>> {
+fn in_types_of(saved: &[ArrayRef], wanted: &[ArrayRef], edit: &Edit) -> Result<Vec<ArrayRef>> {
     let types = |columns: &[ArrayRef]| SavedType::of_all(columns.iter().map(Array::data_type));
     let saved_types = types(saved)?;
     let wanted_types = types(wanted)?;
-    if saved_types == wanted_types {
+    if saved_types == wanted_types || (edit.widens && SavedType::all_widen(&saved_types, &wanted_types)) {
         return saved.iter().zip(wanted).map(|(saved, wanted)| relayout(saved, wanted.data_type())).collect();
     }
     let saved = saved_types.iter().join(", ");

@@ -127,8 +127,9 @@ fn compare_with_a_map(seed: u64, memory_limit: Option<u64>) {
             let snapshot = save(&mut instances, now);
             if rng.random_ratio(1, 4) {
                 // An edit that keeps all columns still has every key read and written anew.
-                let same = Selection { saved: 0, positions: Vec::new() };
-                let edit = Edit { columns: [rng.random_ratio(1, 3).then_some(same), None], aggregates: None };
+                let same = Selection::all(0);
+                let edit =
+                    Edit { columns: [rng.random_ratio(1, 3).then_some(same), None], ..Edit::default() };
                 let parallelism = rng.random_range(1..4);
                 instances = (0..parallelism)
                     .map(|instance| lists(&context.for_instance(instance, parallelism)))

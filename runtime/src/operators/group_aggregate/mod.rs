@@ -7,6 +7,8 @@
 //!
 //! State: one entry for each group, freed when the group empties or by the TTL.
 
+mod new_aggregates;
+
 use std::time::Duration;
 
 use arrow::array::{Array, ArrayRef, UInt32Array, make_comparator};
@@ -16,9 +18,9 @@ use itertools::Itertools;
 
 use super::chunk_size::ChunkSize;
 use super::mini_batch::{MiniBatch, MiniBatchTrigger};
-use super::{Context, END_OF_TIME, Operator, Side};
+use super::{Backfill, Context, END_OF_TIME, Operator, Side};
 use crate::aggregates::{AccumulatorSet, AggregateSpec, Op};
-use crate::state::{KeyedState, Slot, SlotValues, State, StateVisitor};
+use crate::state::{KeyedState, Slot, SlotValues, State, StateContext, StateVisitor};
 use crate::{ChangeBatch, Result, RowKind, record_batch};
 
 /// What is aggregated, and by which keys.
@@ -44,7 +46,7 @@ impl Aggregation {
         move || AccumulatorSet::new(&input, &aggregates, retracts)
     }
 
-    pub(super) fn groups(&self) -> Result<KeyedState<AccumulatorSet>> {
+    pub(crate) fn groups(&self) -> Result<KeyedState<AccumulatorSet>> {
         let accumulators = self.accumulators(self.retracts);
         match self.is_combined {
             true => KeyedState::new(
@@ -72,6 +74,8 @@ pub struct GroupAggregateSpec {
     pub mini_batch: Option<MiniBatch>,
     /// Whether, without keys, an input that ends without rows gives the aggregates of none.
     pub emits_empty_group: bool,
+    /// The positions of the aggregates that the saved state does not have. A job that resumes fills this in.
+    pub new_aggregates: Vec<usize>,
 }
 
 pub(super) struct GroupAggregate {
@@ -84,6 +88,8 @@ pub(super) struct GroupAggregate {
     /// The groups that the mini-batch has touched, each with whether it is new, and their values before that.
     touched: Vec<(Slot, bool)>,
     touched_values: Vec<Vec<ArrayRef>>,
+    /// A checksum of the rows that the new aggregates have been shown.
+    backfilled: u64,
 }
 
 const UNSEEN: u32 = u32::MAX;
@@ -106,6 +112,7 @@ impl GroupAggregate {
             trigger: spec.mini_batch.map(MiniBatchTrigger::new),
             touched: Vec::new(),
             touched_values: Vec::new(),
+            backfilled: 0,
         })
     }
 
@@ -246,6 +253,10 @@ impl GroupAggregate {
 }
 
 impl Operator for GroupAggregate {
+    fn open(&mut self, ctx: &mut Context<'_>) -> Result<()> {
+        self.announce_new_aggregates(ctx)
+    }
+
     /// No batch goes beyond the end of a mini-batch, since only between those can the groups leave memory.
     fn load_state(&mut self, _: Side, batch: &ChangeBatch) -> Result<usize> {
         match self.trigger.as_ref().map(MiniBatchTrigger::room).filter(|room| *room < batch.len()) {
@@ -321,6 +332,14 @@ impl Operator for GroupAggregate {
         Ok(())
     }
 
+    fn repeat_result(&mut self, _: &StateContext, ctx: &mut Context<'_>) -> Result<()> {
+        self.repeat_groups(ctx)
+    }
+
+    fn as_backfill(&mut self) -> Option<&mut dyn Backfill> {
+        Some(self)
+    }
+
     fn declare_state(&mut self, declare: &mut StateVisitor<'_>) {
         declare("groups", &mut self.groups);
     }
@@ -344,6 +363,7 @@ mod tests {
             state_ttl: None,
             mini_batch: None,
             emits_empty_group: false,
+            new_aggregates: Vec::new(),
         }
     }
 

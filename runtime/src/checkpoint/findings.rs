@@ -1,0 +1,204 @@
+//! What an edit does to a job's saved state, in the words of its user's SQL.
+
+use std::collections::BTreeSet;
+
+use itertools::Itertools;
+
+use super::Restore;
+use super::fit::{Blank, Fitter, Misfit};
+use super::metadata::SavedNode;
+use crate::graph::{Gap, Identity, JobGraphExt, LEDGER, Role, Term, TransformationKind};
+
+/// Each finding is a sentence that needs only the job's name.
+#[derive(Default)]
+pub(crate) struct Findings {
+    /// What does not carry over. The first is the cause of any others.
+    pub(crate) losses: Vec<String>,
+    /// Whether any of that has seen rows that may yet be retracted.
+    pub(crate) loses_updating_rows: bool,
+    /// What carries over, but is not all that the query would have made of the rows so far.
+    pub(crate) warnings: Vec<String>,
+    /// What is done to the state that carries over.
+    pub(crate) notes: Vec<String>,
+    /// What carries over.
+    pub(crate) kept: Vec<String>,
+}
+
+impl Restore {
+    pub(crate) fn findings(&self) -> Findings {
+        let saved = &self.checkpoint.metadata.nodes;
+        let fitter = Fitter::new(saved, &self.graph);
+        let mut findings = Findings::default();
+        // The losses that follow from another, or for which no more can be said.
+        let mut lesser = Vec::new();
+        for (index, node) in saved.iter().enumerate().filter(|(_, node)| node.identity.kind != LEDGER) {
+            let old = &node.identity;
+            let subject = subject(old, node.sinks.iter().map(|&sink| &saved[sink].identity));
+            match self.successor(index).and_then(|node| self.graph.identity(node)) {
+                Some(new) if old.role == Role::Sink => {
+                    let loss = changed_filters(old, new, &fitter);
+                    findings.loses_updating_rows |= loss.is_some();
+                    findings.losses.extend(loss);
+                }
+                Some(_) => findings.kept.push(subject),
+                None if old.role == Role::Sink && node.committables.is_empty() => {}
+                None if old.role == Role::Sink => {
+                    findings
+                        .losses
+                        .push(format!("{subject} still has rows to publish, and the job writes it no more"));
+                }
+                None => {
+                    findings.loses_updating_rows |= old.facet("kind of input").contains("updating");
+                    let (reason, is_cause) = self.why_unclaimed(index, node, &fitter);
+                    let list = if is_cause { &mut findings.losses } else { &mut lesser };
+                    list.push(format!("{subject} cannot keep its state: {reason}"));
+                }
+            }
+        }
+        findings.losses.extend(lesser);
+        self.find_in_new_job(&mut findings);
+        findings
+    }
+
+    /// The reason, and whether it is more than a consequence of something else.
+    fn why_unclaimed(&self, index: usize, node: &SavedNode, fitter: &Fitter<'_>) -> (String, bool) {
+        if let Some((_, reason)) = self.withdrawn.iter().find(|(saved, _)| *saved == index) {
+            return (reason.clone(), true);
+        }
+        let old = &node.identity;
+        let unclaimed = (0..self.claims.len()).filter(|&node| self.claims[node].is_none());
+        let outcomes =
+            unclaimed.filter_map(|node| Some((self.graph.identity(node)?, fitter.fit(old, node).err())));
+        let closest = outcomes.min_by_key(|(_, misfit)| match misfit {
+            None => 0,
+            Some(Misfit::Lack(_)) => 1,
+            Some(Misfit::Facet(name)) => 2 + usize::from(name == "input" || name == "table"),
+            Some(Misfit::Kind) => 4,
+        });
+        match closest {
+            None | Some((_, Some(Misfit::Kind))) => {
+                ("the query has nothing like it now".to_owned(), old.role == Role::Source)
+            }
+            Some((_, None)) => {
+                ("several like it differ only in their filters, which have changed at once".to_owned(), true)
+            }
+            Some((_, Some(Misfit::Lack(reason)))) => (reason, true),
+            Some((new, Some(Misfit::Facet(name)))) => (changed_facet(&name, old, new), name != "input"),
+        }
+    }
+
+    fn find_in_new_job(&self, findings: &mut Findings) {
+        let graph = &self.graph;
+        let reached = graph.sinks_reached();
+        let mut blanks = BTreeSet::new();
+        for (node, new) in graph.identities().enumerate().filter_map(|(node, new)| Some((node, new?))) {
+            let subject = subject(new, reached[node].iter().filter_map(|&sink| graph.identity(sink)));
+            match (&self.claims[node], &graph.nodes()[node].kind) {
+                _ if new.kind == LEDGER || new.role == Role::Source => {}
+                (Some(claim), _) => {
+                    blanks.extend(claim.fit.blanks.iter().cloned());
+                    findings.notes.extend(claim.fit.new_aggregates.iter().map(|&index| {
+                        format!("`{}` is computed from the rows in state, and each group is written again", new.aggregates[index].text)
+                    }));
+                }
+                (None, TransformationKind::Sink(spec)) if spec.write.overwrite => findings.losses.push(format!(
+                    "{subject} is new to INSERT OVERWRITE, which would replace the table by only the rows that are left"
+                )),
+                (None, TransformationKind::Sink(spec)) if graph.is_bounded() && !spec.write.static_partition.is_empty() => {
+                    findings.losses.push(format!(
+                        "{subject} has another PARTITION than before, which would get only the rows that are left"
+                    ));
+                }
+                (None, _) => findings.warnings.push(format!("{subject} is new, and misses the rows that were read before")),
+            }
+        }
+        for Blank { table, column, gap } in blanks {
+            let of_table =
+                table.rsplit('.').next().filter(|name| !name.is_empty()).map(|name| format!(" of `{name}`"));
+            let text = format!("the rows in state get NULL for `{column}`{}", of_table.unwrap_or_default());
+            match gap {
+                Gap::Added => findings.notes.push(format!("{text}, which is new")),
+                Gap::Pruned => {
+                    findings.warnings.push(format!("{text}: the job has not kept it, as nothing used it"))
+                }
+            }
+        }
+        findings.warnings = std::mem::take(&mut findings.warnings).into_iter().unique().collect();
+    }
+}
+
+/// What a user calls a source, a sink, or an operator that feeds some `sinks`.
+pub(super) fn subject<'a>(identity: &Identity, sinks: impl Iterator<Item = &'a Identity>) -> String {
+    let keys = identity.facet("keys");
+    let keyed = |noun: &str, word: &str| match keys.is_empty() {
+        true => format!("the {noun}"),
+        false => format!("the {noun} {word} `{}`", keys.split(", ").unique().join(", ")),
+    };
+    let own = match identity.kind.as_str() {
+        LEDGER => return format!("the ledger of `{}`", identity.table().unwrap_or_default()),
+        "Source" => return format!("the reading of `{}`", identity.table().unwrap_or_default()),
+        "Sink" => return format!("table `{}`", identity.table().unwrap_or_default()),
+        "Collect" => return "the query's result".to_owned(),
+        "Values" => "the VALUES".to_owned(),
+        "GroupAggregate" => keyed("aggregation", "by"),
+        "WindowAggregate" => keyed("window aggregation", "by"),
+        "Join" | "IntervalJoin" | "WindowJoin" | "TemporalJoin" => keyed("join", "on"),
+        "Normalize" | "KeepLast" | "KeepFirst" => keyed("deduplication", "by"),
+        "Materialize" | "Recall" => keyed("tracking of rows", "by"),
+        "TopN" | "WindowTopN" => keyed("Top-N", "by"),
+        "Over" => keyed("OVER window", "by"),
+        "Window" => keyed("session window", "by"),
+        "Match" => keyed("MATCH_RECOGNIZE", "by"),
+        "Sort" => "the ORDER BY".to_owned(),
+        "Limit" => "the LIMIT".to_owned(),
+        _ => identity.describe(),
+    };
+    match sinks.filter_map(Identity::table).unique().join("`, `") {
+        tables if tables.is_empty() => own,
+        tables => format!("{own} for `{tables}`"),
+    }
+}
+
+fn changed_facet(name: &str, old: &Identity, new: &Identity) -> String {
+    let [before, now] = [old, new].map(|identity| identity.facet(name));
+    match (name, old.kind.as_str()) {
+        ("input", _) => "what it reads has changed".to_owned(),
+        ("table", "Values") => "their rows have changed".to_owned(),
+        ("table", _) => "the query reads that table no more".to_owned(),
+        ("definition", "Join" | "IntervalJoin" | "WindowJoin" | "TemporalJoin") => {
+            "its kind or its condition has changed".to_owned()
+        }
+        ("definition", "TopN" | "WindowTopN") => "its order or its ranks have changed".to_owned(),
+        ("definition", "WindowAggregate" | "Window" | "Over") => "its windows have changed".to_owned(),
+        ("definition", _) => "its definition has changed".to_owned(),
+        ("keys", _) if before == now => "what its keys are made of has changed".to_owned(),
+        _ => format!("its {name} changed from {} to {}", quoted(before), quoted(now)),
+    }
+}
+
+/// The loss of a sink whose filters on updating rows have changed.
+fn changed_filters(old: &Identity, new: &Identity, fitter: &Fitter<'_>) -> Option<String> {
+    let is_same = |(old, new): (&Term, &Term)| fitter.is_same_filter(old, new);
+    if old.filters.len() == new.filters.len() && old.filters.iter().zip(&new.filters).all(is_same) {
+        return None;
+    }
+    let only = |own: &[Term], others: &[Term]| {
+        let differing = own.iter().filter(|term| !others.contains(term));
+        quoted(&differing.map(|term| &term.text).unique().join(" AND "))
+    };
+    let before = only(&old.filters, &new.filters);
+    let now = only(&new.filters, &old.filters);
+    let change = if before == now {
+        "has another input now".to_owned()
+    } else {
+        format!("changed from {before} to {now}")
+    };
+    Some(format!(
+        "the filter on updating rows for {} {change}, so the job would retract rows that it never added, or fail to retract some",
+        subject(old, std::iter::empty())
+    ))
+}
+
+fn quoted(text: &str) -> String {
+    if text.is_empty() { "none".to_owned() } else { format!("`{text}`") }
+}

@@ -1,0 +1,73 @@
+//! Whether the aggregates that an edit adds can be computed from state upstream.
+
+use std::collections::HashSet;
+
+use super::matching::Claim;
+use crate::graph::{Gap, JobGraph, JobGraphExt, Origin, Term};
+use crate::operators::OperatorSpec;
+
+/// Takes back each claim that needs an aggregate which cannot be computed. Returns the saved node of each, and the reason.
+pub(super) fn withdraw_unfounded(claims: &mut [Option<Claim>], graph: &JobGraph) -> Vec<(usize, String)> {
+    let mut withdrawn = Vec::new();
+    // The digests of the columns of the new aggregates so far.
+    let mut announced = HashSet::new();
+    for node in 0..claims.len() {
+        let Some((claim, identity)) = claims[node].as_ref().zip(graph.identity(node)) else { continue };
+        let mut new = claim.fit.new_aggregates.iter().map(|&index| &identity.aggregates[index]);
+        let unannounced = claim.fit.awaited.iter().find(|(column, _)| !announced.contains(column));
+        let reason = unannounced
+            .map(|(_, text)| format!("it now needs `{text}`, which it has not kept"))
+            .or_else(|| {
+                new.clone().find_map(|call| {
+                    let obstacle = obstacle(call, node, claims, graph)?;
+                    Some(format!("`{}` is new, and {obstacle}", call.text))
+                })
+            });
+        match reason {
+            Some(reason) => withdrawn.extend(claims[node].take().map(|claim| (claim.saved, reason))),
+            None => announced.extend(new.by_ref().filter_map(|call| match call.origin.as_deref()? {
+                Origin::Aggregate { column, .. } => Some(column.clone()),
+                _ => None,
+            })),
+        }
+    }
+    withdrawn
+}
+
+/// Why the rows that `node` has aggregated cannot be shown to the new aggregate `call`, if they cannot.
+fn obstacle(call: &Term, node: usize, claims: &[Option<Claim>], graph: &JobGraph) -> Option<String> {
+    let read = call.source_columns();
+    let mut open: Vec<usize> = graph.nodes()[node].inputs.iter().map(|edge| edge.from.0).collect();
+    let mut seen = HashSet::new();
+    while let Some(node) = open.pop() {
+        let step = &graph.nodes()[node];
+        match (step.operator(), claims[node].as_ref().zip(graph.identity(node))) {
+            _ if !seen.insert(node) => {}
+            (Some(spec), Some((claim, identity))) if spec.holds_result() => {
+                let columns = identity.columns.iter().flatten().zip(claim.fit.gaps.iter().flatten());
+                let pruned = columns.filter(|(_, gap)| **gap == Some(Gap::Pruned));
+                if let Some((_, name)) =
+                    pruned.flat_map(|(term, _)| term.source_columns()).find(|it| read.contains(it))
+                {
+                    return Some(format!("the job has not kept `{name}` for all the rows that it has read"));
+                }
+            }
+            (Some(spec), _) if is_repeatable(spec, step.is_updating) => {
+                open.extend(step.inputs.iter().map(|edge| edge.from.0))
+            }
+            (Some(spec), _) if spec.state_ttl().is_some() => {
+                return Some("rows that it needs may have expired".to_owned());
+            }
+            _ => return Some("the job has not kept the rows that it has read".to_owned()),
+        }
+    }
+    None
+}
+
+/// Whether an operator has no state, and gives for a row what it gave before. Where a lookup's result may be retracted, the plan
+/// keeps that result if any aggregate reads it.
+fn is_repeatable(spec: &OperatorSpec, is_updating: bool) -> bool {
+    use OperatorSpec::{Combine, Filter, LookupJoin, Project, Union, Unnest};
+    matches!(spec, Filter(_) | Project(_) | Union | Unnest(_) | Combine(_))
+        || (matches!(spec, LookupJoin(_)) && is_updating)
+}

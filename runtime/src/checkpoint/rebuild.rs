@@ -1,0 +1,178 @@
+//! What a rebuild takes from the checkpoint that it replaces: how far to read, and which sinks have had those rows.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use itertools::Itertools;
+
+use super::files::Opener;
+use super::findings::subject;
+use super::metadata::SavedNode;
+use super::{Positions, Restore};
+use crate::graph::{JobGraphExt, LEDGER, NodeId, Role, TransformationKind, digest};
+use crate::operators::{OperatorSpec, START_OF_TIME};
+use crate::state::StateContext;
+use crate::{Error, ErrorKind, Result};
+
+/// The checkpoint that a rebuild starts from. It stays the job's newest until the replay is over.
+#[derive(Clone)]
+pub(crate) struct RebuildBase(pub(crate) Restore);
+
+/// How far a source is read in a replay.
+pub(crate) struct ReplayBound {
+    /// The positions that it had reached, or `None` if it is new to the job.
+    pub(crate) positions: Option<Arc<BTreeMap<String, String>>>,
+    /// Whether it is read to the end of its table.
+    pub(crate) ends_time: bool,
+}
+
+impl RebuildBase {
+    /// What tells this checkpoint from all others. Those of the replay name it.
+    pub(crate) fn id(&self) -> String {
+        let checkpoint = &self.0.checkpoint;
+        digest([checkpoint.folder.to_string(), checkpoint.metadata.time.to_string()])
+    }
+
+    /// Why the job cannot be rebuilt, if it cannot.
+    pub(crate) fn obstacle(&self) -> Option<String> {
+        let graph = &self.0.graph;
+        if let Some(reason) = graph.dependence_on_clock() {
+            return Some(format!("its results depend on the clock, as {reason}"));
+        }
+        let saved = &self.0.checkpoint.metadata.nodes;
+        let is_orphaned = |(index, node): &(usize, &SavedNode)| {
+            !node.committables.is_empty() && self.0.successor(*index).is_none()
+        };
+        if let Some((_, node)) = saved.iter().enumerate().find(is_orphaned) {
+            return Some(format!(
+                "{} still has rows to publish",
+                subject(&node.identity, std::iter::empty())
+            ));
+        }
+        graph.nodes().iter().enumerate().find_map(|(node, step)| {
+            let identity = graph.identity(node)?;
+            let table = identity.table().unwrap_or_default();
+            match &step.kind {
+                TransformationKind::Source(spec) if !spec.source.can_replay() && !self.reads_whole(node) => {
+                    Some(format!("the `{}` connector cannot give the rows of `{table}` again", identity.facet("connector")))
+                }
+                TransformationKind::Sink(spec) if spec.write.overwrite => Some(format!("it overwrites `{table}`")),
+                TransformationKind::Sink(_) if self.is_unknown_without_key(node) => Some(format!(
+                    "`{table}` has no primary key, and the job has no ledger of the changes that it has given it"
+                )),
+                _ => None,
+            }
+        })
+    }
+
+    /// Fails if the job cannot be rebuilt.
+    pub(crate) fn check(&self) -> Result<()> {
+        let Some(obstacle) = self.obstacle() else { return Ok(()) };
+        Err(Error::new(ErrorKind::Checkpoint, format!("the job cannot be rebuilt: {obstacle}")).help(
+            "undo the edit; or run it once with -Dtamias.checkpointing.start-afresh=true, into tables that are empty",
+        ))
+    }
+
+    /// What the rebuild cannot do exactly.
+    pub(crate) fn warnings(&self, replay: &Restore) -> Vec<String> {
+        let graph = &replay.graph;
+        let mut warnings = Vec::new();
+        for (node, step) in graph.nodes().iter().enumerate() {
+            let table = graph.identity(node).and_then(|identity| identity.table()).unwrap_or_default();
+            warnings.extend(match (&step.kind, step.operator()) {
+                (TransformationKind::Source(spec), _) if !spec.source.can_replay() && self.source(node).is_some() => {
+                    Some(format!("`{table}` is read as it is now, which may not be as it was"))
+                }
+                (_, Some(OperatorSpec::LookupJoin(_))) => {
+                    Some("a lookup join finds what its table has now, also for the earlier rows".to_owned())
+                }
+                (_, Some(OperatorSpec::Ledger(_))) if graph.identity(node).is_some_and(|it| it.is_partial) => Some(format!(
+                    "the job does not know all that it has given `{table}`. So it writes every row, and may leave some that the \
+                     query gives no more"
+                )),
+                _ => None,
+            });
+        }
+        if !self.0.checkpoint.metadata.is_stopped && self.0.is_own() && graph.ledgers().next().is_some() {
+            warnings.push(
+                "the job was not stopped at its last checkpoint. A row that it wrote after that, and that the edited query does not \
+                 write again, stays in its table"
+                    .to_owned(),
+            );
+        }
+        warnings.into_iter().unique().collect()
+    }
+
+    pub(crate) fn bound(&self, source: NodeId, context: &StateContext) -> Result<ReplayBound> {
+        let positions = match self.source(source.0) {
+            Some(saved) => {
+                let mut opener = Opener::new(&self.0.checkpoint, false, context);
+                Some(Positions::load(&self.0.checkpoint, saved, &mut opener, context)?.by_split)
+            }
+            None => None,
+        };
+        Ok(ReplayBound { positions, ends_time: self.reads_whole(source.0) })
+    }
+
+    /// What a source had saved. Any scan of its table will do, as they have all been read equally far or nearly so.
+    pub(crate) fn source(&self, node: usize) -> Option<&SavedNode> {
+        let new = self.0.graph.identity(node).filter(|new| new.role == Role::Source)?;
+        let is_alike =
+            |old: &&SavedNode| old.identity.role == Role::Source && old.identity.facets == new.facets;
+        self.0.saved(NodeId(node)).or_else(|| self.0.checkpoint.metadata.nodes.iter().find(is_alike))
+    }
+
+    /// Whether a sink is to get nothing from the replay. One that is new and takes only inserts gets its rows as they come.
+    pub(crate) fn is_muted(&self, sink: NodeId) -> bool {
+        self.0.saved(sink).is_some() || self.0.graph.ledger_of(sink.0).is_some()
+    }
+
+    /// For each operator, the watermark that its like had reached for the same sink. With that, a replay closes just the windows
+    /// that the sink has had.
+    pub(crate) fn watermark_limits(&self) -> Vec<Option<i64>> {
+        let graph = &self.0.graph;
+        let saved = &self.0.checkpoint.metadata.nodes;
+        let limit = |(node, sinks): (usize, _)| {
+            graph.nodes()[node].operator().filter(|spec| spec.follows_watermark())?;
+            let kind = &graph.identity(node)?.kind;
+            let sinks =
+                Vec::from_iter(sinks).into_iter().filter_map(|sink: usize| self.0.claims[sink].as_ref());
+            let sinks = sinks.map(|claim| claim.saved).collect_vec();
+            let is_alike = |old: &&SavedNode| {
+                old.identity.kind == *kind && old.sinks.iter().any(|sink| sinks.contains(sink))
+            };
+            let watermark = |old: &SavedNode| old.watermark.unwrap_or(START_OF_TIME);
+            self.0
+                .saved(NodeId(node))
+                .map(watermark)
+                .or_else(|| saved.iter().filter(is_alike).map(watermark).max())
+        };
+        graph.sinks_reached().into_iter().enumerate().map(limit).collect()
+    }
+
+    fn reads_whole(&self, source: usize) -> bool {
+        let is_bounded = match &self.0.graph.nodes()[source].kind {
+            TransformationKind::Source(spec) => spec.source.is_bounded(),
+            _ => true,
+        };
+        is_bounded && self.source(source).is_none_or(|saved| saved.is_exhausted)
+    }
+
+    /// Whether the table of `sink` has no key, has had rows, and needs retractions of rows that are not known.
+    fn is_unknown_without_key(&self, sink: usize) -> bool {
+        let graph = &self.0.graph;
+        let Some(old) = self.0.saved(NodeId(sink)) else { return false };
+        if graph.updatable_table(sink).is_none_or(|table| !table.key.is_empty()) {
+            return false;
+        }
+        match graph.ledger_of(sink) {
+            Some(ledger) => graph.identity(ledger).is_some_and(|identity| identity.is_partial),
+            None => {
+                let mut ledgers =
+                    self.0.checkpoint.metadata.nodes.iter().filter(|node| node.identity.kind == LEDGER);
+                graph.nodes()[sink].is_updating
+                    || ledgers.any(|ledger| ledger.identity.details == old.identity.details)
+            }
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! What a job would do with its saved state. Finding that out takes no lock and changes nothing, so the job may be running.
+
+use super::recovery::{FaultTolerance, read_named};
+use super::resumption::{Resumption, StartingPoint};
+use crate::Result;
+use crate::checkpoint::metadata::Checkpoint;
+use crate::checkpoint::{JobFolder, Restore, ScriptRun};
+use crate::graph::{JobGraph, JobGraphExt};
+use crate::operators::Stage;
+
+/// What would become of a job that has saved state.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Preview {
+    /// A sentence that follows the job's name, and then one for each thing that it keeps or changes.
+    pub lines: Vec<String>,
+    /// What the job would warn of.
+    pub warnings: Vec<String>,
+}
+
+impl Preview {
+    /// It fails as the job would, if that were refused. It is `None` for a job that has nowhere to look.
+    pub fn of(graph: &JobGraph, mut settings: FaultTolerance) -> Result<Option<Self>> {
+        let graph = &*settings.with_ledgers(graph);
+        let own = settings
+            .checkpointing
+            .as_ref()
+            .and_then(|own| Some((own.dir.clone()?, own.key.clone(), own.starts_afresh)));
+        let latest = match &own {
+            Some((dir, key, _)) if dir.info_if_there()?.is_some() => JobFolder::peek(dir, key)?,
+            _ => None,
+        };
+        let is_chosen = settings.choose_savepoint(graph, latest.as_ref())?;
+        let wanted = settings.restore_from.as_ref().map(ToString::to_string);
+        let starts_afresh = own.as_ref().is_some_and(|(.., starts_afresh)| *starts_afresh);
+        let is_passed_over = |latest: &&Checkpoint| {
+            starts_afresh || is_chosen || (wanted.is_some() && wanted != latest.metadata.origin)
+        };
+        let superseded = latest.iter().find(is_passed_over).map(|latest| latest.metadata.clone());
+        let (checkpoint, is_own) = match (latest, &settings.restore_from) {
+            (Some(latest), _) if superseded.is_none() => (latest, true),
+            (_, Some(path)) => (read_named(path)?, false),
+            (Some(latest), None) => {
+                return Ok(Self::only(format!("would delete `{}`, and start afresh", latest.folder)));
+            }
+            (None, None) => {
+                return Ok(
+                    own.and_then(|_| Self::only("has no checkpoint, and would start afresh".to_owned()))
+                );
+            }
+        };
+        if let (Some(_), Some((dir, ..))) = (checkpoint.metadata.finished.filter(|_| is_own), &own) {
+            let is_unfinished = checkpoint
+                .metadata
+                .script
+                .as_ref()
+                .map(|id| ScriptRun::is_unfinished(dir, id))
+                .transpose()?;
+            let is_skipped =
+                is_unfinished != Some(false) && checkpoint.metadata.fingerprint == graph.fingerprint();
+            return Ok(Self::only(format!(
+                "has finished, and would {}",
+                if is_skipped { "be skipped" } else { "start afresh" }
+            )));
+        }
+        if !is_own {
+            checkpoint.check_files()?;
+        }
+        let graph =
+            if settings.prefers_former(&checkpoint, graph) { graph.former().unwrap_or(graph) } else { graph };
+        let as_edited = Restore::new(checkpoint.clone(), graph).findings();
+        let resumption = Resumption::plan(
+            StartingPoint { checkpoint, is_own, superseded, replay: None },
+            graph,
+            &settings,
+        )?;
+        let folder = &resumption.restore.checkpoint.folder;
+        let findings = &resumption.findings;
+        let mut lines = vec![match resumption.stage {
+            Stage::Live => format!("would resume from `{folder}`"),
+            Stage::Replay => {
+                format!("would be rebuilt, by reading its sources again as far as in `{folder}`")
+            }
+            Stage::Delivery => format!("would end its rebuild, and resume from `{folder}`"),
+        }];
+        match resumption.stage {
+            Stage::Replay => lines.extend(as_edited.losses.into_iter().take(1)),
+            _ => lines.extend(
+                findings
+                    .kept
+                    .iter()
+                    .map(|kept| format!("keeps {kept}"))
+                    .chain(findings.notes.iter().cloned()),
+            ),
+        }
+        Ok(Some(Self { lines, warnings: resumption.warnings() }))
+    }
+
+    fn only(line: String) -> Option<Self> {
+        Some(Self { lines: vec![line], warnings: Vec::new() })
+    }
+}
