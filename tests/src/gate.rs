@@ -104,6 +104,10 @@ impl TableSource for Gated<Arc<dyn TableSource>> {
         self.inner.can_resume()
     }
 
+    fn can_replay(&self) -> bool {
+        self.inner.can_replay()
+    }
+
     fn open(&self, scan: &ScanRequest, job: &JobContext) -> Result<Vec<Box<dyn SourceReader>>> {
         let gated = |reader| {
             let emitted = &mut self.gate.0.lock().emitted;
@@ -136,5 +140,9 @@ impl SourceReader for Gated<(usize, Box<dyn SourceReader>)> {
 
     fn positions(&mut self) -> Result<Vec<(String, String)>> {
         self.inner.1.positions()
+    }
+
+    fn origin_of(&mut self, row: usize) -> Option<String> {
+        self.inner.1.origin_of(row)
     }
 }

@@ -8,6 +8,7 @@ mod names;
 mod partition;
 mod position;
 mod reader;
+mod replay;
 mod resume;
 mod scanner;
 mod sink;

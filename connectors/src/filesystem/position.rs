@@ -1,5 +1,6 @@
 //! How far a file has been read, and getting back there.
 
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -18,8 +19,11 @@ pub(super) struct Position {
     modified: i64,
     pub(super) is_done: bool,
     /// The rows that have been emitted are those before the bookmark, and this many after it.
-    bookmark: Option<Bookmark>,
-    rows: usize,
+    pub(super) bookmark: Option<Bookmark>,
+    pub(super) rows: usize,
+    /// Files are numbered as they are opened, since a watched table does not get them in the order of their names.
+    #[serde(default)]
+    pub(super) turn: u64,
 }
 
 impl Position {
@@ -28,8 +32,9 @@ impl Position {
             .map_err(|_| Error::new(ErrorKind::Checkpoint, format!("`{text}` is no position in a file")))
     }
 
-    pub(super) fn done(version: FileVersion) -> Self {
-        Self { is_done: true, ..Self::default() }.of(version)
+    /// The end of the same file.
+    pub(super) fn done(self) -> Self {
+        Self { is_done: true, bookmark: None, rows: 0, ..self }
     }
 
     /// The same place in the file as it is now.
@@ -60,6 +65,8 @@ pub(super) struct Cursor {
     rows: usize,
     /// Whether the reader is on its way to the bookmark. It then mutes bad records, which were reported before.
     is_skipping: Arc<AtomicBool>,
+    /// Which rows of the reader's last batch have been given.
+    given: Range<usize>,
 }
 
 /// What a [`Cursor`] has found.
@@ -79,13 +86,13 @@ impl Cursor {
     ) -> Result<Self> {
         let Position { bookmark, rows, .. } = position;
         let is_skipping = Arc::new(AtomicBool::new(bookmark.is_some()));
-        Ok(Self { reader: open(is_skipping.clone())?, position, bookmark, rows, is_skipping })
+        Ok(Self { reader: open(is_skipping.clone())?, position, bookmark, rows, is_skipping, given: 0..0 })
     }
 
     /// Does a bounded amount of work on the file at `path`.
     pub(super) fn next(&mut self, path: &Path) -> Result<CursorEvent> {
         if let Some(bookmark) = self.bookmark {
-            let skipped = self.reader.skip_to(bookmark)?;
+            let (skipped, _) = self.reader.read_to(bookmark)?;
             if skipped != Skipped::Partly {
                 self.is_skipping.store(false, Ordering::Relaxed);
             }
@@ -100,6 +107,7 @@ impl Cursor {
         };
         let skipped = self.rows.min(batch.len());
         self.rows -= skipped;
+        self.given = skipped..batch.len();
         self.position.rows += batch.len() - skipped;
         if self.rows == 0
             && let Some(bookmark) = self.reader.bookmark()
@@ -112,6 +120,12 @@ impl Cursor {
             _ if skipped == batch.len() => CursorEvent::Skipping,
             _ => CursorEvent::Rows(batch.slice(skipped, batch.len() - skipped)),
         })
+    }
+
+    /// Where in the file a `row` of the last ones is.
+    pub(super) fn place_of(&mut self, row: usize) -> String {
+        let number = (self.position.rows + row + 1).saturating_sub(self.given.len());
+        self.reader.line_of(self.given.start + row).unwrap_or_else(|| format!("row {number}"))
     }
 }
 

@@ -10,7 +10,7 @@ use tamias_runtime::internal::storage::Object;
 
 use super::listing::{FileVersion, is_gone};
 use super::monitor::FolderMonitor;
-use super::position::{Cursor, CursorEvent, Position};
+use super::position::{Cursor, CursorEvent};
 use super::scanner::{Scanner, Split, origin};
 use super::tracked::TrackedObject;
 use crate::format::cannot_read;
@@ -80,7 +80,7 @@ impl FilesReader {
         };
         let object = Arc::new(TrackedObject::new(object, info));
         let decode = |is_muted| self.scanner.decode(split, object.clone(), self.threads, is_muted);
-        let cursor = Cursor::new(split.position.of(FileVersion::of(info)), decode)?;
+        let cursor = Cursor::new(self.scanner.with_turn(split.position.of(FileVersion::of(info))), decode)?;
         Ok(Some(OpenFile { cursor, object, reported: 0 }))
     }
 
@@ -103,7 +103,8 @@ impl FilesReader {
             );
         }
         self.progress.advance(split.bytes().saturating_sub(reported));
-        self.finished.push((file.name(), Position::done(version).text()));
+        let position = if split.end.is_some() { cursor.position } else { cursor.position.done() };
+        self.finished.push((file.name(), position.text()));
         if let Some(monitor) = &mut self.monitor {
             monitor.seen.insert(file.name(), Some(version));
         }
@@ -131,13 +132,20 @@ impl SourceReader for FilesReader {
                 CursorEvent::End => break,
             }
         }
+        // A file that has more rows than are read still holds event time back.
+        let event = if split.end.is_some() { SourceEvent::Pending } else { SourceEvent::SplitFinished(id) };
         self.finish_file();
-        Ok(SourceEvent::SplitFinished(id))
+        Ok(event)
     }
 
     fn positions(&mut self) -> Result<Vec<(String, String)>> {
         let current = self.queue.front().zip(self.current.as_ref());
         let current = current.map(|((_, split), open)| (split.file.name(), open.cursor.position.text()));
         Ok(self.finished.drain(..).chain(current).collect())
+    }
+
+    fn origin_of(&mut self, row: usize) -> Option<String> {
+        let (_, split) = self.queue.front()?;
+        Some(format!("{}, {}", origin(&split.file), self.current.as_mut()?.cursor.place_of(row)))
     }
 }

@@ -1,6 +1,7 @@
 //! Which files a scan that resumes has yet to read.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::path::Path;
 
 use hashbrown::HashMap;
@@ -10,9 +11,47 @@ use tamias_runtime::connector::JobContext;
 use tamias_runtime::internal::RejectsExt;
 use tamias_runtime::internal::warnings::warn;
 
+use super::listing::{FileVersion, ListedFile};
 use super::position::{Position, replaced};
 use super::scanner::{SeenFiles, Split};
 use super::{FileTable, names};
+
+/// The positions of a checkpoint, for the files as they are now.
+pub(super) struct SavedFiles {
+    pub(super) by_name: HashMap<String, Position>,
+    /// The files that are not listed, and that no listed one has been taken for.
+    pub(super) gone: HashMap<Mark, (String, Position)>,
+}
+
+/// A file that has only been moved, with its folder say, has the name, the size and the time that it had.
+type Mark = (Option<OsString>, FileVersion);
+
+impl SavedFiles {
+    /// `seen` holds all that is listed.
+    pub(super) fn new(positions: &BTreeMap<String, String>, splits: &[Split], seen: &SeenFiles) -> Result<Self> {
+        let parse =
+            |(name, text): (&String, &String)| Position::parse(text).map(|position| (name.clone(), position));
+        let mut by_name: HashMap<String, Position> = positions.iter().map(parse).try_collect()?;
+        rename_lossy(&mut by_name, splits, seen);
+        let gone = by_name.iter().filter(|(name, _)| !seen.contains_key(*name));
+        let gone = gone
+            .sorted_by_key(|(_, position)| position.progress())
+            .map(|(name, position)| (mark(name, position.version()), (name.clone(), *position)))
+            .collect();
+        Ok(Self { by_name, gone })
+    }
+
+    /// How far a listed file has been read, under its name or an earlier one.
+    pub(super) fn position_of(&mut self, file: &ListedFile) -> Option<Position> {
+        let name = file.name();
+        let moved = self.gone.remove(&mark(&name, file.version)).map(|(_, position)| position);
+        self.by_name.get(&name).copied().or(moved)
+    }
+}
+
+fn mark(name: &str, version: FileVersion) -> Mark {
+    (Path::new(name).file_name().map(ToOwned::to_owned), version)
+}
 
 /// What is left of `splits` after `positions`. The files that were being read come first.
 ///
@@ -24,20 +63,10 @@ pub(super) fn resume(
     seen: &mut SeenFiles,
     job: &JobContext,
 ) -> Result<Vec<Split>> {
-    let parse =
-        |(name, text): (&String, &String)| Position::parse(text).map(|position| (name.clone(), position));
-    let mut positions: HashMap<String, Position> = positions.iter().map(parse).try_collect()?;
-    rename_lossy(&mut positions, &splits, seen);
+    let mut saved = SavedFiles::new(positions, &splits, seen)?;
     let place = format!("table `{}`", table.name);
     let is_bounded = table.source.monitor_interval.is_none();
-    // A file that has only been moved, with its folder say, has the name, the size and the time that it had.
-    let mark = |name: &str, version| (Path::new(name).file_name().map(ToOwned::to_owned), version);
-    let gone = positions.iter().filter(|(name, _)| !seen.contains_key(*name));
-    let mut gone: HashMap<_, _> = gone
-        .sorted_by_key(|(_, position)| position.progress())
-        .map(|(name, position)| (mark(name, position.version()), (name, *position)))
-        .collect();
-    for (name, position) in positions.iter().filter(|(_, position)| position.is_done) {
+    for (name, position) in saved.by_name.iter().filter(|(_, position)| position.is_done) {
         seen.entry(name.clone()).or_insert(Some(position.version()));
     }
     let mut begun = Vec::new();
@@ -48,8 +77,7 @@ pub(super) fn resume(
         let name = split.file.name();
         let path = &split.file.path;
         let version = split.file.version;
-        let moved = gone.remove(&mark(&name, version)).map(|(_, position)| position);
-        let position = positions.get(&name).copied().or(moved);
+        let position = saved.position_of(&split.file);
         known += usize::from(position.is_some());
         match position {
             // A job that reads the table which it writes would not have seen these, had it gone on.
@@ -74,7 +102,7 @@ pub(super) fn resume(
         let text = format!("does not read `{first}` again, though it has changed{others}");
         job.rejects.warn_once(&place, "changed files", &text);
     }
-    for (name, _) in gone.values().filter(|(_, position)| !position.is_done) {
+    for (name, _) in saved.gone.values().filter(|(_, position)| !position.is_done) {
         warn(format!("{place} no longer has `{name}`, of which it had read only a part"));
     }
     if known == 0 && !positions.is_empty() && !new.is_empty() {

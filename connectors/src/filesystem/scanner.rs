@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use arrow::array::{
     ArrayRef, Int64Array, RecordBatch, StringViewArray, TimestampMillisecondArray, UInt32Array,
@@ -21,6 +21,7 @@ use tamias_runtime::{ChangeBatch, Error, Result};
 use super::listing::{FileVersion, ListedFile, list};
 use super::partition::Partitioning;
 use super::position::Position;
+use super::replay::ReadUpTo;
 use super::{FileTable, compression, names};
 use crate::format::{Author, DecodeRequest, FilePart, FileReader, cannot_read};
 
@@ -40,6 +41,8 @@ pub(super) struct Split {
     pub(super) partition: RecordBatch,
     /// Where to start.
     pub(super) position: Position,
+    /// Where to stop, if not at its end.
+    pub(super) end: Option<Position>,
     pub(super) part: FilePart,
 }
 
@@ -68,6 +71,8 @@ pub(super) struct Scanner {
     schema: SchemaRef,
     /// Where each column of `schema` comes from.
     origins: Vec<Origin>,
+    /// The [turn](Position::turn) of the file that was opened last.
+    last_turn: AtomicU64,
 }
 
 enum Origin {
@@ -128,7 +133,10 @@ impl Scanner {
             conditions: scan.conditions.clone(),
             part: FilePart::WHOLE,
         };
+        let saved = scan.positions.iter().chain(&scan.replay_until).flat_map(|positions| positions.values());
+        let last_turn = saved.filter_map(|text| Some(Position::parse(text).ok()?.turn)).max().unwrap_or(0);
         Self {
+            last_turn: last_turn.into(),
             table,
             job: job.clone(),
             filter: scan.partition_filter.clone(),
@@ -179,11 +187,20 @@ impl Scanner {
             .filter(|(row, _)| keeps.as_ref().is_none_or(|keeps| keeps[*row] == Some(true)));
         let split = |(row, file): (usize, ListedFile)| Split {
             position: Position::default(),
+            end: None,
             part: FilePart::WHOLE,
             file,
             partition: partitions.slice(row, 1),
         };
         Ok(Some(Found { splits: kept.map(split).collect(), file_count, watched }))
+    }
+
+    /// The `position` of a file that is being opened, with its turn.
+    pub(super) fn with_turn(&self, mut position: Position) -> Position {
+        if position.turn == 0 {
+            position.turn = self.last_turn.fetch_add(1, Ordering::Relaxed) + 1;
+        }
+        position
     }
 
     /// Warns of each file once.
@@ -213,7 +230,7 @@ impl Scanner {
     /// The reader of a split, whose file is `opened`.
     pub(super) fn decode(
         &self,
-        Split { file, part, .. }: &Split,
+        Split { file, part, end, .. }: &Split,
         opened: Arc<dyn Object>,
         threads: usize,
         is_muted: Arc<AtomicBool>,
@@ -223,7 +240,11 @@ impl Scanner {
         let author = names::author(&file.path);
         let rejects = self.job.rejects.muted_by(is_muted);
         let request = DecodeRequest { author, rejects, part: *part, ..self.request.clone() };
-        let reader = self.table.format.reader_on(threads, input, &origin, &request)?;
+        let format = &self.table.format;
+        let reader = match end {
+            Some(end) => Box::new(ReadUpTo::new(format.reader(input, &origin, &request)?, end, &self.table.name, &file.path)),
+            None => format.reader_on(threads, input, &origin, &request)?,
+        };
         match reader.absent_columns().iter().find(|column| is_named_by_folder(&file.path, column)) {
             Some(column) => Err(Error::bad_data(format!(
                 "{origin} has `{column}` only in the name of a folder"

@@ -14,6 +14,7 @@ use tamias_runtime::{ChangelogMode, Error, ErrorKind, Result};
 use super::listing::has_wildcard;
 use super::monitor::FolderMonitor;
 use super::reader::FilesReader;
+use super::replay::files_until;
 use super::resume::resume;
 use super::scanner::{FILE_MODIFIED, FILE_NAME, FILE_PATH, FILE_SIZE, Scanner, SeenFiles, Split};
 use super::{FileTable, statistics};
@@ -102,6 +103,10 @@ impl TableSource for FileSource {
         true
     }
 
+    fn can_replay(&self) -> bool {
+        true
+    }
+
     /// Changes must apply in order. And while a folder is watched, a reader that gets no file would hold
     /// event time back.
     fn parallelism(&self) -> Option<usize> {
@@ -140,6 +145,9 @@ impl TableSource for FileSource {
                 return Err(Error::new(ErrorKind::Io, message));
             }
         };
+        if let Some(until) = &scan.replay_until {
+            splits = files_until(table, splits, until, scan.replays_whole(), &seen)?;
+        }
         if let Some(positions) = &scan.positions {
             splits = resume(table, splits, positions, &mut seen, job)?;
         }
@@ -149,8 +157,9 @@ impl TableSource for FileSource {
         if scan.may_divide_splits() && table.format.is_columnar() {
             splits = divide_large(splits, scan.parallelism);
         }
+        let interval = table.source.monitor_interval.filter(|_| scan.replay_until.is_none());
         let mut monitor =
-            table.source.monitor_interval.map(|interval| FolderMonitor::new(interval, job, seen));
+            interval.map(|interval| FolderMonitor::new(interval, job, seen));
         let progress = job.progress.add_scan(splits.iter().map(Split::bytes).sum());
         let shares = balance(splits, self.parallelism().unwrap_or(scan.parallelism));
         // What parallelism is left over goes to decoding each file, which keeps its order.

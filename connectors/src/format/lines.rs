@@ -17,6 +17,7 @@ use super::charset::Charset;
 use super::input::{Input, cannot_read, read_some};
 use super::magic::expect_text;
 use super::read_ahead::{Chunk, ReadAhead, SOME_LINE, SpeculativeDecoder};
+use super::row_lines::RowLines;
 use super::{Bookmark, DecodeRequest, Decoder, FileFormat, FileReader, FileWriter, RecordFormat, Skipped};
 
 /// Blocks start small, so that a small file costs little, and double. The largest stays in the processor's
@@ -30,7 +31,7 @@ const POOLED_BLOCKS: usize = 16;
 const HEAD_SIZE: usize = 4096;
 
 /// A record format as a file format.
-pub(super) struct Lines(pub(super) Box<dyn RecordFormat>);
+pub(super) struct Lines(pub(super) Arc<dyn RecordFormat>);
 
 impl FileFormat for Lines {
     fn changelog_mode(&self) -> ChangelogMode {
@@ -66,7 +67,7 @@ impl FileFormat for Lines {
     }
 
     fn reader(&self, input: Input, origin: &str, request: &DecodeRequest) -> Result<Box<dyn FileReader>> {
-        Ok(Box::new(LineReader::new(&*self.0, input.into_stream(), origin, request, BLOCK_SIZES)?))
+        Ok(Box::new(LineReader::new(&self.0, input.into_stream(), origin, request, BLOCK_SIZES)?))
     }
 
     fn reader_on(
@@ -76,7 +77,7 @@ impl FileFormat for Lines {
         origin: &str,
         request: &DecodeRequest,
     ) -> Result<Box<dyn FileReader>> {
-        let reader = LineReader::new(&*self.0, input.into_stream(), origin, request, BLOCK_SIZES)?;
+        let reader = LineReader::new(&self.0, input.into_stream(), origin, request, BLOCK_SIZES)?;
         Ok(Box::new(reader.on_threads(threads, &*self.0, request)?))
     }
 
@@ -117,11 +118,14 @@ pub(super) struct LineReader {
     surplus: Option<ChangeBatch>,
     /// Reported once the rows before it are out.
     failure: Option<Error>,
+    row_lines: RowLines,
+    /// How many of the rows that were last decoded came before the last batch.
+    rows_before: usize,
 }
 
 impl LineReader {
     pub(super) fn new(
-        format: &dyn RecordFormat,
+        format: &Arc<dyn RecordFormat>,
         mut input: Box<dyn Read + Send>,
         origin: &str,
         request: &DecodeRequest,
@@ -151,6 +155,8 @@ impl LineReader {
             is_drained: true,
             surplus: None,
             failure: None,
+            row_lines: RowLines::new(format, request),
+            rows_before: 0,
         })
     }
 
@@ -261,6 +267,12 @@ impl LineReader {
         Bookmark { offset, head: head.sum() }
     }
 
+    /// Notes that the block has given `batch` from `start` on, where a record may have given some rows before.
+    fn note_decoded(&mut self, (start, had_given_rows): (usize, bool), batch: &ChangeBatch) {
+        self.row_lines.turn_to(start..self.at, batch.len(), had_given_rows);
+        self.rows_before = 0;
+    }
+
     fn cut_to_size(&mut self, batch: ChangeBatch) -> ChangeBatch {
         if batch.len() <= self.batch_size {
             return batch;
@@ -273,6 +285,7 @@ impl LineReader {
 impl FileReader for LineReader {
     fn next_batch(&mut self) -> Result<Option<ChangeBatch>> {
         if let Some(surplus) = self.surplus.take() {
+            self.rows_before = self.row_lines.rows() - surplus.len();
             return Ok(Some(self.cut_to_size(surplus)));
         }
         if let Some(failure) = &self.failure {
@@ -284,13 +297,16 @@ impl FileReader for LineReader {
             }
             self.advance().map_err(|cause| cannot_read(&self.origin, &cause))?;
         }
+        let start = (self.at, self.decoder.has_more_rows());
         if let Some((batch, end)) = self.decoded.pop_front() {
             self.at = end;
+            self.note_decoded(start, &batch);
             return Ok(Some(self.cut_to_size(batch)));
         }
         self.failure = self.decoder.decode(&self.block, &mut self.at, self.batch_size).err();
         let batch = self.decoder.finish()?;
         self.is_drained = batch.len() < self.batch_size;
+        self.note_decoded(start, &batch);
         Ok(Some(self.cut_to_size(batch)))
     }
 
@@ -299,32 +315,39 @@ impl FileReader for LineReader {
             .then(|| self.bookmark_at(self.block_offset + self.at as u64))
     }
 
-    /// The records are decoded all the same, since what follows depends on a header, or on being in an array.
-    fn skip_to(&mut self, bookmark: Bookmark) -> Result<Skipped> {
+    /// Whoever only skips pays for decoding too, since what follows depends on a header, or on being in an array.
+    fn read_to(&mut self, bookmark: Bookmark) -> Result<(Skipped, Option<ChangeBatch>)> {
         let end = usize::try_from(bookmark.offset.saturating_sub(self.block_offset)).unwrap_or(usize::MAX);
         if self.at >= end {
-            return Ok(if self.bookmark_at(bookmark.offset) == bookmark {
-                Skipped::Wholly
-            } else {
-                Skipped::Lost
-            });
+            let is_same_file = self.bookmark_at(bookmark.offset) == bookmark;
+            return Ok((if is_same_file { Skipped::Wholly } else { Skipped::Lost }, None));
         }
         if self.is_drained {
             if self.block.is_last() {
-                return Ok(Skipped::Lost);
+                return Ok((Skipped::Lost, None));
             }
             self.refill().map_err(|cause| cannot_read(&self.origin, &cause))?;
             self.is_drained = false;
             let is_near = bookmark.offset < self.block_offset + self.block.bytes().len() as u64;
-            return Ok(if is_near { Skipped::Nearly } else { Skipped::Partly });
+            return Ok((if is_near { Skipped::Nearly } else { Skipped::Partly }, None));
         }
         let max_rows = if end >= self.block.bytes().len() { self.batch_size } else { 1 };
+        let start = (self.at, self.decoder.has_more_rows());
         self.decoder.decode(&self.block, &mut self.at, max_rows)?;
         let batch = self.decoder.finish()?;
         self.is_drained = batch.len() < max_rows;
+        self.note_decoded(start, &batch);
         // The bookmark may lie beyond the last record before it that has rows.
-        self.surplus = (self.at > end && !batch.is_empty()).then_some(batch);
-        Ok(Skipped::Partly)
+        if self.at > end || (self.at == end && self.decoder.has_more_rows()) {
+            self.surplus = (!batch.is_empty()).then_some(batch);
+            return Ok((Skipped::Partly, None));
+        }
+        Ok((Skipped::Partly, Some(batch)))
+    }
+
+    fn line_of(&mut self, row: usize) -> Option<String> {
+        let head = (self.block_offset > 0).then_some(&self.head[..]);
+        Some(self.row_lines.describe(self.rows_before + row, &self.block, head))
     }
 }
 

@@ -30,6 +30,7 @@ mod parquet;
 pub(crate) mod problem;
 mod raw;
 mod read_ahead;
+mod row_lines;
 pub(crate) mod value;
 
 use std::sync::Arc;
@@ -94,7 +95,7 @@ pub(crate) fn file_format(
             return Err(Error::invalid_option("the `avro-confluent` format holds messages, not files")
                 .help("use `avro`, whose files hold their schema"));
         }
-        _ => Arc::new(lines::Lines(record_format(name, &options, columns)?)),
+        _ => Arc::new(lines::Lines(record_format(name, &options, columns)?.into())),
     })
 }
 
@@ -290,9 +291,14 @@ pub(crate) trait FileReader: Send {
         None
     }
 
-    /// Does a bounded amount of work toward the `bookmark` of an earlier reader of the file.
-    fn skip_to(&mut self, _bookmark: Bookmark) -> Result<Skipped> {
-        Ok(Skipped::Lost)
+    /// Does a bounded amount of work toward the `bookmark` of an earlier reader of the file, and gives the rows on the way.
+    fn read_to(&mut self, _bookmark: Bookmark) -> Result<(Skipped, Option<ChangeBatch>)> {
+        Ok((Skipped::Lost, None))
+    }
+
+    /// The line, or the lines, in which a `row` of the last batch is. It is `None` for a format without lines.
+    fn line_of(&mut self, _row: usize) -> Option<String> {
+        None
     }
 
     /// The columns of the scan that the file is known to lack, and that are NULL.
@@ -310,7 +316,7 @@ pub(crate) struct Bookmark {
     head: u32,
 }
 
-/// How far [`FileReader::skip_to`] has come.
+/// How far [`FileReader::read_to`] has come.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Skipped {
     Partly,

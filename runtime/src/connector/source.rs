@@ -10,7 +10,7 @@ use arrow::datatypes::SchemaRef;
 
 use super::{Condition, JobContext, LookupReader, LookupRequest, Statistics};
 use crate::types::{Field, arrow_schema};
-use crate::{ChangeBatch, ChangelogMode, Error, Result};
+use crate::{ChangeBatch, ChangelogMode, Error, ErrorKind, Result};
 
 /// A table that can be read.
 pub trait TableSource: Send + Sync {
@@ -105,6 +105,8 @@ pub struct ScanRequest {
     /// finishes, or else fails because they are gone. It tells nobody how far it has come. If there are no positions, it gives all
     /// the rows that there are now.
     pub replay_until: Option<Arc<BTreeMap<String, String>>>,
+    /// Whether that earlier scan had come to the end of the table.
+    pub(crate) replays_whole: bool,
     /// What a retraction must hold for the job to undo its row.
     pub(crate) retraction_needs: RetractionNeeds,
     /// Whether several readers may share a split. The scan then takes no checkpoints, and the order of its rows does not matter.
@@ -131,6 +133,7 @@ impl ScanRequest {
             parallelism: 1,
             positions: None,
             replay_until: None,
+            replays_whole: false,
             retraction_needs: RetractionNeeds::default(),
             may_divide_splits: false,
         }
@@ -152,6 +155,12 @@ pub(crate) fn check_schema(rows: &RecordBatch, wanted: &SchemaRef) -> Result<()>
     }
     Err(Error::bad_data(format!("a source emitted the columns [{found}] instead of [{wanted}]"))
         .help("build its batches with `ScanRequest::schema`"))
+}
+
+/// The error of a [replay](ScanRequest::replay_until) of a `table` that no longer has all its rows.
+pub fn history_is_gone(table: &str, cause: &str, remedy: &str) -> Error {
+    let message = format!("the job cannot be rebuilt, as the history of table `{table}` is gone: {cause}");
+    Error::new(ErrorKind::Checkpoint, message).help(format!("{remedy}; or undo the edit"))
 }
 
 type PartitionPredicate = dyn Fn(&RecordBatch) -> Result<BooleanArray> + Send + Sync;
@@ -246,6 +255,9 @@ pub trait ScanRequestExt {
 
     /// Says that they may.
     fn set_may_divide_splits(&mut self, may_divide: bool);
+
+    /// Whether the scan that is [replayed](ScanRequest::replay_until) had come to the end of the table.
+    fn replays_whole(&self) -> bool;
 }
 
 impl ScanRequestExt for ScanRequest {
@@ -263,5 +275,9 @@ impl ScanRequestExt for ScanRequest {
 
     fn set_may_divide_splits(&mut self, may_divide: bool) {
         self.may_divide_splits = may_divide;
+    }
+
+    fn replays_whole(&self) -> bool {
+        self.replays_whole
     }
 }

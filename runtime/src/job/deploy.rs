@@ -194,6 +194,7 @@ fn open_source(
                 parallelism: node.parallelism.unwrap_or(1),
                 positions: by_split,
                 replay_until: replay_until.filter(|_| spec.source.can_replay()),
+                replays_whole: ends_time,
                 ..spec.scan.clone()
             };
             // Time has ended for whatever follows such a source, so more rows would reopen its windows.

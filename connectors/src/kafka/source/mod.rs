@@ -8,6 +8,7 @@ mod fetcher;
 mod group;
 mod offsets;
 mod reader;
+mod replay;
 mod rows;
 
 use std::sync::Arc;
@@ -23,6 +24,7 @@ use self::discovery::{Discovery, check_unlisted, list_partitions};
 use self::group::GroupOffsets;
 use self::offsets::Bounds;
 use self::reader::KafkaReader;
+use self::replay::splits_until;
 use super::KafkaTable;
 use super::client::Consumer;
 
@@ -89,6 +91,10 @@ impl TableSource for KafkaSource {
         true
     }
 
+    fn can_replay(&self) -> bool {
+        true
+    }
+
     fn depends_on_start_time(&self) -> bool {
         true
     }
@@ -112,12 +118,18 @@ impl TableSource for KafkaSource {
             warn(format!("no topic matches the `topic-pattern` of table `{}`", table.name));
         }
         let saved = scan.positions.clone().unwrap_or_default();
-        check_unlisted(table, &partitions, &saved)?;
-        table.source.bounds.warn_of_skipping(table);
-        let splits = table.source.bounds.splits(table, &consumer, &partitions, scan.positions.as_deref())?;
+        let positions = scan.positions.as_deref();
+        let splits = match &scan.replay_until {
+            Some(until) => splits_until(table, &consumer, &partitions, until, positions)?,
+            None => {
+                check_unlisted(table, &partitions, &saved)?;
+                table.source.bounds.warn_of_skipping(table);
+                table.source.bounds.splits(table, &consumer, &partitions, positions)?
+            }
+        };
         let count = scan.parallelism.min(splits.len()).max(1);
         let mut discoveries = match table.source.discovery_interval {
-            Some(interval) if !self.is_bounded() => {
+            Some(interval) if !self.is_bounded() && scan.replay_until.is_none() => {
                 Discovery::start(table.clone(), partitions, saved, interval, count)?
             }
             _ => Vec::new(),

@@ -61,6 +61,9 @@ const SPECIFIC_OFFSETS: ConfigOption<BTreeMap<i32, i64>> = ConfigOption {
     doc: "For the mode `specific-offsets`, such as 'partition:0,offset:42;partition:1,offset:300'.",
 };
 
+/// What follows a partition's name in the name of its start. No topic's name has a space.
+const FROM: &str = " from ";
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Mode {
     Earliest,
@@ -96,6 +99,8 @@ pub(super) struct Split {
     pub(super) earliest: i64,
     /// The offset after the partition's last message, as far as is known.
     pub(super) latest: i64,
+    /// For a partition that the job had not read before, the entry by which a rebuild knows where that began.
+    pub(super) start: Option<(String, String)>,
 }
 
 impl Split {
@@ -114,6 +119,16 @@ impl Split {
     pub(super) fn is_finished(&self) -> bool {
         self.end.is_some_and(|end| self.next >= end)
     }
+}
+
+/// Where a rebuild starts in a partition.
+#[derive(Clone, Copy)]
+pub(super) enum ReplayStart {
+    /// The job had begun there.
+    Recorded(i64),
+    /// The table's options say so.
+    Chosen(i64),
+    Unknown,
 }
 
 /// What a checkpoint holds of a partition.
@@ -234,9 +249,49 @@ impl Bounds {
                 end: self.has_end().then_some(end),
                 earliest: current.earliest[index],
                 latest: current.latest[index],
+                start: saved[index].is_none().then(|| (self.start_name(partition), next.to_string())),
             }
         };
         Ok(partitions.iter().enumerate().map(split).collect())
+    }
+
+    /// Where a rebuild starts to read `partitions`, which the job has read as far as in `positions`: where the job had started,
+    /// unless the table has been given another start since.
+    pub(super) fn replay_starts(
+        &self,
+        table: &KafkaTable,
+        consumer: &Consumer,
+        partitions: &[Partition],
+        positions: &BTreeMap<String, String>,
+    ) -> Result<Vec<ReplayStart>> {
+        let is_fixed = matches!(self.start.mode, Mode::Earliest | Mode::Timestamp | Mode::Specific);
+        let current = PartitionOffsets::new(table, consumer, partitions)?;
+        let fixed = is_fixed.then(|| current.find(&self.start, Reset::Earliest)).transpose()?;
+        let start = |(index, partition): (usize, &Partition)| {
+            let prefix = format!("{partition}{FROM}");
+            let any = positions.range(prefix.clone()..).next().filter(|(name, _)| name.starts_with(&prefix));
+            let recorded = |text: &String| Ok(ReplayStart::Recorded(Split::parse_position(text)?.next));
+            match (positions.get(&self.start_name(partition)), any, &fixed) {
+                (Some(text), ..) | (None, Some((_, text)), None) => recorded(text),
+                (None, None, _) if self.start.mode == Mode::Earliest => Ok(ReplayStart::Recorded(0)),
+                (None, _, Some(offsets)) => Ok(ReplayStart::Chosen(offsets[index])),
+                (None, None, None) => Ok(ReplayStart::Unknown),
+            }
+        };
+        partitions.iter().enumerate().map(start).collect()
+    }
+
+    /// The name of the position that has the offset at which the job began to read a partition.
+    pub(super) fn start_name(&self, partition: &Partition) -> String {
+        let Bound { mode, timestamp, offsets, .. } = &self.start;
+        let choice = match (mode, offsets.get(&partition.number)) {
+            (Mode::Earliest, _) => "the earliest offset".to_owned(),
+            (Mode::Latest, _) => "the latest offset".to_owned(),
+            (Mode::Timestamp, _) => format!("timestamp {timestamp}"),
+            (Mode::Specific, Some(offset)) => format!("offset {offset}"),
+            (Mode::Group | Mode::Specific, _) => "the offset of its group".to_owned(),
+        };
+        format!("{partition}{FROM}{choice}")
     }
 
     fn both(&self) -> impl Iterator<Item = &Bound> {

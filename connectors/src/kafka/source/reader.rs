@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use rdkafka::error::RDKafkaErrorCode as Code;
 use tamias_runtime::Result;
-use tamias_runtime::connector::{JobContext, ScanRequest, SourceEvent, SourceReader, SplitId};
+use tamias_runtime::connector::{JobContext, ScanProgress, ScanRequest, SourceEvent, SourceReader, SplitId};
 
 use super::discovery::Discovery;
 use super::fetcher::Fetcher;
@@ -32,6 +32,8 @@ pub(super) struct KafkaReader {
     /// The mean size of the last messages.
     message_bytes: usize,
     is_bounded: bool,
+    /// In a replay, how far that has come. Its splits do not finish, as their partitions go on.
+    replay: Option<ScanProgress>,
     /// The reader's splits. A split's id is its position here.
     splits: Vec<Split>,
     /// How many splits have been announced, and how many of the announced ones have not finished.
@@ -41,6 +43,8 @@ pub(super) struct KafkaReader {
     finished: Vec<usize>,
     /// The messages that have been fetched and not yet emitted, in at most one batch for each split.
     ready: VecDeque<FetchedBatch>,
+    /// The split of the last batch.
+    last_split: usize,
     discovery: Option<Discovery>,
     auto_commit: Option<AutoCommit>,
     last_event_poll: Instant,
@@ -68,7 +72,11 @@ impl KafkaReader {
         splits: Vec<Split>,
         discovery: Option<Discovery>,
     ) -> Result<Self> {
+        let is_replay = scan.replay_until.is_some();
+        let left = splits.iter().map(|split| split.end.map_or(0, |end| (end - split.next).max(0).cast_unsigned()));
+        let replay = is_replay.then(|| job.progress.add_scan(left.sum()));
         let reset = match table.source.bounds.reset(&table) {
+            _ if is_replay => "error",
             Reset::Earliest => "earliest",
             Reset::Latest => "latest",
             Reset::Fail => "error",
@@ -77,7 +85,7 @@ impl KafkaReader {
         config.set("auto.offset.reset", reset).set("enable.partition.eof", "true");
         let consumer = Consumer::new(&table, &config, &job.cancel)?;
         consumer.listener().set_running();
-        let auto_commit = match table.properties.auto_commit {
+        let auto_commit = match table.properties.auto_commit.filter(|_| !is_replay) {
             Some(interval) => {
                 GroupOffsets::open(&table)?.map(|group| AutoCommit { group, interval, last: Instant::now() })
             }
@@ -88,12 +96,14 @@ impl KafkaReader {
             rows: RowDecoder::new(&table, scan, job)?,
             batch_size: job.batch_size,
             message_bytes: FETCH_BYTES / 64,
-            is_bounded: table.source.bounds.has_end(),
+            is_bounded: table.source.bounds.has_end() || is_replay,
+ replay,
             splits,
             announced: 0,
             open: 0,
             finished: Vec::new(),
             ready: VecDeque::new(),
+            last_split: 0,
             discovery,
             auto_commit,
             last_event_poll: Instant::now(),
@@ -197,9 +207,11 @@ impl SourceReader for KafkaReader {
         if self.announced < self.splits.len() {
             return self.announce();
         }
-        if let Some(id) = self.finished.pop() {
+        while let Some(id) = self.finished.pop() {
             self.open -= 1;
-            return Ok(SourceEvent::SplitFinished(SplitId(id)));
+            if self.replay.is_none() {
+                return Ok(SourceEvent::SplitFinished(SplitId(id)));
+            }
         }
         if self.is_bounded && self.open == 0 {
             // A warning of messages that were passed over may still be on its way.
@@ -215,7 +227,11 @@ impl SourceReader for KafkaReader {
         };
         let split = &mut self.splits[id];
         let batch = self.rows.make(messages, &split.partition)?;
+        if let Some(progress) = &self.replay {
+            progress.advance((next - split.next).max(0).cast_unsigned());
+        }
         split.next = next;
+        self.last_split = id;
         if split.is_finished() {
             self.fetcher.stop(|tag| tag == id);
             self.finished.push(id);
@@ -225,7 +241,13 @@ impl SourceReader for KafkaReader {
 
     /// Also of the splits that have not moved, as they would count as new and be read from their beginning.
     fn positions(&mut self) -> Result<Vec<(String, String)>> {
-        Ok(self.splits.iter().map(|split| (split.partition.to_string(), split.position())).collect())
+        let places = self.splits.iter().map(|split| (split.partition.to_string(), split.position()));
+        Ok(places.chain(self.splits.iter().filter_map(|split| split.start.clone())).collect())
+    }
+
+    fn origin_of(&mut self, row: usize) -> Option<String> {
+        let partition = &self.splits.get(self.last_split)?.partition;
+        Some(format!("{}, offset {}", partition.describe(), self.rows.offset_of(row)?))
     }
 
     fn lag(&mut self) -> Vec<(SplitId, u64)> {

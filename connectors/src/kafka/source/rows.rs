@@ -79,6 +79,9 @@ pub(super) struct RowDecoder {
     needs_epochs: bool,
     /// The size of the last run's values, which the next is likely to have too.
     usual_size: usize,
+    /// The offsets of the last run's messages, and the message of each row unless each gave one.
+    last_offsets: Vec<i64>,
+    last_messages: Option<UInt32Array>,
     place: String,
     rejects: Rejects,
 }
@@ -161,6 +164,8 @@ impl RowDecoder {
             needs_epochs: needs(&[Metadata::LeaderEpoch]),
             origins,
             usual_size: 0,
+            last_offsets: Vec::new(),
+            last_messages: None,
             place: format!("table `{}`", table.name),
             rejects: job.rejects.clone(),
         })
@@ -262,6 +267,8 @@ impl RowDecoder {
             })
         });
         let rows = record_batch(self.schema.clone(), columns.try_collect()?, len)?;
+        self.last_messages = pairs.as_ref().map(|pairs| pairs.messages.clone());
+        self.last_offsets = messages.offsets;
         let kind = |row: Option<u32>| match row {
             None => RowKind::Delete,
             Some(_) if self.is_upsert => RowKind::UpdateAfter,
@@ -272,6 +279,15 @@ impl RowDecoder {
             Some(pairs) => ChangeBatch::new(rows, pairs.values.iter().map(kind).collect())?,
             None => ChangeBatch::new(rows, (0..len as u32).map(Some).map(kind).collect())?,
         }))
+    }
+
+    /// The offset of the message that has given a `row` of the last batch.
+    pub(super) fn offset_of(&self, row: usize) -> Option<i64> {
+        let message = match &self.last_messages {
+            Some(messages) => *messages.values().get(row)? as usize,
+            None => row,
+        };
+        self.last_offsets.get(message).copied()
     }
 
     /// Flink drops such a message without a word.

@@ -65,6 +65,6 @@ mod tests {
             digest([("a", int(Some(2))), ("b", int(Some(1)))])
         );
         let float: ArrayRef = Arc::new(Float64Array::from(vec![0.5]));
-        assert_eq!(digest([("n", int(Some(7))), ("s", text), ("x", float)]), 0);
+        assert_eq!(digest([("n", int(Some(7))), ("s", text), ("x", float)]), 5_369_314_270_774_593_219);
     }
 }

@@ -1,0 +1,68 @@
+//! Reading again what an earlier scan has read, for a job that is rebuilt.
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+use tamias_runtime::Result;
+use tamias_runtime::internal::connector::history_is_gone;
+use tamias_runtime::internal::warnings::warn;
+
+use super::offsets::{ReplayStart, Split, saved_partitions};
+use crate::kafka::KafkaTable;
+use crate::kafka::client::Consumer;
+use crate::kafka::topics::Partition;
+
+const USE_WHAT_IS_LEFT: &str = "to rebuild from the messages that are left, give the table 'scan.startup.mode' = 'timestamp' \
+    and the 'scan.startup.timestamp-millis' to start at";
+
+/// What to read of the `listed` partitions to get as far as `until`. `positions` are those of a replay that was cut short.
+///
+/// A partition that the earlier scan did not have is left for later, unless it had none of the table's.
+pub(super) fn splits_until(
+    table: &KafkaTable,
+    consumer: &Consumer,
+    listed: &[Partition],
+    until: &BTreeMap<String, String>,
+    positions: Option<&BTreeMap<String, String>>,
+) -> Result<Vec<Split>> {
+    let bounds = &table.source.bounds;
+    let (partitions, ends): (Vec<_>, Vec<_>) = saved_partitions(table, until)?.into_iter().sorted_by_key(|it| it.0.clone()).unzip();
+    if partitions.is_empty() {
+        let splits = bounds.splits(table, consumer, listed, positions)?.into_iter();
+        return Ok(splits.map(|split| Split { end: split.end.or(Some(split.latest)), ..split }).collect());
+    }
+    let gone = |cause: String, remedy| history_is_gone(&table.name, &cause, remedy);
+    if let Some(partition) = partitions.iter().find(|partition| listed.binary_search(partition).is_err()) {
+        let remedy = "to do without a topic, leave it out of `topic` or `topic-pattern`";
+        return Err(gone(format!("Kafka does not list {}", partition.describe()), remedy));
+    }
+    let starts = bounds.replay_starts(table, consumer, &partitions, until)?;
+    let mut splits = bounds.splits(table, consumer, &partitions, Some(positions.unwrap_or(&BTreeMap::new())))?;
+    let mut is_cut = false;
+    for ((split, start), end) in splits.iter_mut().zip(starts).zip(ends) {
+        let partition = split.partition.describe();
+        split.end = Some(end.next);
+        // A partition that this replay has begun keeps its place.
+        if let Some((_, entry)) = &mut split.start {
+            is_cut |= matches!(start, ReplayStart::Chosen(offset) if offset == split.earliest && offset > 0);
+            let (ReplayStart::Recorded(offset) | ReplayStart::Chosen(offset)) = start else {
+                let cause = format!("the checkpoint does not say where the job began in {partition}");
+                return Err(gone(cause, USE_WHAT_IS_LEFT));
+            };
+            split.next = offset;
+            *entry = offset.to_string();
+        }
+        if end.next > split.latest {
+            let cause = format!("{partition} ends at offset {}, before the job's {}", split.latest, end.next);
+            return Err(gone(cause, "run the job once with -Dtamias.checkpointing.start-afresh=true"));
+        }
+        if split.next < split.earliest.min(end.next) {
+            let cause = format!("{partition} begins at offset {} now, and the job needs it from {}", split.earliest, split.next);
+            return Err(gone(cause, USE_WHAT_IS_LEFT));
+        }
+    }
+    if is_cut {
+        warn(format!("table `{}` is read from the oldest messages that Kafka still has; the rebuild knows none before", table.name));
+    }
+    Ok(splits)
+}
