@@ -5,6 +5,7 @@
 pub use crate::batch::{BatchJob, BatchRunner, BatchStream};
 pub use crate::catalog::CatalogRegistry;
 pub use crate::functions::catalog::FunctionCatalog;
+pub use crate::parser::Variables;
 pub use crate::session::{PlannerExt, TableUse, TextRowsExt};
 
 /// The options that decide how a statement is planned.

@@ -2,9 +2,12 @@
 
 use std::path::PathBuf;
 
+use clap::builder::NonEmptyStringValueParser;
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
+use itertools::Itertools;
+use tamias_table_api::internal::Variables;
 use tamias_table_api::{EnvironmentSettings, Result};
 
 use crate::output::Format;
@@ -40,19 +43,29 @@ pub(crate) struct Args {
     #[arg(short, long, value_name = "FILE")]
     pub(crate) init: Vec<PathBuf>,
 
-    /// Set a configuration option
-    #[arg(short = 'D', value_name = "KEY=VALUE", value_parser = key_and_value)]
-    define: Vec<(String, String)>,
+    #[command(flatten)]
+    pub(crate) session: SessionArgs,
 
-    /// How to print results
-    #[arg(long, value_name = "FORMAT", default_value = "table")]
-    pub(crate) output: Format,
+    #[command(flatten)]
+    pub(crate) variables: VariableArgs,
+
+    /// Print the table that a query's changes leave, once its input has ended
+    #[arg(long = "final", conflicts_with = "check")]
+    pub(crate) is_final: bool,
+
+    /// Start each job from its own savepoint, whatever checkpoints it has. A folder of savepoints will do; may be repeated
+    #[arg(long, value_name = "SAVEPOINT", value_parser = NonEmptyStringValueParser::new())]
+    from: Vec<String>,
+
+    /// Have each job that has been edited read its sources again, and correct its tables
+    #[arg(long)]
+    rebuild: bool,
 
     /// Serve the web console, on port 8081 unless `rest.port` says otherwise
     #[arg(long)]
     pub(crate) console: bool,
 
-    /// Validate and plan the statements, but run nothing
+    /// Validate and plan the statements, and say what each job would keep of its checkpoint, but run nothing
     #[arg(long, conflicts_with_all = ["console", "output"])]
     pub(crate) check: bool,
 
@@ -65,6 +78,40 @@ pub(crate) struct Args {
 pub(crate) enum Command {
     /// Run the tests of SQL jobs
     Test(TestArgs),
+    /// List the states in a checkpoint or a savepoint, or query them
+    State(StateArgs),
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct SessionArgs {
+    /// Set a configuration option
+    #[arg(short = 'D', value_name = "KEY=VALUE", value_parser = key_and_value)]
+    pub(crate) define: Vec<(String, String)>,
+
+    /// How to print results
+    #[arg(long, value_name = "FORMAT", default_value = "table")]
+    pub(crate) output: Format,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct VariableArgs {
+    /// Fill each ${NAME} in the statements and the options with VALUE
+    #[arg(long = "var", value_name = "NAME=VALUE", value_parser = key_and_value)]
+    pub(crate) values: Vec<(String, String)>,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct StateArgs {
+    /// A savepoint, a checkpoint, or the folder of a job's checkpoints
+    #[arg(value_name = "PATH")]
+    pub(crate) path: String,
+
+    /// Run the queries in SQL, which have each state as a table
+    #[arg(short, long, value_name = "SQL", allow_hyphen_values = true)]
+    pub(crate) execute: Option<String>,
+
+    #[command(flatten)]
+    pub(crate) session: SessionArgs,
 }
 
 #[derive(Debug, clap::Args)]
@@ -84,6 +131,9 @@ pub(crate) struct TestArgs {
     /// Write a JUnit report to FILE
     #[arg(long, value_name = "FILE")]
     pub(crate) junit: Option<PathBuf>,
+
+    #[command(flatten)]
+    pub(crate) variables: VariableArgs,
 }
 
 impl Args {
@@ -104,21 +154,28 @@ impl Args {
         })
     }
 
-    pub(crate) fn settings(&self) -> Result<EnvironmentSettings> {
-        let port = self.console.then_some(("rest.port", "8081"));
-        let mut defined: Vec<_> =
-            self.define.iter().map(|(key, value)| (key.as_str(), value.as_str())).collect();
-        // Where jobs run decides which of the others are valid.
-        defined.sort_by_key(|(key, _)| *key != "execution.target");
-        port.into_iter()
-            .chain(defined)
-            .try_fold(EnvironmentSettings::in_streaming_mode(), |settings, (key, value)| {
-                settings.with_option(key, value)
-            })
+    pub(crate) fn settings(&self, variables: &Variables) -> Result<EnvironmentSettings> {
+        let from = self.from.iter().map(|path| path.replace(';', ";;")).join(";");
+        let flags = [
+            self.console.then_some(("rest.port", "8081")),
+            self.rebuild.then_some(("tamias.checkpointing.rebuild", "true")),
+            (!from.is_empty()).then_some(("tamias.checkpointing.from", &from)),
+        ];
+        let mut flags = flags.into_iter().flatten();
+        let settings = flags.try_fold(EnvironmentSettings::in_streaming_mode(), |settings, (key, value)| {
+            settings.with_option(key, value)
+        });
+        self.session.settings(settings?, variables)
+    }
+
+    /// Whether it takes jobs back or rebuilds them, which all of a script's jobs are to do or none.
+    pub(crate) fn moves_jobs(&self) -> bool {
+        self.rebuild || !self.from.is_empty()
     }
 
     pub(crate) fn is_remote(&self) -> bool {
-        self.define
+        self.session
+            .define
             .iter()
             .any(|(key, value)| key == "execution.target" && value.eq_ignore_ascii_case("remote"))
     }
@@ -126,6 +183,21 @@ impl Args {
     /// Whether it names no script, and a person can type one.
     pub(crate) fn wants_shell(&self) -> bool {
         self.file.is_none() && self.execute.is_none() && !self.check && crate::screen::is_interactive()
+    }
+}
+
+impl SessionArgs {
+    /// `settings`, with the options of `-D`.
+    pub(crate) fn settings(
+        &self,
+        settings: EnvironmentSettings,
+        variables: &Variables,
+    ) -> Result<EnvironmentSettings> {
+        // Where jobs run decides which of the others are valid.
+        let mut defined = self.define.iter().sorted_by_key(|(key, _)| key != "execution.target");
+        defined.try_fold(settings, |settings, (key, value)| {
+            settings.with_option(key, &variables.fill_text(value)?)
+        })
     }
 }
 

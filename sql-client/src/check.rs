@@ -1,17 +1,19 @@
 //! `--check`: plans all statements, runs none, and says everything that is wrong.
 
+use tamias_table_api::internal::muted;
 use tamias_table_api::{EnvironmentSettings, ScriptCheck};
 
 use crate::input::Script;
 use crate::log::{report, say};
 use crate::text::counted;
 
-const STATE_HELP: &str = "SET 'table.exec.state.ttl' = '1 d' lets old state go, and so does a window or a time bound; \
-                          with few keys, neither is needed";
+const STATE_HELP: &str = "a window or a time bound lets old state go; with few keys, neither is needed. So does SET \
+                          'table.exec.state.ttl' = '1 d', but results change: a key that comes back after that starts from nothing, \
+                          and the job cannot be rebuilt";
 
 /// Returns whether the scripts can run.
 pub(crate) fn run(settings: EnvironmentSettings, scripts: &mut [Script]) -> bool {
-    let mut check = ScriptCheck::new(settings);
+    let mut check = ScriptCheck::new(settings).with_checkpoints();
     let [mut statements, mut jobs, mut errors, mut warnings, mut blocked] = [0; 5];
     for script in scripts {
         if let Err(error) = script.wait_for_end() {
@@ -23,13 +25,19 @@ pub(crate) fn run(settings: EnvironmentSettings, scripts: &mut [Script]) -> bool
             statements += 1;
             jobs += usize::from(verdict.has_job);
             errors += verdict.errors.len();
-            warnings += verdict.warnings.len();
+            warnings += verdict.warnings.len() + verdict.other_warnings.len();
             blocked += usize::from(verdict.is_blocked);
             for error in verdict.errors {
                 say(&format!("{}\n", script.locate(error, &statement)));
             }
+            if !verdict.saved_state.is_empty() {
+                say(&format!("{}\n", verdict.saved_state.join("\n  ")));
+            }
+            let place = script.place_of(&statement);
+            for warning in verdict.other_warnings {
+                say(&format!("warning: {warning}\n  {place}\n"));
+            }
             for warning in verdict.warnings {
-                let place = script.place_of(&statement);
                 say(&format!(
                     "warning: state grows without bound: {warning}\n  {place}\nhelp: {STATE_HELP}\n"
                 ));
@@ -44,4 +52,22 @@ pub(crate) fn run(settings: EnvironmentSettings, scripts: &mut [Script]) -> bool
         say(&format!("{} could not be planned because of an earlier error", counted(blocked, "statement")));
     }
     errors == 0
+}
+
+/// Says only what would keep a job of the scripts from starting, and returns whether nothing would.
+pub(crate) fn can_all_start(settings: EnvironmentSettings, scripts: &mut [Script]) -> bool {
+    let mut check = ScriptCheck::new(settings).with_checkpoints();
+    let mut errors = Vec::new();
+    for script in scripts {
+        errors.extend(script.wait_for_end().err());
+        for statement in script.statements() {
+            let verdict = muted(|| check.check_sql(statement.text));
+            errors.extend(verdict.errors.into_iter().map(|error| script.locate(error, &statement)));
+        }
+    }
+    errors.iter().for_each(report);
+    if !errors.is_empty() {
+        tracing::info!("no job has been started");
+    }
+    errors.is_empty()
 }

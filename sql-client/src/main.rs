@@ -1,4 +1,4 @@
-//! `tamias`: runs, checks and tests Flink SQL scripts, and has a shell and a web console.
+//! `tamias`: runs, checks and tests Flink SQL scripts, reads their saved state, and has a shell and a web console.
 
 mod allocator;
 mod args;
@@ -12,18 +12,24 @@ mod screen;
 mod script;
 mod session;
 mod shell;
+mod state;
 mod stdio;
+mod table;
 mod test;
 mod text;
 
 use std::io::Write;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use args::{Args, Command, WRONG_USAGE};
 use input::Script;
 use log::report;
+use output::Output;
 use script::Runner;
 use session::Session;
+use tamias_table_api::Error;
+use tamias_table_api::internal::Variables;
 
 /// Statements are parsed and planned by recursion, on the thread that this is the stack of.
 const STACK_SIZE: usize = 256 << 20;
@@ -43,32 +49,46 @@ fn main() -> ExitCode {
 }
 
 fn run(args: &Args) -> ExitCode {
-    if let Some(Command::Test(test)) = &args.command {
-        return test::run(test);
+    match &args.command {
+        Some(Command::Test(test)) => return test::run(test),
+        Some(Command::State(state)) => return state::run(state),
+        None => {}
     }
     if let Some(shell) = args.completions {
         return std::io::stdout()
             .write_all(&args::completions(shell))
             .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
-    log::start();
-    let (settings, mut scripts) =
-        match args.settings().and_then(|settings| Ok((settings, Script::all(args)?))) {
-            Ok(ready) => ready,
-            Err(error) => {
-                report(&error);
-                return ExitCode::from(WRONG_USAGE);
-            }
-        };
+    log::start(&args.session.define);
+    let prepare = || {
+        let variables = Arc::new(Variables::new(args.variables.values.clone())?);
+        Ok((args.settings(&variables)?, Script::all(args, &variables)?, variables))
+    };
+    let (settings, mut scripts, variables) = match prepare() {
+        Ok(ready) => ready,
+        Err(error) => return wrong_usage(&error),
+    };
+    if !args.wants_shell() && scripts.iter().all(Script::has_ended) {
+        variables.unused().iter().for_each(|name| tracing::warn!("nothing uses the variable `{name}`"));
+    }
     if args.console && args.is_remote() {
         tracing::warn!("no console starts for jobs on a Flink cluster; they show in its own web interface");
     }
+    let session =
+        |settings| Session::new(settings, Output { format: args.session.output, is_final: args.is_final });
     let is_success = if args.check {
         check::run(settings, &mut scripts)
+    } else if args.moves_jobs() && !check::can_all_start(settings.clone(), &mut scripts) {
+        false
     } else if args.wants_shell() {
-        shell::run(&Session::new(settings, args.output), &scripts)
+        shell::run(&session(settings), &scripts, &variables)
     } else {
-        Runner::new(Session::new(settings, args.output)).run(&mut scripts, args.console)
+        Runner::new(session(settings)).run(&mut scripts, args.console)
     };
     if is_success { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+fn wrong_usage(error: &Error) -> ExitCode {
+    report(error);
+    ExitCode::from(WRONG_USAGE)
 }

@@ -66,19 +66,22 @@ impl Drop for Progress {
     }
 }
 
-fn new_line(job: &JobClient) -> ProgressBar {
+fn style(job: &JobClient) -> ProgressStyle {
     let template = match job.progress() {
         Some(_) => "{prefix} {bar:24.cyan/blue} {percent:>3}% {wide_msg}",
         None => "{prefix} {spinner:.cyan} {wide_msg}",
     };
-    let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
+    ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar())
+}
+
+fn new_line(job: &JobClient) -> ProgressBar {
     // A name that is made from a sink's ends in the part that tells it apart.
     let name: Vec<char> = printable(job.name(), false).chars().collect();
     let name: String = match name.len().checked_sub(24) {
         Some(cut @ 1..) => std::iter::once('…').chain(name[cut + 1..].iter().copied()).collect(),
         _ => name.into_iter().collect(),
     };
-    ProgressBar::hidden().with_style(style).with_prefix(name)
+    ProgressBar::hidden().with_style(style(job)).with_prefix(name)
 }
 
 fn update(line: &ProgressBar, job: &JobClient, activity: Activity) {
@@ -87,7 +90,13 @@ fn update(line: &ProgressBar, job: &JobClient, activity: Activity) {
     let read_rate = compact(activity.read_per_second);
     let written = compact(activity.rows_written as f64);
     let written_rate = compact(activity.written_per_second);
-    let state = if job.status() == JobStatus::Restarting { "restarting, " } else { "" };
+    let state = match job.status() {
+        JobStatus::Restarting => "restarting, ",
+        _ if job.is_rebuilding() => "rebuilding, ",
+        _ => "",
+    };
+    // The bar of a rebuild gives way to the rates of a job without an end.
+    line.set_style(style(job));
     line.update(|bar| {
         bar.set_len(STEPS);
         bar.set_pos((job.progress().unwrap_or(0.0) * STEPS as f64) as u64);

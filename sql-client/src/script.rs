@@ -109,8 +109,7 @@ impl Runner {
                 ));
             }
             self.check_jobs()?;
-            let outcome =
-                self.session.execute(statement.text).and_then(|result| self.session.format.print(result));
+            let outcome = self.session.execute(statement.text).and_then(|result| self.session.print(result));
             // A reader that has seen enough, such as `head`, costs the later statements nothing.
             outcome
                 .or_else(|error| if error.kind() == ErrorKind::OutputClosed { Ok(()) } else { Err(error) })

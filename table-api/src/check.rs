@@ -3,16 +3,18 @@
 use tamias_planner::internal::PlannerExt;
 use tamias_planner::{Insert, Operation};
 use tamias_runtime::internal::graph::TransformationKind;
+use tamias_runtime::internal::job::Preview;
 use tamias_runtime::internal::{ErrorExt, JobGraphExt};
 use tamias_runtime::job::{JobGraph, NodeId};
 use tamias_runtime::options::Options;
-use tamias_runtime::{Error, Result};
+use tamias_runtime::{Error, ErrorKind, Result};
 
 use crate::config::TableConfigExt;
-use crate::fault_tolerance::recovery_path;
+use crate::fault_tolerance::{JobPlan, recovery_path, with_fault_tolerance};
+use crate::options::fault_tolerance::{FROM, START_AFRESH};
 use crate::options::{Target, check_for_job};
 use crate::result::collect::collector;
-use crate::session::PlannedJob;
+use crate::session::{PlannedJob, job_name};
 use crate::{EnvironmentSettings, TableEnvironment};
 
 /// The words that may come before the name in a `CREATE` statement.
@@ -20,7 +22,7 @@ const BEFORE_NAME: &str =
     "CREATE OR REPLACE TEMPORARY SYSTEM MATERIALIZED TABLE VIEW FUNCTION CATALOG DATABASE IF NOT EXISTS";
 
 /// A session that plans the statements of a script, one after the other. It starts no job, and opens no file or
-/// connection.
+/// connection unless it is told to [look at checkpoints](Self::with_checkpoints).
 ///
 /// ```
 /// use tamias_table_api::{EnvironmentSettings, ScriptCheck};
@@ -34,6 +36,7 @@ pub struct ScriptCheck {
     recurring_errors: Vec<String>,
     /// The names, in lower case, of what a statement has failed to create.
     uncreated: Vec<String>,
+    reads_checkpoints: bool,
 }
 
 /// What is wrong with one statement, and has not been said of an earlier one.
@@ -44,6 +47,10 @@ pub struct Verdict {
     pub errors: Vec<Error>,
     /// Its operators whose state can grow without bound, each as a sentence.
     pub warnings: Vec<String>,
+    /// What its job would do with its saved state: a sentence, and then one for each thing that it keeps or changes.
+    pub saved_state: Vec<String>,
+    /// What else it is to be warned of, each as a sentence.
+    pub other_warnings: Vec<String>,
     /// Whether it would start a job.
     pub has_job: bool,
     /// Whether an earlier error has kept it from being planned.
@@ -57,16 +64,24 @@ impl ScriptCheck {
             tables: TableEnvironment::create(settings),
             recurring_errors: Vec::new(),
             uncreated: Vec::new(),
+            reads_checkpoints: false,
         }
+    }
+
+    /// Has it read the checkpoint or the savepoint that each job would start from, and say what the job would keep of that. An
+    /// edit that the job would refuse is an error. It changes nothing there, so the jobs may be running.
+    #[must_use]
+    pub fn with_checkpoints(self) -> Self {
+        Self { reads_checkpoints: true, ..self }
     }
 
     /// Plans one statement. DDL and `SET` take effect.
     pub fn check_sql(&mut self, statement: &str) -> Verdict {
         let options = self.tables.config().snapshot();
         let first = match self.plan(statement, &options) {
-            Ok(graph) => {
-                let warnings = graph.as_ref().map(unbounded_state).unwrap_or_default();
-                return Verdict { warnings, has_job: graph.is_some(), ..Verdict::default() };
+            Ok(Some((inserts, graph))) => return self.judge_job(&inserts, graph.as_ref(), &options),
+            Ok(None) => {
+                return Verdict { other_warnings: self.repeating_options(&options), ..Verdict::default() };
             }
             Err(error) => error.in_sql(statement),
         };
@@ -99,7 +114,8 @@ impl ScriptCheck {
         verdict
     }
 
-    fn plan(&self, statement: &str, options: &Options) -> Result<Option<JobGraph>> {
+    /// The `INSERT`s of a statement that has a job, and the job's graph unless it is for a cluster.
+    fn plan(&self, statement: &str, options: &Options) -> Result<Option<(Vec<Insert>, Option<JobGraph>)>> {
         let operation = self.tables.0.planner.lock().prepare(statement, options)?;
         let inserts: Vec<Insert> = match operation {
             Operation::Query(query) => vec![query.into_sink(collector().0)],
@@ -113,12 +129,67 @@ impl ScriptCheck {
         let target = Target::of_job(&inserts, options)?;
         check_for_job(options, target)?;
         match self.tables.plan_job(&inserts, "", target, options)? {
-            PlannedJob::Local(graph) => recovery_path(&inserts, options).map(|_| Some(graph)),
+            PlannedJob::Local(graph) => {
+                recovery_path(&inserts, options).map(|_| Some((inserts, Some(graph))))
+            }
             PlannedJob::Cluster(_) => {
                 self.tables.0.planner.lock().create_tables_of(&inserts)?;
-                Ok(Some(JobGraph::default()))
+                Ok(Some((inserts, None)))
             }
         }
+    }
+
+    fn judge_job(&self, inserts: &[Insert], graph: Option<&JobGraph>, options: &Options) -> Verdict {
+        let mut verdict = Verdict { has_job: true, ..Verdict::default() };
+        let Some(graph) = graph else { return verdict };
+        verdict.warnings = unbounded_state(graph);
+        if !self.reads_checkpoints {
+            return verdict;
+        }
+        let (name, chosen) = job_name(inserts, None, options);
+        let preview = |tolerance| {
+            match Preview::of(graph, tolerance) {
+                Ok(None) => {}
+                Ok(Some(Preview { mut lines, warnings, .. })) => {
+                    lines[0] = format!("job `{name}` {}", lines[0]);
+                    verdict.saved_state = lines;
+                    verdict.other_warnings =
+                        warnings.iter().map(|warning| format!("job `{name}`: {warning}")).collect();
+                }
+                // A script is also checked where its state is out of reach, unless it is about to start from that.
+                Err(error) if error.kind() == ErrorKind::Io && options.text(FROM.key).is_none() => {
+                    verdict
+                        .other_warnings
+                        .push(format!("the saved state of job `{name}` is not checked: {}", error.message()));
+                }
+                Err(error) => verdict.errors.push(error.context(format!("in job `{name}`"))),
+            }
+            Ok(None)
+        };
+        let job = JobPlan { inserts, graph, name: chosen };
+        let outcome = with_fault_tolerance(&self.tables.0.checkpointed_jobs, job, options, preview);
+        verdict.errors.extend(outcome.err());
+        verdict
+    }
+
+    /// Warns of the options that a statement has just set, and that would take its jobs back at each start.
+    fn repeating_options(&self, before: &Options) -> Vec<String> {
+        let now = self.tables.config().snapshot();
+        let is_set = |key| now.text(key) != before.text(key);
+        let afresh = (is_set(START_AFRESH.key) && now.get(&START_AFRESH) == Ok(true)).then(|| {
+            (
+                START_AFRESH.key,
+                "deletes its checkpoints and repeats all its output",
+                format!("-D{}=true", START_AFRESH.key),
+            )
+        });
+        let from = (is_set(FROM.key) && now.get(&FROM).is_ok_and(|paths| !paths.is_empty())).then(|| {
+            (FROM.key, "goes back to its savepoint and repeats its output since", "--from".to_owned())
+        });
+        let warning = |(key, effect, flag)| {
+            format!("with `{key}` in the script, a job {effect} at every start; give {flag} once instead")
+        };
+        afresh.into_iter().chain(from).map(warning).collect()
     }
 
     fn is_about_uncreated(&self, error: &Error) -> bool {
@@ -164,6 +235,7 @@ pub trait ScriptCheckExt {
 
 impl ScriptCheckExt for ScriptCheck {
     fn compile_sql(&self, statement: &str) -> Result<Option<JobGraph>> {
-        self.plan(statement, &self.tables.config().snapshot())
+        let job = self.plan(statement, &self.tables.config().snapshot())?;
+        Ok(job.map(|(_, graph)| graph.unwrap_or_default()))
     }
 }

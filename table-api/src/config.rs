@@ -10,7 +10,7 @@ use tamias_runtime::internal::warnings::{record, warn};
 use tamias_runtime::options::Options;
 use tamias_runtime::{Error, Result};
 
-use crate::options::client::{ConsoleOptions, REST_PORT, ShellOptions};
+use crate::options::client::{ConsoleOptions, LogOptions, REST_PORT, ShellOptions};
 use crate::options::fault_tolerance::{SAVEPOINT_DIR, with_current_names};
 use crate::options::target::{ADDRESS, TARGET};
 use crate::options::{self, Effect, Target};
@@ -184,6 +184,9 @@ pub trait TableConfigExt {
 
     /// How a shell is to show a query.
     fn shell(&self) -> Result<ShellOptions>;
+
+    /// What is logged, and how.
+    fn log(&self) -> Result<LogOptions>;
 }
 
 impl TableConfigExt for TableConfig {
@@ -211,5 +214,9 @@ impl TableConfigExt for TableConfig {
 
     fn shell(&self) -> Result<ShellOptions> {
         ShellOptions::read(&self.snapshot())
+    }
+
+    fn log(&self) -> Result<LogOptions> {
+        LogOptions::read(&self.snapshot())
     }
 }

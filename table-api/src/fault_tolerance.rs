@@ -35,15 +35,20 @@ enum LastStatus {
     Finished,
 }
 
-/// Has `start` start the job of `inserts`, whose user chose `name`, with the fault tolerance that `options` ask for.
-pub(crate) fn start_job(
+/// What the job of `inserts`, whose user chose `name`, is planned as.
+pub(crate) struct JobPlan<'a> {
+    pub(crate) inserts: &'a [Insert],
+    pub(crate) graph: &'a JobGraph,
+    pub(crate) name: Option<&'a str>,
+}
+
+/// Gives `start` the fault tolerance that `options` ask for. It returns the job, unless it only looks at what that would do.
+pub(crate) fn with_fault_tolerance(
     earlier: &Mutex<CheckpointedJobs>,
-    inserts: &[Insert],
-    graph: &JobGraph,
-    name: Option<&str>,
+    JobPlan { inserts, graph, name }: JobPlan<'_>,
     options: &Options,
-    start: impl FnOnce(FaultTolerance) -> Result<Job>,
-) -> Result<Job> {
+    start: impl FnOnce(FaultTolerance) -> Result<Option<Job>>,
+) -> Result<Option<Job>> {
     let options = with_current_names(options);
     let interval = options.get(&INTERVAL)?;
     let dir = options.get_optional(&DIR)?;
@@ -52,6 +57,12 @@ pub(crate) fn start_job(
     let mut tolerance = FaultTolerance::default();
     tolerance.restore_from = recovery_path(inserts, &options)?;
     tolerance.ignores_unclaimed_state = options.get(&IGNORE_UNCLAIMED)?;
+    tolerance.key = Some(key.clone());
+    if !is_batch {
+        let savepoints = options.get_optional(&FROM)?.unwrap_or_default();
+        tolerance.savepoints = savepoints.iter().map(|path| locate(path, &options)).collect::<Result<_>>()?;
+        tolerance.rebuilds = options.get(&REBUILD)?;
+    }
     // Whoever reads a query's result would see its rows again after a restart, and miss some after a resumption.
     if key.sinks.is_empty() {
         return start(tolerance);
@@ -66,12 +77,17 @@ pub(crate) fn start_job(
         (Some(_), None) => warn(format!("without `{}`, checkpoints end with this process", DIR.key)),
         _ => {}
     }
+    if tolerance.rebuilds && (interval.is_none() || dir.is_none()) {
+        return Err(Error::invalid_option("a job without checkpoints in a folder has nothing to rebuild")
+            .help(format!("set `{}` and `{}` as they were when it ran", INTERVAL.key, DIR.key)));
+    }
     if interval.is_none() {
         return start(tolerance);
     }
     let dir = dir.map(|dir| locate(&dir, &options)).transpose()?;
     let mut earlier = earlier.lock();
     let key = earlier.next_place(key, graph.fingerprint());
+    let keeps_ledgers = dir.is_some() && !is_batch && options.get(&LEDGERS)?;
     let mut checkpointing = Checkpointing::new(dir, key.clone(), if is_batch { None } else { interval });
     checkpointing.min_pause = options.get(&MIN_PAUSE)?;
     checkpointing.timeout = options.get(&TIMEOUT)?;
@@ -80,11 +96,17 @@ pub(crate) fn start_job(
     checkpointing.outlives_cancel = options.get(&OUTLIVES_CANCEL)?;
     checkpointing.starts_afresh = options.get(&START_AFRESH)?;
     checkpointing.script = earlier.script.clone();
+    checkpointing.keeps_ledgers = keeps_ledgers;
+    tolerance.key = Some(key.clone());
     tolerance.checkpointing = Some(checkpointing);
     let job = start(tolerance)?;
     earlier.jobs.retain(|other| other.key != key);
     let fingerprint = graph.fingerprint().to_owned();
-    earlier.jobs.push(CheckpointedJob { key, fingerprint, status: LastStatus::Running(job.clone()) });
+    earlier.jobs.push(CheckpointedJob {
+        key,
+        fingerprint,
+        status: job.clone().map_or(LastStatus::Finished, LastStatus::Running),
+    });
     Ok(job)
 }
 

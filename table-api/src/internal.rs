@@ -3,11 +3,14 @@
 //! A public type has its inner methods in a trait whose name ends in `Ext`.
 
 pub use tamias_connectors::internal::s3::storage_path;
+pub use tamias_planner::internal::Variables;
 pub use tamias_runtime::internal::job::set_allocator_trim;
 pub use tamias_runtime::internal::options::with_variables;
+pub use tamias_runtime::internal::warnings::muted;
 
 pub use crate::check::ScriptCheckExt;
 pub use crate::config::TableConfigExt;
 pub use crate::job::JobClientExt;
-pub use crate::options::client::{ConsoleOptions, ResultMode, ShellOptions};
+pub use crate::options::client::{ConsoleOptions, LogOptions, ResultMode, ShellOptions};
+pub use crate::session::TableEnvironmentExt;
 pub use crate::testing::inner::TestEnvironmentExt;

@@ -128,6 +128,21 @@ impl JobClient {
         }
     }
 
+    /// Takes a savepoint while the job goes on, and returns the new folder in `dir` once that is whole. The folder may be an
+    /// `s3://` URI. The job's sinks publish what they have had up to then, as at a checkpoint.
+    pub fn trigger_savepoint(&self, dir: impl AsRef<Path>) -> Result<PathBuf> {
+        match &self.0 {
+            JobHandle::Local(job) => job.trigger_savepoint_in(&self.locate(dir.as_ref())?),
+            JobHandle::Cluster(job) => job.trigger_savepoint(dir.as_ref()),
+        }
+    }
+
+    /// Whether it is being rebuilt, as `tamias.checkpointing.rebuild` has asked. [`progress`](Self::progress) is then that of
+    /// reading its sources again.
+    pub fn is_rebuilding(&self) -> bool {
+        self.local().is_some_and(Job::is_rebuilding)
+    }
+
     /// The newest checkpoint that it has taken.
     pub fn latest_checkpoint(&self) -> Option<CheckpointInfo> {
         self.local()?.latest_checkpoint()

@@ -1,6 +1,7 @@
-//! Tables that a Rust program feeds, from batches or a channel.
+//! Tables that a Rust program feeds, from batches, a channel or a saved state.
 
 use std::sync::Arc;
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
@@ -11,6 +12,7 @@ use tamias_runtime::connector::{
     ClusterTable, ConnectorFactory, JobContext, ScanRequest, SourceEvent, SourceReader, SplitId,
     TableContext, TableSource,
 };
+use tamias_runtime::internal::checkpoint::SavedTable;
 use tamias_runtime::options::{ConfigOption, Options, parse};
 use tamias_runtime::types::{Field, arrow_schema};
 use tamias_runtime::{ChangeBatch, ChangelogMode, Error, ErrorKind, Result};
@@ -75,6 +77,7 @@ enum ProgramRows {
     Batches(Vec<ChangeBatch>),
     /// The receiving end of the channel, until the job that reads the table takes it.
     Channel(Mutex<Option<Receiver<ChangeBatch>>>),
+    Saved(SavedTable),
 }
 
 impl ProgramTables {
@@ -151,6 +154,11 @@ impl ProgramTable {
         ))
     }
 
+    pub(crate) fn of_saved_state(table: SavedTable) -> Result<Self> {
+        let fields = fields_of(&table.schema)?.into();
+        Ok(Self { fields, mode: ChangelogMode::INSERT_ONLY, rows: ProgramRows::Saved(table) })
+    }
+
     pub(crate) fn fields(&self) -> &[Field] {
         &self.fields
     }
@@ -158,7 +166,7 @@ impl ProgramTable {
 
 impl TableSource for ProgramTable {
     fn is_bounded(&self) -> bool {
-        matches!(self.rows, ProgramRows::Batches(_))
+        !matches!(self.rows, ProgramRows::Channel(_))
     }
 
     fn changelog_mode(&self) -> ChangelogMode {
@@ -170,7 +178,7 @@ impl TableSource for ProgramTable {
     }
 
     fn can_resume(&self) -> bool {
-        self.is_bounded()
+        matches!(self.rows, ProgramRows::Batches(_))
     }
 
     fn open(&self, scan: &ScanRequest, _: &JobContext) -> Result<Vec<Box<dyn SourceReader>>> {
@@ -186,6 +194,7 @@ impl TableSource for ProgramTable {
                         .help("put its INSERTs into one statement set")
                 })?))
             }
+            ProgramRows::Saved(table) => Box::new(SavedReader::start(table.clone(), self.fields.clone())?),
         }])
     }
 }
@@ -224,5 +233,31 @@ impl SourceReader for ChannelReader {
             Err(RecvTimeoutError::Timeout) => SourceEvent::Pending,
             Err(RecvTimeoutError::Disconnected) => SourceEvent::Finished,
         })
+    }
+}
+
+/// Takes the rows of a saved state from the thread that reads them.
+struct SavedReader {
+    rows: ChannelReader,
+    thread: Option<JoinHandle<Result<()>>>,
+}
+
+impl SavedReader {
+    fn start(table: SavedTable, fields: Arc<[Field]>) -> Result<Self> {
+        let (channel, receiver) = bounded(1);
+        let sender = TableSender { channel, fields };
+        let thread = std::thread::Builder::new().spawn(move || table.read(&mut |rows| sender.send(rows)));
+        let thread = thread.map_err(|cause| Error::io("cannot start a thread", &cause))?;
+        Ok(Self { rows: ChannelReader(receiver), thread: Some(thread) })
+    }
+}
+
+impl SourceReader for SavedReader {
+    fn poll(&mut self, timeout: Duration) -> Result<SourceEvent> {
+        let event = self.rows.poll(timeout)?;
+        if let Some(thread) = self.thread.take_if(|_| matches!(event, SourceEvent::Finished)) {
+            thread.join().map_err(|_| Error::internal("the reading of a saved state has panicked"))??;
+        }
+        Ok(event)
     }
 }

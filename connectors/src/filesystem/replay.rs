@@ -79,7 +79,13 @@ pub(super) struct ReadUpTo {
 
 impl ReadUpTo {
     pub(super) fn new(reader: Box<dyn FileReader>, end: &Position, table: &str, path: &Path) -> Self {
-        Self { reader, bookmark: end.bookmark, rows: end.rows, table: table.to_owned(), path: path.to_owned() }
+        Self {
+            reader,
+            bookmark: end.bookmark,
+            rows: end.rows,
+            table: table.to_owned(),
+            path: path.to_owned(),
+        }
     }
 }
 

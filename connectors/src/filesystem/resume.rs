@@ -28,7 +28,11 @@ type Mark = (Option<OsString>, FileVersion);
 
 impl SavedFiles {
     /// `seen` holds all that is listed.
-    pub(super) fn new(positions: &BTreeMap<String, String>, splits: &[Split], seen: &SeenFiles) -> Result<Self> {
+    pub(super) fn new(
+        positions: &BTreeMap<String, String>,
+        splits: &[Split],
+        seen: &SeenFiles,
+    ) -> Result<Self> {
         let parse =
             |(name, text): (&String, &String)| Position::parse(text).map(|position| (name.clone(), position));
         let mut by_name: HashMap<String, Position> = positions.iter().map(parse).try_collect()?;

@@ -242,7 +242,12 @@ impl Scanner {
         let request = DecodeRequest { author, rejects, part: *part, ..self.request.clone() };
         let format = &self.table.format;
         let reader = match end {
-            Some(end) => Box::new(ReadUpTo::new(format.reader(input, &origin, &request)?, end, &self.table.name, &file.path)),
+            Some(end) => Box::new(ReadUpTo::new(
+                format.reader(input, &origin, &request)?,
+                end,
+                &self.table.name,
+                &file.path,
+            )),
             None => format.reader_on(threads, input, &origin, &request)?,
         };
         match reader.absent_columns().iter().find(|column| is_named_by_folder(&file.path, column)) {

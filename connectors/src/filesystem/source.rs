@@ -158,8 +158,7 @@ impl TableSource for FileSource {
             splits = divide_large(splits, scan.parallelism);
         }
         let interval = table.source.monitor_interval.filter(|_| scan.replay_until.is_none());
-        let mut monitor =
-            interval.map(|interval| FolderMonitor::new(interval, job, seen));
+        let mut monitor = interval.map(|interval| FolderMonitor::new(interval, job, seen));
         let progress = job.progress.add_scan(splits.iter().map(Split::bytes).sum());
         let shares = balance(splits, self.parallelism().unwrap_or(scan.parallelism));
         // What parallelism is left over goes to decoding each file, which keeps its order.

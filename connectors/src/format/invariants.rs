@@ -3,6 +3,7 @@
 #![cfg_attr(not(feature = "fuzzing"), expect(unreachable_pub))]
 
 use std::io::Cursor;
+use std::sync::Arc;
 
 use tamias_runtime::connector::{RejectCount, Rejects};
 use tamias_runtime::internal::text::{ColumnText, TextStyle};
@@ -28,7 +29,14 @@ pub fn check_decoder(format: &str, input: &[u8]) {
         options.set(format!("{format}.ignore-parse-errors"), is_lenient.to_string());
         let format =
             record_format(format, &OptionReader::new(&options).scoped(&format!("{format}.")), &columns);
-        decode(&*format.expect("the options are valid"), &columns, bytes, block_size, batch_size, threads)
+        decode(
+            &format.expect("the options are valid").into(),
+            &columns,
+            bytes,
+            block_size,
+            batch_size,
+            threads,
+        )
     };
     let strict = read(false, 1 << 16, 1000, 1);
     let lenient = read(true, 1 << 16, 1000, 1);
@@ -145,7 +153,7 @@ fn request(columns: &[Field], metadata: Vec<Field>, batch_size: usize) -> Decode
 }
 
 fn decode(
-    format: &dyn RecordFormat,
+    format: &Arc<dyn RecordFormat>,
     columns: &[Field],
     bytes: &[u8],
     block_size: usize,
@@ -158,7 +166,7 @@ fn decode(
     let mut read = || -> Result<()> {
         let input = Box::new(Cursor::new(bytes.to_vec()));
         let mut reader = LineReader::new(format, input, "input", &request, (block_size, block_size))?
-            .on_threads(threads, format, &request)?;
+            .on_threads(threads, &**format, &request)?;
         while let Some(batch) = reader.next_batch()? {
             assert!(batch.len() <= batch_size);
             rows.extend(show(&batch, &fields));

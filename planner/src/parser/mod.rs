@@ -12,6 +12,7 @@ mod rewrite;
 mod script;
 mod statement;
 mod text_limits;
+mod variables;
 
 use std::sync::Arc;
 
@@ -26,6 +27,8 @@ pub(crate) use statement::*;
 use tamias_runtime::types::LogicalType;
 use tamias_runtime::{Error, ErrorKind, Result};
 use text_limits::check_text;
+pub use variables::Variables;
+pub(crate) use variables::warn_of_literal_environment;
 
 /// Parses exactly one statement, which may end in a semicolon.
 pub(crate) fn parse_statement(sql: &str) -> Result<Statement> {

@@ -39,7 +39,7 @@ use crate::functions::{FunctionCatalog, UserFunction};
 use crate::identity::{fingerprint, identify};
 use crate::limits::{Budget, on_deep_stack};
 use crate::logical::Rules;
-use crate::parser::{Ddl, Statement, parse_statement};
+use crate::parser::{Ddl, Statement, parse_statement, warn_of_literal_environment};
 use crate::stream::{Destination, StreamPlan};
 
 /// Plans the statements of one session. It runs nothing, and starts no thread.
@@ -93,12 +93,14 @@ impl Planner {
 
     /// Takes one statement under `options`. DDL takes effect here; anything else is for the caller to carry out.
     pub fn prepare(&mut self, sql: &str, options: &Options) -> Result<Operation> {
+        warn_of_literal_environment(sql);
         let operation = on_deep_stack(|| self.statement(parse_statement(sql)?, options));
         operation.map(|operation| operation.written_as(sql)).map_err(|error| error.in_sql(sql))
     }
 
     /// As [`prepare`](Self::prepare), but refuses anything other than an `INSERT`, before it has any effect.
     pub fn prepare_inserts(&mut self, sql: &str, options: &Options) -> Result<Vec<Insert>> {
+        warn_of_literal_environment(sql);
         let inserts = on_deep_stack(|| match parse_statement(sql)? {
             Statement::Insert(inserts) => self.inserts(&inserts, options),
             _ => Err(Error::invalid_query("a statement set takes only INSERT statements")),
@@ -259,7 +261,12 @@ fn writes_of(inserts: &[Insert]) -> Vec<(&LogicalPlan, &Destination)> {
 
 /// Whether a job with these options can have saved state to start from.
 fn may_resume(options: &Options) -> bool {
-    const PREFIXES: [&str; 4] =
-        ["execution.checkpointing.", "execution.state-recovery.", "execution.savepoint.", "state."];
+    const PREFIXES: [&str; 5] = [
+        "execution.checkpointing.",
+        "execution.state-recovery.",
+        "execution.savepoint.",
+        "state.",
+        "tamias.checkpointing.",
+    ];
     options.iter().any(|(key, _)| PREFIXES.iter().any(|prefix| key.starts_with(prefix)))
 }

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 
 use super::{InputProgress, Rejects};
 use crate::memory::MemoryPool;
-use crate::time::{Clock, SystemClock};
+use crate::time::{Clock, SystemClock, TimeZone};
 use crate::{Error, ErrorKind, Result};
 
 /// The job that a source, an operator or a sink runs in. Cloning is cheap.
@@ -39,6 +39,8 @@ pub struct JobContext {
     pub(crate) disk: DiskSettings,
     /// Whether a row of insert-only input for which an expression fails is dropped, rather than fail the job.
     pub(crate) drops_failing_rows: bool,
+    /// The session's zone, in which messages give times.
+    pub(crate) time_zone: TimeZone,
 }
 
 /// How a job uses the disk for the state that is not in memory.
@@ -72,6 +74,7 @@ impl JobContext {
             memory_pool: MemoryPool::of_process(),
             disk: DiskSettings::default(),
             drops_failing_rows: false,
+            time_zone: TimeZone::UTC,
             lineage: uuid::Uuid::new_v4().as_u64_pair().1,
         }
     }
@@ -177,6 +180,9 @@ pub trait JobContextExt {
     /// Says whether a row of insert-only input for which an expression fails goes to the dead letters.
     fn set_drops_failing_rows(&mut self, drops: bool);
 
+    /// Says in which zone messages give times.
+    fn set_time_zone(&mut self, zone: TimeZone);
+
     /// The folder for what does not fit into memory.
     fn spill_folder(&self) -> PathBuf;
 
@@ -198,6 +204,10 @@ impl JobContextExt for JobContext {
 
     fn set_disk(&mut self, disk: DiskSettings) {
         self.disk = disk;
+    }
+
+    fn set_time_zone(&mut self, zone: TimeZone) {
+        self.time_zone = zone;
     }
 
     fn set_drops_failing_rows(&mut self, drops: bool) {

@@ -158,3 +158,13 @@ pub enum WatermarkPrecision {
     /// Every move can be seen, as by `CURRENT_WATERMARK`.
     EveryMove,
 }
+
+impl SourceSpec {
+    /// Whether its event time is a `TIMESTAMP_LTZ`, rather than a time without a zone.
+    pub(crate) fn has_instants_for_time(&self) -> bool {
+        let schema =
+            self.columns.as_ref().map_or_else(|| self.scan.schema(), |columns| columns.output.clone());
+        let time = self.watermark.as_ref().and_then(|watermark| schema.fields().get(watermark.time_column));
+        time.is_some_and(|time| matches!(time.data_type(), arrow::datatypes::DataType::Timestamp(_, Some(_))))
+    }
+}

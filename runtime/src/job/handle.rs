@@ -134,7 +134,7 @@ impl Job {
 
     /// Its transformations, in the order of [`metrics`](Self::metrics).
     pub fn outline(&self) -> Vec<NodeOutline> {
-        outline(&self.0.graph, &self.0.parallelisms.lock())
+        outline(&self.0.graph, &self.0.parallelisms.lock(), self.0.context.time_zone)
     }
 
     /// Whether all its sources end.
@@ -151,9 +151,13 @@ impl Job {
     /// The operators whose watermark has stood still for `patience`, each with what holds it back.
     pub fn stalls(&self, patience: Duration) -> Vec<Stall> {
         match self.status() {
-            JobStatus::Running => {
-                stalls(&self.0.graph, &self.0.counters, self.0.context.clock.now(), patience)
-            }
+            JobStatus::Running => stalls(
+                &self.0.graph,
+                &self.0.counters,
+                self.0.context.clock.now(),
+                patience,
+                self.0.context.time_zone,
+            ),
             _ => Vec::new(),
         }
     }

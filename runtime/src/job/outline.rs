@@ -1,6 +1,7 @@
 //! The shape of a job, for whoever draws it.
 
 use crate::graph::{JobGraph, JobGraphExt, NodeId, Partitioning, TransformationKind};
+use crate::time::TimeZone;
 
 /// One transformation of a running job. Others are given by their position, as in [`Job::metrics`](super::Job::metrics).
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -20,14 +21,18 @@ pub struct NodeOutline {
     pub parallelism: usize,
     /// The first transformation of the chain that it runs in.
     pub chain: usize,
+    /// The zone in which its watermark reads as its rows do: the session's for a `TIMESTAMP_LTZ`, and otherwise UTC.
+    pub watermark_zone: TimeZone,
 }
 
-pub(super) fn outline(graph: &JobGraph, parallelisms: &[usize]) -> Vec<NodeOutline> {
+pub(super) fn outline(graph: &JobGraph, parallelisms: &[usize], zone: TimeZone) -> Vec<NodeOutline> {
     let strategy = |partitioning: &Partitioning| match partitioning {
         Partitioning::Forward => "FORWARD",
         Partitioning::Hash(_) => "HASH",
         Partitioning::Rebalance => "REBALANCE",
     };
+    let upstream = graph.sources_upstream();
+    let has_instants = |source: &NodeId| matches!(&graph.nodes()[source.0].kind, TransformationKind::Source(spec) if spec.has_instants_for_time());
     let nodes = graph.nodes().iter().zip(graph.chain_heads(parallelisms)).enumerate();
     nodes
         .map(|(index, (node, head))| NodeOutline {
@@ -38,6 +43,7 @@ pub(super) fn outline(graph: &JobGraph, parallelisms: &[usize]) -> Vec<NodeOutli
             is_sink: matches!(node.kind, TransformationKind::Sink(_)),
             parallelism: parallelisms[index],
             chain: head.0,
+            watermark_zone: if upstream[index].iter().any(has_instants) { zone } else { TimeZone::UTC },
         })
         .collect()
 }

@@ -2,11 +2,11 @@
 
 use super::recovery::{FaultTolerance, read_named};
 use super::resumption::{Resumption, StartingPoint};
-use crate::Result;
 use crate::checkpoint::metadata::Checkpoint;
 use crate::checkpoint::{JobFolder, Restore, ScriptRun};
 use crate::graph::{JobGraph, JobGraphExt};
 use crate::operators::Stage;
+use crate::{Error, ErrorKind, Result};
 
 /// What would become of a job that has saved state.
 #[derive(Debug, Default)]
@@ -39,6 +39,9 @@ impl Preview {
         let superseded = latest.iter().find(is_passed_over).map(|latest| latest.metadata.clone());
         let (checkpoint, is_own) = match (latest, &settings.restore_from) {
             (Some(latest), _) if superseded.is_none() => (latest, true),
+            (_, Some(path)) if path.info_if_there()?.is_none() => {
+                return Err(Error::new(ErrorKind::Io, format!("`{path}` does not exist")));
+            }
             (_, Some(path)) => (read_named(path)?, false),
             (Some(latest), None) => {
                 return Ok(Self::only(format!("would delete `{}`, and start afresh", latest.folder)));

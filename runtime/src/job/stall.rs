@@ -12,7 +12,7 @@ use crate::graph::{JobGraph, JobGraphExt, NodeId, TransformationKind};
 use crate::operators::{END_OF_TIME, START_OF_TIME};
 use crate::task::metrics::Counters;
 use crate::task::watermarks::SplitState;
-use crate::time::millis;
+use crate::time::{TimeZone, millis};
 
 /// A reader that has not looked at its splits for so many milliseconds is blocked. It does so several times a second.
 const READER_ABSENCE: i64 = 1500;
@@ -42,6 +42,9 @@ pub struct Stall {
     pub since: i64,
     /// What the split is doing.
     pub cause: StallCause,
+    /// The zones in which `since` and the watermark are shown.
+    zone: TimeZone,
+    watermark_zone: TimeZone,
 }
 
 /// Why a watermark stands still.
@@ -67,13 +70,14 @@ pub(super) fn stalls(
     counters: &[Arc<Counters>],
     now: i64,
     patience: Duration,
+    zone: TimeZone,
 ) -> Vec<Stall> {
     let mut found: Vec<Stall> = Vec::new();
     for (index, (node, sources)) in graph.nodes().iter().zip(graph.sources_upstream()).enumerate() {
         let is_waiting = matches!(&node.kind, TransformationKind::Operator(spec) if spec.waits_for_watermark())
             && due(&counters[index]) < END_OF_TIME;
         if let Some(stall) =
-            is_waiting.then(|| stall_of(graph, counters, index, &sources, now, patience)).flatten()
+            is_waiting.then(|| stall_of(graph, counters, index, &sources, now, patience, zone)).flatten()
             && !found.iter().any(|known| (&known.source, &known.split) == (&stall.source, &stall.split))
         {
             found.push(stall);
@@ -94,6 +98,7 @@ fn stall_of(
     sources: &BTreeSet<NodeId>,
     now: i64,
     patience: Duration,
+    zone: TimeZone,
 ) -> Option<Stall> {
     let mut splits: Vec<(NodeId, SplitState)> = Vec::new();
     for &source in sources {
@@ -137,6 +142,8 @@ fn stall_of(
         watermark: Some(holder.watermark).filter(|watermark| *watermark != START_OF_TIME),
         since: if is_silent { holder.last_active } else { holder.moved_at },
         cause,
+        zone,
+        watermark_zone: if spec.has_instants_for_time() { zone } else { TimeZone::UTC },
     })
 }
 
@@ -186,20 +193,20 @@ impl Display for Stall {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} waits for the watermark, which ", self.operator)?;
         match self.watermark {
-            Some(watermark) => write!(f, "stands at {}: ", timestamp(watermark, "%F %T%.3f"))?,
+            Some(watermark) => write!(f, "stands at {}: ", self.watermark_zone.show(watermark, "%F %T%.3f"))?,
             None => f.write_str("has yet to start: ")?,
         }
         if let Some(split) = &self.split {
             write!(f, "partition `{split}` of ")?;
         }
         let table = &self.table;
-        let since = timestamp(self.since, "%F %T");
+        let since = self.zone.show(self.since, "%F %T");
         match self.cause {
             StallCause::NoLaterRows => {
-                write!(f, "table `{table}` has had rows, but none later, since {since} UTC")?
+                write!(f, "table `{table}` has had rows, but none later, since {since}")?
             }
-            StallCause::Unread => write!(f, "table `{table}` has not been read since {since} UTC")?,
-            _ => write!(f, "table `{table}` has had no rows since {since} UTC")?,
+            StallCause::Unread => write!(f, "table `{table}` has not been read since {since}")?,
+            _ => write!(f, "table `{table}` has had no rows since {since}")?,
         }
         match self.other_splits {
             0 => Ok(()),
@@ -207,9 +214,4 @@ impl Display for Stall {
             others => write!(f, ", and {others} more partitions are as far behind"),
         }
     }
-}
-
-fn timestamp(millis: i64, format: &str) -> String {
-    chrono::DateTime::from_timestamp_millis(millis)
-        .map_or_else(|| millis.to_string(), |time| time.format(format).to_string())
 }

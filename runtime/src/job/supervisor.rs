@@ -177,10 +177,10 @@ impl Supervisor {
         let time = last.checkpoint.metadata.finished.unwrap_or_default();
         self.recovery.close(&graph, time)?;
         tracing::info!(
-            "job `{}` is skipped: it finished at {} UTC, and its script has not since. To run it all the same, \
+            "job `{}` is skipped: it finished at {}, and its script has not since. To run it all the same, \
              give -Dtamias.checkpointing.start-afresh=true once, or SET that for this job alone",
             job.name,
-            chrono::DateTime::from_timestamp(time / 1000, 0).unwrap_or_default().naive_utc()
+            job.time_zone.show(time, "%F %T")
         );
         Ok(None)
     }

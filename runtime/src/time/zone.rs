@@ -30,6 +30,12 @@ impl TimeZone {
         from_environment.or_else(|| iana_time_zone::get_timezone().ok()?.parse().ok()).unwrap_or(Self::UTC)
     }
 
+    /// What its wall clock shows at an instant, in a `format` of `strftime`.
+    pub(crate) fn show(self, instant: i64, format: &str) -> String {
+        chrono::DateTime::from_timestamp_millis(self.to_local(instant))
+            .map_or_else(|| instant.to_string(), |time| time.format(format).to_string())
+    }
+
     /// How far the wall clock is ahead of UTC at an instant, in milliseconds.
     #[inline]
     pub fn offset_at(self, instant: i64) -> i64 {

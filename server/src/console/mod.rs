@@ -27,7 +27,7 @@ use tamias_table_api::{Error, JobClient, Result, TableEnvironment};
 use tokio::sync::oneshot;
 
 use self::connections::LimitedListener;
-use self::stop::StopRequests;
+use self::stop::SavepointRequests;
 use crate::monitor::Monitor;
 
 /// How long the requests that are under way may take once the console closes.
@@ -44,7 +44,7 @@ pub struct Console {
 struct AppState {
     tables: TableEnvironment,
     monitor: Monitor,
-    stops: Arc<StopRequests>,
+    stops: Arc<SavepointRequests>,
 }
 
 struct Server {
@@ -154,6 +154,7 @@ fn routes(app: AppState) -> Router {
         .route("/jobs/{id}/exceptions", get(flink::exceptions))
         .route("/jobs/{id}/checkpoints", get(checkpoints::statistics))
         .route("/jobs/{id}/stop", post(stop::stop))
+        .route("/jobs/{id}/savepoints", post(stop::savepoint))
         .route("/jobs/{id}/savepoints/{trigger}", get(stop::outcome));
     let unknown = async |uri: Uri| {
         ErrorResponse(StatusCode::NOT_FOUND, format!("the console has no route {}", uri.path()))

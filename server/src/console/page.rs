@@ -69,6 +69,7 @@ async fn job(State(app): State<AppState>, Path(id): Path<String>) -> RouteResult
                 "stateHits": node.state_hits,
                 "stateMisses": node.state_misses,
                 "watermark": node.watermark.filter(|watermark| *watermark < i64::MAX),
+                "watermarkOffset": node.watermark.map(|watermark| outline.watermark_zone.offset_at(watermark)),
                 "lag": (!node.lag.is_empty()).then(|| node.lag.values().sum::<u64>()),
                 "late": late,
                 "rejected": rejected,

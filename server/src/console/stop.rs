@@ -1,4 +1,4 @@
-//! The routes that end a job. As in Flink, a stop is asked for with one request, and its outcome fetched with others.
+//! The routes that end a job or take a savepoint. As in Flink, a savepoint is asked for with one request, and its outcome fetched with others.
 
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
@@ -20,24 +20,25 @@ use crate::monitor::is_live;
 /// How long the process outlasts its jobs, for a client that has yet to learn where its savepoint is.
 const COLLECT_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// The stops that have been asked for, by the ids of the job and of the request.
+/// The savepoints that have been asked for, by the ids of the job and of the request.
 #[derive(Default)]
-pub(super) struct StopRequests {
-    all: Mutex<HashMap<(String, String), StopProgress>>,
+pub(super) struct SavepointRequests {
+    all: Mutex<HashMap<(String, String), SavepointProgress>>,
     collected: Condvar,
     /// The ids of the jobs that a request has cancelled.
     pub(super) cancelled: Mutex<HashSet<String>>,
 }
 
 #[derive(Default)]
-struct StopProgress {
+struct SavepointProgress {
     outcome: Option<Result<PathBuf>>,
+    /// Whether its client has been told the outcome, or has had the rest of the job's life to ask.
     is_collected: bool,
 }
 
 type Accepted = RouteResult<(StatusCode, Json<Value>)>;
 
-impl StopRequests {
+impl SavepointRequests {
     pub(super) fn wait_until_collected(&self) {
         self.collected.wait_while_for(
             &mut self.all.lock(),
@@ -68,7 +69,29 @@ pub(super) async fn cancel(
 
 pub(super) async fn stop(State(app): State<AppState>, Path(id): Path<String>, body: Bytes) -> Accepted {
     let job = app.job(&id)?;
-    let request = StopRequest::parse(&body)?;
+    let request = SavepointRequest::parse(&body, "targetDirectory", "drain")?;
+    let drains = request.flag;
+    start(&app, job, request, move |job, folder| job.stop_with_savepoint(folder, drains))
+}
+
+/// With `cancel-job`, the job stops at the savepoint, and so publishes nothing that the savepoint does not know of.
+pub(super) async fn savepoint(State(app): State<AppState>, Path(id): Path<String>, body: Bytes) -> Accepted {
+    let job = app.job(&id)?;
+    let request = SavepointRequest::parse(&body, "target-directory", "cancel-job")?;
+    let cancels = request.flag;
+    start(&app, job, request, move |job, folder| match cancels {
+        true => job.stop_with_savepoint(folder, false),
+        false => job.trigger_savepoint(folder),
+    })
+}
+
+/// Has `save` make the savepoint, on a thread of its own.
+fn start(
+    app: &AppState,
+    job: JobClient,
+    request: SavepointRequest,
+    save: impl FnOnce(&JobClient, PathBuf) -> Result<PathBuf> + Send + 'static,
+) -> Accepted {
     let key = (job.id().to_owned(), request.id.clone());
     let accepted = (StatusCode::ACCEPTED, Json(json!({ "request-id": request.id })));
     let mut all = app.stops.all.lock();
@@ -79,20 +102,33 @@ pub(super) async fn stop(State(app): State<AppState>, Path(id): Path<String>, bo
     require_live(&job)?;
     let folder = request.folder.as_deref().map_or_else(|| app.tables.config().savepoint_dir(), storage_path);
     let folder = folder.map_err(|error| {
-        bad_request(&format!("`targetDirectory` must name a folder on a disk or on S3: {error}"))
+        bad_request(&format!("`{}` must name a folder on a disk or on S3: {error}", request.folder_key))
     })?;
     // Flink's client shows a refusal, but can read a later failure only as a serialized Java exception.
+    if job.is_rebuilding() {
+        return Err(ErrorResponse(
+            StatusCode::CONFLICT,
+            "the job takes no savepoint until its rebuild is over".to_owned(),
+        ));
+    }
     job.locate(&folder)
         .and_then(|folder| folder.create_folder())
         .map_err(|error| bad_request(error.message()))?;
-    all.insert(key.clone(), StopProgress::default());
+    all.insert(key.clone(), SavepointProgress::default());
     let stops = app.stops.clone();
     std::thread::spawn(move || {
-        let outcome = job.stop_with_savepoint(folder, request.drains);
-        if let Err(error) = &outcome {
-            tracing::warn!("job `{}` was to stop with a savepoint, but: {}", job.name(), error.message());
+        let outcome = save(&job, folder);
+        match &outcome {
+            Ok(savepoint) => {
+                tracing::info!("job `{}` has made the savepoint `{}`", job.name(), savepoint.display())
+            }
+            Err(error) => {
+                tracing::warn!("job `{}` was to make a savepoint, but: {}", job.name(), error.message())
+            }
         }
-        stops.all.lock().entry(key).or_default().outcome = Some(outcome);
+        let progress = SavepointProgress { outcome: Some(outcome), is_collected: is_live(&job) };
+        stops.all.lock().insert(key, progress);
+        stops.collected.notify_all();
     });
     Ok(accepted)
 }
@@ -103,9 +139,9 @@ pub(super) async fn outcome(
 ) -> RouteResult {
     let key = (app.job(&id)?.id().to_owned(), request);
     let mut all = app.stops.all.lock();
-    let stop = all
-        .get_mut(&key)
-        .ok_or_else(|| ErrorResponse(StatusCode::NOT_FOUND, "the job has no stop with that id".to_owned()))?;
+    let stop = all.get_mut(&key).ok_or_else(|| {
+        ErrorResponse(StatusCode::NOT_FOUND, "the job has no savepoint with that id".to_owned())
+    })?;
     let operation = match &stop.outcome {
         None => return Ok(Json(json!({ "status": { "id": "IN_PROGRESS" }, "operation": null }))),
         Some(Ok(savepoint)) => json!({ "location": uri(savepoint) }),
@@ -118,33 +154,36 @@ pub(super) async fn outcome(
     Ok(Json(json!({ "status": { "id": "COMPLETED" }, "operation": operation })))
 }
 
-struct StopRequest {
+struct SavepointRequest {
     id: String,
     folder: Option<String>,
-    drains: bool,
+    folder_key: &'static str,
+    flag: bool,
 }
 
-impl StopRequest {
-    fn parse(body: &[u8]) -> RouteResult<Self> {
+impl SavepointRequest {
+    /// Flink's two routes have their own names for the folder, and one flag each.
+    fn parse(body: &[u8], folder_key: &'static str, flag_key: &str) -> RouteResult<Self> {
         let fields: Map<String, Value> = match body.trim_ascii() {
             [] => Map::new(),
             json => serde_json::from_slice(json)
                 .map_err(|cause| bad_request(&format!("the body is not a JSON object: {cause}")))?,
         };
-        let mut request = Self { id: uuid::Uuid::new_v4().simple().to_string(), folder: None, drains: false };
+        let mut request =
+            Self { id: uuid::Uuid::new_v4().simple().to_string(), folder: None, folder_key, flag: false };
         for (key, value) in fields {
             match (key.as_str(), value) {
-                ("targetDirectory" | "drain" | "triggerId" | "formatType", Value::Null) => {}
-                ("targetDirectory", Value::String(folder)) if !folder.is_empty() => {
+                (key, Value::Null) if [folder_key, flag_key, "triggerId", "formatType"].contains(&key) => {}
+                (key, Value::String(folder)) if key == folder_key && !folder.is_empty() => {
                     request.folder = Some(folder)
                 }
-                ("drain", Value::Bool(drains)) => request.drains = drains,
+                (key, Value::Bool(flag)) if key == flag_key => request.flag = flag,
                 ("triggerId", Value::String(id)) => request.id = id,
                 // Savepoints have one format, which is Tamias's own.
                 ("formatType", Value::String(format)) if format == "CANONICAL" || format == "NATIVE" => {}
                 (key, value) => {
                     return Err(bad_request(&format!(
-                        "a stop cannot have `{key}`: {value}; it takes the text `targetDirectory` and the boolean `drain`"
+                        "the request cannot have `{key}`: {value}; it takes the text `{folder_key}` and the boolean `{flag_key}`"
                     )));
                 }
             }

@@ -13,8 +13,8 @@ use parking_lot::Mutex;
 use tamias_table_api::internal::ShellOptions;
 use tamias_table_api::{Error, ErrorKind, Result, TableResult};
 
-use super::table::{Table, clipped};
 use crate::screen::{self, Stream, TerminalGuard};
+use crate::table::{Table, clipped};
 use crate::text::counted;
 
 /// The time between two frames, and before the first.

@@ -7,10 +7,9 @@ mod history;
 mod job_watcher;
 mod live;
 mod syntax;
-mod table;
 
 use tamias_server::internal::is_live;
-use tamias_table_api::internal::{ResultMode, TableConfigExt};
+use tamias_table_api::internal::{ResultMode, TableConfigExt, Variables};
 use tamias_table_api::{ErrorKind, Result, ResultKind, TableResult, split_script};
 
 use self::editor::{Editor, Entry};
@@ -30,16 +29,21 @@ enum Command<'a> {
 
 struct Shell<'a> {
     session: &'a Session,
+    variables: &'a Variables,
     watcher: JobWatcher,
     /// Whether the last entry was a wish to quit, while jobs ran.
     has_been_warned: bool,
 }
 
 /// Runs `scripts` and then what is typed. Returns whether the scripts went well, and the jobs that it had to stop.
-pub(crate) fn run(session: &Session, scripts: &[Script]) -> bool {
+pub(crate) fn run(session: &Session, scripts: &[Script], variables: &Variables) -> bool {
     log::hide_query_jobs();
-    let mut shell =
-        Shell { session, watcher: JobWatcher::start(session.tables.clone()), has_been_warned: false };
+    let mut shell = Shell {
+        session,
+        variables,
+        watcher: JobWatcher::start(session.tables.clone()),
+        has_been_warned: false,
+    };
     let outcome =
         scripts.iter().try_for_each(|script| shell.run_script(script)).and_then(|()| shell.converse());
     outcome.as_ref().err().inspect(|error| report(error));
@@ -75,6 +79,7 @@ impl Shell<'_> {
 
     /// Carries out statements up to the first that fails, and returns whether one was a wish to quit.
     fn take(&self, text: &str, editor: &mut Editor) -> Result<bool> {
+        let Ok(text) = &self.variables.fill_script(text).inspect_err(report) else { return Ok(false) };
         for statement in split_script(text) {
             match Command::parse(statement.text) {
                 Some(Command::Quit) => return Ok(true),
@@ -103,14 +108,18 @@ impl Shell<'_> {
 
     fn show(&self, result: TableResult) -> Result<()> {
         let options = self.session.tables.config().shell()?;
-        match self.session.format {
+        match self.session.output.format {
             _ if result.kind() == ResultKind::Success => say("OK"),
             // The job has said its name and id, which is all that is known of an INSERT yet.
             _ if result.job_client().is_some() && !result.is_query() => {}
-            Format::Table if result.is_query() && options.result_mode == ResultMode::Table => {
+            Format::Table
+                if result.is_query()
+                    && !self.session.output.is_final
+                    && options.result_mode == ResultMode::Table =>
+            {
                 live::show(result, options, || self.watcher.is_interrupted())?
             }
-            format => format.print(result)?,
+            _ => self.session.print(result)?,
         }
         Ok(())
     }

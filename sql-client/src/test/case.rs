@@ -2,14 +2,16 @@
 
 use std::collections::HashMap;
 use std::path::Path;
+use std::sync::Arc;
 
-use tamias_table_api::internal::{TestEnvironmentExt, with_variables};
+use tamias_table_api::internal::{TestEnvironmentExt, Variables, with_variables};
 use tamias_table_api::testing::TestEnvironment;
 use tamias_table_api::{EnvironmentSettings, Error, ErrorKind, Result};
 
 use super::compare::{Difference, compare};
 use super::file::{Clock, Expectation, Given, TableEntry, Test, TestFile, TestStep, View};
 use super::grid::Grid;
+use crate::input::Script;
 
 const ORDER_NOTE: &str = "note: what follows [[test.step]] is checked before the input ends; \
                           expectations for the end go above the first step";
@@ -46,17 +48,12 @@ struct Case<'a> {
     has_script_failed: bool,
 }
 
-pub(super) fn run(file: &TestFile, test: &Test) -> Outcome {
-    let settings = with_variables(&test.variables, || {
-        test.options.iter().try_fold(EnvironmentSettings::default(), |settings, (key, value)| {
-            settings.with_option(key, value)
-        })
-    });
-    let session =
-        match settings.and_then(|settings| TestEnvironment::create(settings, test.variables.clone())) {
-            Ok(session) => session,
-            Err(error) => return Outcome { error: Some(error.to_string()), ..Outcome::default() },
-        };
+/// `given` are the variables of the command line. The test's own go before them.
+pub(super) fn run(file: &TestFile, test: &Test, given: &[(String, String)]) -> Outcome {
+    let (session, scripts) = match set_up(file, test, given) {
+        Ok(ready) => ready,
+        Err(error) => return Outcome { error: Some(error.to_string()), ..Outcome::default() },
+    };
     let mut case = Case {
         file,
         session,
@@ -66,7 +63,7 @@ pub(super) fn run(file: &TestFile, test: &Test) -> Outcome {
         checked: 0,
         has_script_failed: false,
     };
-    let error = match (case.play(test).err(), &test.error) {
+    let error = match (case.play(test, &scripts).err(), &test.error) {
         // A mistake in the test itself is never the error that it expects.
         (Some(error), _) if !case.has_script_failed && !case.session.has_failed_job() => {
             Some(error.to_string())
@@ -92,11 +89,26 @@ pub(super) fn run(file: &TestFile, test: &Test) -> Outcome {
     Outcome { mismatches: case.mismatches, error, notes }
 }
 
+fn set_up(
+    file: &TestFile,
+    test: &Test,
+    given: &[(String, String)],
+) -> Result<(TestEnvironment, Vec<Script>)> {
+    let variables = Arc::new(Variables::new(given.iter().cloned().chain(test.variables.clone()))?);
+    let settings = with_variables(&test.environment, || {
+        test.options.iter().try_fold(EnvironmentSettings::default(), |settings, (key, value)| {
+            settings.with_option(key, &variables.fill_text(value)?)
+        })
+    })?;
+    let scripts = file.scripts.iter().map(|script| script.copy().with_variables(&variables));
+    Ok((TestEnvironment::create(settings, test.environment.clone())?, scripts.collect::<Result<_>>()?))
+}
+
 impl<'a> Case<'a> {
-    fn play(&mut self, test: &'a Test) -> Result<()> {
+    fn play(&mut self, test: &'a Test, scripts: &[Script]) -> Result<()> {
         // Batch mode reads the clock while it plans.
         self.move_clock(&test.own)?;
-        for script in &self.file.scripts {
+        for script in scripts {
             for statement in script.statements() {
                 let outcome = self.session.execute_sql(statement.text);
                 self.has_script_failed = outcome.is_err();

@@ -21,6 +21,7 @@ pub(super) struct TestFile {
 
 pub(super) struct Test {
     pub(super) name: String,
+    pub(super) environment: BTreeMap<String, String>,
     pub(super) variables: BTreeMap<String, String>,
     pub(super) options: BTreeMap<String, String>,
     /// What it says outside its steps. The input comes before them, and the expectations hold once all input has ended.
@@ -91,12 +92,15 @@ impl TestFile {
                 .help("a test file is TOML, and names its script with script = \"job.sql\"")
         })?;
         let top = document.as_table();
-        reader.allow(top, &["script", "init", "env", "options", "test"])?;
+        reader.allow(top, &["script", "init", "env", "var", "options", "test"])?;
         let script = top.get("script").ok_or_else(|| {
             reader.invalid(None, "no script is named").help("start with script = \"job.sql\"")
         })?;
-        let scripts =
-            top.get("init").into_iter().chain([script]).map(|name| Script::read(&reader.path_of(name)?));
+        let init = top.get("init").into_iter().flat_map(|init| match init.as_array() {
+            Some(names) => names.iter().cloned().map(Item::Value).collect(),
+            None => vec![init.clone()],
+        });
+        let scripts = init.chain([script.clone()]).map(|name| Script::read(&reader.path_of(&name)?));
         let scripts = scripts.collect::<Result<_>>()?;
         let tests = reader.sections(top, "test", "[[test]]")?.into_iter().map(|test| reader.test(test, top));
         let tests: Vec<Test> = tests.collect::<Result<_>>()?;
@@ -116,7 +120,7 @@ impl Reader<'_> {
     fn test(&self, test: &toml_edit::Table, file: &toml_edit::Table) -> Result<Test> {
         self.allow(
             test,
-            &["name", "env", "options", "clock", "given", "step", "expect", "changes", "error"],
+            &["name", "env", "var", "options", "clock", "given", "step", "expect", "changes", "error"],
         )?;
         let name = test
             .get("name")
@@ -145,7 +149,8 @@ impl Reader<'_> {
         });
         Ok(Test {
             name: self.string(name)?,
-            variables: settings("env")?,
+            environment: settings("env")?,
+            variables: settings("var")?,
             options: settings("options")?,
             own: self.step(test)?,
             steps: steps.collect::<Result<_>>()?,

@@ -16,7 +16,6 @@ use tamias_table_api::{Error, Result};
 
 use self::file::TestFile;
 use crate::args::{TestArgs, WRONG_USAGE};
-use crate::log::report;
 use crate::text::printable;
 
 /// What became of one test.
@@ -36,10 +35,7 @@ enum Status {
 }
 
 pub(crate) fn run(args: &TestArgs) -> ExitCode {
-    run_all(args).unwrap_or_else(|error| {
-        report(&error);
-        ExitCode::from(WRONG_USAGE)
-    })
+    run_all(args).unwrap_or_else(|error| crate::wrong_usage(&error))
 }
 
 fn run_all(args: &TestArgs) -> Result<ExitCode> {
@@ -126,7 +122,7 @@ fn run_file(path: &Path, args: &TestArgs) -> Result<Vec<Report>> {
     let is_chosen = |name: &str| args.filter.as_ref().is_none_or(|filter| name.contains(filter));
     for (index, test) in file.tests.iter().enumerate().filter(|(_, test)| is_chosen(&test.name)) {
         let started = Instant::now();
-        let outcome = case::run(&file, test);
+        let outcome = case::run(&file, test, &args.variables.values);
         let status = match outcome.error {
             None if outcome.mismatches.is_empty() => Status::Passed,
             None if args.update => {

@@ -1,10 +1,12 @@
-//! The options that the `tamias` command honours, rather than the session: those of its console and its shell.
+//! The options that the `tamias` command honours, rather than the session: those of its console, its shell and its log.
 
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr};
 
 use tamias_runtime::options::{AnyOption, ConfigOption, Options, parse};
+use tamias_runtime::time::TimeZone;
 use tamias_runtime::{Error, Result};
+use tracing::Level;
 
 use super::max_column_width;
 
@@ -53,8 +55,32 @@ const MAX_TABLE_ROWS: ConfigOption<usize> = ConfigOption {
     doc: "The most rows that the shell's table holds. Beyond that, the oldest leave it.",
 };
 
+const LOG_LEVEL: ConfigOption<Level> = ConfigOption {
+    key: "tamias.log.level",
+    default: Some("info"),
+    parse: |text| {
+        parse::one_of(
+            text,
+            &[
+                ("error", Level::ERROR),
+                ("warn", Level::WARN),
+                ("warning", Level::WARN),
+                ("info", Level::INFO),
+            ],
+        )
+    },
+    doc: "The least that the `tamias` command [logs](command-line.md#the-log): `info`, `warning` or `error`.",
+};
+
+const LOG_FORMAT: ConfigOption<bool> = ConfigOption {
+    key: "tamias.log.format",
+    default: Some("text"),
+    parse: |text| parse::one_of(text, &[("text", false), ("json", true)]),
+    doc: "`text`, or `json` for one object on each line.",
+};
+
 pub(crate) const OPTIONS: &[&dyn AnyOption] =
-    &[&REST_PORT, &BIND_ADDRESS, &TOKEN, &RESULT_MODE, &MAX_TABLE_ROWS];
+    &[&REST_PORT, &BIND_ADDRESS, &TOKEN, &RESULT_MODE, &MAX_TABLE_ROWS, &LOG_LEVEL, &LOG_FORMAT];
 
 /// Where a console listens, and whom it lets in.
 #[derive(Clone, PartialEq, Eq)]
@@ -78,6 +104,18 @@ pub struct ShellOptions {
     pub max_rows: usize,
     /// `table.display.max-column-width`.
     pub max_column_width: usize,
+}
+
+/// What is logged, and how.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct LogOptions {
+    /// `tamias.log.level`.
+    pub level: Level,
+    /// Whether `tamias.log.format` is `json`.
+    pub is_json: bool,
+    /// `table.local-time-zone`.
+    pub zone: TimeZone,
 }
 
 /// What a shell makes of a query's changes.
@@ -113,6 +151,14 @@ impl ShellOptions {
             max_rows: options.get(&MAX_TABLE_ROWS)?,
             max_column_width: max_column_width(options)?,
         })
+    }
+}
+
+impl LogOptions {
+    /// Those among `options`.
+    pub fn read(options: &Options) -> Result<Self> {
+        let zone = tamias_planner::internal::config::time_zone(options)?;
+        Ok(Self { level: options.get(&LOG_LEVEL)?, is_json: options.get(&LOG_FORMAT)?, zone })
     }
 }
 

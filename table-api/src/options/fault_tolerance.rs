@@ -74,13 +74,13 @@ pub(crate) const SAVEPOINT_DIR: ConfigOption<PathBuf> = option(
     "execution.checkpointing.savepoint-dir",
     None,
     path,
-    "The folder in which `STOP JOB .. WITH SAVEPOINT` makes savepoints.",
+    "The folder in which savepoints are made, unless a request names another.",
 );
 pub(crate) const RECOVERY_PATH: ConfigOption<Option<PathBuf>> = option(
     "execution.state-recovery.path",
     None,
     |text| (!text.trim().is_empty()).then(|| path(text)).transpose(),
-    "A savepoint or a checkpoint, from which the jobs that are submitted from now on start.",
+    "A savepoint or a checkpoint, from which the jobs that are submitted from now on start, unless their checkpoints have gone on from it.",
 );
 pub(crate) const IGNORE_UNCLAIMED: ConfigOption<bool> = option(
     "execution.state-recovery.ignore-unclaimed-state",
@@ -93,6 +93,24 @@ pub(crate) const START_AFRESH: ConfigOption<bool> = option(
     Some("false"),
     parse::boolean,
     "Whether a job deletes its checkpoints when it is submitted, rather than resume from them.",
+);
+pub(crate) const REBUILD: ConfigOption<bool> = option(
+    "tamias.checkpointing.rebuild",
+    Some("false"),
+    parse::boolean,
+    "Whether a job that has been edited is [rebuilt](edits.md#rebuilding) from its sources. `--rebuild` sets it.",
+);
+pub(crate) const FROM: ConfigOption<Vec<PathBuf>> = option(
+    "tamias.checkpointing.from",
+    None,
+    paths,
+    "Savepoints or folders of them, with `;` between them and `;;` for the character. Each job starts from its own, whatever checkpoints it has. `--from` sets it.",
+);
+pub(crate) const LEDGERS: ConfigOption<bool> = option(
+    "tamias.checkpointing.ledgers",
+    Some("true"),
+    parse::boolean,
+    "Whether a job with checkpoints in a folder keeps a [ledger](edits.md#ledgers) for each table that takes changes. A rebuild needs them.",
 );
 pub(crate) const MEMORY_LIMIT: ConfigOption<u64> = option(
     "tamias.state.memory-limit",
@@ -242,6 +260,9 @@ pub(crate) const OPTIONS: &[&dyn AnyOption] = &[
     &RECOVERY_PATH,
     &IGNORE_UNCLAIMED,
     &START_AFRESH,
+    &REBUILD,
+    &FROM,
+    &LEDGERS,
     &MEMORY_LIMIT,
     &DISK_LIMIT,
     &LARGE_KEY_SIZE,
@@ -275,6 +296,15 @@ pub(crate) const OLDER_NAMES: &[(&str, &str)] = &[
 pub(crate) fn with_current_names(options: &Options) -> Options {
     let older = OLDER_NAMES.iter().filter_map(|(older, key)| Some((*key, options.text(older)?)));
     older.chain(options.iter().filter(|(key, _)| OLDER_NAMES.iter().all(|(older, _)| older != key))).collect()
+}
+
+fn paths(text: &str) -> Result<Vec<PathBuf>, String> {
+    let parted = text.replace(";;", "\0");
+    parted
+        .split(';')
+        .filter(|part| !part.trim().is_empty())
+        .map(|part| path(&part.replace('\0', ";")))
+        .collect()
 }
 
 fn path(text: &str) -> Result<PathBuf, String> {

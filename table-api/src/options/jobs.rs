@@ -46,6 +46,13 @@ pub(crate) const DEAD_LETTER_PATH: ConfigOption<PathBuf> = ConfigOption {
     doc: "A file to which each skipped record, bad field and late row is appended, as a line of JSON.",
 };
 
+pub(crate) const DEAD_LETTER_FAILING_ROWS: ConfigOption<bool> = ConfigOption {
+    key: "tamias.dead-letter.failing-rows",
+    default: Some("false"),
+    parse: parse::boolean,
+    doc: "Whether a row of insert-only input for which an expression fails goes to the dead letters, rather than fail its job.",
+};
+
 const MAX_COLUMN_WIDTH: ConfigOption<usize> = ConfigOption {
     key: "table.display.max-column-width",
     default: Some("30"),
@@ -86,6 +93,7 @@ pub(super) const OPTIONS: &[&dyn AnyOption] = &[
     &DML_SYNC,
     &BATCH_SIZE,
     &DEAD_LETTER_PATH,
+    &DEAD_LETTER_FAILING_ROWS,
     &MAX_COLUMN_WIDTH,
     &CLIENT_COLUMN_WIDTH,
     &STALL_WARNING,

@@ -137,9 +137,11 @@ public class Launcher {
         }
         synchronized (SAVING) {
             try {
-                boolean drains = command.get("drains").asBoolean();
                 String dir = command.get("dir").asText();
-                emit("saved", job.stopWithSavepoint(drains, dir, SavepointFormatType.CANONICAL).get());
+                var savepoint = command.get("command").asText().equals("stop")
+                        ? job.stopWithSavepoint(command.get("drains").asBoolean(), dir, SavepointFormatType.CANONICAL)
+                        : job.triggerSavepoint(dir, SavepointFormatType.CANONICAL);
+                emit("saved", savepoint.get());
             } catch (Exception error) {
                 emit("unsaved", reason(error));
             }

@@ -29,6 +29,8 @@ struct Shared {
     start_time: i64,
     /// The launcher's standard input, or `None` once the launcher is to end.
     commands: Mutex<Option<ChildStdin>>,
+    /// Held while a savepoint is awaited, as the launcher's answers do not say what they are to.
+    saving: Mutex<()>,
     state: Mutex<State>,
     changed: Condvar,
 }
@@ -107,6 +109,7 @@ impl RemoteJob {
             name: name.to_owned(),
             start_time: SystemClock.now(),
             commands: Mutex::new(commands),
+            saving: Mutex::default(),
             state: Mutex::default(),
             changed: Condvar::new(),
         }));
@@ -178,14 +181,25 @@ impl RemoteJob {
 
     pub(crate) fn stop_with_savepoint(&self, dir: &Path, drains: bool) -> Result<PathBuf> {
         let dir = cluster_path(&dir.to_string_lossy())?;
+        self.save(&json!({ "command": "stop", "dir": dir, "drains": drains }), true)
+    }
+
+    pub(crate) fn trigger_savepoint(&self, dir: &Path) -> Result<PathBuf> {
+        let dir = cluster_path(&dir.to_string_lossy())?;
+        self.save(&json!({ "command": "savepoint", "dir": dir }), false)
+    }
+
+    /// Sends a command that makes a savepoint, and waits for that; or for the job's end, if the command `stops` it.
+    fn save(&self, command: &Value, stops: bool) -> Result<PathBuf> {
+        let _turn = self.0.saving.lock();
         let mut state = self.0.state.lock();
         state.savepoint = None;
-        state.is_ending = true;
-        send(&mut self.0.commands.lock(), &json!({ "command": "stop", "dir": dir, "drains": drains }));
+        state.is_ending |= stops;
+        send(&mut self.0.commands.lock(), command);
         self.0.changed.wait_while(&mut state, |state| {
-            state.outcome.is_none() && !matches!(state.savepoint, Some(Err(_)))
+            state.outcome.is_none() && state.savepoint.as_ref().is_none_or(|saved| stops && saved.is_ok())
         });
-        state.is_ending = false;
+        state.is_ending &= !stops;
         state.savepoint.take().unwrap_or_else(|| {
             Err(Error::invalid_query(format!(
                 "job `{}` has ended already, so it has no state to save",

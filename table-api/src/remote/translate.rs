@@ -15,9 +15,9 @@ use tamias_runtime::internal::warnings::warn;
 use tamias_runtime::options::{Options, local_path};
 use tamias_runtime::{Error, Result};
 
-use crate::options::fault_tolerance::{DIR, INTERVAL, with_current_names};
+use crate::options::fault_tolerance::{DIR, FROM, INTERVAL, REBUILD, with_current_names};
 use crate::options::target::PATHS;
-use crate::options::{DEAD_LETTER_PATH, DML_SYNC, JOB_NAME, PIPELINE_NAME};
+use crate::options::{DEAD_LETTER_FAILING_ROWS, DEAD_LETTER_PATH, DML_SYNC, JOB_NAME, PIPELINE_NAME};
 
 /// Where Tamias's default is not Flink's, and a job would notice.
 const DEFAULTS: [(&str, &str); 2] = [
@@ -40,8 +40,11 @@ pub(super) struct Translator {
 
 impl Translator {
     pub(super) fn session(&mut self, options: &Options, name: &str) -> Result<Options> {
-        if options.text(DEAD_LETTER_PATH.key).is_some() {
-            return Err(not_in_flink(DEAD_LETTER_PATH.key));
+        let only_ours = [DEAD_LETTER_PATH.key, DEAD_LETTER_FAILING_ROWS.key, FROM.key, REBUILD.key];
+        if let Some(key) =
+            only_ours.into_iter().find(|key| options.text(key).is_some_and(|value| value != "false"))
+        {
+            return Err(not_in_flink(key));
         }
         let options = &with_current_names(options);
         let is_batch =

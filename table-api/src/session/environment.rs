@@ -34,7 +34,7 @@ pub(crate) struct Session {
     pub(super) id: SessionId,
     config: TableConfig,
     pub(crate) planner: Mutex<Planner>,
-    pub(super) checkpointed_jobs: Mutex<CheckpointedJobs>,
+    pub(crate) checkpointed_jobs: Mutex<CheckpointedJobs>,
     /// What `sql_update` has gathered.
     buffered: Mutex<Vec<Insert>>,
     program_tables: Arc<ProgramTables>,
@@ -171,7 +171,7 @@ impl TableEnvironment {
         self.create_program_table(name, program_table).map(|()| sender)
     }
 
-    fn create_program_table(&self, name: &str, program_table: ProgramTable) -> Result<()> {
+    pub(super) fn create_program_table(&self, name: &str, program_table: ProgramTable) -> Result<()> {
         let fields = program_table.fields().to_vec();
         self.0.planner.lock().create_temporary_table(name, &fields, self.0.program_tables.add(program_table))
     }

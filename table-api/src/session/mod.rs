@@ -1,12 +1,14 @@
 //! Sessions: where statements come in, and jobs are submitted.
 
 mod environment;
+mod saved_state;
 mod script;
 mod statement_set;
 mod stream_environment;
 mod submit;
 
 pub use environment::TableEnvironment;
+pub use saved_state::TableEnvironmentExt;
 pub use script::Script;
 pub use statement_set::StatementSet;
 pub use stream_environment::{StreamExecutionEnvironment, StreamTableEnvironment};

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, Int64Array};
 use itertools::Itertools;
 use tamias_planner::internal::PlannerExt;
+use tamias_planner::internal::config::time_zone;
 use tamias_planner::{Insert, Query};
 use tamias_runtime::connector::{JobContext, Rejects};
 use tamias_runtime::internal::job::DiskSettings;
@@ -16,12 +17,13 @@ use tamias_runtime::types::{Field, TypeKind, arrow_schema};
 use tamias_runtime::{Error, Result, record_batch};
 
 use super::TableEnvironment;
-use crate::fault_tolerance::start_job;
+use crate::fault_tolerance::{JobPlan, with_fault_tolerance};
 use crate::job::{JobClient, JobHandle, Submission};
 use crate::options::fault_tolerance::{DISK_LIMIT, LARGE_KEY_SIZE, MEMORY_LIMIT, TMP_DIRS};
 use crate::options::target::ATTACHED;
 use crate::options::{
-    BATCH_SIZE, DEAD_LETTER_PATH, DML_SYNC, JOB_NAME, PIPELINE_NAME, STALL_WARNING, Target, check_for_job,
+    BATCH_SIZE, DEAD_LETTER_FAILING_ROWS, DEAD_LETTER_PATH, DML_SYNC, JOB_NAME, PIPELINE_NAME, STALL_WARNING,
+    Target, check_for_job,
 };
 use crate::remote::TranslatedJob;
 use crate::result::TableResult;
@@ -90,6 +92,10 @@ impl TableEnvironment {
         target: Target,
         options: &Options,
     ) -> Result<PlannedJob> {
+        if inserts.iter().any(Insert::is_batch) && options.get(&DEAD_LETTER_FAILING_ROWS)? {
+            return Err(Error::unsupported(format!("`{}` in batch mode", DEAD_LETTER_FAILING_ROWS.key))
+                .help("run it in streaming mode, or use TRY_CAST and leave out the NULLs"));
+        }
         let mut planner = self.0.planner.lock();
         match target {
             Target::Local => planner.compile(inserts, options).map(PlannedJob::Local),
@@ -105,6 +111,18 @@ impl TableEnvironment {
         chosen: Option<&str>,
         options: &Options,
     ) -> Result<Job> {
+        let context = self.job_context(name, options)?;
+        let start = |tolerance| Job::start_with(graph, context, tolerance).map(Some);
+        let job = with_fault_tolerance(
+            &self.0.checkpointed_jobs,
+            JobPlan { inserts, graph, name: chosen },
+            options,
+            start,
+        )?;
+        job.ok_or_else(|| Error::internal("a job that was started has no handle"))
+    }
+
+    pub(super) fn job_context(&self, name: &str, options: &Options) -> Result<JobContext> {
         let mut context = JobContext::new(name);
         context.batch_size = options.get(&BATCH_SIZE)?;
         if let Some(path) = options.get_optional(&DEAD_LETTER_PATH)? {
@@ -127,8 +145,9 @@ impl TableEnvironment {
             large_key_size: options.get(&LARGE_KEY_SIZE)?.try_into().unwrap_or(usize::MAX),
         });
         context.set_memory_pool(self.0.engine.memory.clone());
-        let start = |tolerance| Job::start_with(graph, context, tolerance);
-        start_job(&self.0.checkpointed_jobs, inserts, graph, chosen, options, start)
+        context.set_time_zone(time_zone(options)?);
+        context.set_drops_failing_rows(options.get(&DEAD_LETTER_FAILING_ROWS)?);
+        Ok(context)
     }
 
     /// Answers as Flink does: -1 for each sink, as the number of rows is not known yet.

@@ -73,7 +73,8 @@ impl KafkaReader {
         discovery: Option<Discovery>,
     ) -> Result<Self> {
         let is_replay = scan.replay_until.is_some();
-        let left = splits.iter().map(|split| split.end.map_or(0, |end| (end - split.next).max(0).cast_unsigned()));
+        let left =
+            splits.iter().map(|split| split.end.map_or(0, |end| (end - split.next).max(0).cast_unsigned()));
         let replay = is_replay.then(|| job.progress.add_scan(left.sum()));
         let reset = match table.source.bounds.reset(&table) {
             _ if is_replay => "error",
@@ -97,7 +98,7 @@ impl KafkaReader {
             batch_size: job.batch_size,
             message_bytes: FETCH_BYTES / 64,
             is_bounded: table.source.bounds.has_end() || is_replay,
- replay,
+            replay,
             splits,
             announced: 0,
             open: 0,

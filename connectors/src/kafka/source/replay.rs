@@ -26,7 +26,8 @@ pub(super) fn splits_until(
     positions: Option<&BTreeMap<String, String>>,
 ) -> Result<Vec<Split>> {
     let bounds = &table.source.bounds;
-    let (partitions, ends): (Vec<_>, Vec<_>) = saved_partitions(table, until)?.into_iter().sorted_by_key(|it| it.0.clone()).unzip();
+    let (partitions, ends): (Vec<_>, Vec<_>) =
+        saved_partitions(table, until)?.into_iter().sorted_by_key(|it| it.0.clone()).unzip();
     if partitions.is_empty() {
         let splits = bounds.splits(table, consumer, listed, positions)?.into_iter();
         return Ok(splits.map(|split| Split { end: split.end.or(Some(split.latest)), ..split }).collect());
@@ -37,7 +38,8 @@ pub(super) fn splits_until(
         return Err(gone(format!("Kafka does not list {}", partition.describe()), remedy));
     }
     let starts = bounds.replay_starts(table, consumer, &partitions, until)?;
-    let mut splits = bounds.splits(table, consumer, &partitions, Some(positions.unwrap_or(&BTreeMap::new())))?;
+    let mut splits =
+        bounds.splits(table, consumer, &partitions, Some(positions.unwrap_or(&BTreeMap::new())))?;
     let mut is_cut = false;
     for ((split, start), end) in splits.iter_mut().zip(starts).zip(ends) {
         let partition = split.partition.describe();
@@ -57,12 +59,18 @@ pub(super) fn splits_until(
             return Err(gone(cause, "run the job once with -Dtamias.checkpointing.start-afresh=true"));
         }
         if split.next < split.earliest.min(end.next) {
-            let cause = format!("{partition} begins at offset {} now, and the job needs it from {}", split.earliest, split.next);
+            let cause = format!(
+                "{partition} begins at offset {} now, and the job needs it from {}",
+                split.earliest, split.next
+            );
             return Err(gone(cause, USE_WHAT_IS_LEFT));
         }
     }
     if is_cut {
-        warn(format!("table `{}` is read from the oldest messages that Kafka still has; the rebuild knows none before", table.name));
+        warn(format!(
+            "table `{}` is read from the oldest messages that Kafka still has; the rebuild knows none before",
+            table.name
+        ));
     }
     Ok(splits)
 }

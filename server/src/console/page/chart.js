@@ -22,7 +22,7 @@ export function chart(points, key) {
     svg("path", { class: "rule", d: `M${LEFT} ${y(value)}H${WIDTH}` }),
     svg("text", { x: LEFT - 6, y: y(value), dy: 4, "text-anchor": "end" }, count(value)),
   ];
-  const clock = (time, anchor) => svg("text", { x: x(time), y: HEIGHT - 3, "text-anchor": anchor }, timestamp(time).slice(11));
+  const clock = (time, anchor) => svg("text", { x: x(time), y: HEIGHT - 3, "text-anchor": anchor }, `${timestamp(time).slice(11)} UTC`);
   return svg(
     "svg",
     { class: `chart ${key}`, viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: "img", "aria-label": `rows ${key} a second` },

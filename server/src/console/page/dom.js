@@ -66,7 +66,7 @@ export function duration(millis) {
   return parts.slice(first, first + 2).map(([amount, unit]) => `${Math.floor(amount)} ${unit}`).join(" ");
 }
 
-/** In UTC, in which a watermark of a time without a zone reads as its rows do. */
+/** In UTC. */
 export function timestamp(millis) {
   const date = new Date(millis);
   return Number.isNaN(date.getTime()) ? String(millis) : date.toISOString().slice(0, -5).replace("T", " ");

@@ -55,7 +55,7 @@ function tags(node) {
   const showsWatermark = node.watermark !== null && (node.stateBytes > 0 || !node.inputs.length);
   return [
     node.blocked >= BLOCKED && tag(blocked, node.blocked >= BADLY_BLOCKED ? "bad" : "warn"),
-    showsWatermark && tag(`watermark ${timestamp(node.watermark)}`),
+    showsWatermark && tag(`watermark ${timestamp(node.watermark + node.watermarkOffset)}`),
     node.stateBytes > 0 && tag(`state ${bytes(node.stateBytes)}, ${count(node.stateKeys)} keys`),
     node.stateDiskBytes > 0 && tag(`disk ${bytes(node.stateDiskBytes)}, ${hitRate(node.stateHits, node.stateMisses)}`),
     node.lag !== null && tag(`lag ${count(node.lag)}`),

@@ -15,9 +15,9 @@ const NULL: &str = "<NULL>";
 
 const ELLIPSIS: &str = "...";
 
-pub(super) type Cells = Arc<[Option<String>]>;
+pub(crate) type Cells = Arc<[Option<String>]>;
 
-pub(super) struct Table {
+pub(crate) struct Table {
     names: Vec<String>,
     /// The widths of the columns. They only grow, so that the table does not jitter.
     widths: Vec<usize>,
@@ -30,11 +30,11 @@ pub(super) struct Table {
     /// The place of the row that a `-U` has just taken, for its `+U`.
     vacated: Option<u64>,
     /// The rows that have left to make room.
-    pub(super) evicted: usize,
+    pub(crate) evicted: usize,
 }
 
 impl Table {
-    pub(super) fn new(names: Vec<String>, updates: bool, options: ShellOptions) -> Self {
+    pub(crate) fn new(names: Vec<String>, updates: bool, options: ShellOptions) -> Self {
         let names = names.iter().map(|name| printable(name, false)).collect_vec();
         let widths = names.iter().map(|name| name.width()).collect();
         let numbers = updates.then(HashMap::new);
@@ -50,15 +50,19 @@ impl Table {
         }
     }
 
-    pub(super) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.rows.len()
     }
 
-    pub(super) fn columns(&self) -> usize {
+    pub(crate) fn columns(&self) -> usize {
         self.names.len()
     }
 
-    pub(super) fn apply(&mut self, kind: RowKind, cells: Cells) {
+    pub(crate) fn rows(&self) -> impl Iterator<Item = &Cells> {
+        self.rows.values()
+    }
+
+    pub(crate) fn apply(&mut self, kind: RowKind, cells: Cells) {
         let vacated = self.vacated.take();
         if kind.is_retraction() {
             match self.forget(&cells) {
@@ -90,7 +94,7 @@ impl Table {
     }
 
     /// Flink's tableau of some of the rows, from a column on.
-    pub(super) fn lines(&self, rows: Range<usize>, first_column: usize) -> Vec<String> {
+    pub(crate) fn lines(&self, rows: Range<usize>, first_column: usize) -> Vec<String> {
         let widths = &self.widths[first_column..];
         let line = |cells: Vec<String>| {
             format!(
@@ -139,7 +143,7 @@ impl Table {
 }
 
 /// The start of `text` that is at most `width` columns wide.
-pub(super) fn clipped(text: &str, width: usize) -> String {
+pub(crate) fn clipped(text: &str, width: usize) -> String {
     let mut used = 0;
     let fits = |c: &char| {
         used += c.width().unwrap_or(0);

@@ -1,0 +1,60 @@
+//! The states in a checkpoint or a savepoint, as tables of a session.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow::array::Int64Array;
+use itertools::Itertools;
+use tamias_connectors::internal::s3::locate;
+use tamias_planner::TextRows;
+use tamias_planner::internal::TextRowsExt;
+use tamias_runtime::Result;
+use tamias_runtime::internal::checkpoint::{SavedTable, SavedTables};
+use tamias_runtime::types::TypeKind;
+
+use super::TableEnvironment;
+use crate::program_table::ProgramTable;
+use crate::result::TableResult;
+
+/// What `tamias state` needs of a [`TableEnvironment`].
+pub trait TableEnvironmentExt {
+    /// One row for each state of the checkpoint or the savepoint at `path`.
+    fn list_saved_state(&self, path: &Path) -> Result<TableResult>;
+
+    /// Creates a temporary table for each of those. They can be read also once their job has deleted that checkpoint.
+    fn create_tables_of_saved_state(&self, path: &Path) -> Result<()>;
+}
+
+impl TableEnvironmentExt for TableEnvironment {
+    fn list_saved_state(&self, path: &Path) -> Result<TableResult> {
+        let tables = self.find_saved_state(path, false)?;
+        let texts = |table: &SavedTable| {
+            let columns = table.schema.fields().iter().map(|field| field.name()).join(", ");
+            [table.name.clone(), table.description.clone(), columns]
+        };
+        let numbers = |number: fn(&SavedTable) -> Option<u64>| {
+            Arc::new(Int64Array::from_iter(tables.iter().map(|table| number(table).map(u64::cast_signed))))
+        };
+        let rows = TextRows::new(["table", "state of", "columns"], tables.iter().map(texts))
+            .with("keys", TypeKind::BigInt, numbers(|table| table.keys))
+            .with("bytes", TypeKind::BigInt, numbers(|table| table.bytes));
+        TableResult::of_rows(&rows, &self.config().snapshot())
+    }
+
+    fn create_tables_of_saved_state(&self, path: &Path) -> Result<()> {
+        for table in self.find_saved_state(path, true)? {
+            self.create_program_table(&table.name.clone(), ProgramTable::of_saved_state(table)?)?;
+        }
+        Ok(())
+    }
+}
+
+impl TableEnvironment {
+    fn find_saved_state(&self, path: &Path, opens: bool) -> Result<Vec<SavedTable>> {
+        let options = self.config().snapshot();
+        let saved =
+            SavedTables::find(&locate(path, &options)?, opens, &self.job_context("state", &options)?)?;
+        tracing::info!("the state is that of `{}`", saved.folder);
+        Ok(saved.tables)
+    }
+}
