@@ -18,6 +18,7 @@ pub(crate) struct Gate(Arc<Mutex<Readers>>);
 #[derive(Default)]
 struct Readers {
     limit: Option<usize>,
+    passes_replays: bool,
     /// The batches that each has emitted, or `None` once it has finished.
     emitted: Vec<Option<usize>>,
 }
@@ -41,7 +42,12 @@ impl Gate {
 
     /// Lets each reader of the next job emit this many batches.
     pub(crate) fn close_after(&self, batches: usize) {
-        *self.0.lock() = Readers { limit: Some(batches), emitted: Vec::new() };
+        *self.0.lock() = Readers { limit: Some(batches), ..Readers::default() };
+    }
+
+    /// As [`close_after`](Self::close_after), but a replay is not held.
+    pub(crate) fn close_after_replay(&self, batches: usize) {
+        *self.0.lock() = Readers { limit: Some(batches), passes_replays: true, ..Readers::default() };
     }
 
     /// Lets the readers of the running job go on, to this many batches in all.
@@ -52,7 +58,7 @@ impl Gate {
     /// Waits until no reader has more to do, and returns whether the gate is what holds any.
     pub(crate) fn holds(&self, job: &JobClient) -> bool {
         while job.wait_timeout(Duration::from_micros(200)).is_none() {
-            let Readers { limit, emitted } = &*self.0.lock();
+            let Readers { limit, emitted, .. } = &*self.0.lock();
             if emitted.iter().flatten().all(|batches| Some(*batches) == *limit) {
                 return emitted.iter().any(Option::is_some);
             }
@@ -109,6 +115,9 @@ impl TableSource for Gated<Arc<dyn TableSource>> {
     }
 
     fn open(&self, scan: &ScanRequest, job: &JobContext) -> Result<Vec<Box<dyn SourceReader>>> {
+        if scan.replay_until.is_some() && self.gate.0.lock().passes_replays {
+            return self.inner.open(scan, job);
+        }
         let gated = |reader| {
             let emitted = &mut self.gate.0.lock().emitted;
             emitted.push(Some(0));

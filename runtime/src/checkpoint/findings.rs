@@ -48,7 +48,7 @@ impl Restore {
                         .push(format!("{subject} still has rows to publish, and the job writes it no more"));
                 }
                 None => {
-                    findings.loses_updating_rows |= old.facet("kind of input").contains("updating");
+                    findings.loses_updating_rows |= has_updating_input(old);
                     let (reason, is_cause) = self.why_unclaimed(index, node, &fitter);
                     let list = if is_cause { &mut findings.losses } else { &mut lesser };
                     list.push(format!("{subject} cannot keep its state: {reason}"));
@@ -90,6 +90,7 @@ impl Restore {
     fn find_in_new_job(&self, findings: &mut Findings) {
         let graph = &self.graph;
         let reached = graph.sinks_reached();
+        let is_edited = self.checkpoint.metadata.fingerprint != graph.fingerprint();
         let mut blanks = BTreeSet::new();
         for (node, new) in graph.identities().enumerate().filter_map(|(node, new)| Some((node, new?))) {
             let subject = subject(new, reached[node].iter().filter_map(|&sink| graph.identity(sink)));
@@ -109,6 +110,10 @@ impl Restore {
                         "{subject} has another PARTITION than before, which would get only the rows that are left"
                     ));
                 }
+                (None, _) if is_edited && needs_earlier_rows(new) && reached[node].iter().any(|&sink| self.claims[sink].is_some()) => {
+                    findings.loses_updating_rows |= has_updating_input(new);
+                    findings.losses.push(format!("{subject} is new, and needs the rows that have been read already"));
+                }
                 (None, _) => findings.warnings.push(format!("{subject} is new, and misses the rows that were read before")),
             }
         }
@@ -125,6 +130,19 @@ impl Restore {
         }
         findings.warnings = std::mem::take(&mut findings.warnings).into_iter().unique().collect();
     }
+}
+
+fn has_updating_input(identity: &Identity) -> bool {
+    identity.facet("kind of input").contains("updating")
+}
+
+/// Whether an operator that starts empty would give wrong rows, rather than only fewer. Those that track rows for others pass on
+/// what they do not know.
+fn needs_earlier_rows(identity: &Identity) -> bool {
+    let only_tracks = matches!(identity.kind.as_str(), "Materialize" | "Recall");
+    identity.role == Role::Operator
+        && !only_tracks
+        && (has_updating_input(identity) || identity.kind == "GroupAggregate")
 }
 
 /// What a user calls a source, a sink, or an operator that feeds some `sinks`.

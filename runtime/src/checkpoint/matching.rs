@@ -69,14 +69,17 @@ pub(super) fn claims(saved: &[SavedNode], graph: &JobGraph) -> Vec<Option<Claim>
     exact.iter_mut().for_each(|claimant| claimant.options.retain(|claim| !claim.fit.is_inexact));
     matching.match_operators(&exact);
 
-    // What needs more than was saved is the same operator only if no other has taken its place.
+    // What needs more than was saved is the same operator only if no other has taken its place, or if both see the same rows.
     let (placed, mut inexact): (Vec<_>, Vec<_>) =
         claimants.into_iter().partition(|it| matching.claims[it.node].is_some());
     for claimant in &mut inexact {
         let rivals = placed.iter().filter(|other| claimant.competes_with(other));
         let theirs =
             rivals.filter_map(|other| Some(matching.claims[other.node].as_ref()?.saved)).collect_vec();
-        claimant.options.retain(|claim| claim.fit.is_inexact && !theirs.contains(&claim.saved));
+        let variant = &claimant.identity.variant;
+        let is_free =
+            |claim: &Claim| !theirs.contains(&claim.saved) || saved[claim.saved].identity.variant == *variant;
+        claimant.options.retain(|claim| claim.fit.is_inexact && is_free(claim));
     }
     matching.match_operators(&inexact);
     matching.claims

@@ -37,7 +37,7 @@ impl RebuildBase {
     pub(crate) fn obstacle(&self) -> Option<String> {
         let graph = &self.0.graph;
         if let Some(reason) = graph.dependence_on_clock() {
-            return Some(format!("its results depend on the clock, as {reason}"));
+            return Some(format!("its results depend on the clock or on chance, as {reason}"));
         }
         let saved = &self.0.checkpoint.metadata.nodes;
         let is_orphaned = |(index, node): &(usize, &SavedNode)| {

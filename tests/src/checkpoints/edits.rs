@@ -117,9 +117,11 @@ fn state_that_cannot_carry_over_is_explained() {
         (format!("{totals} HAVING SUM(price) > 5"), format!("{totals} HAVING SUM(price) > 50")),
         (rich(5), rich(50)),
         (windows(3), windows(5)),
-        (join("r.id"), join("r.price")),
+        (join("r.id"), join("r.id").replace("- 3", "- 2")),
         (top(2), top(3)),
         (twins(1, 2), twins(3, 4)),
+        ("SELECT shop, price FROM orders".to_owned(), totals.to_owned()),
+        (totals.to_owned(), format!("{totals} ORDER BY 2 LIMIT 2")),
     ];
     let explain = |(before, after): &(String, String)| {
         let site = Site::new();
@@ -139,14 +141,68 @@ fn state_that_cannot_carry_over_is_explained() {
 }
 
 #[test]
-fn a_column_of_another_type_is_refused() {
+fn a_type_may_be_widened_and_not_narrowed() {
+    for (ty, total) in [("BIGINT", "BIGINT"), ("DECIMAL(12, 0)", "DECIMAL(38, 0)")] {
+        let types = format!("ALTER TABLE orders MODIFY price {ty}; ALTER TABLE `result` MODIFY b {total};");
+        assert_eq!(edited(TOTALS, &format!("{types} {TOTALS}")), ALL_TOTALS);
+    }
+    let by_price = "INSERT INTO `result` SELECT 'n', COUNT(*) FROM orders GROUP BY price / 30";
+    let wider =
+        format!("SET 'parallelism.default' = '3'; ALTER TABLE orders MODIFY price BIGINT; {by_price}");
+    assert_eq!(edited(by_price, &wider), "n, 2 | n, 3 | n, 3");
     let site = Site::new();
     site.interrupt(TOTALS, 4);
-    let refusal = site.refusal(&format!("ALTER TABLE orders MODIFY price BIGINT; {TOTALS}"));
+    let refusal = site.refusal(&format!("ALTER TABLE orders MODIFY price SMALLINT; {TOTALS}"));
     assert_has(
         &refusal,
-        &["GroupAggregate", "the aggregate `SUM(price)` has another type or definition now"],
+        &["the aggregation by `shop` for `result`", "`SUM(price)` has another type or definition now"],
     );
+}
+
+#[test]
+fn a_cast_that_has_failed_may_become_a_try_cast() {
+    let site = Site::new();
+    site.put("texts", "a,1\na,2\na,x\na,4\n");
+    let sql = |cast| {
+        format!(
+            "CREATE TABLE texts (k STRING, n STRING) WITH ('connector' = 'filesystem', 'path' = '$/texts', 'format' = 'csv');
+             INSERT INTO `result` SELECT k, SUM({cast}(n AS INT)) FROM texts GROUP BY k"
+        )
+    };
+    site.interrupt(&sql("CAST"), 2);
+    assert_has(&site.refusal(&sql("CAST")), &["TRY_CAST", "texts`, line 3"]);
+    site.finish(&sql("TRY_CAST")).unwrap();
+    assert_eq!(site.table("result"), "a, 7");
+}
+
+#[test]
+fn rows_in_state_have_null_in_a_column_that_the_job_had_not_kept() {
+    let site = Site::new();
+    let join = |column| {
+        format!(
+            "INSERT INTO `result` SELECT l.shop, {column} FROM orders AS l JOIN orders AS r ON l.id = r.id - 3"
+        )
+    };
+    site.interrupt(&join("r.id"), 4);
+    let result = run(&site.session().0, &site.placed(&join("l.price"))).unwrap();
+    assert_has(&result.warnings().join("\n"), &["get NULL for `price` of `orders`", "nothing used it"]);
+    result.wait().unwrap();
+    assert_eq!(site.table("result"), "a, NULL | a, 4 | a, 50 | b, NULL | b, NULL");
+}
+
+#[test]
+fn a_new_aggregate_is_computed_from_the_rows_that_a_join_holds() {
+    let site = Site::new();
+    let sql = |value| {
+        format!(
+            "INSERT INTO `result` SELECT l.shop, {value} FROM orders AS l JOIN orders AS r ON l.id = r.id GROUP BY l.shop"
+        )
+    };
+    site.interrupt(&sql("SUM(r.price)"), 7);
+    let wider = "ALTER TABLE `result` ADD c INT;";
+    site.finish(&format!("{wider} {}", sql("SUM(r.price), MIN(r.price)"))).unwrap();
+    let rows = table(&session(&[]), &site.placed(&format!("{TABLES} {wider} SELECT * FROM `result`")));
+    assert_eq!(rows, "a, 160, 10 | b, 140, 20 | c, 60, 60");
 }
 
 fn set(first: &str, second: &str) -> String {
@@ -220,7 +276,7 @@ fn a_daily_job_does_not_give_the_rest_of_yesterdays_rows_to_todays_partition() {
         'format' = 'csv'); INSERT INTO days PARTITION (d = {day}) SELECT id FROM orders")
     };
     site.interrupt(&sql(1), 4);
-    assert_has(&site.refusal(&sql(2)), &["has another PARTITION than before", "start-afresh"]);
+    assert_has(&site.refusal(&sql(2)), &["has another PARTITION than before", "--rebuild"]);
 }
 
 /// Without a TTL an inner join of inserts is another operator, with the same saved state.

@@ -4,7 +4,10 @@ mod damage;
 mod edits;
 mod fixture;
 mod memory;
+mod random_edits;
+mod rebuilds;
 mod resuming;
+mod savepoints;
 
 use std::fs;
 use std::path::{Path, PathBuf};

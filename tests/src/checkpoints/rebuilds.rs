@@ -1,0 +1,157 @@
+//! Jobs that read their sources again after an edit, and what their sinks get of that.
+
+use super::*;
+use crate::support::changelog;
+
+const REBUILD: &str = "SET 'tamias.checkpointing.rebuild' = 'true';";
+
+/// `result`, with a key.
+const KEYED: &str = "ALTER TABLE `result` ADD PRIMARY KEY (a) NOT ENFORCED;";
+
+impl Site {
+    /// The changes that `result` has had.
+    fn changes(&self) -> String {
+        changelog(&session(&[]), &self.placed(&format!("{TABLES} SELECT * FROM `result`")))
+    }
+
+    /// Rebuilds the job of `sql`, and stops it before it reads on. Returns the changes that `result` has had of that.
+    #[track_caller]
+    fn rebuild(&self, sql: &str) -> String {
+        let before = self.changes();
+        let (tables, gate) = self.session();
+        gate.close_after_replay(0);
+        let job = self.submit(&tables, &format!("{REBUILD} {sql}")).unwrap();
+        while job.is_rebuilding() {
+            assert_eq!(job.wait_timeout(Duration::from_millis(1)), None);
+        }
+        job.stop();
+        job.wait().unwrap_err();
+        self.changes().strip_prefix(&before).unwrap().split_inclusive(']').map(str::trim).sorted().join(" ")
+    }
+}
+
+fn totals(filter: &str) -> String {
+    TOTALS.replace("GROUP", &format!("WHERE {filter} GROUP"))
+}
+
+#[test]
+fn a_table_gets_only_the_differences() {
+    for key in ["", KEYED] {
+        let site = Site::new();
+        site.interrupt(&format!("{key} {}", totals("id <> 1")), 6);
+        let mended = format!("{key} {}", totals("shop <> 'c'"));
+        let changes = site.rebuild(&mended).replace("-U", "-D").replace("+U", "+I");
+        assert_eq!(
+            changes.split_inclusive(']').map(str::trim).sorted().join(" "),
+            "+I[a, 90] -D[a, 80] -D[c, 60]"
+        );
+        assert_eq!(site.rebuild(&mended), "", "unchanged SQL is not rebuilt again");
+        site.finish(&mended).unwrap();
+        assert_eq!(site.table("result"), "a, 160 | b, 140");
+    }
+}
+
+#[test]
+fn an_edit_that_has_been_resumed_is_backfilled_later() {
+    let site = Site::new();
+    site.interrupt(&totals("price > 20"), 3);
+    site.interrupt(&totals("price > 0"), 1);
+    assert_eq!(site.table("result"), "a, 30 | b, 40");
+    site.finish(&format!("{REBUILD} {}", totals("price > 0"))).unwrap();
+    assert_eq!(site.table("result"), ALL_TOTALS);
+}
+
+#[test]
+fn an_append_only_table_gets_nothing_twice_and_a_new_one_gets_everything() {
+    let site = Site::new();
+    let tables = "CREATE TABLE log WITH ('path' = '$/log', 'format' = 'csv') LIKE `result`;
+                  CREATE TABLE second WITH ('path' = '$/second') LIKE log;";
+    let windows = |table, count| {
+        format!(
+            "INSERT INTO {table} SELECT CAST(SECOND(window_end) AS STRING), {count}
+             FROM TUMBLE(TABLE orders, DESCRIPTOR(ts), INTERVAL '3' SECOND) GROUP BY window_start, window_end;"
+        )
+    };
+    site.interrupt(&format!("{tables} {}", windows("log", "COUNT(*)")), 4);
+    let both = format!("{} {}", windows("log", "SUM(price)"), windows("second", "SUM(price)"));
+    site.finish(&format!("{tables} {REBUILD} EXECUTE STATEMENT SET BEGIN {both} END")).unwrap();
+    let rows = |name| table(&session(&[]), &site.placed(&format!("{TABLES} {tables} SELECT * FROM {name}")));
+    assert_eq!([rows("log"), rows("second")], ["3, 2 | 6, 120 | 9, 210", "3, 30 | 6, 120 | 9, 210"]);
+}
+
+#[test]
+fn the_old_job_can_go_on_until_the_replay_is_over_and_the_replay_goes_on_after_a_kill() {
+    let site = Site::new().with("execution.checkpointing.interval", "5 ms");
+    site.interrupt(TOTALS, 6);
+    let before = site.changes();
+    let edited = format!("{REBUILD} {}", TOTALS.replace("SUM", "MAX"));
+    let kill = |rows| {
+        let (job, _) = site.hold(&edited, rows);
+        await_checkpoint(&job);
+        assert!(job.is_rebuilding() && job.progress().is_some());
+        job.cancel();
+        job.wait().unwrap_err();
+        job.metrics()[0].rows_out
+    };
+    assert_eq!([kill(2), kill(3)], [2, 3]);
+    assert_eq!(site.changes(), before);
+    site.interrupt(TOTALS, 1);
+    assert_eq!(site.table("result"), "a, 160 | b, 60 | c, 60");
+    site.finish(&edited).unwrap();
+    assert_eq!(site.table("result"), "a, 70 | b, 80 | c, 60");
+}
+
+#[test]
+fn a_watched_folder_is_read_again_in_the_order_in_which_its_files_came() {
+    let site = Site::new();
+    let sql = |factor| {
+        format!(
+            "CREATE TABLE feed (k STRING, n INT) WITH ('connector' = 'filesystem', 'path' = '$/feed', 'format' = 'csv',
+               'source.monitor-interval' = '1 ms');
+             INSERT INTO `result` SELECT k, LAST_VALUE(n * {factor}) FROM feed GROUP BY k"
+        )
+    };
+    for (name, row) in [("feed/b", "k,1"), ("feed/a", "k,2")] {
+        site.put(name, row);
+        let (job, gate) = site.hold(&sql(1), 1);
+        gate.move_to(2);
+        job.stop();
+        job.wait().unwrap();
+    }
+    let job = site.submit(&site.session().0, &format!("{REBUILD} {}", sql(10))).unwrap();
+    while job.is_rebuilding() {
+        assert_eq!(job.wait_timeout(Duration::from_millis(1)), None);
+    }
+    job.stop();
+    job.wait().unwrap();
+    assert_eq!(site.table("result"), "k, 20");
+}
+
+#[test]
+fn a_rebuild_is_refused_when_the_history_is_gone() {
+    let site = Site::new();
+    site.put("orders/0", "0,z,5\n");
+    site.interrupt(TOTALS, 4);
+    let edited = format!("{REBUILD} {}", TOTALS.replace("SUM", "MAX"));
+    site.put("orders/0", "0,z,55\n");
+    assert_has(&site.refusal(&edited), &["the history of table", "orders/0` has changed since it was read"]);
+    fs::remove_file(site.path("orders/0")).unwrap();
+    assert_has(&site.refusal(&edited), &["orders/0` is not there any more"]);
+    site.finish(TOTALS).unwrap();
+    assert_eq!(site.table("result"), format!("{ALL_TOTALS} | z, 5"));
+}
+
+#[test]
+fn a_rebuild_is_refused_when_the_query_depends_on_the_clock() {
+    let site = Site::new();
+    site.interrupt(TOTALS, 4);
+    let refusals = [
+        totals("ts < NOW()"),
+        totals("RAND() < 2"),
+        format!("SET 'table.exec.state.ttl' = '1 d'; {}", totals("id > 1")),
+        "INSERT INTO `result` SELECT shop, COUNT(*) FROM (SELECT *, PROCTIME() AS p FROM orders) GROUP BY shop, TUMBLE(p, INTERVAL '1' DAY)"
+            .to_owned(),
+    ]
+    .map(|sql| site.finish(&format!("{REBUILD} {sql}")).unwrap_err().message().to_owned());
+    insta::assert_snapshot!(refusals.join("\n"));
+}
