@@ -10,6 +10,7 @@ mod conformance;
 mod determinism;
 mod engines;
 mod errors;
+mod failing_rows;
 mod function_names;
 mod gate;
 mod graphs;

@@ -3,23 +3,45 @@
 use std::collections::HashSet;
 
 use super::matching::Claim;
+use super::metadata::SavedNode;
 use crate::graph::{Gap, JobGraph, JobGraphExt, Origin, Term};
 use crate::operators::OperatorSpec;
 
 /// Takes back each claim that needs an aggregate which cannot be computed. Returns the saved node of each, and the reason.
-pub(super) fn withdraw_unfounded(claims: &mut [Option<Claim>], graph: &JobGraph) -> Vec<(usize, String)> {
+pub(super) fn withdraw_unfounded(
+    claims: &mut [Option<Claim>],
+    saved: &[SavedNode],
+    graph: &JobGraph,
+) -> Vec<(usize, String)> {
+    let reached = graph.sinks_reached();
     let mut withdrawn = Vec::new();
     // The digests of the columns of the new aggregates so far.
     let mut announced = HashSet::new();
     for node in 0..claims.len() {
         let Some((claim, identity)) = claims[node].as_ref().zip(graph.identity(node)) else { continue };
         let mut new = claim.fit.new_aggregates.iter().map(|&index| &identity.aggregates[index]);
+        let old = &saved[claim.saved].identity.aggregates;
+        let replaces_some = old.len() + claim.fit.new_aggregates.len() > identity.aggregates.len();
+        let has_had_rows_without_key = |sink: &usize| {
+            claims[*sink].is_some() && graph.updatable_table(*sink).is_some_and(|table| table.key.is_empty())
+        };
         let unannounced = claim.fit.awaited.iter().find(|(column, _)| !announced.contains(column));
         let reason = unannounced
             .map(|(_, text)| format!("it now needs `{text}`, which it has not kept"))
             .or_else(|| {
                 new.clone().find_map(|call| {
-                    let obstacle = obstacle(call, node, claims, graph)?;
+                    let obstacle = obstacle(call, node, claims, graph).or_else(|| {
+                        let sink = reached[node]
+                            .iter()
+                            .find(|sink| replaces_some && has_had_rows_without_key(sink))?;
+                        Some(format!(
+                            "`{}` has no primary key by which its rows could be corrected",
+                            graph.identity(*sink)?.table()?
+                        ))
+                    })?;
+                    if old.iter().any(|old| old.text == call.text) {
+                        return Some(format!("`{}` has another type or definition now", call.text));
+                    }
                     Some(format!("`{}` is new, and {obstacle}", call.text))
                 })
             });

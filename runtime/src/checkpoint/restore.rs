@@ -46,7 +46,7 @@ pub(crate) struct Loader<'a> {
 impl Restore {
     pub(crate) fn new(checkpoint: Checkpoint, graph: &JobGraph) -> Self {
         let mut claims = claims(&checkpoint.metadata.nodes, graph);
-        let withdrawn = withdraw_unfounded(&mut claims, graph);
+        let withdrawn = withdraw_unfounded(&mut claims, &checkpoint.metadata.nodes, graph);
         let mut restore =
             Self { checkpoint, graph: Arc::default(), claims, withdrawn, is_own: false, takes_pending: true };
         restore.adapt(graph);

@@ -38,7 +38,9 @@ fn a_sound_script_passes_and_nothing_runs() {
         (0, 0, 0),
         "{all}"
     );
-    assert_eq!(all, "checked 6 statements and planned 2 jobs: 0 errors, 0 warnings\n");
+    let expected = "job `insert-into_default_catalog.default_database.b` has no checkpoint, and would start afresh\n\n\
+                    checked 6 statements and planned 2 jobs: 0 errors, 0 warnings\n";
+    assert_eq!(all, expected);
 }
 
 #[test]

@@ -6,6 +6,9 @@ mod check;
 mod cluster;
 mod console;
 mod crashes;
+mod daily_work;
+#[cfg(unix)]
+mod edits;
 mod jdbc;
 mod kafka;
 #[cfg(unix)]
@@ -143,7 +146,7 @@ fn a_closed_pipe_ends_quietly() {
         let mut child = spawn(&["-e", &format!("{ENDLESS} {sink}")]);
         assert_eq!(BufReader::new(child.stdout.take().unwrap()).lines().take(10).count(), 10);
         let (status, _, err) = finish(child);
-        assert!(status == 0 && err.lines().all(|line| line.starts_with("job `")), "{status} {err}");
+        assert!(status == 0 && err.lines().all(|line| line.contains(" info: job `")), "{status} {err}");
     }
 }
 

@@ -424,3 +424,19 @@ fn a_fixture_without_rows_gets_a_note() {
     let (status, said) = project.test(&[]);
     assert!(status == 1 && said.contains("note: `none.csv` gives `clicks` no rows"), "{said}");
 }
+
+#[test]
+fn several_scripts_may_come_first_and_variables_are_filled_in() {
+    let tests = r#"init = ["one.sql", "two.sql"]
+        var.a = 1
+        [[test]]
+        name = "sums"
+        var.b = 20
+        expect.query-1 = "n\n321""#;
+    let project = Project::new("SELECT n + ${c} AS n FROM two", tests);
+    project.write("one.sql", "CREATE VIEW `one` AS SELECT ${a} AS n");
+    project.write("two.sql", "CREATE VIEW two AS SELECT n + ${b} AS n FROM `one`");
+    let (status, said) = project.test(&["--var", "b=0", "--var", "c=300"]);
+    assert_eq!(status, 0, "{said}");
+    assert!(project.test(&[]).1.contains("the variable `c` has no value"));
+}

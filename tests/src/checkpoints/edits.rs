@@ -199,6 +199,10 @@ fn a_new_aggregate_is_computed_from_the_rows_that_a_join_holds() {
         )
     };
     site.interrupt(&sql("SUM(r.price)"), 7);
+    assert_has(
+        &site.refusal(&sql("MIN(r.price)")),
+        &["`MIN(price)` is new, and `result` has no primary key"],
+    );
     let wider = "ALTER TABLE `result` ADD c INT;";
     site.finish(&format!("{wider} {}", sql("SUM(r.price), MIN(r.price)"))).unwrap();
     let rows = table(&session(&[]), &site.placed(&format!("{TABLES} {wider} SELECT * FROM `result`")));

@@ -117,6 +117,24 @@ fn the_process_outlasts_its_last_job_until_the_savepoint_has_been_fetched() {
 }
 
 #[test]
+fn a_savepoint_leaves_its_job_running_unless_it_is_to_end_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let served = Served::start(&[&format!("-Dstate.savepoints.dir={}", folder.path().display())], COUNTING);
+    let job = format!("/jobs/{}", served.job(NAME));
+    let route = format!("{job}/savepoints");
+    assert_eq!(served.send("POST", &route, &[], r#"{"drain":true}"#).status(), 400);
+    for (body, state) in [("", "RUNNING"), (r#"{"cancel-job":true,"target-directory":null}"#, "FINISHED")] {
+        let accepted: Value = serde_json::from_str(served.send("POST", &route, &[], body).body()).unwrap();
+        let outcome = format!("{route}/{}", accepted["request-id"].as_str().unwrap());
+        let outcome = served.get_until(&outcome, |it| it["status"]["id"] == "COMPLETED");
+        let savepoint = outcome["operation"]["location"].as_str().unwrap().strip_prefix("file:").unwrap();
+        assert_eq!(served.get(&job)["state"], state);
+        let (status, out, err) = crate::tamias(&["state", savepoint]);
+        assert!(status == 0 && out.contains("the aggregation by `n` for `totals`"), "{out}{err}");
+    }
+}
+
+#[test]
 fn metrics_are_labelled_by_the_jobs_name() {
     let served = Served::start(&[], COUNTING);
     let labels = format!(r#"{{job_name="<b id=\"x\">a\\'b</b>",job_id="{}""#, served.job(NAME));
@@ -148,7 +166,7 @@ fn a_sink_that_is_blocked_shows_as_back_pressure_before_it() {
 
 #[test]
 #[ignore = "needs Java and Flink"]
-fn flinks_own_client_lists_cancels_and_stops() {
+fn flinks_own_client_lists_saves_cancels_and_stops() {
     let home = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/flink/ask"))
         .arg("--home")
         .output()
@@ -165,6 +183,10 @@ fn flinks_own_client_lists_cancels_and_stops() {
     };
     let (first, second) = (served.job(NAME), served.job("second"));
     assert!(flink(&["list"]).contains(&format!("{first} : {NAME} (RUNNING)")));
+    assert!(
+        flink(&["savepoint", &first, folder.path().to_str().unwrap()])
+            .contains("Savepoint completed. Path: file:")
+    );
     assert!(flink(&["cancel", &first]).contains("Cancelled job"));
     served.get_until(&format!("/jobs/{first}"), |job| job["state"] == "CANCELED");
     assert!(

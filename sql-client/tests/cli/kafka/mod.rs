@@ -1,6 +1,7 @@
 //! The `kafka` and `upsert-kafka` connectors, against Apache Kafka.
 #![cfg(unix)]
 
+mod edits;
 mod flink;
 mod guarantees;
 mod pipeline;
@@ -8,6 +9,7 @@ mod reading;
 mod registry;
 mod released;
 mod security;
+mod shop;
 mod writing;
 
 use std::process::{Command, Stdio};
