@@ -24,6 +24,10 @@ impl TableSink for Blackhole {
         produced.without(RowKind::UpdateBefore)
     }
 
+    fn discards_rows(&self) -> bool {
+        true
+    }
+
     fn open(&self, write: &WriteRequest, _job: &JobContext) -> Result<OpenSink> {
         Ok(OpenSink::new((0..write.parallelism).map(|_| Box::new(Self) as _).collect()))
     }

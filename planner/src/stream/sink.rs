@@ -102,7 +102,8 @@ impl StreamPlan<'_> {
             .filter_map(|name| fields.iter().position(|field| field.name == *name))
             .collect_vec();
         let possible = sink.changelog_mode(ChangelogMode::ALL);
-        let updatable = (possible.contains(RowKind::Delete) && !settings.is_batch).then(|| UpdatableTable {
+        let is_updatable = possible.contains(RowKind::Delete) && !sink.discards_rows() && !settings.is_batch;
+        let updatable = is_updatable.then(|| UpdatableTable {
             schema: stream.schema.clone(),
             key: key.clone(),
             takes_update_before: possible.contains(RowKind::UpdateBefore),

@@ -32,6 +32,11 @@ pub trait TableSink: Send + Sync {
         None
     }
 
+    /// Whether nobody can ever read what it is given. A job then keeps no ledger by which to correct that after an edit.
+    fn discards_rows(&self) -> bool {
+        false
+    }
+
     /// Finishes what [`WriteRequest::recovered`] describes, and starts exactly [`WriteRequest::parallelism`] writers.
     fn open(&self, write: &WriteRequest, job: &JobContext) -> Result<OpenSink>;
 }
