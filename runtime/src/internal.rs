@@ -29,7 +29,7 @@ pub mod checkpoint {
 pub mod connector {
     pub use crate::connector::cluster::{cluster_path, not_in_flink};
     pub use crate::connector::lookup::{CachePolicy, LookupOptions, PartialCache};
-    pub use crate::connector::source::{RetractionNeeds, history_is_gone};
+    pub use crate::connector::source::{ReplayScope, RetractionNeeds, history_is_gone};
 }
 
 /// Helpers for columns.

@@ -1,5 +1,4 @@
-//! Samples the running jobs once a second, to compute their rates, to say how a rebuild goes, and to warn of a watermark
-//! that has stopped.
+//! Samples the running jobs once a second, to compute their rates and to warn of a watermark that has stopped.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -21,9 +20,6 @@ const ENDED_CHARTS: usize = 16;
 
 /// How long a warning is not given again, as a quiet topic would otherwise fill the log.
 const WARNING_PAUSE: Duration = Duration::from_secs(600);
-
-/// The time between two lines about a rebuild.
-const REBUILD_PAUSE: Duration = Duration::from_secs(10);
 
 /// Keeps recent samples of each job's metrics. Clones share the samples.
 #[derive(Clone)]
@@ -54,8 +50,6 @@ struct JobSamples {
     chart: VecDeque<(i64, RowCounts)>,
     /// When each stalled watermark was last warned of.
     warned: HashMap<StallKey, Instant>,
-    /// When the job's rebuild was first seen, or last told of.
-    rebuild_told: Option<Instant>,
 }
 
 /// The metrics of all operators of a job at one time.
@@ -194,21 +188,7 @@ impl Monitor {
                 StallKey { source: stall.source.clone(), split: stall.split.clone(), cause: stall.cause };
             !series.warned.contains_key(&key) && series.warned.insert(key, Instant::now()).is_none()
         });
-        let tells_of_rebuild =
-            series.rebuild_told.get_or_insert_with(Instant::now).elapsed() >= REBUILD_PAUSE;
-        series.rebuild_told.take_if(|_| tells_of_rebuild);
         drop(all);
-        if tells_of_rebuild && job.is_rebuilding() {
-            let share = job
-                .progress()
-                .map(|share| format!(", or {:.0}%", (share * 100.0).floor()))
-                .unwrap_or_default();
-            tracing::info!(
-                "job `{}` is being rebuilt: it has read {} rows again{share}",
-                job.name(),
-                RowCounts::total(job).read
-            );
-        }
         for stall in stalls {
             tracing::warn!("job `{}`: {stall}; {}", job.name(), stall.remedy());
         }

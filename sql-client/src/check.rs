@@ -1,5 +1,6 @@
 //! `--check`: plans all statements, runs none, and says everything that is wrong.
 
+use itertools::Itertools;
 use tamias_table_api::internal::muted;
 use tamias_table_api::{EnvironmentSettings, ScriptCheck};
 
@@ -59,13 +60,16 @@ pub(crate) fn can_all_start(settings: EnvironmentSettings, scripts: &mut [Script
     let mut check = ScriptCheck::new(settings).with_checkpoints();
     let mut errors = Vec::new();
     for script in scripts {
+        if !script.has_ended() {
+            tracing::info!("no job starts before the end of standard input, as all are checked first");
+        }
         errors.extend(script.wait_for_end().err());
         for statement in script.statements() {
             let verdict = muted(|| check.check_sql(statement.text));
             errors.extend(verdict.errors.into_iter().map(|error| script.locate(error, &statement)));
         }
     }
-    errors.iter().for_each(report);
+    errors.iter().unique_by(|error| error.message()).for_each(report);
     if !errors.is_empty() {
         tracing::info!("no job has been started");
     }

@@ -20,7 +20,7 @@ use crate::text::printable;
 
 static HIDES_QUERY_JOBS: AtomicBool = AtomicBool::new(false);
 
-/// There are none while the options are wrong, which is then reported as plain text.
+/// There are none while the options are wrong or unfilled, and lines are plain text then.
 static OPTIONS: Mutex<Option<LogOptions>> = Mutex::new(None);
 
 /// `defined` are the options of the command line, which hold until there is a session to [`follow`].
@@ -80,7 +80,11 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'stat
             && HIDES_QUERY_JOBS.load(Ordering::Relaxed)
             && message.starts_with("job `collect` ");
         let options = *OPTIONS.lock();
-        let word = if level <= Level::WARN { "warning" } else { "info" };
+        let word = match level {
+            Level::ERROR => "error",
+            Level::WARN => "warning",
+            _ => "info",
+        };
         let text = printable(&message, false);
         match options {
             _ if is_hidden => Ok(()),

@@ -74,16 +74,16 @@ fn run(args: &Args) -> ExitCode {
     if args.console && args.is_remote() {
         tracing::warn!("no console starts for jobs on a Flink cluster; they show in its own web interface");
     }
-    let session =
+    let open_session =
         |settings| Session::new(settings, Output { format: args.session.output, is_final: args.is_final });
     let is_success = if args.check {
         check::run(settings, &mut scripts)
     } else if args.moves_jobs() && !check::can_all_start(settings.clone(), &mut scripts) {
         false
     } else if args.wants_shell() {
-        shell::run(&session(settings), &scripts, &variables)
+        shell::run(&open_session(settings), &scripts, &variables)
     } else {
-        Runner::new(session(settings)).run(&mut scripts, args.console)
+        Runner::new(open_session(settings)).run(&mut scripts, args.console)
     };
     if is_success { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

@@ -36,8 +36,9 @@ impl Output {
     pub(crate) fn print(self, result: TableResult, options: ShellOptions) -> Result<()> {
         if self.is_final && result.is_query() {
             if !result.job_client().is_some_and(JobClient::is_bounded) {
-                return Err(Error::invalid_query("--final needs a query whose input ends")
-                    .help("give its tables an end, as with 'scan.bounded.mode' = 'latest-offset'; or leave --final out"));
+                return Err(Error::invalid_query("--final needs a query whose input ends").help(
+                    "give each of its tables an end, by an option of its connector; or leave --final out",
+                ));
             }
             if self.format == Format::Table || !result.changelog_mode().is_insert_only() {
                 return self.format.print_final(result, options);

@@ -11,7 +11,7 @@ use tamias_runtime::{Error, ErrorKind, Result};
 
 use crate::config::TableConfigExt;
 use crate::fault_tolerance::{JobPlan, recovery_path, with_fault_tolerance};
-use crate::options::fault_tolerance::{FROM, START_AFRESH};
+use crate::options::fault_tolerance::{CHECKS_SAVED_STATE, FROM, START_AFRESH};
 use crate::options::{Target, check_for_job};
 use crate::result::collect::collector;
 use crate::session::{PlannedJob, job_name};
@@ -139,16 +139,18 @@ impl ScriptCheck {
         }
     }
 
-    fn judge_job(&self, inserts: &[Insert], graph: Option<&JobGraph>, options: &Options) -> Verdict {
+    fn judge_job(&mut self, inserts: &[Insert], graph: Option<&JobGraph>, options: &Options) -> Verdict {
         let mut verdict = Verdict { has_job: true, ..Verdict::default() };
         let Some(graph) = graph else { return verdict };
         verdict.warnings = unbounded_state(graph);
-        if !self.reads_checkpoints {
+        if !self.reads_checkpoints || options.get(&CHECKS_SAVED_STATE) == Ok(false) {
             return verdict;
         }
         let (name, chosen) = job_name(inserts, None, options);
+        let mut is_out_of_reach = false;
         let preview = |tolerance| {
-            match Preview::of(graph, tolerance) {
+            match self.tables.job_context(&name, options).and_then(|job| Preview::of(graph, &tolerance, &job))
+            {
                 Ok(None) => {}
                 Ok(Some(Preview { mut lines, warnings, .. })) => {
                     lines[0] = format!("job `{name}` {}", lines[0]);
@@ -158,9 +160,11 @@ impl ScriptCheck {
                 }
                 // A script is also checked where its state is out of reach, unless it is about to start from that.
                 Err(error) if error.kind() == ErrorKind::Io && options.text(FROM.key).is_none() => {
-                    verdict
-                        .other_warnings
-                        .push(format!("the saved state of job `{name}` is not checked: {}", error.message()));
+                    is_out_of_reach = true;
+                    verdict.other_warnings.push(format!(
+                        "the saved state of job `{name}` and any later ones is not checked: {}",
+                        error.message()
+                    ));
                 }
                 Err(error) => verdict.errors.push(error.context(format!("in job `{name}`"))),
             }
@@ -169,6 +173,7 @@ impl ScriptCheck {
         let job = JobPlan { inserts, graph, name: chosen };
         let outcome = with_fault_tolerance(&self.tables.0.checkpointed_jobs, job, options, preview);
         verdict.errors.extend(outcome.err());
+        self.reads_checkpoints = !is_out_of_reach;
         verdict
     }
 

@@ -62,6 +62,8 @@ pub(crate) fn with_fault_tolerance(
         let savepoints = options.get_optional(&FROM)?.unwrap_or_default();
         tolerance.savepoints = savepoints.iter().map(|path| locate(path, &options)).collect::<Result<_>>()?;
         tolerance.rebuilds = options.get(&REBUILD)?;
+    } else if options.text(FROM.key).is_some() || options.get(&REBUILD)? {
+        warn("a job in batch mode has no state to start from or to rebuild, and so runs as ever".to_owned());
     }
     // Whoever reads a query's result would see its rows again after a restart, and miss some after a resumption.
     if key.sinks.is_empty() {

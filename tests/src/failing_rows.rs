@@ -17,6 +17,7 @@ fn the_error_names_the_rows_line() {
         ("csv", "n,k\n1,1\n2,\"a\nb\"\nx,1\n1,1".to_owned(), "line 5"),
         ("csv", format!("n,k\n{many}2,\"a\nb\"\nx,1\n{many}"), "line 300004"),
         ("json", "[\n{\"n\":\"1\"},\n{\"n\":\"x\"}\n]".to_owned(), "line 3"),
+        ("json", "[{\"n\":\"2\"},{\"n\":\"x\"}]\n[]\n".to_owned(), "line 1"),
         ("canal-json", format!("{canal}\n{}\n{canal}", canal.replace('2', "x")), "line 2"),
     ];
     for ((format, text, line), parallelism) in cases.iter().cartesian_product(["1", "2"]) {

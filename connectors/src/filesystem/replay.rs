@@ -1,10 +1,10 @@
 //! Reading again what an earlier scan has read, for a job that is rebuilt.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
-use tamias_runtime::internal::connector::history_is_gone;
+use tamias_runtime::internal::connector::{ReplayScope, history_is_gone};
 use tamias_runtime::internal::warnings::warn;
 use tamias_runtime::{ChangeBatch, Error, Result};
 
@@ -14,51 +14,70 @@ use super::resume::SavedFiles;
 use super::scanner::{SeenFiles, Split};
 use crate::format::{Bookmark, FileReader, Skipped};
 
-/// Those of `splits` that had been begun at `until`, each with its end, in the order in which they were then.
-///
-/// If the earlier scan `was_whole`, or was of other files altogether, the table is read as it is now.
+/// A listed file, and how far the earlier scan had read it if it had begun.
+type KnownFile = (Option<Position>, Split);
+
+/// Those of `splits` that had been begun at `until`, each with its end, in the order in which they were then; and what `scope` adds.
 pub(super) fn files_until(
     table: &FileTable,
     splits: Vec<Split>,
     until: &BTreeMap<String, String>,
-    was_whole: bool,
+    scope: ReplayScope,
     seen: &SeenFiles,
 ) -> Result<Vec<Split>> {
+    if until.is_empty() {
+        return Ok(splits);
+    }
     let mut saved = SavedFiles::new(until, &splits, seen)?;
     let mut files = splits.into_iter().map(|split| (saved.position_of(&split.file), split)).collect_vec();
     // A file that is still there has only been edited out of the table.
     let gone = saved.gone.values().map(|(name, _)| name);
     let gone = gone.filter(|name| table.storage.info(Path::new(name)).is_err()).min();
-    let mut changed = files.iter().filter(|(end, split)| {
-        let may_grow = end.is_some_and(|end| !end.is_done) && !table.format.is_container();
-        !may_grow && end.is_some_and(|end| end.version() != split.file.version)
-    });
-    let place = format!("table `{}`", table.name);
-    if was_whole {
-        if let Some(name) = gone.cloned().or_else(|| changed.next().map(|(_, split)| split.file.name())) {
-            warn(format!("{place} is read as it is now, in which `{name}` is not as it was"));
+    if scope == ReplayScope::Whole {
+        let other =
+            files.iter().find(|(end, split)| end.is_none_or(|end| end.version() != split.file.version));
+        if let Some(name) = gone.cloned().or_else(|| other.map(|(_, split)| split.file.name())) {
+            warn(format!("table `{}` is read as it is now, in which `{name}` is not as it was", table.name));
         }
         return Ok(files.into_iter().map(|(_, split)| split).collect());
     }
     if let Some(name) = gone {
         return Err(history_is_gone(&table.name, &format!("`{name}` is not there any more"), PUT_IT_BACK));
     }
-    let mut touched = None;
-    for (end, split) in changed {
-        if end.is_some_and(|end| end.version().size != split.file.version.size) {
-            return Err(has_changed(&table.name, &split.file.path));
-        }
-        touched.get_or_insert(split.file.name());
-    }
-    if let Some(name) = touched {
-        warn(format!("{place} takes `{name}` to be as it was, since only its time has changed"));
-    }
-    let is_same_table = until.keys().any(|name| seen.contains_key(name));
-    if is_same_table || files.iter().any(|(end, _)| end.is_some()) {
-        files.retain(|(end, _)| end.is_some());
-    }
-    files.sort_by_key(|(end, _)| end.map(|end| end.turn));
+    check_unchanged(table, &files)?;
+    // Changes apply in order, and those in a file that had not been begun come after all others of its partition.
+    let is_same_table = files.iter().any(|(end, _)| end.is_some());
+    let begun_folders: HashSet<_> = files.iter().filter(|(end, _)| end.is_some()).map(folder_of).collect();
+    let is_new_part = |file: &KnownFile| {
+        !is_same_table || (!table.partitioning.keys.is_empty() && !begun_folders.contains(&folder_of(file)))
+    };
+    files.retain(|file| file.0.is_some() || (scope == ReplayScope::AlsoNewParts && is_new_part(file)));
+    files.sort_by_key(|(end, _)| end.map_or(u64::MAX, |end| end.turn));
     Ok(files.into_iter().map(|(end, split)| Split { end: end.filter(|end| !end.is_done), ..split }).collect())
+}
+
+fn folder_of((_, split): &KnownFile) -> Option<PathBuf> {
+    split.file.path.parent().map(Path::to_owned)
+}
+
+/// Fails if a file has another size than it had. A text file that was being read may have grown.
+fn check_unchanged(table: &FileTable, files: &[KnownFile]) -> Result<()> {
+    let mut touched = None;
+    for (end, Split { file, .. }) in files {
+        let Some(end) = end.filter(|end| end.is_done || table.format.is_container()) else { continue };
+        if end.version().size != file.version.size {
+            return Err(has_changed(&table.name, &file.path));
+        }
+        touched = touched.or((end.version() != file.version).then_some(file));
+    }
+    if let Some(file) = touched {
+        warn(format!(
+            "table `{}` takes `{}` to be as it was, since only its time has changed",
+            table.name,
+            file.name()
+        ));
+    }
+    Ok(())
 }
 
 const PUT_IT_BACK: &str = "put that file back";

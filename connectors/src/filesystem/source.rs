@@ -146,7 +146,7 @@ impl TableSource for FileSource {
             }
         };
         if let Some(until) = &scan.replay_until {
-            splits = files_until(table, splits, until, scan.replays_whole(), &seen)?;
+            splits = files_until(table, splits, until, scan.replay_scope(), &seen)?;
         }
         if let Some(positions) = &scan.positions {
             splits = resume(table, splits, positions, &mut seen, job)?;

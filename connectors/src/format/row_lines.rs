@@ -50,11 +50,14 @@ impl RowLines {
         }
     }
 
-    /// An offset within each row's record, if there are as many rows as lines, and no record can give several.
+    /// An offset within each row's record, if there are as many rows as lines, and no line can give several.
     fn one_for_each_line(&self, block: &Block) -> Option<Vec<usize>> {
         let mut offsets = Vec::new();
         let mut start = self.span.start;
         for line in block.bytes()[self.span.clone()].split(|&byte| byte == b'\n') {
+            if line.trim_ascii_start().starts_with(b"[") {
+                return None;
+            }
             offsets.extend((!line.trim_ascii().is_empty()).then_some(start));
             start += line.len() + 1;
         }

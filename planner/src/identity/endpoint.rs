@@ -6,6 +6,7 @@ use tamias_runtime::internal::graph::{Term, digest};
 
 use super::expressions::{listed, print};
 use super::fingerprint::public_options;
+use crate::logical::TableReference;
 use crate::stream::Subject;
 
 #[derive(Default)]
@@ -34,4 +35,11 @@ impl Endpoint {
             Subject::SourceChangelog | Subject::None => Self::default(),
         })
     }
+}
+
+/// A digest of the options by which connectors say where a table lies. A URL's parameters only say how it is reached.
+pub(super) fn address_of(table: &TableReference) -> String {
+    let options = table.options().without_secrets();
+    let keys = ["path", "url", "table-name", "topic", "properties.bootstrap.servers"];
+    digest(keys.map(|key| options.text(key).unwrap_or_default().split('?').next().unwrap_or_default()))
 }

@@ -5,22 +5,26 @@
 
 use std::collections::BTreeMap;
 
+use arrow::datatypes::FieldRef;
 use itertools::Itertools;
 use tamias_runtime::Result;
 use tamias_runtime::connector::WriteRequest;
-use tamias_runtime::internal::JobGraphExt;
 use tamias_runtime::internal::graph::{Identity, Origin, Role, SourceSpec, Term, TransformationKind, digest};
 use tamias_runtime::internal::operators::{
     Aggregation, JoinKind, JoinSpec, LookupJoinSpec, MatchSpec, OperatorSpec, SortKey, WindowTime,
 };
+use tamias_runtime::internal::{JobGraphExt, TimeZoneExt};
 use tamias_runtime::job::{JobGraph, NodeId};
+use tamias_runtime::time::TimeZone;
 
-use super::endpoint::Endpoint;
+use super::endpoint::{Endpoint, address_of};
 use super::kinds::kind_of;
 use super::lineage::{Lineage, aggregate, expression, match_expression};
 use super::loose::Strictness;
 use super::notation::{optional, sequence};
-use super::words::{after_match, frame, join_kind, rank_function, window_bound, window_shape};
+use super::words::{
+    after_match, frame, join_kind, rank_function, type_of_column, window_bound, window_shape,
+};
 use crate::stream::{Node, StreamPlan, Subject};
 
 /// The graph of `plan`, with what checkpoints know each of its transformations by.
@@ -67,7 +71,7 @@ fn derive(
         TransformationKind::Values(_) => derivation.source(None)?,
         TransformationKind::Source(spec) => derivation.source(Some(spec))?,
         TransformationKind::Operator(spec) => derivation.operator(spec)?,
-        TransformationKind::Sink(spec) => derivation.sink(&spec.write)?,
+        TransformationKind::Sink(spec) => derivation.sink(&spec.write, plan.time_zone())?,
     };
     Ok((derivation.identity, lineage))
 }
@@ -143,7 +147,7 @@ impl<'a> Derivation<'a> {
         Ok(output)
     }
 
-    fn sink(&mut self, write: &WriteRequest) -> Result<Lineage> {
+    fn sink(&mut self, write: &WriteRequest, zone: TimeZone) -> Result<Lineage> {
         let input = self.input();
         let subject = Endpoint::of(&self.node.subject)?;
         let partition = write.static_partition.iter().map(|(key, value)| format!("{key}={value}")).join(", ");
@@ -159,6 +163,15 @@ impl<'a> Derivation<'a> {
             &Term::list(&input.columns).digest,
         ]);
         self.identity.filters.clone_from(&input.filters);
+        self.identity.declared = input.pick(&self.node.sink_key);
+        if let Subject::Table { table, .. } = &self.node.subject {
+            self.identity.address = address_of(table);
+        }
+        let zone = zone.region().map_or_else(|| zone.offset_at(0).to_string(), str::to_owned);
+        let column =
+            |field: &FieldRef| Ok(format!("{} {}", field.name(), type_of_column(field.data_type())?));
+        let columns = self.node.schema().fields().iter().map(column).collect::<Result<Vec<_>>>()?;
+        self.identity.settings = digest(columns.into_iter().chain([zone]));
         let mut output = input.clone();
         output.depend_on(&Term::list(&input.columns));
         Ok(output)

@@ -67,7 +67,11 @@ impl Variables {
         let mut is_escaped = false;
         while !rest.is_empty() {
             if let Some((name, after)) = variable_at(rest) {
-                let value = self.bare_value(name)?;
+                // A script without any values is left to the parser, for which this may be part of an unquoted `SET`.
+                let value = match self.values.is_empty() {
+                    true => self.unfilled(name, &rest[..rest.len() - after.len()]),
+                    false => self.bare_value(name)?,
+                };
                 // Two minus signs would start a comment.
                 filled.extend((filled.ends_with('-') && value.starts_with('-')).then_some(' '));
                 filled.push_str(value);
@@ -116,16 +120,13 @@ impl Variables {
                 continue;
             };
             let is_literal = rest[..start].ends_with('$');
-            let is_new = !is_literal && self.met.lock().insert(name.to_owned());
+            let written = &rest[start..rest.len() - after.len()];
+            if self.values.contains_key(name) {
+                self.met.lock().insert(name.to_owned());
+            }
             match (self.values.get(name), place) {
-                (None, _) => {
-                    if is_new {
-                        warn(format!(
-                            "`${{{name}}}` stays as it is written, since no --var gives `{name}` a value"
-                        ));
-                    }
-                    filled.push_str(&rest[start..rest.len() - after.len()]);
-                }
+                (None, _) if is_literal => filled.push_str(written),
+                (None, _) => filled.push_str(self.unfilled(name, written)),
                 (Some(_), _) if is_literal => filled.extend(["{", name, "}"]),
                 (Some(_), Place::Escaped) => {
                     return Err(Error::unsupported("a variable in a string with `U&`"));
@@ -145,6 +146,14 @@ impl Variables {
             .help("write that in the script itself"));
         }
         Ok(filled)
+    }
+
+    /// A variable without a value stays as it is `written`, and is warned of once.
+    fn unfilled<'a>(&self, name: &str, written: &'a str) -> &'a str {
+        if self.met.lock().insert(name.to_owned()) {
+            warn(format!("`{written}` stays as it is written, since no --var gives `{name}` a value"));
+        }
+        written
     }
 
     /// The value of a variable that stands outside quotes.

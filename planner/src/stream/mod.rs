@@ -50,6 +50,7 @@ use tamias_runtime::internal::operators::{OperatorSpec, Side, SortKey};
 use tamias_runtime::internal::warnings::warn;
 use tamias_runtime::job::{JobGraph, NodeId};
 use tamias_runtime::options::without_secrets;
+use tamias_runtime::time::TimeZone;
 use tamias_runtime::{Error, Result};
 
 use crate::environment::Environment;
@@ -85,7 +86,7 @@ pub(crate) struct Node {
     /// How exactly the node needs its inputs' watermarks to be placed among their rows.
     precision: WatermarkPrecision,
     /// For a sink that writes a table, the columns of that table's primary key.
-    sink_key: Vec<usize>,
+    pub(crate) sink_key: Vec<usize>,
     /// For a projection, the input column that each output column is a copy or a lossless cast of, if there is one.
     lossless_sources: Vec<Option<usize>>,
 }
@@ -224,6 +225,10 @@ impl<'a> StreamPlan<'a> {
     /// Whether the [former](Rules::Former) rules may give other operators.
     pub(crate) fn has_former(&self) -> bool {
         self.has_former
+    }
+
+    pub(crate) fn time_zone(&self) -> TimeZone {
+        self.env.settings.time_zone
     }
 
     pub(crate) fn nodes(&self) -> &[Node] {

@@ -17,10 +17,7 @@ use super::scan::metadata_field;
 use super::{NodeBuilder, Stream, StreamPlan, Subject, UpdateBefore};
 use crate::binder::BoundInsert;
 use crate::expr::TypedExpr;
-use crate::logical::{ScanTable, TableReference, column};
-
-/// The options by which connectors say where a table lies. With other values, it is taken to be another table.
-const ADDRESS_OPTIONS: [&str; 5] = ["path", "url", "table-name", "topic", "properties.bootstrap.servers"];
+use crate::logical::{ScanTable, column};
 
 /// Where a query's rows go.
 #[derive(Clone)]
@@ -107,7 +104,6 @@ impl StreamPlan<'_> {
             schema: stream.schema.clone(),
             key: key.clone(),
             takes_update_before: possible.contains(RowKind::UpdateBefore),
-            address: address_of(table),
         });
         let accepted = sink.changelog_mode(stream.properties.mode);
         let is_updating = stream.properties.is_updating();
@@ -294,11 +290,4 @@ impl StreamPlan<'_> {
             Properties { mode: ChangelogMode::ALL, pairs_updates: true, ..stream.properties },
         ))
     }
-}
-
-/// The parameters of a URL are left out, as they are about the connection.
-fn address_of(table: &TableReference) -> String {
-    let options = table.options().without_secrets();
-    let values = ADDRESS_OPTIONS.iter().map(|key| options.text(key).unwrap_or_default());
-    values.map(|value| value.split('?').next().unwrap_or_default()).join("\n")
 }

@@ -9,6 +9,12 @@ use super::fit::{Blank, Fitter, Misfit};
 use super::metadata::SavedNode;
 use crate::graph::{Gap, Identity, JobGraphExt, LEDGER, Role, Term, TransformationKind};
 
+const WIDER_TYPES: &str = "a type is wider now. If an earlier value did not fit, and so was rounded or read as NULL, its retraction \
+    will not match it; in that case run the job with --rebuild";
+
+const GUESSED_ROWS: &str = "some rows in state lack a new column, and have no key there. Of rows that are equal in all else, a retraction \
+    may take a newer one in place of such a row. --rebuild gives all rows that column";
+
 /// Each finding is a sentence that needs only the job's name.
 #[derive(Default)]
 pub(crate) struct Findings {
@@ -36,12 +42,14 @@ impl Restore {
             let subject = subject(old, node.sinks.iter().map(|&sink| &saved[sink].identity));
             match self.successor(index).and_then(|node| self.graph.identity(node)) {
                 Some(new) if old.role == Role::Sink => {
-                    let loss = changed_filters(old, new, &fitter);
+                    let loss =
+                        changed_filters(old, new, &fitter).or_else(|| self.changed_key(index, &fitter));
                     findings.loses_updating_rows |= loss.is_some();
                     findings.losses.extend(loss);
                 }
                 Some(_) => findings.kept.push(subject),
                 None if old.role == Role::Sink && node.committables.is_empty() => {}
+                None if self.is_needless(node) => {}
                 None if old.role == Role::Sink => {
                     findings
                         .losses
@@ -58,6 +66,45 @@ impl Restore {
         findings.losses.extend(lesser);
         self.find_in_new_job(&mut findings);
         findings
+    }
+
+    /// The loss of a saved sink of updating rows whose primary key is made of something else now.
+    fn changed_key(&self, sink: usize, fitter: &Fitter<'_>) -> Option<String> {
+        let node = self
+            .successor(sink)
+            .filter(|&node| self.has_other_sql() && self.graph.nodes()[node].is_updating)?;
+        let new = self.graph.identity(node)?;
+        let saved = &self.checkpoint.metadata.nodes;
+        let old = &saved[sink].identity;
+        let mut of_table = saved
+            .iter()
+            .map(|node| &node.identity)
+            .filter(|other| other.role == Role::Sink && other.details == old.details);
+        if old.declared.is_empty()
+            || old.address != new.address
+            || of_table.any(|other| fitter.are_same(&other.declared, &new.declared))
+        {
+            return None;
+        }
+        let [before, now] = [old, new].map(|sink| quoted(&Term::list(&sink.declared).text));
+        let change = if before == now {
+            "is made of something else now".to_owned()
+        } else {
+            format!("changed from {before} to {now}")
+        };
+        Some(format!(
+            "the primary key of {} {change}, so its rows with the earlier keys would stay",
+            subject(old, std::iter::empty())
+        ))
+    }
+
+    /// Whether a saved node tracked the rows for a sink's key, and the job now knows without that that each key has one.
+    fn is_needless(&self, node: &SavedNode) -> bool {
+        let is_new_tracker = |(claim, identity): (&Option<_>, Option<&Identity>)| {
+            claim.is_none() && identity.is_some_and(|it| it.kind == "Materialize")
+        };
+        node.identity.kind == "Materialize"
+            && !self.claims.iter().zip(self.graph.identities()).any(is_new_tracker)
     }
 
     /// The reason, and whether it is more than a consequence of something else.
@@ -90,13 +137,14 @@ impl Restore {
     fn find_in_new_job(&self, findings: &mut Findings) {
         let graph = &self.graph;
         let reached = graph.sinks_reached();
-        let is_edited = self.checkpoint.metadata.fingerprint != graph.fingerprint();
+        let is_edited = self.has_other_sql();
         let mut blanks = BTreeSet::new();
         for (node, new) in graph.identities().enumerate().filter_map(|(node, new)| Some((node, new?))) {
             let subject = subject(new, reached[node].iter().filter_map(|&sink| graph.identity(sink)));
             match (&self.claims[node], &graph.nodes()[node].kind) {
                 _ if new.kind == LEDGER || new.role == Role::Source => {}
                 (Some(claim), _) => {
+                    findings.warnings.extend((claim.fit.has_wider_types && has_updating_input(new)).then(|| WIDER_TYPES.to_owned()));
                     blanks.extend(claim.fit.blanks.iter().cloned());
                     findings.notes.extend(claim.fit.new_aggregates.iter().map(|&index| {
                         format!("`{}` is computed from the rows in state, and each group is written again", new.aggregates[index].text)
@@ -128,6 +176,8 @@ impl Restore {
                 }
             }
         }
+        findings.warnings.extend(self.guesses_rows.then(|| GUESSED_ROWS.to_owned()));
+        findings.kept = std::mem::take(&mut findings.kept).into_iter().unique().collect();
         findings.warnings = std::mem::take(&mut findings.warnings).into_iter().unique().collect();
     }
 }
@@ -161,7 +211,8 @@ pub(super) fn subject<'a>(identity: &Identity, sinks: impl Iterator<Item = &'a I
         "GroupAggregate" => keyed("aggregation", "by"),
         "WindowAggregate" => keyed("window aggregation", "by"),
         "Join" | "IntervalJoin" | "WindowJoin" | "TemporalJoin" => keyed("join", "on"),
-        "Normalize" | "KeepLast" | "KeepFirst" => keyed("deduplication", "by"),
+        "Normalize" => format!("{} of `{}`", keyed("latest row", "by"), identity.facet("input")),
+        "KeepLast" | "KeepFirst" => keyed("deduplication", "by"),
         "Materialize" | "Recall" => keyed("tracking of rows", "by"),
         "TopN" | "WindowTopN" => keyed("Top-N", "by"),
         "Over" => keyed("OVER window", "by"),
@@ -196,8 +247,7 @@ fn changed_facet(name: &str, old: &Identity, new: &Identity) -> String {
 
 /// The loss of a sink whose filters on updating rows have changed.
 fn changed_filters(old: &Identity, new: &Identity, fitter: &Fitter<'_>) -> Option<String> {
-    let is_same = |(old, new): (&Term, &Term)| fitter.is_same_filter(old, new);
-    if old.filters.len() == new.filters.len() && old.filters.iter().zip(&new.filters).all(is_same) {
+    if fitter.are_same(&old.filters, &new.filters) {
         return None;
     }
     let only = |own: &[Term], others: &[Term]| {

@@ -31,6 +31,8 @@ pub(super) struct Fit {
     pub(super) awaited: Vec<(String, String)>,
     /// Whether it needs more than some of the saved columns, as they are.
     pub(super) is_inexact: bool,
+    /// Whether any key, column or aggregate has a wider type than it had.
+    pub(super) has_wider_types: bool,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -76,6 +78,14 @@ struct Filler<'a> {
     steps: usize,
 }
 
+impl Fit {
+    /// Notes which saved term, if any, has the values of `new`.
+    fn note_match(&mut self, old: Option<&Term>, new: &Term) {
+        self.is_inexact |= old != Some(new);
+        self.has_wider_types |= old.is_some_and(|old| has_other_types(old, new));
+    }
+}
+
 impl<'a> Fitter<'a> {
     pub(super) fn new(saved: &'a [SavedNode], graph: &'a JobGraph) -> Self {
         let mut fitter = Self { saved, graph, are_sources_as_wide: true };
@@ -109,6 +119,8 @@ impl<'a> Fitter<'a> {
             }
         }
         let mut fit = Fit { is_inexact: old.facets != new.facets, ..Fit::default() };
+        fit.has_wider_types =
+            old.facets.values().zip(new.facets.values()).any(|(old, new)| has_other_types(old, new));
         for side in 0..2 {
             fit.edit.columns[side] =
                 self.columns(&SavedTerms::new(&old.columns[side], may_widen), new, side, &mut fit)?;
@@ -119,9 +131,10 @@ impl<'a> Fitter<'a> {
         Ok(fit)
     }
 
-    /// Whether two filters keep the same rows.
-    pub(super) fn is_same_filter(&self, old: &Term, new: &Term) -> bool {
-        old == new || (self.are_sources_as_wide && is_widening(old, new))
+    /// Whether two lists of filters or columns have the same values.
+    pub(super) fn are_same(&self, old: &[Term], new: &[Term]) -> bool {
+        let is_same = |(old, new)| old == new || (self.are_sources_as_wide && is_widening(old, new));
+        old.len() == new.len() && old.iter().zip(new).all(is_same)
     }
 
     fn columns(
@@ -132,13 +145,21 @@ impl<'a> Fitter<'a> {
         fit: &mut Fit,
     ) -> Result<Option<Selection>, Misfit> {
         let wanted = &new.columns[side];
-        let found = wanted.iter().map(|term| saved.find(term, &[])).collect_vec();
+        let mut found = wanted.iter().map(|term| saved.find(term, &[])).collect_vec();
+        // A table's column that stands where one has gone, with its type, has been renamed.
+        for (position, (old, term)) in
+            saved.terms.iter().zip(wanted).enumerate().filter(|_| new.kind == LEDGER)
+        {
+            if found[position].is_none() && old.types == term.types && !found.contains(&Some(position)) {
+                found[position] = Some(position);
+            }
+        }
         let kept: BTreeSet<usize> = found.iter().flatten().copied().collect();
         let dropped = (0..saved.terms.len()).filter(|position| !kept.contains(position));
         let dropped = dropped.map(|position| &saved.terms[position]).collect_vec();
         let mut picks = Vec::new();
         for (term, found) in wanted.iter().zip(found) {
-            fit.is_inexact |= found.is_none_or(|position| saved.terms[position] != *term);
+            fit.note_match(found.map(|position| &saved.terms[position]), term);
             let mut filler = Filler { fitter: self, saved, dropped: &dropped, fit, gap: None, steps: 0 };
             let pick = filler.fill(term, Some(&[])).map_err(|reason| {
                 let is_changed = dropped.iter().any(|old| old.text == term.text);
@@ -165,7 +186,7 @@ impl<'a> Fitter<'a> {
         let mut picks = Vec::new();
         for (index, term) in new.aggregates.iter().enumerate() {
             let found = saved.find(term, &[]);
-            fit.is_inexact |= found.is_none_or(|position| saved.terms[position] != *term);
+            fit.note_match(found.map(|position| &saved.terms[position]), term);
             picks.push(match found {
                 Some(position) => widened_aggregate(position, &saved.terms[position], term),
                 None => {
@@ -297,6 +318,10 @@ impl Filler<'_> {
         let nulls = vec![Arc::new(NullArray::new(1)) as ArrayRef; self.saved.terms.len()];
         pick.column(&nulls, 1).is_ok_and(|value| value.logical_null_count() == 1)
     }
+}
+
+fn has_other_types(old: &Term, new: &Term) -> bool {
+    !old.types.is_empty() && old.types != new.types
 }
 
 fn is_widening(old: &Term, new: &Term) -> bool {

@@ -175,14 +175,17 @@ impl JobFolder {
     }
 
     /// The [`latest`](Self::latest) checkpoint that a job would find in `dir`. This takes no lock and changes nothing, so that job
-    /// may be running.
+    /// [may be running](while_it_runs).
     pub(crate) fn peek(dir: &Location, key: &JobKey) -> Result<Option<Checkpoint>> {
+        if dir.info_if_there()?.is_none() {
+            return Ok(None);
+        }
         let mut folder = dir.join(key.folder_name());
         if folder.info_if_there()?.is_none() {
             let former = other_jobs(dir, key)?.into_iter().find(|(_, earlier)| key.continues(earlier));
             folder = former.map_or(folder, |(former, _)| former);
         }
-        while_it_runs(|| latest_in(&folder))
+        latest_in(&folder)
     }
 
     /// The complete checkpoints and the fences, oldest first, each with its number.
@@ -230,15 +233,27 @@ fn newest_in(folder: &Location, counts: impl Fn(&Metadata) -> bool) -> Result<Op
     newest_first.find(|read| read.as_ref().map_or(true, |read| counts(&read.metadata))).transpose()
 }
 
-/// Reads from the folder of a job that may be running, and so may delete a checkpoint as it is read.
-pub(super) fn while_it_runs<T>(mut read: impl FnMut() -> Result<T>) -> Result<T> {
-    const ATTEMPTS: usize = 5;
+/// Has `read` work on the checkpoint that `find` gives in `place`. Its job may be running and delete it meanwhile, and both are then
+/// tried again.
+pub(crate) fn while_it_runs<T>(
+    place: &Location,
+    find: impl Fn() -> Result<Option<Checkpoint>>,
+    mut read: impl FnMut(Option<Checkpoint>) -> Result<T>,
+) -> Result<T> {
+    const ATTEMPTS: usize = 20;
     for _ in 1..ATTEMPTS {
-        if let Some(read) = unless_damaged(read())? {
-            return Ok(read);
+        let found = match find() {
+            // The listing of a local folder fails if an entry goes. A store has tried again by itself.
+            Err(error) if error.kind() == ErrorKind::Checkpoint || place.storage().is_local() => continue,
+            found => found?,
+        };
+        let metadata = found.as_ref().map(|found| found.folder.join(metadata::FILE_NAME));
+        let outcome = read(found);
+        if outcome.is_ok() || !metadata.is_some_and(|file| matches!(file.info_if_there(), Ok(None))) {
+            return outcome;
         }
     }
-    read()
+    read(find()?)
 }
 
 /// What has been read, or `None` if it is missing or damaged. A store that fails is an error still.

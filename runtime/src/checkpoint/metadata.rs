@@ -69,9 +69,6 @@ pub(crate) struct Metadata {
     /// Whether some of its rows were read by other SQL, so that a rebuild would change something.
     #[serde(default)]
     pub(crate) is_edited: bool,
-    /// How often the job has been rebuilt.
-    #[serde(default)]
-    pub(crate) rebuilds: u32,
 }
 
 /// The [`IDENTITY_SCHEME`] by which a checkpoint's identities and fingerprint were made.
@@ -113,6 +110,9 @@ pub(crate) struct SavedNode {
     pub(crate) tag: Option<String>,
     /// What a sink's committer wants to be given back.
     pub(crate) committables: Vec<String>,
+    /// Whether it is a sink with a committer, and so has published nothing since the checkpoint.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) has_committer: bool,
 }
 
 /// A [`StateSnapshot`](crate::state::StateSnapshot) whose files are in the checkpoint's folder.

@@ -23,6 +23,7 @@ pub(crate) mod folder;
 mod format1;
 pub(crate) mod inspect;
 mod lease;
+mod ledger_trust;
 mod lock;
 mod matching;
 pub(crate) mod metadata;

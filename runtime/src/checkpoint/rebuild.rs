@@ -9,7 +9,9 @@ use super::files::Opener;
 use super::findings::subject;
 use super::metadata::SavedNode;
 use super::{Positions, Restore};
-use crate::graph::{JobGraphExt, LEDGER, NodeId, Role, TransformationKind, digest};
+use crate::connector::source::ReplayScope;
+use crate::connector::{JobContext, ScanRequest};
+use crate::graph::{Identity, JobGraphExt, LEDGER, NodeId, Role, SourceSpec, TransformationKind, digest};
 use crate::operators::{OperatorSpec, START_OF_TIME};
 use crate::state::StateContext;
 use crate::{Error, ErrorKind, Result};
@@ -22,8 +24,34 @@ pub(crate) struct RebuildBase(pub(crate) Restore);
 pub(crate) struct ReplayBound {
     /// The positions that it had reached, or `None` if it is new to the job.
     pub(crate) positions: Option<Arc<BTreeMap<String, String>>>,
-    /// Whether it is read to the end of its table.
-    pub(crate) ends_time: bool,
+    pub(crate) scope: ReplayScope,
+}
+
+/// The kinds of operator that hold rows back until the watermark has passed them.
+const TIME_DRIVEN: [&str; 9] = [
+    "WindowAggregate",
+    "Window",
+    "WindowTopN",
+    "WindowJoin",
+    "IntervalJoin",
+    "TemporalJoin",
+    "Over",
+    "Sort",
+    "Match",
+];
+
+impl ReplayBound {
+    /// Whether the job had read nothing of the source.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.scope != ReplayScope::Whole
+            && self.positions.as_ref().is_some_and(|positions| positions.is_empty())
+    }
+
+    /// The source's scan, as far as this says if it can stop there.
+    pub(crate) fn scan(&self, spec: &SourceSpec) -> ScanRequest {
+        let replay_until = spec.source.can_replay().then(|| self.positions.clone().unwrap_or_default());
+        ScanRequest { replay_until, replay_scope: self.scope, ..spec.scan.clone() }
+    }
 }
 
 impl RebuildBase {
@@ -83,24 +111,46 @@ impl RebuildBase {
                 (TransformationKind::Source(spec), _) if !spec.source.can_replay() && self.source(node).is_some() => {
                     Some(format!("`{table}` is read as it is now, which may not be as it was"))
                 }
+                (TransformationKind::Source(_), _) if self.source(node).is_none() && self.feeds_passed_over(node) => {
+                    Some(format!("`{table}` is new to the job. What it has now counts as read, so no append-only table gets those rows"))
+                }
+                (TransformationKind::Sink(_), _) if self.is_passed_over(node) => {
+                    let seam = if self.has_other_timing(node) {
+                        " Its windows or their like have changed, so rows near the watermark may be left out or counted again."
+                    } else {
+                        ""
+                    };
+                    Some(format!(
+                        "`{table}` takes only inserts, so it keeps its rows and gets the edited query's from here on.{seam} For all \
+                         of them, rebuild into another table, path or topic"
+                    ))
+                }
                 (_, Some(OperatorSpec::LookupJoin(_))) => {
                     Some("a lookup join finds what its table has now, also for the earlier rows".to_owned())
                 }
-                (_, Some(OperatorSpec::Ledger(_))) if graph.identity(node).is_some_and(|it| it.is_partial) => Some(format!(
-                    "the job does not know all that it has given `{table}`. So it writes every row, and may leave some that the \
-                     query gives no more"
+                (_, Some(OperatorSpec::Ledger(_))) if replay.is_ledger_partial(node) => Some(format!(
+                    "`{table}` may have rows that no checkpoint knows of, as after a kill or a run without ledgers. So it gets every \
+                     row again, and one of those that the query does not give stays until you delete it"
                 )),
                 _ => None,
             });
         }
-        if !self.0.checkpoint.metadata.is_stopped && self.0.is_own() && graph.ledgers().next().is_some() {
-            warnings.push(
-                "the job was not stopped at its last checkpoint. A row that it wrote after that, and that the edited query does not \
-                 write again, stays in its table"
-                    .to_owned(),
-            );
-        }
         warnings.into_iter().unique().collect()
+    }
+
+    /// Fails if a source no longer has what the replay needs. It opens each, and reads nothing.
+    pub(crate) fn check_history(&self, job: &JobContext) -> Result<()> {
+        let context = StateContext::of_job(job, None);
+        for (node, step) in self.0.graph.nodes().iter().enumerate() {
+            if let TransformationKind::Source(spec) = &step.kind
+                && spec.source.can_replay()
+                && let bound = self.bound(NodeId(node), &context)?
+                && !bound.is_empty()
+            {
+                spec.source.open(&bound.scan(spec), job)?;
+            }
+        }
+        Ok(())
     }
 
     pub(crate) fn bound(&self, source: NodeId, context: &StateContext) -> Result<ReplayBound> {
@@ -111,7 +161,14 @@ impl RebuildBase {
             }
             None => None,
         };
-        Ok(ReplayBound { positions, ends_time: self.reads_whole(source.0) })
+        let scope = if self.reads_whole(source.0) {
+            ReplayScope::Whole
+        } else if self.feeds_passed_over(source.0) {
+            ReplayScope::AsRead
+        } else {
+            ReplayScope::AlsoNewParts
+        };
+        Ok(ReplayBound { positions, scope })
     }
 
     /// What a source had saved. Any scan of its table will do, as they have all been read equally far or nearly so.
@@ -124,7 +181,46 @@ impl RebuildBase {
 
     /// Whether a sink is to get nothing from the replay. One that is new and takes only inserts gets its rows as they come.
     pub(crate) fn is_muted(&self, sink: NodeId) -> bool {
-        self.0.saved(sink).is_some() || self.0.graph.ledger_of(sink.0).is_some()
+        let is_same_table = |(old, new): (&SavedNode, &Identity)| {
+            old.identity.address.is_empty() || old.identity.address == new.address
+        };
+        self.0.saved(sink).zip(self.0.graph.identity(sink.0)).is_some_and(is_same_table)
+            || self.0.graph.ledger_of(sink.0).is_some()
+    }
+
+    /// Whether `node` is a sink that never gets the rows of the replay, and whose readers would miss them.
+    fn is_passed_over(&self, node: usize) -> bool {
+        let graph = &self.0.graph;
+        matches!(&graph.nodes()[node].kind, TransformationKind::Sink(spec) if !spec.sink.discards_rows())
+            && self.is_muted(NodeId(node))
+            && graph.ledger_of(node).is_none()
+    }
+
+    fn feeds_passed_over(&self, source: usize) -> bool {
+        self.0.graph.sinks_reached()[source].iter().any(|&sink| self.is_passed_over(sink))
+    }
+
+    /// Whether the operators before `sink` may hold other rows back than they did.
+    fn has_other_timing(&self, sink: usize) -> bool {
+        let graph = &self.0.graph;
+        let timing = |identities: &mut dyn Iterator<Item = &Identity>| {
+            let timed = identities.filter(|identity| TIME_DRIVEN.contains(&identity.kind.as_str()));
+            let facets = |identity: &Identity| {
+                ["input", "definition"].map(|name| identity.facets.get(name).map(|term| term.digest.clone()))
+            };
+            timed.map(facets).sorted().collect_vec()
+        };
+        let old_sink = self.0.claims[sink].as_ref().map(|claim| claim.saved);
+        let old = self
+            .0
+            .checkpoint
+            .metadata
+            .nodes
+            .iter()
+            .filter(|node| old_sink.is_some_and(|sink| node.sinks.contains(&sink)));
+        let new = graph.sinks_reached().into_iter().positions(|sinks| sinks.contains(&sink));
+        timing(&mut old.map(|node| &node.identity))
+            != timing(&mut new.filter_map(|node| graph.identity(node)))
     }
 
     /// For each operator, the watermark that its like had reached for the same sink. With that, a replay closes just the windows
@@ -166,7 +262,7 @@ impl RebuildBase {
             return false;
         }
         match graph.ledger_of(sink) {
-            Some(ledger) => graph.identity(ledger).is_some_and(|identity| identity.is_partial),
+            Some(ledger) => self.0.is_ledger_partial(ledger),
             None => {
                 let mut ledgers =
                     self.0.checkpoint.metadata.nodes.iter().filter(|node| node.identity.kind == LEDGER);

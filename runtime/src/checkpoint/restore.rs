@@ -13,7 +13,7 @@ use super::metadata::{Checkpoint, SavedNode};
 use super::new_aggregates::withdraw_unfounded;
 use crate::connector::cancelled;
 use crate::error::catching_panics;
-use crate::graph::{JobGraph, JobGraphExt, LEDGER, NodeId, Role};
+use crate::graph::{Identity, JobGraph, JobGraphExt, LEDGER, NodeId, Role};
 use crate::operators::{Operator, OperatorSpec, PENDING, Stage};
 use crate::state::{Edit, Segment, State, StateContext};
 use crate::{Error, ErrorKind, Result};
@@ -31,9 +31,15 @@ pub(crate) struct Restore {
     /// The saved nodes that fit a transformation and cannot serve it all the same, each with the reason.
     pub(super) withdrawn: Vec<(usize, String)>,
     /// Whether it is one of the job's own checkpoints.
-    is_own: bool,
-    /// Whether what a rebuild has collected so far is taken too.
-    takes_pending: bool,
+    pub(super) is_own: bool,
+    /// Whether the job starts its work over, so that it takes nothing of what a rebuild has collected so far.
+    pub(super) starts_over: bool,
+    /// Whether the job has gone on from the checkpoint, and is now taken back there.
+    pub(super) is_rollback: bool,
+    /// In a rollback, the job's newest checkpoint, whose ledgers know what its tables hold.
+    pub(super) newest: Option<Box<Self>>,
+    /// Whether some retractions can tell the rows that lack a new column from the others by no key.
+    pub(super) guesses_rows: bool,
 }
 
 /// Hands the states of a [`Restore`] to one run of its job.
@@ -41,45 +47,73 @@ pub(crate) struct Loader<'a> {
     restore: &'a Restore,
     context: &'a StateContext,
     opener: Opener<'a>,
+    /// In a rollback, what loads the ledgers.
+    newest: Option<Box<Self>>,
 }
 
 impl Restore {
     pub(crate) fn new(checkpoint: Checkpoint, graph: &JobGraph) -> Self {
         let mut claims = claims(&checkpoint.metadata.nodes, graph);
         let withdrawn = withdraw_unfounded(&mut claims, &checkpoint.metadata.nodes, graph);
-        let mut restore =
-            Self { checkpoint, graph: Arc::default(), claims, withdrawn, is_own: false, takes_pending: true };
+        let mut restore = Self {
+            checkpoint,
+            graph: Arc::default(),
+            claims,
+            withdrawn,
+            is_own: false,
+            starts_over: false,
+            is_rollback: false,
+            newest: None,
+            guesses_rows: false,
+        };
         restore.adapt(graph);
         restore
     }
 
     /// What the replay of a rebuild starts with. It takes over the sinks and their ledgers, and starts all else from nothing.
     pub(crate) fn for_replay(&self, graph: &JobGraph) -> Self {
-        let mut restore = Self { takes_pending: false, ..self.clone() };
+        let mut restore = Self { starts_over: true, ..self.clone() };
         for (claim, identity) in restore.claims.iter_mut().zip(graph.identities()) {
             claim.take_if(|_| identity.is_some_and(|it| it.role != Role::Sink && it.kind != LEDGER));
         }
         restore.adapt(graph);
-        if self.checkpoint.metadata.stage == Stage::Delivery {
-            restore.doubt_ledgers();
-        }
         restore
     }
 
-    /// Notes that the keyed tables have been written since the checkpoint, so that their ledgers no longer know all of them.
-    pub(crate) fn doubt_ledgers(&mut self) {
-        let graph = Arc::make_mut(&mut self.graph);
-        for ledger in
-            graph.ledgers().filter(|(_, spec)| !spec.key.is_empty()).map(|(node, _)| node).collect_vec()
-        {
-            graph.identity_mut(ledger).into_iter().for_each(|identity| identity.is_partial = true);
-        }
+    /// Notes that the job has gone on from the checkpoint. Its ledgers come from its `newest`, if that can be read.
+    pub(crate) fn roll_back(&mut self, newest: Option<Checkpoint>) {
+        let own = |newest| {
+            Box::new(Self {
+                is_own: true,
+                starts_over: true,
+                is_rollback: true,
+                ..Self::new(newest, &self.graph)
+            })
+        };
+        self.newest = newest.map(own);
+        self.is_rollback = true;
     }
 
     /// Readies the job's graph for `stage`.
     pub(crate) fn in_stage(mut self, stage: Stage) -> Self {
-        Arc::make_mut(&mut self.graph).set_stage(stage);
+        for ledger in self.graph.ledgers().map(|(node, _)| node).collect_vec() {
+            let is_partial = self.is_ledger_partial(ledger);
+            Arc::make_mut(&mut self.graph).set_stage(ledger, stage, is_partial);
+        }
         self
+    }
+
+    /// Whether the job's SQL or a setting that decides its rows is not that of the checkpoint.
+    pub(crate) fn is_edited(&self) -> bool {
+        let has_other_settings = |(node, new): (usize, Option<&Identity>)| {
+            let old = self.saved(NodeId(node)).map(|saved| &saved.identity.settings);
+            old.zip(new).is_some_and(|(old, new)| !old.is_empty() && *old != new.settings)
+        };
+        self.has_other_sql() || self.graph.identities().enumerate().any(has_other_settings)
+    }
+
+    pub(crate) fn has_other_sql(&self) -> bool {
+        self.checkpoint.metadata.fingerprint != self.graph.fingerprint()
     }
 
     /// How many of the checkpoint's nodes no transformation of `graph` takes over.
@@ -125,7 +159,6 @@ impl Restore {
         for (node, claim) in self.claims.iter().enumerate() {
             let Some(claim) = claim else { continue };
             let Some(identity) = graph.identity_mut(node) else { continue };
-            identity.is_partial = self.checkpoint.metadata.nodes[claim.saved].identity.is_partial;
             let columns = identity.columns.iter_mut().flatten();
             columns.zip(claim.fit.gaps.iter().flatten()).for_each(|(column, gap)| column.gap = *gap);
             let Some(spec) = graph.nodes_mut()[node].operator_mut() else { continue };
@@ -138,15 +171,9 @@ impl Restore {
             {
                 let has_gap = |key: &Vec<usize>| key.iter().any(|&column| gaps[column].is_some());
                 if let Some(key) = spec.retraction_key(side).filter(|key| key.as_ref().is_none_or(has_gap)) {
+                    self.guesses_rows = true;
                     *key = Some(gaps.iter().positions(Option::is_none).collect());
                 }
-            }
-        }
-        // A ledger that is new to a sink which is not has missed the rows so far.
-        for sink in self.claims.iter().positions(Option::is_some) {
-            let ledger = graph.ledger_of(sink).filter(|&ledger| self.claims[ledger].is_none());
-            if let Some(identity) = ledger.and_then(|ledger| graph.identity_mut(ledger)) {
-                identity.is_partial = true;
             }
         }
         self.graph = Arc::new(graph);
@@ -159,7 +186,8 @@ impl Restore {
 
 impl<'a> Loader<'a> {
     pub(crate) fn new(restore: &'a Restore, context: &'a StateContext) -> Self {
-        Self { restore, context, opener: Opener::new(&restore.checkpoint, restore.is_own, context) }
+        let newest = restore.newest.as_deref().map(|newest| Box::new(Self::new(newest, context)));
+        Self { restore, context, opener: Opener::new(&restore.checkpoint, restore.is_own, context), newest }
     }
 
     pub(crate) fn saved(&self, node: NodeId) -> Option<&'a SavedNode> {
@@ -173,6 +201,9 @@ impl<'a> Loader<'a> {
 
     /// Gives the instances of an operator, whose states are attached, their parts of what was saved.
     pub(crate) fn load(&mut self, node: NodeId, instances: &mut [Box<dyn Operator>]) -> Result<()> {
+        if let Some(newest) = self.newest.as_mut().filter(|_| self.restore.newest_ledger(node.0).is_some()) {
+            return newest.load(node, instances);
+        }
         let (Some(Claim { fit, .. }), Some(saved)) = (&self.restore.claims[node.0], self.saved(node)) else {
             return Ok(());
         };
@@ -204,7 +235,7 @@ impl<'a> Loader<'a> {
         instances: &mut [Box<dyn Operator>],
     ) -> Result<()> {
         let states =
-            saved.states.iter().filter(|(name, _)| self.restore.takes_pending || !name.starts_with(PENDING));
+            saved.states.iter().filter(|(name, _)| !self.restore.starts_over || !name.starts_with(PENDING));
         let open = |(name, state)| Ok((name, self.opener.open(state)?));
         let snapshots: Vec<(&String, _)> = states.map(open).collect::<Result<_>>()?;
         let load = |operator: &mut Box<dyn Operator>| {

@@ -286,6 +286,7 @@ impl Snapshot {
                     .collect(),
                 tag: node.tag.clone(),
                 committables: node.prepared.clone(),
+                has_committer: node.committer.is_some(),
             }
         });
         let fingerprint = self.graph.fingerprint().to_owned();

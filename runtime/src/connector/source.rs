@@ -105,12 +105,22 @@ pub struct ScanRequest {
     /// finishes, or else fails because they are gone. It tells nobody how far it has come. If there are no positions, it gives all
     /// the rows that there are now.
     pub replay_until: Option<Arc<BTreeMap<String, String>>>,
-    /// Whether that earlier scan had come to the end of the table.
-    pub(crate) replays_whole: bool,
+    pub(crate) replay_scope: ReplayScope,
     /// What a retraction must hold for the job to undo its row.
     pub(crate) retraction_needs: RetractionNeeds,
     /// Whether several readers may share a split. The scan then takes no checkpoints, and the order of its rows does not matter.
     pub(crate) may_divide_splits: bool,
+}
+
+/// What a replay reads beside what the earlier scan has.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ReplayScope {
+    /// Nothing, since an append-only table would never get those rows.
+    AsRead,
+    /// The topics or folders that the earlier scan knew nothing of, so that their rows count in the delivery.
+    AlsoNewParts,
+    /// The earlier scan had come to the end of the table, and so does this one.
+    Whole,
 }
 
 /// What a job reads of the retractions in a changelog. Some feeds give only the key of a deleted row.
@@ -133,7 +143,7 @@ impl ScanRequest {
             parallelism: 1,
             positions: None,
             replay_until: None,
-            replays_whole: false,
+            replay_scope: ReplayScope::AsRead,
             retraction_needs: RetractionNeeds::default(),
             may_divide_splits: false,
         }
@@ -256,8 +266,8 @@ pub trait ScanRequestExt {
     /// Says that they may.
     fn set_may_divide_splits(&mut self, may_divide: bool);
 
-    /// Whether the scan that is [replayed](ScanRequest::replay_until) had come to the end of the table.
-    fn replays_whole(&self) -> bool;
+    /// How much more a [replay](ScanRequest::replay_until) is to read.
+    fn replay_scope(&self) -> ReplayScope;
 }
 
 impl ScanRequestExt for ScanRequest {
@@ -277,7 +287,7 @@ impl ScanRequestExt for ScanRequest {
         self.may_divide_splits = may_divide;
     }
 
-    fn replays_whole(&self) -> bool {
-        self.replays_whole
+    fn replay_scope(&self) -> ReplayScope {
+        self.replay_scope
     }
 }

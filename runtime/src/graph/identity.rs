@@ -35,9 +35,16 @@ pub struct Identity {
     pub aggregates: Vec<Term>,
     /// For a sink, the filters on updating rows before it, which must stay as they are.
     pub filters: Vec<Term>,
-    /// For a source, the columns that its table declares. Those that are read have their types.
+    /// For a source, the columns that its table declares. Those that are read have their types. For a sink, what fills its
+    /// primary key.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub declared: Vec<Term>,
+    /// For a sink, a digest of where its table lies. With another, it is another table to a rebuild.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub address: String,
+    /// For a sink, a digest of what decides its rows and is not in the job's fingerprint.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub settings: String,
     /// What people call each of its keys.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub key_names: Vec<String>,
@@ -111,6 +118,8 @@ impl Identity {
             aggregates: Vec::new(),
             filters: Vec::new(),
             declared: Vec::new(),
+            address: String::new(),
+            settings: String::new(),
             key_names: Vec::new(),
             is_partial: false,
         }
@@ -118,7 +127,8 @@ impl Identity {
 
     /// All its terms that are compared with saved ones.
     pub fn terms_mut(&mut self) -> impl Iterator<Item = &mut Term> {
-        let lists = self.columns.iter_mut().chain([&mut self.aggregates, &mut self.filters]);
+        let lists =
+            self.columns.iter_mut().chain([&mut self.aggregates, &mut self.filters, &mut self.declared]);
         self.facets.values_mut().chain(lists.flatten())
     }
 

@@ -16,11 +16,11 @@ use crate::operators::{LedgerSpec, OperatorSpec, Stage};
 pub(crate) const LEDGER: &str = "Ledger";
 
 impl JobGraph {
-    /// The same graph with its ledgers. Each comes just before the last sink of its table. A job whose state expires has none, as it
-    /// cannot be rebuilt, and they would outgrow its state.
+    /// The same graph with its ledgers. Each comes just before the last sink of its table. A job that depends on the clock has none, as it
+    /// cannot be rebuilt.
     pub(crate) fn with_ledgers(&self) -> Self {
         let former = self.former.as_ref().map(|former| Box::new(former.with_ledgers()));
-        if self.operators().any(|(_, spec)| spec.state_ttl().is_some()) {
+        if self.dependence_on_clock().is_some() {
             return Self { former, ..self.clone() };
         }
         let sinks = (0..self.nodes.len()).filter_map(|node| Some((self.table_of(node)?, node)));
@@ -60,19 +60,17 @@ impl JobGraph {
         self.ledgers().map(|(node, _)| node).find(|node| self.table_of(node + 1).as_ref() == Some(&table))
     }
 
-    /// Readies the ledgers for `stage`. In a delivery they feed their sinks, and afterwards know all that their tables hold.
-    pub(crate) fn set_stage(&mut self, stage: Stage) {
-        for ledger in self.ledgers().map(|(node, _)| node).collect_vec() {
-            let Some(identity) = &mut self.identities[ledger] else { continue };
-            let Some(OperatorSpec::Ledger(spec)) = self.nodes[ledger].operator_mut() else { continue };
+    /// Readies a ledger for `stage`. In a delivery it feeds its sink, and afterwards knows all that its table holds.
+    pub(crate) fn set_stage(&mut self, ledger: usize, stage: Stage, is_partial: bool) {
+        if let Some(OperatorSpec::Ledger(spec)) = self.nodes[ledger].operator_mut() {
             spec.stage = stage;
-            spec.is_partial = identity.is_partial;
-            if stage == Stage::Delivery {
-                identity.is_partial = false;
-                let edge = &mut self.nodes[ledger + 1].inputs[0];
-                edge.from = NodeId(ledger);
-                edge.partitioning = Partitioning::Forward;
-            }
+            spec.is_partial = is_partial;
+        }
+        if let Some(identity) = &mut self.identities[ledger] {
+            identity.is_partial = is_partial && stage != Stage::Delivery;
+        }
+        if stage == Stage::Delivery {
+            self.nodes[ledger + 1].inputs[0] = Edge::new(NodeId(ledger), Partitioning::Forward);
         }
     }
 
@@ -85,8 +83,8 @@ impl JobGraph {
 
     /// What tells the table that `sink` writes from all others, if it can be updated.
     fn table_of(&self, sink: usize) -> Option<String> {
-        let address = &self.updatable_table(sink)?.address;
-        Some(digest(self.identity(sink)?.facets.values().map(|term| &term.digest).chain([address])))
+        let sink = self.updatable_table(sink).and(self.identity(sink))?;
+        Some(digest(sink.facets.values().map(|term| &term.digest).chain([&sink.address])))
     }
 
     /// Adds the ledger for the table of a `sink` of `original`. A table without a key needs one only if it gets retractions.
@@ -109,8 +107,7 @@ impl JobGraph {
             is_partial: false,
             stage: Stage::Live,
         };
-        let Some(identity) = original.identity(sink).map(|sink| identity_of(&spec, sink, &table.address))
-        else {
+        let Some(identity) = original.identity(sink).map(|sink| identity_of(&spec, sink)) else {
             return;
         };
         let is_dealt = is_keyed && parallelism > 1;
@@ -130,7 +127,7 @@ impl JobGraph {
 }
 
 /// A ledger is known by its table alone, as it is to outlast any edit of the query.
-fn identity_of(spec: &LedgerSpec, sink: &Identity, address: &str) -> Identity {
+fn identity_of(spec: &LedgerSpec, sink: &Identity) -> Identity {
     let column = |field: &arrow::datatypes::FieldRef| {
         let mut term = Term::plain(field.name()).made_by(Origin::Written);
         term.set_type(field.data_type());
@@ -143,7 +140,7 @@ fn identity_of(spec: &LedgerSpec, sink: &Identity, address: &str) -> Identity {
     let mut identity = Identity::new(Role::Operator, LEDGER, &sink.details);
     identity.facets.clone_from(&sink.facets);
     identity.facets.extend([
-        ("address".to_owned(), Term::new("", [address])),
+        ("address".to_owned(), Term::new("", [&sink.address])),
         (
             "keys".to_owned(),
             Term { loose_digest: digest(keys.iter().map(|key| &key.text)), ..Term::list(&keys) },

@@ -84,8 +84,6 @@ pub struct UpdatableTable {
     pub key: Vec<usize>,
     /// Whether it takes `-U` rows.
     pub takes_update_before: bool,
-    /// The options that say where it lies.
-    pub address: String,
 }
 
 /// An input of a transformation.

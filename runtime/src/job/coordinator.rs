@@ -222,7 +222,10 @@ impl<'a> Coordinator<'a> {
     }
 
     fn write_savepoint(&self, folder: &Location) -> Result<()> {
-        self.snapshot.write_savepoint(folder, |metadata| self.recovery.completed(metadata))
+        self.snapshot.write_savepoint(folder, |metadata| Metadata {
+            is_stopped: self.is_suspended,
+            ..self.recovery.completed(metadata)
+        })
     }
 
     fn log_progress(&mut self) {

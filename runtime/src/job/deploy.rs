@@ -9,6 +9,7 @@ use super::backfill::backfill;
 use super::resumption::Resumption;
 use crate::Result;
 use crate::checkpoint::{Loader, Positions, ReplayBound};
+use crate::connector::source::ReplayScope;
 use crate::connector::{JobContext, ScanRequest, SinkWriter};
 use crate::graph::{JobGraph, JobGraphExt, NodeId, Partitioning, Transformation, TransformationKind};
 use crate::operators::{Operator, OperatorSpec, SinkOperator, Stage, Union};
@@ -176,27 +177,19 @@ fn open_source(
     let restored = loader.map(|loader| loader.positions(id)).transpose()?.flatten();
     let by_split = restored.as_ref().map(|positions| positions.by_split.clone());
     let positions = restored.unwrap_or_default();
-    let (replay_until, has_nothing, ends_time) = match extent {
-        Extent::Rest => (None, false, true),
-        Extent::Replay(ReplayBound { positions, ends_time }) => {
-            let had_not_begun =
-                !ends_time && positions.as_ref().is_some_and(|positions| positions.is_empty());
-            (Some(positions.clone().unwrap_or_default()), had_not_begun, *ends_time)
-        }
-        Extent::Nothing => (None, true, false),
+    let (has_nothing, ends_time) = match extent {
+        Extent::Rest => (false, true),
+        Extent::Replay(bound) => (bound.is_empty(), bound.scope == ReplayScope::Whole),
+        Extent::Nothing => (true, false),
     };
     let mut sources = match &node.kind {
         TransformationKind::Values(values) => {
             vec![SourceInput::of_values(values, has_nothing || !positions.by_split.is_empty())]
         }
         TransformationKind::Source(spec) => {
-            let scan = ScanRequest {
-                parallelism: node.parallelism.unwrap_or(1),
-                positions: by_split,
-                replay_until: replay_until.filter(|_| spec.source.can_replay()),
-                replays_whole: ends_time,
-                ..spec.scan.clone()
-            };
+            let scan = if let Extent::Replay(bound) = extent { bound.scan(spec) } else { spec.scan.clone() };
+            let scan =
+                ScanRequest { parallelism: node.parallelism.unwrap_or(1), positions: by_split, ..scan };
             // Time has ended for whatever follows such a source, so more rows would reopen its windows.
             let is_over = spec.source.is_bounded() && saved.is_some_and(|saved| saved.is_exhausted);
             let mut readers =

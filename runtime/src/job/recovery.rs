@@ -53,6 +53,8 @@ pub(super) struct Recovery {
     is_savepoint_chosen: bool,
     /// Whether the job has been started in this process, so that what was said of its start need not be said again.
     has_started: bool,
+    /// Whether the ledgers of the job's newest checkpoint have failed to load for a rollback.
+    pub(super) is_newest_damaged: bool,
     /// What the next checkpoint says of rebuilds and edits.
     progress: Progress,
 }
@@ -63,7 +65,8 @@ struct Progress {
     stage: Stage,
     base: Option<String>,
     is_edited: bool,
-    rebuilds: u32,
+    /// Whether the job needs a checkpoint before it writes anything.
+    is_due: bool,
 }
 
 impl FaultTolerance {
@@ -142,6 +145,7 @@ impl Recovery {
             has_checkpoint: false,
             is_savepoint_chosen,
             has_started: false,
+            is_newest_damaged: false,
             progress: Progress::default(),
             settings,
         })
@@ -189,7 +193,7 @@ impl Recovery {
             return Err(Error::new(ErrorKind::Checkpoint, message)
                 .help("put the folder back; without it, the next run starts afresh"));
         }
-        let newest = latest.as_ref().map(|latest| latest.metadata.clone());
+        let newest = latest.clone();
         let latest = match latest {
             _ if self.is_stale => None,
             Some(last) if last.metadata.finished.is_some() => {
@@ -213,7 +217,14 @@ impl Recovery {
         self.has_checkpoint = is_own;
         let is_first_start = !std::mem::replace(&mut self.has_started, true);
         let checkpoint = match (latest, &self.settings.restore_from) {
-            (None, None) => return Ok(Start::From(None)),
+            (None, None) => {
+                if self.settings.rebuilds && is_first_start {
+                    warn(format!(
+                        "job `{job}` has no checkpoint to be rebuilt from. It starts afresh, and corrects no table"
+                    ));
+                }
+                return Ok(Start::From(None));
+            }
             (None, Some(path)) => read_named(path)?,
             (Some(latest), Some(path)) if is_first_start => {
                 warn(format!(
@@ -224,17 +235,27 @@ impl Recovery {
             }
             (Some(latest), _) => latest,
         };
-        let rebuilds = checkpoint.metadata.rebuilds;
         let replay = self.store.as_ref().filter(|_| self.settings.rebuilds && !self.is_stale);
         let replay = replay.map_or(Ok(None), |store| store.folder.latest_of_replay())?;
-        let start = StartingPoint { checkpoint, is_own, superseded: newest.filter(|_| !is_own), replay };
+        let start = StartingPoint {
+            checkpoint,
+            is_own,
+            superseded: newest.filter(|_| !is_own),
+            is_superseded_sound: !self.is_stale && !self.is_newest_damaged,
+            replay,
+        };
         let resumption = Resumption::plan(start, graph, &self.settings)?;
         if is_first_start {
             resumption.findings.notes.iter().for_each(|note| tracing::info!("job `{job}`: {note}"));
             resumption.warnings().iter().for_each(|warning| warn(format!("job `{job}`: {warning}")));
         }
         let base = resumption.base.as_ref().map(RebuildBase::id);
-        self.progress = Progress { stage: resumption.stage, base, is_edited: resumption.is_edited, rebuilds };
+        self.progress = Progress {
+            stage: resumption.stage,
+            base,
+            is_edited: resumption.is_edited,
+            is_due: self.is_savepoint_chosen || resumption.outdates_stop(),
+        };
         Ok(Start::From(Some(Box::new(resumption))))
     }
 
@@ -245,15 +266,14 @@ impl Recovery {
 
     /// Has the next checkpoint say that the job's stage of a rebuild is over.
     pub(super) fn complete_stage(&mut self) {
-        let Progress { stage, base, rebuilds, .. } = &mut self.progress;
+        let Progress { stage, base, .. } = &mut self.progress;
         *base = None;
-        *rebuilds += u32::from(*stage == Stage::Replay);
         *stage = if *stage == Stage::Replay { Stage::Delivery } else { Stage::Live };
     }
 
-    /// Whether the job has yet to take a checkpoint, without which its next run would not start where this one has.
+    /// Whether the job has yet to take a checkpoint, without which its next run would go by one that is outdated.
     pub(super) fn needs_checkpoint(&self) -> bool {
-        self.is_savepoint_chosen && self.stage() == Stage::Live
+        self.progress.is_due && self.stage() == Stage::Live
     }
 
     /// Whether the run that ended with `last` is this one. If not, the job starts afresh.
@@ -367,15 +387,8 @@ impl Recovery {
 
     /// Adds what a savepoint says of the job, as a checkpoint does.
     pub(super) fn completed(&self, metadata: Metadata) -> Metadata {
-        let Progress { stage, ref base, is_edited, rebuilds } = self.progress;
-        Metadata {
-            job: self.settings.key.clone(),
-            stage,
-            base: base.clone(),
-            is_edited,
-            rebuilds,
-            ..metadata
-        }
+        let Progress { stage, ref base, is_edited, .. } = self.progress;
+        Metadata { job: self.settings.key.clone(), stage, base: base.clone(), is_edited, ..metadata }
     }
 
     /// Deletes the checkpoints that are no longer to be kept.

@@ -1,7 +1,7 @@
 //! What a job does with the checkpoint that it starts from: it goes on, is rebuilt, or is refused.
 
 use super::recovery::FaultTolerance;
-use crate::checkpoint::metadata::{Checkpoint, Metadata};
+use crate::checkpoint::metadata::Checkpoint;
 use crate::checkpoint::{Findings, RebuildBase, Restore};
 use crate::graph::{JobGraph, JobGraphExt};
 use crate::operators::Stage;
@@ -15,7 +15,7 @@ pub(super) struct Resumption {
     pub(super) base: Option<RebuildBase>,
     /// What is to be said of it.
     pub(super) findings: Findings,
-    /// See [`Metadata::is_edited`].
+    /// See [`Metadata::is_edited`](crate::checkpoint::metadata::Metadata::is_edited).
     pub(super) is_edited: bool,
 }
 
@@ -24,22 +24,25 @@ pub(super) struct StartingPoint {
     pub(super) checkpoint: Checkpoint,
     pub(super) is_own: bool,
     /// The job's own newest checkpoint, if this one is taken in its place.
-    pub(super) superseded: Option<Metadata>,
+    pub(super) superseded: Option<Checkpoint>,
+    /// Whether the files of that one can be used.
+    pub(super) is_superseded_sound: bool,
     /// The last checkpoint of a replay that has been cut short.
     pub(super) replay: Option<Checkpoint>,
 }
 
 impl Resumption {
     pub(super) fn plan(start: StartingPoint, graph: &JobGraph, settings: &FaultTolerance) -> Result<Self> {
-        let metadata = &start.checkpoint.metadata;
-        let stage = metadata.stage;
-        let is_changed = metadata.fingerprint != graph.fingerprint();
-        let is_edited = is_changed || metadata.is_edited;
-        let is_undone = start.superseded.as_ref().is_some_and(|newest| newest.rebuilds > metadata.rebuilds);
+        let stage = start.checkpoint.metadata.stage;
         let mut restore = Restore::new(start.checkpoint, graph).owned(start.is_own);
-        if start.superseded.is_some() {
-            restore.doubt_ledgers();
+        let is_undone = start.superseded.as_ref().is_some_and(|newest| {
+            newest.metadata.is_edited || newest.metadata.fingerprint != graph.fingerprint()
+        });
+        if let Some(newest) = start.superseded {
+            restore.roll_back(start.is_superseded_sound.then_some(newest));
         }
+        let is_changed = restore.has_other_sql();
+        let is_edited = restore.is_edited() || restore.checkpoint.metadata.is_edited || is_undone;
         let mut findings = restore.findings();
         let is_undeliverable = stage == Stage::Delivery && (is_changed || !restore.takes_all_ledgers());
         if is_undeliverable {
@@ -49,15 +52,15 @@ impl Resumption {
             );
         }
         if settings.rebuilds && (is_edited || !findings.losses.is_empty()) {
-            return Self::rebuild(restore, start.replay, start.superseded.is_some(), graph, settings);
+            return Self::rebuild(restore, start.replay, graph, settings);
         }
         if !findings.losses.is_empty() && (is_undeliverable || !settings.ignores_unclaimed_state) {
             return Err(refusal(&findings, &RebuildBase(restore)));
         }
-        if is_undone {
+        if is_undone && !is_changed && graph.ledgers().next().is_some() {
             findings.warnings.push(
-                "its tables have been rebuilt since that savepoint, and keep those rows until they next change. To undo a \
-                 rebuild, run the earlier SQL with --rebuild and without the savepoint"
+                "other SQL has written its tables since that savepoint. A row that this job does not write again stays as it is, \
+                 until the job is run with --rebuild"
                     .to_owned(),
             );
         }
@@ -76,7 +79,6 @@ impl Resumption {
     fn rebuild(
         restore: Restore,
         replay: Option<Checkpoint>,
-        is_superseding: bool,
         graph: &JobGraph,
         settings: &FaultTolerance,
     ) -> Result<Self> {
@@ -93,13 +95,7 @@ impl Resumption {
             replay.metadata.base == Some(base.id()) && replay.metadata.fingerprint == graph.fingerprint()
         };
         let begun = replay.filter(is_same).map(|replay| Restore::new(replay, graph).owned(true));
-        let restore = begun.filter(Restore::is_exact).unwrap_or_else(|| {
-            let mut restore = base.0.for_replay(graph);
-            if is_superseding {
-                restore.doubt_ledgers();
-            }
-            restore
-        });
+        let restore = begun.filter(Restore::is_exact).unwrap_or_else(|| base.0.for_replay(graph));
         let findings = Findings { warnings: base.warnings(&restore), ..Findings::default() };
         Ok(Self {
             restore: restore.in_stage(Stage::Replay),
@@ -108,6 +104,12 @@ impl Resumption {
             findings,
             is_edited: false,
         })
+    }
+
+    /// Whether it starts from a checkpoint which says that its keyed tables have had nothing since. That is about to be untrue.
+    pub(super) fn outdates_stop(&self) -> bool {
+        self.restore.checkpoint.metadata.is_stopped
+            && self.restore.graph.ledgers().any(|(_, spec)| !spec.key.is_empty())
     }
 
     /// A sentence on where the job starts, after its name.

@@ -115,7 +115,7 @@ impl Shared {
                 tracing::info!("job `{name}` was cancelled after {seconds:.2} s")
             }
             (Err(ErrorKind::OutputClosed), _) => {}
-            (Err(_), _) => tracing::info!("job `{name}` failed after {seconds:.2} s"),
+            (Err(_), _) => tracing::error!("job `{name}` failed after {seconds:.2} s"),
         }
     }
 }

@@ -45,8 +45,8 @@ pub(super) struct Attempt {
     tasks: Vec<Task>,
     snapshot: Snapshot,
     job: JobContext,
-    /// Whether another attempt would start its sources elsewhere, until a checkpoint has their positions.
-    depends_on_start_time: bool,
+    /// Whether rows wait for a checkpoint, as another attempt would otherwise start from something else.
+    needs_first_checkpoint: bool,
     /// Where the sources stand once this stage of a rebuild is over.
     final_sources: Vec<FinalSource>,
 }
@@ -74,7 +74,16 @@ impl Supervisor {
         }
         job.progress.clear();
         let context = StateContext::of_job(&job, self.recovery.local_dir());
-        let mut loaded = Loaded::new(graph, &job, resumption, counters, &context).map_err(with_remedies)?;
+        let mut loaded = match Loaded::new(graph, &job, resumption, counters, &context) {
+            // The newest checkpoint may be the very reason for a rollback.
+            Err(error)
+                if error.kind() == ErrorKind::Checkpoint && restore.is_some_and(Restore::borrows_ledgers) =>
+            {
+                self.recovery.is_newest_damaged = true;
+                return self.prepare();
+            }
+            loaded => loaded.map_err(with_remedies)?,
+        };
         let final_sources =
             resumption.map(|resumption| final_sources(resumption, &loaded)).unwrap_or_default();
         let files = self.recovery.open(&job.name)?;
@@ -92,7 +101,7 @@ impl Supervisor {
             loaded.add_writers(sink.0, writers, base.is_some_and(|base| base.is_muted(sink)));
         }
         let has_moving_start = |node: &Transformation| matches!(&node.kind, TransformationKind::Source(spec) if spec.source.depends_on_start_time());
-        let depends_on_start_time = match resumption {
+        let needs_first_checkpoint = match resumption {
             Some(_) => self.recovery.needs_checkpoint(),
             None => graph.nodes().iter().any(has_moving_start),
         };
@@ -108,7 +117,7 @@ impl Supervisor {
             tasks: loaded.into_tasks(graph, Some(CHANNEL_CAPACITY)),
             snapshot,
             job,
-            depends_on_start_time,
+            needs_first_checkpoint,
             final_sources,
         }))
     }
@@ -212,7 +221,7 @@ impl Supervisor {
 
     fn run(
         &mut self,
-        Attempt { tasks, snapshot, job, depends_on_start_time, final_sources }: Attempt,
+        Attempt { tasks, snapshot, job, needs_first_checkpoint, final_sources }: Attempt,
     ) -> Result<Ending> {
         let shared = &*self.shared;
         let requested = AtomicU64::new(0);
@@ -226,7 +235,7 @@ impl Supervisor {
             job.cancel.cancel();
         };
         let mut coordinator = Coordinator::new(&mut self.recovery, shared, &job, snapshot, tasks.len());
-        let is_starting = &AtomicBool::new(depends_on_start_time && coordinator.start_first(&requested));
+        let is_starting = &AtomicBool::new(needs_first_checkpoint && coordinator.start_first(&requested));
         thread::scope(|scope| {
             let (reports, received) = unbounded();
             let gateway =

@@ -44,7 +44,7 @@ pub struct Console {
 struct AppState {
     tables: TableEnvironment,
     monitor: Monitor,
-    stops: Arc<SavepointRequests>,
+    requests: Arc<SavepointRequests>,
 }
 
 struct Server {
@@ -64,7 +64,7 @@ impl Console {
     /// Makes a console that does not listen until [`follow_options`](Self::follow_options) is called.
     pub fn new(tables: TableEnvironment, monitor: Monitor) -> Self {
         let console =
-            Self { app: AppState { tables, monitor, stops: Arc::default() }, server: Mutex::default() };
+            Self { app: AppState { tables, monitor, requests: Arc::default() }, server: Mutex::default() };
         // Reading the options once keeps the session from warning that `rest.port` has no effect.
         let _ = console.app.tables.config().console();
         console
@@ -85,7 +85,7 @@ impl Console {
 
     /// Whether a request to this console has cancelled `job`.
     pub fn has_cancelled(&self, job: &JobClient) -> bool {
-        self.app.stops.cancelled.lock().contains(job.id())
+        self.app.requests.cancelled.lock().contains(job.id())
     }
 
     /// The address on which the console listens, if it does.
@@ -97,7 +97,7 @@ impl Console {
 impl Drop for Console {
     fn drop(&mut self) {
         if let Some(server) = self.server.lock().take() {
-            self.app.stops.wait_until_collected();
+            self.app.requests.wait_until_collected();
             server.stop();
         }
     }

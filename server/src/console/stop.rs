@@ -29,8 +29,8 @@ pub(super) struct SavepointRequests {
     pub(super) cancelled: Mutex<HashSet<String>>,
 }
 
-#[derive(Default)]
 struct SavepointProgress {
+    stops_job: bool,
     outcome: Option<Result<PathBuf>>,
     /// Whether its client has been told the outcome, or has had the rest of the job's life to ask.
     is_collected: bool,
@@ -62,7 +62,7 @@ pub(super) async fn cancel(
     if job.status() != JobStatus::Canceled {
         require_live(&job)?;
     }
-    app.stops.cancelled.lock().insert(job.id().to_owned());
+    app.requests.cancelled.lock().insert(job.id().to_owned());
     job.cancel();
     Ok((StatusCode::ACCEPTED, Json(json!({}))))
 }
@@ -71,7 +71,7 @@ pub(super) async fn stop(State(app): State<AppState>, Path(id): Path<String>, bo
     let job = app.job(&id)?;
     let request = SavepointRequest::parse(&body, "targetDirectory", "drain")?;
     let drains = request.flag;
-    start(&app, job, request, move |job, folder| job.stop_with_savepoint(folder, drains))
+    start(&app, job, request, true, move |job, folder| job.stop_with_savepoint(folder, drains))
 }
 
 /// With `cancel-job`, the job stops at the savepoint, and so publishes nothing that the savepoint does not know of.
@@ -79,7 +79,7 @@ pub(super) async fn savepoint(State(app): State<AppState>, Path(id): Path<String
     let job = app.job(&id)?;
     let request = SavepointRequest::parse(&body, "target-directory", "cancel-job")?;
     let cancels = request.flag;
-    start(&app, job, request, move |job, folder| match cancels {
+    start(&app, job, request, cancels, move |job, folder| match cancels {
         true => job.stop_with_savepoint(folder, false),
         false => job.trigger_savepoint(folder),
     })
@@ -90,14 +90,22 @@ fn start(
     app: &AppState,
     job: JobClient,
     request: SavepointRequest,
+    stops_job: bool,
     save: impl FnOnce(&JobClient, PathBuf) -> Result<PathBuf> + Send + 'static,
 ) -> Accepted {
     let key = (job.id().to_owned(), request.id.clone());
     let accepted = (StatusCode::ACCEPTED, Json(json!({ "request-id": request.id })));
-    let mut all = app.stops.all.lock();
+    let mut all = app.requests.all.lock();
     // A client that has missed the answer asks again under the same id.
-    if all.contains_key(&key) {
-        return Ok(accepted);
+    match all.get(&key) {
+        Some(earlier) if earlier.stops_job == stops_job => return Ok(accepted),
+        Some(_) => {
+            return Err(ErrorResponse(
+                StatusCode::CONFLICT,
+                "another kind of request has had that `triggerId`".to_owned(),
+            ));
+        }
+        None => {}
     }
     require_live(&job)?;
     let folder = request.folder.as_deref().map_or_else(|| app.tables.config().savepoint_dir(), storage_path);
@@ -114,21 +122,16 @@ fn start(
     job.locate(&folder)
         .and_then(|folder| folder.create_folder())
         .map_err(|error| bad_request(error.message()))?;
-    all.insert(key.clone(), SavepointProgress::default());
-    let stops = app.stops.clone();
+    all.insert(key.clone(), SavepointProgress { stops_job, outcome: None, is_collected: false });
+    let requests = app.requests.clone();
     std::thread::spawn(move || {
         let outcome = save(&job, folder);
-        match &outcome {
-            Ok(savepoint) => {
-                tracing::info!("job `{}` has made the savepoint `{}`", job.name(), savepoint.display())
-            }
-            Err(error) => {
-                tracing::warn!("job `{}` was to make a savepoint, but: {}", job.name(), error.message())
-            }
+        if let Err(error) = &outcome {
+            tracing::warn!("job `{}` was to make a savepoint, but: {}", job.name(), error.message());
         }
-        let progress = SavepointProgress { outcome: Some(outcome), is_collected: is_live(&job) };
-        stops.all.lock().insert(key, progress);
-        stops.collected.notify_all();
+        let progress = SavepointProgress { stops_job, outcome: Some(outcome), is_collected: is_live(&job) };
+        requests.all.lock().insert(key, progress);
+        requests.collected.notify_all();
     });
     Ok(accepted)
 }
@@ -138,7 +141,7 @@ pub(super) async fn outcome(
     Path((id, request)): Path<(String, String)>,
 ) -> RouteResult {
     let key = (app.job(&id)?.id().to_owned(), request);
-    let mut all = app.stops.all.lock();
+    let mut all = app.requests.all.lock();
     let stop = all.get_mut(&key).ok_or_else(|| {
         ErrorResponse(StatusCode::NOT_FOUND, "the job has no savepoint with that id".to_owned())
     })?;
@@ -150,7 +153,7 @@ pub(super) async fn outcome(
         }
     };
     stop.is_collected = true;
-    app.stops.collected.notify_all();
+    app.requests.collected.notify_all();
     Ok(Json(json!({ "status": { "id": "COMPLETED" }, "operation": operation })))
 }
 

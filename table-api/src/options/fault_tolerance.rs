@@ -112,6 +112,12 @@ pub(crate) const LEDGERS: ConfigOption<bool> = option(
     parse::boolean,
     "Whether a job with checkpoints in a folder keeps a [ledger](edits.md#ledgers) for each table that takes changes. A rebuild needs them.",
 );
+pub(crate) const CHECKS_SAVED_STATE: ConfigOption<bool> = option(
+    "tamias.check.saved-state",
+    Some("true"),
+    parse::boolean,
+    "Whether `--check` reads the checkpoints and savepoints that jobs would start from. Without that, it opens no file or connection.",
+);
 pub(crate) const MEMORY_LIMIT: ConfigOption<u64> = option(
     "tamias.state.memory-limit",
     None,
@@ -263,6 +269,7 @@ pub(crate) const OPTIONS: &[&dyn AnyOption] = &[
     &REBUILD,
     &FROM,
     &LEDGERS,
+    &CHECKS_SAVED_STATE,
     &MEMORY_LIMIT,
     &DISK_LIMIT,
     &LARGE_KEY_SIZE,

@@ -8,9 +8,9 @@ use itertools::Itertools;
 use tamias_connectors::internal::s3::locate;
 use tamias_planner::TextRows;
 use tamias_planner::internal::TextRowsExt;
-use tamias_runtime::Result;
 use tamias_runtime::internal::checkpoint::{SavedTable, SavedTables};
 use tamias_runtime::types::TypeKind;
+use tamias_runtime::{Error, ErrorKind, Result};
 
 use super::TableEnvironment;
 use crate::program_table::ProgramTable;
@@ -52,8 +52,13 @@ impl TableEnvironmentExt for TableEnvironment {
 impl TableEnvironment {
     fn find_saved_state(&self, path: &Path, opens: bool) -> Result<Vec<SavedTable>> {
         let options = self.config().snapshot();
-        let saved =
-            SavedTables::find(&locate(path, &options)?, opens, &self.job_context("state", &options)?)?;
+        let saved = SavedTables::find(&locate(path, &options)?, opens, &self.job_context("state", &options)?)
+            .map_err(|error| match error.kind() {
+                // Nothing is about to resume.
+                ErrorKind::Checkpoint => Error::bad_data(error.message().to_owned())
+                    .help("name a savepoint, a checkpoint, or a job's folder"),
+                _ => error,
+            })?;
         tracing::info!("the state is that of `{}`", saved.folder);
         Ok(saved.tables)
     }

@@ -111,6 +111,21 @@ impl TableEnvironment {
         chosen: Option<&str>,
         options: &Options,
     ) -> Result<Job> {
+        if let Some(folder) = &options.get_optional(&TMP_DIRS)?.flatten()
+            && let Err(cause) = std::fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder))
+        {
+            warn(format!(
+                "job `{name}` will fail if it has to spill: `{}` is `{}`, which is no folder that can be written: {cause}",
+                TMP_DIRS.key,
+                folder.display()
+            ));
+        }
+        if options.get(&DEAD_LETTER_FAILING_ROWS)? && options.text(DEAD_LETTER_PATH.key).is_none() {
+            warn(format!(
+                "job `{name}` only counts the rows that it drops, as `{}` is not set",
+                DEAD_LETTER_PATH.key
+            ));
+        }
         let context = self.job_context(name, options)?;
         let start = |tolerance| Job::start_with(graph, context, tolerance).map(Some);
         let job = with_fault_tolerance(
@@ -122,7 +137,7 @@ impl TableEnvironment {
         job.ok_or_else(|| Error::internal("a job that was started has no handle"))
     }
 
-    pub(super) fn job_context(&self, name: &str, options: &Options) -> Result<JobContext> {
+    pub(crate) fn job_context(&self, name: &str, options: &Options) -> Result<JobContext> {
         let mut context = JobContext::new(name);
         context.batch_size = options.get(&BATCH_SIZE)?;
         if let Some(path) = options.get_optional(&DEAD_LETTER_PATH)? {
@@ -130,15 +145,6 @@ impl TableEnvironment {
         }
         context.memory_limit = options.get_optional(&MEMORY_LIMIT)?;
         let folder = options.get_optional(&TMP_DIRS)?.flatten();
-        if let Some(folder) = &folder
-            && let Err(cause) = std::fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder))
-        {
-            warn(format!(
-                "job `{name}` will fail if it has to spill: `{}` is `{}`, which is no folder that can be written: {cause}",
-                TMP_DIRS.key,
-                folder.display()
-            ));
-        }
         context.set_disk(DiskSettings {
             folder,
             limit: options.get_optional(&DISK_LIMIT)?,

@@ -184,9 +184,7 @@ fn rows_in_state_have_null_in_a_column_that_the_job_had_not_kept() {
         )
     };
     site.interrupt(&join("r.id"), 4);
-    let result = run(&site.session().0, &site.placed(&join("l.price"))).unwrap();
-    assert_has(&result.warnings().join("\n"), &["get NULL for `price` of `orders`", "nothing used it"]);
-    result.wait().unwrap();
+    assert_has(&site.warnings(&join("l.price")), &["get NULL for `price` of `orders`", "nothing used it"]);
     assert_eq!(site.table("result"), "a, NULL | a, 4 | a, 50 | b, NULL | b, NULL");
 }
 
@@ -207,6 +205,44 @@ fn a_new_aggregate_is_computed_from_the_rows_that_a_join_holds() {
     site.finish(&format!("{wider} {}", sql("SUM(r.price), MIN(r.price)"))).unwrap();
     let rows = table(&session(&[]), &site.placed(&format!("{TABLES} {wider} SELECT * FROM `result`")));
     assert_eq!(rows, "a, 160, 10 | b, 140, 20 | c, 60, 60");
+}
+
+#[test]
+fn what_fills_the_primary_key_of_updating_rows_may_only_be_widened() {
+    let site = Site::new();
+    site.interrupt(&format!("{KEYED} {TOTALS}"), 4);
+    let upper = format!("{KEYED} {}", TOTALS.replace("SELECT shop", "SELECT UPPER(shop)"));
+    assert_has(
+        &site.refusal(&upper),
+        &["the primary key of table `result` changed from `shop` to `UPPER(shop)`"],
+    );
+
+    let site = Site::new();
+    let by_number = "ALTER TABLE `result` ADD PRIMARY KEY (b) NOT ENFORCED;
+        INSERT INTO `result` SELECT MAX(shop), price / 30 FROM orders GROUP BY price / 30";
+    site.interrupt(by_number, 4);
+    site.finish(&format!("ALTER TABLE orders MODIFY price BIGINT; {by_number}")).unwrap();
+    assert_eq!(site.table("result"), "b, 0 | b, 1 | c, 2");
+}
+
+#[test]
+fn what_a_retraction_may_miss_after_an_edit_is_warned_of() {
+    let sql = |columns, value| {
+        format!(
+            "CREATE TABLE feed (k INT, {columns}) WITH ('connector' = 'filesystem', 'path' = '$/feed', 'format' = 'canal-json');
+             INSERT INTO `result` SELECT CAST({value} AS STRING), id FROM feed JOIN orders ON k = id"
+        )
+    };
+    let edits = [
+        (sql("n DECIMAL(5, 2)", "1"), sql("n DECIMAL(5, 2)", "n"), "have no key there"),
+        (sql("n DECIMAL(5, 2)", "n"), sql("n DECIMAL(6, 3)", "n"), "was rounded or read as NULL"),
+    ];
+    for (before, after, warning) in edits {
+        let site = Site::new();
+        site.put("feed", &r#"{"data":[{"k":1,"n":1.234}],"type":"INSERT"}"#.repeat(3));
+        site.interrupt(&before, 2);
+        assert_has(&site.warnings(&after), &[warning, "--rebuild"]);
+    }
 }
 
 fn set(first: &str, second: &str) -> String {

@@ -111,6 +111,14 @@ impl Site {
         self.submit(&self.session().0, sql)?.wait()
     }
 
+    /// Runs `sql` to its end, and returns what its start has warned of.
+    #[track_caller]
+    fn warnings(&self, sql: &str) -> String {
+        let result = run(&self.session().0, &self.placed(sql)).unwrap();
+        result.wait().unwrap();
+        result.warnings().join("\n")
+    }
+
     #[track_caller]
     fn refusal(&self, sql: &str) -> String {
         self.finish(sql).unwrap_err().to_string()
@@ -140,6 +148,9 @@ fn assert_has(text: &str, parts: &[&str]) {
     assert!(parts.iter().all(|part| text.contains(part)), "{text}");
 }
 
+/// `result`, with a key.
+const KEYED: &str = "ALTER TABLE `result` ADD PRIMARY KEY (a) NOT ENFORCED;";
+const REBUILD: &str = "SET 'tamias.checkpointing.rebuild' = 'true';";
 const TOTALS: &str = "INSERT INTO `result` SELECT shop, SUM(price) FROM orders GROUP BY shop";
 const ALL_TOTALS: &str = "a, 160 | b, 140 | c, 60";
 const COPY: &str = "INSERT INTO `result` SELECT shop, id FROM orders";

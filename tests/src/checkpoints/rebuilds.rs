@@ -3,11 +3,6 @@
 use super::*;
 use crate::support::changelog;
 
-const REBUILD: &str = "SET 'tamias.checkpointing.rebuild' = 'true';";
-
-/// `result`, with a key.
-const KEYED: &str = "ALTER TABLE `result` ADD PRIMARY KEY (a) NOT ENFORCED;";
-
 impl Site {
     /// The changes that `result` has had.
     fn changes(&self) -> String {
@@ -77,6 +72,96 @@ fn an_append_only_table_gets_nothing_twice_and_a_new_one_gets_everything() {
     site.finish(&format!("{tables} {REBUILD} EXECUTE STATEMENT SET BEGIN {both} END")).unwrap();
     let rows = |name| table(&session(&[]), &site.placed(&format!("{TABLES} {tables} SELECT * FROM {name}")));
     assert_eq!([rows("log"), rows("second")], ["3, 2 | 6, 120 | 9, 210", "3, 30 | 6, 120 | 9, 210"]);
+}
+
+#[test]
+fn an_append_only_table_in_a_new_place_gets_everything_and_one_of_another_source_misses_nothing() {
+    let site = Site::new();
+    let copy = |path| {
+        format!(
+            "CREATE TABLE log WITH ('path' = '$/{path}', 'format' = 'csv') LIKE `result`; {}",
+            COPY.replace("`result`", "log")
+        )
+    };
+    let lines = |path| {
+        site.files(path).iter().map(|file| fs::read_to_string(file).unwrap().lines().count()).sum::<usize>()
+    };
+    site.interrupt(&copy("first"), 4);
+    site.put("result/.keep", "");
+    site.rebuild(&copy("second"));
+    site.put("moved/1", "9,z,1\n");
+    let warnings =
+        site.warnings(&format!("{REBUILD} ALTER TABLE orders SET ('path' = '$/moved'); {}", copy("second")));
+    assert_has(&warnings, &["`log` takes only inserts"]);
+    assert_eq!([lines("first"), lines("second")], [4, 5]);
+}
+
+#[test]
+fn other_windows_for_an_append_only_table_are_warned_of() {
+    let site = Site::new();
+    let windows = |size| {
+        format!(
+            "CREATE TABLE log WITH ('path' = '$/log', 'format' = 'csv') LIKE `result`;
+             INSERT INTO log SELECT 'n', COUNT(*) FROM orders GROUP BY TUMBLE(ts, INTERVAL '{size}' SECOND)"
+        )
+    };
+    site.interrupt(&windows(5), 4);
+    assert_has(
+        &site.warnings(&format!("{REBUILD} {}", windows(1))),
+        &["rows near the watermark may be left out"],
+    );
+}
+
+#[test]
+fn the_partitions_that_a_filter_had_left_out_count_in_the_delivery() {
+    let site = Site::new();
+    ["parts/r=a/1", "parts/r=a/2", "parts/r=b/1", "parts/r=b/2"]
+        .into_iter()
+        .for_each(|name| site.put(name, "1\n"));
+    let sql = |filter| {
+        format!(
+            "CREATE TABLE parts (n INT, r STRING) PARTITIONED BY (r) WITH ('connector' = 'filesystem', 'path' = '$/parts', 'format' = 'csv');
+             {KEYED} INSERT INTO `result` SELECT 'n', SUM(n) FROM parts WHERE {filter}"
+        )
+    };
+    site.interrupt(&sql("r = 'a'"), 1);
+    assert_eq!(site.rebuild(&sql("r >= 'a'")), "+I[n, 3] -D[n, 1]");
+}
+
+#[test]
+fn another_time_zone_counts_as_an_edit() {
+    let site = Site::new();
+    let hours = "INSERT INTO `result` SELECT DATE_FORMAT(ts, 'HH'), COUNT(*) FROM orders GROUP BY DATE_FORMAT(ts, 'HH')";
+    site.interrupt(hours, 4);
+    assert_eq!(
+        site.rebuild(&format!("SET 'table.local-time-zone' = 'Asia/Tokyo'; {hours}")),
+        "+I[09, 4] -D[00, 4]"
+    );
+}
+
+#[test]
+fn a_table_of_upserts_that_a_killed_job_has_written_gets_every_row_again() {
+    let site = Site::new();
+    let database = rusqlite::Connection::open(site.path("db")).unwrap();
+    database.execute("CREATE TABLE t (a TEXT PRIMARY KEY, b INT)", []).unwrap();
+    let sql = |filter| {
+        format!(
+            "CREATE TABLE t (PRIMARY KEY (a) NOT ENFORCED) WITH ('connector' = 'jdbc', 'url' = 'jdbc:sqlite:$/db', 'table-name' = 't',
+               'sink.buffer-flush.max-rows' = '1') LIKE `result` (EXCLUDING OPTIONS); {}",
+            totals(filter).replace("`result`", "t")
+        )
+    };
+    let total = || database.query_row("SELECT b FROM t WHERE a = 'a'", [], |row| row.get::<_, i64>(0)).ok();
+    site.interrupt(&sql("id > 0"), 4);
+    let (job, _) = site.hold(&sql("id > 0"), 1);
+    tamias_test_support::wait_until(|| total() == Some(90), String::new);
+    job.cancel();
+    job.wait().unwrap_err();
+    assert_has(
+        &site.warnings(&format!("{REBUILD} {}", sql("id < 5"))),
+        &["`t` may have rows that no checkpoint knows of"],
+    );
+    assert_eq!(total(), Some(40));
 }
 
 #[test]

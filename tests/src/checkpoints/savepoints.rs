@@ -50,6 +50,27 @@ fn a_job_goes_on_after_a_savepoint_and_can_be_taken_back_there() {
 }
 
 #[test]
+fn a_rebuild_after_a_rollback_takes_away_what_the_bad_version_has_written() {
+    for is_damaged in [false, true] {
+        let site = Site::new();
+        let good = format!("{KEYED} {}", TOTALS.replace("GROUP", "WHERE shop <> 'c' GROUP"));
+        let savepoint = site.hold(&good, 4).0.stop_with_savepoint(site.path("saved"), false).unwrap();
+        site.interrupt(&format!("{KEYED} {TOTALS}"), 2);
+        if is_damaged {
+            let files = site
+                .files("checkpoints")
+                .into_iter()
+                .filter(|file| file.extension().is_some_and(|it| it == "state"));
+            files.for_each(|file| fs::remove_file(file).unwrap());
+        }
+        site.interrupt(&(from(&savepoint) + &good), 0);
+        let warnings = site.warnings(&format!("{REBUILD} {good}"));
+        assert_eq!(warnings.contains("no checkpoint knows of"), is_damaged, "{warnings}");
+        assert!(is_damaged || site.table("result") == "a, 160 | b, 140");
+    }
+}
+
+#[test]
 fn each_job_finds_its_own_savepoint_in_a_folder() {
     let site = Site::new();
     let other = TOTALS.replace("`result`", "other");
@@ -73,13 +94,22 @@ fn a_check_says_what_a_running_job_would_keep_lose_or_need_rebuilt() {
     await_checkpoint(&job);
     let kept = site.check(TOTALS).saved_state;
     assert_has(&kept[0], &["would resume from"]);
-    assert_eq!(kept[1..], ["keeps the reading of `orders`", "keeps the aggregation by `shop` for `result`"]);
+    assert_eq!(
+        kept[1..],
+        [
+            "keeps the reading of `orders`",
+            "keeps the aggregation by `shop` for `result`",
+            "keeps a ledger with an entry for each row of `result`, for --rebuild"
+        ]
+    );
     let edited = TOTALS.replace("SUM", "MAX");
     assert_has(&site.check(&edited).errors[0].to_string(), &["`MAX(price)` is new", "--rebuild"]);
-    let rebuilt = site.check(&format!("SET 'tamias.checkpointing.rebuild' = 'true'; {edited}"));
+    let rebuilt = site.check(&format!("{REBUILD} {edited}"));
     assert_has(&rebuilt.saved_state[0], &["would be rebuilt"]);
     let afresh = site.check("SET 'tamias.checkpointing.start-afresh' = 'true'");
     assert_has(&afresh.other_warnings[0], &["at every start", "-Dtamias.checkpointing.start-afresh=true"]);
+    fs::remove_file(site.path("orders/1")).unwrap();
+    assert_has(&format!("{:?}", site.check(&format!("{REBUILD} {edited}"))), &["the history of table"]);
     job.cancel();
     job.wait().unwrap_err();
 }

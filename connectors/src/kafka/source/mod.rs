@@ -15,6 +15,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tamias_runtime::connector::{Acknowledger, JobContext, ScanRequest, SourceReader, TableSource};
+use tamias_runtime::internal::ScanRequestExt;
 use tamias_runtime::internal::warnings::warn;
 use tamias_runtime::options::{ConfigOption, OptionReader, parse};
 use tamias_runtime::types::Field;
@@ -120,7 +121,9 @@ impl TableSource for KafkaSource {
         let saved = scan.positions.clone().unwrap_or_default();
         let positions = scan.positions.as_deref();
         let splits = match &scan.replay_until {
-            Some(until) => splits_until(table, &consumer, &partitions, until, positions)?,
+            Some(until) => {
+                splits_until(table, &consumer, &partitions, until, scan.replay_scope(), positions)?
+            }
             None => {
                 check_unlisted(table, &partitions, &saved)?;
                 table.source.bounds.warn_of_skipping(table);

@@ -269,9 +269,10 @@ impl Bounds {
         let fixed = is_fixed.then(|| current.find(&self.start, Reset::Earliest)).transpose()?;
         let start = |(index, partition): (usize, &Partition)| {
             let prefix = format!("{partition}{FROM}");
-            let any = positions.range(prefix.clone()..).next().filter(|(name, _)| name.starts_with(&prefix));
+            let for_another_start =
+                positions.range(prefix.clone()..).next().filter(|(name, _)| name.starts_with(&prefix));
             let recorded = |text: &String| Ok(ReplayStart::Recorded(Split::parse_position(text)?.next));
-            match (positions.get(&self.start_name(partition)), any, &fixed) {
+            match (positions.get(&self.start_name(partition)), for_another_start, &fixed) {
                 (Some(text), ..) | (None, Some((_, text)), None) => recorded(text),
                 (None, None, _) if self.start.mode == Mode::Earliest => Ok(ReplayStart::Recorded(0)),
                 (None, _, Some(offsets)) => Ok(ReplayStart::Chosen(offsets[index])),
@@ -281,7 +282,8 @@ impl Bounds {
         partitions.iter().enumerate().map(start).collect()
     }
 
-    /// The name of the position that has the offset at which the job began to read a partition.
+    /// The name of the position that has the offset at which the job began to read a partition. Checkpoints hold these
+    /// names, so their words never change.
     pub(super) fn start_name(&self, partition: &Partition) -> String {
         let Bound { mode, timestamp, offsets, .. } = &self.start;
         let choice = match (mode, offsets.get(&partition.number)) {

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use rdkafka::error::RDKafkaErrorCode as Code;
 use tamias_runtime::Result;
-use tamias_runtime::connector::{JobContext, ScanProgress, ScanRequest, SourceEvent, SourceReader, SplitId};
+use tamias_runtime::connector::{JobContext, ScanRequest, SourceEvent, SourceReader, SplitId};
 
 use super::discovery::Discovery;
 use super::fetcher::Fetcher;
@@ -32,8 +32,8 @@ pub(super) struct KafkaReader {
     /// The mean size of the last messages.
     message_bytes: usize,
     is_bounded: bool,
-    /// In a replay, how far that has come. Its splits do not finish, as their partitions go on.
-    replay: Option<ScanProgress>,
+    /// In a replay the splits do not finish, as their partitions go on.
+    is_replay: bool,
     /// The reader's splits. A split's id is its position here.
     splits: Vec<Split>,
     /// How many splits have been announced, and how many of the announced ones have not finished.
@@ -73,9 +73,6 @@ impl KafkaReader {
         discovery: Option<Discovery>,
     ) -> Result<Self> {
         let is_replay = scan.replay_until.is_some();
-        let left =
-            splits.iter().map(|split| split.end.map_or(0, |end| (end - split.next).max(0).cast_unsigned()));
-        let replay = is_replay.then(|| job.progress.add_scan(left.sum()));
         let reset = match table.source.bounds.reset(&table) {
             _ if is_replay => "error",
             Reset::Earliest => "earliest",
@@ -98,7 +95,7 @@ impl KafkaReader {
             batch_size: job.batch_size,
             message_bytes: FETCH_BYTES / 64,
             is_bounded: table.source.bounds.has_end() || is_replay,
-            replay,
+            is_replay,
             splits,
             announced: 0,
             open: 0,
@@ -210,7 +207,7 @@ impl SourceReader for KafkaReader {
         }
         while let Some(id) = self.finished.pop() {
             self.open -= 1;
-            if self.replay.is_none() {
+            if !self.is_replay {
                 return Ok(SourceEvent::SplitFinished(SplitId(id)));
             }
         }
@@ -228,9 +225,6 @@ impl SourceReader for KafkaReader {
         };
         let split = &mut self.splits[id];
         let batch = self.rows.make(messages, &split.partition)?;
-        if let Some(progress) = &self.replay {
-            progress.advance((next - split.next).max(0).cast_unsigned());
-        }
         split.next = next;
         self.last_split = id;
         if split.is_finished() {

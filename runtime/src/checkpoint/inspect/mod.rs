@@ -69,46 +69,57 @@ impl SavedTables {
     /// Finds the checkpoint at `path`, or the newest of the one job whose checkpoints or savepoints are there. If the tables are
     /// to be read, it `opens` their files now, since a running job deletes them soon.
     pub fn find(path: &Location, opens: bool, job: &JobContext) -> Result<Self> {
-        while_it_runs(|| {
-            let checkpoint = newest_at(path)?;
-            let context = StateContext::of_job(job, None);
-            let mut opener = Opener::new(&checkpoint, false, &context);
-            let nodes = &checkpoint.metadata.nodes;
-            let mut tables = Vec::new();
-            for (index, node) in nodes.iter().enumerate() {
-                let description =
-                    subject(&node.identity, node.sinks.iter().map(|&sink| &nodes[sink].identity));
-                let names = node
-                    .states
-                    .keys()
-                    .chain(node.logs.keys())
-                    .filter(|name| !name.starts_with(PENDING))
-                    .collect_vec();
-                for &name in &names {
-                    let saved = node.states.get(name);
-                    let view = match saved {
-                        _ if node.identity.role == Role::Source => {
-                            positions(&checkpoint, node, &mut opener, &context)?
-                        }
-                        Some(saved) => {
-                            view(&node.identity, name, saved, opens.then_some(&mut opener), &context)?
-                        }
-                        None => View { names: Vec::new(), types: Vec::new(), reader: None },
-                    };
-                    let runs =
-                        |saved: &SavedState| saved.tables.values().flatten().map(|run| run.info.len).sum();
-                    tables.push(SavedTable {
-                        name: table_name(&node.identity.kind, index + 1, (names.len() > 1).then_some(name)),
-                        description: description.clone(),
-                        keys: saved.map(|saved| saved.keys),
-                        bytes: saved.map(runs),
-                        schema: view.schema(),
-                        reader: view.reader,
-                    });
+        while_it_runs(
+            path,
+            || newest_at(path),
+            |checkpoint| {
+                let checkpoint = checkpoint.ok_or_else(|| {
+                    Error::new(ErrorKind::Checkpoint, format!("`{path}` has no checkpoint"))
+                })?;
+                let context = StateContext::of_job(job, None);
+                let mut opener = Opener::new(&checkpoint, false, &context);
+                let nodes = &checkpoint.metadata.nodes;
+                let mut tables = Vec::new();
+                for (index, node) in nodes.iter().enumerate() {
+                    let description =
+                        subject(&node.identity, node.sinks.iter().map(|&sink| &nodes[sink].identity));
+                    let names = node
+                        .states
+                        .keys()
+                        .chain(node.logs.keys())
+                        .filter(|name| !name.starts_with(PENDING))
+                        .collect_vec();
+                    for &name in &names {
+                        let saved = node.states.get(name);
+                        let view = match saved {
+                            _ if node.identity.role == Role::Source => {
+                                positions(&checkpoint, node, &mut opener, &context)?
+                            }
+                            Some(saved) => {
+                                view(&node.identity, name, saved, opens.then_some(&mut opener), &context)?
+                            }
+                            None => View { names: Vec::new(), types: Vec::new(), reader: None },
+                        };
+                        let runs = |saved: &SavedState| {
+                            saved.tables.values().flatten().map(|run| run.info.len).sum()
+                        };
+                        tables.push(SavedTable {
+                            name: table_name(
+                                &node.identity.kind,
+                                index + 1,
+                                (names.len() > 1).then_some(name),
+                            ),
+                            description: description.clone(),
+                            keys: saved.map(|saved| saved.keys),
+                            bytes: saved.map(runs),
+                            schema: view.schema(),
+                            reader: view.reader,
+                        });
+                    }
                 }
-            }
-            Ok(Self { folder: checkpoint.folder.to_string(), tables })
-        })
+                Ok(Self { folder: checkpoint.folder.to_string(), tables })
+            },
+        )
     }
 }
 
@@ -155,7 +166,7 @@ fn shown_type(data_type: &DataType) -> DataType {
     }
 }
 
-fn newest_at(path: &Location) -> Result<Checkpoint> {
+fn newest_at(path: &Location) -> Result<Option<Checkpoint>> {
     let mut found = Vec::from_iter(if path.is_folder() { latest_in(path)? } else { None });
     if found.is_empty() && path.is_folder() {
         for folder in list(path)?.iter().filter(|entry| entry.is_folder()) {
@@ -170,7 +181,7 @@ fn newest_at(path: &Location) -> Result<Checkpoint> {
         return Err(Error::invalid_option(format!("`{path}` has several checkpoints or savepoints"))
             .help(format!("name one of them:\n  {folders}")));
     }
-    found.pop().ok_or_else(|| Error::new(ErrorKind::Checkpoint, format!("`{path}` has no checkpoint")))
+    Ok(found.pop())
 }
 
 fn view<'a>(

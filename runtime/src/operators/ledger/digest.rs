@@ -1,6 +1,6 @@
 //! A number that stands for a row. Checkpoints hold these, so the way in which they are made never changes.
 //!
-//! It is the sum of a hash for each value that is not NULL, together with the column's name. So a row keeps its digest when
+//! It is the sum of a hash for each value that is not NULL, together with the column's name and unit. So a row keeps its digest when
 //! its table's columns are moved, when one is added, and when a type of integers is widened.
 
 use arrow::array::{Array, AsArray, RecordBatch};
@@ -9,12 +9,12 @@ use arrow::datatypes::{DataType, Int64Type};
 use twox_hash::XxHash3_64;
 
 use crate::Result;
-use crate::state::RowCodec;
+use crate::state::{RowCodec, SavedType};
 
 pub(super) fn digests(rows: &RecordBatch) -> Result<Vec<i64>> {
     let mut digests = vec![0_i64; rows.num_rows()];
     for (field, column) in rows.schema_ref().fields().iter().zip(rows.columns()) {
-        let seed = XxHash3_64::oneshot(field.name().as_bytes());
+        let seed = XxHash3_64::oneshot([field.name(), &unit_of(column.data_type())?[..]].concat().as_bytes());
         let nulls = column.logical_nulls();
         let mut add = |row: usize, value: &[u8]| {
             if nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)) {
@@ -41,11 +41,21 @@ pub(super) fn digests(rows: &RecordBatch) -> Result<Vec<i64>> {
     Ok(digests)
 }
 
+/// What tells equal bytes apart that stand for different values, such as those of 1234 and 12.34.
+fn unit_of(data_type: &DataType) -> Result<String> {
+    Ok(match data_type {
+        DataType::Utf8View => "\0text".to_owned(),
+        DataType::Decimal128(_, scale) => format!("\0scale {scale}"),
+        integers if integers.is_signed_integer() => "\0integer".to_owned(),
+        other => format!("\0{}", SavedType::of(other)?),
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use std::sync::Arc;
 
-    use arrow::array::{ArrayRef, Float64Array, Int32Array, Int64Array, StringViewArray};
+    use arrow::array::{ArrayRef, Decimal128Array, Float64Array, Int32Array, Int64Array, StringViewArray};
 
     use super::*;
 
@@ -64,7 +74,12 @@ mod tests {
             digest([("a", int(Some(1))), ("b", int(Some(2)))]),
             digest([("a", int(Some(2))), ("b", int(Some(1)))])
         );
+        let decimal = |scale| {
+            Arc::new(Decimal128Array::from(vec![1234]).with_precision_and_scale(12, scale).unwrap())
+                as ArrayRef
+        };
+        assert_ne!(digest([("n", decimal(0))]), digest([("n", decimal(2))]));
         let float: ArrayRef = Arc::new(Float64Array::from(vec![0.5]));
-        assert_eq!(digest([("n", int(Some(7))), ("s", text), ("x", float)]), 5_369_314_270_774_593_219);
+        assert_eq!(digest([("n", int(Some(7))), ("s", text), ("x", float)]), -5_698_385_231_181_121_559);
     }
 }

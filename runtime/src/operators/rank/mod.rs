@@ -13,7 +13,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
-use arrow::array::{Int64Array, RecordBatch};
+use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use arrow::datatypes::SchemaRef;
 use hashbrown::HashMap;
 use hashbrown::hash_map::Entry;
@@ -266,7 +266,13 @@ impl TopN {
 
     /// The stored row that the retraction at `row` of the batch means, if it is equal to none.
     #[cold]
-    fn find_by_upsert_key(&mut self, slot: Slot, batch: &ChangeBatch, row: usize) -> Result<Option<EntryId>> {
+    fn find_by_upsert_key(
+        &mut self,
+        slot: Slot,
+        sort_key: &[u8],
+        batch: &ChangeBatch,
+        row: usize,
+    ) -> Result<Option<EntryId>> {
         let Some(lookup) = &mut self.upsert_key else { return Ok(None) };
         let rankings = &mut self.rankings.values;
         let found = lookup.find(&mut rankings.rows, slot, batch, row)?;
@@ -274,10 +280,15 @@ impl TopN {
             return Ok(found);
         }
         let wanted = lookup.keys_of(batch.slice(row, 1).rows().columns())?;
-        rankings.recall_first_where(slot, &[], |columns, len| {
+        let mut choose = |columns: &[ArrayRef], len| {
             let keys = lookup.keys_of(columns)?;
             Ok((0..len).find(|&index| keys.get(index) == wanted.get(0)))
-        })
+        };
+        // The row is nearly always where the retraction sorts, as when it only lacks a column that is new.
+        match rankings.recall_first_where(slot, sort_key, &mut choose)? {
+            None => rankings.recall_first_where(slot, &[], choose),
+            found => Ok(found),
+        }
     }
 }
 
@@ -312,7 +323,7 @@ impl Operator for TopN {
             let is_retraction = batch.kind(row).is_retraction();
             let changed = if is_retraction {
                 match self.rankings.values.find(slot, sort_keys.get(row), bytes)? {
-                    None => self.find_by_upsert_key(slot, &batch, row)?,
+                    None => self.find_by_upsert_key(slot, sort_keys.get(row), &batch, row)?,
                     equal => equal,
                 }
             } else {

@@ -123,6 +123,8 @@ fn a_savepoint_leaves_its_job_running_unless_it_is_to_end_it() {
     let job = format!("/jobs/{}", served.job(NAME));
     let route = format!("{job}/savepoints");
     assert_eq!(served.send("POST", &route, &[], r#"{"drain":true}"#).status(), 400);
+    assert_eq!(served.send("POST", &route, &[], r#"{"triggerId":"7"}"#).status(), 202);
+    assert_eq!(served.send("POST", &format!("{job}/stop"), &[], r#"{"triggerId":"7"}"#).status(), 409);
     for (body, state) in [("", "RUNNING"), (r#"{"cancel-job":true,"target-directory":null}"#, "FINISHED")] {
         let accepted: Value = serde_json::from_str(served.send("POST", &route, &[], body).body()).unwrap();
         let outcome = format!("{route}/{}", accepted["request-id"].as_str().unwrap());

@@ -108,7 +108,7 @@ impl Site {
         let agent: ureq::Agent = ureq::Agent::config_builder().proxy(None).build().into();
         let mut answer = agent.post(url).send(json!({ "target-directory": folder }).to_string()).unwrap();
         assert!(serde_json::from_str::<Value>(&answer.body_mut().read_to_string().unwrap()).unwrap()["request-id"].is_string());
-        job.until_it_says("has made the savepoint");
+        job.until_it_says("has taken the savepoint");
         folder
     }
 }
