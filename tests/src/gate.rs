@@ -19,6 +19,7 @@ pub(crate) struct Gate(Arc<Mutex<Readers>>);
 struct Readers {
     limit: Option<usize>,
     passes_replays: bool,
+    has_had_finished_split: bool,
     /// The batches that each has emitted, or `None` once it has finished.
     emitted: Vec<Option<usize>>,
 }
@@ -53,6 +54,10 @@ impl Gate {
     /// Lets the readers of the running job go on, to this many batches in all.
     pub(crate) fn move_to(&self, batches: usize) {
         self.0.lock().limit = Some(batches);
+    }
+
+    pub(crate) fn has_had_finished_split(&self) -> bool {
+        self.0.lock().has_had_finished_split
     }
 
     /// Waits until no reader has more to do, and returns whether the gate is what holds any.
@@ -136,6 +141,7 @@ impl SourceReader for Gated<(usize, Box<dyn SourceReader>)> {
             return Ok(SourceEvent::Pending);
         }
         let event = reader.poll(timeout)?;
+        self.gate.0.lock().has_had_finished_split |= matches!(event, SourceEvent::SplitFinished(_));
         let emitted = &mut self.gate.0.lock().emitted[*index];
         match event {
             SourceEvent::Rows(_, ref batch)

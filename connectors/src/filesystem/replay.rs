@@ -45,19 +45,22 @@ pub(super) fn files_until(
         return Err(history_is_gone(&table.name, &format!("`{name}` is not there any more"), PUT_IT_BACK));
     }
     check_unchanged(table, &files)?;
-    // Changes apply in order, and those in a file that had not been begun come after all others of its partition.
-    let is_same_table = files.iter().any(|(end, _)| end.is_some());
-    let begun_folders: HashSet<_> = files.iter().filter(|(end, _)| end.is_some()).map(folder_of).collect();
-    let is_new_part = |file: &KnownFile| {
-        !is_same_table || (!table.partitioning.keys.is_empty() && !begun_folders.contains(&folder_of(file)))
-    };
-    files.retain(|file| file.0.is_some() || (scope == ReplayScope::AlsoNewParts && is_new_part(file)));
+    let adds_new_parts = scope == ReplayScope::AlsoNewParts && are_others_new_parts(table, &files);
+    files.retain(|(end, _)| end.is_some() || adds_new_parts);
     files.sort_by_key(|(end, _)| end.map_or(u64::MAX, |end| end.turn));
     Ok(files.into_iter().map(|(end, split)| Split { end: end.filter(|end| !end.is_done), ..split }).collect())
 }
 
-fn folder_of((_, split): &KnownFile) -> Option<PathBuf> {
-    split.file.path.parent().map(Path::to_owned)
+/// Whether all files that had not been begun are of another table or other partitions. Changes apply in order, so those are read only if
+/// nothing is left to come before them.
+fn are_others_new_parts(table: &FileTable, files: &[KnownFile]) -> bool {
+    let (begun, others): (Vec<_>, Vec<_>) = files.iter().partition(|(end, _)| end.is_some());
+    let begun_folders: HashSet<_> = begun.iter().map(|(_, split)| split.file.path.parent()).collect();
+    let is_new_partition = |split: &Split| {
+        !table.partitioning.keys.is_empty() && !begun_folders.contains(&split.file.path.parent())
+    };
+    begun.iter().all(|(end, _)| end.is_some_and(|end| end.is_done))
+        && (begun.is_empty() || others.iter().all(|(_, split)| is_new_partition(split)))
 }
 
 /// Fails if a file has another size than it had. A text file that was being read may have grown.

@@ -41,5 +41,17 @@ impl Endpoint {
 pub(super) fn address_of(table: &TableReference) -> String {
     let options = table.options().without_secrets();
     let keys = ["path", "url", "table-name", "topic", "properties.bootstrap.servers"];
-    digest(keys.map(|key| options.text(key).unwrap_or_default().split('?').next().unwrap_or_default()))
+    let place = |key| {
+        options.text(key).unwrap_or_default().split('?').next().unwrap_or_default().trim_end_matches('/')
+    };
+    digest(keys.map(place))
+}
+
+/// A digest of the name of a table's folder, its table in a database, or its topic.
+pub(super) fn outside_name_of(table: &TableReference) -> String {
+    let options = table.options();
+    let last_part = |key| {
+        options.text(key).unwrap_or_default().trim_end_matches('/').rsplit('/').next().unwrap_or_default()
+    };
+    digest(["path", "table-name", "topic"].map(last_part))
 }

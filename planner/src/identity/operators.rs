@@ -17,7 +17,7 @@ use tamias_runtime::internal::{JobGraphExt, TimeZoneExt};
 use tamias_runtime::job::{JobGraph, NodeId};
 use tamias_runtime::time::TimeZone;
 
-use super::endpoint::{Endpoint, address_of};
+use super::endpoint::{Endpoint, address_of, outside_name_of};
 use super::kinds::kind_of;
 use super::lineage::{Lineage, aggregate, expression, match_expression};
 use super::loose::Strictness;
@@ -166,6 +166,7 @@ impl<'a> Derivation<'a> {
         self.identity.declared = input.pick(&self.node.sink_key);
         if let Subject::Table { table, .. } = &self.node.subject {
             self.identity.address = address_of(table);
+            self.identity.outside_name = outside_name_of(table);
         }
         let zone = zone.region().map_or_else(|| zone.offset_at(0).to_string(), str::to_owned);
         let column =

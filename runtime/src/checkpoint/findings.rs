@@ -81,12 +81,13 @@ impl Restore {
             .map(|node| &node.identity)
             .filter(|other| other.role == Role::Sink && other.details == old.details);
         if old.declared.is_empty()
-            || old.address != new.address
+            || !old.may_be_table_of(new)
             || of_table.any(|other| fitter.are_same(&other.declared, &new.declared))
         {
             return None;
         }
-        let [before, now] = [old, new].map(|sink| quoted(&Term::list(&sink.declared).text));
+        let [before, now] =
+            [old, new].map(|sink| quoted(&Term::list(&sink.declared).text.split(", ").unique().join(", ")));
         let change = if before == now {
             "is made of something else now".to_owned()
         } else {

@@ -161,7 +161,11 @@ impl<'a> Fitter<'a> {
         for (term, found) in wanted.iter().zip(found) {
             fit.note_match(found.map(|position| &saved.terms[position]), term);
             let mut filler = Filler { fitter: self, saved, dropped: &dropped, fit, gap: None, steps: 0 };
-            let pick = filler.fill(term, Some(&[])).map_err(|reason| {
+            let pick = match found {
+                Some(position) => Ok(filler.take(position)),
+                None => filler.fill(term, Some(&[])),
+            };
+            let pick = pick.map_err(|reason| {
                 let is_changed = dropped.iter().any(|old| old.text == term.text);
                 Misfit::Lack(match reason {
                     _ if is_changed => format!("`{}` has another type or definition now", term.text),
@@ -264,8 +268,7 @@ impl Filler<'_> {
     #[recursive::recursive]
     fn fill(&mut self, term: &Term, sides: Option<&[&str]>) -> Result<Pick, Option<String>> {
         if let Some(position) = sides.and_then(|sides| self.saved.find(term, sides)) {
-            self.gap = self.gap.max(self.saved.terms[position].gap);
-            return Ok(Pick::Saved(position));
+            return Ok(self.take(position));
         }
         self.steps += 1;
         let data_type = term.data_type.as_ref().filter(|_| self.steps <= MAX_STEPS).ok_or(None)?;
@@ -311,6 +314,11 @@ impl Filler<'_> {
                 Ok(null())
             }
         }
+    }
+
+    fn take(&mut self, position: usize) -> Pick {
+        self.gap = self.gap.max(self.saved.terms[position].gap);
+        Pick::Saved(position)
     }
 
     /// Whether `pick` gives NULL for a row that has NULL in all saved columns.

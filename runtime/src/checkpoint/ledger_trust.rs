@@ -1,6 +1,7 @@
 //! Whether a saved ledger knows all that its table holds. One that may not is partial: the next rebuild writes every row.
 
 use super::Restore;
+use super::metadata::SavedNode;
 use crate::graph::{LEDGER, NodeId};
 use crate::operators::Stage;
 
@@ -10,11 +11,7 @@ impl Restore {
             return newest.is_ledger_partial(ledger);
         }
         let sinks = (0..self.claims.len()).filter(|&sink| self.graph.ledger_of(sink) == Some(ledger));
-        let address = |sink: usize| self.graph.identity(sink).map(|identity| &identity.address);
-        let mut old_sinks = sinks.filter_map(|sink| {
-            self.saved(NodeId(sink))
-                .filter(|old| old.identity.address.is_empty() || Some(&old.identity.address) == address(sink))
-        });
+        let mut old_sinks = sinks.filter_map(|sink| self.earlier_sink(sink));
         let Some(saved) = self.saved(NodeId(ledger)) else {
             // It is new, and has missed what its sinks have had.
             return old_sinks.next().is_some();
@@ -28,8 +25,16 @@ impl Restore {
             true => (!metadata.is_stopped || metadata.stage == Stage::Delivery) && !is_exactly_once,
             false => self.is_rollback || self.starts_over || !metadata.is_stopped,
         };
-        // To write all rows again corrects only a table with a key.
-        saved.identity.is_partial || (may_have_been_written && !saved.identity.key_names.is_empty())
+        // To write all rows again corrects only a table with a key. One without is in doubt only if it is known to have had more.
+        let is_keyed = !saved.identity.key_names.is_empty();
+        saved.identity.is_partial
+            || (may_have_been_written && (is_keyed || (self.is_rollback && !self.is_own)))
+    }
+
+    /// What `sink` had saved, unless it wrote another table then.
+    pub(super) fn earlier_sink(&self, sink: usize) -> Option<&SavedNode> {
+        let new = self.graph.identity(sink)?;
+        self.saved(NodeId(sink)).filter(|old| old.identity.may_be_table_of(new))
     }
 
     /// The job's newest checkpoint, if this is a rollback and `node` is a ledger that is taken from there.

@@ -82,11 +82,16 @@ impl RebuildBase {
             let table = identity.table().unwrap_or_default();
             match &step.kind {
                 TransformationKind::Source(spec) if !spec.source.can_replay() && !self.reads_whole(node) => {
-                    Some(format!("the `{}` connector cannot give the rows of `{table}` again", identity.facet("connector")))
+                    Some(format!(
+                        "the `{}` connector cannot give the rows of `{table}` again",
+                        identity.facet("connector")
+                    ))
                 }
-                TransformationKind::Sink(spec) if spec.write.overwrite => Some(format!("it overwrites `{table}`")),
+                TransformationKind::Sink(spec) if spec.write.overwrite => {
+                    Some(format!("it overwrites `{table}`"))
+                }
                 TransformationKind::Sink(_) if self.is_unknown_without_key(node) => Some(format!(
-                    "`{table}` has no primary key, and the job has no ledger of the changes that it has given it"
+                    "`{table}` has no primary key, and no ledger has all the changes that it has been given"
                 )),
                 _ => None,
             }
@@ -122,8 +127,11 @@ impl RebuildBase {
                     };
                     Some(format!(
                         "`{table}` takes only inserts, so it keeps its rows and gets the edited query's from here on.{seam} For all \
-                         of them, rebuild into another table, path or topic"
+                         of them, rebuild into a folder, a table or a topic of another name"
                     ))
+                }
+                (TransformationKind::Sink(_), _) if self.0.saved(NodeId(node)).is_some() && self.0.earlier_sink(node).is_none() => {
+                    Some(format!("`{table}` is a folder, a table or a topic of another name now, so it gets all rows"))
                 }
                 (_, Some(OperatorSpec::LookupJoin(_))) => {
                     Some("a lookup join finds what its table has now, also for the earlier rows".to_owned())
@@ -163,7 +171,9 @@ impl RebuildBase {
         };
         let scope = if self.reads_whole(source.0) {
             ReplayScope::Whole
-        } else if self.feeds_passed_over(source.0) {
+        } else if self.feeds_passed_over(source.0)
+            || self.0.graph.operators().any(|(_, spec)| spec.follows_watermark())
+        {
             ReplayScope::AsRead
         } else {
             ReplayScope::AlsoNewParts
@@ -181,11 +191,7 @@ impl RebuildBase {
 
     /// Whether a sink is to get nothing from the replay. One that is new and takes only inserts gets its rows as they come.
     pub(crate) fn is_muted(&self, sink: NodeId) -> bool {
-        let is_same_table = |(old, new): (&SavedNode, &Identity)| {
-            old.identity.address.is_empty() || old.identity.address == new.address
-        };
-        self.0.saved(sink).zip(self.0.graph.identity(sink.0)).is_some_and(is_same_table)
-            || self.0.graph.ledger_of(sink.0).is_some()
+        self.0.earlier_sink(sink.0).is_some() || self.0.graph.ledger_of(sink.0).is_some()
     }
 
     /// Whether `node` is a sink that never gets the rows of the replay, and whose readers would miss them.
@@ -257,7 +263,7 @@ impl RebuildBase {
     /// Whether the table of `sink` has no key, has had rows, and needs retractions of rows that are not known.
     fn is_unknown_without_key(&self, sink: usize) -> bool {
         let graph = &self.0.graph;
-        let Some(old) = self.0.saved(NodeId(sink)) else { return false };
+        let Some(old) = self.0.earlier_sink(sink) else { return false };
         if graph.updatable_table(sink).is_none_or(|table| !table.key.is_empty()) {
             return false;
         }

@@ -2,9 +2,7 @@
 
 use std::cmp::Reverse;
 
-use itertools::Itertools;
-
-use super::folder::{JobKey, list};
+use super::folder::{JobKey, list, number_of};
 use super::metadata::{Checkpoint, FILE_NAME, Metadata};
 use crate::graph::Role;
 use crate::operators::Stage;
@@ -20,7 +18,14 @@ pub(crate) fn find_savepoint(
     key: &JobKey,
     fingerprint: &str,
 ) -> Result<Option<Checkpoint>> {
-    let all: Vec<Checkpoint> = paths.iter().map(savepoints_in).flatten_ok().try_collect()?;
+    let mut all = Vec::new();
+    for path in paths {
+        match savepoints_in(path) {
+            // An earlier job of the script may have started from this checkpoint of its own, and deleted it since.
+            Err(_) if paths.len() > 1 && number_of(path).is_some() && path.info_if_there()?.is_none() => {}
+            found => all.extend(found?),
+        }
+    }
     let ranked = all.into_iter().filter_map(|savepoint| {
         let Metadata { fingerprint: saved, time, .. } = &savepoint.metadata;
         Some(((distance(&savepoint.metadata, key)?, saved != fingerprint, Reverse(*time)), savepoint))

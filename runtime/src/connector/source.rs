@@ -115,7 +115,7 @@ pub struct ScanRequest {
 /// What a replay reads beside what the earlier scan has.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ReplayScope {
-    /// Nothing, since an append-only table would never get those rows.
+    /// Nothing, since an append-only table would never get those rows, or their watermarks would be lost.
     AsRead,
     /// The topics or folders that the earlier scan knew nothing of, so that their rows count in the delivery.
     AlsoNewParts,

@@ -39,9 +39,12 @@ pub struct Identity {
     /// primary key.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub declared: Vec<Term>,
-    /// For a sink, a digest of where its table lies. With another, it is another table to a rebuild.
+    /// For a sink, a digest of where its table lies. A ledger holds only for that.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub address: String,
+    /// For a sink, a digest of the name that its table has there. The same name elsewhere may be the same table, moved.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub outside_name: String,
     /// For a sink, a digest of what decides its rows and is not in the job's fingerprint.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub settings: String,
@@ -119,6 +122,7 @@ impl Identity {
             filters: Vec::new(),
             declared: Vec::new(),
             address: String::new(),
+            outside_name: String::new(),
             settings: String::new(),
             key_names: Vec::new(),
             is_partial: false,
@@ -140,6 +144,11 @@ impl Identity {
     /// The last part of the name of the table that it reads or writes, if it has one.
     pub(crate) fn table(&self) -> Option<&str> {
         self.facets.get("table")?.text.rsplit('.').next()
+    }
+
+    /// Whether the table that this saved sink has written may be the one that `new` writes.
+    pub(crate) fn may_be_table_of(&self, new: &Self) -> bool {
+        self.outside_name.is_empty() || self.outside_name == new.outside_name
     }
 
     pub(crate) fn describe(&self) -> String {

@@ -54,7 +54,7 @@ pub(super) struct Recovery {
     /// Whether the job has been started in this process, so that what was said of its start need not be said again.
     has_started: bool,
     /// Whether the ledgers of the job's newest checkpoint have failed to load for a rollback.
-    pub(super) is_newest_damaged: bool,
+    is_newest_damaged: bool,
     /// What the next checkpoint says of rebuilds and edits.
     progress: Progress,
 }
@@ -257,6 +257,16 @@ impl Recovery {
             is_due: self.is_savepoint_chosen || resumption.outdates_stop(),
         };
         Ok(Start::From(Some(Box::new(resumption))))
+    }
+
+    /// Has a rollback take its ledgers from its savepoint, after an `error` that may be the newest checkpoint's.
+    pub(super) fn do_without_newest(&mut self, job: &str, error: &Error) {
+        warn(format!(
+            "job `{job}` tries again without the ledgers of its last checkpoint: {}",
+            error.message()
+        ));
+        self.is_newest_damaged = true;
+        self.has_started = false;
     }
 
     /// What the job is doing.

@@ -38,11 +38,13 @@ impl Resumption {
         let is_undone = start.superseded.as_ref().is_some_and(|newest| {
             newest.metadata.is_edited || newest.metadata.fingerprint != graph.fingerprint()
         });
+        // Whatever has been written since the savepoint is not its work.
+        let is_overtaken = start.superseded.is_some() && graph.ledgers().next().is_some();
         if let Some(newest) = start.superseded {
             restore.roll_back(start.is_superseded_sound.then_some(newest));
         }
         let is_changed = restore.has_other_sql();
-        let is_edited = restore.is_edited() || restore.checkpoint.metadata.is_edited || is_undone;
+        let is_edited = restore.is_edited() || restore.checkpoint.metadata.is_edited || is_overtaken;
         let mut findings = restore.findings();
         let is_undeliverable = stage == Stage::Delivery && (is_changed || !restore.takes_all_ledgers());
         if is_undeliverable {
@@ -57,7 +59,7 @@ impl Resumption {
         if !findings.losses.is_empty() && (is_undeliverable || !settings.ignores_unclaimed_state) {
             return Err(refusal(&findings, &RebuildBase(restore)));
         }
-        if is_undone && !is_changed && graph.ledgers().next().is_some() {
+        if is_overtaken && is_undone && !is_changed {
             findings.warnings.push(
                 "other SQL has written its tables since that savepoint. A row that this job does not write again stays as it is, \
                  until the job is run with --rebuild"

@@ -79,7 +79,7 @@ impl Supervisor {
             Err(error)
                 if error.kind() == ErrorKind::Checkpoint && restore.is_some_and(Restore::borrows_ledgers) =>
             {
-                self.recovery.is_newest_damaged = true;
+                self.recovery.do_without_newest(&job.name, &error);
                 return self.prepare();
             }
             loaded => loaded.map_err(with_remedies)?,

@@ -110,6 +110,31 @@ fn a_second_process_is_refused_and_one_that_was_paused_is_fenced_out() {
 
 #[test]
 #[ignore = "needs MinIO"]
+fn a_job_is_looked_into_rebuilt_and_taken_back() {
+    let site = Site::on(Server::minio());
+    let mut job = site.start(&format!("SET 'execution.checkpointing.num-retained' = '1000'; {SUM}"));
+    site.await_total(&mut job, 1);
+    let mut state =
+        super::command(&["state", "s3://state/jobs", "--output", "csv", "-e", "SELECT total FROM ledger_3"]);
+    state.args(site.server.options().iter().map(|option| format!("-D{option}")));
+    let (_, out, err) = finish(state.spawn().unwrap());
+    assert_eq!(out, "total\n1\n", "{err}");
+    let said = job.stop();
+    let checkpoint = said.rsplit('`').nth(1).unwrap();
+
+    let rebuild =
+        "SET 'tamias.checkpointing.rebuild' = 'true'; SET 'execution.checkpointing.num-retained' = '1000';";
+    let back = format!("SET 'tamias.checkpointing.from' = '{checkpoint}'; {SUM}");
+    for sql in [SUM.replace("(n)", "(n * 2)"), back] {
+        let mut job = site.start(&format!("{rebuild} {sql}"));
+        job.until_it_says("has been rebuilt");
+        job.stop();
+    }
+    assert_eq!(site.changes(), ["+I,1", "+I,1", "+I,2", "-D,1", "-D,2"]);
+}
+
+#[test]
+#[ignore = "needs MinIO"]
 fn an_outage_is_tolerated_or_else_restarts_the_job_and_costs_no_row() {
     for (tolerated, sign) in [(1000, "is tried again"), (0, "restarts in")] {
         let mut site = Site::on(Server::minio());

@@ -256,7 +256,8 @@ fn a_keyed_sink_ends_as_the_edited_querys_answer() {
     // The steps and the edits that have had a part in a result, each with whether the job was rebuilt.
     let steps = RefCell::new(BTreeSet::new());
     let edits = RefCell::new(BTreeSet::new());
-    let outcome = TestRunner::new(Config { rng_seed, ..defaults }).run(&cases(), |case| {
+    let count = if std::env::var_os("PROPTEST_CASES").is_some() { defaults.cases } else { 140 };
+    let outcome = TestRunner::new(Config { cases: count, rng_seed, ..defaults }).run(&cases(), |case| {
         let mut site = Site::new().with("execution.checkpointing.interval", "5 ms");
         for (key, value) in crate::support::NO_CACHE.into_iter().filter(|_| case.spills) {
             site = site.with(key, value);

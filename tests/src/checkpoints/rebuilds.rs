@@ -1,5 +1,7 @@
 //! Jobs that read their sources again after an edit, and what their sinks get of that.
 
+use tamias_test_support::wait_until;
+
 use super::*;
 use crate::support::changelog;
 
@@ -11,7 +13,7 @@ impl Site {
 
     /// Rebuilds the job of `sql`, and stops it before it reads on. Returns the changes that `result` has had of that.
     #[track_caller]
-    fn rebuild(&self, sql: &str) -> String {
+    pub(super) fn rebuild(&self, sql: &str) -> String {
         let before = self.changes();
         let (tables, gate) = self.session();
         gate.close_after_replay(0);
@@ -20,7 +22,7 @@ impl Site {
             assert_eq!(job.wait_timeout(Duration::from_millis(1)), None);
         }
         job.stop();
-        job.wait().unwrap_err();
+        assert_eq!(job.wait().is_err(), job.is_bounded());
         self.changes().strip_prefix(&before).unwrap().split_inclusive(']').map(str::trim).sorted().join(" ")
     }
 }
@@ -89,6 +91,7 @@ fn an_append_only_table_in_a_new_place_gets_everything_and_one_of_another_source
     site.interrupt(&copy("first"), 4);
     site.put("result/.keep", "");
     site.rebuild(&copy("second"));
+    site.rebuild(&copy("./second/"));
     site.put("moved/1", "9,z,1\n");
     let warnings =
         site.warnings(&format!("{REBUILD} ALTER TABLE orders SET ('path' = '$/moved'); {}", copy("second")));
@@ -115,17 +118,31 @@ fn other_windows_for_an_append_only_table_are_warned_of() {
 #[test]
 fn the_partitions_that_a_filter_had_left_out_count_in_the_delivery() {
     let site = Site::new();
-    ["parts/r=a/1", "parts/r=a/2", "parts/r=b/1", "parts/r=b/2"]
-        .into_iter()
-        .for_each(|name| site.put(name, "1\n"));
+    ["parts/r=a/1", "parts/r=b/1", "parts/r=b/2"].into_iter().for_each(|name| site.put(name, "1\n"));
     let sql = |filter| {
         format!(
-            "CREATE TABLE parts (n INT, r STRING) PARTITIONED BY (r) WITH ('connector' = 'filesystem', 'path' = '$/parts', 'format' = 'csv');
+            "CREATE TABLE parts (n INT, r STRING) PARTITIONED BY (r) WITH ('connector' = 'filesystem', 'path' = '$/parts', 'format' = 'csv',
+               'source.monitor-interval' = '1 h');
              {KEYED} INSERT INTO `result` SELECT 'n', SUM(n) FROM parts WHERE {filter}"
         )
     };
-    site.interrupt(&sql("r = 'a'"), 1);
+    let (job, gate) = site.hold(&sql("r = 'a'"), 1);
+    gate.move_to(2);
+    wait_until(|| gate.has_had_finished_split(), String::new);
+    job.stop();
+    job.wait().unwrap();
     assert_eq!(site.rebuild(&sql("r >= 'a'")), "+I[n, 3] -D[n, 1]");
+}
+
+#[test]
+fn a_renamed_column_keeps_its_values_in_the_ledger() {
+    let site = Site::new();
+    site.interrupt(TOTALS, 1);
+    let renamed = "ALTER TABLE `result` RENAME b TO total;";
+    site.rebuild(&format!("{renamed} {}", totals("id > 1")));
+    let changes =
+        changelog(&session(&[]), &site.placed(&format!("{TABLES} {renamed} SELECT * FROM `result`")));
+    assert_eq!(changes, "+I[a, NULL] -D[a, 10]");
 }
 
 #[test]
@@ -154,7 +171,7 @@ fn a_table_of_upserts_that_a_killed_job_has_written_gets_every_row_again() {
     let total = || database.query_row("SELECT b FROM t WHERE a = 'a'", [], |row| row.get::<_, i64>(0)).ok();
     site.interrupt(&sql("id > 0"), 4);
     let (job, _) = site.hold(&sql("id > 0"), 1);
-    tamias_test_support::wait_until(|| total() == Some(90), String::new);
+    wait_until(|| total() == Some(90), String::new);
     job.cancel();
     job.wait().unwrap_err();
     assert_has(

@@ -71,6 +71,17 @@ fn a_rebuild_after_a_rollback_takes_away_what_the_bad_version_has_written() {
 }
 
 #[test]
+fn a_rollback_with_a_rebuild_may_be_repeated() {
+    let site = Site::new();
+    let savepoint = site.hold(TOTALS, 2).0.stop_with_savepoint(site.path("saved"), false).unwrap();
+    let back = format!("{} {REBUILD} {TOTALS}", from(&savepoint));
+    site.interrupt(TOTALS, 3);
+    site.rebuild(&back);
+    site.finish(&back).unwrap();
+    assert_eq!(site.table("result"), ALL_TOTALS);
+}
+
+#[test]
 fn each_job_finds_its_own_savepoint_in_a_folder() {
     let site = Site::new();
     let other = TOTALS.replace("`result`", "other");

@@ -33,7 +33,7 @@ pub(super) fn splits_until(
     let (partitions, ends): (Vec<_>, Vec<_>) =
         saved_partitions(table, until)?.into_iter().sorted_by_key(|it| it.0.clone()).unzip();
     let to_present_end = |split: Split| Split { end: split.end.or(Some(split.latest)), ..split };
-    if until.is_empty() {
+    if until.is_empty() || (partitions.is_empty() && scope != ReplayScope::AsRead) {
         return Ok(bounds
             .splits(table, consumer, listed, positions)?
             .into_iter()
