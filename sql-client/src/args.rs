@@ -1,6 +1,7 @@
 //! The command line.
 
 use std::path::PathBuf;
+use std::process::ExitCode;
 
 use clap::builder::NonEmptyStringValueParser;
 use clap::error::{ContextKind, ContextValue, ErrorKind};
@@ -8,8 +9,9 @@ use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 use itertools::Itertools;
 use tamias_table_api::internal::Variables;
-use tamias_table_api::{EnvironmentSettings, Result};
+use tamias_table_api::{EnvironmentSettings, Error, Result};
 
+use crate::log::report;
 use crate::output::Format;
 
 /// The exit status for a bad flag, or a file that cannot be read.
@@ -199,6 +201,12 @@ impl SessionArgs {
             settings.with_option(key, &variables.fill_text(value)?)
         })
     }
+}
+
+/// Reports `error`, and returns the exit status for it.
+pub(crate) fn wrong_usage(error: &Error) -> ExitCode {
+    report(error);
+    ExitCode::from(WRONG_USAGE)
 }
 
 pub(crate) fn completions(shell: Shell) -> Vec<u8> {

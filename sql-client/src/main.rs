@@ -22,13 +22,11 @@ use std::io::Write;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use args::{Args, Command, WRONG_USAGE};
+use args::{Args, Command, wrong_usage};
 use input::Script;
-use log::report;
 use output::Output;
 use script::Runner;
 use session::Session;
-use tamias_table_api::Error;
 use tamias_table_api::internal::Variables;
 
 /// Statements are parsed and planned by recursion, on the thread that this is the stack of.
@@ -86,9 +84,4 @@ fn run(args: &Args) -> ExitCode {
         Runner::new(open_session(settings)).run(&mut scripts, args.console)
     };
     if is_success { ExitCode::SUCCESS } else { ExitCode::FAILURE }
-}
-
-fn wrong_usage(error: &Error) -> ExitCode {
-    report(error);
-    ExitCode::from(WRONG_USAGE)
 }

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use tamias_table_api::internal::{TableEnvironmentExt, Variables, storage_path};
 use tamias_table_api::{EnvironmentSettings, Result};
 
-use crate::args::StateArgs;
+use crate::args::{StateArgs, wrong_usage};
 use crate::input::Script;
 use crate::log::{self, report};
 use crate::output::Output;
@@ -17,7 +17,7 @@ pub(crate) fn run(args: &StateArgs) -> ExitCode {
     log::hide_query_jobs();
     let settings = match args.session.settings(EnvironmentSettings::in_batch_mode(), &Variables::default()) {
         Ok(settings) => settings,
-        Err(error) => return crate::wrong_usage(&error),
+        Err(error) => return wrong_usage(&error),
     };
     let session = Session::new(settings, Output { format: args.session.output, is_final: true });
     match list_or_query(args, session).inspect_err(report) {

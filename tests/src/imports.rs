@@ -38,7 +38,8 @@ const LAYERS: [(&str, &str); 6] = [
     ("server/src/lib.rs", "monitor < console"),
     (
         "sql-client/src/main.rs",
-        "allocator stdio text < screen < log < interrupt output progress < args < input session < check script shell test",
+        "allocator stdio text < screen table < log < interrupt output progress < args < input session \
+         < check script shell test < state",
     ),
 ];
 

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use tamias_table_api::{Error, Result};
 
 use self::file::TestFile;
-use crate::args::{TestArgs, WRONG_USAGE};
+use crate::args::{TestArgs, WRONG_USAGE, wrong_usage};
 use crate::text::printable;
 
 /// What became of one test.
@@ -35,7 +35,7 @@ enum Status {
 }
 
 pub(crate) fn run(args: &TestArgs) -> ExitCode {
-    run_all(args).unwrap_or_else(|error| crate::wrong_usage(&error))
+    run_all(args).unwrap_or_else(|error| wrong_usage(&error))
 }
 
 fn run_all(args: &TestArgs) -> Result<ExitCode> {
