@@ -53,6 +53,15 @@ pub(super) enum Misfit {
     Lack(String),
 }
 
+/// Says that the `saved` aggregates lack `call`, which cannot be computed because of the `obstacle`.
+pub(super) fn lack_of_aggregate(call: &Term, saved: &[Term], obstacle: &str) -> String {
+    if saved.iter().any(|old| old.text == call.text) {
+        format!("`{}` has another type or definition now", call.text)
+    } else {
+        format!("`{}` is new, and {obstacle}", call.text)
+    }
+}
+
 pub(super) struct Fitter<'a> {
     saved: &'a [SavedNode],
     graph: &'a JobGraph,
@@ -195,12 +204,10 @@ impl<'a> Fitter<'a> {
                 Some(position) => widened_aggregate(position, &saved.terms[position], term),
                 None => {
                     fit.new_aggregates.push(index);
-                    Pick::Constant(self.empty_aggregate(node, index).map_err(|reason| {
-                        Misfit::Lack(match saved.terms.iter().any(|old| old.text == term.text) {
-                            true => format!("`{}` has another type or definition now", term.text),
-                            false => format!("`{}` is new, and {reason}", term.text),
-                        })
-                    })?)
+                    Pick::Constant(
+                        self.empty_aggregate(node, index)
+                            .map_err(|reason| Misfit::Lack(lack_of_aggregate(term, saved.terms, reason)))?,
+                    )
                 }
             });
         }

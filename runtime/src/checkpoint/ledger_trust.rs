@@ -10,8 +10,7 @@ impl Restore {
         if let Some(newest) = self.newest_ledger(ledger) {
             return newest.is_ledger_partial(ledger);
         }
-        let sinks = (0..self.claims.len()).filter(|&sink| self.graph.ledger_of(sink) == Some(ledger));
-        let mut old_sinks = sinks.filter_map(|sink| self.earlier_sink(sink));
+        let mut old_sinks = self.graph.sinks_beside(ledger).filter_map(|sink| self.earlier_sink(sink));
         let Some(saved) = self.saved(NodeId(ledger)) else {
             // It is new, and has missed what its sinks have had.
             return old_sinks.next().is_some();

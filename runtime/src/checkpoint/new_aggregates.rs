@@ -1,7 +1,8 @@
 //! Whether the aggregates that an edit adds can be computed from state upstream.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
+use super::fit::lack_of_aggregate;
 use super::matching::Claim;
 use super::metadata::SavedNode;
 use crate::graph::{Gap, JobGraph, JobGraphExt, Origin, Term};
@@ -19,41 +20,36 @@ pub(super) fn withdraw_unfounded(
     let mut announced = HashSet::new();
     for node in 0..claims.len() {
         let Some((claim, identity)) = claims[node].as_ref().zip(graph.identity(node)) else { continue };
-        let mut new = claim.fit.new_aggregates.iter().map(|&index| &identity.aggregates[index]);
+        let new = claim.fit.new_aggregates.iter().map(|&index| &identity.aggregates[index]);
         let old = &saved[claim.saved].identity.aggregates;
-        let replaces_some = old.len() + claim.fit.new_aggregates.len() > identity.aggregates.len();
-        let has_had_rows_without_key = |sink: &usize| {
-            claims[*sink].is_some() && graph.updatable_table(*sink).is_some_and(|table| table.key.is_empty())
+        let replaces_some = old.len() + new.len() > identity.aggregates.len();
+        let why_unfounded = |call: &Term| {
+            let obstacle = obstacle(call, node, claims, graph)
+                .or_else(|| replaces_some.then(|| keyless_table(&reached[node], claims, graph))?)?;
+            Some(lack_of_aggregate(call, old, &obstacle))
         };
-        let unannounced = claim.fit.awaited.iter().find(|(column, _)| !announced.contains(column));
-        let reason = unannounced
-            .map(|(_, text)| format!("it now needs `{text}`, which it has not kept"))
-            .or_else(|| {
-                new.clone().find_map(|call| {
-                    let obstacle = obstacle(call, node, claims, graph).or_else(|| {
-                        let sink = reached[node]
-                            .iter()
-                            .find(|sink| replaces_some && has_had_rows_without_key(sink))?;
-                        Some(format!(
-                            "`{}` has no primary key by which its rows could be corrected",
-                            graph.identity(*sink)?.table()?
-                        ))
-                    })?;
-                    if old.iter().any(|old| old.text == call.text) {
-                        return Some(format!("`{}` has another type or definition now", call.text));
-                    }
-                    Some(format!("`{}` is new, and {obstacle}", call.text))
-                })
-            });
+        let reason = match claim.fit.awaited.iter().find(|(column, _)| !announced.contains(column)) {
+            Some((_, text)) => Some(format!("it now needs `{text}`, which it has not kept")),
+            None => new.clone().find_map(why_unfounded),
+        };
         match reason {
             Some(reason) => withdrawn.extend(claims[node].take().map(|claim| (claim.saved, reason))),
-            None => announced.extend(new.by_ref().filter_map(|call| match call.origin.as_deref()? {
+            None => announced.extend(new.filter_map(|call| match call.origin.as_deref()? {
                 Origin::Aggregate { column, .. } => Some(column.clone()),
                 _ => None,
             })),
         }
     }
     withdrawn
+}
+
+/// Why the rows that `sinks` have had cannot be corrected, if the table of one has no key.
+fn keyless_table(sinks: &BTreeSet<usize>, claims: &[Option<Claim>], graph: &JobGraph) -> Option<String> {
+    let sink = sinks.iter().find(|&&sink| {
+        claims[sink].is_some() && graph.updatable_table(sink).is_some_and(|table| table.key.is_empty())
+    })?;
+    let table = graph.identity(*sink)?.table()?;
+    Some(format!("`{table}` has no primary key by which its rows could be corrected"))
 }
 
 /// Why the rows that `node` has aggregated cannot be shown to the new aggregate `call`, if they cannot.

@@ -1,6 +1,6 @@
 //! What a rebuild takes from the checkpoint that it replaces: how far to read, and which sinks have had those rows.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use itertools::Itertools;
@@ -234,11 +234,10 @@ impl RebuildBase {
     pub(crate) fn watermark_limits(&self) -> Vec<Option<i64>> {
         let graph = &self.0.graph;
         let saved = &self.0.checkpoint.metadata.nodes;
-        let limit = |(node, sinks): (usize, _)| {
+        let limit = |(node, sinks): (usize, BTreeSet<usize>)| {
             graph.nodes()[node].operator().filter(|spec| spec.follows_watermark())?;
             let kind = &graph.identity(node)?.kind;
-            let sinks =
-                Vec::from_iter(sinks).into_iter().filter_map(|sink: usize| self.0.claims[sink].as_ref());
+            let sinks = sinks.into_iter().filter_map(|sink| self.0.claims[sink].as_ref());
             let sinks = sinks.map(|claim| claim.saved).collect_vec();
             let is_alike = |old: &&SavedNode| {
                 old.identity.kind == *kind && old.sinks.iter().any(|sink| sinks.contains(sink))

@@ -60,6 +60,12 @@ impl JobGraph {
         self.ledgers().map(|(node, _)| node).find(|node| self.table_of(node + 1).as_ref() == Some(&table))
     }
 
+    /// The sinks that write the table of `ledger`.
+    pub(crate) fn sinks_beside(&self, ledger: usize) -> impl Iterator<Item = usize> {
+        let table = self.table_of(ledger + 1);
+        (0..self.nodes.len()).filter(move |&sink| self.table_of(sink) == table)
+    }
+
     /// Readies a ledger for `stage`. In a delivery it feeds its sink, and afterwards knows all that its table holds.
     pub(crate) fn set_stage(&mut self, ledger: usize, stage: Stage, is_partial: bool) {
         if let Some(OperatorSpec::Ledger(spec)) = self.nodes[ledger].operator_mut() {
@@ -82,9 +88,9 @@ impl JobGraph {
     }
 
     /// What tells the table that `sink` writes from all others, if it can be updated.
-    fn table_of(&self, sink: usize) -> Option<String> {
+    fn table_of(&self, sink: usize) -> Option<Vec<&String>> {
         let sink = self.updatable_table(sink).and(self.identity(sink))?;
-        Some(digest(sink.facets.values().map(|term| &term.digest).chain([&sink.address])))
+        Some(sink.facets.values().map(|term| &term.digest).chain([&sink.address]).collect())
     }
 
     /// Adds the ledger for the table of a `sink` of `original`. A table without a key needs one only if it gets retractions.

@@ -8,7 +8,7 @@ use super::recovery::{FaultTolerance, read_named};
 use super::resumption::{Resumption, StartingPoint};
 use crate::checkpoint::folder::while_it_runs;
 use crate::checkpoint::metadata::Checkpoint;
-use crate::checkpoint::{JobFolder, Restore, ScriptRun};
+use crate::checkpoint::{JobFolder, ScriptRun};
 use crate::connector::JobContext;
 use crate::graph::{JobGraph, JobGraphExt};
 use crate::operators::Stage;
@@ -86,7 +86,6 @@ impl Preview {
         }
         let graph =
             if settings.prefers_former(&checkpoint, graph) { graph.former().unwrap_or(graph) } else { graph };
-        let as_edited = Restore::new(checkpoint.clone(), graph).findings();
         let resumption = Resumption::plan(
             StartingPoint { checkpoint, is_own, superseded, is_superseded_sound: true, replay: None },
             graph,
@@ -104,9 +103,9 @@ impl Preview {
             }
             Stage::Delivery => format!("would end its rebuild, and resume from `{folder}`"),
         }];
-        match resumption.stage {
-            Stage::Replay => lines.extend(as_edited.losses.into_iter().take(1)),
-            _ => lines.extend(
+        match &resumption.base {
+            Some(base) => lines.extend(base.0.findings().losses.into_iter().take(1)),
+            None => lines.extend(
                 findings
                     .kept
                     .iter()

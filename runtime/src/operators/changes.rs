@@ -14,14 +14,16 @@ pub(super) struct RowChanges {
 }
 
 impl RowChanges {
-    pub(super) fn len(&self) -> usize {
-        self.kinds.len()
-    }
-
     /// Whether the rows from state have so many bytes that they should be emitted before more are added.
     #[inline]
     pub(super) fn is_full(&self) -> bool {
         self.rows.stored_len() >= Room::BYTES
+    }
+
+    /// Whether they fill a batch, by their number or by their bytes.
+    #[inline]
+    pub(super) fn is_whole_batch(&self, ctx: &Context<'_>) -> bool {
+        self.kinds.len() >= ctx.job().batch_size || self.is_full()
     }
 
     #[inline]
@@ -65,7 +67,7 @@ pub(super) fn emit_all<const N: usize>(
         let mut changes = RowChanges::default();
         for id in slots.iter().flat_map(|&slot| rows.entries(slot)) {
             changes.stored(RowKind::Insert, rows.member(id));
-            if changes.len() >= ctx.job().batch_size || changes.is_full() {
+            if changes.is_whole_batch(ctx) {
                 changes.emit(schema, &rows.codec, None, ctx)?;
             }
         }

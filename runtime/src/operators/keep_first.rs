@@ -90,7 +90,7 @@ impl Operator for KeepFirst {
                 waiting.clear(slot);
                 // The TTL starts only now, so that it cannot take a row that waits.
                 self.keys.touch(slot, ctx.processing_time());
-                if changes.len() >= ctx.job().batch_size || changes.is_full() {
+                if changes.is_whole_batch(ctx) {
                     changes.emit(&self.spec.schema, &self.keys.values.codec, None, ctx)?;
                 }
             }

@@ -171,7 +171,7 @@ fn repeat(
 ) -> Result<()> {
     for _ in 0..copies {
         changes.stored(kind, row);
-        if changes.len() >= ctx.job().batch_size || changes.is_full() {
+        if changes.is_whole_batch(ctx) {
             changes.emit(&spec.schema, codec, None, ctx)?;
         }
     }

@@ -166,7 +166,7 @@ impl ByValue {
             Some(_) => self.partitions.touch(slot, ctx.processing_time()),
             None => self.partitions.remove(slot),
         }
-        if changes.len() >= ctx.job().batch_size || changes.is_full() {
+        if changes.is_whole_batch(ctx) {
             changes.emit(&self.spec.output, &self.partitions.values.rows.codec, None, ctx)?;
         }
         ctx.job().cancel.check()

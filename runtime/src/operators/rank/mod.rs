@@ -250,8 +250,7 @@ impl TopN {
         while let Some(slots) = self.rankings.take_due(&mut due)? {
             for slot in slots {
                 let RankedRows { rows, ranking, .. } = &self.rankings.values;
-                let ranked = ranking.from(rows, ranking.first_from(rows, slot, *self.spec.ranks.start()));
-                for row in ranked.take_while(|(_, rank)| self.spec.ranks.contains(rank)).collect_vec() {
+                for row in ranking.within(rows, slot, &self.spec.ranks).collect_vec() {
                     self.push(RowKind::Insert, row);
                     if self.output.is_full(ctx) {
                         self.emit(None, ctx)?;
@@ -362,11 +361,8 @@ impl Operator for TopN {
         let spec = &self.spec;
         self.rankings.scan(|state, slots| {
             let RankedRows { rows, ranking, .. } = &state.values;
-            let wanted = |&slot: &Slot| {
-                let ranked = ranking.from(rows, ranking.first_from(rows, slot, *spec.ranks.start()));
-                ranked.take_while(|(_, rank)| spec.ranks.contains(rank))
-            };
-            let leaders = slots.iter().flat_map(wanted).collect_vec();
+            let leaders =
+                slots.iter().flat_map(|&slot| ranking.within(rows, slot, &spec.ranks)).collect_vec();
             for leaders in Room::BATCH.chunks(&leaders, |&(id, _)| rows.member(id).len()) {
                 let stored = rows.codec.decode(leaders.iter().map(|&(id, _)| rows.member(id)))?;
                 let ranks = leaders.iter().map(|&(_, rank)| if spec.outputs_rank { rank as i64 } else { 0 });

@@ -3,6 +3,8 @@
 //! A row weighs one, except that under `DENSE_RANK` only the first of equal rows does. So a rank is the weight before a row, and
 //! adding or removing a row moves all later ranks at once.
 
+use std::ops::RangeInclusive;
+
 use super::RankFunction;
 use crate::state::{Bags, EntryId, RowCodec, Slot, Trees};
 
@@ -72,6 +74,17 @@ impl Ranking {
             return self.first_after_peers(rows, slot, id);
         }
         Some((id, rank))
+    }
+
+    /// The rows that have one of these `ranks`, in order.
+    pub(super) fn within(
+        &self,
+        rows: &Rows,
+        slot: Slot,
+        ranks: &RangeInclusive<u64>,
+    ) -> impl Iterator<Item = Ranked> {
+        self.from(rows, self.first_from(rows, slot, *ranks.start()))
+            .take_while(|(_, rank)| ranks.contains(rank))
     }
 
     /// The first row that would have a lower rank without `id`, if any would. So would all after it.
