@@ -1,7 +1,7 @@
 //! The sources, sinks and formats of Tamias.
 //!
-//! [`register_builtin`] adds `filesystem`, `kafka`, `upsert-kafka`, `jdbc`, `datagen`, `print` and `blackhole` to a
-//! registry. A session does that for itself, but the connectors also work without SQL:
+//! [`register_builtin`] adds `filesystem`, `kafka`, `upsert-kafka`, `jdbc`, `mysql-cdc`, `postgres-cdc`, `datagen`,
+//! `print` and `blackhole` to a registry. A session does that for itself, but the connectors also work without SQL:
 //!
 //! ```
 //! use std::time::Duration;
@@ -35,9 +35,11 @@
 //! ```
 //!
 //! The features `parquet` and `avro` add those formats, `kafka` its two connectors, `postgres`, `mysql` and `sqlite`
-//! the databases of `jdbc`, and `s3` checkpoints in a bucket. All are on by default.
+//! the databases of `jdbc` and of the CDC sources, and `s3` checkpoints in a bucket. All are on by default.
 
 mod blackhole;
+#[cfg(any(feature = "mysql", feature = "postgres"))]
+mod cdc;
 mod datagen;
 mod db;
 mod document;
@@ -70,6 +72,8 @@ pub fn register_builtin(registry: &mut ConnectorRegistry) {
     registry.register(Arc::new(filesystem::Filesystem));
     registry.register(Arc::new(print::Print::default()));
     jdbc::register(registry);
+    #[cfg(any(feature = "mysql", feature = "postgres"))]
+    cdc::register(registry);
     #[cfg(feature = "kafka")]
     kafka::register(registry);
 }

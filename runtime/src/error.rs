@@ -339,6 +339,9 @@ pub trait ErrorExt {
     #[must_use]
     fn or_help(self, help: impl Into<String>) -> Self;
 
+    /// What it says to do, if anything.
+    fn help_text(&self) -> Option<&str>;
+
     /// Quotes the line of `sql` that the error points at, without its secrets.
     #[must_use]
     fn in_sql(self, sql: &str) -> Self;
@@ -353,6 +356,10 @@ pub trait ErrorExt {
 }
 
 impl ErrorExt for Error {
+    fn help_text(&self) -> Option<&str> {
+        self.0.help.as_deref()
+    }
+
     fn or_help(mut self, help: impl Into<String>) -> Self {
         self.0.help.get_or_insert_with(|| help.into());
         self

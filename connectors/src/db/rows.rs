@@ -61,7 +61,7 @@ struct ColumnReader {
 }
 
 #[derive(Default)]
-struct Scratch {
+pub(crate) struct Scratch {
     text: String,
     /// An empty block. No string can point into it, so each is copied.
     block: Buffer,
@@ -150,7 +150,8 @@ fn without_full_mask(address: &[u8]) -> &[u8] {
     address.strip_suffix(mask.as_bytes()).unwrap_or(address)
 }
 
-fn put(
+/// Puts a cell into a column of the declared type.
+pub(crate) fn put(
     column: &mut Column,
     row: usize,
     cell: Cell<'_>,
@@ -181,7 +182,8 @@ fn put(
     Ok(())
 }
 
-fn put_text(
+/// Puts the text that a database gives for a value.
+pub(crate) fn put_text(
     column: &mut Column,
     row: usize,
     text: &str,

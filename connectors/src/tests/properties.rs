@@ -5,21 +5,16 @@ use std::path::Path;
 use itertools::Itertools;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
-use proptest::test_runner::{Config, RngSeed};
 use serde::de::IgnoredAny;
 use serde_json::{Deserializer, Map, Value, json};
 
-use super::support::Table;
+use super::support::{Table, seeded};
 use crate::format::block::{Block, Place};
 use crate::format::invariants::check_decoder;
 use crate::format::json::cursor::Cursor;
 
 const FORMATS: [&str; 6] = ["json", "csv", "raw", "canal-json", "debezium-json", "maxwell-json"];
 const COLUMNS: &str = "n BIGINT, s STRING, r ROW<ok BOOLEAN, s STRING>, a ARRAY<ROW<n BIGINT>>";
-
-fn config() -> Config {
-    Config { cases: 100, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() }
-}
 
 /// The fuzzer's starting inputs for a target, which include all that it ever failed on.
 fn seeds(format: &str) -> Vec<Vec<u8>> {
@@ -108,7 +103,7 @@ fn edits() -> impl Strategy<Value = Vec<(Index, Option<u8>)>> {
 }
 
 proptest! {
-    #![proptest_config(config())]
+    #![proptest_config(seeded(100))]
 
     #[test]
     fn json_agrees_with_serde_json(rows in prop::collection::vec((row(), any::<u8>()), 0..8)) {

@@ -281,3 +281,9 @@ fn split(text: &str) -> Vec<&str> {
     });
     pieces.map(str::trim).filter(|piece| !piece.is_empty()).collect()
 }
+
+/// The settings of a property test that always has the same cases.
+pub(crate) fn seeded(cases: u32) -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { cases, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() }
+}

@@ -1,5 +1,6 @@
 //! What the parts of a running job share.
 
+use std::any::Any;
 use std::cell::RefCell;
 use std::convert::Infallible;
 use std::path::PathBuf;
@@ -41,6 +42,9 @@ pub struct JobContext {
     pub(crate) drops_failing_rows: bool,
     /// The session's zone, in which messages give times.
     pub(crate) time_zone: TimeZone,
+    pub(crate) takes_checkpoints: bool,
+    /// What the job's connectors share, with at most one value of each type.
+    pub(crate) shared_values: Arc<Mutex<Vec<Arc<dyn Any + Send + Sync>>>>,
 }
 
 /// How a job uses the disk for the state that is not in memory.
@@ -75,6 +79,8 @@ impl JobContext {
             disk: DiskSettings::default(),
             drops_failing_rows: false,
             time_zone: TimeZone::UTC,
+            takes_checkpoints: false,
+            shared_values: Arc::default(),
             lineage: uuid::Uuid::new_v4().as_u64_pair().1,
         }
     }
@@ -188,6 +194,12 @@ pub trait JobContextExt {
 
     /// The most bytes that the job may spill.
     fn disk_limit(&self) -> Option<u64>;
+
+    /// Whether the job takes checkpoints, if only when it is stopped.
+    fn takes_checkpoints(&self) -> bool;
+
+    /// The job's one value of type `T`, by which its connectors share such things as a connection.
+    fn shared<T: Any + Default + Send + Sync>(&self) -> Arc<T>;
 }
 
 impl JobContextExt for JobContext {
@@ -220,5 +232,19 @@ impl JobContextExt for JobContext {
 
     fn disk_limit(&self) -> Option<u64> {
         self.disk.limit
+    }
+
+    fn takes_checkpoints(&self) -> bool {
+        self.takes_checkpoints
+    }
+
+    fn shared<T: Any + Default + Send + Sync>(&self) -> Arc<T> {
+        let mut values = self.shared_values.lock();
+        if let Some(value) = values.iter().find_map(|value| value.clone().downcast().ok()) {
+            return value;
+        }
+        let value = Arc::new(T::default());
+        values.push(value.clone());
+        value
     }
 }

@@ -27,6 +27,7 @@ pub use rejects::{RejectCount, RejectKind, Rejected, Rejects};
 pub use sink::{CommitPoint, Committer, OpenSink, SinkWriter, TableSink, WriteRequest};
 pub(crate) use source::check_schema;
 pub use source::{
-    Acknowledger, PartitionFilter, ScanRequest, SourceEvent, SourceReader, SplitId, TableSource,
+    Acknowledger, CaptureStatus, PartitionFilter, ScanRequest, SourceEvent, SourceReader, SplitId,
+    TableSource,
 };
 pub use statistics::Statistics;

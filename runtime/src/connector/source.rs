@@ -216,10 +216,33 @@ pub trait SourceReader: Send {
         Vec::new()
     }
 
+    /// How far a reader of a database has come. It is asked as often as [`lag`](Self::lag).
+    fn capture_status(&mut self) -> Option<CaptureStatus> {
+        None
+    }
+
+    /// Whether its [`positions`](Self::positions) account for all the rows that it has emitted. While they do not,
+    /// checkpoints and a stop of the job wait.
+    fn is_at_position(&self) -> bool {
+        true
+    }
+
     /// Where a `row` of the last batch is in the source, such as a file and a line, for an error or a dead letter.
     fn origin_of(&mut self, _row: usize) -> Option<String> {
         None
     }
+}
+
+/// How far a source has come that reads a snapshot of a database's tables, and the log of their changes.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CaptureStatus {
+    /// The rows of the snapshot that have been read, also in earlier runs.
+    pub snapshot_rows_read: u64,
+    /// An estimate of the rows that are yet to be read. It is zero only once the snapshot is complete.
+    pub snapshot_rows_left: u64,
+    /// How long ago the database made the change that the source has reached. It is zero when there is no newer one.
+    pub delay: Duration,
 }
 
 /// Learns of each checkpoint that is complete, on a thread other than the readers', and outlives them.

@@ -72,6 +72,7 @@ impl Supervisor {
             // The records that are rejected now have been counted and kept before.
             job.rejects = job.rejects.counted_apart();
         }
+        job.takes_checkpoints = self.recovery.settings.checkpointing.is_some();
         job.progress.clear();
         let context = StateContext::of_job(&job, self.recovery.local_dir());
         let mut loaded = match Loaded::new(graph, &job, resumption, counters, &context) {

@@ -48,9 +48,8 @@ impl Task {
                     StepOutcome::Barrier => self.checkpoint(job, gateway)?,
                     StepOutcome::Worked | StepOutcome::Waited => {}
                 }
-                // A reader has been polled by now, and so has announced its splits. No barrier or stop may come between a
-                // `-U` and its `+U`.
-                let may_cut = matches!(&self.input, TaskInput::Source(source) if !source.is_mid_update);
+                // A reader has been polled by now, and so has announced its splits.
+                let may_cut = matches!(&self.input, TaskInput::Source(source) if source.may_cut());
                 let stop = if may_cut { gateway.stop.get() } else { None };
                 if self.chain.is_done() || stop.is_some_and(|stop| stop.drains) {
                     self.chain.advance(END_OF_TIME, job)?;

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::watermarks::SplitState;
+use crate::connector::CaptureStatus;
 use crate::memory::Counter;
 use crate::operators::{END_OF_TIME, START_OF_TIME};
 
@@ -33,6 +34,8 @@ pub struct NodeMetrics {
     pub state_misses: u64,
     /// For a source that can tell, the records that it has yet to read of each split, by the split's name.
     pub lag: BTreeMap<String, u64>,
+    /// For a source that reads a database's log, how far it has come.
+    pub capture: Option<CaptureStatus>,
     /// The least watermark that has reached its instances, in milliseconds; `i64::MAX` once the input has ended.
     pub watermark: Option<i64>,
     /// How long its instances together have waited for room in their consumers, or for a sink have been writing.
@@ -51,6 +54,7 @@ pub(crate) struct Counters {
     pub(crate) state_hits: Counter,
     pub(crate) state_misses: Counter,
     pub(crate) lag: Mutex<BTreeMap<String, u64>>,
+    pub(crate) capture: Mutex<Option<CaptureStatus>>,
     pub(crate) blocked: Stopwatch,
     /// The event time of each instance in the present run.
     pub(crate) instances: Mutex<Vec<Arc<EventTime>>>,
@@ -100,6 +104,7 @@ impl Counters {
             state_hits: self.state_hits.get(),
             state_misses: self.state_misses.get(),
             lag: self.lag.lock().clone(),
+            capture: *self.capture.lock(),
             watermark: watermark.filter(|watermark| *watermark != START_OF_TIME),
             blocked: self.blocked.read(),
         }

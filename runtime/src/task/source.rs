@@ -154,6 +154,11 @@ impl SourceInput {
         Ok(outcome)
     }
 
+    /// Whether a barrier or a stop may follow the last step. None may come between a `-U` and its `+U`.
+    pub(crate) fn may_cut(&self) -> bool {
+        !self.is_mid_update && self.reader.is_at_position()
+    }
+
     /// Makes the next step move the watermark as the clock would.
     pub(crate) fn tick_at_once(&mut self) {
         self.next_tick = self.next_tick.map(|_| i64::MIN);
@@ -183,6 +188,9 @@ impl SourceInput {
 
     fn note_lag(&mut self, chain: &Node, now: i64) {
         self.next_lag = now.saturating_add(LAG_INTERVAL);
+        if let Some(status) = self.reader.capture_status() {
+            *self.counters.capture.lock() = Some(status);
+        }
         for (split, lag) in self.reader.lag() {
             if let Some(watermarks) = &mut self.watermarks {
                 watermarks.set_behind(split, lag > 0);

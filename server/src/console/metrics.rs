@@ -12,7 +12,7 @@ use super::{AppState, ErrorResponse, RouteResult};
 use crate::monitor::{RowCounts, duration, is_live};
 
 /// Each metric's name after `tamias_`, and its meaning. One whose name ends in `_total` is a counter.
-const METRICS: [(&str, &str); 23] = [
+const METRICS: [(&str, &str); 26] = [
     ("job_state", "1 for the state that the job is in."),
     ("job_duration_seconds", "How long the job has run."),
     ("job_rows_read_total", "The rows that its sources have read."),
@@ -39,6 +39,12 @@ const METRICS: [(&str, &str); 23] = [
     ("operator_state_cache_misses_total", "The keys that it has had to read from the disk."),
     ("operator_watermark_seconds", "Its watermark, since the epoch."),
     ("source_lag_records", "The records of a partition that have yet to be read."),
+    ("source_snapshot_rows_read", "The rows that a source has read of its database's snapshot."),
+    (
+        "source_snapshot_rows_left",
+        "An estimate of the rows that are left, which is zero once the snapshot is complete.",
+    ),
+    ("source_lag_seconds", "How long ago the database made the change that the source has reached."),
 ];
 
 /// One value of one metric.
@@ -148,6 +154,13 @@ fn operator_samples(job: &JobClient) -> Vec<Sample> {
         ];
         if let Some(millis) = node.watermark.filter(|watermark| *watermark < i64::MAX) {
             values.push(("operator_watermark_seconds", millis as f64 / 1000.0));
+        }
+        if let Some(capture) = node.capture {
+            values.extend([
+                ("source_snapshot_rows_read", capture.snapshot_rows_read as f64),
+                ("source_snapshot_rows_left", capture.snapshot_rows_left as f64),
+                ("source_lag_seconds", capture.delay.as_secs_f64()),
+            ]);
         }
         samples.extend(values.into_iter().map(|(name, value)| Sample {
             name,

@@ -71,6 +71,11 @@ async fn job(State(app): State<AppState>, Path(id): Path<String>) -> RouteResult
                 "watermark": node.watermark.filter(|watermark| *watermark < i64::MAX),
                 "watermarkOffset": node.watermark.map(|watermark| outline.watermark_zone.offset_at(watermark)),
                 "lag": (!node.lag.is_empty()).then(|| node.lag.values().sum::<u64>()),
+                "capture": node.capture.map(|capture| json!({
+                    "snapshotRowsRead": capture.snapshot_rows_read,
+                    "snapshotRowsLeft": capture.snapshot_rows_left,
+                    "delaySeconds": capture.delay.as_secs(),
+                })),
                 "late": late,
                 "rejected": rejected,
             })

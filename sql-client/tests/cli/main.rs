@@ -1,6 +1,7 @@
 //! The binary, as a shell would run it.
 #![cfg(test)]
 
+mod cdc;
 mod check;
 #[cfg(unix)]
 mod cluster;

@@ -42,7 +42,7 @@ pub struct Server {
     pub engine: Engine,
     /// Its port on 127.0.0.1.
     pub port: u16,
-    /// More arguments for MySQL or MariaDB, from the next [`restart`](Self::restart) on.
+    /// More arguments for the server, from the next [`restart`](Self::restart) on.
     pub arguments: &'static str,
     watchdog: Option<Watchdog>,
     folder: TempDir,
@@ -52,12 +52,17 @@ pub struct Server {
 impl Server {
     /// A server of the caller's own.
     pub fn start(engine: Engine) -> Self {
+        Self::start_with(engine, "")
+    }
+
+    /// As [`start`](Self::start), with more [`arguments`](Self::arguments).
+    pub fn start_with(engine: Engine, arguments: &'static str) -> Self {
         let folder = tempfile::Builder::new().prefix("tamias-database-").tempdir().unwrap();
         let is_root = folder.path().metadata().unwrap().uid() == 0;
         if is_root && engine == Engine::Postgres {
             std::os::unix::fs::chown(folder.path(), Some(UNPRIVILEGED), Some(UNPRIVILEGED)).unwrap();
         }
-        let mut server = Self { engine, port: free_port(), arguments: "", watchdog: None, folder, is_root };
+        let mut server = Self { engine, port: free_port(), arguments, watchdog: None, folder, is_root };
         server.make_certificates();
         server.initialise();
         server.restart();
@@ -96,7 +101,8 @@ impl Server {
                 "postgres",
                 format!(
                     "-D data -p {port} -h 127.0.0.1 -k {folder} -c fsync=off -c dynamic_shared_memory_type=mmap -c ssl=on \
-                     -c ssl_cert_file={folder}/server.pem -c ssl_key_file={folder}/server.key -c ssl_ca_file={folder}/ca.pem"
+                     -c ssl_cert_file={folder}/server.pem -c ssl_key_file={folder}/server.key -c ssl_ca_file={folder}/ca.pem {}",
+                    self.arguments
                 ),
             ),
             Engine::OldMySql => ("KILL", "mysqld", format!("{} {network} --skip-ssl", self.mysql_settings())),

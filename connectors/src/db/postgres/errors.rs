@@ -13,7 +13,11 @@ pub(crate) fn error(cause: &tokio_postgres::Error) -> Error {
         let message = cause.source().map_or_else(|| cause.to_string(), |source| format!("{cause}: {source}"));
         return Error::new(ErrorKind::Io, message);
     };
-    let code = told.code().code();
+    refusal(told.code().code(), told.message(), told.detail())
+}
+
+/// An error that the server has sent, with its SQL state as `code`.
+pub(crate) fn refusal(code: &str, message: &str, detail: Option<&str>) -> Error {
     let kind = match code.get(..2).unwrap_or_default() {
         // The connection, a deadlock, resources, a shutdown, the system, or a snapshot that is too old.
         "08" | "40" | "53" | "57" | "58" | "72" => ErrorKind::Io,
@@ -23,8 +27,8 @@ pub(crate) fn error(cause: &tokio_postgres::Error) -> Error {
         "0A" | "3F" | "42" | "55" => ErrorKind::InvalidQuery,
         _ => ErrorKind::BadData,
     };
-    let error = told.detail().into_iter().fold(Error::new(kind, told.message()), Error::context);
-    match (kind, *told.code() == SqlState::DATATYPE_MISMATCH) {
+    let error = detail.into_iter().fold(Error::new(kind, message), Error::context);
+    match (kind, code == SqlState::DATATYPE_MISMATCH.code()) {
         (ErrorKind::InvalidOption, _) => error.help("check `username`, `password` and the database in `url`"),
         (_, true) => error.help("declare the column with the type that the database has, or as STRING"),
         _ => error,

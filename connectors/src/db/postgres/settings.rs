@@ -26,10 +26,10 @@ const HARMLESS: &str = "
 
 /// Where a database is, and how to log in to it.
 pub(crate) struct Settings {
-    config: Config,
+    pub(super) config: Config,
     /// See [`Url::address`].
     pub(crate) address: String,
-    tls: Tls,
+    pub(super) tls: Tls,
     /// The kinds of server that will do, best first.
     targets: &'static [TargetSessionAttrs],
     /// The variables that are set in each session.

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use openssl::error::ErrorStack;
 use openssl::pkcs12::Pkcs12;
 use openssl::pkey::PKey;
-use openssl::ssl::{SslConnector, SslConnectorBuilder, SslMethod, SslVerifyMode};
+use openssl::ssl::{ConnectConfiguration, SslConnector, SslConnectorBuilder, SslMethod, SslVerifyMode};
 use openssl::x509::X509;
 use openssl::x509::store::X509StoreBuilder;
 use postgres_openssl::MakeTlsConnector;
@@ -99,8 +99,27 @@ impl Tls {
         })
     }
 
-    /// The files are read for each connection, so that they can be renewed.
     pub(super) fn connector(&self) -> Result<MakeTlsConnector> {
+        let mut connector = MakeTlsConnector::new(self.context()?);
+        let checks_name = self.check == Check::Name;
+        connector.set_callback(move |connection, _| {
+            connection.set_verify_hostname(checks_name);
+            Ok(())
+        });
+        Ok(connector)
+    }
+
+    /// As [`connector`](Self::connector), for one connection that blocks.
+    pub(super) fn blocking_connector(&self) -> Result<ConnectConfiguration> {
+        let connection = self
+            .context()?
+            .configure()
+            .map_err(|cause| Error::internal(format!("cannot set up TLS: {cause}")))?;
+        Ok(connection.verify_hostname(self.check == Check::Name))
+    }
+
+    /// The files are read for each connection, so that they can be renewed.
+    fn context(&self) -> Result<SslConnector> {
         let mut builder = SslConnector::builder(SslMethod::tls_client())
             .map_err(|cause| Error::internal(format!("cannot set up TLS: {cause}")))?;
         let system_roots = || {
@@ -119,13 +138,7 @@ impl Tls {
         if self.mode != SslMode::Disable {
             self.identify(&mut builder)?;
         }
-        let mut connector = MakeTlsConnector::new(builder.build());
-        let checks_name = self.check == Check::Name;
-        connector.set_callback(move |connection, _| {
-            connection.set_verify_hostname(checks_name);
-            Ok(())
-        });
-        Ok(connector)
+        Ok(builder.build())
     }
 
     /// Adds the client's certificate and key. The key is PKCS 8, as PEM or DER, or PKCS 12 with its certificate.

@@ -50,6 +50,10 @@ function flow(node) {
 
 const tag = (text, kind = "") => h("span", { class: `tag ${kind}` }, text);
 
+function snapshotProgress({ snapshotRowsRead: read, snapshotRowsLeft: left }) {
+  return `snapshot ${Math.floor((100 * read) / (read + left))}%, ${count(read)} read`;
+}
+
 function tags(node) {
   const blocked = `${node.isSink ? "writing" : "back-pressure"} ${Math.round(node.blocked * 100)}%`;
   const showsWatermark = node.watermark !== null && (node.stateBytes > 0 || !node.inputs.length);
@@ -59,6 +63,8 @@ function tags(node) {
     node.stateBytes > 0 && tag(`state ${bytes(node.stateBytes)}, ${count(node.stateKeys)} keys`),
     node.stateDiskBytes > 0 && tag(`disk ${bytes(node.stateDiskBytes)}, ${hitRate(node.stateHits, node.stateMisses)}`),
     node.lag !== null && tag(`lag ${count(node.lag)}`),
+    node.capture?.snapshotRowsLeft > 0 && tag(snapshotProgress(node.capture)),
+    node.capture !== null && tag(`lag ${count(node.capture.delaySeconds)} s`),
     node.late > 0 && tag(`${count(node.late)} late`, "warn"),
     node.rejected > 0 && tag(`${count(node.rejected)} rejected`, "warn"),
   ];

@@ -1,0 +1,106 @@
+//! `mysql-cdc`, which reads MySQL and MariaDB as a replica does.
+//!
+//! The binary log has rows by position and with few facts about their types. So a source keeps the [`definitions`] of its
+//! tables as they are at its position, and follows the log's [`ddl`] to change them.
+
+mod column;
+mod connection;
+mod ddl;
+mod definitions;
+mod events;
+mod follower;
+mod geometry;
+mod gtid;
+mod history;
+mod json;
+mod options;
+mod position;
+mod query;
+mod row_image;
+mod server;
+mod start;
+mod stream;
+mod table_map;
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tamias_runtime::connector::{ClusterTable, ConnectorFactory, TableContext, TableSource};
+use tamias_runtime::{Error, Result};
+
+use self::column::Column;
+use self::connection::{MySqlConnection, OffsetSamples};
+use self::events::{Event, Transaction};
+use self::follower::BinlogFollower;
+use self::options::MySqlOptions;
+use super::database::{Database, LogRequest, OpenLog, TableId};
+use super::options::CaptureOptions;
+use super::source::CdcSource;
+
+const SYSTEM_DATABASES: [&str; 4] = ["information_schema", "mysql", "performance_schema", "sys"];
+
+pub(super) struct MySqlCdc;
+
+impl ConnectorFactory for MySqlCdc {
+    fn identifier(&self) -> &str {
+        "mysql-cdc"
+    }
+
+    fn create_source(&self, table: &TableContext<'_>) -> Result<Arc<dyn TableSource>> {
+        let mut capture = CaptureOptions::new(table)?;
+        let options = MySqlOptions::new(table, &mut capture)?;
+        Ok(Arc::new(CdcSource::new(MySql { options, samples: Arc::default() }, capture)))
+    }
+
+    fn translate(&self, table: &mut ClusterTable) -> Result<()> {
+        super::options::translate(table)
+    }
+}
+
+struct MySql {
+    options: MySqlOptions,
+    samples: Arc<Mutex<OffsetSamples>>,
+}
+
+impl MySql {
+    fn selects_database(&self, name: &str) -> Result<bool> {
+        Ok(!SYSTEM_DATABASES.contains(&name) && self.options.databases.matches(name)?)
+    }
+}
+
+impl Database for MySql {
+    type Connection = MySqlConnection;
+    type Column = Column;
+    type Event = Event;
+    type Transaction = Transaction;
+    type Follower = BinlogFollower;
+
+    fn address(&self) -> &str {
+        &self.options.address
+    }
+
+    fn log_name(&self) -> String {
+        format!("{} {}", self.options.address, self.options.user)
+    }
+
+    fn selects(&self, table: &TableId) -> Result<bool> {
+        Ok(self.selects_database(&table.schema)? && self.options.tables.matches(&table.name)?)
+    }
+
+    fn no_table_matches(&self) -> Error {
+        let MySqlOptions { databases, tables, .. } = &self.options;
+        Error::invalid_option(format!("no table matches '{}' in a database that matches '{}'", tables.text, databases.text))
+            .help(format!(
+                "check `database-name` and `table-name`; a table is hidden from the user until: GRANT SELECT ON *.* TO {}",
+                self.options.account()
+            ))
+    }
+
+    fn connect(&self) -> Result<MySqlConnection> {
+        MySqlConnection::new(self)
+    }
+
+    fn open_log(requests: &[LogRequest<Self>]) -> Result<OpenLog<Self>> {
+        start::open_log(requests)
+    }
+}

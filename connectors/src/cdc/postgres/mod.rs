@@ -1,0 +1,104 @@
+//! `postgres-cdc`, which reads PostgreSQL through a logical replication slot and `pgoutput`.
+//!
+//! A query and the log both give each value as the text that the server prints for it, under the same settings.
+
+mod column;
+mod connection;
+mod follower;
+mod message;
+mod options;
+mod publication;
+mod slot;
+mod start;
+mod stream;
+
+use std::sync::Arc;
+
+use tamias_runtime::connector::{Acknowledger, ClusterTable, ConnectorFactory, TableContext, TableSource};
+use tamias_runtime::{Error, Result};
+
+use self::column::Column;
+use self::connection::PostgresConnection;
+use self::follower::WalFollower;
+use self::message::Message;
+use self::options::{PostgresOptions, Startup};
+use self::stream::{Confirmable, SlotAcknowledger};
+use super::database::{Database, LogRequest, OpenLog, TableId};
+use super::options::CaptureOptions;
+use super::source::CdcSource;
+
+pub(super) struct PostgresCdc;
+
+impl ConnectorFactory for PostgresCdc {
+    fn identifier(&self) -> &str {
+        "postgres-cdc"
+    }
+
+    fn create_source(&self, table: &TableContext<'_>) -> Result<Arc<dyn TableSource>> {
+        let mut capture = CaptureOptions::new(table)?;
+        let options = PostgresOptions::new(table, &mut capture)?;
+        options.warn_of_plugin(table.name);
+        Ok(Arc::new(CdcSource::new(
+            Postgres { options: Arc::new(options), confirmable: Arc::default() },
+            capture,
+        )))
+    }
+
+    fn translate(&self, table: &mut ClusterTable) -> Result<()> {
+        super::options::translate(table)
+    }
+}
+
+#[derive(Clone)]
+struct Postgres {
+    options: Arc<PostgresOptions>,
+    confirmable: Arc<Confirmable>,
+}
+
+impl Database for Postgres {
+    type Connection = PostgresConnection;
+    type Column = Column;
+    type Event = Message;
+    /// The low 32 bits of its number.
+    type Transaction = u32;
+    type Follower = WalFollower;
+
+    fn address(&self) -> &str {
+        &self.options.address
+    }
+
+    fn log_name(&self) -> String {
+        let PostgresOptions { address, user, slot, publication, startup, .. } = &*self.options;
+        // A source that starts where its slot stands cannot do with another.
+        let slot = if *startup == Startup::Committed { slot.as_str() } else { "" };
+        format!("{address} {user} {slot} {}", publication.as_deref().unwrap_or_default())
+    }
+
+    fn selects(&self, table: &TableId) -> Result<bool> {
+        let is_of_system = table.schema == "information_schema" || table.schema.starts_with("pg_");
+        Ok(!is_of_system
+            && self.options.schemas.matches(&table.schema)?
+            && self.options.tables.matches(&table.name)?)
+    }
+
+    fn no_table_matches(&self) -> Error {
+        let PostgresOptions { schemas, tables, .. } = &*self.options;
+        Error::invalid_option(format!(
+            "no table matches '{}' in a schema that matches '{}'",
+            tables.text, schemas.text
+        ))
+        .help("check `database-name`, `schema-name` and `table-name`")
+    }
+
+    fn connect(&self) -> Result<PostgresConnection> {
+        PostgresConnection::new(self)
+    }
+
+    fn open_log(requests: &[LogRequest<Self>]) -> Result<OpenLog<Self>> {
+        start::open_log(requests)
+    }
+
+    fn acknowledger(self: &Arc<Self>) -> Option<Box<dyn Acknowledger>> {
+        Some(Box::new(SlotAcknowledger::new(&self.confirmable, self.options.checkpoints_delay)))
+    }
+}

@@ -1,0 +1,168 @@
+//! The connection to a slot, and the positions that it confirms. The server may then delete the log before those.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use bytes::{Buf, BufMut};
+use tamias_runtime::connector::Acknowledger;
+use tamias_runtime::{Error, ErrorKind, Result};
+
+use super::follower::{LOG, Position};
+use super::message::{Lsn, Message, malformed};
+use crate::cdc::database::{LogStream, Received, from_json};
+use crate::db::postgres::wire::Wire;
+
+/// How long the stream waits for a message, before it looks at what it has to tell the server.
+pub(super) const PATIENCE: Duration = Duration::from_millis(100);
+
+/// The longest time between two reports to the server. Each asks for an answer, which tells how far its log has come.
+const REPORT_INTERVAL: Duration = Duration::from_secs(1);
+
+/// How far the slot may be moved for the sake of one source.
+#[derive(Default)]
+pub(super) struct Confirmable {
+    lsn: AtomicU64,
+    /// Whether only checkpoints and savepoints move it. If not, the job cannot come back, and it follows the source.
+    awaits_checkpoints: AtomicBool,
+}
+
+impl Confirmable {
+    pub(super) fn await_checkpoints(&self) {
+        self.awaits_checkpoints.store(true, Ordering::SeqCst);
+    }
+
+    /// Notes that the source has emitted all up to `lsn`.
+    pub(super) fn pass(&self, lsn: Lsn) {
+        if !self.awaits_checkpoints.load(Ordering::SeqCst) {
+            self.lsn.store(lsn.0, Ordering::SeqCst);
+        }
+    }
+}
+
+pub(super) struct SlotAcknowledger {
+    confirmable: Arc<Confirmable>,
+    /// The positions of the last checkpoints, which a job may still be started from.
+    held: VecDeque<Lsn>,
+    delay: usize,
+}
+
+impl SlotAcknowledger {
+    pub(super) fn new(confirmable: &Arc<Confirmable>, delay: usize) -> Self {
+        Self { confirmable: confirmable.clone(), held: VecDeque::new(), delay }
+    }
+}
+
+impl Acknowledger for SlotAcknowledger {
+    fn acknowledge(&mut self, positions: &BTreeMap<String, String>) -> Result<()> {
+        let Some(text) = positions.get(LOG) else { return Ok(()) };
+        self.held.push_back(from_json::<Position>(text)?.lsn);
+        if self.held.len() > self.delay
+            && let Some(lsn) = self.held.pop_front()
+        {
+            self.confirmable.lsn.fetch_max(lsn.0, Ordering::SeqCst);
+        }
+        Ok(())
+    }
+}
+
+pub(super) struct Stream {
+    wire: Wire,
+    /// One for each source that shares the slot.
+    confirmables: Vec<Arc<Confirmable>>,
+    /// Where the slot stood when the connection was made, or the last position that has been reported.
+    confirmed: Lsn,
+    is_in_transaction: bool,
+    last_report: Instant,
+    last_message: Instant,
+    /// How long the server may be silent.
+    timeout: Duration,
+}
+
+impl Stream {
+    pub(super) fn new(
+        wire: Wire,
+        confirmables: Vec<Arc<Confirmable>>,
+        confirmed: Lsn,
+        timeout: Duration,
+    ) -> Self {
+        let now = Instant::now();
+        Self {
+            wire,
+            confirmables,
+            confirmed,
+            is_in_transaction: false,
+            last_report: now,
+            last_message: now,
+            timeout,
+        }
+    }
+
+    fn confirmable(&self) -> Lsn {
+        let least = self.confirmables.iter().map(|source| source.lsn.load(Ordering::SeqCst)).min();
+        self.confirmed.max(Lsn(least.unwrap_or(0)))
+    }
+
+    fn report_if_due(&mut self) -> Result<()> {
+        let elapsed = self.last_report.elapsed();
+        if elapsed >= REPORT_INTERVAL || (elapsed >= PATIENCE && self.confirmable() > self.confirmed) {
+            self.report(true)?;
+        }
+        Ok(())
+    }
+
+    fn report(&mut self, wants_answer: bool) -> Result<()> {
+        self.confirmed = self.confirmable();
+        self.last_report = Instant::now();
+        let mut report = vec![b'r'];
+        // These are the positions that have been written, flushed and applied, and a time that only statistics use.
+        [self.confirmed.0, self.confirmed.0, self.confirmed.0, 0]
+            .into_iter()
+            .for_each(|number| report.put_u64(number));
+        report.put_u8(wants_answer.into());
+        self.wire.send_copy(&report)
+    }
+}
+
+impl LogStream<Message> for Stream {
+    fn next(&mut self) -> Result<Option<Received<Message>>> {
+        self.report_if_due()?;
+        let Some(mut data) = self.wire.receive_copy()? else {
+            if self.last_message.elapsed() > self.timeout {
+                return Err(Error::new(ErrorKind::Io, "the server has sent nothing for too long"));
+            }
+            return Ok(None);
+        };
+        self.last_message = Instant::now();
+        let bytes = data.len();
+        let message = match data.try_get_u8().map_err(|_| malformed())? {
+            // Two positions and a time precede the plug-in's message.
+            b'w' if data.len() > 24 => Message::parse(data.slice(24..)).ok_or_else(malformed)?,
+            b'k' if data.len() == 17 => {
+                let reached = Lsn(data.get_u64());
+                let wants_answer = data.last() == Some(&1);
+                // A server that is shutting down asks again at once, until all is confirmed.
+                if wants_answer && self.last_report.elapsed() < PATIENCE {
+                    std::thread::sleep(PATIENCE);
+                }
+                if wants_answer {
+                    self.report(false)?;
+                }
+                (!self.is_in_transaction).then_some(Message::Reached(reached))
+            }
+            _ => return Err(malformed()),
+        };
+        match message {
+            Some(Message::Begin { .. }) => self.is_in_transaction = true,
+            Some(Message::Commit(_)) => self.is_in_transaction = false,
+            _ => {}
+        }
+        Ok(message.map(|event| Received { event, bytes, is_mid_transaction: self.is_in_transaction }))
+    }
+
+    fn keep_alive(&mut self) -> Result<()> {
+        self.last_message = Instant::now();
+        if self.last_report.elapsed() >= REPORT_INTERVAL { self.report(false) } else { Ok(()) }
+    }
+}

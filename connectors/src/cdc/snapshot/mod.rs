@@ -1,0 +1,292 @@
+//! Reads the rows that a source's tables have, one table after another, and fits them into the changes of the log.
+//!
+//! A chunk is a range of keys, read by one query without a lock. The query has seen some transactions that the reader has
+//! not reached yet, and has missed some that it has. So the chunk waits until the reader is past all that it can have
+//! seen, and then gets the last version of each row that it may have missed, which [`recent`] has kept. It is then right
+//! for the reader's position, and the frontier moves to its end.
+//!
+//! A table without a key has no frontier, and no row of it stands for another. It is read by one query whose view is
+//! exact, and the changes that this has missed follow its rows. No checkpoint can be taken meanwhile.
+
+mod fetcher;
+mod recent;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use arrow::array::BooleanArray;
+use itertools::Itertools;
+use tamias_runtime::{ChangeBatch, Error, ErrorKind, Result};
+
+use self::fetcher::{Chunk, Fetcher, Task};
+use self::recent::RecentChanges;
+use super::changes::{Changes, LogBatch, Role};
+use super::connections::{Connections, Outage};
+use super::database::{Connection, Database, LogOffset, RemoteColumn, RemoteTable, TableId};
+use super::keys::{KeyColumn, are_at_most, key_has_changed};
+use super::log::Inbox;
+use super::progress::Stage;
+
+/// How often a query is repeated that the server refuses, as it does one that comes just after a change of the table.
+const RETRIES_AFTER_REFUSAL: u32 = 3;
+
+pub(super) struct Snapshot<D: Database> {
+    connections: Connections<D>,
+    /// What the fetchers wake when they have a chunk.
+    inbox: Arc<Inbox<D>>,
+    current: Option<CurrentTable<D>>,
+    recent: RecentChanges<D::Transaction>,
+    outage: Outage,
+    refusals: u32,
+}
+
+/// The table that is being read.
+struct CurrentTable<D: Database> {
+    table: Arc<RemoteTable<D::Column>>,
+    /// The rows of a chunk. It is less than the option says if rows are wide.
+    chunk_rows: usize,
+    /// It is `None` until `next_attempt`, if the last has been given up.
+    fetcher: Option<Fetcher<D>>,
+    next_attempt: Instant,
+    first_attempt: Instant,
+    /// The chunk that starts at the frontier, while it waits for the log.
+    waiting: Option<Chunk<D>>,
+    /// Whether the table has no key, and some of its rows have been emitted.
+    is_half_emitted: bool,
+}
+
+impl<D: Database> Snapshot<D> {
+    pub(super) fn new(connections: &Connections<D>, inbox: &Arc<Inbox<D>>) -> Self {
+        Self {
+            connections: connections.clone(),
+            inbox: inbox.clone(),
+            current: None,
+            recent: RecentChanges::default(),
+            outage: Outage::default(),
+            refusals: 0,
+        }
+    }
+
+    /// Whether no frontier accounts for the rows that have been emitted. No event of the log may be followed then.
+    pub(super) fn is_between_positions(&self) -> bool {
+        self.current.as_ref().is_some_and(|current| current.is_half_emitted)
+    }
+
+    /// Gives up what has been read ahead of the frontier, as the table or the server may no longer be the same.
+    pub(super) fn abandon(&mut self, changes: &mut Changes<D>) {
+        self.current = None;
+        changes.table_in_snapshot = None;
+        self.recent.forget_rows();
+    }
+
+    /// The changes of a batch that are to be emitted, which are those behind the frontier.
+    pub(super) fn sieve(
+        &mut self,
+        batch: LogBatch<D::Transaction>,
+        changes: &Changes<D>,
+    ) -> Result<ChangeBatch> {
+        let LogBatch { changes: rows, keyed, dropped } = batch;
+        for (binding, transaction) in dropped {
+            self.recent.add_without_row(&binding.table, transaction);
+        }
+        let Some(current) = self.current.as_ref().filter(|_| !keyed.is_empty()) else { return Ok(rows) };
+        let are_behind = match changes.progress.stage(&current.table.id) {
+            Some(Stage::Partial { frontier, .. }) => {
+                let keys = keyed.iter().map(|row| row.key.as_str()).collect_vec();
+                are_at_most(&current.table, &keys, frontier, &self.connections)?
+            }
+            _ => vec![false; keyed.len()],
+        };
+        let mut is_emitted = vec![true; rows.len()];
+        let mut ahead = Vec::new();
+        for (row, is_behind) in keyed.into_iter().zip(are_behind) {
+            is_emitted[row.row] = row.role == if is_behind { Role::Change } else { Role::Echo };
+            if !is_behind && row.role != Role::Echo {
+                ahead.push(row);
+            }
+        }
+        self.recent.add(&current.table.id, &rows, ahead);
+        rows.filter(&BooleanArray::from(is_emitted))
+    }
+
+    /// Makes sure that a table is being read if one is left. This must precede any event of the log, as the changes of a
+    /// table that has a frontier must not be dropped.
+    pub(super) fn begin_table(&mut self, changes: &mut Changes<D>) -> Result<()> {
+        while self.current.is_none() {
+            let Some(id) = changes.progress.next_to_read().cloned() else {
+                self.recent = RecentChanges::default();
+                return Ok(());
+            };
+            let asked = id.clone();
+            let table = self.connections.call(move |connection| connection.describe(&asked))?;
+            match (table, changes.progress.stage(&id)) {
+                (Some(table), Some(Stage::Partial { key, .. })) if *key != key_of(&table) => {
+                    return Err(key_has_changed().context(format!("in {id}")));
+                }
+                (Some(table), _) => {
+                    let key = table.key_columns().map(|column| column.name().to_owned()).collect();
+                    changes.table_in_snapshot = Some((id, key));
+                    self.current = Some(CurrentTable::new(table, changes.scan.options.chunk_rows));
+                }
+                (None, Some(Stage::Partial { .. })) => self.wait_for_table(&id, changes)?,
+                // Should it come back, the log will tell.
+                (None, _) => changes.progress.forget(&id),
+            }
+        }
+        Ok(())
+    }
+
+    /// The next rows, if they are ready. The log has been followed up to `reached`, which is `None` without a log.
+    pub(super) fn poll(
+        &mut self,
+        reached: Option<LogOffset>,
+        changes: &mut Changes<D>,
+    ) -> Result<Option<ChangeBatch>> {
+        self.begin_table(changes)?;
+        let Some(mut chunk) = self.next_chunk(reached.is_some(), changes)? else { return Ok(None) };
+        let Some(current) = &mut self.current else { return Ok(None) };
+        if let (Some(reached), Some((view, log_end))) = (reached, &chunk.seen) {
+            self.recent.forget_seen(view);
+            if reached.server_id != log_end.server_id {
+                let message = "its queries reach another server than its connection to the log";
+                return self.retry(Error::new(ErrorKind::Io, message), changes).map(|()| None);
+            }
+            if reached < *log_end {
+                current.waiting = Some(chunk);
+                return Ok(None);
+            }
+            if !self.recent.can_complete(&current.table, view) {
+                current.fetcher = None;
+                return Ok(None);
+            }
+        }
+        self.outage = Outage::default();
+        self.refusals = 0;
+        changes.progress.note_columns(&chunk.binding, &changes.scan)?;
+        if let Some(consent) = chunk.consent.take() {
+            _ = consent.send(());
+        }
+        self.emit(chunk, changes).map(Some)
+    }
+
+    fn next_chunk(&mut self, has_log: bool, changes: &mut Changes<D>) -> Result<Option<Chunk<D>>> {
+        let Some(current) = &mut self.current else { return Ok(None) };
+        if let Some(chunk) = current.waiting.take() {
+            return Ok(Some(chunk));
+        }
+        if current.fetcher.is_none() && Instant::now() >= current.next_attempt {
+            let frontier = match changes.progress.stage(&current.table.id) {
+                Some(Stage::Partial { frontier, .. }) => Some(frontier.clone()),
+                _ => None,
+            };
+            current.fetcher = Some(Fetcher::start(Task {
+                table: &current.table,
+                frontier,
+                chunk_rows: current.chunk_rows,
+                has_log,
+                time_spent: current.first_attempt.elapsed(),
+                scan: &changes.scan,
+                connections: &self.connections,
+                inbox: &self.inbox,
+            })?);
+        }
+        match current.fetcher.as_mut().and_then(Fetcher::poll) {
+            Some(Err(error)) => {
+                let error = error.context(format!("in the snapshot of {}", current.table.id));
+                self.retry(error, changes).map(|()| None)
+            }
+            outcome => outcome.transpose(),
+        }
+    }
+
+    /// Has the table described and read again, unless `error` is there to stay.
+    fn retry(&mut self, error: Error, changes: &mut Changes<D>) -> Result<()> {
+        if self.is_between_positions() {
+            return Err(error.context("after some of its rows; a table without a key is read in one go"));
+        }
+        if error.kind() == ErrorKind::InvalidQuery && self.refusals < RETRIES_AFTER_REFUSAL {
+            self.refusals += 1;
+            self.abandon(changes);
+            return Ok(());
+        }
+        let pause = self.connections.pause_after(error, &mut self.outage)?;
+        if let Some(current) = &mut self.current {
+            current.fetcher = None;
+            current.next_attempt = Instant::now() + pause;
+        }
+        Ok(())
+    }
+
+    /// A tool that changes a table online may leave it without its name for a moment.
+    fn wait_for_table(&mut self, table: &TableId, changes: &Changes<D>) -> Result<()> {
+        let error = Error::new(ErrorKind::Io, format!("{table} has gone while its snapshot was being read"));
+        let pause = self.connections.pause_after(error, &mut self.outage).map_err(|error| {
+            Error::bad_data(error.message()).help("give the table its name back, or start the job afresh")
+        })?;
+        changes.scan.job.cancel.sleep(pause)
+    }
+
+    /// Gives the rows of a chunk as they are at the reader's position, and moves the frontier past them.
+    fn emit(&mut self, chunk: Chunk<D>, changes: &mut Changes<D>) -> Result<ChangeBatch> {
+        let Some(current) = &mut self.current else { return Err(Error::internal("a chunk has no table")) };
+        let table = current.table.clone();
+        let rows_read = chunk.rows.num_rows();
+        let (rows, stage) = if table.key.is_empty() {
+            current.is_half_emitted = !chunk.is_last;
+            let mut parts = vec![ChangeBatch::inserts(chunk.rows)];
+            if chunk.is_last {
+                parts.extend(self.recent.take_rows());
+            }
+            let stage = if chunk.is_last { Stage::Complete } else { Stage::Unread };
+            (ChangeBatch::concat(&changes.scan.schema, &parts)?, stage)
+        } else {
+            if chunk.is_cut_short {
+                current.chunk_rows = current.chunk_rows.min(rows_read.div_ceil(2));
+                current.fetcher = None;
+            }
+            let are_within = match &chunk.end {
+                Some(end) => are_at_most(&table, &self.recent.keys(), end, &self.connections)?,
+                None => vec![true; self.recent.keys().len()],
+            };
+            let rows = self.recent.lay_over(chunk.rows, &chunk.keys, &are_within)?;
+            let stage = chunk
+                .end
+                .map_or(Stage::Complete, |frontier| Stage::Partial { key: key_of(&table), frontier });
+            (ChangeBatch::inserts(rows), stage)
+        };
+        let is_complete = stage == Stage::Complete;
+        changes.progress.advance(&table.id, stage, rows_read);
+        if is_complete {
+            self.abandon(changes);
+            if changes.progress.next_to_read().is_none() {
+                self.connections.close_idle();
+                tracing::info!(
+                    "job `{}` has read the snapshot of {}; rows: {}",
+                    changes.scan.job.name,
+                    changes.scan.place(),
+                    changes.progress.rows_read()
+                );
+            }
+        }
+        Ok(rows)
+    }
+}
+
+impl<D: Database> CurrentTable<D> {
+    fn new(table: RemoteTable<D::Column>, chunk_rows: usize) -> Self {
+        let now = Instant::now();
+        Self {
+            table: Arc::new(table),
+            chunk_rows,
+            fetcher: None,
+            next_attempt: now,
+            first_attempt: now,
+            waiting: None,
+            is_half_emitted: false,
+        }
+    }
+}
+
+fn key_of<C: RemoteColumn>(table: &RemoteTable<C>) -> Vec<KeyColumn> {
+    table.key_columns().map(RemoteColumn::as_key).collect()
+}
