@@ -4,6 +4,7 @@
 
 pub use crate::batch::{BatchJob, BatchRunner, BatchStream};
 pub use crate::catalog::CatalogRegistry;
+pub use crate::environment::SavedColumnsReader;
 pub use crate::functions::catalog::FunctionCatalog;
 pub use crate::parser::Variables;
 pub use crate::session::{PlannerExt, TableUse, TextRowsExt};

@@ -16,9 +16,15 @@ pub mod aggregates {
     pub use crate::aggregates::*;
 }
 
+/// The catalogs of outside systems.
+pub mod catalog {
+    pub use crate::catalog::factory::CatalogFactory;
+}
+
 /// How a job takes checkpoints.
 pub mod checkpoint {
     pub use crate::checkpoint::folder::JobKey;
+    pub use crate::checkpoint::inferred::{SavedColumns, columns_in_checkpoints, columns_in_savepoints};
     pub use crate::checkpoint::inspect::{SavedTable, SavedTables};
     pub use crate::checkpoint::metadata::is_checkpoint;
     pub use crate::checkpoint::script::ScriptRun;

@@ -2,6 +2,7 @@
 
 use tamias_planner::internal::PlannerExt;
 use tamias_planner::{Insert, Operation};
+use tamias_runtime::internal::checkpoint::SavedColumns;
 use tamias_runtime::internal::graph::TransformationKind;
 use tamias_runtime::internal::job::Preview;
 use tamias_runtime::internal::{ErrorExt, JobGraphExt};
@@ -10,7 +11,7 @@ use tamias_runtime::options::Options;
 use tamias_runtime::{Error, ErrorKind, Result};
 
 use crate::config::TableConfigExt;
-use crate::fault_tolerance::{JobPlan, recovery_path, with_fault_tolerance};
+use crate::fault_tolerance::{JobPlan, recovery_path, saved_columns, with_fault_tolerance};
 use crate::options::fault_tolerance::{CHECKS_SAVED_STATE, FROM, START_AFRESH};
 use crate::options::{Target, check_for_job};
 use crate::result::collect::collector;
@@ -21,8 +22,9 @@ use crate::{EnvironmentSettings, TableEnvironment};
 const BEFORE_NAME: &str =
     "CREATE OR REPLACE TEMPORARY SYSTEM MATERIALIZED TABLE VIEW FUNCTION CATALOG DATABASE IF NOT EXISTS";
 
-/// A session that plans the statements of a script, one after the other. It starts no job, and opens no file or
-/// connection unless it is told to [look at checkpoints](Self::with_checkpoints).
+/// A session that plans the statements of a script, one after the other. It starts no job. It opens a file or a
+/// connection only to learn the columns of a table that declares none, or if it is told to
+/// [look at checkpoints](Self::with_checkpoints).
 ///
 /// ```
 /// use tamias_table_api::{EnvironmentSettings, ScriptCheck};
@@ -60,18 +62,16 @@ pub struct Verdict {
 impl ScriptCheck {
     /// A session with the built-in connectors and functions, and an empty catalog.
     pub fn new(settings: EnvironmentSettings) -> Self {
-        Self {
-            tables: TableEnvironment::create(settings),
-            recurring_errors: Vec::new(),
-            uncreated: Vec::new(),
-            reads_checkpoints: false,
-        }
+        let tables = TableEnvironment::create(settings);
+        tables.0.planner.lock().set_saved_columns_reader(None);
+        Self { tables, recurring_errors: Vec::new(), uncreated: Vec::new(), reads_checkpoints: false }
     }
 
     /// Has it read the checkpoint or the savepoint that each job would start from, and say what the job would keep of that. An
     /// edit that the job would refuse is an error. It changes nothing there, so the jobs may be running.
     #[must_use]
     pub fn with_checkpoints(self) -> Self {
+        self.tables.0.planner.lock().set_saved_columns_reader(Some(saved_columns_in_reach));
         Self { reads_checkpoints: true, ..self }
     }
 
@@ -204,6 +204,17 @@ impl ScriptCheck {
             .filter(|rest| !rest.starts_with("column"))
             .and_then(|rest| rest.split('`').nth(1));
         missing.is_some_and(|path| self.uncreated.iter().any(|name| path.split('.').any(|part| part == name)))
+    }
+}
+
+/// A script is also checked where its state is out of reach, and its job's verdict then says so.
+fn saved_columns_in_reach(options: &Options) -> Result<Vec<SavedColumns>> {
+    if !options.get(&CHECKS_SAVED_STATE)? {
+        return Ok(Vec::new());
+    }
+    match saved_columns(options) {
+        Err(error) if error.kind() == ErrorKind::Io => Ok(Vec::new()),
+        saved => saved,
     }
 }
 

@@ -3,7 +3,9 @@
 use parking_lot::Mutex;
 use tamias_connectors::internal::s3::locate;
 use tamias_planner::Insert;
-use tamias_runtime::internal::checkpoint::{Checkpointing, JobKey, ScriptRun};
+use tamias_runtime::internal::checkpoint::{
+    Checkpointing, JobKey, SavedColumns, ScriptRun, columns_in_checkpoints, columns_in_savepoints,
+};
 use tamias_runtime::internal::job::{Backoff, FaultTolerance, RestartStrategy};
 use tamias_runtime::internal::storage::Location;
 use tamias_runtime::internal::warnings::warn;
@@ -12,6 +14,7 @@ use tamias_runtime::job::{Job, JobGraph, JobStatus};
 use tamias_runtime::options::Options;
 use tamias_runtime::{Error, Result};
 
+use crate::options::Target;
 use crate::options::fault_tolerance::*;
 
 /// What a session remembers of its jobs with checkpoints, so that each has the same key in the program's next run.
@@ -120,6 +123,25 @@ pub(crate) fn recovery_path(inserts: &[Insert], options: &Options) -> Result<Opt
             .help("RESET the option first"));
     }
     path.map(|path| locate(&path, options)).transpose()
+}
+
+/// The columns of the tables that declare none, from all that a job with these options may start from. Savepoints come first.
+pub(crate) fn saved_columns(options: &Options) -> Result<Vec<SavedColumns>> {
+    if Target::of_session(options)? == Target::Cluster {
+        return Ok(Vec::new());
+    }
+    let options = with_current_names(options);
+    let mut savepoints = options.get_optional(&FROM)?.unwrap_or_default();
+    savepoints.extend(options.get_optional(&RECOVERY_PATH)?.flatten());
+    let mut saved = Vec::new();
+    for path in savepoints {
+        saved.extend(columns_in_savepoints(&locate(&path, &options)?)?);
+    }
+    let resumes = options.get(&INTERVAL)?.is_some() && !options.get(&START_AFRESH)?;
+    if resumes && let Some(dir) = options.get_optional(&DIR)? {
+        saved.extend(columns_in_checkpoints(&locate(&dir, &options)?)?);
+    }
+    Ok(saved)
 }
 
 impl CheckpointedJobs {

@@ -18,7 +18,7 @@ const WORKSPACE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 const LAYERS: [(&str, &str); 6] = [
     (
         "runtime/src/lib.rs",
-        "secrets warnings memory < error < time < types < options < data < storage < catalog connector < state \
+        "secrets warnings memory < error < time < types < options < data < storage < catalog < connector < state \
          < aggregates < operators < graph < task < checkpoint < job < internal",
     ),
     (

@@ -72,7 +72,7 @@ pub(super) fn list(storage: &dyn Storage, path: &Path) -> Result<Option<Listing>
 }
 
 /// The part of `path` before any wildcard.
-fn fixed_part<'a>(storage: &dyn Storage, path: &'a Path) -> &'a Path {
+pub(super) fn fixed_part<'a>(storage: &dyn Storage, path: &'a Path) -> &'a Path {
     path.ancestors().find(|ancestor| !is_glob(ancestor) || storage.info(ancestor).is_ok()).unwrap_or(path)
 }
 

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod compression;
+mod infer;
 mod listing;
 mod monitor;
 mod names;
@@ -20,7 +21,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use tamias_runtime::Result;
-use tamias_runtime::connector::{ClusterTable, ConnectorFactory, TableContext, TableSink, TableSource};
+use tamias_runtime::connector::{
+    ClusterTable, ConnectorFactory, InferredSchema, TableContext, TableSink, TableSource,
+};
 use tamias_runtime::internal::storage::{LocalStorage, Storage};
 use tamias_runtime::options::{ConfigOption, local_path, parse};
 use tamias_runtime::types::Field;
@@ -56,6 +59,10 @@ impl ConnectorFactory for Filesystem {
 
     fn create_sink(&self, table: &TableContext<'_>) -> Result<Arc<dyn TableSink>> {
         Ok(Arc::new(FileSink::new(FileTable::new(table)?)?))
+    }
+
+    fn infer_schema(&self, table: &TableContext<'_>) -> Result<Option<InferredSchema>> {
+        infer::infer_schema(&LocalStorage, table).map(Some)
     }
 
     fn translate(&self, table: &mut ClusterTable) -> Result<()> {

@@ -23,7 +23,7 @@ use crate::format::column::Column;
 use crate::format::problem::excerpt;
 use crate::format::value::{Spelling, render};
 
-const DEFAULT_NAME: ConfigOption<String> = ConfigOption {
+pub(super) const DEFAULT_NAME: ConfigOption<String> = ConfigOption {
     key: "partition.default-name",
     default: Some("__DEFAULT_PARTITION__"),
     parse: parse::string,

@@ -31,26 +31,17 @@ const OF_JSON: &[&str] = &[
     "timestamp-format.standard",
 ];
 
+/// The options of the formats that use a schema registry.
+const OF_REGISTRY: &[&str] =
+    &["basic-auth.", "bearer-auth.", "properties.", "schema", "schema-registry.", "ssl.", "subject", "url"];
+
 const FLINK_FORMATS: &[FlinkFormat] = &[
     FlinkFormat {
         name: "avro",
         options: &[&["codec", "encoding", "timestamp_mapping.legacy"]],
         reads_differently: Some("has no TIMESTAMP_LTZ in files"),
     },
-    FlinkFormat {
-        name: "avro-confluent",
-        options: &[&[
-            "basic-auth.",
-            "bearer-auth.",
-            "properties.",
-            "schema",
-            "schema-registry.",
-            "ssl.",
-            "subject",
-            "url",
-        ]],
-        reads_differently: None,
-    },
+    FlinkFormat { name: "avro-confluent", options: &[OF_REGISTRY], reads_differently: None },
     FlinkFormat {
         name: "canal-json",
         options: &[OF_JSON, &["database.include", "table.include"]],
@@ -77,6 +68,11 @@ const FLINK_FORMATS: &[FlinkFormat] = &[
             "write-bigdecimal-in-scientific-notation",
         ]],
         reads_differently: Some("knows no header, and fails on a blank line or an empty number"),
+    },
+    FlinkFormat {
+        name: "debezium-avro-confluent",
+        options: &[OF_REGISTRY],
+        reads_differently: Some("takes each of Debezium's times for milliseconds"),
     },
     FlinkFormat {
         name: "debezium-json",
@@ -177,9 +173,9 @@ impl FlinkFormat {
     fn check_known_here(&self, key: &str, value: &str) -> Result<()> {
         let name = self.name;
         let mut options = Options::from_iter([(format!("{name}.{key}"), value)]);
-        if name == "avro-confluent" {
+        if name.ends_with("avro-confluent") {
             // Without an address it would read no further. Making a format connects to nothing.
-            options.set("avro-confluent.url", "http://localhost");
+            options.set(format!("{name}.url"), "http://localhost");
         }
         let reader = OptionReader::new(&options);
         let columns = [Field::new("a", TypeKind::STRING.nullable())];

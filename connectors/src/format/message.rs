@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use arrow::buffer::Buffer;
 use tamias_runtime::connector::JobContext;
+use tamias_runtime::types::Field;
 use tamias_runtime::{ChangeBatch, ChangelogMode, Result};
 
 use super::block::{Block, Place};
@@ -24,6 +25,11 @@ pub(crate) trait MessageFormat: Send + Sync {
     /// See [`RecordFormat::changelog_mode`].
     fn changelog_mode(&self) -> ChangelogMode {
         self.as_text().map_or(ChangelogMode::INSERT_ONLY, RecordFormat::changelog_mode)
+    }
+
+    /// See [`RecordFormat::readable_metadata`].
+    fn readable_metadata(&self) -> Vec<Field> {
+        self.as_text().map(RecordFormat::readable_metadata).unwrap_or_default()
     }
 
     /// See [`RecordFormat::check_writable`].

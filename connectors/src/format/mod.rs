@@ -17,6 +17,7 @@ pub(crate) mod column;
 mod conform;
 mod csv;
 mod find;
+pub(crate) mod infer;
 mod input;
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) mod invariants;
@@ -49,18 +50,19 @@ pub(crate) use self::checked_reader::CheckedReader;
 pub(crate) use self::input::{Input, cannot_read};
 use self::value::Spelling;
 
-const FORMATS: [&str; 9] = [
+const FORMATS: [&str; 10] = [
     "avro",
     "avro-confluent",
     "canal-json",
     "csv",
+    "debezium-avro-confluent",
     "debezium-json",
     "json",
     "maxwell-json",
     "parquet",
     "raw",
 ];
-const FLINK_ONLY: [&str; 4] = ["debezium-avro-confluent", "ogg-json", "orc", "protobuf"];
+const FLINK_ONLY: [&str; 3] = ["ogg-json", "orc", "protobuf"];
 
 const IGNORE_PARSE_ERRORS: ConfigOption<bool> = ConfigOption {
     key: "ignore-parse-errors",
@@ -95,6 +97,12 @@ pub(crate) fn file_format(
             return Err(Error::invalid_option("the `avro-confluent` format holds messages, not files")
                 .help("use `avro`, whose files hold their schema"));
         }
+        "debezium-avro-confluent" => {
+            return Err(Error::invalid_option(
+                "the `debezium-avro-confluent` format holds messages, not files",
+            )
+            .help("use `debezium-json`"));
+        }
         _ => Arc::new(lines::Lines(record_format(name, &options, columns)?.into())),
     })
 }
@@ -114,6 +122,8 @@ pub(crate) fn message_format(
         "avro" => Arc::new(avro::AvroMessages::bare(&options, columns)?),
         #[cfg(feature = "avro")]
         "avro-confluent" => Arc::new(avro::AvroMessages::confluent(&options, columns, subject)?),
+        #[cfg(feature = "avro")]
+        "debezium-avro-confluent" => Arc::new(avro::DebeziumAvro::new(&options, columns, subject)?),
         "raw" => Arc::new(raw::Raw::new(&options, columns)?),
         "parquet" => {
             return Err(Error::invalid_option("the `parquet` format holds files, not messages")
@@ -139,7 +149,7 @@ fn record_format(name: &str, options: &OptionReader<'_>, columns: &[Field]) -> R
         "debezium-json" => Box::new(cdc::Debezium::new(options, columns)?),
         "maxwell-json" => Box::new(cdc::Maxwell::new(options, columns)?),
         _ if FORMATS.contains(&name) => {
-            let feature = name.trim_end_matches("-confluent");
+            let feature = if name.contains("avro") { "avro" } else { name };
             return Err(Error::unsupported(format!("this build leaves out the `{name}` format"))
                 .help(format!("turn on the `{feature}` feature of `tamias-connectors`")));
         }

@@ -7,11 +7,13 @@ use std::time::Duration;
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::DataType;
 use tamias_runtime::Result;
+use tamias_runtime::connector::InferredSchema;
 
 use super::layout::Layout;
 use crate::db::Access;
 use crate::db::rows::OnRow;
 use crate::db::schema::{MappedColumn, RemoteColumn, TableName};
+use crate::format::infer::mysql::TinyIntOne;
 
 /// Where a database is, and how to log in.
 pub(super) trait Database: Send + Sync {
@@ -28,6 +30,15 @@ pub(super) trait Database: Send + Sync {
 pub(super) trait Connection {
     /// All the columns that the table has.
     fn describe(&mut self, table: &TableName) -> Result<Vec<RemoteColumn>>;
+
+    /// The table's columns in Flink's types, and its primary key.
+    fn infer_schema(&mut self, table: &TableName, tiny_int_one: TinyIntOne) -> Result<InferredSchema>;
+
+    /// The server's databases, without its own.
+    fn list_databases(&mut self) -> Result<Vec<String>>;
+
+    /// The tables and views of the connection's database. Each is the parts of its name, of which PostgreSQL has two.
+    fn list_tables(&mut self) -> Result<Vec<Vec<String>>>;
 
     /// Fits the connection to the columns that it will serve.
     fn adapt(&mut self, _layout: &Layout) -> Result<()> {

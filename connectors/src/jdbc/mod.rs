@@ -7,8 +7,10 @@
     allow(dead_code, reason = "some of the shared code serves only one database")
 )]
 
+mod catalog;
 mod database;
 mod filter;
+mod inquiry;
 mod layout;
 mod lookup;
 #[cfg(feature = "mysql")]
@@ -28,20 +30,28 @@ mod sqlite;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use tamias_runtime::connector::{ConnectorFactory, ConnectorRegistry, TableContext, TableSink, TableSource};
+use tamias_runtime::connector::{
+    ConnectorFactory, ConnectorRegistry, InferredSchema, TableContext, TableSink, TableSource,
+};
+use tamias_runtime::internal::ConnectorRegistryExt;
 use tamias_runtime::options::Options;
+use tamias_runtime::time::TimeZone;
 use tamias_runtime::types::Field;
 use tamias_runtime::{Error, Result};
 
+use self::catalog::JdbcCatalogFactory;
 use self::database::Database;
+use self::inquiry::{inquire, tiny_int_one};
 use self::options::{JdbcOptions, PUSHES_FILTERS, URL};
 use self::sink::JdbcSink;
 use self::source::JdbcSource;
 use crate::db::dialect::Dialect;
 use crate::db::schema::TableName;
+use crate::db::url::Login;
 
 pub(crate) fn register(registry: &mut ConnectorRegistry) {
     registry.register(Arc::new(Jdbc));
+    registry.register_catalog_type(Arc::new(JdbcCatalogFactory));
 }
 
 struct Jdbc;
@@ -61,6 +71,12 @@ impl ConnectorFactory for Jdbc {
 
     fn create_sink(&self, table: &TableContext<'_>) -> Result<Arc<dyn TableSink>> {
         Ok(Arc::new(JdbcSink::new(JdbcTable::new(table)?)?))
+    }
+
+    fn infer_schema(&self, table: &TableContext<'_>) -> Result<Option<InferredSchema>> {
+        let tiny_int_one = tiny_int_one(&table.options.get(&URL)?);
+        let JdbcTable { database, remote, .. } = JdbcTable::new(table)?;
+        inquire(database.into(), move |connection| connection.infer_schema(&remote, tiny_int_one)).map(Some)
     }
 }
 
@@ -93,7 +109,7 @@ impl JdbcTable {
         Ok(Self {
             name: table.name.to_owned(),
             dialect,
-            database: database(dialect, address, &options, table)?,
+            database: database(dialect, address, options.login.as_ref(), table.time_zone)?,
             remote: TableName::new(&options.table_name, dialect)?,
             columns: table.columns.to_vec(),
             key: table.primary_key.iter().filter_map(position).collect(),
@@ -108,11 +124,9 @@ impl JdbcTable {
 fn database(
     dialect: Dialect,
     address: &str,
-    options: &JdbcOptions,
-    table: &TableContext<'_>,
+    login: Option<&Login>,
+    zone: TimeZone,
 ) -> Result<Box<dyn Database>> {
-    let login = options.login.as_ref();
-    let zone = table.time_zone;
     match dialect {
         #[cfg(feature = "postgres")]
         Dialect::Postgres => Ok(Box::new(crate::db::postgres::Settings::new(address, login, zone)?)),

@@ -14,11 +14,11 @@ pub(super) const URL: ConfigOption<String> = ConfigOption {
     parse: parse::string,
     doc: "The database, as in 'jdbc:mysql://localhost:3306/shop'.",
 };
-const TABLE_NAME: ConfigOption<String> =
+pub(super) const TABLE_NAME: ConfigOption<String> =
     ConfigOption { key: "table-name", doc: "The table's name in the database.", ..URL };
-const USERNAME: ConfigOption<String> =
+pub(super) const USERNAME: ConfigOption<String> =
     ConfigOption { key: "username", doc: "The user, who goes with `password`.", ..URL };
-const PASSWORD: ConfigOption<String> =
+pub(super) const PASSWORD: ConfigOption<String> =
     ConfigOption { key: "password", doc: "The password, which goes with `username`.", ..URL };
 const DRIVER: ConfigOption<()> = ConfigOption {
     key: "driver",
@@ -128,10 +128,7 @@ pub(super) struct Partitions {
 
 impl JdbcOptions {
     pub(super) fn new(options: &OptionReader<'_>) -> Result<Self> {
-        if options.contains("compatible-mode") {
-            return Err(Error::unsupported("the option `compatible-mode`")
-                .help("it is for OceanBase, whose MySQL mode a `jdbc:mysql:` URL reaches"));
-        }
+        refuse_compatible_mode(options)?;
         options.get_optional(&DRIVER)?;
         options.get(&AUTO_COMMIT)?;
         options.get(&PUSHES_FILTERS)?;
@@ -151,6 +148,14 @@ impl JdbcOptions {
             sink_parallelism: options.get_optional(&SINK_PARALLELISM)?,
         })
     }
+}
+
+pub(super) fn refuse_compatible_mode(options: &OptionReader<'_>) -> Result<()> {
+    if options.contains("compatible-mode") {
+        return Err(Error::unsupported("the option `compatible-mode`")
+            .help("it is for OceanBase, whose MySQL mode a `jdbc:mysql:` URL reaches"));
+    }
+    Ok(())
 }
 
 impl Partitions {

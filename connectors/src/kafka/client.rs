@@ -21,6 +21,7 @@ use tamias_runtime::internal::warnings::warn;
 use tamias_runtime::{Error, ErrorKind, Result};
 
 use super::KafkaTable;
+use super::properties::Properties;
 
 pub(super) type Consumer = Client<BaseConsumer<EventListener>>;
 
@@ -60,9 +61,19 @@ pub(super) trait NativeClient:
 
 impl<N: NativeClient> Client<N> {
     pub(super) fn new(table: &KafkaTable, config: &ClientConfig, cancel: &CancelToken) -> Result<Self> {
+        Self::of_properties(&table.name, &table.properties, config, cancel)
+    }
+
+    /// As [`new`](Self::new), for a `table` whose columns are not known yet.
+    pub(super) fn of_properties(
+        table: &str,
+        properties: &Properties,
+        config: &ClientConfig,
+        cancel: &CancelToken,
+    ) -> Result<Self> {
         let listener = EventListener {
-            table: table.name.clone(),
-            servers: table.properties.servers.clone(),
+            table: table.to_owned(),
+            servers: properties.servers.clone(),
             is_running: AtomicBool::new(false),
             history: Mutex::default(),
         };
@@ -71,15 +82,12 @@ impl<N: NativeClient> Client<N> {
                 KafkaError::ClientCreation(reason) | KafkaError::ClientConfig(_, reason, ..) => reason,
                 other => other.to_string(),
             };
-            Error::invalid_option(format!(
-                "the `properties` of table `{}` are not valid: {reason}",
-                table.name
-            ))
+            Error::invalid_option(format!("the `properties` of table `{table}` are not valid: {reason}"))
         })?;
         Ok(Self {
             native: Some(Arc::new(native)),
             cancel: cancel.clone(),
-            request_timeout: table.properties.request_timeout,
+            request_timeout: properties.request_timeout,
         })
     }
 

@@ -21,13 +21,13 @@ const VALUE_FORMAT: ConfigOption<String> =
     format_option("value.format", "The format of the values, such as 'json'.");
 const KEY_FORMAT: ConfigOption<String> =
     format_option("key.format", "The format of the keys, such as 'json'.");
-const KEY_FIELDS: ConfigOption<Vec<String>> = ConfigOption {
+pub(super) const KEY_FIELDS: ConfigOption<Vec<String>> = ConfigOption {
     key: "key.fields",
     default: None,
     parse: parse_list,
     doc: "The physical columns in the key, with `;` between them.",
 };
-const KEY_PREFIX: ConfigOption<String> = ConfigOption {
+pub(super) const KEY_PREFIX: ConfigOption<String> = ConfigOption {
     key: "key.fields-prefix",
     default: Some(""),
     parse: parse::string,
@@ -71,7 +71,7 @@ impl Layout {
         }
         let key = key_fields(table, is_upsert)?.map(|names| {
             let positions = names.iter().map(|name| key_position(columns, name, &prefix)).try_collect()?;
-            let format = Naming { scope: "key.", format: options.get(&KEY_FORMAT)?, role: "key" };
+            let format = key_naming(options)?;
             Part::new(table, &format, positions, &prefix, topic)
         });
         let key = key.transpose()?;
@@ -108,11 +108,18 @@ impl Layout {
 }
 
 /// A part's format, and where its options are.
-struct Naming {
-    scope: &'static str,
-    format: String,
+pub(super) struct Naming {
+    pub(super) scope: &'static str,
+    pub(super) format: String,
     /// What its subject in a schema registry ends with.
     role: &'static str,
+}
+
+impl Naming {
+    /// The part's default subject in a schema registry, if the table has exactly one `topic`.
+    pub(super) fn subject(&self, topic: Option<&str>) -> Option<String> {
+        topic.map(|topic| format!("{topic}-{}", self.role))
+    }
 }
 
 impl Part {
@@ -126,7 +133,7 @@ impl Part {
         let columns = positions.iter().map(|position| &table.columns[*position]);
         let fields =
             columns.map(|column| Field::new(&column.name[prefix.len()..], column.ty.clone())).collect_vec();
-        let subject = topic.map(|topic| format!("{topic}-{}", naming.role));
+        let subject = naming.subject(topic);
         let format = message_format(&naming.format, &table.options.scoped(naming.scope), &fields, subject)?;
         Ok(Self { format, positions, fields })
     }
@@ -171,7 +178,11 @@ fn key_position(columns: &[Field], name: &str, prefix: &str) -> Result<usize> {
     })
 }
 
-fn value_naming(options: &OptionReader<'_>, is_upsert: bool) -> Result<Naming> {
+pub(super) fn key_naming(options: &OptionReader<'_>) -> Result<Naming> {
+    Ok(Naming { scope: "key.", format: options.get(&KEY_FORMAT)?, role: "key" })
+}
+
+pub(super) fn value_naming(options: &OptionReader<'_>, is_upsert: bool) -> Result<Naming> {
     let is_scoped = is_upsert || options.text(VALUE_FORMAT.key).is_some();
     if is_scoped && options.contains(FORMAT.key) {
         let message =

@@ -5,6 +5,7 @@
 mod client;
 mod cluster;
 mod headers;
+mod infer;
 mod layout;
 mod offset_list;
 mod properties;
@@ -19,7 +20,7 @@ mod topics;
 use std::sync::Arc;
 
 use tamias_runtime::connector::{
-    ClusterTable, ConnectorFactory, ConnectorRegistry, TableContext, TableSink, TableSource,
+    ClusterTable, ConnectorFactory, ConnectorRegistry, InferredSchema, TableContext, TableSink, TableSource,
 };
 use tamias_runtime::{Error, Result};
 
@@ -50,6 +51,10 @@ impl ConnectorFactory for Kafka {
 
     fn create_sink(&self, table: &TableContext<'_>) -> Result<Arc<dyn TableSink>> {
         Ok(Arc::new(KafkaSink::new(KafkaTable::new(table, self.is_upsert, Role::Sink)?)?))
+    }
+
+    fn infer_schema(&self, table: &TableContext<'_>) -> Result<Option<InferredSchema>> {
+        infer::infer_schema(table, self.is_upsert).map(Some)
     }
 
     fn translate(&self, table: &mut ClusterTable) -> Result<()> {

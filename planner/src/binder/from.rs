@@ -133,7 +133,9 @@ impl Binder<'_> {
             }
             Object::Table(definition) => {
                 let hinted = self.option_hints(name)?;
-                let table = TableReference { id: id.clone(), definition: definition.clone(), hinted };
+                let definition =
+                    self.env.with_columns(&id, definition.clone()).map_err(|error| error.at(name.span()))?;
+                let table = TableReference { id: id.clone(), definition, hinted };
                 if let Some(findings) = self.env.findings {
                     findings.add_source(&table);
                 }

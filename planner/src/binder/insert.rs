@@ -25,6 +25,8 @@ pub(crate) struct BoundInsert {
 impl Binder<'_> {
     pub(crate) fn insert(&self, insert: &Insert) -> Result<BoundInsert> {
         let (id, definition) = self.env.catalogs.resolve_table(&insert.table)?;
+        let definition =
+            self.env.with_columns(&id, definition).map_err(|error| error.at(insert.table.span()))?;
         let hinted =
             Self { hints: insert.query.hints.clone(), ..self.clone() }.option_hints(&insert.table)?;
         let table = TableReference { id, definition, hinted };

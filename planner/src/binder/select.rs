@@ -247,7 +247,7 @@ impl SelectScope<'_> {
         if prefix.is_empty() {
             let error = match self.has_from {
                 true => Error::invalid_query("`*` stands for nothing, as the table has no columns")
-                    .help("declare them, as in CREATE TABLE t (id INT, name STRING) WITH (..)"),
+                    .help("its connector cannot infer them, so declare them, as in CREATE TABLE t (id INT, name STRING) WITH (..)"),
                 false => Error::invalid_query("SELECT * needs a FROM clause"),
             };
             return Err(error.at(span));

@@ -2,8 +2,12 @@
 
 use std::sync::Arc;
 
-use tamias_runtime::catalog::{CatalogDatabase, InMemoryCatalog};
-use tamias_runtime::options::Options;
+use itertools::Itertools;
+use tamias_runtime::catalog::{Catalog, CatalogDatabase, InMemoryCatalog};
+use tamias_runtime::connector::ConnectorRegistry;
+use tamias_runtime::internal::ConnectorRegistryExt;
+use tamias_runtime::internal::options::hide_secrets;
+use tamias_runtime::options::{OptionReader, Options};
 use tamias_runtime::{Error, Result};
 
 use super::manager::{taken, unless_overtaken};
@@ -19,13 +23,16 @@ impl CatalogManager {
         self.database(path).map(drop)
     }
 
-    pub(crate) fn create_catalog(&self, target: &Target, properties: &Properties) -> Result<()> {
+    pub(crate) fn create_catalog(
+        &self,
+        target: &Target,
+        properties: &Properties,
+        types: &ConnectorRegistry,
+    ) -> Result<()> {
         let name = single_part(&target.name)?;
         if self.registry.find(name).is_none() {
-            check_catalog_options(&properties.options)?;
-            let catalog =
-                InMemoryCatalog::new(properties.options.text(DEFAULT_DATABASE).unwrap_or("default"));
-            if self.registry.add(name, Registered::new(Arc::new(catalog), properties.clone())) {
+            let catalog = new_catalog(&properties.options, types)?;
+            if self.registry.add(name, Registered::new(catalog, properties.clone())) {
                 return Ok(());
             }
         }
@@ -43,7 +50,12 @@ impl CatalogManager {
         unless_overtaken(created, target, || Ok(self.find_database(&path)?.is_some()))
     }
 
-    pub(crate) fn alter_catalog(&self, name: &Name, change: &PropertyChange) -> Result<()> {
+    pub(crate) fn alter_catalog(
+        &self,
+        name: &Name,
+        change: &PropertyChange,
+        types: &ConnectorRegistry,
+    ) -> Result<()> {
         let name = single_part(name)?;
         let mut registered = self.registry.get(name)?;
         if registered.properties.options.is_empty() {
@@ -51,9 +63,17 @@ impl CatalogManager {
                 "altering the catalog `{name}`, which the program has registered"
             )));
         }
+        let kind = registered.properties.options.text("type").map(str::to_owned);
         change.apply(&mut registered.properties);
-        check_catalog_options(&registered.properties.options)?;
-        if let Some(database) = registered.properties.options.text(DEFAULT_DATABASE) {
+        let altered = new_catalog(&registered.properties.options, types)?;
+        if registered.properties.options.text("type") != kind.as_deref() {
+            return Err(
+                Error::unsupported("changing the `type` of a catalog").help("drop it, and create another")
+            );
+        }
+        if kind.as_deref() != Some(IN_MEMORY) {
+            registered = Registered::new(altered, registered.properties);
+        } else if let Some(database) = registered.properties.options.text(DEFAULT_DATABASE) {
             if registered.catalog.get_database(database)?.is_none() {
                 registered.catalog.create_database(database, CatalogDatabase::default())?;
             }
@@ -170,18 +190,21 @@ fn database_of(properties: Properties) -> CatalogDatabase {
     database
 }
 
-fn check_catalog_options(options: &Options) -> Result<()> {
-    let help = format!("the only type of catalog is 'type' = '{IN_MEMORY}'");
-    match options.text("type") {
-        Some(IN_MEMORY) => {}
-        Some(other) => return Err(Error::unsupported(format!("the catalog type `{other}`")).help(help)),
-        None => return Err(Error::invalid_option("the required option `type` is missing").help(help)),
-    }
-    let known = ["type", DEFAULT_DATABASE, "property-version"];
-    match options.iter().find(|(key, _)| !known.contains(key)) {
-        Some((key, _)) => {
-            Err(Error::invalid_option(format!("a catalog has no option `{key}`")).suggest(key, known))
+fn new_catalog(options: &Options, types: &ConnectorRegistry) -> Result<Arc<dyn Catalog>> {
+    let known = std::iter::once(IN_MEMORY).chain(types.catalog_types().map(|factory| factory.identifier()));
+    let help = format!("the types of catalog are {}", known.format(", "));
+    let reader = OptionReader::new(options);
+    let Some(kind) = reader.text("type") else {
+        return Err(Error::invalid_option("the required option `type` is missing").help(help));
+    };
+    // Flink's factories all accept `property-version`, and none of them uses it.
+    reader.text("property-version");
+    let catalog = match types.catalog_types().find(|factory| factory.identifier() == kind) {
+        Some(factory) => factory.create(&reader).map_err(|error| hide_secrets(error, options))?,
+        None if kind == IN_MEMORY => {
+            Arc::new(InMemoryCatalog::new(reader.text(DEFAULT_DATABASE).unwrap_or("default")))
         }
-        None => Ok(()),
-    }
+        None => return Err(Error::unsupported(format!("the catalog type `{kind}`")).help(help)),
+    };
+    reader.reject_unread("a catalog").map(|()| catalog)
 }

@@ -27,6 +27,7 @@ impl TableDefinition {
             ColumnKind::Computed(_) => merge(Feature::Generated),
         };
 
+        let is_inferred = source.is_inferred && !self.has_physical_columns();
         let mut columns = source
             .columns
             .iter()
@@ -68,6 +69,8 @@ impl TableDefinition {
         Ok(Self {
             columns,
             properties,
+            is_inferred,
+            inferred: None,
             watermark: pick(
                 self.watermark,
                 source.watermark.clone(),

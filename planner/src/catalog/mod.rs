@@ -6,6 +6,7 @@
 mod alter;
 mod databases;
 mod functions;
+mod inferred;
 mod like;
 mod manager;
 mod names;

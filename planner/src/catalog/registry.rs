@@ -10,7 +10,7 @@ use tamias_runtime::{Error, Result};
 
 use crate::parser::Properties;
 
-/// The only type of catalog that `CREATE CATALOG` takes.
+/// The type of catalog that needs no factory.
 pub(super) const IN_MEMORY: &str = "generic_in_memory";
 
 /// The catalogs of one or several sessions. Clones share them.

@@ -55,6 +55,7 @@ fn write_table(table: &TableDefinition) -> CatalogTable {
     stored.partition_keys = table.partition_names();
     stored.comment.clone_from(&table.properties.comment);
     stored.options.clone_from(&table.properties.options);
+    stored.is_inferred = table.is_inferred;
     stored
 }
 
@@ -87,6 +88,7 @@ fn parse_table(stored: &CatalogTable) -> Result<TableDefinition> {
         partition_keys: identifiers(&stored.partition_keys),
         distribution: stored.distribution.as_ref().map(parse_distribution).transpose()?,
         properties: Properties { comment: stored.comment.clone(), options: stored.options.clone() },
+        is_inferred: stored.is_inferred,
         ..TableDefinition::default()
     };
     for column in &stored.columns {
@@ -102,7 +104,7 @@ fn parse_table(stored: &CatalogTable) -> Result<TableDefinition> {
     if let Some(key) = stored.primary_key.as_ref().filter(|key| !key.columns.is_empty()) {
         table.primary_key = Some(PrimaryKey { name: key.name.clone(), columns: identifiers(&key.columns) });
     }
-    table.validated()
+    if table.awaits_columns() { Ok(table) } else { table.validated() }
 }
 
 fn parse_column(column: &CatalogColumn) -> Result<ColumnDef> {

@@ -1,7 +1,10 @@
 //! A table's definition, and the rules that it must keep apart from those of its expressions.
 
+use std::sync::Arc;
+
 use itertools::Itertools;
 use sqlparser::ast::Ident;
+use tamias_runtime::internal::graph::InferredTable;
 use tamias_runtime::types::{Field, LogicalType};
 use tamias_runtime::{Error, Result};
 
@@ -20,6 +23,10 @@ pub(crate) struct TableDefinition {
     pub(crate) partition_keys: Vec<Ident>,
     pub(crate) distribution: Option<Distribution>,
     pub(crate) properties: Properties,
+    /// See [`CatalogTable::is_inferred`](tamias_runtime::catalog::CatalogTable::is_inferred).
+    pub(crate) is_inferred: bool,
+    /// What a statement has taken those columns to be. A definition that a catalog holds never has this.
+    pub(crate) inferred: Option<Arc<InferredTable>>,
 }
 
 impl TableDefinition {
@@ -99,6 +106,15 @@ impl TableDefinition {
         Ok(self)
     }
 
+    pub(crate) fn has_physical_columns(&self) -> bool {
+        self.columns.iter().any(ColumnDef::is_physical)
+    }
+
+    /// Whether its connector has yet to be asked for its columns.
+    pub(crate) fn awaits_columns(&self) -> bool {
+        self.is_inferred && !self.has_physical_columns()
+    }
+
     pub(crate) fn physical_fields(&self) -> Vec<Field> {
         let field = |column: &ColumnDef| match &column.kind {
             ColumnKind::Physical(ty) => Some(Field::new(&column.name.value, ty.clone())),
@@ -135,6 +151,10 @@ impl TableDefinition {
 impl ColumnDef {
     pub(crate) fn physical(name: &str, ty: LogicalType) -> Self {
         Self { name: Ident::new(name), kind: ColumnKind::Physical(ty), comment: None }
+    }
+
+    pub(crate) fn is_physical(&self) -> bool {
+        matches!(self.kind, ColumnKind::Physical(_))
     }
 
     pub(crate) fn metadata_key(&self) -> Option<&str> {

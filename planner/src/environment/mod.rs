@@ -1,6 +1,7 @@
 //! A session as one statement sees it, and what binding the statement notes along the way.
 
 mod findings;
+mod inference;
 mod uses;
 
 use std::collections::BTreeSet;
@@ -8,6 +9,8 @@ use std::sync::Arc;
 
 use datafusion_expr::LogicalPlan;
 pub(crate) use findings::Findings;
+pub use inference::SavedColumnsReader;
+pub(crate) use inference::{Inference, SessionInference};
 use parking_lot::Mutex;
 use tamias_runtime::Result;
 use tamias_runtime::connector::ConnectorRegistry;
@@ -33,6 +36,7 @@ pub(crate) struct Environment<'a> {
     pub(crate) clock: &'a Arc<dyn Clock>,
     pub(crate) settings: Settings,
     pub(crate) budget: Budget,
+    pub(crate) inference: Inference<'a>,
     /// When the statement began.
     pub(crate) start_time: i64,
     /// The tables and views that the `INSERT` which is being bound has used so far.

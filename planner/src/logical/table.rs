@@ -55,6 +55,22 @@ impl TableReference {
         settings: &Settings,
         create: impl FnOnce(&dyn ConnectorFactory, &TableContext<'_>) -> Result<T>,
     ) -> Result<T> {
+        self.ask(connectors, settings, |factory, table| {
+            let created = create(factory, table)?;
+            table
+                .options
+                .reject_unread(&format!("the `{}` connector", factory.identifier()))
+                .map(|()| created)
+        })
+    }
+
+    /// Puts a question about the table to its connector.
+    pub(crate) fn ask<T>(
+        &self,
+        connectors: &ConnectorRegistry,
+        settings: &Settings,
+        question: impl FnOnce(&dyn ConnectorFactory, &TableContext<'_>) -> Result<T>,
+    ) -> Result<T> {
         let options = self.options();
         let columns = self.definition.physical_fields();
         let primary_key = self.definition.key_names();
@@ -87,8 +103,7 @@ impl TableReference {
             if table.options.contains("property-version") {
                 table.options.text("property-version");
             }
-            let created = create(connectors.get(connector)?.as_ref(), &table)?;
-            table.options.reject_unread(&format!("the `{connector}` connector")).map(|()| created)
+            question(connectors.get(connector)?.as_ref(), &table)
         };
         connect().map_err(|error| hide_secrets(error, &options).context(format!("in table `{}`", self.id)))
     }

@@ -53,17 +53,21 @@ impl Planner {
             return Ok(Operation::Insert(vec![env.create_table_as(create, table, query)?]));
         }
         if let Some((source, like_options)) = &create.like {
-            table = table
-                .like(&self.catalogs.resolve_table(source)?.1, like_options)
-                .map_err(|error| error.at(source.span()))?;
+            let (source_id, mut copied) = self.catalogs.resolve_table(source)?;
+            let at_source = |error: Error| error.at(source.span());
+            // A table without columns gives only its options to one that has its own.
+            if !copied.awaits_columns() || !table.has_physical_columns() {
+                copied = env.with_columns_if_complete(&source_id, copied).map_err(at_source)?;
+            }
+            table = table.like(&copied, like_options).map_err(at_source)?;
         }
         let id = self.catalogs.current.qualify(&create.target.name)?;
-        let table = env.checked(&id, table).map_err(|error| match &create.like {
+        let table = env.declared(&id, table).map_err(|error| match &create.like {
             // The fault may be in the copied table's own SQL.
             Some((source, _)) => error.without_position().at(source.span()),
             None => error.at(create.target.name.span()),
         })?;
-        let table = Object::Table(table.definition);
+        let table = Object::Table(table);
         match create.replace {
             Some(_) => self.catalogs.create_or_replace(&create.target, table)?,
             None => self.catalogs.create(&create.target, table)?,
@@ -73,8 +77,40 @@ impl Planner {
 }
 
 impl Environment<'_> {
+    /// The definition that the catalog gets for `table`.
+    ///
+    /// A table without physical columns is to infer them, and what it says of those is checked once it has them. But one that
+    /// has metadata columns, and names no other, is complete, as it is in Flink.
+    pub(super) fn declared(
+        &self,
+        id: &Identifier,
+        mut table: TableDefinition,
+    ) -> Result<Arc<TableDefinition>> {
+        if table.has_physical_columns() {
+            return Ok(self.checked(id, table)?.definition);
+        }
+        let has_metadata = table.metadata_columns().count() > 0;
+        table.is_inferred |= !has_metadata;
+        // A survey would take a missing column for a fault.
+        let errors_before = self.findings.map(|findings| (findings, findings.error_count()));
+        let checked = self.checked(id, table.clone());
+        if let Some((findings, count)) = errors_before {
+            findings.keep_errors(count);
+        }
+        match checked {
+            Ok(checked) => Ok(checked.definition),
+            Err(error)
+                if is_about_missing_column(&error)
+                    && table.properties.options.text("connector").is_some() =>
+            {
+                Ok(Arc::new(TableDefinition { is_inferred: true, ..table }))
+            }
+            Err(error) => Err(error),
+        }
+    }
+
     /// The table, if its keys and expressions are sound. Its options are checked only when it is used.
-    pub(super) fn checked(&self, id: &Identifier, table: TableDefinition) -> Result<TableReference> {
+    fn checked(&self, id: &Identifier, table: TableDefinition) -> Result<TableReference> {
         check_types(table.columns.iter().filter_map(ColumnDef::stored_type).map(|ty| &ty.kind))?;
         let table = TableReference {
             id: id.clone(),
@@ -108,6 +144,7 @@ impl Environment<'_> {
             _ if self.catalogs.free_name(target)?.is_some() => {}
             _ => {
                 let definition = self.catalogs.resolve_table(&target.name)?.1;
+                let definition = self.with_columns(&id, definition).map_err(at_name)?;
                 let existing = TableReference { id, definition, hinted: Options::default() };
                 let text = format!("INSERT INTO {} {}", existing.id.quoted(), query.text);
                 return Ok(Insert::new(
@@ -159,4 +196,8 @@ impl Environment<'_> {
         };
         Ok(Insert::new(self, insert.map_err(at_name)?, text, Some(Creation { is_temporary, if_taken })))
     }
+}
+
+fn is_about_missing_column(error: &Error) -> bool {
+    ["there is no column `", " has no column `"].iter().any(|words| error.message().contains(words))
 }

@@ -40,7 +40,7 @@ impl Planner {
                 at(&target.name, self.catalogs.create_database(&target, &properties))
             }
             Ddl::CreateCatalog { target, properties } => {
-                at(&target.name, self.catalogs.create_catalog(&target, &properties))
+                at(&target.name, self.catalogs.create_catalog(&target, &properties, &self.connectors))
             }
             Ddl::CreateFunction { target, is_system, class, is_python } => {
                 at(&target.name, self.create_function(&target, is_system, &class, is_python))
@@ -48,7 +48,7 @@ impl Planner {
             Ddl::Drop { kind, target, cascade } => at(&target.name, self.drop(kind, &target, cascade)),
             Ddl::Rename { kind, target, to } => at(&to, self.catalogs.rename(kind, &target, &to)),
             Ddl::AlterProperties { kind: ObjectKind::Catalog, target, change } => {
-                at(&target.name, self.catalogs.alter_catalog(&target.name, &change))
+                at(&target.name, self.catalogs.alter_catalog(&target.name, &change, &self.connectors))
             }
             Ddl::AlterProperties { target, change, .. } => {
                 at(&target.name, self.catalogs.alter_database(&target.name, &change))
@@ -101,10 +101,12 @@ impl Planner {
         let Some((id, Object::Table(old))) = self.catalogs.existing(ObjectKind::Table, target)? else {
             return Ok(());
         };
-        let altered = TableDefinition::clone(&old).altered(change)?;
+        let mut altered = TableDefinition::clone(&old).altered(change)?;
+        // Once its physical columns have been edited, they are the user's.
+        altered.is_inferred &= altered.physical_fields() == old.physical_fields();
         // The fault may be in SQL that an earlier statement gave.
-        let table = self.environment(options)?.checked(&id, altered).map_err(Error::without_position)?;
-        self.catalogs.alter(&id, target, Object::Table(table.definition))
+        let table = self.environment(options)?.declared(&id, altered).map_err(Error::without_position)?;
+        self.catalogs.alter(&id, target, Object::Table(table))
     }
 
     fn drop(&mut self, kind: ObjectKind, target: &Target, cascade: bool) -> Result<()> {

@@ -13,7 +13,7 @@ use tamias_runtime::{Error, Result};
 use super::show::is_listed;
 use super::{TextRows, TextRowsExt};
 use crate::binder::Binder;
-use crate::catalog::{Object, TableDefinition, single_part};
+use crate::catalog::{Identifier, Object, TableDefinition, single_part};
 use crate::environment::Environment;
 use crate::logical::{TableReference, TimeAttribute};
 use crate::parser::expr::{quote_string, unparse};
@@ -21,7 +21,7 @@ use crate::parser::{ColumnDef, ColumnKind, Distribution, Like, Name, ObjectKind,
 
 impl Environment<'_> {
     pub(super) fn describe(&self, name: &Name, like: &Option<Like>) -> Result<TextRows> {
-        let (id, object) = self.catalogs.resolve(&self.catalogs.current, name)?;
+        let (id, object) = self.described(name)?;
         let binder = Binder::new(self);
         let (rows, table) = match &object {
             Object::View(view) => (binder.view(&id, view), Arc::default()),
@@ -104,7 +104,7 @@ impl Environment<'_> {
                 with_clause(&options.without_secrets())
             ));
         }
-        let (id, object) = self.catalogs.resolve(&self.catalogs.current, name)?;
+        let (id, object) = self.described(name)?;
         let found = object.kind();
         let word = object.kind().to_string().to_uppercase();
         if found != kind {
@@ -131,6 +131,18 @@ impl Environment<'_> {
         let temporary =
             if self.catalogs.find(&id)?.is_some_and(|found| found.is_temporary) { "TEMPORARY " } else { "" };
         Ok(format!("CREATE {temporary}{word} {} (\n  {}\n)\n{rest}", id.quoted(), elements.join(",\n  ")))
+    }
+
+    /// The table or view of this name, with any columns that it infers.
+    fn described(&self, name: &Name) -> Result<(Identifier, Object)> {
+        match self.catalogs.resolve(&self.catalogs.current, name)? {
+            (id, Object::Table(table)) => {
+                let table =
+                    self.with_columns_if_complete(&id, table).map_err(|error| error.at(name.span()))?;
+                Ok((id, Object::Table(table)))
+            }
+            view => Ok(view),
+        }
     }
 }
 

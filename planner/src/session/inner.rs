@@ -13,6 +13,7 @@ use super::{Insert, Planner, TableUse, restate};
 use crate::batch::BatchRunner;
 use crate::binder::BoundViews;
 use crate::catalog::{CatalogManager, CatalogRegistry, Path};
+use crate::environment::{SavedColumnsReader, SessionInference};
 use crate::functions::FunctionCatalog;
 
 /// What the table API needs of a [`Planner`].
@@ -27,6 +28,10 @@ pub trait PlannerExt: Sized {
 
     /// Says who runs the plans of batch mode, as that takes threads. Until then they are refused.
     fn set_batch_runner(&mut self, runner: BatchRunner);
+
+    /// Says who reads the columns that jobs have saved of the tables that declare none. Without a reader, those tables have the
+    /// columns that their connectors find.
+    fn set_saved_columns_reader(&mut self, reader: Option<SavedColumnsReader>);
 
     /// The session's connectors.
     fn connectors(&self) -> &ConnectorRegistry;
@@ -67,11 +72,16 @@ impl PlannerExt for Planner {
             noted: Mutex::default(),
             findings: None,
             bound_views: BoundViews::default(),
+            inference: SessionInference::default(),
         }
     }
 
     fn set_batch_runner(&mut self, runner: BatchRunner) {
         self.batch_runner = Some(runner);
+    }
+
+    fn set_saved_columns_reader(&mut self, reader: Option<SavedColumnsReader>) {
+        self.inference.read_saved = reader;
     }
 
     fn connectors(&self) -> &ConnectorRegistry {

@@ -33,7 +33,7 @@ use crate::batch::{BatchJob, BatchRunner};
 use crate::binder::{Binder, BoundViews};
 use crate::catalog::{CatalogManager, CatalogRegistry};
 use crate::config::Settings;
-use crate::environment::{Environment, Findings};
+use crate::environment::{Environment, Findings, Inference, SessionInference};
 use crate::functions::declared::CreatedFunctions;
 use crate::functions::{FunctionCatalog, UserFunction};
 use crate::identity::{fingerprint, identify};
@@ -56,6 +56,7 @@ pub struct Planner {
     /// Set during a [`survey`](PlannerExt::survey).
     findings: Option<Findings>,
     bound_views: BoundViews,
+    inference: SessionInference,
 }
 
 impl Default for Planner {
@@ -116,6 +117,7 @@ impl Planner {
                 self.plan(inserts, options, rules, |plan, _| (identify(plan), plan.has_former()))?;
             let mut graph = graph?;
             graph.set_fingerprint(fingerprint.clone());
+            graph.set_inferred_tables(inserts.iter().flat_map(Insert::inferred_tables).cloned().collect());
             Ok::<_, Error>((graph, has_former))
         };
         let (mut graph, has_former) = graph_by(Rules::Current)?;
@@ -191,7 +193,9 @@ impl Planner {
     }
 
     fn inserts(&self, inserts: &[crate::parser::Insert], options: &Options) -> Result<Vec<Insert>> {
-        let env = self.environment(options)?;
+        let mut env = self.environment(options)?;
+        let sinks = inserts.iter().filter_map(|insert| self.catalogs.current.qualify(&insert.table).ok());
+        env.inference.sinks = sinks.map(|sink| sink.to_string()).collect();
         let binder = Binder::new(&env);
         let bound = inserts
             .iter()
@@ -246,6 +250,7 @@ impl Planner {
             clock: &self.clock,
             settings: Settings::new(options)?,
             budget: Budget::default(),
+            inference: Inference::new(&self.inference),
             start_time: self.clock.now(),
             uses: Mutex::default(),
             calls: Arc::default(),

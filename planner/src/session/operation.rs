@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use datafusion_expr::LogicalPlan;
 use tamias_runtime::connector::{JobContext, OpenSink, TableSink, WriteRequest};
+use tamias_runtime::internal::graph::InferredTable;
 use tamias_runtime::types::Field;
 use tamias_runtime::{Error, Result, Span};
 
 use super::TextRows;
 use super::restate::InsertText;
 use crate::binder::{BoundInsert, Relation};
-use crate::catalog::IfTaken;
+use crate::catalog::{IfTaken, Object};
 use crate::environment::Environment;
 use crate::logical::TableReference;
 use crate::stream::Destination;
@@ -159,6 +160,16 @@ impl Insert {
     /// Whether it replaces more than one partition that it names.
     pub(super) fn overwrites(&self) -> bool {
         matches!(&self.destination, Destination::Table(insert) if insert.overwrite && insert.static_partition.is_empty())
+    }
+
+    /// The columns that the tables which it reads or writes have taken from outside.
+    pub(super) fn inferred_tables(&self) -> impl Iterator<Item = &InferredTable> {
+        let objects = self.written.iter().flat_map(|written| written.uses.objects.values());
+        let read = objects.filter_map(|object| match object {
+            Object::Table(table) => Some(table),
+            Object::View(_) => None,
+        });
+        read.chain(self.table().map(|sink| &sink.definition)).filter_map(|table| table.inferred.as_deref())
     }
 
     pub(super) fn created_table(&self) -> Option<(&TableReference, Creation)> {

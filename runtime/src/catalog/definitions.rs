@@ -46,6 +46,10 @@ pub struct CatalogTable {
     pub comment: Option<String>,
     /// Its `WITH` clause, which names its connector.
     pub options: Options,
+    /// Whether its physical columns come from an outside system, and not from DDL. If it lists none, its connector is asked
+    /// for them. Either way, a job that resumes keeps those that it started with.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_inferred: bool,
 }
 
 /// A column of a table.

@@ -4,6 +4,7 @@
 //! it is stored, and has looked for an object before it asks to create, alter or drop it.
 
 mod definitions;
+pub(crate) mod factory;
 mod in_memory;
 mod traits;
 
@@ -11,5 +12,6 @@ pub use definitions::{
     CatalogColumn, CatalogColumnKind, CatalogDatabase, CatalogDistribution, CatalogFunction, CatalogObject,
     CatalogPrimaryKey, CatalogTable, CatalogView, CatalogViewColumn, CatalogWatermark,
 };
+pub(crate) use factory::CatalogFactory;
 pub use in_memory::InMemoryCatalog;
 pub use traits::Catalog;

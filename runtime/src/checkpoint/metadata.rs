@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::folder::JobKey;
 use super::format1::{self, SavedLog};
-use crate::graph::{IDENTITY_SCHEME, Identity};
+use crate::graph::{IDENTITY_SCHEME, Identity, InferredTable};
 use crate::operators::Stage;
 use crate::state::files::FileInfo;
 use crate::state::{KeyRange, Layout, Segment};
@@ -69,6 +69,9 @@ pub(crate) struct Metadata {
     /// Whether some of its rows were read by other SQL, so that a rebuild would change something.
     #[serde(default)]
     pub(crate) is_edited: bool,
+    /// The columns of the job's tables that declare none. A release that does not know them has no such tables.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) inferred_tables: Vec<InferredTable>,
 }
 
 /// The [`IDENTITY_SCHEME`] by which a checkpoint's identities and fingerprint were made.

@@ -21,6 +21,7 @@ mod findings;
 mod fit;
 pub(crate) mod folder;
 mod format1;
+pub(crate) mod inferred;
 pub(crate) mod inspect;
 mod lease;
 mod ledger_trust;

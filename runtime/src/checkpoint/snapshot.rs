@@ -297,6 +297,7 @@ impl Snapshot {
             finished,
             time: self.job.clock.now(),
             nodes: saved.collect(),
+            inferred_tables: self.graph.inferred_tables.clone(),
             ..Metadata::default()
         }
     }

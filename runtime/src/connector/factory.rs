@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{ClusterTable, TableSink, TableSource};
+use crate::catalog::CatalogFactory;
 use crate::options::{OptionReader, Options};
 use crate::time::TimeZone;
 use crate::types::Field;
@@ -34,6 +35,15 @@ pub trait ConnectorFactory: Send + Sync {
         Err(Error::invalid_query(format!(
             "cannot write to `{name}`: the `{connector}` connector is only a source"
         )))
+    }
+
+    /// The columns of a table that is declared without any, as its system has them. By default it is `None`, which says that
+    /// the connector cannot tell.
+    ///
+    /// This is the one method that may look outside the process. It is called when a statement first uses the table, so it
+    /// should read little, and fail rather than wait. `table` has no columns, but has any keys that were declared.
+    fn infer_schema(&self, _table: &TableContext<'_>) -> Result<Option<InferredSchema>> {
+        Ok(None)
     }
 
     /// Puts the options of a table into the terms of Flink's connector of the same identifier, when a job is sent to a
@@ -86,20 +96,42 @@ impl<'a> TableContext<'a> {
     }
 }
 
+/// What [`ConnectorFactory::infer_schema`] has found.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct InferredSchema {
+    /// The physical columns.
+    pub columns: Vec<Field>,
+    /// The names of the primary key's columns; empty without one. A key that the table declares takes its place.
+    pub primary_key: Vec<String>,
+    /// The names for `PARTITIONED BY`, unless the table declares that.
+    pub partition_keys: Vec<String>,
+}
+
+impl InferredSchema {
+    /// A schema without keys. The other fields can be set afterwards.
+    pub fn new(columns: Vec<Field>) -> Self {
+        Self { columns, primary_key: Vec::new(), partition_keys: Vec::new() }
+    }
+}
+
 /// The connectors that a session knows.
 #[derive(Clone, Default)]
-pub struct ConnectorRegistry(BTreeMap<String, Arc<dyn ConnectorFactory>>);
+pub struct ConnectorRegistry {
+    connectors: BTreeMap<String, Arc<dyn ConnectorFactory>>,
+    catalog_types: BTreeMap<String, Arc<dyn CatalogFactory>>,
+}
 
 impl ConnectorRegistry {
     /// Adds a connector, replacing any with the same identifier.
     pub fn register(&mut self, factory: Arc<dyn ConnectorFactory>) {
-        self.0.insert(factory.identifier().to_owned(), factory);
+        self.connectors.insert(factory.identifier().to_owned(), factory);
     }
 
     /// The connector with this identifier.
     pub fn get(&self, identifier: &str) -> Result<&Arc<dyn ConnectorFactory>> {
-        self.0.get(identifier).ok_or_else(|| {
-            let known: Vec<&str> = self.0.keys().map(String::as_str).collect();
+        self.connectors.get(identifier).ok_or_else(|| {
+            let known: Vec<&str> = self.connectors.keys().map(String::as_str).collect();
             Error::unsupported(format!("there is no connector `{identifier}`"))
                 .help(format!("the connectors are {}", known.join(", ")))
                 .suggest(identifier, known)
@@ -107,14 +139,28 @@ impl ConnectorRegistry {
     }
 }
 
-/// What the table API needs of a [`ConnectorRegistry`].
+/// What the other crates need of a [`ConnectorRegistry`].
 pub trait ConnectorRegistryExt {
     /// All connectors, by identifier.
     fn factories(&self) -> impl Iterator<Item = &Arc<dyn ConnectorFactory>>;
+
+    /// Adds a type of catalog, replacing any with the same identifier.
+    fn register_catalog_type(&mut self, factory: Arc<dyn CatalogFactory>);
+
+    /// All types of catalog, by identifier.
+    fn catalog_types(&self) -> impl Iterator<Item = &Arc<dyn CatalogFactory>>;
 }
 
 impl ConnectorRegistryExt for ConnectorRegistry {
     fn factories(&self) -> impl Iterator<Item = &Arc<dyn ConnectorFactory>> {
-        self.0.values()
+        self.connectors.values()
+    }
+
+    fn register_catalog_type(&mut self, factory: Arc<dyn CatalogFactory>) {
+        self.catalog_types.insert(factory.identifier().to_owned(), factory);
+    }
+
+    fn catalog_types(&self) -> impl Iterator<Item = &Arc<dyn CatalogFactory>> {
+        self.catalog_types.values()
     }
 }

@@ -2,7 +2,8 @@
 //!
 //! A [`ConnectorFactory`] turns a table's definition into a [`TableSource`] or a [`TableSink`] while the
 //! statement is planned, and touches nothing outside the process. Those are opened when the job starts,
-//! and give one reader or writer for each parallel instance. Before that, only [`TableSource::statistics`] may look outside.
+//! and give one reader or writer for each parallel instance. Before that, only [`ConnectorFactory::infer_schema`] and
+//! [`TableSource::statistics`] may look outside.
 
 pub(crate) mod cluster;
 mod condition;
@@ -17,7 +18,7 @@ mod statistics;
 
 pub use cluster::ClusterTable;
 pub use condition::{Comparison, Condition};
-pub use factory::{ConnectorFactory, ConnectorRegistry, TableContext};
+pub use factory::{ConnectorFactory, ConnectorRegistry, InferredSchema, TableContext};
 pub(crate) use job_context::cancelled;
 pub use job_context::{CancelToken, JobContext};
 pub(crate) use lookup::{CachePolicy, PartialCache};

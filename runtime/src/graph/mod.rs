@@ -2,6 +2,7 @@
 
 mod building;
 mod identity;
+mod inferred;
 mod ledgers;
 mod origin;
 mod transformation;
@@ -10,6 +11,7 @@ use std::collections::BTreeSet;
 
 pub(crate) use identity::Gap;
 pub use identity::{IDENTITY_SCHEME, Identity, Role, Term, digest};
+pub use inferred::{InferredColumn, InferredTable};
 pub(crate) use ledgers::LEDGER;
 pub use origin::Origin;
 pub use transformation::{
@@ -27,6 +29,7 @@ pub struct JobGraph {
     identities: Vec<Option<Identity>>,
     captions: Vec<Caption>,
     fingerprint: String,
+    pub(crate) inferred_tables: Vec<InferredTable>,
     chains_operators: bool,
     former: Option<Box<JobGraph>>,
     /// A function that the job's output depends on, and that gives another value each time.
@@ -40,6 +43,7 @@ impl Default for JobGraph {
             identities: Vec::new(),
             captions: Vec::new(),
             fingerprint: String::new(),
+            inferred_tables: Vec::new(),
             chains_operators: true,
             former: None,
             volatile_call: None,
@@ -151,6 +155,9 @@ pub trait JobGraphExt {
     /// Sets the [`fingerprint`](Self::fingerprint).
     fn set_fingerprint(&mut self, fingerprint: String);
 
+    /// Says which columns the job's tables have taken from outside, so that its checkpoints keep them.
+    fn set_inferred_tables(&mut self, tables: Vec<InferredTable>);
+
     /// Says whether transformations may share a thread. By default they may.
     fn set_chaining(&mut self, chains_operators: bool);
 
@@ -243,6 +250,10 @@ impl JobGraphExt for JobGraph {
 
     fn set_fingerprint(&mut self, fingerprint: String) {
         self.fingerprint = fingerprint;
+    }
+
+    fn set_inferred_tables(&mut self, tables: Vec<InferredTable>) {
+        self.inferred_tables = tables;
     }
 
     fn set_chaining(&mut self, chains_operators: bool) {

@@ -413,6 +413,7 @@ impl Recovery {
         self.publish(Metadata {
             fingerprint: graph.fingerprint().to_owned(),
             finished: Some(time),
+            inferred_tables: graph.inferred_tables.clone(),
             ..Metadata::default()
         })?;
         if let Some(store) = &mut self.store {

@@ -18,7 +18,7 @@ use tamias_runtime::{ChangelogMode, Error, Result};
 use super::StatementSet;
 use crate::config::{EnvironmentSettings, TableConfig, TableConfigExt};
 use crate::engine::{Engine, SessionId};
-use crate::fault_tolerance::CheckpointedJobs;
+use crate::fault_tolerance::{CheckpointedJobs, saved_columns};
 use crate::job::JobClient;
 use crate::program_table::{ProgramTable, ProgramTables, TableSender};
 use crate::result::TableResult;
@@ -50,6 +50,7 @@ impl Engine {
         let EnvironmentSettings { catalog, database, config } = &self.settings;
         let mut planner = Planner::with_catalogs(self.catalogs.clone(), catalog, database, connectors);
         planner.set_batch_runner(crate::batch::results);
+        planner.set_saved_columns_reader(Some(saved_columns));
         TableEnvironment(Arc::new(Session {
             engine: self.clone(),
             id: self.next_session_id(),

@@ -8,8 +8,8 @@ use arrow::array::RecordBatch;
 use itertools::Itertools;
 use parking_lot::Mutex;
 use tamias_runtime::connector::{
-    ConnectorFactory, Found, JobContext, LookupReader, LookupRequest, OpenSink, ScanRequest, SinkWriter,
-    SourceEvent, SourceReader, SplitId, TableContext, TableSink, TableSource, WriteRequest,
+    ConnectorFactory, Found, InferredSchema, JobContext, LookupReader, LookupRequest, OpenSink, ScanRequest,
+    SinkWriter, SourceEvent, SourceReader, SplitId, TableContext, TableSink, TableSource, WriteRequest,
 };
 use tamias_runtime::time::TimeZone;
 use tamias_runtime::types::Field;
@@ -91,6 +91,13 @@ impl ConnectorFactory for StandIn {
         let source = Arc::new(Source { real, table });
         self.tables.uses.lock().read.push(source.clone());
         Ok(source)
+    }
+
+    /// Only the real system knows the columns of a table that declares none.
+    fn infer_schema(&self, context: &TableContext<'_>) -> Result<Option<InferredSchema>> {
+        self.real.infer_schema(context).map_err(|error| {
+            error.help("a test needs no file or server for a table whose columns are declared; SHOW CREATE TABLE prints them")
+        })
     }
 
     fn create_sink(&self, context: &TableContext<'_>) -> Result<Arc<dyn TableSink>> {

@@ -2,6 +2,7 @@
 //!
 //! [`Settings`] are read from a URL, and [`connect`] chooses one of its hosts and gives a [`Client`].
 
+pub(crate) mod describe;
 pub(crate) mod errors;
 mod failover;
 mod hosts;

@@ -3,6 +3,7 @@
 //! [`Settings`] are read from a URL and give a [`Client`], whose calls block although the client library is asynchronous.
 
 mod client;
+pub(crate) mod describe;
 pub(crate) mod errors;
 mod settings;
 mod tls;

@@ -12,12 +12,20 @@ pub(super) struct DecodeError {
     pub(super) reason: String,
     /// The path to the field at fault, from the innermost name to the outermost.
     pub(super) path: Vec<String>,
+    /// What to do, if this fails the job even under `ignore-parse-errors`.
+    pub(super) remedy: Option<String>,
 }
 
 impl DecodeError {
     #[cold]
     pub(super) fn new(reason: impl Into<String>) -> Box<Self> {
-        Box::new(Self { reason: reason.into(), path: Vec::new() })
+        Box::new(Self { reason: reason.into(), path: Vec::new(), remedy: None })
+    }
+
+    /// For a message that is sound, and that no job may skip.
+    #[cold]
+    pub(super) fn fatal(reason: &str, remedy: String) -> Box<Self> {
+        Box::new(Self { reason: reason.to_owned(), path: Vec::new(), remedy: Some(remedy) })
     }
 
     #[cold]
@@ -39,6 +47,12 @@ pub(super) struct Input<'a> {
 impl<'a> Input<'a> {
     pub(super) fn new(bytes: &'a [u8]) -> Self {
         Self { bytes, fuel: bytes.len().saturating_mul(16).saturating_add(1 << 16) }
+    }
+
+    /// Fails unless the whole message has been read.
+    #[inline]
+    pub(super) fn expect_end(&self) -> Outcome {
+        if self.bytes.is_empty() { Ok(()) } else { Err(misfit("it has bytes left over")) }
     }
 
     /// A zigzag varint.

@@ -47,7 +47,7 @@ pub(super) enum LogicalType {
     Date,
     Time(TimeUnit),
     Timestamp(TimeUnit),
-    Decimal { scale: u32 },
+    Decimal { precision: u32, scale: u32 },
     Uuid,
 }
 
@@ -124,7 +124,7 @@ impl SchemaGraph {
             Type::Float => "float",
             Type::Double => "double",
             Type::String => "string",
-            Type::Bytes { logical_type: LogicalType::Decimal { scale }, .. } => {
+            Type::Bytes { logical_type: LogicalType::Decimal { scale, .. }, .. } => {
                 return format!("decimal of scale {scale}");
             }
             Type::Bytes { size: None, .. } => "bytes",
@@ -222,17 +222,22 @@ fn strings(list: &Value) -> Vec<String> {
     list.as_array().into_iter().flatten().filter_map(Value::as_str).map(str::to_owned).collect()
 }
 
-/// The `logicalType` of a schema. An unknown one is ignored, as the specification says.
+/// The `logicalType` of a schema. An unknown one is ignored, as the specification says. Debezium gives its dates and times none,
+/// but a `connect.name`.
 fn logical_type(schema: &Value) -> LogicalType {
-    let name = schema["logicalType"].as_str().unwrap_or_default();
+    let name = schema["logicalType"].as_str().or(schema["connect.name"].as_str()).unwrap_or_default();
+    let number = |key: &str| schema[key].as_u64().unwrap_or(0).min(1000) as u32;
     match name.strip_prefix("local-").unwrap_or(name) {
-        "date" => LogicalType::Date,
-        "time-millis" => LogicalType::Time(TimeUnit::Millisecond),
-        "time-micros" => LogicalType::Time(TimeUnit::Microsecond),
-        "timestamp-millis" => LogicalType::Timestamp(TimeUnit::Millisecond),
-        "timestamp-micros" => LogicalType::Timestamp(TimeUnit::Microsecond),
-        "timestamp-nanos" => LogicalType::Timestamp(TimeUnit::Nanosecond),
-        "decimal" => LogicalType::Decimal { scale: schema["scale"].as_u64().unwrap_or(0).min(1000) as u32 },
+        "date" | "io.debezium.time.Date" => LogicalType::Date,
+        "time-millis" | "io.debezium.time.Time" => LogicalType::Time(TimeUnit::Millisecond),
+        "time-micros" | "io.debezium.time.MicroTime" => LogicalType::Time(TimeUnit::Microsecond),
+        "io.debezium.time.NanoTime" => LogicalType::Time(TimeUnit::Nanosecond),
+        "timestamp-millis" | "io.debezium.time.Timestamp" => LogicalType::Timestamp(TimeUnit::Millisecond),
+        "timestamp-micros" | "io.debezium.time.MicroTimestamp" => {
+            LogicalType::Timestamp(TimeUnit::Microsecond)
+        }
+        "timestamp-nanos" | "io.debezium.time.NanoTimestamp" => LogicalType::Timestamp(TimeUnit::Nanosecond),
+        "decimal" => LogicalType::Decimal { precision: number("precision"), scale: number("scale") },
         "uuid" => LogicalType::Uuid,
         _ => LogicalType::None,
     }

@@ -5,32 +5,29 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, StructArray, new_empty_array};
 use arrow::buffer::Buffer;
 use arrow::datatypes::SchemaRef;
-use hashbrown::HashMap;
 use itertools::Itertools;
-use tamias_runtime::connector::{JobContext, RejectKind, Rejected, Rejects};
+use tamias_runtime::connector::JobContext;
 use tamias_runtime::options::{ConfigOption, OptionReader, parse};
 use tamias_runtime::types::{Field, TypeKind, arrow_schema};
 use tamias_runtime::{ChangeBatch, Error, Result, record_batch};
 
-use super::binary::{DecodeError, Input, Outcome, misfit};
+use super::binary::{Input, Outcome};
+use super::decoder::{AvroDecoder, BodyReader, Writers};
 use super::graph::{SchemaGraph, Type, TypeId};
-use super::read::ReadPlan;
-use super::registry::{Registry, RegistryError, RegistryOptions, text_of};
+use super::read::{ReadPlan, Reader};
+use super::registry::{Registry, RegistryOptions, text_of};
 use super::schema::{Nulls, derive};
 use super::{ENCODING, LEGACY_TIMESTAMPS, write};
 use crate::format::column::Column;
-use crate::format::message::{MessageDecoder, MessageEncoder, MessageFormat, Payloads, Run};
+use crate::format::message::{MessageDecoder, MessageEncoder, MessageFormat, Payloads};
 use crate::format::{DecodeRequest, IGNORE_PARSE_ERRORS};
 
-const SUBJECT: ConfigOption<String> = ConfigOption {
+pub(super) const SUBJECT: ConfigOption<String> = ConfigOption {
     key: "subject",
     default: None,
     parse: parse::string,
     doc: "The subject under which the schema is registered. Only a table of a single topic has a default.",
 };
-
-/// The most schemas whose plans a decoder keeps.
-const MAX_PLANS: usize = 1000;
 
 pub(crate) struct AvroMessages {
     columns: Vec<Field>,
@@ -88,6 +85,33 @@ impl AvroMessages {
         })
     }
 
+    /// Lets each message be null instead of a record, as Flink's schema of changes does.
+    pub(super) fn allowing_null(self) -> Self {
+        let schema =
+            self.schema.and_then(|(json, _)| parsed(format!(r#"["null",{json}]"#), "the table's schema"));
+        Self { schema, ..self }
+    }
+
+    pub(super) fn own_schema(&self) -> Option<Arc<SchemaGraph>> {
+        self.schema.as_ref().ok().map(|(_, graph)| graph.clone())
+    }
+
+    /// A decoder that gives what follows the id of each message to `bodies`.
+    pub(super) fn decoder_of(
+        &self,
+        bodies: impl BodyReader,
+        request: &DecodeRequest,
+        job: &JobContext,
+    ) -> Result<Box<dyn MessageDecoder>> {
+        let writers = match (&self.registry, self.own_schema()) {
+            (Some(options), _) => Writers::Registry(Box::new(Registry::new(options, job)?)),
+            (None, Some(own)) => Writers::Only(own),
+            (None, None) => return Err(Error::internal("bare Avro without a schema")),
+        };
+        let rejects = self.is_lenient.then(|| request.rejects.clone());
+        Ok(Box::new(AvroDecoder::new(bodies, writers, &request.table, rejects, &self.prefix)))
+    }
+
     fn writer(&self, rows: &ArrayRef) -> Result<write::Write> {
         let (_, graph) = self.schema.as_ref().map_err(Error::clone)?;
         write::values(graph, graph.root, rows, &TypeKind::Row(self.columns.as_slice().into()), "the row")
@@ -101,17 +125,14 @@ impl MessageFormat for AvroMessages {
     }
 
     fn decoder(&self, request: &DecodeRequest, job: &JobContext) -> Result<Box<dyn MessageDecoder>> {
-        Ok(Box::new(AvroDecoder {
-            registry: self.registry.as_ref().map(|options| Registry::new(options, job)).transpose()?,
-            own: self.schema.as_ref().ok().map(|(_, graph)| graph.clone()),
+        let rows = RowReader {
+            own: self.own_schema(),
             names: self.columns.iter().map(|column| column.name.clone()).collect(),
-            plans: HashMap::new(),
             table: Column::table(&request.columns),
+            len: 0,
             schema: arrow_schema(&request.columns),
-            place: format!("table `{}`", request.table),
-            rejects: self.is_lenient.then(|| request.rejects.clone()),
-            prefix: self.prefix.clone(),
-        }))
+        };
+        self.decoder_of(rows, request, job)
     }
 
     fn encoder(self: Arc<Self>, job: &JobContext) -> Result<Arc<dyn MessageEncoder>> {
@@ -124,7 +145,7 @@ impl MessageFormat for AvroMessages {
     }
 }
 
-fn parsed(json: String, what: &str) -> Result<(String, Arc<SchemaGraph>)> {
+pub(super) fn parsed(json: String, what: &str) -> Result<(String, Arc<SchemaGraph>)> {
     let mut graph = SchemaGraph::default();
     graph.add(&json).map_err(|why| Error::invalid_option(format!("{what} is not an Avro schema: {why}")))?;
     Ok((json, graph.into()))
@@ -149,125 +170,82 @@ impl MessageEncoder for AvroEncoder {
     }
 }
 
-struct AvroDecoder {
-    registry: Option<Registry>,
-    /// The table's schema. Without a registry it is the writer's too.
+/// Reads messages that are each one inserted row.
+struct RowReader {
+    /// The table's schema.
     own: Option<Arc<SchemaGraph>>,
     /// The names of all the table's columns, whether the scan uses them or not.
     names: Vec<String>,
-    /// How to read a message, by the id of the schema that it was written with.
-    plans: HashMap<u32, ReadPlan>,
     table: Column,
+    len: usize,
     schema: SchemaRef,
-    place: String,
-    /// Under `ignore-parse-errors`.
-    rejects: Option<Rejects>,
-    prefix: String,
 }
 
-impl AvroDecoder {
-    /// Puts the message at `row`, and says whether it held a record. The outer error is the registry's.
-    fn read(&mut self, message: &[u8], row: usize, buffer: &Buffer) -> Result<Outcome<bool>> {
-        let (id, body) = match (&self.registry, message) {
-            (None, _) => (0, message),
-            (Some(_), &[0, a, b, c, d, ref body @ ..]) => (u32::from_be_bytes([a, b, c, d]), body),
-            (Some(_), _) => {
-                return Ok(Err(DecodeError::new("the message does not start with a zero and a schema's id")));
-            }
-        };
-        let plan = match self.plans.get(&id) {
-            Some(plan) => plan,
-            None => {
-                let plan = match self.writer(id)? {
-                    Ok(writer) => self.plan(id, &writer, writer.root),
-                    // The schema may be there for a later message, so this answer makes no plan.
-                    Err(refusal) if refusal.is_missing => return Ok(Err(DecodeError::new(refusal.reason))),
-                    Err(refusal) => ReadPlan::Mismatch(refusal.reason),
-                };
-                if self.plans.len() == MAX_PLANS {
-                    self.plans.clear();
-                }
-                self.plans.entry(id).or_insert(plan)
-            }
-        };
+impl BodyReader for RowReader {
+    type Plan = ReadPlan;
+
+    fn plan(&self, id: u32, writer: &Arc<SchemaGraph>) -> ReadPlan {
+        plan_rows(
+            id,
+            writer,
+            writer.root,
+            &self.table,
+            &self.names,
+            self.own.as_ref().map(|own| (own, own.root)),
+        )
+    }
+
+    fn read(&mut self, plan: &ReadPlan, body: &[u8], buffer: &Buffer) -> Outcome {
         let mut input = Input::new(body);
-        Ok(plan.read(&mut input, &mut self.table, row, buffer).and_then(|()| match input.bytes {
-            [] => Ok(self.table.is_put(row)),
-            _ => Err(misfit("it has bytes left over")),
-        }))
+        let outcome =
+            plan.read(&mut input, &mut self.table, self.len, buffer).and_then(|()| input.expect_end());
+        match outcome {
+            Ok(()) => self.len += usize::from(self.table.is_put(self.len)),
+            Err(_) => self.table.truncate(self.len),
+        }
+        outcome
     }
 
-    /// The schema that a message with this id was written by.
-    fn writer(&mut self, id: u32) -> Result<Result<Arc<SchemaGraph>, RegistryError>> {
-        match &mut self.registry {
-            Some(registry) => Ok(registry.schema(id)?.map(Arc::new)),
-            None => self.own.clone().map(Ok).ok_or_else(|| Error::internal("bare Avro without a schema")),
-        }
+    fn len(&self) -> usize {
+        self.len
     }
 
-    /// How to read a message that holds the type `ty` of schema `id`. A record must have some column of the table, and each
-    /// branch of a union is judged by itself.
-    fn plan(&self, id: u32, writer: &Arc<SchemaGraph>, ty: TypeId) -> ReadPlan {
-        let written = match writer.get(ty) {
-            Type::Union(branches) => {
-                return ReadPlan::Union(
-                    branches.iter().map(|branch| self.plan(id, writer, *branch)).collect(),
-                );
-            }
-            Type::Null if ty != writer.root => return ReadPlan::Null,
-            Type::Record(members) => members.as_slice(),
-            _ => &[],
-        };
-        let own = self.own.as_ref().map(|own| (own, own.counterpart(own.root, writer, ty)));
-        let aliases = own.iter().flat_map(|(own, ty)| own.members(*ty)).flat_map(|member| &member.aliases);
-        let mut known = self.names.iter().chain(aliases);
-        if !self.names.is_empty() && !known.any(|name| written.iter().any(|member| member.name == *name)) {
-            let names = written.iter().map(|member| format!("`{}`", member.name)).take(20).join(", ");
-            let holds = if names.is_empty() { writer.describe(ty) } else { names };
-            let branch = if ty == writer.root { "" } else { "the message's branch of " };
-            return ReadPlan::Mismatch(format!(
-                "{branch}schema {id} has none of the table's columns, but {holds}"
-            ));
-        }
-        ReadPlan::new(writer, ty, &self.table, own)
-    }
-
-    #[cold]
-    fn settle(&self, fault: &DecodeError, mut origin: String, message: &[u8]) -> Result<()> {
-        if !fault.path.is_empty() {
-            origin += &format!(", column `{}`", fault.path.iter().rev().format("."));
-        }
-        let Some(rejects) = &self.rejects else {
-            return Err(Error::bad_data(format!("{origin}: {}", fault.reason))
-                .context(format!("while reading {}", self.place))
-                .help(format!(
-                    "set '{}{}' = 'true' to skip such messages",
-                    self.prefix, IGNORE_PARSE_ERRORS.key
-                )));
-        };
-        rejects.count(&self.place, RejectKind::UnreadableRecord, 1);
-        let record = message[..message.len().min(1 << 18)].escape_ascii().to_string();
-        let rejected = Rejected::new(&origin, &fault.reason, &record);
-        rejects.keep(&self.place, RejectKind::UnreadableRecord, rejected)
-    }
-}
-
-impl MessageDecoder for AvroDecoder {
-    fn decode(&mut self, payloads: Payloads, run: Run<'_>, ends: &mut Vec<u32>) -> Result<ChangeBatch> {
-        let buffer = Buffer::from_vec(payloads.bytes);
-        let mut len = 0;
-        for (range, offset) in Payloads::ranges(&payloads.lens).zip(run.offsets) {
-            if let Some(message) = range.map(|range| &buffer[range]) {
-                match self.read(message, len, &buffer)? {
-                    Ok(is_record) => len += usize::from(is_record),
-                    Err(fault) => {
-                        self.table.truncate(len);
-                        self.settle(&fault, format!("{}, offset {offset}", run.origin), message)?;
-                    }
-                }
-            }
-            ends.push(len as u32);
-        }
+    fn finish(&mut self) -> Result<ChangeBatch> {
+        let len = std::mem::take(&mut self.len);
         Ok(record_batch(self.schema.clone(), self.table.finish_fields(len)?, len)?.into())
     }
+}
+
+/// How to put the type `ty` of schema `id` into `table`. A record must have one of the `names` of all the table's columns, and each
+/// branch of a union is judged by itself.
+pub(super) fn plan_rows(
+    id: u32,
+    writer: &Arc<SchemaGraph>,
+    ty: TypeId,
+    table: &Column,
+    names: &[String],
+    reader: Reader<'_>,
+) -> ReadPlan {
+    let written = match writer.get(ty) {
+        Type::Union(branches) => {
+            return ReadPlan::Union(
+                branches.iter().map(|branch| plan_rows(id, writer, *branch, table, names, reader)).collect(),
+            );
+        }
+        Type::Null if ty != writer.root => return ReadPlan::Null,
+        Type::Record(members) => members.as_slice(),
+        _ => &[],
+    };
+    let own = reader.map(|(own, root)| (own, own.counterpart(root, writer, ty)));
+    let aliases = own.iter().flat_map(|(own, ty)| own.members(*ty)).flat_map(|member| &member.aliases);
+    let mut known = names.iter().chain(aliases);
+    if !names.is_empty() && !known.any(|name| written.iter().any(|member| member.name == *name)) {
+        let names = written.iter().map(|member| format!("`{}`", member.name)).take(20).join(", ");
+        let holds = if names.is_empty() { writer.describe(ty) } else { names };
+        let branch = if ty == writer.root { "" } else { "the message's branch of " };
+        return ReadPlan::Mismatch(format!(
+            "{branch}schema {id} has none of the table's columns, but {holds}"
+        ));
+    }
+    ReadPlan::new(writer, ty, table, own)
 }

@@ -4,11 +4,18 @@
 mod binary;
 mod container;
 #[cfg(feature = "kafka")]
+mod debezium;
+#[cfg(feature = "kafka")]
+mod decoder;
+#[cfg_attr(not(feature = "kafka"), expect(dead_code))]
 mod graph;
+pub(super) mod infer;
 #[cfg(feature = "kafka")]
 mod message;
 #[cfg(feature = "kafka")]
 mod read;
+#[cfg(feature = "kafka")]
+pub(super) mod registered;
 #[cfg(feature = "kafka")]
 mod registry;
 mod schema;
@@ -33,6 +40,8 @@ use tamias_runtime::types::Field;
 use tamias_runtime::{ChangeBatch, Error, Result};
 
 use self::container::Container;
+#[cfg(feature = "kafka")]
+pub(super) use self::debezium::DebeziumAvro;
 #[cfg(feature = "kafka")]
 pub(super) use self::message::AvroMessages;
 use self::schema::Nulls;

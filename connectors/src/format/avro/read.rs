@@ -13,7 +13,8 @@ use tamias_runtime::types::TypeKind;
 use super::binary::{DecodeError, Input, Outcome, encode_default, misfit};
 use super::graph::{LogicalType, Member, SchemaGraph, Type, TypeId};
 use crate::format::column::Column;
-use crate::format::value::{from_epoch, integer_range};
+use crate::format::problem::excerpt;
+use crate::format::value::{Spelling, from_epoch, integer_range, put_temporal};
 
 /// The days of the years 0 to 9999, since the epoch.
 const DATES: std::ops::RangeInclusive<i64> = -719_528..=2_932_896;
@@ -26,6 +27,8 @@ pub(super) enum ReadPlan {
     Integer(i64, i64),
     IntegerAsFloat,
     Temporal(TimeUnit),
+    /// A string with an offset, such as Debezium's `ZonedTimestamp`.
+    InstantAsText,
     Float,
     Double,
     Text {
@@ -95,9 +98,10 @@ impl ReadPlan {
                 Type::Integer { logical_type: LogicalType::None, .. },
                 Kind::Time(_) | Kind::Timestamp(_) | Kind::TimestampLtz(_),
             ) => Self::Temporal(TimeUnit::Millisecond),
+            (Type::String, Kind::TimestampLtz(_)) => Self::InstantAsText,
             (Type::Float, Kind::Float | Kind::Double) => Self::Float,
             (Type::Double, Kind::Double) => Self::Double,
-            (Type::Bytes { size, logical_type: LogicalType::Decimal { scale } }, Kind::Decimal(..)) => {
+            (Type::Bytes { size, logical_type: LogicalType::Decimal { scale, .. } }, Kind::Decimal(..)) => {
                 Self::Decimal { size: *size, scale: *scale }
             }
             (Type::Bytes { size: Some(16), logical_type: LogicalType::Uuid }, kind) if kind.is_string() => {
@@ -153,6 +157,12 @@ impl ReadPlan {
                 let value =
                     from_epoch(count, *unit, column.kind()).map_err(|_| unfit(count, column.kind()))?;
                 column.put_integer(row, value);
+            }
+            Self::InstantAsText => {
+                let text = input.text(None)?;
+                put_temporal(column, row, text, &Spelling::default()).map_err(|_| {
+                    DecodeError::new(format!("{} is not a timestamp with an offset", excerpt(text)))
+                })?;
             }
             Self::Float => column.put_float(row, f32::from_le_bytes(input.array()?).into()),
             Self::Double => column.put_float(row, f64::from_le_bytes(input.array()?)),

@@ -226,6 +226,13 @@ impl Registry {
         Ok(Err(RegistryError { reason, ..refusal }))
     }
 
+    /// The newest schema of a subject, or else why there is none.
+    pub(super) fn latest(&self, subject: &str) -> Result<Result<SchemaGraph, RegistryError>> {
+        let path = format!("/subjects/{}/versions/latest", utf8_percent_encode(subject, ESCAPED));
+        let mut graph = SchemaGraph::default();
+        Ok(self.add(&path, IfMissing::GiveUp, &mut graph, &mut HashSet::new())?.map(|()| graph))
+    }
+
     /// The id of `schema` under `subject`, where it is registered first if that is allowed.
     pub(super) fn id_of(&self, subject: &str, schema: &str) -> Result<u32> {
         let versions = if self.options.registers { "/versions" } else { "" };

@@ -119,7 +119,7 @@ fn present(graph: &SchemaGraph, id: TypeId, array: &ArrayRef, kind: &TypeKind, n
                 Ok(())
             })
         }
-        (&Type::Bytes { size, logical_type: LogicalType::Decimal { scale } }, Kind::Decimal(_, own))
+        (&Type::Bytes { size, logical_type: LogicalType::Decimal { scale, .. } }, Kind::Decimal(_, own))
             if scale == u32::from(*own) && size.is_none_or(|size| size <= 1024) =>
         {
             let values = array.as_primitive::<Decimal128Type>().values().clone();

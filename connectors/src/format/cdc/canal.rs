@@ -17,13 +17,13 @@ use crate::format::problem::{Problem, excerpt};
 use crate::format::{DecodeRequest, Decoder, ReadOptions, RecordFormat};
 use crate::pattern::WholeMatch;
 
-const DATABASE_INCLUDE: ConfigOption<WholeMatch> = ConfigOption {
+pub(super) const DATABASE_INCLUDE: ConfigOption<WholeMatch> = ConfigOption {
     key: "database.include",
     default: None,
     parse: WholeMatch::new,
     doc: "Reads only the messages whose whole `database` matches this regular expression.",
 };
-const TABLE_INCLUDE: ConfigOption<WholeMatch> = ConfigOption {
+pub(super) const TABLE_INCLUDE: ConfigOption<WholeMatch> = ConfigOption {
     key: "table.include",
     default: None,
     parse: WholeMatch::new,

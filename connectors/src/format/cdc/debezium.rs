@@ -16,7 +16,7 @@ use crate::format::json::templates::Templates;
 use crate::format::problem::{Problem, excerpt};
 use crate::format::{DecodeRequest, Decoder, ReadOptions, RecordFormat};
 
-const SCHEMA_INCLUDE: ConfigOption<bool> = ConfigOption {
+pub(super) const SCHEMA_INCLUDE: ConfigOption<bool> = ConfigOption {
     key: "schema-include",
     default: Some("false"),
     parse: parse::boolean,

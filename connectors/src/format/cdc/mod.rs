@@ -9,13 +9,17 @@ mod canal;
 mod connect_schema;
 mod debezium;
 mod envelope;
+mod infer;
 mod maxwell;
 mod mysql_types;
 mod retractions;
 
 pub(super) use canal::Canal;
 pub(super) use debezium::Debezium;
+pub(super) use infer::ChangeSample;
 pub(super) use maxwell::Maxwell;
+#[cfg(all(feature = "avro", feature = "kafka"))]
+pub(super) use retractions::KEY_ONLY_REMEDY;
 pub(crate) use retractions::OmittedColumns;
 use tamias_runtime::RowKind;
 use tamias_runtime::options::{ConfigOption, parse};
@@ -27,7 +31,7 @@ use super::json::decoder::Rows;
 use super::json::values::ValueReader;
 use super::problem::Problem;
 
-const IGNORE_TRUNCATE: ConfigOption<bool> = ConfigOption {
+pub(super) const IGNORE_TRUNCATE: ConfigOption<bool> = ConfigOption {
     key: "ignore-truncate",
     default: Some("false"),
     parse: parse::boolean,

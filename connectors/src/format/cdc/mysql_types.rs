@@ -1,27 +1,9 @@
 //! What Canal's `mysqlType` says of the values in a message.
 
+use crate::format::infer::mysql::BINARY_TYPES;
 use crate::format::json::cursor::{Cursor, Syntax};
 use crate::format::json::decoder::Rows;
 use crate::format::json::encoding::Encoding;
-
-/// The types whose bytes Canal writes as Latin-1 characters.
-const BINARY_TYPES: [&str; 15] = [
-    "binary",
-    "varbinary",
-    "tinyblob",
-    "blob",
-    "mediumblob",
-    "longblob",
-    "geometry",
-    "point",
-    "linestring",
-    "polygon",
-    "multipoint",
-    "multilinestring",
-    "multipolygon",
-    "geometrycollection",
-    "geomcollection",
-];
 
 /// Tells the shape of `rows` what the object of `types` says of each column, and forgets what it was told before.
 pub(super) fn declare(rows: &mut Rows, types: Option<Cursor<'_>>) -> Result<(), Syntax> {
@@ -41,7 +23,7 @@ pub(super) fn declare(rows: &mut Rows, types: Option<Cursor<'_>>) -> Result<(), 
     Ok(())
 }
 
-/// `declaration` is a type such as `varbinary(32)`.
+/// `declaration` is a type such as `varbinary(32)`. Canal writes bytes as Latin-1 characters.
 fn encoding_of(declaration: &str) -> Option<Encoding> {
     let mut words = declaration.split(['(', ')', ' ']);
     match words.next()? {

@@ -17,7 +17,7 @@ use crate::format::json::cursor::{Cursor, Member};
 use crate::format::json::decoder::Rows;
 use crate::format::problem::{BadRecords, Problem};
 
-const REMEDY: &str = "declare a PRIMARY KEY and SET 'table.exec.source.cdc-events-duplicate' = 'true', so that the job \
+pub(crate) const KEY_ONLY_REMEDY: &str = "declare a PRIMARY KEY and SET 'table.exec.source.cdc-events-duplicate' = 'true', so that the job \
     keeps each row; or have whole rows logged, by REPLICA IDENTITY FULL in PostgreSQL or binlog_row_image=FULL in MySQL";
 const IF_NULLS_ARE_LEFT_OUT: &str =
     "if the feed only leaves out what is NULL, say so with '{format}encode.ignore-null-fields' = 'true'";
@@ -119,14 +119,14 @@ impl RetractionCheck {
             let reason =
                 format!("the old row has only its key, but the query needs its `{column}` to retract it");
             return Err(Problem::fatal(object.at, reason)
-                .help(format!("{REMEDY}; {IF_NULLS_ARE_LEFT_OUT}"))
+                .help(format!("{KEY_ONLY_REMEDY}; {IF_NULLS_ARE_LEFT_OUT}"))
                 .into());
         }
         let is_suspect = missing.is_some() || others.iter().all(|member| is_blank(object, member));
         if let Some(warner) = self.warner.take_if(|_| is_suspect) {
             let text = format!(
                 "has an old row with little more than its key, and the query needs its `{column}` to retract it. \
-                 If the row had another value there, it stays in the result: {REMEDY}"
+                 If the row had another value there, it stays in the result: {KEY_ONLY_REMEDY}"
             );
             warner.warn("old rows of NULLs", &text);
         }

@@ -8,6 +8,7 @@ mod decoder;
 mod encoder;
 mod grid;
 mod header;
+mod infer;
 mod layout;
 mod overlong;
 mod split;

@@ -2,6 +2,7 @@
 
 mod footer;
 mod hive;
+mod infer;
 mod ranges;
 mod reader;
 mod statistics;
@@ -19,6 +20,7 @@ use tamias_runtime::time::TimeZone;
 use tamias_runtime::types::Field;
 use tamias_runtime::{Error, Result};
 
+pub(super) use self::infer::columns_of_file;
 use self::reader::ParquetReader;
 use self::writer::ParquetWriter;
 use super::conform::export_schema;
@@ -170,10 +172,7 @@ impl FileFormat for Parquet {
 
     fn reader(&self, input: Input, origin: &str, request: &DecodeRequest) -> Result<Box<dyn FileReader>> {
         let Input::Stored(object) = input else {
-            return Err(Error::unsupported(format!(
-                "reading {origin}, a Parquet file that is compressed whole"
-            ))
-            .help("decompress it first"));
+            return Err(compressed_whole(origin));
         };
         Ok(Box::new(ParquetReader::open(self, object, origin, request)?))
     }
@@ -181,4 +180,9 @@ impl FileFormat for Parquet {
     fn writer(self: Arc<Self>) -> Result<Box<dyn FileWriter>> {
         Ok(Box::new(ParquetWriter::new(&self)?))
     }
+}
+
+fn compressed_whole(origin: &str) -> Error {
+    Error::unsupported(format!("reading {origin}, a Parquet file that is compressed whole"))
+        .help("decompress it first")
 }

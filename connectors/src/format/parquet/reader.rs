@@ -179,6 +179,6 @@ impl LeafPlan<'_> {
     }
 }
 
-fn damaged(origin: &str, cause: impl Display) -> Error {
+pub(super) fn damaged(origin: &str, cause: impl Display) -> Error {
     Error::bad_data(format!("cannot read {origin} as Parquet: {cause}"))
 }

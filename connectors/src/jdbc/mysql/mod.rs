@@ -14,6 +14,7 @@ use itertools::Itertools;
 use mysql::prelude::Queryable;
 use mysql::{Conn, Row, Statement, Value};
 use tamias_runtime::Result;
+use tamias_runtime::connector::InferredSchema;
 use tamias_runtime::internal::warnings::warn;
 use tamias_runtime::time::TimeZone;
 use tamias_runtime::types::TypeKind;
@@ -21,8 +22,10 @@ use tamias_runtime::types::TypeKind;
 use self::columns::{Columns, bound};
 use self::statements::{Packets, Purpose};
 use super::database::{Changes, Connection, Database, Parameter};
+use super::inquiry::schema_and_name;
 use super::layout::Layout;
 use crate::db::Access;
+use crate::db::mysql::describe::{self, TinyIntOne};
 use crate::db::mysql::errors::error;
 use crate::db::mysql::types::remote_column;
 use crate::db::mysql::{Client, FallBack, Settings, connect};
@@ -65,6 +68,19 @@ impl Connection for MySql {
             Some(remote_column(name?, type_name?, collation, self.zone))
         };
         Ok(rows.into_iter().filter_map(column).collect())
+    }
+
+    fn infer_schema(&mut self, table: &TableName, tiny_int_one: TinyIntOne) -> Result<InferredSchema> {
+        let (database, name) = schema_and_name(table)?;
+        describe::describe_table(&mut self.conn, database, name, tiny_int_one)
+    }
+
+    fn list_databases(&mut self) -> Result<Vec<String>> {
+        describe::list_databases(&mut self.conn)
+    }
+
+    fn list_tables(&mut self) -> Result<Vec<Vec<String>>> {
+        Ok(describe::list_tables(&mut self.conn)?.into_iter().map(|name| vec![name]).collect())
     }
 
     fn adapt(&mut self, layout: &Layout) -> Result<()> {

@@ -12,21 +12,24 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::DataType;
 use futures::TryStreamExt;
 use itertools::Itertools;
+use tamias_runtime::connector::InferredSchema;
 use tamias_runtime::internal::ErrorExt;
-use tamias_runtime::{ErrorKind, Result};
+use tamias_runtime::{Error, ErrorKind, Result};
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
 
 use self::arrays::TextArray;
 use self::statements::{cast_type, insert, key_match, key_table, selected};
 use super::database::{Changes, Connection, Database, Parameter};
+use super::inquiry::schema_and_name;
 use super::layout::Layout;
 use crate::db::Access;
 use crate::db::postgres::errors::{Answer, error};
 use crate::db::postgres::types::remote_column;
-use crate::db::postgres::{Client, Settings};
+use crate::db::postgres::{Client, Settings, describe};
 use crate::db::rows::OnRow;
 use crate::db::schema::{MappedColumn, RemoteColumn, TableName};
+use crate::format::infer::mysql::TinyIntOne;
 
 /// A statement that would bind more text than this is halved. The protocol's limit is a gibibyte.
 const STATEMENT_BYTES: usize = 64 << 20;
@@ -55,13 +58,24 @@ impl Connection for Client {
         // A connection pooler sends the requests of one transaction to the same server.
         self.batch("BEGIN")?;
         let statement = self.call(self.requests.prepare(&format!("SELECT * FROM {} AS t", table.sql)));
-        let help = "check `table-name` and the URL's currentSchema; a name with capitals needs double quotes";
-        let statement = statement.map_err(|error| match error.kind() {
-            ErrorKind::InvalidQuery => error.or_help(help),
-            _ => error,
-        });
-        let columns = statement?.columns().iter().map(remote_column).collect();
+        let columns = statement.map_err(help_with_name)?.columns().iter().map(remote_column).collect();
         self.batch("COMMIT").map(|()| columns)
+    }
+
+    fn infer_schema(&mut self, table: &TableName, _: TinyIntOne) -> Result<InferredSchema> {
+        if table.parts.is_empty() {
+            return describe::describe_rows(self, &table.sql).map(with_distinct_names);
+        }
+        let (schema, name) = schema_and_name(table)?;
+        describe::describe_table(self, schema, name).map(with_distinct_names).map_err(help_with_name)
+    }
+
+    fn list_databases(&mut self) -> Result<Vec<String>> {
+        describe::list_databases(self)
+    }
+
+    fn list_tables(&mut self) -> Result<Vec<Vec<String>>> {
+        Ok(describe::list_tables(self)?.into_iter().map(Vec::from).collect())
     }
 
     fn selected(&self, column: &MappedColumn) -> String {
@@ -129,6 +143,27 @@ impl Connection for Client {
     fn roll_back(&mut self) -> Result<bool> {
         self.batch("ROLLBACK").map(|()| true)
     }
+}
+
+fn help_with_name(error: Error) -> Error {
+    match error.kind() {
+        ErrorKind::InvalidQuery => error.or_help(
+            "check `table-name` and the URL's currentSchema; a name with capitals needs double quotes",
+        ),
+        _ => error,
+    }
+}
+
+/// A declared name stands first for the column in lower case. So beside `id`, the column `Id` needs double quotes in its name.
+fn with_distinct_names(mut schema: InferredSchema) -> InferredSchema {
+    let all = schema.columns.iter().map(|column| column.name.clone()).collect_vec();
+    for name in schema.columns.iter_mut().map(|column| &mut column.name).chain(&mut schema.primary_key) {
+        let lower = name.to_lowercase();
+        if lower != *name && all.contains(&lower) {
+            *name = format!("\"{name}\"");
+        }
+    }
+    schema
 }
 
 /// Writes with at most `most` upserts in a statement.

@@ -1,6 +1,7 @@
 //! SQLite. It has few types, so decimals, dates and times are written as the text that its own functions read.
 
 mod affinity;
+mod types;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -10,12 +11,16 @@ use arrow::datatypes::DataType;
 use itertools::Itertools;
 use rusqlite::types::ValueRef;
 use rusqlite::{ErrorCode, OpenFlags, Row, Statement};
+use tamias_runtime::connector::InferredSchema;
 use tamias_runtime::options::{local_path, parse};
 use tamias_runtime::time::TimeZone;
+use tamias_runtime::types::{Field, LogicalType};
 use tamias_runtime::{Error, ErrorKind, Result};
 
 use self::affinity::{check_kept, remote_column};
+use self::types::column_type;
 use super::database::{Changes, Connection, Database, Parameter};
+use super::inquiry::schema_and_name;
 use super::layout::Layout;
 use crate::db::Access;
 use crate::db::dialect::Dialect;
@@ -23,6 +28,7 @@ use crate::db::rows::{Cell, Cells, OnRow};
 use crate::db::schema::{MappedColumn, RemoteColumn, TableName};
 use crate::db::url::{Login, Parameters, split_parameters};
 use crate::db::value::{Value, Values, with_same_digits};
+use crate::format::infer::mysql::TinyIntOne;
 
 const PRAGMAS: [&str; 6] =
     ["cache_size", "foreign_keys", "journal_mode", "recursive_triggers", "synchronous", "temp_store"];
@@ -101,6 +107,18 @@ impl Database for Settings {
 
 struct Sqlite(rusqlite::Connection);
 
+impl Sqlite {
+    fn rows<T>(
+        &self,
+        query: &str,
+        parameters: impl rusqlite::Params,
+        read: impl FnMut(&Row<'_>) -> rusqlite::Result<T>,
+    ) -> Result<Vec<T>> {
+        let mut statement = self.0.prepare(query).map_err(error)?;
+        statement.query_map(parameters, read).and_then(Iterator::collect).map_err(error)
+    }
+}
+
 impl Connection for Sqlite {
     fn describe(&mut self, table: &TableName) -> Result<Vec<RemoteColumn>> {
         // This is what says that there is no such table.
@@ -110,6 +128,32 @@ impl Connection for Sqlite {
         let columns = statement
             .query_map([table.parts.last()], |row| Ok(remote_column(row.get(0)?, row.get(1)?, row.get(2)?)));
         columns.and_then(Iterator::collect).map_err(error)
+    }
+
+    fn infer_schema(&mut self, table: &TableName, _: TinyIntOne) -> Result<InferredSchema> {
+        let (_, name) = schema_and_name(table)?;
+        // This is what says that there is no such table.
+        self.0.prepare(&format!("SELECT * FROM {}", table.sql)).map_err(error)?;
+        let column = |row: &Row<'_>| {
+            let kind = column_type(&row.get::<_, String>(1)?);
+            Ok(Field::new(row.get::<_, String>(0)?, LogicalType { kind, nullable: !row.get::<_, bool>(2)? }))
+        };
+        let columns =
+            "SELECT name, type, `notnull` FROM pragma_table_xinfo(?1) WHERE hidden <> 1 ORDER BY cid";
+        let mut schema = InferredSchema::new(self.rows(columns, [name], column)?);
+        let key = "SELECT name FROM pragma_table_xinfo(?1) WHERE pk > 0 ORDER BY pk";
+        schema.primary_key = self.rows(key, [name], |row| row.get(0))?;
+        Ok(schema)
+    }
+
+    fn list_databases(&mut self) -> Result<Vec<String>> {
+        self.rows("SELECT name FROM pragma_database_list WHERE name <> 'temp'", [], |row| row.get(0))
+    }
+
+    fn list_tables(&mut self) -> Result<Vec<Vec<String>>> {
+        let query =
+            "SELECT name FROM sqlite_schema WHERE type IN ('table', 'view') AND name NOT GLOB 'sqlite_*'";
+        self.rows(query, [], |row| Ok(vec![row.get(0)?]))
     }
 
     /// The plus keeps a copy of the value from being converted.

@@ -10,6 +10,7 @@ mod offsets;
 mod reader;
 mod replay;
 mod rows;
+pub(super) mod sample;
 
 use std::sync::Arc;
 use std::time::Duration;

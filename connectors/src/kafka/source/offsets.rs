@@ -393,7 +393,11 @@ impl<'a> PartitionOffsets<'a> {
 }
 
 /// The offset of each partition's first message at or after a time, or of one of its ends.
-fn offsets_at(consumer: &Consumer, partitions: &[Partition], time: Offset) -> Result<Vec<Option<i64>>> {
+pub(super) fn offsets_at(
+    consumer: &Consumer,
+    partitions: &[Partition],
+    time: Offset,
+) -> Result<Vec<Option<i64>>> {
     if partitions.is_empty() {
         return Ok(Vec::new());
     }

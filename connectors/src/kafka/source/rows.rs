@@ -51,7 +51,7 @@ fn own_metadata() -> [(Metadata, Field); 8] {
 }
 
 pub(super) fn readable_metadata(layout: &Layout) -> Vec<Field> {
-    let of_value = layout.value.format.as_text().into_iter().flat_map(|format| format.readable_metadata());
+    let of_value = layout.value.format.readable_metadata().into_iter();
     let of_value = of_value.map(|field| Field::new(format!("{OF_VALUE}{}", field.name), field.ty));
     own_metadata().into_iter().map(|(_, field)| field).chain(of_value).collect()
 }
