@@ -25,6 +25,7 @@ mod plans;
 mod remote;
 mod retractions;
 mod rust_functions;
+mod schemas;
 mod statements;
 mod support;
 mod time_attributes;

@@ -261,3 +261,17 @@ fn a_cluster_that_is_not_there_is_named() {
         "{err}"
     );
 }
+
+#[test]
+#[ignore = "needs Flink"]
+fn a_table_that_infers_its_columns_has_them_there_too() {
+    let cluster = Cluster::shared();
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::create_dir_all(folder.path().join("orders/shop=a")).unwrap();
+    std::fs::write(folder.path().join("orders/shop=a/1"), r#"{"id": 1, "buyer": {"name": "ann"}}"#).unwrap();
+    let script = "CREATE TABLE orders (twice AS id * 2) WITH ('connector' = 'filesystem', 'path' = 'orders', 'format' = 'json');
+        CREATE TABLE copied WITH ('connector' = 'filesystem', 'path' = 'copied', 'format' = 'csv') AS SELECT * FROM orders";
+    let (status, _, err) = finish(spawn_on(&cluster, folder.path(), &["-e", script]));
+    assert_eq!(status, 0, "{err}");
+    assert_eq!(lines_in(&folder.path().join("copied")), ["1,ann,a,2"]);
+}

@@ -72,6 +72,7 @@ macro_rules! on_each_mysql {
     };
 }
 
+mod catalog;
 mod connecting;
 mod faults;
 mod hosts;

@@ -87,6 +87,14 @@ fn cases(registry: &Registry) -> Vec<Case> {
         cdc("canal", "canal-json"),
         cdc("debezium", "debezium-json"),
         cdc("maxwell", "maxwell-json"),
+        changes(
+            "events",
+            format!(
+                "'format' = 'debezium-avro-confluent', 'debezium-avro-confluent.url' = '{}', 'key.format' = 'raw', 'key.fields' = 'k', {WHOLE}",
+                registry.url()
+            ),
+            false,
+        ),
         changes("upsert", format!("{upsert}, 'key.format' = 'json', 'value.format' = 'json'"), false),
         changes(
             "keyed",
@@ -189,7 +197,7 @@ fn each_engine_reads_what_the_other_wrote() {
     let fields = |subject: String| {
         registry.schema(&subject).to_string().replace(r#","namespace":"org.apache.flink.avro.generated""#, "")
     };
-    for subject in ["confluent-value", "keyed-key", "keyed-value"] {
+    for subject in ["confluent-value", "events-value", "keyed-key", "keyed-value"] {
         let [ours, flinks] = ["tamias", "flink"]
             .map(|by| serde_json::from_str::<Value>(&fields(format!("{by}_{subject}"))).unwrap());
         compare(format!("the schema of {subject}"), ours, flinks);

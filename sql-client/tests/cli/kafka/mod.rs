@@ -1,6 +1,7 @@
 //! The `kafka` and `upsert-kafka` connectors, against Apache Kafka.
 #![cfg(unix)]
 
+mod debezium_avro;
 mod edits;
 mod flink;
 mod guarantees;
@@ -8,6 +9,7 @@ mod pipeline;
 mod reading;
 mod registry;
 mod released;
+mod schemas;
 mod security;
 mod shop;
 mod writing;

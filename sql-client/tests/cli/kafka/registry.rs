@@ -55,7 +55,7 @@ impl Registry {
         serde_json::from_str(body["schema"].as_str().unwrap()).unwrap()
     }
 
-    fn register(&self, subject: &str, body: Value) -> usize {
+    pub(super) fn register(&self, subject: &str, body: Value) -> usize {
         let mut schemas = self.schemas.lock().unwrap();
         schemas.push((subject.to_owned(), body));
         schemas.len()
@@ -111,6 +111,9 @@ impl Registry {
             ),
             ["subjects", subject, "versions", "1"] => {
                 schemas.iter().find(|it| it.0 == subject).map(|it| it.1.clone())
+            }
+            ["subjects", subject, "versions", "latest"] => {
+                schemas.iter().rfind(|it| it.0 == subject).map(|it| it.1.clone())
             }
             ["subjects", subject] => known(subject).map(|at| json!({ "id": at + 1 })),
             _ => None,

@@ -1,0 +1,112 @@
+//! A job keeps the columns that it started with. Each session stands for a new process.
+
+use std::fs;
+
+use tamias_table_api::{EnvironmentSettings, JobClient, ScriptCheck, TableEnvironment, split_script};
+use tamias_test_support::wait_until;
+
+use super::{Site, assert_has, columns};
+use crate::support::{run, session, table};
+
+impl Site {
+    /// The options come after the table, and the view has all its columns.
+    fn script(&self, monitor: &str) -> String {
+        format!(
+            "CREATE TABLE t {};
+             SET 'execution.checkpointing.dir' = '{}';
+             SET 'execution.checkpointing.interval' = '20 ms';
+             CREATE VIEW v AS SELECT * FROM t;
+             {}
+             INSERT INTO sums SELECT shop, SUM(price) FROM (SELECT * FROM v) AS o (shop, price) GROUP BY shop",
+            self.with("json", monitor),
+            self.path("checkpoints"),
+            self.sums()
+        )
+    }
+
+    fn sums(&self) -> String {
+        let path = self.path("sums");
+        format!(
+            "CREATE TABLE sums (shop STRING, total BIGINT) WITH ('connector' = 'filesystem', 'path' = '{path}', 'format' = 'debezium-json');"
+        )
+    }
+
+    /// Starts the job, and returns once it has published `expected`.
+    fn run_until(&self, options: &[(&str, &str)], expected: &str) -> (TableEnvironment, JobClient) {
+        let tables = session(&[&[("table.dml-sync", "false")], options].concat());
+        let job = run(&tables, &self.script(WATCHED)).unwrap().job_client().unwrap().clone();
+        let published = || table(&session(&[]), &(self.sums() + "SELECT * FROM sums"));
+        wait_until(|| job.latest_checkpoint().is_some() && published() == expected, published);
+        (tables, job)
+    }
+}
+
+const WATCHED: &str = ", 'source.monitor-interval' = '20 ms'";
+const FIRST: &str = r#"{"shop": "a", "price": 1}"#;
+/// Its sample would have another order, another type and one more column.
+const SECOND: &str = r#"{"new": true, "price": "2", "shop": "a"}"#;
+
+fn stop(job: &JobClient) {
+    job.stop();
+    job.wait().unwrap();
+}
+
+#[test]
+fn a_job_resumes_with_its_columns_though_its_sample_has_changed() {
+    let site = Site::new(&[("1", FIRST)]);
+    stop(&site.run_until(&[], "a, 1").1);
+    fs::remove_file(site.path("t/1")).unwrap();
+
+    let mut check = ScriptCheck::new(EnvironmentSettings::default()).with_checkpoints();
+    let script = site.script(WATCHED);
+    let verdicts: Vec<_> =
+        split_script(&script).iter().map(|statement| check.check_sql(statement.text)).collect();
+    assert!(verdicts.iter().all(|verdict| verdict.errors.is_empty()), "{verdicts:?}");
+    assert_has(&verdicts.last().unwrap().saved_state[0], &["would resume"]);
+
+    site.put("2", SECOND);
+    let (tables, job) = site.run_until(&[], "a, 3");
+    assert_eq!(columns(&tables, "t"), "shop STRING, price BIGINT");
+    stop(&job);
+
+    let afresh = format!(
+        "SET 'tamias.checkpointing.start-afresh' = 'true'; DROP TABLE t; CREATE TABLE t {}",
+        site.with("json", "")
+    );
+    run(&tables, &afresh).unwrap();
+    assert_eq!(columns(&tables, "t"), "new BOOLEAN, price STRING, shop STRING");
+}
+
+#[test]
+fn a_savepoint_has_the_columns_too() {
+    let site = Site::new(&[("1", FIRST)]);
+    let savepoint = site.run_until(&[], "a, 1").1.stop_with_savepoint(site.path("saved"), false).unwrap();
+    fs::remove_dir_all(site.path("checkpoints")).unwrap();
+    site.put("2", SECOND);
+    stop(&site.run_until(&[("execution.state-recovery.path", &savepoint.display().to_string())], "a, 3").1);
+}
+
+#[test]
+fn a_finished_job_is_skipped_with_its_columns_only_until_its_script_has_finished() {
+    let site = Site::new(&[("1", FIRST)]);
+    let run_script = || {
+        let tables = session(&[]);
+        let script = tables.begin_script();
+        run(&tables, &site.script("")).map(|_| script)
+    };
+    drop(run_script().unwrap());
+    site.put("2", SECOND);
+    assert!(run_script().unwrap().finish().unwrap());
+    assert_eq!(table(&session(&[]), &(site.sums() + "SELECT * FROM sums")), "a, 1");
+    assert_has(&run_script().err().unwrap().to_string(), &["3"]);
+}
+
+#[test]
+fn a_table_of_other_files_has_their_columns() {
+    let site = Site::new(&[("1", FIRST)]);
+    let (tables, job) = site.run_until(&[], "a, 1");
+    stop(&job);
+    let other = Site::new(&[("1", SECOND)]);
+    run(&tables, &format!("ALTER TABLE t SET ('path' = '{}')", other.path("t"))).unwrap();
+    assert_eq!(columns(&tables, "t"), "new BOOLEAN, price STRING, shop STRING");
+}
