@@ -39,27 +39,62 @@ const ORIGIN_KEYS: [&str; 9] = [
 #[derive(Default)]
 pub(crate) struct SessionInference {
     pub(crate) read_saved: Option<SavedColumnsReader>,
-    tables: Mutex<BTreeMap<Identifier, Completed>>,
+    /// The tables with the columns that their connectors or catalogs gave.
+    current: Completions,
+    /// The tables with other columns, which jobs have saved.
+    restored: Completions,
 }
 
 /// What one statement knows of them.
 pub(crate) struct Inference<'a> {
     session: &'a SessionInference,
-    /// The full names of the tables that the statement writes.
-    pub(crate) sinks: Vec<String>,
+    pub(crate) jobs: WhoseColumns,
     /// It is read when the statement first needs it.
     saved: OnceLock<Result<Vec<SavedColumns>>>,
 }
 
-/// A table as its catalog has it, and with its columns. While both stay the same, a job's scans of it share a source.
-struct Completed {
+/// The jobs whose saved columns a statement takes.
+pub(crate) enum WhoseColumns {
+    /// The statement is no job, and may serve any.
+    AnyJob,
+    /// The statement is a job that writes the tables of these full names. A query writes none.
+    Writing(Vec<String>),
+    NoJob,
+}
+
+/// Each table with its columns. While a table stays the same, a job's scans of it share a source.
+#[derive(Default)]
+struct Completions(Mutex<BTreeMap<Identifier, Completion>>);
+
+struct Completion {
+    /// The table as its catalog has it.
     declared: Arc<TableDefinition>,
     whole: Arc<TableDefinition>,
 }
 
+impl Completions {
+    fn get(&self, table: &TableReference) -> Option<Arc<TableDefinition>> {
+        let all = self.0.lock();
+        let known = all.get(&table.id).filter(|known| Arc::ptr_eq(&known.declared, &table.definition))?;
+        Some(known.whole.clone())
+    }
+
+    fn add(&self, table: &TableReference, inferred: InferredTable) -> Result<Arc<TableDefinition>> {
+        let declared = table.definition.clone();
+        let whole = Arc::new(declared.with_inferred(Arc::new(inferred))?);
+        self.0.lock().insert(table.id.clone(), Completion { declared, whole: whole.clone() });
+        Ok(whole)
+    }
+}
+
 impl<'a> Inference<'a> {
     pub(crate) fn new(session: &'a SessionInference) -> Self {
-        Self { session, sinks: Vec::new(), saved: OnceLock::new() }
+        Self { session, jobs: WhoseColumns::AnyJob, saved: OnceLock::new() }
+    }
+
+    /// Whether the statement has come across any saved columns.
+    pub(crate) fn has_found_saved(&self) -> bool {
+        matches!(self.saved.get(), Some(Ok(all)) if all.iter().any(|saved| !saved.tables.is_empty()))
     }
 
     /// What a job has saved of a table, and where. The statement's own job comes before any other.
@@ -69,14 +104,19 @@ impl<'a> Inference<'a> {
         table: &str,
         origin: &str,
     ) -> Result<Option<(&str, &InferredTable)>> {
-        let Some(read) = self.session.read_saved else { return Ok(None) };
+        let (Some(read), WhoseColumns::AnyJob | WhoseColumns::Writing(_)) =
+            (self.session.read_saved, &self.jobs)
+        else {
+            return Ok(None);
+        };
         let all = self.saved.get_or_init(|| read(options)).as_ref().map_err(Error::clone)?;
-        let found = all.iter().filter_map(|saved| {
+        let is_own = |saved: &SavedColumns| match (&self.jobs, &saved.job) {
+            (WhoseColumns::Writing(sinks), Some(job)) => sinks.iter().any(|sink| job.sinks.contains(sink)),
+            (jobs, _) => matches!(jobs, WhoseColumns::AnyJob),
+        };
+        let found = all.iter().filter(|saved| saved.is_chosen || is_own(saved)).filter_map(|saved| {
             Some((saved, saved.tables.iter().find(|known| known.table == table && known.origin == origin)?))
         });
-        let is_own = |saved: &SavedColumns| {
-            saved.job.as_ref().is_some_and(|job| self.sinks.iter().any(|sink| job.sinks.contains(sink)))
-        };
         let best = found.min_by_key(|(saved, _)| !is_own(saved));
         Ok(best.map(|(saved, table)| (saved.folder.as_str(), table)))
     }
@@ -92,33 +132,27 @@ impl Environment<'_> {
         if !declared.is_inferred {
             return Ok(declared);
         }
-        let table =
-            TableReference { id: id.clone(), definition: declared.clone(), hinted: Options::default() };
+        let table = TableReference { id: id.clone(), definition: declared, hinted: Options::default() };
         let in_table = |error: Error| error.without_position().context(format!("in table `{id}`"));
+        let SessionInference { current, restored, .. } = self.inference.session;
         let origin = origin_of(&table.options());
         let saved =
             self.inference.find_saved(&self.settings.options, &id.to_string(), &origin).map_err(in_table)?;
-
-        let mut tables = self.inference.session.tables.lock();
-        let known = tables.get(id).filter(|known| Arc::ptr_eq(&known.declared, &declared));
-        if let Some(Completed { whole, .. }) = known
-            && saved.is_none_or(|(_, saved)| whole.inferred.as_deref() == Some(saved))
-        {
-            return Ok(whole.clone());
-        }
-        let inferred = match saved {
-            Some((folder, saved)) => {
-                tracing::info!("table `{}` has the columns that the job in `{folder}` started with", id.name);
-                saved.clone()
+        if let Some((folder, saved)) = saved {
+            let mut known = [current, restored].into_iter().filter_map(|completions| completions.get(&table));
+            if let Some(whole) = known.find(|whole| whole.inferred.as_deref() == Some(saved)) {
+                return Ok(whole);
             }
-            None => match self.current_schema(&table)? {
-                Some(schema) => as_saved(id, origin, schema),
-                None => return without_columns(&table).map(|()| declared).map_err(in_table),
-            },
-        };
-        let whole = Arc::new(declared.with_inferred(Arc::new(inferred)).map_err(in_table)?);
-        tables.insert(id.clone(), Completed { declared, whole: whole.clone() });
-        Ok(whole)
+            tracing::info!("table `{}` has the columns that the job in `{folder}` started with", id.name);
+            return restored.add(&table, saved.clone()).map_err(in_table);
+        }
+        if let Some(whole) = current.get(&table) {
+            return Ok(whole);
+        }
+        match self.current_schema(&table)? {
+            Some(schema) => current.add(&table, as_saved(id, origin, schema)).map_err(in_table),
+            None => without_columns(&table).map(|()| table.definition).map_err(in_table),
+        }
     }
 
     /// As [`with_columns`](Self::with_columns), but a table that lacks a required option stays as it is. Such a table only holds
@@ -166,7 +200,9 @@ fn lacks_option(error: &Error) -> bool {
 fn origin_of(options: &Options) -> String {
     let options = options.without_secrets();
     let is_of_origin = |key: &str| ORIGIN_KEYS.contains(&key) || key.ends_with(".include");
-    digest(options.iter().filter(|(key, _)| is_of_origin(key)).flat_map(<[&str; 2]>::from))
+    let url = options.text("url").and_then(|url| url.split('?').next());
+    let database = url.and_then(|url| url.rsplit('/').next());
+    digest(options.iter().filter(|(key, _)| is_of_origin(key)).flat_map(<[&str; 2]>::from).chain(database))
 }
 
 fn as_saved(id: &Identifier, origin: String, schema: InferredSchema) -> InferredTable {

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use datafusion_expr::LogicalPlan;
 pub(crate) use findings::Findings;
 pub use inference::SavedColumnsReader;
-pub(crate) use inference::{Inference, SessionInference};
+pub(crate) use inference::{Inference, SessionInference, WhoseColumns};
 use parking_lot::Mutex;
 use tamias_runtime::Result;
 use tamias_runtime::connector::ConnectorRegistry;

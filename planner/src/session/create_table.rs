@@ -13,7 +13,7 @@ use super::operation::Creation;
 use super::{Insert, Operation, Planner};
 use crate::binder::Binder;
 use crate::catalog::{Identifier, IfTaken, Object, TableDefinition};
-use crate::environment::Environment;
+use crate::environment::{Environment, WhoseColumns};
 use crate::limits::check_types;
 use crate::logical::TableReference;
 use crate::parser::{ColumnDef, CreateTable, Properties, Query, Replace, Target, parse_name};
@@ -47,9 +47,11 @@ impl Planner {
     }
 
     pub(super) fn create_table(&mut self, create: &CreateTable, options: &Options) -> Result<Operation> {
-        let env = self.environment(options)?;
+        let mut env = self.environment(options)?;
         let mut table = TableDefinition::declared_by(create)?;
         if let Some(query) = &create.query {
+            let sink = self.catalogs.current.qualify(&create.target.name)?;
+            env.inference.jobs = WhoseColumns::Writing(vec![sink.to_string()]);
             return Ok(Operation::Insert(vec![env.create_table_as(create, table, query)?]));
         }
         if let Some((source, like_options)) = &create.like {

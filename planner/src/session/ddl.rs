@@ -1,5 +1,6 @@
 //! The statements that change the catalog and answer `OK`.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use itertools::Itertools;
@@ -11,6 +12,7 @@ use tamias_runtime::{Error, Result};
 use super::Planner;
 use crate::binder::Binder;
 use crate::catalog::{Object, TableDefinition, View, single_part};
+use crate::environment::WhoseColumns;
 use crate::parser::expr::to_span;
 use crate::parser::{Ddl, Name, ObjectKind, Query, TableChange, Target};
 
@@ -65,17 +67,30 @@ impl Planner {
         comment: Option<String>,
         options: &Options,
     ) -> Result<Object> {
-        let bind = || {
-            let env = self.environment(options)?;
+        let has_found_saved = Cell::new(false);
+        let bind = |jobs| {
+            let mut env = self.environment(options)?;
+            env.inference.jobs = jobs;
             let binder = Binder::new(&env).reusing(&self.bound_views);
-            let rows = binder.bind(&query)?;
-            binder.reject_unused(&query.hints).map(|()| rows)
+            let rows = binder.bind(&query).and_then(|rows| binder.reject_unused(&query.hints).map(|()| rows));
+            has_found_saved.set(env.inference.has_found_saved());
+            rows
         };
         // A table beneath a view may have been changed from elsewhere since that was bound. A survey sees each fault once.
-        let rows = match bind() {
+        let rows = match bind(WhoseColumns::AnyJob) {
             Err(_) if self.findings.is_none() => {
                 self.bound_views.clear();
-                bind()?
+                bind(WhoseColumns::AnyJob)
+            }
+            rows => rows,
+        };
+        // The view may be for a new job, and name a column that its table has gained since another job started.
+        let rows = match rows {
+            Err(error) if has_found_saved.get() => {
+                self.bound_views.clear();
+                let rows = bind(WhoseColumns::NoJob);
+                self.bound_views.clear();
+                rows.map_err(|_| error)?
             }
             rows => rows?,
         };

@@ -33,7 +33,7 @@ use crate::batch::{BatchJob, BatchRunner};
 use crate::binder::{Binder, BoundViews};
 use crate::catalog::{CatalogManager, CatalogRegistry};
 use crate::config::Settings;
-use crate::environment::{Environment, Findings, Inference, SessionInference};
+use crate::environment::{Environment, Findings, Inference, SessionInference, WhoseColumns};
 use crate::functions::declared::CreatedFunctions;
 use crate::functions::{FunctionCatalog, UserFunction};
 use crate::identity::{fingerprint, identify};
@@ -152,7 +152,8 @@ impl Planner {
         }
         Ok(match statement {
             Statement::Query(query) => {
-                let env = self.environment(options)?;
+                let mut env = self.environment(options)?;
+                env.inference.jobs = WhoseColumns::Writing(Vec::new());
                 let binder = Binder::new(&env);
                 let rows = binder.bind_result(&query)?;
                 binder.reject_unused(&query.hints)?;
@@ -195,7 +196,7 @@ impl Planner {
     fn inserts(&self, inserts: &[crate::parser::Insert], options: &Options) -> Result<Vec<Insert>> {
         let mut env = self.environment(options)?;
         let sinks = inserts.iter().filter_map(|insert| self.catalogs.current.qualify(&insert.table).ok());
-        env.inference.sinks = sinks.map(|sink| sink.to_string()).collect();
+        env.inference.jobs = WhoseColumns::Writing(sinks.map(|sink| sink.to_string()).collect());
         let binder = Binder::new(&env);
         let bound = inserts
             .iter()

@@ -1,6 +1,6 @@
 //! Finding the columns that jobs have started with, for the tables that declare none.
 //!
-//! A statement needs a table's columns before it is known which job it will be part of, so this looks at all jobs. It takes
+//! A view needs a table's columns before it is known which job it will be part of, so this looks at all jobs. It takes
 //! no lock and changes nothing. What is damaged is passed over, as its own job reports that when it starts.
 
 use std::cmp::Reverse;
@@ -22,6 +22,8 @@ pub struct SavedColumns {
     pub folder: String,
     /// Whose it is.
     pub job: Option<JobKey>,
+    /// Whether the user has named it for jobs to start from. It may then be another job's than the one that does.
+    pub is_chosen: bool,
     /// The tables.
     pub tables: Vec<InferredTable>,
 }
@@ -48,13 +50,15 @@ pub fn columns_in_checkpoints(dir: &Location) -> Result<Vec<SavedColumns>> {
 
 /// Those of the savepoint at `path`, or of the savepoints within it, newest first.
 pub fn columns_in_savepoints(path: &Location) -> Result<Vec<SavedColumns>> {
-    Ok(newest_first(unless_damaged(savepoints_in(path))?.unwrap_or_default()))
+    let savepoints = unless_damaged(savepoints_in(path))?.unwrap_or_default();
+    Ok(newest_first(savepoints).into_iter().map(|saved| SavedColumns { is_chosen: true, ..saved }).collect())
 }
 
 fn newest_first(checkpoints: Vec<Checkpoint>) -> Vec<SavedColumns> {
     let saved = |Checkpoint { folder, metadata }| SavedColumns {
         folder: folder.to_string(),
         job: metadata.job,
+        is_chosen: false,
         tables: metadata.inferred_tables,
     };
     checkpoints.into_iter().sorted_by_key(|checkpoint| Reverse(checkpoint.metadata.time)).map(saved).collect()

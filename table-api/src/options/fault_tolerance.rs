@@ -116,7 +116,7 @@ pub(crate) const CHECKS_SAVED_STATE: ConfigOption<bool> = option(
     "tamias.check.saved-state",
     Some("true"),
     parse::boolean,
-    "Whether `--check` reads the checkpoints and savepoints that jobs would start from. Without that, it opens no file or connection.",
+    "Whether `--check` reads the checkpoints and savepoints that jobs would start from. Without that, it opens a file or a connection only to [infer columns](schemas.md).",
 );
 pub(crate) const MEMORY_LIMIT: ConfigOption<u64> = option(
     "tamias.state.memory-limit",

@@ -54,6 +54,16 @@ fn a_csv_file_without_names_is_refused() {
 }
 
 #[test]
+fn a_point_that_may_part_thousands_is_warned_of() {
+    let site = Site::new(&[("1", "price;weight\n1.234;1.234\n999;2.5\n")]);
+    let described = run(&site.session("csv", ""), "DESCRIBE t").unwrap();
+    assert_eq!(described.warnings().len(), 1);
+    assert_has(&described.warnings()[0], &["'1.234' in `price`", "csv.grouping-separator"]);
+    let grouped = site.session("csv", ", 'csv.grouping-separator' = '.', 'csv.decimal-separator' = ','");
+    assert_eq!(columns(&grouped, "t"), "price BIGINT, weight STRING");
+}
+
+#[test]
 fn json_has_the_keys_of_all_its_objects_in_the_types_that_hold_all_their_values() {
     let text = r#"{"id": 1, "at": "2024-03-14T08:05:00Z", "n": 1, "any": 1, "user": {"name": "ann"}, "none": null}
         [{"id": 2, "n": 2.5, "any": {"a": 1}, "user": {"tags": ["x"]}, "empty": {}, "big": 18446744073709551616}]"#;

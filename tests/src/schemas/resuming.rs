@@ -78,6 +78,23 @@ fn a_job_resumes_with_its_columns_though_its_sample_has_changed() {
 }
 
 #[test]
+fn a_query_and_a_new_job_beside_it_have_the_current_columns() {
+    let site = Site::new(&[("1", FIRST)]);
+    stop(&site.run_until(&[], "a, 1").1);
+    site.put("2", SECOND);
+    let (tables, job) = site.run_until(&[], "a, 3");
+    stop(&job);
+    run(&tables, "ALTER TABLE t RESET ('source.monitor-interval'); CREATE VIEW news AS SELECT `new` FROM t")
+        .unwrap();
+    assert_eq!(table(&tables, "SELECT * FROM news"), "NULL | TRUE");
+    run(&tables, "CREATE TABLE drain WITH ('connector' = 'blackhole') AS SELECT * FROM news")
+        .unwrap()
+        .wait()
+        .unwrap();
+    assert_eq!(columns(&tables, "t"), "shop STRING, price BIGINT");
+}
+
+#[test]
 fn a_savepoint_has_the_columns_too() {
     let site = Site::new(&[("1", FIRST)]);
     let savepoint = site.run_until(&[], "a, 1").1.stop_with_savepoint(site.path("saved"), false).unwrap();
@@ -98,7 +115,7 @@ fn a_finished_job_is_skipped_with_its_columns_only_until_its_script_has_finished
     site.put("2", SECOND);
     assert!(run_script().unwrap().finish().unwrap());
     assert_eq!(table(&session(&[]), &(site.sums() + "SELECT * FROM sums")), "a, 1");
-    assert_has(&run_script().err().unwrap().to_string(), &["3"]);
+    assert_has(&run_script().err().unwrap().to_string(), &["3 columns"]);
 }
 
 #[test]

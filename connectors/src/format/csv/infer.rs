@@ -49,10 +49,14 @@ impl Csv {
                 return Err(Error::bad_data(format!("{} has no header to name its columns", file.origin)));
             }
             let block = start_of(options, file, MAX_BYTES / count)?;
-            let rows = rows_of(options, choose_dialect(options, &block), &block, MAX_RECORDS / count);
+            let dialect = choose_dialect(options, &block);
+            let rows = rows_of(options, dialect, &block, MAX_RECORDS / count);
             let Some(header) = header_among(&rows) else { continue };
             let names = names_in(options, &block, &rows[header])?;
             add_rows(options, names, &rows[header + 1..], &mut guesses);
+            if dialect.delimiter == ';' && !options.read.spelling.is_local() {
+                warn_of_points(options, names, &rows[header + 1..], &guesses);
+            }
             headers.push(names.to_vec());
         }
         let (columns, others): (Vec<_>, Vec<_>) = guesses
@@ -194,6 +198,28 @@ fn add_rows(options: &CsvOptions, names: &[String], rows: &[Row], guesses: &mut 
         let guess = guesses.entry(name.clone()).or_default();
         for cell in rows.iter().filter_map(|row| row.cells.get(index)).filter(|cell| !is_null(cell)) {
             guess.add_cell(cell, &options.read.spelling);
+        }
+    }
+}
+
+/// Where semicolons part the cells, `1.234` may well be a whole number. It is known not to be if another has a fraction of some other length.
+fn warn_of_points(options: &CsvOptions, names: &[String], rows: &[Row], guesses: &Guesses) {
+    for (index, name) in
+        names.iter().enumerate().filter(|(_, name)| guesses.get(*name) == Some(&Guess::Double))
+    {
+        let mut with_points =
+            rows.iter().filter_map(|row| row.cells.get(index)).filter(|cell| cell.contains('.'));
+        let may_be_grouped =
+            |cell: &String| cell.split_once('.').is_some_and(|(_, fraction)| fraction.len() == 3);
+        if let Some(first) = with_points.next().filter(|first| may_be_grouped(first))
+            && with_points.all(may_be_grouped)
+        {
+            let prefix = &options.read.prefix;
+            warn(format!(
+                "{} in `{name}` is read as a fraction; if its point parts thousands, set '{prefix}grouping-separator' = '.' and \
+                 '{prefix}decimal-separator' = ','",
+                excerpt(first)
+            ));
         }
     }
 }

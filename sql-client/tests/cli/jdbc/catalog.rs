@@ -165,7 +165,7 @@ fn each_type_of_postgres_has_one_that_reads_it() {
             ("char(3)", "CHAR(3)", "'abc'", "abc"),
             ("varchar", "STRING", "'v'", "v"),
             ("bytea", "BYTES", "'a'", "x'61'"),
-            ("time(3)", "TIME(3)", "'08:05:00.25'", "08:05:00.250"),
+            ("time(3)", "TIME(3)", "'08:05:00.25'", "08:05:00.25"),
             ("timestamp", "TIMESTAMP(6)", "'2024-03-14 08:05:00'", "2024-03-14 08:05:00.000000"),
             ("timestamptz(0)", "TIMESTAMP_LTZ(0)", "'2024-03-14 08:05:00+01'", "2024-03-14 07:05:00"),
             ("uuid", "VARCHAR(36)", &format!("'{uuid}'"), uuid),
@@ -221,7 +221,7 @@ fn a_job_on_a_catalog_resumes_with_the_columns_that_it_started_with() {
     db.execute("ALTER TABLE a ADD more TEXT");
     run(&script);
     assert_eq!(db.execute("SELECT * FROM b"), ["1"]);
-    fails(&script, &["2"]);
+    fails(&script, &["2 columns"]);
 }
 
 #[test]
