@@ -29,7 +29,6 @@ impl TableDefinition {
         let mut table = Self { columns: Vec::new(), ..self.clone() };
         for column in inferred.columns.iter().filter(|column| !is_hidden(&column.name)) {
             let ty = parse_type(&column.data_type)
-                .and_then(|ty| check_types([&ty.kind]).map(|()| ty))
                 .map_err(|error| error.context(format!("in the column `{}`", column.name)))?;
             let mut physical = ColumnDef::physical(&column.name, ty);
             let known = former.iter().find(|known| known.name.value == column.name);
@@ -46,6 +45,7 @@ impl TableDefinition {
         if table.partition_keys.is_empty() {
             table.partition_keys = inferred.partition_keys.iter().map(Ident::new).collect();
         }
+        check_types(table.columns.iter().filter_map(ColumnDef::stored_type).map(|ty| &ty.kind))?;
         table.inferred = Some(inferred);
         table.validated()
     }

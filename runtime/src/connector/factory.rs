@@ -117,7 +117,10 @@ impl InferredSchema {
 
 /// The connectors that a session knows.
 #[derive(Clone, Default)]
-pub struct ConnectorRegistry {
+pub struct ConnectorRegistry(Factories);
+
+#[derive(Clone, Default)]
+struct Factories {
     connectors: BTreeMap<String, Arc<dyn ConnectorFactory>>,
     catalog_types: BTreeMap<String, Arc<dyn CatalogFactory>>,
 }
@@ -125,13 +128,13 @@ pub struct ConnectorRegistry {
 impl ConnectorRegistry {
     /// Adds a connector, replacing any with the same identifier.
     pub fn register(&mut self, factory: Arc<dyn ConnectorFactory>) {
-        self.connectors.insert(factory.identifier().to_owned(), factory);
+        self.0.connectors.insert(factory.identifier().to_owned(), factory);
     }
 
     /// The connector with this identifier.
     pub fn get(&self, identifier: &str) -> Result<&Arc<dyn ConnectorFactory>> {
-        self.connectors.get(identifier).ok_or_else(|| {
-            let known: Vec<&str> = self.connectors.keys().map(String::as_str).collect();
+        self.0.connectors.get(identifier).ok_or_else(|| {
+            let known: Vec<&str> = self.0.connectors.keys().map(String::as_str).collect();
             Error::unsupported(format!("there is no connector `{identifier}`"))
                 .help(format!("the connectors are {}", known.join(", ")))
                 .suggest(identifier, known)
@@ -153,14 +156,14 @@ pub trait ConnectorRegistryExt {
 
 impl ConnectorRegistryExt for ConnectorRegistry {
     fn factories(&self) -> impl Iterator<Item = &Arc<dyn ConnectorFactory>> {
-        self.connectors.values()
+        self.0.connectors.values()
     }
 
     fn register_catalog_type(&mut self, factory: Arc<dyn CatalogFactory>) {
-        self.catalog_types.insert(factory.identifier().to_owned(), factory);
+        self.0.catalog_types.insert(factory.identifier().to_owned(), factory);
     }
 
     fn catalog_types(&self) -> impl Iterator<Item = &Arc<dyn CatalogFactory>> {
-        self.catalog_types.values()
+        self.0.catalog_types.values()
     }
 }

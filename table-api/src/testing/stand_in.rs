@@ -96,7 +96,7 @@ impl ConnectorFactory for StandIn {
     /// Only the real system knows the columns of a table that declares none.
     fn infer_schema(&self, context: &TableContext<'_>) -> Result<Option<InferredSchema>> {
         self.real.infer_schema(context).map_err(|error| {
-            error.help("a test needs no file or server for a table whose columns are declared; SHOW CREATE TABLE prints them")
+            error.context("a test needs no file or server for a table whose columns are declared; SHOW CREATE TABLE prints them")
         })
     }
 

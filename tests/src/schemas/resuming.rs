@@ -115,7 +115,7 @@ fn a_finished_job_is_skipped_with_its_columns_only_until_its_script_has_finished
     site.put("2", SECOND);
     assert!(run_script().unwrap().finish().unwrap());
     assert_eq!(table(&session(&[]), &(site.sums() + "SELECT * FROM sums")), "a, 1");
-    assert_has(&run_script().err().unwrap().to_string(), &["3 columns"]);
+    assert_has(&run_script().err().unwrap().to_string(), &["its table has 3"]);
 }
 
 #[test]

@@ -221,7 +221,7 @@ fn a_job_on_a_catalog_resumes_with_the_columns_that_it_started_with() {
     db.execute("ALTER TABLE a ADD more TEXT");
     run(&script);
     assert_eq!(db.execute("SELECT * FROM b"), ["1"]);
-    fails(&script, &["2 columns"]);
+    fails(&script, &["the query has 2"]);
 }
 
 #[test]
