@@ -4,6 +4,7 @@
 //! That library has no replication mode, for which there is [`wire`].
 
 mod client;
+pub(crate) mod describe;
 pub(crate) mod errors;
 mod settings;
 mod tls;
