@@ -115,16 +115,8 @@ impl<D: Database> Connections<D> {
         if error.kind() != ErrorKind::Io {
             return Err(error);
         }
-        // This kind also keeps the job from being restarted for ever.
         if !has_answered.load(Ordering::Relaxed) {
-            let help =
-                error.help_text().unwrap_or("check `hostname` and `port`, and that the server is running");
-            return Err(Error::invalid_option(format!(
-                "cannot connect to {}: {}",
-                database.address(),
-                error.message()
-            ))
-            .help(help));
+            return Err(cannot_connect(database.address(), error));
         }
         let start = *outage.start.get_or_insert_with(|| {
             warn(format!(
@@ -143,6 +135,15 @@ impl<D: Database> Connections<D> {
         }
         Ok(start.elapsed().clamp(FIRST_PAUSE, LONGEST_PAUSE))
     }
+}
+
+/// Takes the failure of a first connection for a mistake in the options. That kind of error restarts no job.
+pub(super) fn cannot_connect(address: &str, error: Error) -> Error {
+    if error.kind() != ErrorKind::Io {
+        return error;
+    }
+    let help = error.help_text().unwrap_or("check `hostname` and `port`, and that the server is running");
+    Error::invalid_option(format!("cannot connect to {address}: {}", error.message())).help(help)
 }
 
 /// A run of failures with no success between them.

@@ -30,6 +30,7 @@ mod postgres;
 mod progress;
 mod reader;
 mod rows;
+mod schema;
 mod snapshot;
 mod source;
 mod table_events;

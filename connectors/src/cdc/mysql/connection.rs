@@ -8,6 +8,7 @@ use itertools::Itertools;
 use mysql::prelude::Queryable;
 use mysql::{Conn, Row};
 use parking_lot::Mutex;
+use tamias_runtime::time::{Clock, SystemClock};
 use tamias_runtime::{Error, ErrorKind, Result};
 
 use super::MySql;
@@ -150,7 +151,7 @@ impl MySqlConnection {
 
     fn check_zone(&self, database: &MySql) -> Result<()> {
         let Some(expected) = database.options.expected_zone else { return Ok(()) };
-        let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64;
+        let now = SystemClock.now();
         let (name, seconds) = &self.zone;
         if expected.offset_at(now) == seconds * 1000 {
             return Ok(());

@@ -156,7 +156,8 @@ impl BinlogFollower {
                  SET GLOBAL binlog_row_metadata = 'FULL' has later logs name their columns",
             )
         })?;
-        Ok((Layout { wire: map.columns, kinds }, names))
+        let whole_suffix = if self.server.is_before_8() { "" } else { ".0" };
+        Ok((Layout { wire: map.columns, kinds, whole_suffix }, names))
     }
 
     fn read_rows(&mut self, event: &RowsEvent, changes: &mut Changes<MySql>) -> Result<()> {

@@ -24,6 +24,7 @@ const REMOVE: u8 = 2;
 pub(super) enum Json {
     /// Its text.
     Scalar(String),
+    Double(f64),
     Array(Vec<Json>),
     /// The server keeps members in the order of their names' lengths, and then of their bytes.
     Object(Vec<(String, Json)>),
@@ -69,10 +70,10 @@ impl Json {
             Value::SmallObject(object) => object!(object),
             Value::LargeObject(object) => object!(object),
             Value::Opaque(opaque) => Self::Scalar(opaque_text(opaque)?),
-            scalar => Self::Scalar(match scalar.parse().ok()? {
-                JsonDom::Scalar(JsonScalar::Number(JsonNumber::Double(number))) => double_text(number),
-                other => serde_json::Value::from(other).to_string(),
-            }),
+            scalar => match scalar.parse().ok()? {
+                JsonDom::Scalar(JsonScalar::Number(JsonNumber::Double(number))) => Self::Double(number),
+                other => Self::Scalar(serde_json::Value::from(other).to_string()),
+            },
         })
     }
 
@@ -123,15 +124,17 @@ impl Json {
         }
     }
 
-    pub(super) fn write(&self, out: &mut String) {
+    /// `whole_suffix` follows a double that is a whole number.
+    pub(super) fn write(&self, whole_suffix: &str, out: &mut String) {
         let separator = |index| if index == 0 { "" } else { ", " };
         match self {
             Self::Scalar(text) => out.push_str(text),
+            Self::Double(number) => out.push_str(&double_text(*number, whole_suffix)),
             Self::Array(elements) => {
                 out.push('[');
                 for (index, element) in elements.iter().enumerate() {
                     out.push_str(separator(index));
-                    element.write(out);
+                    element.write(whole_suffix, out);
                 }
                 out.push(']');
             }
@@ -139,7 +142,7 @@ impl Json {
                 out.push('{');
                 for (index, (name, value)) in members.iter().enumerate() {
                     _ = write!(out, "{}{}: ", separator(index), quoted(name));
-                    value.write(out);
+                    value.write(whole_suffix, out);
                 }
                 out.push('}');
             }
@@ -191,7 +194,7 @@ fn quoted(text: &str) -> String {
 }
 
 /// The shortest digits, with an exponent only for a number that would need more than fifteen zeros or so.
-fn double_text(number: f64) -> String {
+fn double_text(number: f64, whole_suffix: &str) -> String {
     let scientific = format!("{number:e}");
     let (mantissa, exponent) = scientific.split_once('e').unwrap_or((&scientific, "0"));
     let digits = mantissa.bytes().filter(u8::is_ascii_digit).count() as i32;
@@ -199,7 +202,7 @@ fn double_text(number: f64) -> String {
     if before_point < -14 || (before_point > 15 && digits <= before_point) {
         return scientific;
     }
-    if number.fract() == 0.0 { format!("{number}.0") } else { number.to_string() }
+    if number.fract() == 0.0 { format!("{number}{whole_suffix}") } else { number.to_string() }
 }
 
 /// A value of one of SQL's own types.

@@ -25,7 +25,7 @@ mod table_map;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tamias_runtime::connector::{ClusterTable, ConnectorFactory, TableContext, TableSource};
+use tamias_runtime::connector::{ClusterTable, ConnectorFactory, InferredSchema, TableContext, TableSource};
 use tamias_runtime::{Error, Result};
 
 use self::column::Column;
@@ -33,9 +33,12 @@ use self::connection::{MySqlConnection, OffsetSamples};
 use self::events::{Event, Transaction};
 use self::follower::BinlogFollower;
 use self::options::MySqlOptions;
+use super::connections::cannot_connect;
 use super::database::{Database, LogRequest, OpenLog, TableId};
 use super::options::CaptureOptions;
+use super::schema;
 use super::source::CdcSource;
+use crate::db::mysql::describe::{TinyIntOne, describe_table};
 
 const SYSTEM_DATABASES: [&str; 4] = ["information_schema", "mysql", "performance_schema", "sys"];
 
@@ -50,6 +53,16 @@ impl ConnectorFactory for MySqlCdc {
         let mut capture = CaptureOptions::new(table)?;
         let options = MySqlOptions::new(table, &mut capture)?;
         Ok(Arc::new(CdcSource::new(MySql { options, samples: Arc::default() }, capture)))
+    }
+
+    fn infer_schema(&self, table: &TableContext<'_>) -> Result<Option<InferredSchema>> {
+        let options = MySqlOptions::new(table, &mut CaptureOptions::new(table)?)?;
+        let database = MySql { options, samples: Arc::default() };
+        let describe = |connection: &mut MySqlConnection, table: &TableId| {
+            describe_table(&mut connection.conn, Some(&table.schema), &table.name, TinyIntOne::Boolean)
+        };
+        let mut connection = database.connect().map_err(|error| cannot_connect(database.address(), error))?;
+        schema::infer(&database, &mut connection, describe).map(Some)
     }
 
     fn translate(&self, table: &mut ClusterTable) -> Result<()> {

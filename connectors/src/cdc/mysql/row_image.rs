@@ -18,6 +18,8 @@ pub(super) struct Layout {
     pub(super) wire: Vec<WireColumn>,
     /// One for each of `wire`.
     pub(super) kinds: Vec<Kind>,
+    /// What the server prints after a double in JSON that is a whole number.
+    pub(super) whole_suffix: &'static str,
 }
 
 /// One version of a row.
@@ -104,7 +106,7 @@ impl<'a> RowImage<'a> {
                     Some((_, old)) => Json::read(old).and_then(|mut json| json.patch(bytes).map(|()| json)),
                     None => Json::read(bytes),
                 };
-                json.ok_or_else(malformed)?.write(buffer);
+                json.ok_or_else(malformed)?.write(self.layout.whole_suffix, buffer);
                 return Ok(None);
             }
             Encoding::Compressed(_) => {

@@ -58,6 +58,10 @@ impl Server {
         self.variable("version").contains("MariaDB")
     }
 
+    pub(super) fn is_before_8(&self) -> bool {
+        self.variable("version").starts_with("5.")
+    }
+
     pub(super) fn has_gtids(&self) -> bool {
         self.is_mariadb() || self.variable("gtid_mode") == "ON"
     }
@@ -160,7 +164,7 @@ impl Server {
 
     /// The advice for a log that has been purged.
     pub(super) fn keep_logs_longer(&self) -> &'static str {
-        match self.variable("version").starts_with("5.") {
+        match self.is_before_8() {
             true => "To keep logs for 30 days, run SET GLOBAL expire_logs_days = 30",
             false => "To keep logs for 30 days, run SET GLOBAL binlog_expire_logs_seconds = 2592000",
         }

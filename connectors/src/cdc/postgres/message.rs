@@ -11,7 +11,7 @@ use super::column::Kind;
 use crate::cdc::database::TableId;
 
 /// PostgreSQL counts time from the year 2000. These are the milliseconds from the epoch to then.
-const MILLIS_TO_2000: i64 = 946_684_800_000;
+pub(super) const MILLIS_TO_2000: i64 = 946_684_800_000;
 
 /// A position in the write-ahead log.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

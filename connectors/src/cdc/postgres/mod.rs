@@ -14,7 +14,9 @@ mod stream;
 
 use std::sync::Arc;
 
-use tamias_runtime::connector::{Acknowledger, ClusterTable, ConnectorFactory, TableContext, TableSource};
+use tamias_runtime::connector::{
+    Acknowledger, ClusterTable, ConnectorFactory, InferredSchema, TableContext, TableSource,
+};
 use tamias_runtime::{Error, Result};
 
 use self::column::Column;
@@ -23,9 +25,12 @@ use self::follower::WalFollower;
 use self::message::Message;
 use self::options::{PostgresOptions, Startup};
 use self::stream::{Confirmable, SlotAcknowledger};
-use super::database::{Database, LogRequest, OpenLog, TableId};
+use super::connections::cannot_connect;
+use super::database::{Connection, Database, LogRequest, OpenLog, TableId};
 use super::options::CaptureOptions;
+use super::schema;
 use super::source::CdcSource;
+use crate::db::postgres::describe::describe_table;
 
 pub(super) struct PostgresCdc;
 
@@ -38,10 +43,32 @@ impl ConnectorFactory for PostgresCdc {
         let mut capture = CaptureOptions::new(table)?;
         let options = PostgresOptions::new(table, &mut capture)?;
         options.warn_of_plugin(table.name);
+        if capture.is_upsert && table.primary_key.is_empty() {
+            return Err(Error::invalid_option(
+                "`changelog-mode` is 'upsert', but the table has no primary key",
+            )
+            .help("declare one: PRIMARY KEY (..) NOT ENFORCED"));
+        }
         Ok(Arc::new(CdcSource::new(
             Postgres { options: Arc::new(options), confirmable: Arc::default() },
             capture,
         )))
+    }
+
+    fn infer_schema(&self, table: &TableContext<'_>) -> Result<Option<InferredSchema>> {
+        let mut capture = CaptureOptions::new(table)?;
+        let options = Arc::new(PostgresOptions::new(table, &mut capture)?);
+        let database = Postgres { options, confirmable: Arc::default() };
+        let mut connection = database.connect().map_err(|error| cannot_connect(database.address(), error))?;
+        let client = database.options.settings.log_in()?;
+        let describe = |connection: &mut PostgresConnection, table: &TableId| {
+            let mut schema = describe_table(&client, Some(&table.schema), &table.name)?;
+            // This leaves out generated columns, which the log lacks.
+            let logged = connection.describe(table)?.map(|table| table.names()).unwrap_or_default();
+            schema.columns.retain(|column| logged.contains(&column.name));
+            Ok(schema)
+        };
+        schema::infer(&database, &mut connection, describe).map(Some)
     }
 
     fn translate(&self, table: &mut ClusterTable) -> Result<()> {

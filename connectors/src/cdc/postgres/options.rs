@@ -169,12 +169,6 @@ impl PostgresOptions {
         capture.takes_snapshot = matches!(startup, Startup::Initial | Startup::Snapshot);
         capture.follows_log = startup != Startup::Snapshot;
         capture.is_upsert = options.get(&IS_UPSERT)?;
-        if capture.is_upsert && table.primary_key.is_empty() {
-            return Err(Error::invalid_option(
-                "`changelog-mode` is 'upsert', but the table has no primary key",
-            )
-            .help("declare one: PRIMARY KEY (..) NOT ENFORCED"));
-        }
 
         let seconds = capture.connect_timeout.as_secs().min(u32::MAX.into()).to_string();
         let mut parameters = vec![("connectTimeout", seconds.as_str())];

@@ -7,10 +7,11 @@ use std::time::{Duration, Instant};
 
 use bytes::{Buf, BufMut};
 use tamias_runtime::connector::Acknowledger;
+use tamias_runtime::time::{Clock, SystemClock};
 use tamias_runtime::{Error, ErrorKind, Result};
 
 use super::follower::{LOG, Position};
-use super::message::{Lsn, Message, malformed};
+use super::message::{Lsn, MILLIS_TO_2000, Message, malformed};
 use crate::cdc::database::{LogStream, Received, from_json};
 use crate::db::postgres::wire::Wire;
 
@@ -116,10 +117,9 @@ impl Stream {
         self.confirmed = self.confirmable();
         self.last_report = Instant::now();
         let mut report = vec![b'r'];
-        // These are the positions that have been written, flushed and applied, and a time that only statistics use.
-        [self.confirmed.0, self.confirmed.0, self.confirmed.0, 0]
-            .into_iter()
-            .for_each(|number| report.put_u64(number));
+        // The positions that have been written, flushed and applied are all the same.
+        report.extend(self.confirmed.0.to_be_bytes().repeat(3));
+        report.put_i64((SystemClock.now() - MILLIS_TO_2000) * 1000);
         report.put_u8(wants_answer.into());
         self.wire.send_copy(&report)
     }

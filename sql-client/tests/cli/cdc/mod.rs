@@ -24,7 +24,7 @@ mod keys;
 mod mysql;
 mod options;
 mod postgres;
-mod types;
+mod values;
 
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
@@ -44,14 +44,18 @@ fn engine_of(test: &str) -> Engine {
     }
 }
 
-/// A server whose log [`USER`] may read. The current MySQL has GTIDs, and 5.7 has none.
+/// A server whose log [`USER`] may read. The current MySQL has GTIDs, and 5.7 has none. All but PostgreSQL are in China.
 fn start_server(engine: Engine) -> Server {
     start_server_with(
         engine,
         match engine {
             Engine::Postgres => "-c wal_level=logical -c max_replication_slots=50 -c max_wal_senders=50",
-            Engine::MySql => "--log-bin=binlog --sync-binlog=0 --gtid-mode=ON --enforce-gtid-consistency=ON",
-            _ => "--log-bin=binlog --sync-binlog=0 --binlog-format=ROW --server-id=1",
+            Engine::MySql => {
+                "--log-bin=binlog --sync-binlog=0 --default-time-zone=+08:00 --gtid-mode=ON --enforce-gtid-consistency=ON"
+            }
+            _ => {
+                "--log-bin=binlog --sync-binlog=0 --default-time-zone=+08:00 --binlog-format=ROW --server-id=1"
+            }
         },
     )
 }
@@ -138,7 +142,7 @@ impl Db {
                 ("decoding.plugin.name", "pgoutput"),
             ]);
         } else {
-            all.extend([("connector", "mysql-cdc"), ("server-time-zone", "UTC")]);
+            all.extend([("connector", "mysql-cdc"), ("server-time-zone", "Asia/Shanghai")]);
         }
         all.extend(options.iter().copied());
         let all: Vec<_> = all.iter().map(|(key, value)| format!("'{key}' = '{value}'")).collect();
@@ -342,15 +346,14 @@ fn a_stop_inside_a_large_transaction_repeats_and_loses_nothing(engine: Engine) {
     db.execute("INSERT INTO numbers VALUES (-2)");
     // The job is held up by its output, which is not read beyond the first line until it has been told to stop.
     let mut job = Running::start_with_output_unread(&mut command(&["-e", &script]));
-    let mut lines = job.output_lines();
+    let mut lines = job.output_lines().filter(|line| line.starts_with("+I["));
     let mut rows = vec![lines.next().unwrap()];
     job.signal("TERM");
     rows.extend(lines);
     assert_eq!(job.wait(), Some(0));
+    assert!(rows.len() < 100_000);
     let mut job = start(&script);
-    if rows.len() <= 100_000 {
-        job.until_it_says("+I[-2]");
-    }
+    job.until_it_says("+I[-2]");
     rows.extend(changes(&job.kill()).into_iter().map(str::to_owned));
     assert_eq!(
         (rows.len(), rows.iter().collect::<std::collections::BTreeSet<_>>().len()),

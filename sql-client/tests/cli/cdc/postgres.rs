@@ -1,1 +1,161 @@
+//! What only PostgreSQL has: slots, publications, replica identities, partitions and large values.
 
+use tamias_test_support::database::{Engine, USER};
+
+use super::{Db, assert_fails, changes, start, start_server_with};
+
+/// Whether the test's slot has been confirmed up to `lsn`.
+fn is_confirmed(db: &Db, lsn: &str) -> bool {
+    db.execute(&format!(
+        "SELECT confirmed_flush_lsn >= '{lsn}' FROM pg_replication_slots WHERE database = current_database()"
+    )) == ["t"]
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn the_slot_follows_checkpoints_even_while_its_tables_are_idle() {
+    let db = Db::new(Engine::Postgres);
+    db.create("orders", "id INT PRIMARY KEY");
+    let script = db.printing("orders", "id INT", &[]);
+    let mut job = start(&script.replace("100 ms", "1 h"));
+    job.until_it_says("has read the snapshot");
+    let first = db.execute("INSERT INTO orders VALUES (1); SELECT pg_current_wal_insert_lsn()").concat();
+    job.until_it_says("+I[1]");
+    // The job has then reported to the server since it read the row.
+    let reply = "SELECT reply_time FROM pg_stat_replication r JOIN pg_replication_slots s ON active_pid = pid WHERE database = current_database()";
+    let before = db.execute(reply);
+    job.until(|| db.execute(reply) != before);
+    assert!(!is_confirmed(&db, &first));
+    job.kill();
+
+    let mut job = start(&script);
+    job.until_it_says("+I[1]");
+    let later = db.execute("CREATE TABLE other AS SELECT 1; SELECT pg_current_wal_insert_lsn()").concat();
+    job.until(|| is_confirmed(&db, &later));
+    job.stop();
+
+    job_has_left_its_slot(&db);
+    db.execute("INSERT INTO orders VALUES (2)");
+    db.execute(&format!("SELECT pg_replication_slot_advance('{}_orders', pg_current_wal_lsn())", db.name));
+    assert_fails(start(&script), &["has been moved on", "start the job afresh"]);
+    db.execute(&format!("SELECT pg_drop_replication_slot('{}_orders')", db.name));
+    assert_fails(start(&script), &["has gone", "start the job afresh"]);
+}
+
+fn job_has_left_its_slot(db: &Db) {
+    let is_free =
+        || db.execute("SELECT active FROM pg_replication_slots WHERE database = current_database()") == ["f"];
+    tamias_test_support::wait_until(is_free, String::new);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_partitioned_table_is_one_table() {
+    let db = Db::new(Engine::Postgres);
+    db.execute(
+        "CREATE TABLE orders (id INT, region TEXT, PRIMARY KEY (id, region)) PARTITION BY LIST (region);
+         CREATE TABLE orders_eu PARTITION OF orders FOR VALUES IN ('eu');
+         CREATE TABLE orders_us (region TEXT NOT NULL, id INT NOT NULL); ALTER TABLE orders ATTACH PARTITION orders_us FOR VALUES IN ('us');
+         INSERT INTO orders VALUES (1, 'eu'), (2, 'us')",
+    );
+    let script = db.printing(
+        "orders",
+        "id INT, region STRING, table_name STRING METADATA",
+        &[("table-name", "orders.*")],
+    );
+    assert_fails(start(&script), &[r#"ALTER TABLE "public"."orders_us" REPLICA IDENTITY FULL"#]);
+    for table in ["orders", "orders_eu", "orders_us"] {
+        db.execute(&format!("ALTER TABLE {table} REPLICA IDENTITY FULL"));
+    }
+    let mut job = start(&script);
+    job.until_it_says("+I[2, ");
+    db.execute("UPDATE orders SET region = 'us' WHERE id = 1");
+    job.until_it_says("+I[1, us");
+    assert_eq!(
+        changes(&job.stop()),
+        ["+I[1, eu, orders]", "+I[2, us, orders]", "-D[1, eu, orders]", "+I[1, us, orders]"]
+    );
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_large_value_that_an_update_leaves_alone_is_still_there() {
+    for (identity, mode) in [("FULL", "all"), ("DEFAULT", "upsert")] {
+        let db = Db::new(Engine::Postgres);
+        db.execute(&format!(
+            "CREATE TABLE notes (id INT PRIMARY KEY, n INT, body TEXT NOT NULL); ALTER TABLE notes REPLICA IDENTITY {identity}, ALTER body SET STORAGE EXTERNAL;
+             INSERT INTO notes VALUES (1, 1, repeat('x', 9000))"
+        ));
+        let source = db.source(
+            "notes",
+            "id INT PRIMARY KEY NOT ENFORCED, n INT, body STRING NOT NULL",
+            &[("changelog-mode", mode)],
+        );
+        let mut job = start(&format!(
+            "{source} CREATE TABLE shown WITH ('connector' = 'print') AS SELECT SUM(n * CHAR_LENGTH(body)) AS total FROM notes"
+        ));
+        job.until_it_says("+I[9000]");
+        db.execute("UPDATE notes SET n = 2");
+        job.until_it_says("[18000]");
+        db.execute("UPDATE notes SET n = 3, id = 2");
+        job.until_it_says("[27000]");
+        db.execute("DELETE FROM notes");
+        job.until_it_says("-D[27000]");
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_table_that_an_edit_adds_gets_its_snapshot_through_the_same_slot() {
+    let db = Db::new(Engine::Postgres);
+    for table in ["orders", "archive"] {
+        db.create(table, "name TEXT PRIMARY KEY");
+        db.execute(&format!("INSERT INTO {table} VALUES ('{table}')"));
+    }
+    let mut job = start(&db.printing("orders", "name STRING", &[]));
+    job.until_it_says("+I[orders]");
+    job.stop();
+    let mut job = start(&db.printing("orders", "name STRING", &[("table-name", "(orders|archive)")]));
+    job.until_it_says("+I[archive]");
+    db.execute("DELETE FROM archive");
+    job.until_it_says("-D[archive]");
+    assert_eq!(changes(&job.stop()), ["+I[archive]", "-D[archive]"]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn each_usual_trouble_names_what_mends_it() {
+    let mut db = Db::on(start_server_with(Engine::Postgres, ""));
+    db.execute("CREATE TABLE orders (id INT PRIMARY KEY); INSERT INTO orders VALUES (1)");
+    let job = |db: &Db, options: &[(&str, &str)]| {
+        start(&format!("{}SELECT * FROM orders", db.source("orders", "id INT", options)))
+    };
+    assert_fails(job(&db, &[]), &["ALTER SYSTEM SET wal_level = logical"]);
+    let server = db.own.as_mut().unwrap();
+    server.arguments = "-c wal_level=logical";
+    server.restart();
+    let administer = |sql: &str| db.server().execute(None, sql);
+    assert_fails(job(&db, &[]), &[r#"ALTER TABLE "public"."orders" REPLICA IDENTITY FULL"#]);
+    db.execute("ALTER TABLE orders REPLICA IDENTITY FULL");
+    assert_fails(job(&db, &[("password", "wrong")]), &["check `username`, `password` and `database-name`"]);
+    assert_fails(job(&db, &[("table-name", "order")]), &["no table matches 'order'"]);
+    administer(&format!("ALTER ROLE {USER} NOREPLICATION"));
+    assert_fails(job(&db, &[]), &[r#"ALTER ROLE "app" REPLICATION"#]);
+    administer(&format!("ALTER ROLE {USER} REPLICATION; CREATE USER reader REPLICATION PASSWORD 'x'"));
+
+    let as_reader = [("username", "reader"), ("password", "x")];
+    assert_fails(job(&db, &as_reader), &["as an administrator, run CREATE PUBLICATION"]);
+    db.execute("CREATE PUBLICATION dbz_publication FOR TABLE orders");
+    assert_fails(job(&db, &as_reader), &[r#"GRANT SELECT ON "public"."orders" TO "reader""#]);
+    db.execute("SELECT pg_create_logical_replication_slot('foreign', 'test_decoding')");
+    assert_fails(
+        job(&db, &[("slot.name", "foreign")]),
+        &["test_decoding", "SELECT pg_drop_replication_slot('foreign')"],
+    );
+
+    let mut first = job(&db, &[("debezium.database.sslmode", "require")]);
+    first.until_it_says("has read the snapshot");
+    assert_fails(job(&db, &[]), &["is in use", "SELECT pg_terminate_backend("]);
+    db.execute("ALTER TABLE orders REPLICA IDENTITY DEFAULT; DELETE FROM orders");
+    assert_fails(first, &["REPLICA IDENTITY FULL", "then start the job afresh"]);
+}
