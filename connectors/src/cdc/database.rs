@@ -219,6 +219,8 @@ pub(super) trait RemoteRow {
 pub(super) trait RemoteColumn: Clone + Send + Sync + 'static {
     fn name(&self) -> &str;
 
+    fn is_nullable(&self) -> bool;
+
     fn as_key(&self) -> KeyColumn;
 }
 
@@ -257,8 +259,10 @@ impl ListedTable {
 pub(super) struct RemoteTable<C> {
     pub(super) id: TableId,
     pub(super) columns: Vec<C>,
-    /// The positions of the columns of a unique key without NULLs. It is empty if the table has none.
+    /// The positions of the columns by which its snapshot is cut, none of which can be NULL. They are those of a unique key
+    /// if it has one, and else the first of some index, or none.
     pub(super) key: Vec<usize>,
+    pub(super) is_key_unique: bool,
 }
 
 impl<C: RemoteColumn> RemoteTable<C> {
@@ -274,7 +278,12 @@ impl<C: RemoteColumn> RemoteTable<C> {
     pub(super) fn narrowed(&self, positions: impl Iterator<Item = usize>) -> Self {
         let others = positions.filter(|position| !self.key.contains(position));
         let columns = self.key.iter().copied().chain(others).map(|position| self.columns[position].clone());
-        Self { id: self.id.clone(), columns: columns.collect(), key: (0..self.key.len()).collect() }
+        Self {
+            id: self.id.clone(),
+            columns: columns.collect(),
+            key: (0..self.key.len()).collect(),
+            is_key_unique: self.is_key_unique,
+        }
     }
 }
 

@@ -27,6 +27,12 @@ const CHUNK_SIZE: ConfigOption<usize> = ConfigOption {
     parse: parse::positive,
     doc: "The rows in each chunk of the snapshot.",
 };
+const CHUNK_COLUMN: ConfigOption<String> = ConfigOption {
+    key: "scan.incremental.snapshot.chunk.key-column",
+    default: None,
+    parse: parse::string,
+    doc: "The column by which the snapshot of a table without a unique key is cut.",
+};
 const SNAPSHOT_CONNECTIONS: ConfigOption<usize> = ConfigOption {
     key: "connection.pool.size",
     default: Some("20"),
@@ -70,7 +76,7 @@ const ALWAYS_SO: [&str; 4] = [
 
 /// The options that tune Flink CDC or Debezium, and can change no result here.
 const WITHOUT_EFFECT: &str = "
-    scan.snapshot.fetch.size scan.incremental.snapshot.chunk.key-column scan.incremental.snapshot.unbounded-chunk-first.enabled
+    scan.snapshot.fetch.size scan.incremental.snapshot.unbounded-chunk-first.enabled
     chunk-meta.group.size chunk-key.even-distribution.factor.upper-bound chunk-key.even-distribution.factor.lower-bound
     split-key.even-distribution.factor.upper-bound split-key.even-distribution.factor.lower-bound
     debezium.bigint.unsigned.handling.mode debezium.connect.keep.alive debezium.connect.keep.alive.interval.ms
@@ -96,6 +102,7 @@ pub(super) struct CaptureOptions {
     pub(super) takes_snapshot: bool,
     pub(super) follows_log: bool,
     pub(super) chunk_rows: usize,
+    pub(super) chunk_column: Option<String>,
     pub(super) snapshot_connections: usize,
     pub(super) connect_timeout: Duration,
     pub(super) longest_outage: Duration,
@@ -138,6 +145,7 @@ impl CaptureOptions {
             takes_snapshot: true,
             follows_log: true,
             chunk_rows: options.get(&CHUNK_SIZE)?,
+            chunk_column: options.get_optional(&CHUNK_COLUMN)?,
             snapshot_connections: parallelism.unwrap_or(1).max(2).min(options.get(&SNAPSHOT_CONNECTIONS)?),
             connect_timeout,
             longest_outage: connect_timeout

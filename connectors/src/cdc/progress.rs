@@ -90,13 +90,16 @@ impl Progress {
         }
     }
 
-    /// Moves a table to `stage`, with `rows` more of its snapshot read.
-    pub(super) fn advance(&mut self, table: &TableId, stage: Stage, rows: usize) {
+    pub(super) fn advance(&mut self, table: &TableId, stage: Stage) {
         let before = self.remove(table).unwrap_or_default();
-        self.insert(
-            table.clone(),
-            TableProgress { stage, rows_read: before.rows_read + rows as u64, ..before },
-        );
+        self.insert(table.clone(), TableProgress { stage, ..before });
+    }
+
+    /// Notes that `rows` more of a table's snapshot have been read. They are saved with its next stage.
+    pub(super) fn count_rows(&mut self, table: &TableId, rows: usize) {
+        if let Some(table) = self.tables.get_mut(table) {
+            table.rows_read += rows as u64;
+        }
     }
 
     pub(super) fn forget(&mut self, table: &TableId) {

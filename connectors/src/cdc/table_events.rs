@@ -20,7 +20,7 @@ pub(super) fn handle(event: TableEvent, progress: &mut Progress, scan: &Scan) ->
         }
         TableEvent::Dropped(table) if is_in_results(&table) => {
             scan.warn(&format!("{table} has been dropped. Its rows stay in the results"));
-            progress.advance(&table, Stage::Complete, 0);
+            progress.advance(&table, Stage::Complete);
         }
         TableEvent::Renamed { to: Some(to), .. } if progress.stage(&to).is_some() && is_in_results(&to) => {
             scan.warn(&format!(

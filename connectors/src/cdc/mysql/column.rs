@@ -213,6 +213,10 @@ impl RemoteColumn for Column {
         &self.name
     }
 
+    fn is_nullable(&self) -> bool {
+        self.is_nullable
+    }
+
     fn as_key(&self) -> KeyColumn {
         let of_server = |name: &str| KeyOrder::OfServer(name.to_owned());
         let order = match self.kind {

@@ -194,21 +194,20 @@ impl Connection<MySql> for MySqlConnection {
 
     fn describe(&mut self, table: &TableId) -> Result<Option<RemoteTable<Column>>> {
         let columns = self.columns(table)?;
-        let query = "SELECT INDEX_NAME, COLUMN_NAME FROM information_schema.STATISTICS \
-            WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ? AND NON_UNIQUE = 0 AND INDEX_TYPE <> 'HASH' \
+        let query = "SELECT INDEX_NAME, COLUMN_NAME, NON_UNIQUE FROM information_schema.STATISTICS \
+            WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ? AND INDEX_TYPE NOT IN ('HASH', 'FULLTEXT', 'SPATIAL') \
             ORDER BY INDEX_NAME <> 'PRIMARY', INDEX_NAME, SEQ_IN_INDEX";
         let parts = self.rows_about(query, table)?;
+        let indexes = || parts.chunk_by(|a, b| text(a, 0) == text(b, 0));
         let position = |part: &Row| {
             columns.iter().position(|column| !column.is_nullable && column.name == text(part, 1))
         };
-        let key = parts
-            .chunk_by(|a, b| text(a, 0) == text(b, 0))
+        let unique = indexes()
+            .filter(|index| text(&index[0], 2) == "0")
             .find_map(|index| index.iter().map(position).collect());
-        Ok((!columns.is_empty()).then(|| RemoteTable {
-            id: table.clone(),
-            columns,
-            key: key.unwrap_or_default(),
-        }))
+        let is_key_unique = unique.is_some();
+        let key = unique.unwrap_or_else(|| Vec::from_iter(indexes().find_map(|index| position(&index[0]))));
+        Ok((!columns.is_empty()).then(|| RemoteTable { id: table.clone(), columns, key, is_key_unique }))
     }
 
     fn read(&mut self, table: &RemoteTable<Column>, range: KeyRange<'_>, on_row: OnRow<'_>) -> Result<()> {

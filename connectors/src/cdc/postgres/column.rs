@@ -37,6 +37,7 @@ pub(super) enum Kind {
 pub(super) struct Column {
     pub(super) name: String,
     pub(super) kind: Kind,
+    pub(super) is_nullable: bool,
     /// Its type and its collation, as they follow `::` in SQL.
     pub(super) sql_type: String,
 }
@@ -114,6 +115,10 @@ impl Column {
 impl RemoteColumn for Column {
     fn name(&self) -> &str {
         &self.name
+    }
+
+    fn is_nullable(&self) -> bool {
+        self.is_nullable
     }
 
     fn as_key(&self) -> KeyColumn {

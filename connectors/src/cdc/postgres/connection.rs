@@ -18,7 +18,8 @@ use crate::db::dialect::Dialect;
 use crate::db::postgres::wire::Wire;
 
 /// The settings on which the text of a value depends, and those that would cut a long snapshot short or hide rows from it.
-const SESSION: [(&str, &str); 8] = [
+const SESSION: [(&str, &str); 9] = [
+    ("default_transaction_isolation", "read committed"),
     ("DateStyle", "ISO"),
     ("TimeZone", "UTC"),
     ("IntervalStyle", "postgres"),
@@ -146,6 +147,12 @@ impl PostgresConnection {
         }
     }
 
+    /// The statements that let the user read a table.
+    fn grants(&self, table: &TableId) -> String {
+        let schema = Dialect::Postgres.quote(&table.schema);
+        format!("GRANT USAGE ON SCHEMA {schema} TO {0}; GRANT SELECT ON {1} TO {0}", self.role, quoted(table))
+    }
+
     /// Which transactions a query sees now.
     fn snapshot(&mut self, otherwise: Seen) -> Result<View<u32>> {
         let text = self.wire.value("SELECT txid_current_snapshot()")?;
@@ -216,23 +223,28 @@ impl Connection<Postgres> for PostgresConnection {
         ))?;
         // A delete may have only the columns of the replica identity.
         let indexes = self.wire.rows(&format!(
-            "SELECT indkey, coalesce(to_jsonb(i) ->> 'indnkeyatts', indnatts::text) FROM pg_index i \
-             WHERE indrelid = {oid} AND indisunique AND indisvalid AND indimmediate AND indpred IS NULL \
+            "SELECT indkey, coalesce(to_jsonb(i) ->> 'indnkeyatts', indnatts::text), indisunique AND indimmediate \
+             FROM pg_index i JOIN pg_class c ON c.oid = indexrelid JOIN pg_am m ON m.oid = relam \
+             WHERE indrelid = {oid} AND amname = 'btree' AND indisvalid AND indpred IS NULL \
              ORDER BY indisreplident DESC, indisprimary DESC, indexrelid"
         ))?;
         let position =
             |number: &str| columns.iter().position(|column| column[0] == number && column[1] == "t");
         let key_of =
             |index: &Vec<String>| index[0].split(' ').take(index[1].parse().ok()?).map(position).collect();
-        let key = indexes.iter().find_map(key_of).unwrap_or_default();
+        let unique = indexes.iter().filter(|index| index[2] == "t").find_map(key_of);
+        let is_key_unique = unique.is_some();
+        let first_column = |index: &Vec<String>| position(index[0].split(' ').next()?);
+        let key = unique.unwrap_or_else(|| Vec::from_iter(indexes.iter().find_map(first_column)));
         let column = |row: &Vec<String>| {
             let kind = Kind::of(row[3].parse().unwrap_or(0), row[4].parse().unwrap_or(-1));
-            Column { name: row[2].clone(), kind, sql_type: row[5].clone() }
+            Column { name: row[2].clone(), kind, is_nullable: row[1] != "t", sql_type: row[5].clone() }
         };
         Ok((!columns.is_empty()).then(|| RemoteTable {
             id: table.clone(),
             columns: columns.iter().map(column).collect(),
             key,
+            is_key_unique,
         }))
     }
 
@@ -243,11 +255,7 @@ impl Connection<Postgres> for PostgresConnection {
             "SELECT CASE relkind WHEN 'p' THEN '' ELSE 'ONLY' END FROM pg_class WHERE oid = to_regclass({})",
             escape_literal(&name)
         );
-        let grants = format!(
-            "GRANT USAGE ON SCHEMA {} TO {role}; GRANT SELECT ON {name} TO {role}",
-            Dialect::Postgres.quote(&table.id.schema),
-            role = self.role
-        );
+        let grants = self.grants(&table.id);
         let only = self.wire.value(&only).map_err(|error| self.needing(error, &grants))?;
         let key = table.key_columns().map(Column::quoted).join(", ");
         let mut query = format!(
@@ -293,8 +301,13 @@ impl Connection<Postgres> for PostgresConnection {
         Ok(LogOffset { byte: end.0, ..LogOffset::default() })
     }
 
-    fn begin_snapshot(&mut self, _: &TableId, _: bool) -> Result<(View<u32>, LogOffset)> {
-        self.wire.rows("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")?;
+    fn begin_snapshot(&mut self, table: &TableId, _: bool) -> Result<(View<u32>, LogOffset)> {
+        // Any query takes this lock, which holds up no writer. Without it, a table that is rewritten now would look empty.
+        let begin = format!(
+            "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; LOCK TABLE {} IN ACCESS SHARE MODE",
+            quoted(table)
+        );
+        self.wire.rows(&begin).map_err(|error| self.needing(error, &self.grants(table)))?;
         let view = self.snapshot(Seen::No)?;
         // Flushing the log takes a transaction of its own.
         Ok((view, self.database.connect()?.log_end()?))

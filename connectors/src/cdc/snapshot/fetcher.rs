@@ -19,7 +19,10 @@ use crate::cdc::log::Inbox;
 use crate::cdc::rows::Rows;
 use crate::db::lost_thread;
 
-/// How long a table without a key may be tried in vain, before its view is made exact whatever that takes.
+/// The size of a range of a table without a unique key. Each takes a transaction, and perhaps several attempts.
+const CHUNKS_IN_A_RANGE: usize = 32;
+
+/// How long such a range may be tried in vain, before its view is made exact whatever that takes.
 const PATIENCE_WITHOUT_KEY: Duration = Duration::from_secs(3);
 
 /// Flink CDC gives the rows of a snapshot this time of change.
@@ -30,7 +33,7 @@ pub(super) struct Task<'a, D: Database> {
     pub(super) frontier: Option<String>,
     pub(super) chunk_rows: usize,
     pub(super) has_log: bool,
-    /// How long ago the first fetcher for this table was started.
+    /// How long ago the first fetcher for this frontier was started.
     pub(super) time_spent: Duration,
     pub(super) scan: &'a Arc<Scan>,
     pub(super) connections: &'a Connections<D>,
@@ -43,12 +46,13 @@ pub(super) struct Chunk<D: Database> {
     pub(super) keys: Keys,
     /// The last key of its range, or `None` if that has no end.
     pub(super) end: Option<String>,
-    pub(super) is_last: bool,
+    /// It is false for all but the last part of a range that comes in several.
+    pub(super) ends_range: bool,
     /// Whether it has more rows or bytes than a chunk may, and so ends before the start of the next.
     pub(super) is_cut_short: bool,
     /// The transactions that it has seen, and an offset by which all of them end.
     pub(super) seen: Option<(View<D::Transaction>, LogOffset)>,
-    /// The first chunk of a table without a key is empty. The table is read once the reader agrees to its view.
+    /// The first of those parts is empty. The others are read once the reader agrees to its view.
     pub(super) consent: Option<Sender<()>>,
 }
 
@@ -108,8 +112,8 @@ impl<D: Database> Fetcher<D> {
             queue: sender,
             cursor: Mutex::new(Cursor { after: frontier, is_exhausted: false }),
         });
-        if table.key.is_empty() {
-            spawn("cdc-snapshot", move || work.read_without_key(time_spent >= PATIENCE_WITHOUT_KEY))?;
+        if !table.is_key_unique {
+            spawn("cdc-snapshot", move || work.stream_one_range(time_spent >= PATIENCE_WITHOUT_KEY))?;
         } else {
             for work in std::iter::repeat_n(work, threads) {
                 spawn("cdc-snapshot", move || while work.read_next_chunk() {})?;
@@ -153,14 +157,27 @@ impl<D: Database> Work<D> {
     /// The views are taken here, in turn, so that no chunk has an older one than the chunk before it.
     fn plan(&self, connection: &mut D::Connection, cursor: &mut Cursor) -> Result<Plan<D::Transaction>> {
         let after = cursor.after.take();
-        let offset = self.chunk_rows - 1;
-        let range = KeyRange { after: after.as_deref(), offset, limit: Some(1), ..KeyRange::default() };
-        connection.read(&self.only_key, range, &mut |row| {
-            write_key(row, &self.only_key.key, cursor.after.insert(String::new()))
-        })?;
+        cursor.after = self.find_end(connection, after.as_deref(), self.chunk_rows)?;
         cursor.is_exhausted = cursor.after.is_none();
         let view = self.has_log.then(|| connection.view()).transpose()?;
         Ok(Plan { after, up_to: cursor.after.clone(), view })
+    }
+
+    /// The last of so many `rows` that follow `after`, or `None` if there are fewer.
+    fn find_end(
+        &self,
+        connection: &mut D::Connection,
+        after: Option<&str>,
+        rows: usize,
+    ) -> Result<Option<String>> {
+        let mut end = None;
+        if !self.only_key.key.is_empty() {
+            let range = KeyRange { after, up_to: None, offset: rows - 1, limit: Some(1) };
+            connection.read(&self.only_key, range, &mut |row| {
+                write_key(row, &self.only_key.key, end.insert(String::new()))
+            })?;
+        }
+        Ok(end)
     }
 
     fn read(&self, connection: &mut D::Connection, plan: Plan<D::Transaction>) -> Result<Chunk<D>> {
@@ -184,21 +201,34 @@ impl<D: Database> Work<D> {
         let is_cut_short = rows.is_large() || rows.len() == most_rows;
         let end = if is_cut_short { keys.iter().last().map(str::to_owned) } else { plan.up_to };
         let seen = plan.view.map(|view| connection.log_end().map(|end| (view, end))).transpose()?;
-        Ok(Chunk { keys, is_last: end.is_none(), end, is_cut_short, seen, ..self.chunk_of(&mut rows)? })
+        Ok(Chunk { keys, ends_range: true, end, is_cut_short, seen, ..self.chunk_of(&mut rows)? })
     }
 
-    fn read_without_key(&self, must_be_exact: bool) {
+    /// Reads the next range of a table without a unique key. Any number of rows may share a key, so they go in parts.
+    fn stream_one_range(&self, must_be_exact: bool) {
+        let after = self.cursor.lock().after.take();
         let outcome = self.connections.with(|connection| {
+            let end = self.find_end(
+                connection,
+                after.as_deref(),
+                self.chunk_rows.saturating_mul(CHUNKS_IN_A_RANGE),
+            )?;
             let mut rows = Rows::new(&self.scan);
             if self.has_log {
                 let (consent, answer) = channel();
                 let seen = Some(connection.begin_snapshot(&self.table.id, must_be_exact)?);
-                self.send(Ok(Chunk { seen, consent: Some(consent), ..self.chunk_of(&mut rows)? }))?;
+                self.send(Ok(Chunk {
+                    seen,
+                    consent: Some(consent),
+                    end: end.clone(),
+                    ..self.chunk_of(&mut rows)?
+                }))?;
                 if answer.recv().is_err() {
                     return connection.end_snapshot();
                 }
             }
-            connection.read(&self.table, KeyRange::default(), &mut |row| {
+            let range = KeyRange { after: after.as_deref(), up_to: end.as_deref(), ..KeyRange::default() };
+            connection.read(&self.table, range, &mut |row| {
                 rows.push(&self.binding, row, SNAPSHOT_TIME, false)?;
                 if rows.is_large() || rows.len() >= self.chunk_rows {
                     self.send(self.chunk_of(&mut rows))?;
@@ -208,7 +238,7 @@ impl<D: Database> Work<D> {
             if self.has_log {
                 connection.end_snapshot()?;
             }
-            self.send(Ok(Chunk { is_last: true, ..self.chunk_of(&mut rows)? }))
+            self.send(Ok(Chunk { ends_range: true, end, ..self.chunk_of(&mut rows)? }))
         });
         if let Err(error) = outcome {
             _ = self.send(Err(error));
@@ -221,7 +251,7 @@ impl<D: Database> Work<D> {
             rows: rows.finish()?,
             keys: Keys::default(),
             end: None,
-            is_last: false,
+            ends_range: false,
             is_cut_short: false,
             seen: None,
             consent: None,

@@ -5,8 +5,9 @@
 //! seen, and then gets the last version of each row that it may have missed, which [`recent`] has kept. It is then right
 //! for the reader's position, and the frontier moves to its end.
 //!
-//! A table without a key has no frontier, and no row of it stands for another. It is read by one query whose view is
-//! exact, and the changes that this has missed follow its rows. No checkpoint can be taken meanwhile.
+//! In a table without a unique key, no row stands for another. There, a range is read by a query whose view is exact, and the
+//! changes that this has missed follow its rows. It comes in parts, between which no checkpoint can be taken. Without an
+//! index, the whole table is one range.
 
 mod fetcher;
 mod recent;
@@ -20,11 +21,13 @@ use tamias_runtime::{ChangeBatch, Error, ErrorKind, Result};
 
 use self::fetcher::{Chunk, Fetcher, Task};
 use self::recent::RecentChanges;
+use super::binding::find;
 use super::changes::{Changes, LogBatch, Role};
 use super::connections::{Connections, Outage};
 use super::database::{Connection, Database, LogOffset, RemoteColumn, RemoteTable, TableId};
 use super::keys::{KeyColumn, are_at_most, key_has_changed};
 use super::log::Inbox;
+use super::options::CaptureOptions;
 use super::progress::Stage;
 
 /// How often a query is repeated that the server refuses, as it does one that comes just after a change of the table.
@@ -51,8 +54,8 @@ struct CurrentTable<D: Database> {
     first_attempt: Instant,
     /// The chunk that starts at the frontier, while it waits for the log.
     waiting: Option<Chunk<D>>,
-    /// Whether the table has no key, and some of its rows have been emitted.
-    is_half_emitted: bool,
+    /// While a range comes in parts, how many of its rows have been emitted.
+    rows_of_open_range: Option<usize>,
 }
 
 impl<D: Database> Snapshot<D> {
@@ -69,7 +72,7 @@ impl<D: Database> Snapshot<D> {
 
     /// Whether no frontier accounts for the rows that have been emitted. No event of the log may be followed then.
     pub(super) fn is_between_positions(&self) -> bool {
-        self.current.as_ref().is_some_and(|current| current.is_half_emitted)
+        self.current.as_ref().is_some_and(|current| current.rows_of_open_range.is_some())
     }
 
     /// Gives up what has been read ahead of the frontier, as the table or the server may no longer be the same.
@@ -120,13 +123,12 @@ impl<D: Database> Snapshot<D> {
             let asked = id.clone();
             let table = self.connections.call(move |connection| connection.describe(&asked))?;
             match (table, changes.progress.stage(&id)) {
-                (Some(table), Some(Stage::Partial { key, .. })) if *key != key_of(&table) => {
-                    return Err(key_has_changed().context(format!("in {id}")));
-                }
-                (Some(table), _) => {
+                (Some(table), stage) => {
+                    let table = with_chunk_key(table, stage, &changes.scan.options)
+                        .map_err(|error| error.context(format!("in {id}")))?;
                     let key = table.key_columns().map(|column| column.name().to_owned()).collect();
                     changes.table_in_snapshot = Some((id, key));
-                    self.current = Some(CurrentTable::new(table, changes.scan.options.chunk_rows));
+                    self.current = Some(CurrentTable::new(Arc::new(table), changes.scan.options.chunk_rows));
                 }
                 (None, Some(Stage::Partial { .. })) => self.wait_for_table(&id, changes)?,
                 // Should it come back, the log will tell.
@@ -155,7 +157,11 @@ impl<D: Database> Snapshot<D> {
                 current.waiting = Some(chunk);
                 return Ok(None);
             }
-            if !self.recent.can_complete(&current.table, view) {
+            let is_in_doubt = !current.table.is_key_unique
+                && self
+                    .recent
+                    .is_in_doubt(view, &are_within(&chunk, &current.table, &self.recent, &self.connections)?);
+            if is_in_doubt || !self.recent.has_all_rows_of(&current.table.id) {
                 current.fetcher = None;
                 return Ok(None);
             }
@@ -201,8 +207,15 @@ impl<D: Database> Snapshot<D> {
 
     /// Has the table described and read again, unless `error` is there to stay.
     fn retry(&mut self, error: Error, changes: &mut Changes<D>) -> Result<()> {
-        if self.is_between_positions() {
-            return Err(error.context("after some of its rows; a table without a key is read in one go"));
+        if self
+            .current
+            .as_mut()
+            .and_then(|current| current.rows_of_open_range.take())
+            .is_some_and(|rows| rows > 0)
+        {
+            return Err(error.context(
+                "in the middle of a range, which in a table without a unique key is read in one go",
+            ));
         }
         if error.kind() == ErrorKind::InvalidQuery && self.refusals < RETRIES_AFTER_REFUSAL {
             self.refusals += 1;
@@ -231,31 +244,29 @@ impl<D: Database> Snapshot<D> {
         let Some(current) = &mut self.current else { return Err(Error::internal("a chunk has no table")) };
         let table = current.table.clone();
         let rows_read = chunk.rows.num_rows();
-        let (rows, stage) = if table.key.is_empty() {
-            current.is_half_emitted = !chunk.is_last;
-            let mut parts = vec![ChangeBatch::inserts(chunk.rows)];
-            if chunk.is_last {
-                parts.extend(self.recent.take_rows());
-            }
-            let stage = if chunk.is_last { Stage::Complete } else { Stage::Unread };
-            (ChangeBatch::concat(&changes.scan.schema, &parts)?, stage)
+        if !chunk.ends_range {
+            *current.rows_of_open_range.get_or_insert(0) += rows_read;
+            changes.progress.count_rows(&table.id, rows_read);
+            return Ok(ChangeBatch::inserts(chunk.rows));
+        }
+        if chunk.is_cut_short {
+            current.chunk_rows = current.chunk_rows.min(rows_read.div_ceil(2));
+        }
+        if chunk.is_cut_short || !table.is_key_unique {
+            *current = CurrentTable::new(table.clone(), current.chunk_rows);
+        }
+        let are_within = are_within(&chunk, &table, &self.recent, &self.connections)?;
+        let rows = if table.is_key_unique {
+            ChangeBatch::inserts(self.recent.lay_over(chunk.rows, &chunk.keys, &are_within)?)
         } else {
-            if chunk.is_cut_short {
-                current.chunk_rows = current.chunk_rows.min(rows_read.div_ceil(2));
-                current.fetcher = None;
-            }
-            let are_within = match &chunk.end {
-                Some(end) => are_at_most(&table, &self.recent.keys(), end, &self.connections)?,
-                None => vec![true; self.recent.keys().len()],
-            };
-            let rows = self.recent.lay_over(chunk.rows, &chunk.keys, &are_within)?;
-            let stage = chunk
-                .end
-                .map_or(Stage::Complete, |frontier| Stage::Partial { key: key_of(&table), frontier });
-            (ChangeBatch::inserts(rows), stage)
+            let parts = [vec![ChangeBatch::inserts(chunk.rows)], self.recent.take(&are_within)].concat();
+            ChangeBatch::concat(&changes.scan.schema, &parts)?
         };
+        let stage =
+            chunk.end.map_or(Stage::Complete, |frontier| Stage::Partial { key: key_of(&table), frontier });
         let is_complete = stage == Stage::Complete;
-        changes.progress.advance(&table.id, stage, rows_read);
+        changes.progress.count_rows(&table.id, rows_read);
+        changes.progress.advance(&table.id, stage);
         if is_complete {
             self.abandon(changes);
             if changes.progress.next_to_read().is_none() {
@@ -273,18 +284,56 @@ impl<D: Database> Snapshot<D> {
 }
 
 impl<D: Database> CurrentTable<D> {
-    fn new(table: RemoteTable<D::Column>, chunk_rows: usize) -> Self {
+    fn new(table: Arc<RemoteTable<D::Column>>, chunk_rows: usize) -> Self {
         let now = Instant::now();
         Self {
-            table: Arc::new(table),
+            table,
             chunk_rows,
             fetcher: None,
             next_attempt: now,
             first_attempt: now,
             waiting: None,
-            is_half_emitted: false,
+            rows_of_open_range: None,
         }
     }
+}
+
+/// Whether each of the recent changes is in the range of `chunk`, which starts at the frontier.
+fn are_within<D: Database>(
+    chunk: &Chunk<D>,
+    table: &Arc<RemoteTable<D::Column>>,
+    recent: &RecentChanges<D::Transaction>,
+    connections: &Connections<D>,
+) -> Result<Vec<bool>> {
+    let keys = recent.keys();
+    chunk
+        .end
+        .as_ref()
+        .map_or_else(|| Ok(vec![true; keys.len()]), |end| are_at_most(table, &keys, end, connections))
+}
+
+/// The table with the key by which its snapshot has been begun, or else is to be cut.
+fn with_chunk_key<C: RemoteColumn>(
+    mut table: RemoteTable<C>,
+    stage: Option<&Stage>,
+    options: &CaptureOptions,
+) -> Result<RemoteTable<C>> {
+    let names = table.names();
+    let position = |name: &str| find(&names, name).filter(|position| !table.columns[*position].is_nullable());
+    match (stage, &options.chunk_column) {
+        (Some(Stage::Partial { key, .. }), _) if *key != key_of(&table) => {
+            table.key = key.iter().filter_map(|column| position(&column.name)).collect();
+            table.is_key_unique = false;
+            if *key != key_of(&table) {
+                return Err(key_has_changed());
+            }
+        }
+        (Some(Stage::Unread), Some(name)) if !table.is_key_unique => {
+            table.key = position(name).map_or(table.key, |chosen| vec![chosen])
+        }
+        _ => {}
+    }
+    Ok(table)
 }
 
 fn key_of<C: RemoteColumn>(table: &RemoteTable<C>) -> Vec<KeyColumn> {

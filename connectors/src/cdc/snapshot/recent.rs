@@ -11,7 +11,7 @@ use itertools::Itertools;
 use tamias_runtime::{ChangeBatch, Result};
 
 use crate::cdc::changes::{KeyedRow, Role};
-use crate::cdc::database::{RemoteTable, Seen, TableId, View};
+use crate::cdc::database::{Seen, TableId, View};
 use crate::cdc::keys::Keys;
 
 const MOST_BYTES: usize = 64 << 20;
@@ -82,11 +82,16 @@ impl<T: PartialEq> RecentChanges<T> {
         self.retain(|row| view(&row.transaction) != Seen::Yes);
     }
 
-    /// Whether all is kept that a query of `table` with this view may have missed. [`forget_seen`](Self::forget_seen) must
-    /// precede. If the table has no key, there must also be no doubt whether the query has missed it.
-    pub(super) fn can_complete<C>(&self, table: &RemoteTable<C>, view: &View<T>) -> bool {
-        let has_doubt = || self.rows().any(|row| view(&row.transaction) == Seen::Perhaps);
-        !self.without_rows.contains_key(&table.id) && (!table.key.is_empty() || !has_doubt())
+    /// Whether all is kept that a query of `table` may have missed, after [`forget_seen`](Self::forget_seen) with its view.
+    pub(super) fn has_all_rows_of(&self, table: &TableId) -> bool {
+        !self.without_rows.contains_key(table)
+    }
+
+    /// Whether the view leaves it open if a query has seen any of the changes that `are_within` its range.
+    pub(super) fn is_in_doubt(&self, view: &View<T>, are_within: &[bool]) -> bool {
+        self.rows()
+            .zip(are_within)
+            .any(|(row, is_within)| *is_within && view(&row.transaction) == Seen::Perhaps)
     }
 
     pub(super) fn keys(&self) -> Vec<&str> {
@@ -125,20 +130,23 @@ impl<T: PartialEq> RecentChanges<T> {
             let batches = self.batches.iter().map(|batch| batch.changes.rows()).collect_vec();
             parts.push(interleave_record_batch(&batches, &versions)?);
         }
-        let mut are_within = are_within.iter();
-        self.retain(|_| are_within.next() == Some(&false));
+        self.forget(are_within);
         Ok(concat_batches(&chunk.schema(), &parts)?)
     }
 
-    /// All the changes that are kept, in their order.
-    pub(super) fn take_rows(&mut self) -> Vec<ChangeBatch> {
-        self.bytes = 0;
-        let mut changes = Vec::new();
-        for batch in std::mem::take(&mut self.batches) {
-            let shown = batch.rows.iter().filter(|row| row.role == Role::Change);
-            changes.extend(shown.map(|row| batch.changes.slice(row.row, 1)));
-        }
+    /// Takes the changes that `are_within` a range, in their order.
+    pub(super) fn take(&mut self, are_within: &[bool]) -> Vec<ChangeBatch> {
+        let rows = self.batches.iter().flat_map(|batch| batch.rows.iter().map(move |row| (batch, row)));
+        let shown =
+            rows.zip(are_within).filter(|((_, row), is_within)| **is_within && row.role == Role::Change);
+        let changes = shown.map(|((batch, row), _)| batch.changes.slice(row.row, 1)).collect();
+        self.forget(are_within);
         changes
+    }
+
+    fn forget(&mut self, are_within: &[bool]) {
+        let mut are_within = are_within.iter();
+        self.retain(|_| are_within.next() == Some(&false));
     }
 
     fn rows(&self) -> impl Iterator<Item = &KeyedRow<T>> {

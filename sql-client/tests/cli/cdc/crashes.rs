@@ -11,9 +11,13 @@ use super::{Db, start, start_server};
 
 const ROWS: usize = 3000;
 
-/// The tables that are read: one with a number for its key, one with text and a number, and one with no key.
-const TABLES: [(&str, &str); 3] =
-    [("numbered", ", PRIMARY KEY (id)"), ("named", ", PRIMARY KEY (name, id)"), ("keyless", "")];
+/// The tables that are read, with their keys. One of those without a key gets an index.
+const TABLES: [(&str, &str); 4] = [
+    ("numbered", ", PRIMARY KEY (id)"),
+    ("named", ", PRIMARY KEY (name, id)"),
+    ("indexed", ""),
+    ("keyless", ""),
+];
 
 /// In the server's collation, these are in another order than their bytes.
 const NAMES: [&str; 6] = ["Zoe", "adam", "Émile", "bo", "Ada", "éva"];
@@ -135,7 +139,10 @@ fn a_copy_and_an_aggregate_end_equal_to_their_source(engine: Engine) {
         let rows: Vec<_> = (0..ROWS).map(|index| workload.row(index * 100_000)).collect();
         db.execute(&format!("INSERT INTO {table} VALUES {}", rows.join(", ")));
     }
-    db.execute("INSERT INTO keyless SELECT * FROM keyless WHERE amount < 10");
+    db.execute(
+        "INSERT INTO keyless SELECT * FROM keyless WHERE amount < 10; INSERT INTO indexed SELECT * FROM keyless; \
+         CREATE INDEX by_id ON indexed (id)",
+    );
     let results = Connection::open(db.folder.path().join("results.db")).unwrap();
     results.execute_batch("PRAGMA journal_mode = WAL").unwrap();
     let script = script(&db, &results);

@@ -1,7 +1,7 @@
 //! What only MySQL and MariaDB have: their logs' forms, replicas, and the mistakes in their settings.
 
 use tamias_test_support::database::{Engine, PASSWORD, Server, USER};
-use tamias_test_support::wait_until;
+use tamias_test_support::{Running, wait_until};
 
 use super::{Db, assert_fails, changes, start, start_server, start_server_with};
 
@@ -255,3 +255,39 @@ fn each_usual_trouble_names_what_mends_it(engine: Engine) {
     assert_fails(job(&db, &[]), &["`log_bin` is OFF"]);
 }
 on_servers!(each_usual_trouble_names_what_mends_it: on_mariadb, on_mysql, on_mysql_5_7);
+
+#[test]
+#[ignore = "needs MySQL"]
+fn the_example_runs_under_its_name_and_shows_its_progress_on_mysql() {
+    let db = Db::new(Engine::MySql);
+    db.execute(include_str!("../../../../examples/data/ods_mysql_ingress.mysql.sql"));
+    let console_port = tamias_test_support::free_port();
+    let mut command = crate::command(&[
+        "--console",
+        &format!("-Drest.port={console_port}"),
+        "-f",
+        "examples/ods_mysql_ingress.sql",
+    ]);
+    command.envs([("MYSQL_HOST", "127.0.0.1"), ("MYSQL_USER", "capture"), ("MYSQL_PASSWORD", "Change-me-1")]);
+    let mut job = Running::start(
+        command.env("MYSQL_PORT", db.server().port.to_string()).env("STATE_DIR", db.folder.path()),
+    );
+    job.until_it_says("job `OdsMysqlIngressStream` has read the snapshot");
+    db.execute("UPDATE shop.orders SET status = 'paid' WHERE id = 1");
+    job.until_it_says("+U[1, ann, paid, 12.50]");
+    job.until(|| {
+        let metrics = ureq::get(format!("http://127.0.0.1:{console_port}/metrics"))
+            .call()
+            .unwrap()
+            .body_mut()
+            .read_to_string()
+            .unwrap();
+        let has = |name: &str, value: &str| {
+            metrics.lines().any(|line| line.starts_with(name) && line.ends_with(value))
+        };
+        has("tamias_source_snapshot_rows_read", " 2")
+            && has("tamias_source_snapshot_rows_left", " 0")
+            && has("tamias_source_lag_seconds", " 0")
+    });
+    assert_eq!(changes(&job.stop()).len(), 4);
+}

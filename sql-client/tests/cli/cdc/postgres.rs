@@ -22,9 +22,13 @@ fn the_slot_follows_checkpoints_even_while_its_tables_are_idle() {
     let first = db.execute("INSERT INTO orders VALUES (1); SELECT pg_current_wal_insert_lsn()").concat();
     job.until_it_says("+I[1]");
     // The job has then reported to the server since it read the row.
-    let reply = "SELECT reply_time FROM pg_stat_replication r JOIN pg_replication_slots s ON active_pid = pid WHERE database = current_database()";
-    let before = db.execute(reply);
-    job.until(|| db.execute(reply) != before);
+    let query = format!(
+        "SELECT reply_time FROM pg_stat_replication JOIN pg_replication_slots ON active_pid = pid WHERE database = '{}'",
+        db.name
+    );
+    let last_report = || db.server().execute(None, &query);
+    let before = last_report();
+    job.until(|| last_report() != before);
     assert!(!is_confirmed(&db, &first));
     job.kill();
 
