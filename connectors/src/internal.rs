@@ -1,5 +1,7 @@
 //! What the other crates of Tamias use, and nobody else should. Any release may change it.
 
+#[cfg(feature = "fuzzing")]
+pub use crate::cdc::invariants::check_log;
 pub use crate::document::Document;
 pub use crate::format::cluster::translate_formats;
 #[cfg(feature = "fuzzing")]

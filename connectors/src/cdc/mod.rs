@@ -20,6 +20,8 @@ mod binding;
 mod changes;
 mod connections;
 mod database;
+#[cfg(any(test, feature = "fuzzing"))]
+pub(crate) mod invariants;
 mod keys;
 mod log;
 #[cfg(feature = "mysql")]

@@ -113,8 +113,13 @@ impl Converter {
                 let micros = micros.saturating_add(self.zone.offset_at(micros.div_euclid(1000)) * 1000);
                 return self.put(column, row, Value::DateTime { micros, digits });
             }
-            (Value::Instant { micros, digits }, _) if kind.is_string() => {
-                return self.put_text(column, row, &(wall_clock(micros, digits).replacen(' ', "T", 1) + "Z"));
+            (Value::Instant { micros, .. }, _) if kind.is_string() => {
+                let text = wall_clock(micros, 6).replacen(' ', "T", 1);
+                return self.put_text(
+                    column,
+                    row,
+                    &format!("{}Z", text.trim_end_matches('0').trim_end_matches('.')),
+                );
             }
             (Value::Date(count) | Value::Time(count) | Value::DateTime { micros: count, digits: 4.. }, _)
                 if kind.is_string() || kind.is_numeric() =>

@@ -1,28 +1,18 @@
 //! Seeded property tests of the decoders, and the inputs that fuzzing has found.
 
-use std::path::Path;
-
 use itertools::Itertools;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use serde::de::IgnoredAny;
 use serde_json::{Deserializer, Map, Value, json};
 
-use super::support::{Table, seeded};
+use super::support::{Table, seeded, seeds};
 use crate::format::block::{Block, Place};
 use crate::format::invariants::check_decoder;
 use crate::format::json::cursor::Cursor;
 
 const FORMATS: [&str; 6] = ["json", "csv", "raw", "canal-json", "debezium-json", "maxwell-json"];
 const COLUMNS: &str = "n BIGINT, s STRING, r ROW<ok BOOLEAN, s STRING>, a ARRAY<ROW<n BIGINT>>";
-
-/// The fuzzer's starting inputs for a target, which include all that it ever failed on.
-fn seeds(format: &str) -> Vec<Vec<u8>> {
-    let folder =
-        Path::new(env!("CARGO_MANIFEST_DIR")).join("fuzz/seeds").join(format.trim_end_matches("-json"));
-    let paths = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).sorted();
-    paths.map(|path| std::fs::read(path).unwrap()).collect()
-}
 
 fn string() -> impl Strategy<Value = String> {
     "[a-c ,;\"\\\\/{}\\[\\]:#\n\r\t\u{1}é松🐿]{0,40}"

@@ -1,7 +1,7 @@
 //! A table in a temporary folder, and the driving of its readers and writers.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -286,4 +286,12 @@ fn split(text: &str) -> Vec<&str> {
 pub(crate) fn seeded(cases: u32) -> proptest::test_runner::Config {
     use proptest::test_runner::{Config, RngSeed};
     Config { cases, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() }
+}
+
+/// The fuzzer's starting inputs for a target, which include all that it ever failed on.
+pub(crate) fn seeds(format: &str) -> Vec<Vec<u8>> {
+    let folder =
+        Path::new(env!("CARGO_MANIFEST_DIR")).join("fuzz/seeds").join(format.trim_end_matches("-json"));
+    let paths = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).sorted();
+    paths.map(|path| std::fs::read(path).unwrap()).collect()
 }

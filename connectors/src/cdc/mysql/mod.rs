@@ -12,6 +12,8 @@ mod follower;
 mod geometry;
 mod gtid;
 mod history;
+#[cfg(any(test, feature = "fuzzing"))]
+pub(super) mod invariants;
 mod json;
 mod options;
 mod position;

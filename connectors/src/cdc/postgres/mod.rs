@@ -5,6 +5,8 @@
 mod column;
 mod connection;
 mod follower;
+#[cfg(any(test, feature = "fuzzing"))]
+pub(super) mod invariants;
 mod message;
 mod options;
 mod publication;

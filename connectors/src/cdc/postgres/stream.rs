@@ -21,6 +21,9 @@ pub(super) const PATIENCE: Duration = Duration::from_millis(100);
 /// The longest time between two reports to the server. Each asks for an answer, which tells how far its log has come.
 const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 
+/// A transaction that is older than this is part of a backlog.
+const BACKLOG_MILLIS: i64 = 50;
+
 /// How far the slot may be moved for the sake of one source.
 #[derive(Default)]
 pub(super) struct Confirmable {
@@ -154,7 +157,10 @@ impl LogStream<Message> for Stream {
             _ => return Err(malformed()),
         };
         match message {
-            Some(Message::Begin { .. }) => self.is_in_transaction = true,
+            Some(Message::Begin { time, .. }) => {
+                self.is_in_transaction = true;
+                self.wire.set_catching_up(SystemClock.now() - time > BACKLOG_MILLIS);
+            }
             Some(Message::Commit(_)) => self.is_in_transaction = false,
             _ => {}
         }

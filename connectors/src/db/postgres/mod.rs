@@ -7,6 +7,7 @@ mod client;
 pub(crate) mod describe;
 pub(crate) mod errors;
 mod settings;
+mod socket;
 mod tls;
 pub(crate) mod types;
 pub(crate) mod wire;

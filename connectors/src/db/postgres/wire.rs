@@ -1,22 +1,21 @@
 //! A blocking connection that speaks PostgreSQL's protocol itself: simple queries, whose values are text, and replication.
 
 use std::io::{self, Read, Write};
-use std::net::{TcpStream, ToSocketAddrs};
+use std::net::TcpStream;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
 use postgres_protocol::authentication::md5_hash;
 use postgres_protocol::authentication::sasl::{ChannelBinding, SCRAM_SHA_256, ScramSha256};
 use postgres_protocol::message::frontend;
-use socket2::{SockRef, TcpKeepalive};
 use tamias_runtime::{Error, ErrorKind, Result};
 use tokio_postgres::config::{Host, SslMode};
 
 use super::Settings;
 use super::errors::refusal;
-
-/// The most bytes that one call reads from the socket.
-const READ_BYTES: usize = 64 << 10;
+use super::socket::{READ_BYTES, Socket, open_socket};
 
 /// The protocol's limit on a message.
 const LARGEST_MESSAGE: usize = 1 << 30;
@@ -25,6 +24,7 @@ pub(crate) struct Wire {
     stream: Box<dyn Stream>,
     /// The socket beneath the stream, whose time limit can be set.
     socket: TcpStream,
+    gathers: Arc<AtomicBool>,
     unread: BytesMut,
     read_buffer: Box<[u8]>,
     /// The SQL state of the server's last error.
@@ -48,9 +48,11 @@ impl Wire {
         };
         let timeout = config.get_connect_timeout().copied();
         let socket = open_socket(host, *port, timeout).map_err(lost)?;
+        let gathers = Arc::<AtomicBool>::default();
         let mut wire = Self {
-            stream: secure(settings, host, socket.try_clone().map_err(lost)?)?,
+            stream: secure(settings, host, socket.try_clone().map_err(lost)?, gathers.clone())?,
             socket,
+            gathers,
             unread: BytesMut::new(),
             read_buffer: vec![0; READ_BYTES].into(),
             last_state: String::new(),
@@ -131,6 +133,11 @@ impl Wire {
             }
             _ => Ok(None),
         }
+    }
+
+    /// Says whether throughput matters more than a millisecond of delay.
+    pub(crate) fn set_catching_up(&self, is_catching_up: bool) {
+        self.gathers.store(is_catching_up, Ordering::Relaxed);
     }
 
     pub(crate) fn send_copy(&mut self, message: &[u8]) -> Result<()> {
@@ -228,40 +235,26 @@ impl Drop for Wire {
     }
 }
 
-fn open_socket(host: &str, port: u16, timeout: Option<Duration>) -> io::Result<TcpStream> {
-    let mut outcome = Err(io::ErrorKind::AddrNotAvailable.into());
-    for address in (host, port).to_socket_addrs()? {
-        outcome = outcome.or_else(|_| match timeout {
-            Some(timeout) => TcpStream::connect_timeout(&address, timeout),
-            None => TcpStream::connect(address),
-        });
-    }
-    let socket = outcome?;
-    socket.set_nodelay(true)?;
-    socket.set_read_timeout(timeout)?;
-    socket.set_write_timeout(timeout)?;
-    // A host that has gone without a word is noticed within two minutes.
-    let keepalive =
-        TcpKeepalive::new().with_time(Duration::from_secs(30)).with_interval(Duration::from_secs(10));
-    SockRef::from(&socket).set_tcp_keepalive(&keepalive)?;
-    Ok(socket)
-}
-
 /// Turns TLS on, as far as the settings and the server allow.
-fn secure(settings: &Settings, host: &str, mut socket: TcpStream) -> Result<Box<dyn Stream>> {
+fn secure(
+    settings: &Settings,
+    host: &str,
+    mut socket: TcpStream,
+    gathers: Arc<AtomicBool>,
+) -> Result<Box<dyn Stream>> {
     if settings.tls.mode == SslMode::Disable {
-        return Ok(Box::new(socket));
+        return Ok(Box::new(Socket::new(socket, gathers)));
     }
     let mut request = BytesMut::new();
     frontend::ssl_request(&mut request);
     let mut answer = [0];
     socket.write_all(&request).and_then(|()| socket.read_exact(&mut answer)).map_err(lost)?;
     match &answer {
-        b"S" => match settings.tls.blocking_connector()?.connect(host, socket) {
+        b"S" => match settings.tls.blocking_connector()?.connect(host, Socket::new(socket, gathers)) {
             Ok(stream) => Ok(Box::new(stream)),
             Err(cause) => Err(Error::new(ErrorKind::Io, format!("TLS has failed: {cause}"))),
         },
-        b"N" if settings.tls.mode == SslMode::Prefer => Ok(Box::new(socket)),
+        b"N" if settings.tls.mode == SslMode::Prefer => Ok(Box::new(Socket::new(socket, gathers))),
         b"N" => Err(Error::invalid_option("TLS is asked for, which the server does not offer")),
         _ => Err(malformed()),
     }
