@@ -8,7 +8,7 @@ use super::binding::{Binding, Scan, find};
 use super::database::{Database, ListedTable, RemoteRow, TableId};
 use super::keys::{key_has_changed, write_key};
 use super::progress::{Progress, Stage};
-use super::rows::Rows;
+use super::rows::{Extent, Rows};
 
 /// One change of one row.
 #[derive(Clone, Copy)]
@@ -39,7 +39,7 @@ pub(super) struct Changes<D: Database> {
     rows: Rows,
     kinds: Vec<RowKind>,
     keyed: Vec<KeyedRow<D::Transaction>>,
-    dropped: Vec<(Arc<Binding>, D::Transaction)>,
+    dropped: Vec<(TableId, D::Transaction)>,
 }
 
 /// What the log has said since the last batch.
@@ -48,7 +48,7 @@ pub(super) struct LogBatch<T> {
     /// Those of the rows that are of the table whose snapshot is being read.
     pub(super) keyed: Vec<KeyedRow<T>>,
     /// The transactions whose changes have been left out, as the snapshot of their table has not begun.
-    pub(super) dropped: Vec<(Arc<Binding>, T)>,
+    pub(super) dropped: Vec<(TableId, T)>,
 }
 
 pub(super) struct KeyedRow<T> {
@@ -64,8 +64,8 @@ pub(super) enum Role {
     Change,
     /// As a change, but the table's options leave it out, so it is never emitted.
     Skipped,
-    /// It is emitted only if it is ahead of the frontier. See [`Changes::push_echo`].
-    Echo,
+    /// It is emitted only if it is ahead of the frontier. See [`Changes::push_sink_cleanup`].
+    SinkCleanup,
 }
 
 impl<D: Database> Changes<D> {
@@ -106,19 +106,26 @@ impl<D: Database> Changes<D> {
             Some((current, key)) if current == table => {
                 let key: Option<Vec<_>> = key.iter().map(|name| find(&binding.remote_names, name)).collect();
                 let key = key.ok_or_else(key_has_changed)?;
-                self.push_echo(origin, change, Some(&key))?;
+                self.push_sink_cleanup(origin, change, Some(&key))?;
                 self.push_rows(origin, change, Some(&key))
             }
             _ => {
-                self.push_echo(origin, change, None)?;
-                let is_noted = |(last, transaction): &(Arc<Binding>, _)| {
-                    Arc::ptr_eq(last, binding) && transaction == origin.transaction
-                };
-                if !self.dropped.last().is_some_and(is_noted) {
-                    self.dropped.push((binding.clone(), origin.transaction.clone()));
-                }
+                self.push_sink_cleanup(origin, change, None)?;
+                self.leave_out(table, origin.transaction);
                 Ok(())
             }
+        }
+    }
+
+    /// Whether none of the table's rows has been emitted, so that its changes need not be read.
+    pub(super) fn is_unread(&self, table: &TableId) -> bool {
+        self.progress.stage(table) == Some(&Stage::Unread)
+    }
+
+    /// Notes that a transaction has changed a table that [is unread](Self::is_unread). The snapshot must then see it.
+    pub(super) fn leave_out(&mut self, table: &TableId, transaction: &D::Transaction) {
+        if !self.dropped.last().is_some_and(|last| (&last.0, &last.1) == (table, transaction)) {
+            self.dropped.push((table.clone(), transaction.clone()));
         }
     }
 
@@ -131,7 +138,6 @@ impl<D: Database> Changes<D> {
     ) -> Result<()> {
         use RowKind::{Delete, Insert, UpdateAfter, UpdateBefore};
         let skipped = self.scan.options.skipped;
-        let is_upsert = self.scan.options.is_upsert;
         let first = self.kinds.len();
         let (old, new, is_skipped) = match change {
             Change::Insert(new) => (None, Some(new), skipped.inserts),
@@ -141,10 +147,10 @@ impl<D: Database> Changes<D> {
         if is_skipped && key.is_none() {
             return Ok(());
         }
-        for (row, is_only_key) in [(old, is_upsert), (new, false)] {
+        for (row, extent) in [(old, self.extent_of_old_rows()), (new, Extent::WholeRow)] {
             if let Some(row) = row {
                 self.note_key(origin, row, key, if is_skipped { Role::Skipped } else { Role::Change })?;
-                self.rows.push(origin.binding, row, origin.time, is_only_key)?;
+                self.rows.push(origin.binding, row, origin.time, extent)?;
             }
         }
         match change {
@@ -166,7 +172,7 @@ impl<D: Database> Changes<D> {
     ///
     /// A run that was killed may have emitted that row after its last checkpoint. A sink that writes at least once then has
     /// it, and would never hear of its end, since the new snapshot does not find it.
-    fn push_echo(
+    fn push_sink_cleanup(
         &mut self,
         origin: &Origin<'_, D::Transaction>,
         change: Change<'_>,
@@ -183,11 +189,15 @@ impl<D: Database> Changes<D> {
             Change::Insert(_) | Change::Update(None, _) => return Ok(()),
         };
         for kind in kinds {
-            self.note_key(origin, old, key, Role::Echo)?;
-            self.rows.push(origin.binding, old, origin.time, is_upsert)?;
+            self.note_key(origin, old, key, Role::SinkCleanup)?;
+            self.rows.push(origin.binding, old, origin.time, self.extent_of_old_rows())?;
             self.kinds.push(*kind);
         }
         Ok(())
+    }
+
+    fn extent_of_old_rows(&self) -> Extent {
+        if self.scan.options.is_upsert { Extent::AtLeastKey } else { Extent::WholeRow }
     }
 
     /// Notes the key of the row that is pushed next, if the positions of its `columns` are given.

@@ -118,16 +118,17 @@ impl<D: Database> Connections<D> {
         if !has_answered.load(Ordering::Relaxed) {
             return Err(cannot_connect(database.address(), error));
         }
-        let start = *outage.start.get_or_insert_with(|| {
+        let start = *outage.start.get_or_insert_with(Instant::now);
+        if outage.cause != error.message() {
+            outage.cause = error.message().to_owned();
             warn(format!(
                 "job `{}`: table `{}` waits for {}: {}",
                 job.name,
                 options.table,
                 database.address(),
-                error.message()
+                outage.cause
             ));
-            Instant::now()
-        });
+        }
         if start.elapsed() >= options.longest_outage {
             return Err(
                 error.or_help("to outlast a longer outage, raise `connect.max-retries` or take checkpoints")
@@ -150,6 +151,8 @@ pub(super) fn cannot_connect(address: &str, error: Error) -> Error {
 #[derive(Default)]
 pub(super) struct Outage {
     start: Option<Instant>,
+    /// The message of the last failure.
+    cause: String,
 }
 
 impl Outage {

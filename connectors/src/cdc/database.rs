@@ -1,20 +1,17 @@
 //! What a kind of database must provide, so that its tables can be captured.
 
-use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tamias_runtime::connector::Acknowledger;
-use tamias_runtime::{Error, ErrorKind, Result};
+use tamias_runtime::{Error, Result};
 
 use super::changes::Changes;
 use super::connections::Connections;
 use super::keys::KeyColumn;
+use super::saved::Saved;
 use super::value::Value;
-
-/// What a source has saved, by the names of its parts. It is empty for a source that starts afresh.
-pub(super) type Saved = BTreeMap<String, String>;
 
 /// The server of one source, and the patterns that select its tables.
 pub(super) trait Database: Send + Sync + Sized + 'static {
@@ -55,6 +52,8 @@ pub(super) struct LogRequest<D> {
     pub(super) saved: Saved,
     /// Whether the job might come back to a position that it has passed.
     pub(super) may_go_back: bool,
+    /// Whether it has a snapshot to finish. Its queries must then see all transactions before its position.
+    pub(super) is_in_snapshot: bool,
 }
 
 pub(super) struct OpenLog<D: Database> {
@@ -66,6 +65,8 @@ pub(super) struct OpenLog<D: Database> {
 /// Where one source begins to follow a connection to the log.
 pub(super) struct Start<D: Database> {
     pub(super) follower: D::Follower,
+    /// What has happened to its tables since it was last connected, and the log will not tell.
+    pub(super) events: Vec<TableEvent>,
     /// The tables that the source selects now.
     pub(super) tables: Vec<ListedTable>,
     /// Whether a table among them that the source does not know may have rows of which the log will not tell.
@@ -76,6 +77,11 @@ pub(super) struct Start<D: Database> {
 pub(super) trait LogStream<E> {
     /// The next event. It gives `None` if there has been none for a second at most.
     fn next(&mut self) -> Result<Option<Received<E>>>;
+
+    /// Whether the sources should connect again now, although nothing has failed.
+    fn is_outdated(&self) -> bool {
+        false
+    }
 
     /// Keeps the connection open while no events are taken.
     fn keep_alive(&mut self) -> Result<()> {
@@ -130,6 +136,8 @@ pub(super) struct LogOffset {
 pub(super) enum TableEvent {
     /// It has been made, and has no rows.
     Created(TableId),
+    /// Another table has its name, with rows of which the log has not told.
+    Replaced(TableId),
     Altered(TableId),
     Truncated(TableId),
     Dropped(TableId),
@@ -143,9 +151,11 @@ pub(super) enum TableEvent {
 impl TableEvent {
     pub(super) fn concerns(&self, table: &TableId) -> bool {
         match self {
-            Self::Created(own) | Self::Altered(own) | Self::Truncated(own) | Self::Dropped(own) => {
-                own == table
-            }
+            Self::Created(own)
+            | Self::Replaced(own)
+            | Self::Altered(own)
+            | Self::Truncated(own)
+            | Self::Dropped(own) => own == table,
             Self::Renamed { from, to } => from.as_ref() == Some(table) || to.as_ref() == Some(table),
         }
     }
@@ -176,17 +186,24 @@ pub(super) trait Connection<D: Database>: Send + 'static {
     fn log_end(&mut self) -> Result<LogOffset>;
 
     /// Has all queries until [`end_snapshot`](Self::end_snapshot) see the same transactions, and tells which those are.
-    /// If it `must_be_exact`, the view never answers [`Seen::Perhaps`].
     fn begin_snapshot(
         &mut self,
         table: &TableId,
-        must_be_exact: bool,
+        precision: Precision,
     ) -> Result<(View<D::Transaction>, LogOffset)>;
 
     fn end_snapshot(&mut self) -> Result<()>;
 }
 
 pub(super) type View<T> = Box<dyn Fn(&T) -> Seen + Send>;
+
+/// Whether a view may answer [`Seen::Perhaps`].
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Precision {
+    AsFound,
+    /// It may not, even if that takes a lock.
+    Exact,
+}
 
 /// Whether a query has seen a transaction.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -285,25 +302,4 @@ impl<C: RemoteColumn> RemoteTable<C> {
             is_key_unique: self.is_key_unique,
         }
     }
-}
-
-/// The text under which a part of a position is saved.
-pub(super) fn to_json(value: &impl Serialize) -> String {
-    serde_json::to_string(value).expect("a position has only text as the keys of its maps")
-}
-
-pub(super) fn from_json<T: for<'a> Deserialize<'a>>(text: &str) -> Result<T> {
-    serde_json::from_str(text).map_err(|cause| {
-        Error::new(
-            ErrorKind::Checkpoint,
-            format!("the saved position in the database cannot be read: {cause}"),
-        )
-    })
-}
-
-/// The error for a position from which a source cannot go on. It restarts no job.
-pub(super) fn position_is_lost(cause: impl Into<String>, prevention: &str) -> Error {
-    Error::new(ErrorKind::Checkpoint, cause).help(format!(
-        "start the job afresh, with a new snapshot and an empty sink: give it another name, or delete its checkpoints. {prevention}"
-    ))
 }

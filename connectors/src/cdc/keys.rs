@@ -96,5 +96,5 @@ fn integers(key: &str) -> Result<Vec<i128>> {
 
 pub(super) fn key_has_changed() -> Error {
     Error::bad_data("the table's key has changed while its snapshot was being read")
-        .help("start the job afresh: give it another name, or delete its checkpoints")
+        .help("start the job afresh: run it once with -Dtamias.checkpointing.start-afresh=true")
 }

@@ -11,9 +11,9 @@ use std::time::Duration;
 
 use hashbrown::HashMap;
 use parking_lot::{Condvar, Mutex};
+use tamias_runtime::Result;
 use tamias_runtime::connector::JobContext;
 use tamias_runtime::internal::JobContextExt;
-use tamias_runtime::{Error, Result};
 
 use super::connections::spawn;
 use super::database::{Database, LogRequest, OpenLog, Received, Start};
@@ -59,8 +59,8 @@ pub(super) enum Delivery<D: Database> {
     /// A connection has been made.
     Start(Box<Start<D>>),
     Events(VecDeque<Arc<D::Event>>),
-    /// The connection has been lost, or could not be made.
-    End(Error),
+    /// The connection has been lost, or could not be made. Without an error, it has been closed to be made again.
+    End(Result<()>),
     Nothing,
 }
 
@@ -74,7 +74,7 @@ struct Contents<D: Database> {
     start: Option<Start<D>>,
     events: VecDeque<Arc<D::Event>>,
     bytes: usize,
-    end: Option<Error>,
+    end: Option<Result<()>>,
     is_woken: bool,
     is_closed: bool,
 }
@@ -123,12 +123,11 @@ impl<D: Database> Subscribers<D> {
         let started = spawn("cdc-log", move || {
             // A client may panic at an event that it cannot parse.
             let outcome = catch_unwind(AssertUnwindSafe(|| serve(&requests, &served)));
-            if let Err(error) = outcome.unwrap_or_else(|_| Err(lost_thread())) {
-                served.iter().for_each(|inbox| inbox.end(&error));
-            }
+            let outcome = outcome.unwrap_or_else(|_| Err(lost_thread()));
+            served.iter().for_each(|inbox| inbox.end(&outcome));
         });
-        if let Err(error) = started {
-            inboxes.iter().for_each(|inbox| inbox.end(&error));
+        if started.is_err() {
+            inboxes.iter().for_each(|inbox| inbox.end(&started));
         }
     }
 }
@@ -140,7 +139,7 @@ fn serve<D: Database>(requests: &[LogRequest<D>], inboxes: &[Arc<Inbox<D>>]) -> 
         inbox.contents.lock().start = Some(start);
         inbox.wake();
     }
-    while inboxes.iter().any(|inbox| !inbox.contents.lock().is_closed) {
+    while !stream.is_outdated() && inboxes.iter().any(|inbox| !inbox.contents.lock().is_closed) {
         let Some(Received { event, bytes, is_mid_transaction }) = stream.next()? else { continue };
         let event = Arc::new(event);
         for inbox in inboxes {
@@ -215,8 +214,8 @@ impl<D: Database> Inbox<D> {
         }
     }
 
-    fn end(&self, error: &Error) {
-        self.contents.lock().end = Some(error.clone());
+    fn end(&self, outcome: &Result<()>) {
+        self.contents.lock().end = Some(outcome.clone());
         self.wake();
     }
 }

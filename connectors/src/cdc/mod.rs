@@ -32,6 +32,7 @@ mod postgres;
 mod progress;
 mod reader;
 mod rows;
+mod saved;
 mod schema;
 mod snapshot;
 mod source;

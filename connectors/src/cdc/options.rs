@@ -67,8 +67,7 @@ const SKIPPED_OPERATIONS: ConfigOption<SkippedOperations> = ConfigOption {
 };
 
 /// The options that choose between ways of Flink CDC's, of which Tamias has one that gives the results of the best.
-const ALWAYS_SO: [&str; 4] = [
-    "scan.incremental.snapshot.enabled",
+const ALWAYS_SO: [&str; 3] = [
     "scan.incremental.snapshot.backfill.skip",
     "scan.incremental.close-idle-reader.enabled",
     "scan.newly-added-table.enabled",
@@ -87,7 +86,9 @@ const WITHOUT_EFFECT: &str = "
     debezium.max.queue.size debezium.max.queue.size.in.bytes debezium.min.row.count.to.stream.results
     debezium.min.row.count.to.stream.result debezium.poll.interval.ms debezium.snapshot.fetch.size debezium.snapshot.locking.mode
     debezium.snapshot.lock.timeout.ms debezium.snapshot.max.threads debezium.status.update.interval.ms
-    debezium.tombstones.on.delete debezium.database.history.skip.unparseable.ddl
+    debezium.tombstones.on.delete debezium.snapshot.new.tables debezium.database.history
+    debezium.database.history.instance.name debezium.database.zeroDateTimeBehavior
+    debezium.database.history.skip.unparseable.ddl
     debezium.database.history.store.only.captured.tables.ddl debezium.database.history.store.only.monitored.tables.ddl";
 
 /// What the code that both databases share needs to know of a table.
@@ -221,6 +222,30 @@ impl Endpoint {
         let parameters = parameters.iter().map(|(key, value)| format!("{key}={}", encode(value))).join("&");
         format!("//{}/{}?{parameters}", self.address, encode(database))
     }
+}
+
+/// The start-up mode, by Flink CDC's option or else by `debezium`'s.
+///
+/// Flink CDC heeds the latter only if its snapshot is not incremental, for which `incremental_default` is the connector's default.
+pub(super) fn startup_mode<T>(
+    options: &OptionReader<'_>,
+    own: &ConfigOption<T>,
+    debezium: &ConfigOption<T>,
+    incremental_default: &'static str,
+) -> Result<T> {
+    let incremental =
+        ConfigOption { default: Some(incremental_default), ..flag("scan.incremental.snapshot.enabled", "") };
+    if !options.get(&incremental)? && options.contains(debezium.key) {
+        options.get(own)?;
+        return options.get(debezium);
+    }
+    if options.contains(debezium.key) && options.text(debezium.key) != Some("initial") {
+        warn(format!(
+            "`{}` has no effect while `{}` is true, as in Flink CDC; `{}` says where a job starts",
+            debezium.key, incremental.key, own.key
+        ));
+    }
+    options.get(own)
 }
 
 /// Accepts the options that `keys` lists, with one warning.

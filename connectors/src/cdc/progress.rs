@@ -6,19 +6,15 @@ use serde::{Deserialize, Serialize};
 use tamias_runtime::Result;
 
 use super::binding::{Binding, Scan};
-use super::database::{ListedTable, Saved, TableId, from_json, to_json};
+use super::database::{ListedTable, TableId};
 use super::keys::KeyColumn;
 use super::options::CaptureOptions;
+use super::saved::{Saved, SavedTables};
 
-/// The start of the name under which a table is saved. Its [`TableId`] follows, as JSON.
-const PREFIX: &str = "table ";
-
-#[derive(Default)]
 pub(super) struct Progress {
-    tables: BTreeMap<TableId, TableProgress>,
+    tables: SavedTables<TableProgress>,
     /// The tables whose snapshot is not complete.
     unfinished: BTreeSet<TableId>,
-    unsaved: BTreeSet<TableId>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -26,7 +22,7 @@ struct TableProgress {
     stage: Stage,
     rows_read: u64,
     estimated_rows: u64,
-    /// Whether the log has had a change of it since its snapshot began.
+    /// Whether a change from the log may have been emitted.
     has_changed: bool,
     /// For each column that the job has read, whether the table had it.
     had_column: BTreeMap<String, bool>,
@@ -44,6 +40,8 @@ pub(super) enum Stage {
         frontier: String,
     },
     Complete,
+    /// Its rows have been emitted, and then an edit has left it out. The source has missed its changes since.
+    Deselected,
 }
 
 impl Stage {
@@ -55,27 +53,21 @@ impl Stage {
 
 impl Progress {
     pub(super) fn restore(saved: &Saved) -> Result<Self> {
-        let mut progress = Self::default();
-        for (name, text) in saved {
-            // A table that has been forgotten is saved as `null`.
-            if let Some(id) = name.strip_prefix(PREFIX)
-                && let Some(table) = from_json(text)?
-            {
-                progress.insert(from_json(id)?, table);
-            }
-        }
-        progress.unsaved.clear();
-        Ok(progress)
+        let tables = SavedTables::<TableProgress>::restore("table ", saved)?;
+        let unfinished = tables
+            .tables_where(|_, table| !matches!(table.stage, Stage::Complete | Stage::Deselected))
+            .into_iter()
+            .collect();
+        Ok(Self { tables, unfinished })
     }
 
     /// The tables that have changed since the last call.
     pub(super) fn save(&mut self) -> Vec<(String, String)> {
-        let entry = |id: TableId| (format!("{PREFIX}{}", to_json(&id)), to_json(&self.tables.get(&id)));
-        std::mem::take(&mut self.unsaved).into_iter().map(entry).collect()
+        self.tables.save()
     }
 
     pub(super) fn tables(&self) -> Vec<TableId> {
-        self.tables.keys().cloned().collect()
+        self.tables.tables_where(|_, _| true)
     }
 
     /// `None` for a table that the source does not know.
@@ -85,7 +77,7 @@ impl Progress {
 
     /// Adds a table, unless it is known.
     pub(super) fn add(&mut self, ListedTable { id, estimated_rows }: ListedTable, stage: Stage) {
-        if !self.tables.contains_key(&id) {
+        if self.tables.get(&id).is_none() {
             self.insert(id, TableProgress { stage, estimated_rows, ..TableProgress::default() });
         }
     }
@@ -95,7 +87,7 @@ impl Progress {
         self.insert(table.clone(), TableProgress { stage, ..before });
     }
 
-    /// Notes that `rows` more of a table's snapshot have been read. They are saved with its next stage.
+    /// Notes that `rows` more of a table's snapshot have been read.
     pub(super) fn count_rows(&mut self, table: &TableId, rows: usize) {
         if let Some(table) = self.tables.get_mut(table) {
             table.rows_read += rows as u64;
@@ -121,24 +113,27 @@ impl Progress {
 
     /// Notes the columns of a table whose rows are being emitted, and fails if the job cannot do with those.
     pub(super) fn note_columns(&mut self, binding: &Binding, scan: &Scan) -> Result<()> {
-        let Some(table) = self.tables.get_mut(&binding.table) else { return Ok(()) };
+        let Some(table) = self.tables.get(&binding.table) else { return Ok(()) };
         let has = scan
             .columns
             .iter()
             .zip(&binding.sources)
             .map(|(column, source)| (&column.name, source.is_some()));
-        if has.clone().any(|(name, has)| table.had_column.get(name) != Some(&has)) {
-            scan.check_change(binding, |name| table.had_column.get(name).copied())?;
+        if has.clone().all(|(name, has)| table.had_column.get(name) == Some(&has)) {
+            return Ok(());
+        }
+        scan.check_change(binding, |name| table.had_column.get(name).copied())?;
+        if let Some(table) = self.tables.get_mut(&binding.table) {
             table.had_column = has.map(|(name, has)| (name.clone(), has)).collect();
-            self.unsaved.insert(binding.table.clone());
         }
         Ok(())
     }
 
-    pub(super) fn note_change(&mut self, id: &TableId) {
-        if let Some(table) = self.tables.get_mut(id).filter(|table| !table.has_changed) {
+    pub(super) fn note_change(&mut self, table: &TableId) {
+        if !self.has_given_rows(table)
+            && let Some(table) = self.tables.get_mut(table)
+        {
             table.has_changed = true;
-            self.unsaved.insert(id.clone());
         }
     }
 
@@ -148,28 +143,25 @@ impl Progress {
     }
 
     pub(super) fn rows_read(&self) -> u64 {
-        self.tables.values().map(|table| table.rows_read).sum()
+        self.tables.iter().map(|(_, table)| table.rows_read).sum()
     }
 
     /// An estimate, which is at least one for each table that is not complete.
     pub(super) fn rows_left(&self) -> u64 {
         let left = |table: &TableProgress| table.estimated_rows.saturating_sub(table.rows_read).max(1);
-        self.unfinished.iter().map(|id| left(&self.tables[id])).sum()
+        self.unfinished.iter().filter_map(|id| self.tables.get(id)).map(left).sum()
     }
 
     fn insert(&mut self, id: TableId, table: TableProgress) {
         match table.stage {
-            Stage::Complete => self.unfinished.remove(&id),
+            Stage::Complete | Stage::Deselected => self.unfinished.remove(&id),
             _ => self.unfinished.insert(id.clone()),
         };
-        self.unsaved.insert(id.clone());
         self.tables.insert(id, table);
     }
 
     fn remove(&mut self, id: &TableId) -> Option<TableProgress> {
-        let table = self.tables.remove(id)?;
         self.unfinished.remove(id);
-        self.unsaved.insert(id.clone());
-        Some(table)
+        self.tables.remove(id)
     }
 }

@@ -4,21 +4,27 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use itertools::Itertools;
 use tamias_runtime::connector::{CaptureStatus, SourceEvent, SourceReader, SplitId};
 use tamias_runtime::{ChangeBatch, ErrorKind, Result};
 
 use super::binding::Scan;
 use super::changes::Changes;
 use super::connections::{Connections, Outage, POLL};
-use super::database::{Connection, Database, Follower, ListedTable, LogRequest, Saved, Start, TableEvent};
+use super::database::{Connection, Database, Follower, ListedTable, LogRequest, Start, TableEvent};
 use super::log::{Delivery, Inbox, Subscription};
 use super::progress::{Progress, Stage};
 use super::rows::to_changes;
+use super::saved::Saved;
 use super::snapshot::Snapshot;
 use super::table_events;
 
 /// All rows are of one split, so that a change never overtakes the row that it changes.
 const SPLIT: SplitId = SplitId(0);
+
+/// How long the job's first checkpoint, and any stop, wait for the source to find its position. One that has none yet starts
+/// afresh when the job resumes.
+const LONGEST_START: Duration = Duration::from_secs(10);
 
 pub(super) struct ChangeReader<D: Database> {
     scan: Arc<Scan>,
@@ -75,32 +81,23 @@ impl<D: Database> ChangeReader<D> {
         })
     }
 
-    /// Finds the tables and the position to start at, which the job's first checkpoint then holds.
+    /// Finds the tables and the position to start at, so that the job's first checkpoint holds them.
     fn start(&mut self) -> Result<SourceEvent> {
         let database = self.connections.database().clone();
-        let is_fresh = self.saved.is_empty();
-        for table in self.changes.progress.tables() {
-            if !database.selects(&table)? {
-                self.scan.warn(&format!("{table} is no longer selected. Its rows stay in the results"));
-                self.changes.progress.forget(&table);
-            }
-        }
-        if self.subscription.is_none() && is_fresh {
-            let database = database.clone();
+        table_events::handle_edit(&*database, &mut self.changes.progress, &self.scan)?;
+        if self.subscription.is_none() && self.saved.is_empty() {
             let tables = self.connections.call(move |connection| connection.list_tables(&database))?;
-            self.add_tables(tables);
+            self.add_tables(tables)?;
         }
-        while self.subscription.is_some() && !matches!(self.link, Link::Up(_)) {
+        let start = Instant::now();
+        while self.subscription.is_some()
+            && !matches!(self.link, Link::Up(_))
+            && start.elapsed() < LONGEST_START
+        {
             if !self.receive()? {
                 self.inbox.wait(POLL);
                 self.scan.job.cancel.check()?;
             }
-        }
-        if is_fresh && self.changes.progress.tables().is_empty() {
-            if self.scan.options.takes_snapshot {
-                return Err(database.no_table_matches());
-            }
-            self.scan.warn(database.no_table_matches().message());
         }
         self.has_started = true;
         Ok(SourceEvent::SplitsAdded(vec![(SPLIT, self.scan.options.table.clone())]))
@@ -150,15 +147,17 @@ impl<D: Database> ChangeReader<D> {
                 database,
                 saved: self.saved.clone(),
                 may_go_back: self.may_go_back,
+                is_in_snapshot: self.changes.progress.next_to_read().is_some(),
             });
             self.link = Link::Requested;
         }
         match self.inbox.take() {
             Delivery::Start(start) => {
-                let Start { follower, tables, may_have_missed_rows } = *start;
+                let Start { follower, events, tables, may_have_missed_rows } = *start;
                 self.connections.note_answer();
+                events.into_iter().try_for_each(|event| self.on_table_event(event))?;
                 if may_have_missed_rows {
-                    self.add_tables(tables);
+                    self.add_tables(tables)?;
                 }
                 self.link = Link::Up(follower);
             }
@@ -166,8 +165,11 @@ impl<D: Database> ChangeReader<D> {
                 self.outage = Outage::default();
                 self.events = events;
             }
-            Delivery::End(error) => {
-                let pause = self.connections.pause_after(error, &mut self.outage)?;
+            Delivery::End(outcome) => {
+                let pause = match outcome {
+                    Ok(()) => Duration::ZERO,
+                    Err(error) => self.connections.pause_after(error, &mut self.outage)?,
+                };
                 self.save();
                 self.link = Link::Down(Instant::now() + pause);
                 self.connections.close_idle();
@@ -180,30 +182,44 @@ impl<D: Database> ChangeReader<D> {
         Ok(true)
     }
 
-    fn add_tables(&mut self, tables: Vec<ListedTable>) {
+    fn add_tables(&mut self, tables: Vec<ListedTable>) -> Result<()> {
+        if self.saved.is_empty() && tables.is_empty() {
+            let error = self.connections.database().no_table_matches();
+            if self.scan.options.takes_snapshot {
+                return Err(error);
+            }
+            self.scan.warn(error.message());
+        }
+        if let Some(twin) = tables.iter().duplicates_by(|table| table.id.to_string().to_lowercase()).next() {
+            self.scan.warn(&format!(
+                "names match in any case, so {} is read along with a table whose name differs only in that",
+                twin.id
+            ));
+        }
         for table in tables {
             self.changes.progress.add(table, Stage::first(&self.scan.options));
         }
+        Ok(())
     }
 
     /// Follows events until they fill a batch, or one of them concerns a table as a whole.
     fn follow_events(&mut self) -> Result<ChangeBatch> {
-        let mut happenings = Vec::new();
+        let mut found = Vec::new();
         if let Link::Up(follower) = &mut self.link {
             self.snapshot.begin_table(&mut self.changes)?;
-            while happenings.is_empty() && !self.changes.is_full() {
+            while found.is_empty() && !self.changes.is_full() {
                 let may_follow = |event: &mut Arc<D::Event>| {
                     self.changes.is_empty() || !D::Follower::concerns_tables(event)
                 };
                 let Some(event) = self.events.pop_front_if(may_follow) else { break };
-                happenings = follower
+                found = follower
                     .follow(&event, &mut self.changes, &self.connections)
                     .map_err(|error| error.context(format!("after {}", follower.describe_position())))?;
             }
         }
         let batch = self.changes.take()?;
-        let rows = self.snapshot.sieve(batch, &self.changes)?;
-        for event in happenings {
+        let rows = self.snapshot.keep_behind_frontier(batch, &self.changes)?;
+        for event in found {
             self.on_table_event(event)?;
         }
         Ok(rows)

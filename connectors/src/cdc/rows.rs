@@ -33,6 +33,14 @@ pub(super) struct Rows {
     bytes: usize,
 }
 
+/// How much of a row the database has given.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Extent {
+    WholeRow,
+    /// Its other columns may be NULL whatever their declaration.
+    AtLeastKey,
+}
+
 impl Rows {
     pub(super) fn new(scan: &Arc<Scan>) -> Self {
         Self {
@@ -46,14 +54,13 @@ impl Rows {
         }
     }
 
-    /// Adds a row that was changed at `time`, in milliseconds since the epoch. If it `is_only_key`, its other columns
-    /// may be NULL whatever their declaration.
+    /// Adds a row that was changed at `time`, in milliseconds since the epoch.
     pub(super) fn push(
         &mut self,
         binding: &Binding,
         row: &dyn RemoteRow,
         time: i64,
-        is_only_key: bool,
+        extent: Extent,
     ) -> Result<()> {
         for (column, source) in self.columns.iter_mut().zip(&binding.sources) {
             let Some(source) = *source else { continue };
@@ -64,7 +71,7 @@ impl Rows {
             match value {
                 Value::Text(text) | Value::Hex(text) => self.bytes += text.len(),
                 Value::Bytes(bytes) => self.bytes += bytes.len(),
-                Value::Null if !column.field.ty.nullable && !is_only_key => {
+                Value::Null if !column.field.ty.nullable && extent == Extent::WholeRow => {
                     let error =
                         Error::bad_data("the database has a NULL").help("declare it without NOT NULL");
                     return Err(in_column(error, &column.field, binding));

@@ -75,6 +75,10 @@ impl<D: Database> TableSource for CdcSource<D> {
         let scan = Scan::new(request, &self.options, job);
         let connections = Connections::new(&self.database, &self.options, &self.has_answered, job);
         let saved = request.positions.as_deref().cloned().unwrap_or_default();
+        // A job that resumes has reached this server before, and so waits for it.
+        if !saved.is_empty() {
+            connections.note_answer();
+        }
         let may_go_back = job.takes_checkpoints() || request.positions.is_some();
         Ok(vec![Box::new(ChangeReader::new(scan, connections, saved, may_go_back)?)])
     }

@@ -3,7 +3,7 @@
 use tamias_runtime::{Error, Result};
 
 use super::binding::Scan;
-use super::database::{ListedTable, TableEvent, TableId};
+use super::database::{Database, ListedTable, TableEvent, TableId};
 use super::progress::{Progress, Stage};
 
 pub(super) fn handle(event: TableEvent, progress: &mut Progress, scan: &Scan) -> Result<()> {
@@ -14,12 +14,19 @@ pub(super) fn handle(event: TableEvent, progress: &mut Progress, scan: &Scan) ->
         TableEvent::Created(table) if progress.has_given_rows(&table) => {
             return emptied(&format!("{table} was dropped and made again"), scan);
         }
+        TableEvent::Replaced(table) => {
+            if progress.has_given_rows(&table) {
+                emptied(&format!("{table} has been replaced by another table of that name"), scan)?;
+            }
+            progress.forget(&table);
+            progress.add(ListedTable::of(table), first_stage);
+        }
         TableEvent::Created(table) => progress.add(ListedTable::of(table), Stage::Complete),
         TableEvent::Truncated(table) if is_in_results(&table) => {
             return emptied(&format!("{table} was emptied by TRUNCATE"), scan);
         }
         TableEvent::Dropped(table) if is_in_results(&table) => {
-            scan.warn(&format!("{table} has been dropped. Its rows stay in the results"));
+            scan.warn(&format!("{table} is no longer there. Its rows stay in the results"));
             progress.advance(&table, Stage::Complete);
         }
         TableEvent::Renamed { to: Some(to), .. } if progress.stage(&to).is_some() && is_in_results(&to) => {
@@ -41,12 +48,32 @@ pub(super) fn handle(event: TableEvent, progress: &mut Progress, scan: &Scan) ->
     Ok(())
 }
 
+/// Sees to the tables that an edit of the patterns has left out, or brought back.
+pub(super) fn handle_edit<D: Database>(database: &D, progress: &mut Progress, scan: &Scan) -> Result<()> {
+    for table in progress.tables() {
+        let was_selected = progress.stage(&table) != Some(&Stage::Deselected);
+        match (was_selected, database.selects(&table)?) {
+            (true, false) if progress.has_given_rows(&table) => {
+                scan.warn(&format!("{table} is no longer selected. Its rows stay in the results"));
+                progress.advance(&table, Stage::Deselected);
+            }
+            (true, false) => progress.forget(&table),
+            (false, true) => {
+                emptied(&format!("{table} is selected again after an edit had left it out"), scan)?;
+                progress.forget(&table);
+            }
+            (true, true) | (false, false) => {}
+        }
+    }
+    Ok(())
+}
+
 fn emptied(what: &str, scan: &Scan) -> Result<()> {
     if scan.options.skipped.truncates {
         scan.warn(&format!("{what}. Its old rows stay in the results"));
         return Ok(());
     }
     Err(Error::bad_data(format!("{what}, and the log does not say which rows to retract")).help(
-        "start again from a new snapshot, or set 'ignore-truncate' = 'true' to go on with the old rows",
+        "start the job afresh with -Dtamias.checkpointing.start-afresh=true, or set 'ignore-truncate' = 'true' to go on with the old rows",
     ))
 }

@@ -7,6 +7,7 @@ use itertools::Itertools;
 use super::Restore;
 use super::fit::{Blank, Fitter, Misfit};
 use super::metadata::SavedNode;
+use crate::connector::TableSource;
 use crate::graph::{Gap, Identity, JobGraphExt, LEDGER, Role, Term, TransformationKind};
 
 const WIDER_TYPES: &str = "a type is wider now. If an earlier value did not fit, and so was rounded or read as NULL, its retraction \
@@ -135,10 +136,25 @@ impl Restore {
         }
     }
 
+    /// For each node, whether it gets rows from a source that goes on from a position and meets the `condition`.
+    fn follow_resumed_source(&self, condition: impl Fn(&dyn TableSource) -> bool) -> Vec<bool> {
+        let mut follows: Vec<bool> = Vec::new();
+        for (node, claim) in self.graph.nodes().iter().zip(&self.claims) {
+            follows.push(match &node.kind {
+                TransformationKind::Source(spec) => claim.is_some() && condition(&*spec.source),
+                _ => node.inputs.iter().any(|input| follows[input.from.0]),
+            });
+        }
+        follows
+    }
+
     fn find_in_new_job(&self, findings: &mut Findings) {
         let graph = &self.graph;
         let reached = graph.sinks_reached();
         let is_edited = self.has_other_sql();
+        let has_missed_rows = self.follow_resumed_source(|_| true);
+        let has_values = graph.nodes().iter().any(|node| matches!(node.kind, TransformationKind::Values(_)));
+        let has_missed_for_good = self.follow_resumed_source(|source| !source.can_replay());
         let mut blanks = BTreeSet::new();
         for (node, new) in graph.identities().enumerate().filter_map(|(node, new)| Some((node, new?))) {
             let subject = subject(new, reached[node].iter().filter_map(|&sink| graph.identity(sink)));
@@ -163,6 +179,13 @@ impl Restore {
                     findings.loses_updating_rows |= has_updating_input(new);
                     findings.losses.push(format!("{subject} is new, and needs the rows that have been read already"));
                 }
+                (None, _) if is_edited && needs_earlier_rows(new) && has_updating_input(new) && has_missed_for_good[node] => {
+                    findings.loses_updating_rows = true;
+                    findings.losses.push(format!(
+                        "{subject} is new, and needs the rows that have been read already; over a table of another name, it gets them"
+                    ));
+                }
+                (None, _) if !has_missed_rows[node] && !has_values => {}
                 (None, _) => findings.warnings.push(format!("{subject} is new, and misses the rows that were read before")),
             }
         }

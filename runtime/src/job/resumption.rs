@@ -3,7 +3,7 @@
 use super::recovery::FaultTolerance;
 use crate::checkpoint::metadata::Checkpoint;
 use crate::checkpoint::{Findings, RebuildBase, Restore};
-use crate::graph::{JobGraph, JobGraphExt};
+use crate::graph::{JobGraph, JobGraphExt, TransformationKind};
 use crate::operators::Stage;
 use crate::{Error, ErrorKind, Result};
 
@@ -67,11 +67,15 @@ impl Resumption {
             );
         }
         if is_changed {
-            findings.warnings.push(
-                "it has been edited, and the edit applies only to the rows that it has yet to read. With --rebuild it applies to \
-                 all. If it is meant as a new job, run it once with -Dtamias.checkpointing.start-afresh=true"
-                    .to_owned(),
-            );
+            let can_be_rebuilt = graph.nodes().iter().all(|node| match &node.kind {
+                TransformationKind::Source(spec) => spec.source.can_replay() || spec.source.is_bounded(),
+                _ => true,
+            });
+            let rebuilding = if can_be_rebuilt { " With --rebuild it applies to all." } else { "" };
+            findings.warnings.push(format!(
+                "it has been edited, and the edit applies only to the rows that it has yet to read.{rebuilding} If it is meant as a \
+                 new job, run it once with -Dtamias.checkpointing.start-afresh=true"
+            ));
         }
         let is_edited = is_edited || !findings.losses.is_empty();
         Ok(Self { restore: restore.in_stage(stage), stage, base: None, findings, is_edited })

@@ -8,6 +8,7 @@ use itertools::Itertools;
 use mysql::prelude::Queryable;
 use mysql::{Conn, Row};
 use parking_lot::Mutex;
+use tamias_runtime::internal::warnings::warn;
 use tamias_runtime::time::{Clock, SystemClock};
 use tamias_runtime::{Error, ErrorKind, Result};
 
@@ -20,7 +21,8 @@ use super::position::FileOffset;
 use super::query::{QueriedRow, comparison, select};
 use super::server::{Server, error, first_text, gtids, in_own_terms, mariadb_snapshot, text};
 use crate::cdc::database::{
-    Connection, Database, KeyRange, ListedTable, LogOffset, OnRow, RemoteTable, Seen, TableId, View,
+    Connection, Database, KeyRange, ListedTable, LogOffset, OnRow, Precision, RemoteTable, Seen, TableId,
+    View,
 };
 use crate::db::Access;
 use crate::db::dialect::Dialect;
@@ -34,6 +36,10 @@ const SESSION: &str = "SET character_set_results = NULL, time_zone = '+00:00', s
 /// MySQL writes a transaction to its log before it lets queries see it. Without GTIDs nothing tells when it has, and it
 /// is taken to have done so after this time.
 const COMMIT_TIME: Duration = Duration::from_secs(1);
+
+/// A table's collation, its type, and whether its engine has transactions.
+const ABOUT_TABLE: &str = "SELECT TABLE_COLLATION, TABLE_TYPE, TRANSACTIONS FROM information_schema.TABLES \
+    LEFT JOIN information_schema.ENGINES USING (ENGINE) WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ?";
 
 /// Where the log ended at some recent times. The oldest comes first.
 pub(super) type OffsetSamples = VecDeque<(Instant, FileOffset)>;
@@ -62,13 +68,24 @@ impl MySqlConnection {
     /// The table's columns as they are now, or `None` if the user sees no such table.
     pub(super) fn define(&mut self, table: &TableId) -> Result<Option<Definition>> {
         let columns = self.columns(table)?;
-        let query =
-            "SELECT TABLE_COLLATION FROM information_schema.TABLES WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ?";
-        let collation = self.rows_about(query, table)?.first().map(|row| text(row, 0));
-        let charset = |collation: String| collation.split('_').next().unwrap_or_default().to_owned();
-        Ok(collation
-            .filter(|_| !columns.is_empty())
-            .map(|collation| Definition::of_columns(&columns, charset(collation))))
+        let Some(row) = self.rows_about(ABOUT_TABLE, table)?.pop().filter(|_| !columns.is_empty()) else {
+            return Ok(None);
+        };
+        if text(&row, 1) == "SYSTEM VERSIONED" {
+            return Err(system_versioned(table));
+        }
+        // The columns that the user may not read are not listed, but the log has them.
+        let all_columns = self.conn.query_drop(format!("SELECT * FROM {} LIMIT 0", quoted(table)));
+        all_columns.map_err(|cause| self.server.error_needing(cause, "SELECT", &quoted(table)))?;
+        let has_lost_characters = |kind: &Kind| matches!(kind, Kind::Enum(labels) | Kind::Set(labels) if labels.concat().contains('?'));
+        for column in columns.iter().filter(|column| has_lost_characters(&column.kind)) {
+            warn(format!(
+                "a label of the column `{}` of {table} has a `?`. If that stands for a character of four bytes, which the server does not show there, it is read as `?`",
+                column.name
+            ));
+        }
+        let charset = text(&row, 0).split('_').next().unwrap_or_default().to_owned();
+        Ok(Some(Definition::of_columns(&columns, charset)))
     }
 
     /// That of the server, if the database has gone.
@@ -114,7 +131,7 @@ impl MySqlConnection {
         self.conn.exec(query, (&table.schema, &table.name)).map_err(error)
     }
 
-    fn end_of_log(&mut self) -> Result<FileOffset> {
+    pub(super) fn end_of_log(&mut self) -> Result<FileOffset> {
         Ok(self.server.log_status(&mut self.conn)?.end)
     }
 
@@ -256,12 +273,18 @@ impl Connection<MySql> for MySqlConnection {
     fn begin_snapshot(
         &mut self,
         table: &TableId,
-        must_be_exact: bool,
+        precision: Precision,
     ) -> Result<(View<Transaction>, LogOffset)> {
+        if self.rows_about(ABOUT_TABLE, table)?.first().is_some_and(|row| text(row, 2) == "NO") {
+            return Err(Error::unsupported(format!(
+                "the snapshot of {table}, which has neither a unique key nor transactions"
+            ))
+            .help(format!("give it a primary key, or run ALTER TABLE {} ENGINE = InnoDB", quoted(table))));
+        }
         let (before_end, end): (View<Transaction>, _) = if self.server.is_mariadb() {
             self.begin()?;
             (Box::new(|_| Seen::Yes), mariadb_snapshot(&mut self.conn)?.1)
-        } else if must_be_exact {
+        } else if precision == Precision::Exact {
             (Box::new(|_| Seen::Yes), self.begin_under_lock(table)?)
         } else {
             let view = self.view()?;
@@ -277,6 +300,11 @@ impl Connection<MySql> for MySqlConnection {
     fn end_snapshot(&mut self) -> Result<()> {
         self.conn.query_drop("COMMIT").map_err(error)
     }
+}
+
+fn system_versioned(table: &TableId) -> Error {
+    Error::unsupported(format!("the log of {table}, which is system-versioned"))
+        .help("read it with the `jdbc` connector, or have the pattern leave it out")
 }
 
 pub(super) fn log_in(settings: &Settings) -> Result<Conn> {

@@ -3,22 +3,21 @@
 //! These are the tables that the source selects, and any other that it has seen being made in their databases, since a
 //! tool that changes a table online makes a copy and later gives that the table's name.
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use serde::{Deserialize, Serialize};
 use tamias_runtime::Result;
 
+use super::MySql;
 use super::column::{Column, Kind};
 use super::ddl::{Alteration, ColumnClause, DEFAULT_CHARSET, Place};
-use crate::cdc::database::{Saved, TableId, from_json, to_json};
+use super::position::FileOffset;
+use crate::cdc::connections::Connections;
+use crate::cdc::database::TableId;
+use crate::cdc::saved::{Saved, SavedTables};
 
-/// The start of the name under which a definition is saved. Its [`TableId`] follows, as JSON.
-const PREFIX: &str = "definition ";
-
-#[derive(Default)]
 pub(super) struct Definitions {
-    tables: BTreeMap<TableId, Definition>,
-    unsaved: BTreeSet<TableId>,
+    pub(super) tables: SavedTables<Definition>,
+    /// Where the log ended when a definition was last asked of the server. From there on, none is from later.
+    pub(super) asked_at: Option<FileOffset>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -38,22 +37,7 @@ pub(super) struct ColumnDefinition {
 
 impl Definitions {
     pub(super) fn restore(saved: &Saved) -> Result<Self> {
-        let mut tables = BTreeMap::new();
-        for (name, text) in saved {
-            // One that has been removed is saved as `null`.
-            if let Some(id) = name.strip_prefix(PREFIX)
-                && let Some(definition) = from_json(text)?
-            {
-                tables.insert(from_json(id)?, definition);
-            }
-        }
-        Ok(Self { tables, unsaved: BTreeSet::new() })
-    }
-
-    /// Those that have changed since the last call.
-    pub(super) fn save(&mut self) -> Vec<(String, String)> {
-        let entry = |id: TableId| (format!("{PREFIX}{}", to_json(&id)), to_json(&self.tables.get(&id)));
-        std::mem::take(&mut self.unsaved).into_iter().map(entry).collect()
+        Ok(Self { tables: SavedTables::restore("definition ", saved)?, asked_at: None })
     }
 
     pub(super) fn get(&self, table: &TableId) -> Option<&Definition> {
@@ -62,16 +46,33 @@ impl Definitions {
 
     /// `None` removes it. Returns what it was.
     pub(super) fn set(&mut self, table: &TableId, definition: Option<Definition>) -> Option<Definition> {
-        let before = match definition {
-            Some(definition) => self.tables.insert(table.clone(), definition),
-            None => Some(self.tables.remove(table)?),
-        };
-        self.unsaved.insert(table.clone());
+        let before = self.tables.remove(table);
+        if let Some(definition) = definition {
+            self.tables.insert(table.clone(), definition);
+        }
         before
     }
 
-    pub(super) fn tables_in(&self, database: &str) -> Vec<TableId> {
-        self.tables.keys().filter(|table| table.schema == database).cloned().collect()
+    /// Takes the definition that the server has now, or none if it has no such table.
+    pub(super) fn ask(&mut self, table: &TableId, connections: &Connections<MySql>) -> Result<()> {
+        let asked = table.clone();
+        let (current, end) =
+            connections.call(move |connection| Ok((connection.define(&asked)?, connection.end_of_log()?)))?;
+        self.set(table, current.map(|current| Definition { is_from_later: true, ..current }));
+        self.asked_at = Some(end);
+        Ok(())
+    }
+
+    /// Notes that the log has been followed up to `offset`.
+    pub(super) fn reach(&mut self, offset: FileOffset) {
+        if self.asked_at.take_if(|end| *end <= offset).is_none() {
+            return;
+        }
+        for table in self.tables.tables_where(|_, definition| definition.is_from_later) {
+            if let Some(definition) = self.tables.get_mut(&table) {
+                definition.is_from_later = false;
+            }
+        }
     }
 }
 

@@ -46,7 +46,10 @@ pub(super) enum Event {
     /// The time is in seconds since the epoch.
     Begin(Transaction, i64),
     TableMap(Vec<u8>),
-    Rows(RowsEvent),
+    Rows(Arc<RowsEvent>),
+    Savepoint(String),
+    /// The transaction goes back to a savepoint, or else to its start.
+    RollBack(Option<String>),
     /// Any statement but those that begin or end a transaction, with the database that its session was in.
     Statement {
         database: String,
@@ -101,14 +104,14 @@ pub(super) fn rows_format(event: u8) -> Option<RowsFormat> {
             is_compressed: false,
         });
     }
-    let families = [
+    let tables = [
         (code::ROWS, true, false),
         (code::OLD_ROWS, false, false),
         (code::COMPRESSED_ROWS, true, true),
         (code::COMPRESSED_OLD_ROWS, false, true),
     ];
     let (codes, has_extra_header, is_compressed) =
-        families.into_iter().find(|(codes, ..)| codes.contains(&event))?;
+        tables.into_iter().find(|(codes, ..)| codes.contains(&event))?;
     let operation =
         [Operation::Insert, Operation::Update, Operation::Delete][usize::from(event - codes.start())];
     Some(RowsFormat { operation, has_extra_header, is_compressed })

@@ -32,7 +32,7 @@ impl History<'_> {
             Statement::Drop(tables) => self.drop_tables(tables)?,
             Statement::DropDatabase(name) => {
                 let name = if self.folds_names { name.to_lowercase() } else { name };
-                self.drop_tables(self.definitions.tables_in(&name))?;
+                self.drop_tables(self.definitions.tables.tables_where(|table, _| table.schema == name))?;
             }
             Statement::Truncate(table) => self.tell(self.folded(table), TableEvent::Truncated)?,
             Statement::ChangeRows(tables) => {
@@ -73,7 +73,7 @@ impl History<'_> {
             }
             None => None,
         };
-        self.definitions.set(&table, definition);
+        self.define(&table, definition)?;
         self.tell(table, TableEvent::Created)
     }
 
@@ -94,11 +94,11 @@ impl History<'_> {
                 Some(after) if is_selected => self.warn_of_rounding(&table, &before, after),
                 None if before.is_from_later && self.changes.progress.has_given_rows(&table) => self.warn(&format!(
                     "{table} has been altered, and its earlier changes were read by the columns that it had later. If \
-                     columns of one type have changed places, start the job afresh from a snapshot"
+                     a column that is read has changed its place, its sign, its character set or its labels, start the job afresh from a snapshot"
                 )),
                 _ => {}
             }
-            self.definitions.set(&table, after);
+            self.define(&table, after)?;
         }
         self.tell(table.clone(), TableEvent::Altered)?;
         for alteration in alterations {
@@ -123,11 +123,11 @@ impl History<'_> {
             if let (Some(before), Some(after), true) = (&before[index], &definition, self.selects(to)?) {
                 self.warn_of_rounding(to, before, after);
             }
-            self.definitions.set(to, definition);
-            // A table whose name is taken again at once has been replaced, and its rows are still those of that name.
-            let is_replaced = pairs[index + 1..].iter().any(|(_, later)| later == from);
-            let from = (!is_replaced && self.selects(from)?).then(|| from.clone());
+            self.define(to, definition)?;
             let to = self.selects(to)?.then(|| to.clone());
+            // A table that makes way for a copy of itself has been replaced, and its rows are still those of its name.
+            let is_replaced = to.is_none() && pairs[index + 1..].iter().any(|(_, later)| later == from);
+            let from = (!is_replaced && self.selects(from)?).then(|| from.clone());
             if from.is_some() || to.is_some() {
                 self.events.push(TableEvent::Renamed { from, to });
             }
@@ -142,6 +142,15 @@ impl History<'_> {
                 self.tell(table, TableEvent::Dropped)?;
             }
         }
+        Ok(())
+    }
+
+    /// The server is asked for a definition that is needed and not known, before the table changes again.
+    fn define(&mut self, table: &TableId, definition: Option<Definition>) -> Result<()> {
+        if definition.is_none() && self.selects(table)? {
+            return self.definitions.ask(table, self.connections);
+        }
+        self.definitions.set(table, definition);
         Ok(())
     }
 

@@ -15,6 +15,8 @@ mod history;
 #[cfg(any(test, feature = "fuzzing"))]
 pub(super) mod invariants;
 mod json;
+mod mapped_tables;
+mod open_transaction;
 mod options;
 mod position;
 mod query;
@@ -106,7 +108,7 @@ impl Database for MySql {
         let MySqlOptions { databases, tables, .. } = &self.options;
         Error::invalid_option(format!("no table matches '{}' in a database that matches '{}'", tables.text, databases.text))
             .help(format!(
-                "check `database-name` and `table-name`; a table is hidden from the user until: GRANT SELECT ON *.* TO {}",
+                "check `database-name`, and `table-name`, which has no database in it and matches no view; a table is hidden from the user until: GRANT SELECT ON its_database.* TO {}",
                 self.options.account()
             ))
     }

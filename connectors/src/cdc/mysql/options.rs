@@ -10,7 +10,9 @@ use tamias_runtime::types::TypeKind;
 use tamias_runtime::{Error, Result};
 
 use super::gtid::Gtids;
-use crate::cdc::options::{CaptureOptions, DATABASE_NAME, Endpoint, NamePattern, TABLE_NAME, flag};
+use crate::cdc::options::{
+    CaptureOptions, DATABASE_NAME, Endpoint, NamePattern, TABLE_NAME, flag, startup_mode,
+};
 use crate::db::dialect::Dialect;
 use crate::db::mysql::Settings;
 
@@ -34,7 +36,7 @@ const HEARTBEAT_INTERVAL: ConfigOption<Duration> = ConfigOption {
 };
 const STARTUP_MODE: ConfigOption<Mode> = ConfigOption {
     key: "scan.startup.mode",
-    default: None,
+    default: Some("initial"),
     parse: |text| {
         let modes = [
             ("initial", Mode::Initial),
@@ -46,11 +48,11 @@ const STARTUP_MODE: ConfigOption<Mode> = ConfigOption {
         ];
         parse::one_of(text, &modes)
     },
-    doc: "Where a job starts that does not resume. By default, `initial`.",
+    doc: "Where a job starts that does not resume.",
 };
 const DEBEZIUM_SNAPSHOT_MODE: ConfigOption<Mode> = ConfigOption {
     key: "debezium.snapshot.mode",
-    default: Some("initial"),
+    default: None,
     parse: |text| {
         let modes = [
             ("initial", Mode::Initial),
@@ -58,11 +60,12 @@ const DEBEZIUM_SNAPSHOT_MODE: ConfigOption<Mode> = ConfigOption {
             ("initial_only", Mode::Snapshot),
             ("never", Mode::Earliest),
             ("schema_only", Mode::Latest),
+            ("schema_only_recovery", Mode::Latest),
             ("no_data", Mode::Latest),
         ];
         parse::one_of(text, &modes)
     },
-    doc: "Debezium's name for `scan.startup.mode`, which comes before it.",
+    doc: "Debezium's name for `scan.startup.mode`.",
 };
 const START_FILE: ConfigOption<String> = ConfigOption {
     key: "scan.startup.specific-offset.file",
@@ -146,8 +149,7 @@ impl MySqlOptions {
             .any(|column| matches!(column.ty.kind, TypeKind::Timestamp(_) | TypeKind::TimestampLtz(_)));
         capture.zone = zone.unwrap_or_else(TimeZone::system);
 
-        let debezium_mode = options.get(&DEBEZIUM_SNAPSHOT_MODE)?;
-        let mode = options.get_optional(&STARTUP_MODE)?.unwrap_or(debezium_mode);
+        let mode = startup_mode(options, &STARTUP_MODE, &DEBEZIUM_SNAPSHOT_MODE, "true")?;
         capture.takes_snapshot = matches!(mode, Mode::Initial | Mode::Snapshot);
         capture.follows_log = mode != Mode::Snapshot;
 

@@ -1,5 +1,8 @@
 //! A source's position in the binary log, as checkpoints hold it.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use super::events::Transaction;
@@ -44,9 +47,12 @@ pub(super) struct Position {
 pub(super) struct Unfinished {
     pub(super) start: FileOffset,
     pub(super) gtid: Option<Gtid>,
-    /// How many changes of the source's tables have been emitted.
-    pub(super) changes: u64,
+    /// What has been emitted.
+    pub(super) changes: ChangeCounts,
 }
+
+/// How many changes a transaction has had of each table. They are counted apart, as an edit may select other tables.
+pub(super) type ChangeCounts = BTreeMap<Arc<str>, u64>;
 
 impl Position {
     pub(super) fn is_after(&self, transaction: &Transaction) -> bool {
@@ -56,12 +62,12 @@ impl Position {
     }
 
     /// How many changes of the transaction have been emitted. The caller answers for those from now on.
-    pub(super) fn take_unfinished(&mut self, transaction: &Transaction) -> u64 {
+    pub(super) fn take_unfinished(&mut self, transaction: &Transaction) -> ChangeCounts {
         let is_same = |own: &mut Unfinished| match (&own.gtid, &transaction.gtid) {
             (Some(own), Some(gtid)) => own == gtid,
             _ => own.start == transaction.start,
         };
-        self.unfinished.extract_if(.., is_same).map(|own| own.changes).sum()
+        self.unfinished.extract_if(.., is_same).flat_map(|own| own.changes).collect()
     }
 
     pub(super) fn advance(&mut self, offset: FileOffset) {

@@ -12,15 +12,15 @@ use tamias_runtime::{Error, ErrorKind, Result};
 use super::MySql;
 use super::connection::{MySqlConnection, log_in};
 use super::definitions::{Definition, Definitions};
+use super::events::Transaction;
 use super::follower::BinlogFollower;
 use super::gtid::Gtids;
 use super::options::Startup;
 use super::position::{FileOffset, LOG, Position};
 use super::server::{LogFile, Server, error, first_text, gtids, mariadb_snapshot};
 use super::stream::Stream;
-use crate::cdc::database::{
-    Connection, Database, ListedTable, LogRequest, OpenLog, Start, from_json, position_is_lost,
-};
+use crate::cdc::database::{Connection, Database, ListedTable, LogRequest, OpenLog, Seen, Start};
+use crate::cdc::saved::{from_json, position_is_lost};
 
 /// The numbers from which a job without `server-id` draws one. They are far from those that people choose.
 const RANDOM_SERVER_IDS: std::ops::Range<u32> = 1 << 30..1 << 31;
@@ -107,12 +107,32 @@ fn start_of(
         None => first_position(database, connection, &mut definitions)?,
     };
     position.selection = selection;
+    let earlier_server = position.server.clone();
     fit_to_server(&mut position, connection)?;
+    if position.server != earlier_server {
+        tracing::info!(
+            "the server has changed from {earlier_server} to {}, so its log is found by GTIDs",
+            position.server
+        );
+    }
     if has_new_selection {
+        for ListedTable { id, .. } in &tables {
+            if definitions.get(id).is_none() {
+                definitions.set(
+                    id,
+                    connection.define(id)?.map(|current| Definition { is_from_later: true, ..current }),
+                );
+            }
+        }
         check_that_changes_are_logged(&tables, connection)?;
     }
+    definitions.asked_at = Some(connection.end_of_log()?);
+    // Without GTIDs, the snapshot itself gives those transactions time.
+    if request.is_in_snapshot && connection.server.has_gtids() {
+        check_that_position_is_visible(&position, connection)?;
+    }
     let follower = BinlogFollower::new(connection.server.clone(), position.clone(), definitions);
-    Ok((position, Start { follower, tables, may_have_missed_rows: has_new_selection }))
+    Ok((position, Start { follower, events: Vec::new(), tables, may_have_missed_rows: has_new_selection }))
 }
 
 /// Where a source starts afresh, and its tables. It also finds their `definitions`.
@@ -194,11 +214,6 @@ fn fit_to_server(position: &mut Position, connection: &mut MySqlConnection) -> R
                 "A job can move to a replica if both have `gtid_mode = ON`",
             ));
         }
-        tracing::info!(
-            "the server has changed from {} to {}, so its log is found by GTIDs",
-            position.server,
-            server.identity()
-        );
         position.server = server.identity().to_owned();
         position.offset = None;
     }
@@ -226,6 +241,20 @@ fn fit_to_server(position: &mut Position, connection: &mut MySqlConnection) -> R
             format!("the server lacks transactions that the job has read: {lacking}"),
         )),
     }
+}
+
+/// A transaction may be in the log for long before it is committed, if it waits for a replica.
+fn check_that_position_is_visible(position: &Position, connection: &mut MySqlConnection) -> Result<()> {
+    let view = connection.view()?;
+    let last = position
+        .offset
+        .map(|end| Transaction { start: FileOffset { byte: end.byte.saturating_sub(1), ..end }, gtid: None });
+    let unfinished =
+        position.unfinished.iter().map(|own| Transaction { start: own.start, gtid: own.gtid.clone() });
+    if last.into_iter().chain(unfinished).all(|transaction| view(&transaction) == Seen::Yes) {
+        return Ok(());
+    }
+    Err(Error::new(ErrorKind::Io, "the server has yet to commit a transaction that the job has read"))
 }
 
 fn check_that_changes_are_logged(tables: &[ListedTable], connection: &mut MySqlConnection) -> Result<()> {

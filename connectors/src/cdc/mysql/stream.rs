@@ -17,7 +17,8 @@ use super::gtid::Gtid;
 use super::position::FileOffset;
 use super::row_image::malformed;
 use super::server::{LogFile, Server};
-use crate::cdc::database::{LogStream, Received, position_is_lost};
+use crate::cdc::database::{LogStream, Received};
+use crate::cdc::saved::position_is_lost;
 
 /// The flag of an event that the server has made up for the replica, and that is in no file.
 const ARTIFICIAL: u16 = 0x20;
@@ -148,7 +149,7 @@ impl Stream {
                 Some(format) => {
                     let rows = rows_event(data, format, time).ok_or_else(malformed)?;
                     let bytes = rows.rows.len();
-                    self.push(Event::Rows(rows), bytes);
+                    self.push(Event::Rows(Arc::new(rows)), bytes);
                 }
                 None => self.push_reached(false),
             },
@@ -180,7 +181,17 @@ impl Stream {
             _ => None,
         };
         match inflated.as_deref().unwrap_or(query.query_raw()) {
-            b"COMMIT" | b"ROLLBACK" => self.commit(),
+            b"COMMIT" => self.commit(),
+            b"ROLLBACK" => {
+                self.push(Event::RollBack(None), 0);
+                self.commit();
+            }
+            text if let Some(name) = text.strip_prefix(b"SAVEPOINT ") => {
+                self.push(Event::Savepoint(String::from_utf8_lossy(name).into()), 0)
+            }
+            text if let Some(name) = text.strip_prefix(b"ROLLBACK TO ") => {
+                self.push(Event::RollBack(Some(String::from_utf8_lossy(name).into())), 0);
+            }
             text if text == b"BEGIN" || text.starts_with(b"XA START") => self.state = State::InTransaction,
             text => {
                 let sql = decode(client_charset(&query), text, &mut String::new())

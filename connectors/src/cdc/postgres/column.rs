@@ -28,9 +28,13 @@ pub(super) enum Kind {
     Timestamp(u8),
     Instant(u8),
     Interval,
+    Money,
     /// Its text is its value.
     Other,
 }
+
+/// For the OID of each domain, the OID and the modifier of the type that it is made of.
+pub(super) type Domains = hashbrown::HashMap<u32, (u32, i32)>;
 
 /// A column as the server describes it now.
 #[derive(Clone)]
@@ -49,7 +53,10 @@ pub(super) struct PrintedRow<'a> {
 }
 
 impl Kind {
-    pub(super) fn of(type_oid: u32, modifier: i32) -> Self {
+    pub(super) fn of(mut type_oid: u32, mut modifier: i32, domains: &Domains) -> Self {
+        while let Some(base) = domains.get(&type_oid) {
+            (type_oid, modifier) = *base;
+        }
         let digits = u8::try_from(modifier).unwrap_or(6);
         match Type::from_oid(type_oid).unwrap_or(Type::TEXT) {
             Type::BOOL => Self::Boolean,
@@ -64,13 +71,14 @@ impl Kind {
             Type::TIMESTAMP => Self::Timestamp(digits),
             Type::TIMESTAMPTZ => Self::Instant(digits),
             Type::INTERVAL => Self::Interval,
+            Type::MONEY => Self::Money,
             _ => Self::Other,
         }
     }
 
     /// Text that is not of the usual form is left for the declared type to read or refuse.
     #[inline]
-    fn value(self, text: &str) -> Value<'_> {
+    fn value<'a>(self, text: &'a str, buffer: &'a mut String) -> Value<'a> {
         let value = match self {
             Self::Boolean => Some(Value::Boolean(matches!(text, "t" | "1"))),
             Self::Integer => text.parse().ok().map(Value::Integer),
@@ -84,6 +92,10 @@ impl Kind {
             Self::Timestamp(digits) => timestamp(text).map(|micros| Value::DateTime { micros, digits }),
             Self::Instant(digits) => timestamp(text).map(|micros| Value::Instant { micros, digits }),
             Self::Interval => interval(text).map(Value::Integer),
+            Self::Money => {
+                buffer.extend(text.chars().filter(|c| !matches!(c, '$' | ',')));
+                Some(Value::Text(buffer))
+            }
             Self::Other => None,
         };
         value.unwrap_or(Value::Text(text))
@@ -91,8 +103,8 @@ impl Kind {
 }
 
 impl RemoteRow for PrintedRow<'_> {
-    fn value<'a>(&'a self, column: usize, _: &'a mut String) -> Result<Value<'a>> {
-        Ok(self.values[column].map_or(Value::Null, |text| self.kinds[column].value(text)))
+    fn value<'a>(&'a self, column: usize, buffer: &'a mut String) -> Result<Value<'a>> {
+        Ok(self.values[column].map_or(Value::Null, |text| self.kinds[column].value(text, buffer)))
     }
 
     fn write_key_part(&self, column: usize, key: &mut String) -> Result<()> {

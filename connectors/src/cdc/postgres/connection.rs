@@ -1,24 +1,28 @@
-//! A connection for the queries of a snapshot, and for what the server knows of its tables.
+//! A connection for the queries of a snapshot.
 
 use std::fmt::Write;
+use std::time::Duration;
 
 use itertools::Itertools;
 use postgres_protocol::escape::escape_literal;
 use tamias_runtime::internal::ErrorExt;
-use tamias_runtime::{Error, Result};
+use tamias_runtime::{Error, ErrorKind, Result};
 
 use super::Postgres;
-use super::column::{Column, Kind, PrintedRow};
+use super::catalog::SelectedTable;
+use super::column::{Column, PrintedRow};
 use super::message::Lsn;
 use crate::cdc::database::{
-    Connection, Database, KeyRange, ListedTable, LogOffset, OnRow, RemoteTable, Seen, TableId, View,
+    Connection, Database, KeyRange, ListedTable, LogOffset, OnRow, Precision, RemoteTable, Seen, TableId,
+    View,
 };
 use crate::cdc::keys::SEPARATOR;
 use crate::db::dialect::Dialect;
 use crate::db::postgres::wire::Wire;
 
 /// The settings on which the text of a value depends, and those that would cut a long snapshot short or hide rows from it.
-const SESSION: [(&str, &str); 9] = [
+const SESSION: [(&str, &str); 10] = [
+    ("lc_monetary", "C"),
     ("default_transaction_isolation", "read committed"),
     ("DateStyle", "ISO"),
     ("TimeZone", "UTC"),
@@ -30,7 +34,17 @@ const SESSION: [(&str, &str); 9] = [
     ("row_security", "off"),
 ];
 
-pub(super) const INSUFFICIENT_PRIVILEGE: &str = "42501";
+/// Puts the operators of all types on the search path. `>` might otherwise compare a key as text, and `ORDER BY` not.
+const FIND_ALL_ORDERS: &str = "SELECT set_config('search_path', string_agg(DISTINCT opcnamespace::regnamespace::text, ','), false) FROM pg_opclass";
+
+/// The errors of a query that names a table or a column which is not there.
+const UNDEFINED: [&str; 2] = ["42P01", "42703"];
+
+/// How often a lookup asks whether its transaction has become visible, and the pause in between.
+const VISIBILITY_ATTEMPTS: usize = 200;
+const VISIBILITY_PAUSE: Duration = Duration::from_millis(5);
+
+const INSUFFICIENT_PRIVILEGE: &str = "42501";
 
 /// The position up to which a slot can be read now, and the one at which the next record will be written.
 const ENDS_OF_LOG: &str = "SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END, \
@@ -47,86 +61,50 @@ pub(super) struct PostgresConnection {
     database: Postgres,
 }
 
-/// A table that can be captured.
-pub(super) struct CatalogTable {
-    pub(super) id: TableId,
-    pub(super) oid: String,
-    pub(super) is_partitioned: bool,
-    /// The OID of the table whose partition it is, or else empty.
-    parent: String,
-    estimated_rows: u64,
-    /// The letter of its `REPLICA IDENTITY`.
-    pub(super) identity: String,
-    pub(super) is_logged: bool,
-}
-
-/// A table that a source selects, and the partitions at all levels below it.
-pub(super) struct Family {
-    pub(super) root: CatalogTable,
-    pub(super) partitions: Vec<CatalogTable>,
-}
-
 impl PostgresConnection {
     pub(super) fn new(database: &Postgres) -> Result<Self> {
-        Ok(Self {
-            wire: connect(database, &[])?,
-            role: Dialect::Postgres.quote(&database.options.user),
-            database: database.clone(),
-        })
+        let mut wire = connect(database, &[])?;
+        wire.rows(FIND_ALL_ORDERS)?;
+        Ok(Self { wire, role: Dialect::Postgres.quote(&database.options.user), database: database.clone() })
     }
 
-    /// The tables that `database` selects. A partition of one of those counts as a part of that.
-    pub(super) fn families(&mut self, database: &Postgres) -> Result<Vec<Family>> {
-        let query = "SELECT nspname, relname, c.oid, relkind, relreplident, relpersistence, greatest(reltuples, 0)::int8, \
-            (SELECT inhparent FROM pg_inherits WHERE inhrelid = c.oid AND relispartition) \
-            FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE relkind IN ('r', 'p') AND relpersistence <> 't' ORDER BY 1, 2";
-        let mut children = self
-            .wire
-            .rows(query)?
-            .into_iter()
-            .filter_map(CatalogTable::new)
-            .into_group_map_by(|table| table.parent.clone());
-        let mut families = Vec::new();
-        let mut candidates = children.remove("").unwrap_or_default();
-        while let Some(table) = candidates.pop() {
-            let mut below = children.remove(&table.oid).unwrap_or_default();
-            if !database.selects(&table.id)? {
-                candidates.extend(below);
-                continue;
-            }
-            let mut partitions = Vec::new();
-            while let Some(partition) = below.pop() {
-                below.extend(children.remove(&partition.oid).unwrap_or_default());
-                partitions.push(partition);
-            }
-            families.push(Family { root: table, partitions });
-        }
-        Ok(families)
-    }
-
-    /// The `wanted` columns of the row whose columns have the values in `key`.
+    /// The `wanted` columns of the row whose columns have the values in `key`, at some time after `transaction`. It gives
+    /// `None` if there is no such row by then, and NULLs if the table no longer has all those columns.
     pub(super) fn look_up(
         &mut self,
         table: &TableId,
         key: &[(String, String)],
         wanted: &[String],
-    ) -> Result<Vec<Option<String>>> {
+        transaction: u32,
+    ) -> Result<Option<Vec<Option<String>>>> {
+        let mut attempts = 0..VISIBILITY_ATTEMPTS;
+        while self.view()?(&transaction) != Seen::Yes {
+            attempts.next().ok_or_else(|| {
+                Error::new(ErrorKind::Io, "the server has yet to commit a transaction that the job has read")
+            })?;
+            std::thread::sleep(VISIBILITY_PAUSE);
+        }
         let quote = |name: &String| Dialect::Postgres.quote(name);
         let condition = key
             .iter()
             .map(|(name, value)| format!("{} = {}", quote(name), escape_literal(value)))
             .join(" AND ");
-        let mut values = Vec::new();
         let query = format!(
             "SELECT {} FROM {} WHERE {condition} LIMIT 1",
             wanted.iter().map(quote).join(", "),
             quoted(table)
         );
-        self.wire.query(&query, &mut |row| {
-            values = row.iter().map(|value| value.map(str::to_owned)).collect();
+        let mut values = None;
+        let outcome = self.wire.query(&query, &mut |row| {
+            values = Some(row.iter().map(|value| value.map(str::to_owned)).collect());
             Ok(())
-        })?;
-        Ok(values)
+        });
+        match outcome {
+            Err(error) if error.kind() != ErrorKind::Io && UNDEFINED.contains(&self.wire.last_state()) => {
+                Ok(Some(vec![None; wanted.len()]))
+            }
+            other => other.map(|()| values),
+        }
     }
 
     /// The position up to which a slot can be read now, and the end of all that has been written.
@@ -174,78 +152,13 @@ impl PostgresConnection {
     }
 }
 
-impl CatalogTable {
-    fn new(row: Vec<String>) -> Option<Self> {
-        let [schema, name, oid, kind, identity, persistence, rows, parent] = row.try_into().ok()?;
-        Some(Self {
-            id: TableId { schema, name },
-            oid,
-            is_partitioned: kind == "p",
-            parent,
-            estimated_rows: rows.parse().unwrap_or(0),
-            identity,
-            is_logged: persistence == "p",
-        })
-    }
-}
-
-impl Family {
-    pub(super) fn members(&self) -> impl Iterator<Item = &CatalogTable> {
-        [&self.root].into_iter().chain(&self.partitions)
-    }
-
-    pub(super) fn listed(&self) -> ListedTable {
-        let leaves = self.members().filter(|table| !table.is_partitioned);
-        ListedTable {
-            id: self.root.id.clone(),
-            estimated_rows: leaves.map(|table| table.estimated_rows).sum(),
-        }
-    }
-}
-
 impl Connection<Postgres> for PostgresConnection {
     fn list_tables(&mut self, database: &Postgres) -> Result<Vec<ListedTable>> {
-        Ok(self.families(database)?.iter().map(Family::listed).collect())
+        Ok(self.selected_tables(database)?.iter().map(SelectedTable::listed).collect())
     }
 
     fn describe(&mut self, table: &TableId) -> Result<Option<RemoteTable<Column>>> {
-        let oid = format!(
-            "(SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE nspname = {} AND relname = {})",
-            escape_literal(&table.schema),
-            escape_literal(&table.name)
-        );
-        // The log lacks generated columns, so the snapshot must too.
-        let columns = self.wire.rows(&format!(
-            "SELECT attnum, attnotnull, attname, atttypid, atttypmod, format_type(atttypid, atttypmod) || coalesce(( \
-                SELECT ' COLLATE ' || collnamespace::regnamespace || '.' || quote_ident(collname) FROM pg_collation WHERE oid = attcollation), '') \
-             FROM pg_attribute a WHERE attrelid = {oid} AND attnum > 0 AND NOT attisdropped \
-                AND coalesce(to_jsonb(a) ->> 'attgenerated', '') = '' ORDER BY attnum"
-        ))?;
-        // A delete may have only the columns of the replica identity.
-        let indexes = self.wire.rows(&format!(
-            "SELECT indkey, coalesce(to_jsonb(i) ->> 'indnkeyatts', indnatts::text), indisunique AND indimmediate \
-             FROM pg_index i JOIN pg_class c ON c.oid = indexrelid JOIN pg_am m ON m.oid = relam \
-             WHERE indrelid = {oid} AND amname = 'btree' AND indisvalid AND indpred IS NULL \
-             ORDER BY indisreplident DESC, indisprimary DESC, indexrelid"
-        ))?;
-        let position =
-            |number: &str| columns.iter().position(|column| column[0] == number && column[1] == "t");
-        let key_of =
-            |index: &Vec<String>| index[0].split(' ').take(index[1].parse().ok()?).map(position).collect();
-        let unique = indexes.iter().filter(|index| index[2] == "t").find_map(key_of);
-        let is_key_unique = unique.is_some();
-        let first_column = |index: &Vec<String>| position(index[0].split(' ').next()?);
-        let key = unique.unwrap_or_else(|| Vec::from_iter(indexes.iter().find_map(first_column)));
-        let column = |row: &Vec<String>| {
-            let kind = Kind::of(row[3].parse().unwrap_or(0), row[4].parse().unwrap_or(-1));
-            Column { name: row[2].clone(), kind, is_nullable: row[1] != "t", sql_type: row[5].clone() }
-        };
-        Ok((!columns.is_empty()).then(|| RemoteTable {
-            id: table.clone(),
-            columns: columns.iter().map(column).collect(),
-            key,
-            is_key_unique,
-        }))
+        self.describe_table(table)
     }
 
     fn read(&mut self, table: &RemoteTable<Column>, range: KeyRange<'_>, on_row: OnRow<'_>) -> Result<()> {
@@ -301,7 +214,7 @@ impl Connection<Postgres> for PostgresConnection {
         Ok(LogOffset { byte: end.0, ..LogOffset::default() })
     }
 
-    fn begin_snapshot(&mut self, table: &TableId, _: bool) -> Result<(View<u32>, LogOffset)> {
+    fn begin_snapshot(&mut self, table: &TableId, _: Precision) -> Result<(View<u32>, LogOffset)> {
         // Any query takes this lock, which holds up no writer. Without it, a table that is rewritten now would look empty.
         let begin = format!(
             "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; LOCK TABLE {} IN ACCESS SHARE MODE",

@@ -3,36 +3,22 @@
 use std::sync::Arc;
 
 use hashbrown::HashMap;
-use serde::{Deserialize, Serialize};
-use tamias_runtime::{Error, Result};
+use tamias_runtime::Result;
 
 use super::Postgres;
-use super::column::{Kind, PrintedRow};
-use super::connection::quoted;
-use super::message::{Lsn, Message, Operation, Relation, Tuple, malformed};
+use super::known_tables::KnownTables;
+use super::message::{Lsn, Message, Relation};
+use super::position::{LOG, Position};
 use super::stream::Confirmable;
-use crate::cdc::binding::Binding;
-use crate::cdc::changes::{Change, Changes, Origin};
+use super::table::{Table, Transaction};
+use crate::cdc::changes::Changes;
 use crate::cdc::connections::Connections;
-use crate::cdc::database::{Database, Follower, LogOffset, TableEvent, TableId, to_json};
-
-/// The name under which the position is saved.
-pub(super) const LOG: &str = "log";
-
-/// The transactions whose commits start before `lsn` have been emitted.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) struct Position {
-    /// The identifier of the cluster, which its standbys share.
-    pub(super) system: String,
-    pub(super) slot: String,
-    pub(super) publication: String,
-    pub(super) lsn: Lsn,
-    /// The start of the commit of a transaction, and how many of its changes to the source's tables have been emitted.
-    pub(super) unfinished: Option<(Lsn, u64)>,
-}
+use crate::cdc::database::{Database, Follower, LogOffset, TableEvent};
+use crate::cdc::saved::to_json;
 
 pub(super) struct WalFollower {
     position: Position,
+    known: KnownTables,
     confirmable: Arc<Confirmable>,
     /// How far this connection has come, which may be before the position.
     reached: Lsn,
@@ -40,31 +26,28 @@ pub(super) struct WalFollower {
     open: Option<OpenTransaction>,
     /// The tables that the source selects, by their OIDs.
     tables: HashMap<u32, Table>,
+    /// The last message, if it was of this kind.
+    last_relation: Option<Relation>,
     last_change_time: Option<i64>,
 }
 
 struct OpenTransaction {
-    number: u32,
+    transaction: Transaction,
     commit: Lsn,
-    time: i64,
-    /// How many changes of the source's tables it has had so far.
+    /// How many changes it has had so far.
     changes: u64,
 }
 
-struct Table {
-    binding: Arc<Binding>,
-    kinds: Vec<Kind>,
-    identity: Vec<usize>,
-}
-
 impl WalFollower {
-    pub(super) fn new(position: Position, confirmable: &Arc<Confirmable>) -> Self {
+    pub(super) fn new(position: Position, known: KnownTables, confirmable: &Arc<Confirmable>) -> Self {
         Self {
             position,
+            known,
             confirmable: confirmable.clone(),
             reached: Lsn(0),
             open: None,
             tables: HashMap::new(),
+            last_relation: None,
             last_change_time: None,
         }
     }
@@ -76,15 +59,15 @@ impl WalFollower {
         self.confirmable.pass(self.position.lsn);
     }
 
-    /// Counts a change of the open transaction, and returns whether it is yet to be emitted.
-    fn count_change(&mut self) -> bool {
-        let Some(open) = &mut self.open else { return false };
+    /// Counts a change, and gives its transaction if it is yet to be emitted.
+    fn count_change(&mut self) -> Option<Transaction> {
+        let open = self.open.as_mut()?;
         open.changes += 1;
-        let is_new = self.position.unfinished.is_none_or(|emitted| emitted < (open.commit, open.changes));
-        if is_new {
-            self.position.unfinished = Some((open.commit, open.changes));
+        if self.position.unfinished.is_some_and(|emitted| emitted >= (open.commit, open.changes)) {
+            return None;
         }
-        is_new
+        self.position.unfinished = Some((open.commit, open.changes));
+        Some(open.transaction)
     }
 
     fn describe(
@@ -93,69 +76,21 @@ impl WalFollower {
         changes: &Changes<Postgres>,
         database: &Postgres,
     ) -> Result<Vec<TableEvent>> {
-        let Relation { oid, table, names, kinds, identity } = relation;
-        let before = self.tables.remove(oid);
-        let is_selected = database.selects(table)?;
-        let event = match &before {
-            Some(before) if before.binding.table != *table => Some(TableEvent::Renamed {
-                from: Some(before.binding.table.clone()),
-                to: is_selected.then(|| table.clone()),
-            }),
-            Some(before) if (&before.binding.remote_names, &before.kinds) != (names, kinds) => {
-                Some(TableEvent::Altered(table.clone()))
+        let name = match self.known.name_of(relation.oid) {
+            Some(name) => name,
+            // Another table of a known name is left for the next connection, which finds it in the catalog.
+            None if self.known.tables.get(&relation.table).is_none()
+                && database.selects(&relation.table)? =>
+            {
+                &relation.table
             }
-            _ => None,
+            None => return Ok(Vec::new()),
         };
-        if is_selected {
-            let binding = Arc::new(changes.scan.bind(table, names.clone())?);
-            self.tables.insert(*oid, Table { binding, kinds: kinds.clone(), identity: identity.clone() });
-        }
-        Ok(event.filter(|_| self.open.is_some()).into_iter().collect())
-    }
-
-    fn read_change(
-        &self,
-        table: &Table,
-        operation: Operation,
-        mut input: &[u8],
-        changes: &mut Changes<Postgres>,
-        connections: &Connections<Postgres>,
-    ) -> Result<()> {
-        let Some(open) = &self.open else { return Ok(()) };
-        let mut next_tuple = || Tuple::parse(&mut input, table.kinds.len()).ok_or_else(malformed);
-        let first = next_tuple()?;
-        let (old, mut new) = match operation {
-            Operation::Update if first.tag != b'N' => (Some(first), Some(next_tuple()?)),
-            Operation::Delete => (Some(first), None),
-            _ => (None, Some(first)),
-        };
-        let has_whole_old_row = old.as_ref().is_some_and(|old| old.tag == b'O');
-        if operation != Operation::Insert && !has_whole_old_row && !changes.scan.options.is_upsert {
-            return Err(lacks_old_rows(&table.binding.table, "; then start the job afresh"));
-        }
-        let fetched;
-        if let Some(new) = &mut new {
-            new.unchanged.retain(|&column| {
-                let known = old.as_ref().and_then(|old| old.values[column]);
-                new.values[column] = known;
-                known.is_none() && table.binding.sources.contains(&Some(column))
-            });
-            fetched = fetch_unchanged(table, new, connections)?;
-            for (&column, value) in new.unchanged.iter().zip(&fetched) {
-                new.values[column] = value.as_deref();
-            }
-        }
-        let [old, new] = [&old, &new].map(|tuple| {
-            tuple.as_ref().map(|tuple| PrintedRow { kinds: &table.kinds, values: &tuple.values })
-        });
-        let change = match (&old, &new) {
-            (Some(old), Some(new)) => Change::Update(Some(old), new),
-            (None, Some(new)) if operation == Operation::Update => Change::Update(None, new),
-            (None, Some(new)) => Change::Insert(new),
-            (Some(old), None) => Change::Delete(old),
-            (None, None) => return Ok(()),
-        };
-        changes.push(&Origin { binding: &table.binding, transaction: &open.number, time: open.time }, change)
+        let binding = Arc::new(changes.scan.bind(name, relation.names.clone())?);
+        let before = self.tables.remove(&relation.oid);
+        let is_altered = before.as_ref().is_some_and(|before| !before.has_columns_of(relation));
+        self.tables.insert(relation.oid, Table::new(relation, binding, before));
+        Ok(Vec::from_iter(is_altered.then(|| TableEvent::Altered(name.clone()))))
     }
 }
 
@@ -170,15 +105,12 @@ impl Follower<Postgres> for WalFollower {
         changes: &mut Changes<Postgres>,
         connections: &Connections<Postgres>,
     ) -> Result<Vec<TableEvent>> {
+        let last_relation = self.last_relation.take();
         match *message {
             Message::Begin { transaction: number, commit, time } => {
                 self.last_change_time = Some(time);
-                self.open = (commit >= self.position.lsn).then_some(OpenTransaction {
-                    number,
-                    commit,
-                    time,
-                    changes: 0,
-                });
+                let open = OpenTransaction { transaction: Transaction { number, time }, commit, changes: 0 };
+                self.open = (commit >= self.position.lsn).then_some(open);
             }
             Message::Commit(end) => {
                 self.open = None;
@@ -189,21 +121,24 @@ impl Follower<Postgres> for WalFollower {
                 self.reach(lsn);
             }
             Message::Relation(ref relation) => {
+                self.last_relation = Some(relation.clone());
                 return self.describe(relation, changes, connections.database());
             }
             Message::Change { relation, operation, ref rows } => {
-                if self.tables.contains_key(&relation) && self.count_change() {
-                    self.read_change(&self.tables[&relation], operation, rows, changes, connections)?;
+                let transaction = self.count_change();
+                let Some(table) = self.tables.get_mut(&relation) else { return Ok(Vec::new()) };
+                if let Some(partition) = last_relation.filter(|last| last.oid != relation) {
+                    table.note_partition(partition, &changes.scan);
+                }
+                if let Some(transaction) = transaction {
+                    table.read_change(operation, rows, transaction, changes, connections)?;
                 }
             }
-            Message::Truncate(ref relations) => {
+            Message::Truncate(ref relations) if self.count_change().is_some() => {
                 let tables = relations.iter().filter_map(|oid| self.tables.get(oid));
-                let events: Vec<_> =
-                    tables.map(|table| TableEvent::Truncated(table.binding.table.clone())).collect();
-                if !events.is_empty() && self.count_change() {
-                    return Ok(events);
-                }
+                return Ok(tables.map(|table| TableEvent::Truncated(table.name().clone())).collect());
             }
+            Message::Truncate(_) => {}
         }
         Ok(Vec::new())
     }
@@ -221,35 +156,8 @@ impl Follower<Postgres> for WalFollower {
     }
 
     fn save(&mut self) -> Vec<(String, String)> {
-        vec![(LOG.to_owned(), to_json(&self.position))]
+        let mut parts = self.known.tables.save();
+        parts.push((LOG.to_owned(), to_json(&self.position)));
+        parts
     }
-}
-
-/// Asks the table for the large values that an update has left out, as it does without `REPLICA IDENTITY FULL`.
-///
-/// They may be newer than the update, or NULL if the row has gone. A later change then puts the row right.
-fn fetch_unchanged(
-    table: &Table,
-    row: &Tuple<'_>,
-    connections: &Connections<Postgres>,
-) -> Result<Vec<Option<String>>> {
-    if row.unchanged.is_empty() {
-        return Ok(Vec::new());
-    }
-    let names = &table.binding.remote_names;
-    let id = table.binding.table.clone();
-    let wanted: Vec<_> = row.unchanged.iter().map(|&column| names[column].clone()).collect();
-    let key = table
-        .identity
-        .iter()
-        .map(|&column| (names[column].clone(), row.values[column].unwrap_or_default().to_owned()));
-    let key: Vec<_> = key.collect();
-    connections.call(move |connection| connection.look_up(&id, &key, &wanted))
-}
-
-pub(super) fn lacks_old_rows(table: &TableId, more_help: &str) -> Error {
-    Error::invalid_option(format!("the log does not have the old rows of {table}, which the job needs to retract them")).help(format!(
-        "run ALTER TABLE {} REPLICA IDENTITY FULL, or declare its primary key and set 'changelog-mode' = 'upsert'{more_help}",
-        quoted(table)
-    ))
 }

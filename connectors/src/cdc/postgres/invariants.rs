@@ -2,14 +2,14 @@
 
 use bytes::Bytes;
 
-use super::column::PrintedRow;
+use super::column::{Domains, PrintedRow};
 use super::message::{Message, Tuple};
 use crate::cdc::invariants::check_row;
 
 pub(in crate::cdc) fn check(mut input: &[u8]) {
     let mut kinds = Vec::new();
     while let Some(message) = input.split_off_first().and_then(|len| input.split_off(..usize::from(*len))) {
-        match Message::parse(Bytes::copy_from_slice(message)).flatten() {
+        match Message::parse(Bytes::copy_from_slice(message), &Domains::new()).flatten() {
             Some(Message::Relation(relation)) => kinds = relation.kinds,
             Some(Message::Change { rows, .. }) => {
                 let mut rows = &rows[..];

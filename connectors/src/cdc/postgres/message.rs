@@ -7,7 +7,7 @@ use bytes::{Buf, Bytes};
 use serde::{Deserialize, Serialize};
 use tamias_runtime::Error;
 
-use super::column::Kind;
+use super::column::{Domains, Kind};
 use crate::cdc::database::TableId;
 
 /// PostgreSQL counts time from the year 2000. These are the milliseconds from the epoch to then.
@@ -28,7 +28,8 @@ pub(super) enum Message {
     Commit(Lsn),
     /// All transactions that end here or before have been sent.
     Reached(Lsn),
-    /// It precedes the first change of a table, and the first after the table has been altered.
+    /// It precedes the first change of a table, and the first after the table has been altered. For the first of a partition,
+    /// there is one for the table and then one for the partition.
     Relation(Relation),
     Change {
         relation: u32,
@@ -38,6 +39,7 @@ pub(super) enum Message {
     Truncate(Vec<u32>),
 }
 
+#[derive(Clone)]
 pub(super) struct Relation {
     pub(super) oid: u32,
     pub(super) table: TableId,
@@ -45,6 +47,7 @@ pub(super) struct Relation {
     pub(super) kinds: Vec<Kind>,
     /// The positions of the columns that an old row has.
     pub(super) identity: Vec<usize>,
+    pub(super) has_whole_old_rows: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -66,7 +69,7 @@ pub(super) struct Tuple<'a> {
 
 impl Message {
     /// The inner `None` stands for a message that does not matter.
-    pub(super) fn parse(mut input: Bytes) -> Option<Option<Self>> {
+    pub(super) fn parse(mut input: Bytes, domains: &Domains) -> Option<Option<Self>> {
         let change = |operation, mut rows: Bytes| {
             Some(Self::Change { relation: rows.try_get_u32().ok()?, operation, rows })
         };
@@ -78,7 +81,7 @@ impl Message {
             }
             // Its flags and the start of the commit come first.
             b'C' => Self::Commit(Lsn(input.get(9..)?.try_get_u64().ok()?)),
-            b'R' => Self::Relation(Relation::parse(&input)?),
+            b'R' => Self::Relation(Relation::parse(&input, domains)?),
             b'I' => change(Operation::Insert, input)?,
             b'U' => change(Operation::Update, input)?,
             b'D' => change(Operation::Delete, input)?,
@@ -93,17 +96,24 @@ impl Message {
 }
 
 impl Relation {
-    fn parse(mut input: &[u8]) -> Option<Self> {
+    fn parse(mut input: &[u8], domains: &Domains) -> Option<Self> {
         let oid = input.try_get_u32().ok()?;
         let table = TableId { schema: eat_name(&mut input)?, name: eat_name(&mut input)? };
-        let _identity_setting = input.try_get_u8().ok()?;
-        let mut relation = Self { oid, table, names: Vec::new(), kinds: Vec::new(), identity: Vec::new() };
+        let has_whole_old_rows = input.try_get_u8().ok()? == b'f';
+        let mut relation = Self {
+            oid,
+            table,
+            names: Vec::new(),
+            kinds: Vec::new(),
+            identity: Vec::new(),
+            has_whole_old_rows,
+        };
         for position in 0..input.try_get_u16().ok()? {
             if input.try_get_u8().ok()? & 1 == 1 {
                 relation.identity.push(position.into());
             }
             relation.names.push(eat_name(&mut input)?);
-            relation.kinds.push(Kind::of(input.try_get_u32().ok()?, input.try_get_i32().ok()?));
+            relation.kinds.push(Kind::of(input.try_get_u32().ok()?, input.try_get_i32().ok()?, domains));
         }
         Some(relation)
     }

@@ -2,17 +2,22 @@
 //!
 //! A query and the log both give each value as the text that the server prints for it, under the same settings.
 
+mod catalog;
 mod column;
 mod connection;
 mod follower;
 #[cfg(any(test, feature = "fuzzing"))]
 pub(super) mod invariants;
+mod known_tables;
 mod message;
 mod options;
+mod position;
 mod publication;
 mod slot;
 mod start;
 mod stream;
+mod table;
+mod waiting;
 
 use std::sync::Arc;
 
@@ -116,7 +121,7 @@ impl Database for Postgres {
             "no table matches '{}' in a schema that matches '{}'",
             tables.text, schemas.text
         ))
-        .help("check `database-name`, `schema-name` and `table-name`")
+        .help("check `database-name`, `schema-name` and `table-name`, which has no schema in it and matches no view")
     }
 
     fn connect(&self) -> Result<PostgresConnection> {

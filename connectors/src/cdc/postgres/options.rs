@@ -9,7 +9,8 @@ use tamias_runtime::time::TimeZone;
 use tamias_runtime::{Error, Result};
 
 use crate::cdc::options::{
-    CaptureOptions, DATABASE_NAME, Endpoint, NamePattern, TABLE_NAME, flag, required, warn_of_unused,
+    CaptureOptions, DATABASE_NAME, Endpoint, NamePattern, TABLE_NAME, flag, required, startup_mode,
+    warn_of_unused,
 };
 use crate::db::postgres::Settings;
 
@@ -51,7 +52,7 @@ const IS_UPSERT: ConfigOption<bool> = ConfigOption {
 };
 const STARTUP_MODE: ConfigOption<Startup> = ConfigOption {
     key: "scan.startup.mode",
-    default: None,
+    default: Some("initial"),
     parse: |text| {
         let modes = [
             ("initial", Startup::Initial),
@@ -61,11 +62,11 @@ const STARTUP_MODE: ConfigOption<Startup> = ConfigOption {
         ];
         parse::one_of(text, &modes)
     },
-    doc: "Where a job starts that does not resume. By default, `initial`.",
+    doc: "Where a job starts that does not resume.",
 };
 const DEBEZIUM_SNAPSHOT_MODE: ConfigOption<Startup> = ConfigOption {
     key: "debezium.snapshot.mode",
-    default: Some("initial"),
+    default: None,
     parse: |text| {
         let modes = [
             ("initial", Startup::Initial),
@@ -77,7 +78,7 @@ const DEBEZIUM_SNAPSHOT_MODE: ConfigOption<Startup> = ConfigOption {
         ];
         parse::one_of(text, &modes)
     },
-    doc: "Debezium's name for `scan.startup.mode`, which comes before it.",
+    doc: "Debezium's name for `scan.startup.mode`.",
 };
 const CHECKPOINTS_DELAY: ConfigOption<usize> = ConfigOption {
     key: "scan.lsn-commit.checkpoints-num-delay",
@@ -126,6 +127,7 @@ pub(super) struct PostgresOptions {
     pub(super) publication_mode: PublicationMode,
     pub(super) startup: Startup,
     pub(super) is_upsert: bool,
+    pub(super) skips_truncates: bool,
     /// The declared primary key.
     pub(super) key: Vec<String>,
     pub(super) checkpoints_delay: usize,
@@ -164,8 +166,7 @@ impl PostgresOptions {
             )
             .help("leave it out, and run SELECT pg_drop_replication_slot('name') when the job is retired"));
         }
-        let debezium_mode = options.get(&DEBEZIUM_SNAPSHOT_MODE)?;
-        let startup = options.get_optional(&STARTUP_MODE)?.unwrap_or(debezium_mode);
+        let startup = startup_mode(options, &STARTUP_MODE, &DEBEZIUM_SNAPSHOT_MODE, "false")?;
         capture.takes_snapshot = matches!(startup, Startup::Initial | Startup::Snapshot);
         capture.follows_log = startup != Startup::Snapshot;
         capture.is_upsert = options.get(&IS_UPSERT)?;
@@ -195,6 +196,7 @@ impl PostgresOptions {
             publication_mode: options.get(&PUBLICATION_MODE)?,
             startup,
             is_upsert: capture.is_upsert,
+            skips_truncates: capture.skipped.truncates,
             key: table.primary_key.to_vec(),
             checkpoints_delay: options.get(&CHECKPOINTS_DELAY)?,
             connect_timeout: capture.connect_timeout,

@@ -7,7 +7,8 @@ use tamias_runtime::{Error, ErrorKind, Result};
 
 use super::connection::PostgresConnection;
 use super::message::Lsn;
-use crate::cdc::database::position_is_lost;
+use super::waiting::wait_for_all_writers;
+use crate::cdc::saved::position_is_lost;
 
 /// How long the server may take to notice that the slot's last user has gone, as when a job is started again at once.
 const RELEASE_TIME: Duration = Duration::from_secs(5);
@@ -56,8 +57,9 @@ pub(super) fn find(name: &str, connection: &mut PostgresConnection) -> Result<Op
     }
 }
 
-/// Makes the slot, and returns where it stands. The server waits for the transactions that are running.
+/// Makes the slot, and returns where it stands.
 pub(super) fn create(name: &str, connection: &mut PostgresConnection) -> Result<Lsn> {
+    wait_for_all_writers(connection)?;
     let created = connection
         .wire
         .value(&format!("SELECT lsn FROM pg_create_logical_replication_slot('{name}', 'pgoutput')"));

@@ -6,18 +6,32 @@ use itertools::Itertools;
 use tamias_runtime::internal::warnings::warn;
 use tamias_runtime::{Error, ErrorKind, Result};
 
-use super::connection::{Family, PostgresConnection, connect};
-use super::follower::{LOG, Position, WalFollower};
+use super::catalog::SelectedTable;
+use super::connection::{PostgresConnection, connect};
+use super::follower::WalFollower;
+use super::known_tables::{KnownTables, watch};
 use super::message::Lsn;
 use super::options::Startup;
-use super::stream::{PATIENCE, Stream};
+use super::position::{LOG, Position, ServerLog};
+use super::stream::{PATIENCE, Stream, StreamSettings};
+use super::waiting::wait_for_writers_of;
 use super::{Postgres, publication, slot};
-use crate::cdc::database::{Connection, Database, LogRequest, OpenLog, Start, from_json, position_is_lost};
+use crate::cdc::database::{Connection, Database, LogRequest, OpenLog, Start};
+use crate::cdc::saved::{from_json, position_is_lost};
 use crate::db::dialect::Dialect;
 use crate::db::postgres::wire::Wire;
 
 /// The least time for which the server may be silent. It is while it passes over a large transaction of other tables.
 const LEAST_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// What is known of one of the sources that share the connection.
+struct Source<'a> {
+    request: &'a LogRequest<Postgres>,
+    /// It is `None` if the source starts afresh.
+    position: Option<Position>,
+    known: KnownTables,
+    selected: Vec<SelectedTable>,
+}
 
 pub(super) fn open_log(requests: &[LogRequest<Postgres>]) -> Result<OpenLog<Postgres>> {
     let first = &*requests[0].database;
@@ -25,47 +39,62 @@ pub(super) fn open_log(requests: &[LogRequest<Postgres>]) -> Result<OpenLog<Post
     check_server(&mut connection)?;
     let mut wire = connect(first, &[("replication", "database")])
         .map_err(|error| without_replication(error, &connection))?;
-    let system = wire.value("IDENTIFY_SYSTEM")?;
-
-    let saved: Vec<Option<Position>> = requests
-        .iter()
-        .map(|request| request.saved.get(LOG).map(|text| from_json(text)).transpose())
-        .try_collect()?;
-    let mut families = Vec::new();
-    for (request, saved) in requests.iter().zip(&saved) {
-        let database = &request.database;
-        let own = connection.families(database)?;
-        if own.is_empty() && saved.is_none() {
-            return Err(database.no_table_matches());
-        }
-        own.iter().try_for_each(|family| publication::check_identity(family, database, &mut connection))?;
-        families.push(own);
-    }
-    let (fresh, confirmed) =
-        prepare(requests, &saved, &families.iter().flatten().collect_vec(), system, &mut connection)?;
+    let log = ServerLog::identify(&mut wire)?;
+    let sources: Vec<_> =
+        requests.iter().map(|request| Source::new(request, &mut connection)).try_collect()?;
+    let (fresh, confirmed) = prepare(&sources, &log, &mut connection)?;
 
     let mut starts = Vec::new();
+    let mut all_selected = Vec::new();
     let mut earliest = Lsn(u64::MAX);
-    for ((request, saved), families) in requests.iter().zip(saved).zip(families) {
+    for Source { request, position, known, selected } in sources {
         let Postgres { options, confirmable } = &*request.database;
         let lsn = if options.startup == Startup::Committed { confirmed } else { fresh.lsn };
-        let position = saved.unwrap_or_else(|| Position { lsn, ..fresh.clone() });
+        let position = Position {
+            timeline: log.timeline,
+            ..position.unwrap_or_else(|| Position { lsn, ..fresh.clone() })
+        };
         earliest = earliest.min(position.lsn);
         // A job that starts where its slot stands goes back there even without checkpoints.
         if request.may_go_back || options.startup == Startup::Committed {
             confirmable.await_checkpoints();
         }
-        let tables = families.iter().map(Family::listed).collect();
+        let (known, events) = known.updated(&selected);
+        let tables = selected.iter().map(SelectedTable::listed).collect();
         starts.push(Start {
-            follower: WalFollower::new(position, confirmable),
+            follower: WalFollower::new(position, known, confirmable),
+            events,
             tables,
             may_have_missed_rows: true,
         });
+        all_selected.push(selected);
     }
+    let databases = requests.iter().map(|request| request.database.clone()).collect_vec();
+    let settings = StreamSettings {
+        confirmables: databases.iter().map(|database| database.confirmable.clone()).collect(),
+        domains: connection.domains()?,
+        timeout: first.options.connect_timeout.max(LEAST_TIMEOUT),
+        have_tables_changed: watch(databases, &all_selected)?,
+    };
     start_replication(&mut wire, &fresh, earliest)?;
-    let confirmables = requests.iter().map(|request| request.database.confirmable.clone()).collect();
-    let stream = Stream::new(wire, confirmables, confirmed, first.options.connect_timeout.max(LEAST_TIMEOUT));
-    Ok(OpenLog { stream: Box::new(stream), starts })
+    Ok(OpenLog { stream: Box::new(Stream::new(wire, confirmed, settings)), starts })
+}
+
+impl<'a> Source<'a> {
+    fn new(request: &'a LogRequest<Postgres>, connection: &mut PostgresConnection) -> Result<Self> {
+        let database = &request.database;
+        let position = request.saved.get(LOG).map(|text| from_json(text)).transpose()?;
+        let selected = connection.selected_tables(database)?;
+        if selected.is_empty() && position.is_none() {
+            return Err(database.no_table_matches());
+        }
+        selected.iter().try_for_each(|table| publication::check_identity(table, database, connection))?;
+        Ok(Self { request, position, known: KnownTables::restore(&request.saved, database)?, selected })
+    }
+
+    fn knows(&self, table: &SelectedTable) -> bool {
+        self.known.name_of(table.root.oid).is_some()
+    }
 }
 
 fn check_server(connection: &mut PostgresConnection) -> Result<()> {
@@ -89,76 +118,78 @@ fn without_replication(error: Error, connection: &PostgresConnection) -> Error {
 
 /// Sees to the publication and the slot. Returns the position of a source that starts now, and where the slot stands.
 fn prepare(
-    requests: &[LogRequest<Postgres>],
-    saved: &[Option<Position>],
-    families: &[&Family],
-    system: String,
+    sources: &[Source<'_>],
+    log: &ServerLog,
     connection: &mut PostgresConnection,
 ) -> Result<(Position, Lsn)> {
-    let options = &requests[0].database.options;
-    let named = || requests.iter().map(|request| &request.database.options.slot);
-    // A job stays with its slot, whichever of its tables had named that.
-    let resumed = saved.iter().flatten().next();
-    let slot = resumed.map(|position| &position.slot).or(named().min()).unwrap_or(&options.slot).clone();
-    for unused in named().filter(|name| **name != slot).unique().filter(|_| saved.iter().any(Option::is_none))
-    {
-        warn(format!(
-            "the slot `{unused}` is not used, as the job reads all its tables in {} through `{slot}`",
-            options.address
-        ));
-    }
+    let options = &sources[0].request.database.options;
+    let resumed = sources.iter().find_map(|source| source.position.as_ref());
+    let slot = choose_slot(sources, resumed);
     let confirmed = slot::find(&slot, connection)?;
-    saved.iter().flatten().try_for_each(|position| check_position(position, &slot, confirmed, &system))?;
+    sources
+        .iter()
+        .flat_map(|source| &source.position)
+        .try_for_each(|position| position.check(log, &slot, confirmed))?;
 
+    let tables = sources.iter().flat_map(|source| &source.selected).collect_vec();
     let publication = match (resumed, &options.publication) {
         (Some(position), _) => position.publication.clone(),
         (None, Some(name)) => name.clone(),
-        (None, None) => publication::choose(&slot, families, options.publication_mode, connection)?,
+        (None, None) => publication::choose(&slot, &tables, options.publication_mode, connection)?,
     };
-    let has_new_tables = publication::prepare(&publication, families, options.publication_mode, connection)?;
+    let known = sources
+        .iter()
+        .flat_map(|source| source.selected.iter().filter(|table| source.knows(table)))
+        .collect_vec();
+    if let Some(table) = publication::missing_tables(&publication, &known, connection)?.first() {
+        let cause = format!(
+            "{table} has been taken out of the publication `{publication}`, so the log lacks its changes"
+        );
+        return Err(position_is_lost(cause, "A publication must stay as it is while a job reads it"));
+    }
+    let needs_truncates = sources.iter().any(|source| !source.request.database.options.skips_truncates);
+    publication::check_kinds_of_change(&publication, needs_truncates, connection)?;
+    let has_new_tables = publication::prepare(&publication, &tables, options.publication_mode, connection)?;
     let confirmed = match confirmed {
         Some(_) if has_new_tables && resumed.is_none() && options.startup == Startup::Committed => {
             return Err(Error::invalid_option(format!("the publication `{publication}` lacked some of the tables where the slot `{slot}` stands"))
                 .help("start from a snapshot, with 'scan.startup.mode' = 'initial'; or name the slot's publication in `debezium.publication.name`"));
         }
-        Some(confirmed) => {
-            // An earlier run may have been killed between publishing a table and this wait.
-            if has_new_tables || saved.iter().any(Option::is_none) {
-                publication::wait_for_running_transactions(connection, options.connect_timeout)?;
-            }
-            confirmed
-        }
+        Some(confirmed) => confirmed,
         None => slot::create(&slot, connection)?,
     };
     let lsn = Lsn(connection.log_end()?.byte).max(confirmed);
-    Ok((Position { system, slot, publication, lsn, unfinished: None }, confirmed))
+    let unread = sources.iter().flat_map(|source| {
+        source.selected.iter().filter(|table| source.request.is_in_snapshot || !source.knows(table))
+    });
+    wait_for_writers_of(&unread.collect_vec(), connection)?;
+    Ok((
+        Position {
+            system: log.system.clone(),
+            timeline: log.timeline,
+            slot,
+            publication,
+            lsn,
+            unfinished: None,
+        },
+        confirmed,
+    ))
 }
 
-/// The server would go on from wherever the slot stands, and say nothing of what is missing.
-fn check_position(position: &Position, slot: &str, confirmed: Option<Lsn>, system: &str) -> Result<()> {
-    let lost = |cause: String, prevention: &str| Err(position_is_lost(cause, prevention));
-    let own = &position.slot;
-    match confirmed {
-        _ if position.system != system => {
-            lost("the job has read the log of another cluster".to_owned(), "Check `hostname` first")
+/// A job stays with its slot, whichever of its tables had named that.
+fn choose_slot(sources: &[Source<'_>], resumed: Option<&Position>) -> String {
+    let named = sources.iter().map(|source| &source.request.database.options.slot).min();
+    let slot = resumed.map(|position| &position.slot).or(named).cloned().unwrap_or_default();
+    for source in sources.iter().filter(|source| source.position.is_none()) {
+        let options = &source.request.database.options;
+        if options.slot != slot {
+            warn(format!(
+                "the slot `{}` is not used, as the job reads all its tables in {} through `{slot}`",
+                options.slot, options.address
+            ));
         }
-        _ if own != slot => lost(
-            format!("the job's tables in this database were read through two slots, `{own}` and `{slot}`"),
-            "Or give those tables the `hostname` and `username` that they had",
-        ),
-        None => lost(
-            format!("the slot `{slot}`, which has kept the job's log, has gone"),
-            "A standby has a slot only if it is told to keep a copy",
-        ),
-        Some(confirmed) if confirmed > position.lsn => lost(
-            format!(
-                "the job is at position {}, but the slot `{slot}` has been moved on to {confirmed}",
-                position.lsn
-            ),
-            "A slot serves one job, and only its last few checkpoints",
-        ),
-        Some(_) => Ok(()),
     }
+    slot
 }
 
 fn start_replication(wire: &mut Wire, of: &Position, start: Lsn) -> Result<()> {

@@ -10,9 +10,11 @@ use tamias_runtime::connector::Acknowledger;
 use tamias_runtime::time::{Clock, SystemClock};
 use tamias_runtime::{Error, ErrorKind, Result};
 
-use super::follower::{LOG, Position};
+use super::column::Domains;
 use super::message::{Lsn, MILLIS_TO_2000, Message, malformed};
-use crate::cdc::database::{LogStream, Received, from_json};
+use super::position::{LOG, Position};
+use crate::cdc::database::{LogStream, Received};
+use crate::cdc::saved::from_json;
 use crate::db::postgres::wire::Wire;
 
 /// How long the stream waits for a message, before it looks at what it has to tell the server.
@@ -20,6 +22,8 @@ pub(super) const PATIENCE: Duration = Duration::from_millis(100);
 
 /// The longest time between two reports to the server. Each asks for an answer, which tells how far its log has come.
 const REPORT_INTERVAL: Duration = Duration::from_secs(1);
+
+const MOST_REPEATED_QUESTIONS: u32 = 10;
 
 /// A transaction that is older than this is part of a backlog.
 const BACKLOG_MILLIS: i64 = 50;
@@ -73,38 +77,43 @@ impl Acknowledger for SlotAcknowledger {
 
 pub(super) struct Stream {
     wire: Wire,
-    /// One for each source that shares the slot.
-    confirmables: Vec<Arc<Confirmable>>,
+    settings: StreamSettings,
     /// Where the slot stood when the connection was made, or the last position that has been reported.
     confirmed: Lsn,
     is_in_transaction: bool,
     last_report: Instant,
     last_message: Instant,
+    /// When the server last asked for a report, and how often it has done so in quick succession.
+    last_question: Instant,
+    repeated_questions: u32,
+}
+
+pub(super) struct StreamSettings {
+    /// One for each source that shares the slot.
+    pub(super) confirmables: Vec<Arc<Confirmable>>,
+    pub(super) domains: Domains,
     /// How long the server may be silent.
-    timeout: Duration,
+    pub(super) timeout: Duration,
+    pub(super) have_tables_changed: Arc<AtomicBool>,
 }
 
 impl Stream {
-    pub(super) fn new(
-        wire: Wire,
-        confirmables: Vec<Arc<Confirmable>>,
-        confirmed: Lsn,
-        timeout: Duration,
-    ) -> Self {
+    pub(super) fn new(wire: Wire, confirmed: Lsn, settings: StreamSettings) -> Self {
         let now = Instant::now();
         Self {
             wire,
-            confirmables,
+            settings,
             confirmed,
             is_in_transaction: false,
             last_report: now,
             last_message: now,
-            timeout,
+            last_question: now,
+            repeated_questions: 0,
         }
     }
 
     fn confirmable(&self) -> Lsn {
-        let least = self.confirmables.iter().map(|source| source.lsn.load(Ordering::SeqCst)).min();
+        let least = self.settings.confirmables.iter().map(|source| source.lsn.load(Ordering::SeqCst)).min();
         self.confirmed.max(Lsn(least.unwrap_or(0)))
     }
 
@@ -114,6 +123,17 @@ impl Stream {
             self.report(true)?;
         }
         Ok(())
+    }
+
+    /// A server that is shutting down asks again and again, and waits until all is confirmed or its client has gone.
+    fn answer(&mut self) -> Result<()> {
+        let is_repeated = self.last_question.elapsed() < PATIENCE;
+        self.repeated_questions = if is_repeated { self.repeated_questions + 1 } else { 0 };
+        self.last_question = Instant::now();
+        if self.repeated_questions >= MOST_REPEATED_QUESTIONS {
+            return Err(Error::new(ErrorKind::Io, "the server is shutting down"));
+        }
+        self.report(false)
     }
 
     fn report(&mut self, wants_answer: bool) -> Result<()> {
@@ -132,7 +152,7 @@ impl LogStream<Message> for Stream {
     fn next(&mut self) -> Result<Option<Received<Message>>> {
         self.report_if_due()?;
         let Some(mut data) = self.wire.receive_copy()? else {
-            if self.last_message.elapsed() > self.timeout {
+            if self.last_message.elapsed() > self.settings.timeout {
                 return Err(Error::new(ErrorKind::Io, "the server has sent nothing for too long"));
             }
             return Ok(None);
@@ -141,16 +161,14 @@ impl LogStream<Message> for Stream {
         let bytes = data.len();
         let message = match data.try_get_u8().map_err(|_| malformed())? {
             // Two positions and a time precede the plug-in's message.
-            b'w' if data.len() > 24 => Message::parse(data.slice(24..)).ok_or_else(malformed)?,
+            b'w' if data.len() > 24 => {
+                Message::parse(data.slice(24..), &self.settings.domains).ok_or_else(malformed)?
+            }
             b'k' if data.len() == 17 => {
                 let reached = Lsn(data.get_u64());
                 let wants_answer = data.last() == Some(&1);
-                // A server that is shutting down asks again at once, until all is confirmed.
-                if wants_answer && self.last_report.elapsed() < PATIENCE {
-                    std::thread::sleep(PATIENCE);
-                }
                 if wants_answer {
-                    self.report(false)?;
+                    self.answer()?;
                 }
                 (!self.is_in_transaction).then_some(Message::Reached(reached))
             }
@@ -165,6 +183,10 @@ impl LogStream<Message> for Stream {
             _ => {}
         }
         Ok(message.map(|event| Received { event, bytes, is_mid_transaction: self.is_in_transaction }))
+    }
+
+    fn is_outdated(&self) -> bool {
+        !self.is_in_transaction && self.settings.have_tables_changed.load(Ordering::SeqCst)
     }
 
     fn keep_alive(&mut self) -> Result<()> {

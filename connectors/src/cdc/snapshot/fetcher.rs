@@ -13,10 +13,10 @@ use tamias_runtime::{Error, ErrorKind, Result};
 
 use crate::cdc::binding::{Binding, Scan};
 use crate::cdc::connections::{Connections, spawn};
-use crate::cdc::database::{Connection, Database, KeyRange, LogOffset, RemoteTable, View};
+use crate::cdc::database::{Connection, Database, KeyRange, LogOffset, Precision, RemoteTable, View};
 use crate::cdc::keys::{Keys, write_key};
 use crate::cdc::log::Inbox;
-use crate::cdc::rows::Rows;
+use crate::cdc::rows::{Extent, Rows};
 use crate::db::lost_thread;
 
 /// The size of a range of a table without a unique key. Each takes a transaction, and perhaps several attempts.
@@ -53,7 +53,7 @@ pub(super) struct Chunk<D: Database> {
     /// The transactions that it has seen, and an offset by which all of them end.
     pub(super) seen: Option<(View<D::Transaction>, LogOffset)>,
     /// The first of those parts is empty. The others are read once the reader agrees to its view.
-    pub(super) consent: Option<Sender<()>>,
+    pub(super) start_signal: Option<Sender<()>>,
 }
 
 /// The threads end when this is dropped.
@@ -113,7 +113,9 @@ impl<D: Database> Fetcher<D> {
             cursor: Mutex::new(Cursor { after: frontier, is_exhausted: false }),
         });
         if !table.is_key_unique {
-            spawn("cdc-snapshot", move || work.stream_one_range(time_spent >= PATIENCE_WITHOUT_KEY))?;
+            let precision =
+                if time_spent < PATIENCE_WITHOUT_KEY { Precision::AsFound } else { Precision::Exact };
+            spawn("cdc-snapshot", move || work.stream_one_range(precision))?;
         } else {
             for work in std::iter::repeat_n(work, threads) {
                 spawn("cdc-snapshot", move || while work.read_next_chunk() {})?;
@@ -196,7 +198,7 @@ impl<D: Database> Work<D> {
                 return Ok(());
             }
             keys.push(row, &self.table.key)?;
-            rows.push(&self.binding, row, SNAPSHOT_TIME, false)
+            rows.push(&self.binding, row, SNAPSHOT_TIME, Extent::WholeRow)
         })?;
         let is_cut_short = rows.is_large() || rows.len() == most_rows;
         let end = if is_cut_short { keys.iter().last().map(str::to_owned) } else { plan.up_to };
@@ -205,7 +207,7 @@ impl<D: Database> Work<D> {
     }
 
     /// Reads the next range of a table without a unique key. Any number of rows may share a key, so they go in parts.
-    fn stream_one_range(&self, must_be_exact: bool) {
+    fn stream_one_range(&self, precision: Precision) {
         let after = self.cursor.lock().after.take();
         let outcome = self.connections.with(|connection| {
             let end = self.find_end(
@@ -215,11 +217,11 @@ impl<D: Database> Work<D> {
             )?;
             let mut rows = Rows::new(&self.scan);
             if self.has_log {
-                let (consent, answer) = channel();
-                let seen = Some(connection.begin_snapshot(&self.table.id, must_be_exact)?);
+                let (start_signal, answer) = channel();
+                let seen = Some(connection.begin_snapshot(&self.table.id, precision)?);
                 self.send(Ok(Chunk {
                     seen,
-                    consent: Some(consent),
+                    start_signal: Some(start_signal),
                     end: end.clone(),
                     ..self.chunk_of(&mut rows)?
                 }))?;
@@ -229,7 +231,7 @@ impl<D: Database> Work<D> {
             }
             let range = KeyRange { after: after.as_deref(), up_to: end.as_deref(), ..KeyRange::default() };
             connection.read(&self.table, range, &mut |row| {
-                rows.push(&self.binding, row, SNAPSHOT_TIME, false)?;
+                rows.push(&self.binding, row, SNAPSHOT_TIME, Extent::WholeRow)?;
                 if rows.is_large() || rows.len() >= self.chunk_rows {
                     self.send(self.chunk_of(&mut rows))?;
                 }
@@ -254,7 +256,7 @@ impl<D: Database> Work<D> {
             ends_range: false,
             is_cut_short: false,
             seen: None,
-            consent: None,
+            start_signal: None,
         })
     }
 

@@ -17,6 +17,7 @@ use std::time::Instant;
 
 use arrow::array::BooleanArray;
 use itertools::Itertools;
+use tamias_runtime::internal::warnings::warn;
 use tamias_runtime::{ChangeBatch, Error, ErrorKind, Result};
 
 use self::fetcher::{Chunk, Fetcher, Task};
@@ -83,14 +84,14 @@ impl<D: Database> Snapshot<D> {
     }
 
     /// The changes of a batch that are to be emitted, which are those behind the frontier.
-    pub(super) fn sieve(
+    pub(super) fn keep_behind_frontier(
         &mut self,
         batch: LogBatch<D::Transaction>,
         changes: &Changes<D>,
     ) -> Result<ChangeBatch> {
         let LogBatch { changes: rows, keyed, dropped } = batch;
-        for (binding, transaction) in dropped {
-            self.recent.add_without_row(&binding.table, transaction);
+        for (table, transaction) in dropped {
+            self.recent.add_without_row(&table, transaction);
         }
         let Some(current) = self.current.as_ref().filter(|_| !keyed.is_empty()) else { return Ok(rows) };
         let are_behind = match changes.progress.stage(&current.table.id) {
@@ -103,8 +104,8 @@ impl<D: Database> Snapshot<D> {
         let mut is_emitted = vec![true; rows.len()];
         let mut ahead = Vec::new();
         for (row, is_behind) in keyed.into_iter().zip(are_behind) {
-            is_emitted[row.row] = row.role == if is_behind { Role::Change } else { Role::Echo };
-            if !is_behind && row.role != Role::Echo {
+            is_emitted[row.row] = row.role == if is_behind { Role::Change } else { Role::SinkCleanup };
+            if !is_behind && row.role != Role::SinkCleanup {
                 ahead.push(row);
             }
         }
@@ -169,8 +170,8 @@ impl<D: Database> Snapshot<D> {
         self.outage = Outage::default();
         self.refusals = 0;
         changes.progress.note_columns(&chunk.binding, &changes.scan)?;
-        if let Some(consent) = chunk.consent.take() {
-            _ = consent.send(());
+        if let Some(start_signal) = chunk.start_signal.take() {
+            _ = start_signal.send(());
         }
         self.emit(chunk, changes).map(Some)
     }
@@ -207,12 +208,8 @@ impl<D: Database> Snapshot<D> {
 
     /// Has the table described and read again, unless `error` is there to stay.
     fn retry(&mut self, error: Error, changes: &mut Changes<D>) -> Result<()> {
-        if self
-            .current
-            .as_mut()
-            .and_then(|current| current.rows_of_open_range.take())
-            .is_some_and(|rows| rows > 0)
-        {
+        let rows_of_open_range = self.current.as_ref().and_then(|current| current.rows_of_open_range);
+        if rows_of_open_range.unwrap_or(0) > 0 {
             return Err(error.context(
                 "in the middle of a range, which in a table without a unique key is read in one go",
             ));
@@ -225,6 +222,7 @@ impl<D: Database> Snapshot<D> {
         let pause = self.connections.pause_after(error, &mut self.outage)?;
         if let Some(current) = &mut self.current {
             current.fetcher = None;
+            current.rows_of_open_range = None;
             current.next_attempt = Instant::now() + pause;
         }
         Ok(())
@@ -253,6 +251,7 @@ impl<D: Database> Snapshot<D> {
             current.chunk_rows = current.chunk_rows.min(rows_read.div_ceil(2));
         }
         if chunk.is_cut_short || !table.is_key_unique {
+            // The fetcher has nothing that starts at the new frontier.
             *current = CurrentTable::new(table.clone(), current.chunk_rows);
         }
         let are_within = are_within(&chunk, &table, &self.recent, &self.connections)?;
@@ -329,7 +328,18 @@ fn with_chunk_key<C: RemoteColumn>(
             }
         }
         (Some(Stage::Unread), Some(name)) if !table.is_key_unique => {
-            table.key = position(name).map_or(table.key, |chosen| vec![chosen])
+            let unfit = || {
+                Error::invalid_option(format!(
+                    "the table has no column `{name}` that is NOT NULL, by which its snapshot could be cut"
+                ))
+                .help(
+                    "name another in `scan.incremental.snapshot.chunk.key-column`, or leave that option out",
+                )
+            };
+            match find(&names, name) {
+                Some(chosen) if table.columns[chosen].is_nullable() => warn(unfit().message().to_owned()),
+                chosen => table.key = vec![chosen.ok_or_else(unfit)?],
+            }
         }
         _ => {}
     }

@@ -148,6 +148,7 @@ fn a_copy_and_an_aggregate_end_equal_to_their_source(engine: Engine) {
     let script = script(&db, &results);
 
     let mut job = start(&script);
+    db.until_started(&mut job);
     for kill in 0..number("KILLS", 8) {
         job.until_it_says("started");
         for _ in 0..random.random_range(1..12) {

@@ -17,7 +17,8 @@ const MYSQL_KEYS: [(&str, &str); 7] = [
 ];
 const MARIADB_KEYS: [(&str, &str); 1] =
     [("k UUID", "CONCAT(LEFT(MD5(n), 12), '1', MID(MD5(n), 14, 3), '8', RIGHT(MD5(n), 15))")];
-const POSTGRES_KEYS: [(&str, &str); 4] = [
+const POSTGRES_KEYS: [(&str, &str); 5] = [
+    ("k hidden.citext", "(ARRAY['a', 'B', 'c'])[n % 3 + 1] || n"),
     (r#"k text COLLATE "und-x-icu""#, r"(ARRAY['É', 'a''', 'B\', 'z'])[n % 4 + 1] || md5(n::text)"),
     ("k uuid", "md5(n::text)::uuid"),
     ("k numeric, j timestamptz", "n % 9 - 4.5, '2024-01-01'::timestamptz + n * interval '1 hour'"),
@@ -32,6 +33,9 @@ fn changes_during_a_snapshot_are_on_the_right_side_of_its_frontier(engine: Engin
     };
     for (columns, values) in keys {
         let db = Db::new(engine);
+        if columns.contains("citext") {
+            db.execute("CREATE SCHEMA hidden; CREATE EXTENSION citext SCHEMA hidden");
+        }
         let key = if columns.contains(", j ") { "k, j" } else { "k" };
         // The newest MySQL has no MD5.
         let values = if engine == Engine::MySql {

@@ -337,12 +337,13 @@ on_servers!(the_other_ways_to_start_take_no_snapshot_or_only_that);
 fn a_stop_inside_a_large_transaction_repeats_and_loses_nothing(engine: Engine) {
     let db = Db::new(engine);
     db.create("numbers", "n INT PRIMARY KEY");
+    db.create("earlier", "n INT PRIMARY KEY");
     db.execute("CREATE TABLE digits (d INT); INSERT INTO digits VALUES (0), (1), (2), (3), (4), (5), (6), (7), (8), (9); INSERT INTO numbers VALUES (-1)");
     let script = db.printing("numbers", "n INT", &[]);
     let mut job = start(&script);
     job.until_it_says("+I[-1]");
     job.stop();
-    db.execute("INSERT INTO numbers SELECT a.d + 10 * b.d + 100 * c.d + 1000 * d.d + 10000 * e.d FROM digits a, digits b, digits c, digits d, digits e");
+    db.execute("BEGIN; INSERT INTO earlier SELECT -10 - d FROM digits; INSERT INTO numbers SELECT a.d + 10 * b.d + 100 * c.d + 1000 * d.d + 10000 * e.d FROM digits a, digits b, digits c, digits d, digits e; COMMIT");
     db.execute("INSERT INTO numbers VALUES (-2)");
     // The job is held up by its output, which is not read beyond the first line until it has been told to stop.
     let mut job = Running::start_with_output_unread(&mut command(&["-e", &script]));
@@ -352,12 +353,15 @@ fn a_stop_inside_a_large_transaction_repeats_and_loses_nothing(engine: Engine) {
     rows.extend(lines);
     assert_eq!(job.wait(), Some(0));
     assert!(rows.len() < 100_000);
-    let mut job = start(&script);
+    // An edit adds the table that the transaction has changed first.
+    let mut job = start(&db.printing("numbers", "n INT", &[("table-name", "numbers|earlier")]));
     job.until_it_says("+I[-2]");
+    job.until_it_says("has read the snapshot");
+    job.until_it_has_said("+I[-1", 10);
     rows.extend(changes(&job.kill()).into_iter().map(str::to_owned));
     assert_eq!(
         (rows.len(), rows.iter().collect::<std::collections::BTreeSet<_>>().len()),
-        (100_001, 100_001)
+        (100_011, 100_011)
     );
 }
 on_servers!(a_stop_inside_a_large_transaction_repeats_and_loses_nothing: on_postgres, on_mariadb, on_mysql);

@@ -291,3 +291,87 @@ fn the_example_runs_under_its_name_and_shows_its_progress_on_mysql() {
     });
     assert_eq!(changes(&job.stop()).len(), 4);
 }
+
+#[test]
+#[ignore = "needs MariaDB"]
+fn rows_that_are_logged_and_rolled_back_are_taken_back_on_mariadb() {
+    let db = Db::new(Engine::MariaDb);
+    db.create("orders", "id INT PRIMARY KEY, n INT");
+    let mut job = start(&db.printing("orders", "id INT, n INT", &[]));
+    job.until_it_says("has read the snapshot");
+    db.execute(
+        "BEGIN; INSERT INTO orders VALUES (1, 0); SAVEPOINT s; CREATE TEMPORARY TABLE scratch (n INT); \
+         INSERT INTO orders VALUES (2, 0); UPDATE orders SET n = 5; ROLLBACK TO s; INSERT INTO orders VALUES (3, 0); COMMIT",
+    );
+    job.until_it_says("+I[3, 0]");
+    assert_eq!(
+        changes(&job.stop()).join(" "),
+        "+I[1, 0] +I[2, 0] -U[1, 0] +U[1, 5] -U[2, 0] +U[2, 5] -U[2, 5] +U[2, 0] -U[1, 5] +U[1, 0] -D[2, 0] +I[3, 0]"
+    );
+}
+
+#[test]
+#[ignore = "needs MariaDB"]
+fn tables_that_cannot_be_read_right_are_refused_on_mariadb() {
+    let db = Db::new(Engine::MariaDb);
+    db.execute(&format!(
+        "CREATE TABLE versioned (id INT PRIMARY KEY) WITH SYSTEM VERSIONING; CREATE TABLE plain (id INT) ENGINE = MyISAM;
+         CREATE TABLE partly (id BIGINT PRIMARY KEY, secret BIGINT, amount BIGINT);
+         REVOKE ALL ON {0}.* FROM {USER}; GRANT SELECT ON versioned TO {USER}; GRANT SELECT ON plain TO {USER};
+         GRANT SELECT (id, amount) ON partly TO {USER}",
+        db.name
+    ));
+    for (table, message) in
+        [("versioned", "system-versioned"), ("plain", "ENGINE = InnoDB"), ("partly", "GRANT SELECT ON")]
+    {
+        assert_fails(
+            start(&format!("{}SELECT * FROM {table}", db.source(table, "id BIGINT", &[]))),
+            &[message],
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs MySQL"]
+fn a_job_that_began_in_the_past_follows_later_changes_of_its_tables_on_mysql() {
+    let db = Db::new(Engine::MySql);
+    for table in ["orders", "other"] {
+        db.create(table, "id INT PRIMARY KEY");
+    }
+    let gtids = db.execute("SELECT @@global.gtid_executed").concat();
+    db.execute("INSERT INTO orders VALUES (1)");
+    let options = [
+        ("scan.startup.mode", "specific-offset"),
+        ("scan.startup.specific-offset.gtid-set", &gtids),
+        ("table-name", "orders.*"),
+    ];
+    let script = db.printing("orders", "id INT", &options);
+    let mut job = start(&script);
+    job.until_it_says("+I[1]");
+    db.execute("INSERT INTO orders VALUES (2)");
+    job.until_it_says("+I[2]");
+    job.stop();
+    db.execute("ALTER TABLE orders ADD a INT FIRST; INSERT INTO orders VALUES (0, 3); ALTER TABLE orders ADD b INT FIRST");
+    let mut job = start(&script);
+    job.until_it_says("+I[3]");
+    assert_eq!(changes(&job.stop()), ["+I[3]"]);
+}
+
+#[test]
+#[ignore = "needs MySQL"]
+fn a_table_that_is_rotated_or_added_by_an_edit_gives_its_rows_once_on_mysql() {
+    let db = Db::new(Engine::MySql);
+    for table in ["orders", "other", "fresh"] {
+        db.create(table, "id INT PRIMARY KEY");
+    }
+    db.execute("INSERT INTO orders VALUES (1); INSERT INTO fresh VALUES (2)");
+    let mut job = start(&db.printing("orders", "id INT", &[("table-name", "orders.*")]));
+    job.until_it_says("has read the snapshot");
+    db.execute("RENAME TABLE orders TO orders_2026, fresh TO orders");
+    job.until_it_says("+I[2]");
+    assert_eq!(changes(&job.stop()), ["+I[1]", "+I[2]"]);
+    db.execute("INSERT INTO other VALUES (3); ALTER TABLE other ADD a INT FIRST");
+    let mut job = start(&db.printing("orders", "id INT", &[("table-name", "orders.*|other")]));
+    job.until_it_says("+I[3]");
+    assert_eq!(changes(&job.stop()), ["+I[3]"]);
+}

@@ -23,6 +23,8 @@ fn common_options_of_flink_cdc_pass_a_check() {
         'jdbc.properties.useSSL' = 'false', 'debezium.snapshot.locking.mode' = 'none', 'debezium.skipped.operations' = 'd'";
     let (status, said) = check(&format!("{MYSQL}, {mysql}"));
     assert!(status == 0 && said.contains("`debezium.snapshot.locking.mode` has no effect"), "{said}");
+    let (status, said) = check(&format!("{MYSQL}, 'debezium.snapshot.mode' = 'schema_only'"));
+    assert!(status == 0 && said.contains("`debezium.snapshot.mode` has no effect while"), "{said}");
     let postgres = "'debezium.slot.name' = 'other', 'debezium.database.sslmode' = 'require', 'debezium.snapshot.mode' = 'never'";
     let (status, said) = check(&format!("{POSTGRES}, {postgres}"));
     assert!(status == 0 && said.contains("through pgoutput, in place of decoderbufs"), "{said}");

@@ -47,7 +47,7 @@ fn each_type_has_one_value(engine: Engine) {
     );
     let literals = list(&|_, case| case.literal.to_owned());
     if db.is_postgres() {
-        db.execute("CREATE TYPE mood AS ENUM ('sad', 'glad'); CREATE DOMAIN price AS numeric(6, 2)");
+        db.execute("CREATE TYPE mood AS ENUM ('sad', 'glad'); CREATE DOMAIN price AS numeric(6, 2); CREATE DOMAIN digest AS bytea");
     }
     db.execute(&format!("{session} {create}; INSERT INTO things VALUES (1, {literals})"));
     if db.is_postgres() {

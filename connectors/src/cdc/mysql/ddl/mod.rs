@@ -87,6 +87,9 @@ pub(super) enum Alteration {
 /// `database` is that of the tables whose names have none. It gives `None` for a statement that concerns no table.
 pub(super) fn parse(sql: &str, database: &str) -> Option<Statement> {
     let (tokens, is_whole) = tokenize(sql);
+    // Such a table has hidden columns, and keeps its old rows.
+    let is_versioned = (0..tokens.len()).any(|start| Cursor(&tokens[start..]).eat("SYSTEM VERSIONING"));
+    let is_understood = is_whole && !is_versioned;
     let mut cursor = Cursor(&tokens);
     if cursor.eat("SET STATEMENT") {
         while !cursor.is_empty() && !cursor.eat("FOR") {
@@ -99,12 +102,12 @@ pub(super) fn parse(sql: &str, database: &str) -> Option<Statement> {
         return Some(Statement::Create {
             table,
             if_not_exists,
-            body: read_body(cursor, database).filter(|_| is_whole),
+            body: read_body(cursor, database).filter(|_| is_understood),
         });
     }
     if cursor.eat("ALTER") {
         while cursor.eat_any(&["ONLINE", "IGNORE"]) {}
-        return cursor.eat("TABLE").then(|| read_alter(cursor, database, is_whole))?;
+        return cursor.eat("TABLE").then(|| read_alter(cursor, database, is_understood))?;
     }
     if cursor.eat_any(&["RENAME TABLE", "RENAME TABLES"]) {
         cursor.eat("IF EXISTS");
@@ -149,7 +152,7 @@ fn read_body(mut cursor: Cursor<'_>, database: &str) -> Option<TableBody> {
     })
 }
 
-fn read_alter(mut cursor: Cursor<'_>, database: &str, is_whole: bool) -> Option<Statement> {
+fn read_alter(mut cursor: Cursor<'_>, database: &str, is_understood: bool) -> Option<Statement> {
     cursor.eat("IF EXISTS");
     let table = cursor.table(database)?;
     if cursor.eat("WAIT") {
@@ -160,7 +163,7 @@ fn read_alter(mut cursor: Cursor<'_>, database: &str, is_whole: bool) -> Option<
     for part in cursor.parts() {
         alterations.extend(read_alteration(part, database).unwrap_or_else(|| vec![Alteration::Unknown]));
     }
-    if !is_whole {
+    if !is_understood {
         alterations.push(Alteration::Unknown);
     }
     Some(Statement::Alter { table, alterations })
