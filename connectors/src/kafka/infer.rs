@@ -2,11 +2,11 @@
 
 use std::cell::LazyCell;
 
-use tamias_runtime::Result;
 use tamias_runtime::connector::{InferredSchema, TableContext};
 use tamias_runtime::types::Field;
+use tamias_runtime::{Error, Result};
 
-use super::layout::{KEY_FIELDS, KEY_PREFIX, Naming, key_naming, value_naming};
+use super::layout::{KEY_FIELDS, KEY_PREFIX, Naming, VALUE_HAS_KEY, key_naming, value_naming};
 use super::properties::Properties;
 use super::property_names::Role;
 use super::source::sample::{Sample, newest_messages};
@@ -51,6 +51,15 @@ pub(super) fn infer_schema(table: &TableContext<'_>, is_upsert: bool) -> Result<
         schema.primary_key = columns.iter().map(|column| column.name.clone()).collect();
     }
     columns.retain(|column| (lacks_key || key_names.contains(&column.name)) && !is_in_value(&column.name));
+    // Otherwise the column would be read from the values, and be NULL.
+    if let Some(column) = columns.first()
+        && options.get(&VALUE_HAS_KEY)?
+    {
+        let message = format!("`{}` is in the messages' keys, but not in their values", column.name);
+        return Err(
+            Error::invalid_option(message).help(format!("set '{}' = 'EXCEPT_KEY'", VALUE_HAS_KEY.key))
+        );
+    }
     schema.columns.splice(0..0, columns);
     Ok(schema)
 }

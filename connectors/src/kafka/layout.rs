@@ -33,7 +33,7 @@ pub(super) const KEY_PREFIX: ConfigOption<String> = ConfigOption {
     parse: parse::string,
     doc: "What the names of the key's columns start with in the table, but not in the key.",
 };
-const VALUE_HAS_KEY: ConfigOption<bool> = ConfigOption {
+pub(super) const VALUE_HAS_KEY: ConfigOption<bool> = ConfigOption {
     key: "value.fields-include",
     default: Some("ALL"),
     parse: |text| parse::one_of(text, &[("ALL", true), ("EXCEPT_KEY", false)]),

@@ -214,3 +214,45 @@ fn a_table_without_files_or_names_says_what_to_do() {
     assert_has(&refusal("raw", "", "text"), &["`raw` format does not name its columns"]);
     assert_has(&refusal("jsno", "", "{}"), &["did you mean `json`"]);
 }
+
+#[test]
+fn shards_that_declare_different_types_give_the_one_that_holds_all_their_values() {
+    let shard = |name: &str, ty: &str, value: &str| json!({ "table": name, "type": "INSERT", "data": [{ "v": value }], "mysqlType": { "v": ty } });
+    for (first, second, ty, rows) in [
+        (("decimal(10,4)", "1.2345"), ("decimal(10,2)", "2.50"), "DECIMAL(12, 4)", "1.2345 | 2.5000"),
+        (("decimal(4,2)", "1.25"), ("int(11)", "2"), "DECIMAL(12, 2)", "1.25 | 2.00"),
+        (("bigint(20)", "10000000000"), ("int(11)", "2"), "BIGINT", "10000000000 | 2"),
+        (("varchar(9)", "abc"), ("char(1)", "d"), "VARCHAR(9)", "abc | d"),
+        (("int(11)", "1"), ("varchar(5)", "two"), "VARCHAR(5)", "1 | two"),
+    ] {
+        let text = format!("{}\n{}", shard("t_1", first.0, first.1), shard("t_2", second.0, second.1));
+        assert_eq!(inferred("canal-json", "", &text), (format!("v {ty}"), rows.to_owned()));
+    }
+}
+
+#[test]
+fn numbers_that_a_double_would_round_keep_their_digits() {
+    let json = r#"{"a": 12345678901234567.89, "b": 9007199254740993, "c": 9007199254740993, "d": 0.1, "e": "\"1e999"}
+        {"a": 1, "b": 1.5, "c": 1, "d": 0.30000000000000004, "e": "x"}"#;
+    let csv = "a,b,c,d,e\n12345678901234567.89,9007199254740993,9007199254740993,0.1,\"\"\"1e999\"\n1,1.5,1,0.30000000000000004,x\n";
+    for (format, text) in [("json", json), ("csv", csv)] {
+        let (columns, rows) = inferred(format, "", text);
+        assert_eq!(columns, "a STRING, b STRING, c BIGINT, d DOUBLE, e STRING");
+        assert_has(&rows, &["12345678901234567.89, 9007199254740993, 9007199254740993, 0.1, \"1e999"]);
+    }
+}
+
+#[test]
+fn rows_above_the_header_are_warned_of() {
+    let site = Site::new(&[("1", "name\nSmith, John\nDoe, Jane\nRoe, Al\n")]);
+    let described = run(&site.session("csv", ", 'csv.header' = 'true'"), "DESCRIBE t").unwrap();
+    assert_has(&described.warnings()[0], &["line 2: 'Smith, John' is taken for the header", "if 'name' is"]);
+    let one_column = site.session("csv", ", 'csv.header' = 'true', 'csv.field-delimiter' = ';'");
+    assert_eq!(table(&one_column, "SELECT name FROM t"), "Doe, Jane | Roe, Al | Smith, John");
+}
+
+#[test]
+fn a_header_of_too_many_columns_is_refused() {
+    let names: Vec<_> = (0..60_000).map(|index| format!("c{index}")).collect();
+    assert_has(&refusal("csv", "", &format!("{}\n1,2\n", names.join(","))), &["limit exceeded"]);
+}

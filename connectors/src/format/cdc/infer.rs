@@ -1,10 +1,11 @@
 //! The columns of the table that a sample of messages is about.
 //!
-//! A type that a message declares comes before what the values suggest, and that of a later message before an earlier one's.
+//! A type that a message declares comes before what the values suggest. Messages that declare several types for a column, as
+//! shards may, give it the widest. Of two types that clash, the later one is taken.
 
 use std::collections::BTreeSet;
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use itertools::Itertools;
 use serde_json::{Map, Value};
 use tamias_runtime::connector::InferredSchema;
@@ -17,6 +18,7 @@ use super::connect_schema;
 use super::debezium::SCHEMA_INCLUDE;
 use crate::format::infer::guess::{Fields, Guess};
 use crate::format::infer::mysql::{TinyIntOne, column_type};
+use crate::format::infer::widening::wider;
 use crate::format::problem::excerpt;
 use crate::format::value::Spelling;
 use crate::pattern::WholeMatch;
@@ -27,7 +29,8 @@ pub(crate) struct ChangeSample {
     /// What the format's options start with, for messages.
     prefix: String,
     values: Fields,
-    declared: IndexMap<String, TypeKind>,
+    /// The types that have been declared for each column, with the latest last.
+    declared: IndexMap<String, IndexSet<TypeKind>>,
     primary_key: Vec<String>,
     /// The names of the columns of each table, by `database.table`.
     tables: IndexMap<String, BTreeSet<String>>,
@@ -101,18 +104,22 @@ impl ChangeSample {
             names.extend(row.keys().cloned());
             self.values.add(row, spelling);
         }
-        self.declared.extend(change.declared.into_iter().map(|column| (column.name, column.ty.kind)));
+        for column in change.declared {
+            let kinds = self.declared.entry(column.name).or_default();
+            kinds.shift_remove(&column.ty.kind);
+            kinds.insert(column.ty.kind);
+        }
         if let Some(key) = change.primary_key.as_array() {
             self.primary_key = key.iter().filter_map(Value::as_str).map(str::to_owned).collect();
         }
         Ok(())
     }
 
-    pub(crate) fn finish(mut self) -> Result<InferredSchema> {
+    pub(crate) fn finish(self) -> Result<InferredSchema> {
         self.check_one_table()?;
         let mut columns = Vec::new();
         for (name, guess) in self.values.iter() {
-            let kind = match (self.declared.shift_remove(name), guess) {
+            let kind = match (self.declared.get(name).and_then(widest), guess) {
                 // Some producers leave the precision out of a type.
                 (Some(TypeKind::Timestamp(own)), Guess::Timestamp(seen)) => {
                     TypeKind::Timestamp(own.max(*seen))
@@ -123,7 +130,9 @@ impl ChangeSample {
             columns.push(Field::new(name, kind.nullable()));
         }
         // A producer may leave out what is NULL.
-        columns.extend(self.declared.into_iter().map(|(name, kind)| Field::new(name, kind.nullable())));
+        for (name, kinds) in self.declared.iter().filter(|(name, _)| !self.values.has(name)) {
+            columns.extend(widest(kinds).map(|kind| Field::new(name, kind.nullable())));
+        }
         let has_key = self.primary_key.iter().all(|key| columns.iter().any(|column| column.name == *key));
         let mut schema = InferredSchema::new(columns);
         // The shards of a table may each have a row with the same key.
@@ -147,6 +156,29 @@ impl ChangeSample {
             }
             _ => error,
         })
+    }
+}
+
+/// The latest of `kinds`, widened to hold each of the others that does not clash with it.
+fn widest(kinds: &IndexSet<TypeKind>) -> Option<TypeKind> {
+    kinds.iter().rev().cloned().reduce(|later, earlier| holding_both(&later, &earlier).unwrap_or(later))
+}
+
+/// A value in JSON can be read in more types than one in a typed file, so this joins more pairs than [`wider`] does.
+fn holding_both(a: &TypeKind, b: &TypeKind) -> Option<TypeKind> {
+    use TypeKind::{BigInt, Char, Date, Decimal, Int, SmallInt, Timestamp, TinyInt, VarChar};
+    match (a, b) {
+        _ if a == b => Some(a.clone()),
+        (Char(a) | VarChar(a), Char(b) | VarChar(b)) => Some(VarChar(*a.max(b))),
+        (Date, timestamp @ Timestamp(_)) | (timestamp @ Timestamp(_), Date) => Some(timestamp.clone()),
+        (decimal @ Decimal(..), other) | (other, decimal @ Decimal(..)) => match other {
+            TinyInt => wider(decimal, &Decimal(3, 0)),
+            SmallInt => wider(decimal, &Decimal(5, 0)),
+            Int => wider(decimal, &Decimal(10, 0)),
+            BigInt => wider(decimal, &Decimal(19, 0)),
+            _ => wider(decimal, other),
+        },
+        _ => wider(a, b),
     }
 }
 

@@ -3,6 +3,7 @@
 //! The header is the first row that is as wide as most rows are, so narrower titles may come before it. Unless the delimiter is
 //! set, it is the one that cuts the most rows into as many cells as the header.
 
+use std::collections::HashSet;
 use std::io::Read;
 
 use arrow::buffer::Buffer;
@@ -53,11 +54,14 @@ impl Csv {
             let rows = rows_of(options, dialect, &block, MAX_RECORDS / count);
             let Some(header) = header_among(&rows) else { continue };
             let names = names_in(options, &block, &rows[header])?;
+            if header > 0 {
+                warn_of_skipped_rows(options, &block, &rows[0], &rows[header]);
+            }
             add_rows(options, names, &rows[header + 1..], &mut guesses);
             if dialect.delimiter == ';' && !options.read.spelling.is_local() {
                 warn_of_points(options, names, &rows[header + 1..], &guesses);
             }
-            headers.push(names.to_vec());
+            headers.push(names.iter().cloned().collect::<HashSet<_>>());
         }
         let (columns, others): (Vec<_>, Vec<_>) = guesses
             .iter()
@@ -193,13 +197,30 @@ fn names_in<'a>(options: &CsvOptions, block: &Block, header: &'a Row) -> Result<
 
 fn add_rows(options: &CsvOptions, names: &[String], rows: &[Row], guesses: &mut Guesses) {
     let is_null = |cell: &String| options.null_literal.as_ref() == Some(cell);
-    let rows = rows.iter().filter(|row| row.cells != names).collect_vec();
-    for (index, name) in names.iter().enumerate().filter(|(_, name)| !name.is_empty()) {
-        let guess = guesses.entry(name.clone()).or_default();
-        for cell in rows.iter().filter_map(|row| row.cells.get(index)).filter(|cell| !is_null(cell)) {
-            guess.add_cell(cell, &options.read.spelling);
+    for name in names.iter().filter(|name| !name.is_empty()) {
+        guesses.entry(name.clone()).or_default();
+    }
+    for row in rows.iter().filter(|row| row.cells != names) {
+        for (name, cell) in names.iter().zip(&row.cells).filter(|(_, cell)| !is_null(cell)) {
+            if let Some(guess) = guesses.get_mut(name) {
+                guess.add_cell(cell, &options.read.spelling);
+            }
         }
     }
+}
+
+/// What looks like a title may be the real header, above rows that have the delimiter within a value.
+fn warn_of_skipped_rows(options: &CsvOptions, block: &Block, first: &Row, header: &Row) {
+    let text_of = |row: &Row| excerpt(block.text()[row.start..row.end].trim_end());
+    warn(format!(
+        "{}, line {}: {} is taken for the header, and the narrower rows above it are skipped; if {} is the header, set \
+         '{}field-delimiter' or declare the table's columns",
+        block.origin(),
+        block.place(header.start).line,
+        text_of(header),
+        text_of(first),
+        options.read.prefix
+    ));
 }
 
 /// Where semicolons part the cells, `1.234` may well be a whole number. It is known not to be if another has a fraction of some other length.

@@ -7,6 +7,7 @@ use indexmap::IndexMap;
 use serde_json::{Map, Number, Value};
 use tamias_runtime::types::{Field, TypeKind};
 
+use super::digits::{MAX_DIGITS, survives_double};
 use crate::format::column::Column;
 use crate::format::value::{Spelling, parse_date_time, trim};
 
@@ -14,8 +15,6 @@ use crate::format::value::{Spelling, parse_date_time, trim};
 const MAX_DEPTH: usize = 10;
 /// Within a column, objects with more keys than this in all are maps.
 const MAX_FIELDS: usize = 200;
-/// The most digits of a `DECIMAL`.
-const MAX_DIGITS: usize = 38;
 
 /// What the values so far have in common.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -25,6 +24,8 @@ pub(crate) enum Guess {
     Unknown,
     Boolean,
     Integer,
+    /// Whole numbers within a `BIGINT`, of which a `DOUBLE` would round some.
+    PreciseInteger,
     /// Whole numbers, of which some are beyond a `BIGINT`.
     LongInteger,
     Double,
@@ -65,7 +66,7 @@ impl Guess {
         match self {
             Self::Unknown | Self::Text => TypeKind::STRING,
             Self::Boolean => TypeKind::Boolean,
-            Self::Integer => TypeKind::BigInt,
+            Self::Integer | Self::PreciseInteger => TypeKind::BigInt,
             Self::LongInteger => TypeKind::Decimal(MAX_DIGITS as u8, 0),
             Self::Double => TypeKind::Double,
             Self::Date => TypeKind::Date,
@@ -103,10 +104,12 @@ impl Guess {
 
     /// Takes in a scalar.
     fn widen(&mut self, other: Self) {
-        use Guess::{Date, Double, Instant, Integer, LongInteger, Text, Timestamp, Unknown};
+        use Guess::{Date, Double, Instant, Integer, LongInteger, PreciseInteger, Text, Timestamp, Unknown};
         *self = match (std::mem::take(self), other) {
             (Unknown, only) | (only, Unknown) => only,
-            (Integer, wider @ (LongInteger | Double)) | (wider @ (LongInteger | Double), Integer) => wider,
+            (Integer, wider @ (PreciseInteger | LongInteger | Double))
+            | (wider @ (PreciseInteger | LongInteger | Double), Integer) => wider,
+            (PreciseInteger, LongInteger) | (LongInteger, PreciseInteger) => LongInteger,
             (Date, Timestamp(digits)) | (Timestamp(digits), Date) => Timestamp(digits),
             (Timestamp(a), Timestamp(b)) => Timestamp(a.max(b)),
             (Instant(a), Instant(b)) => Instant(a.max(b)),
@@ -119,7 +122,7 @@ impl Guess {
     fn of_number(number: &Number) -> Self {
         let magnitude = number.as_f64().unwrap_or_default().abs();
         if number.is_i64() {
-            Self::Integer
+            if survives_double(&number.to_string()) { Self::Integer } else { Self::PreciseInteger }
         } else if (i64::MAX as f64..1e38).contains(&magnitude) {
             Self::LongInteger
         } else {
@@ -151,14 +154,24 @@ impl Guess {
         if is_code || !text.contains(|c: char| c.is_ascii_digit()) {
             return Self::Text;
         }
-        let is_whole = !text.contains([if spelling.decimal_comma { ',' } else { '.' }, 'e', 'E']);
+        let point = if spelling.decimal_comma { ',' } else { '.' };
+        let is_whole = !text.contains([point, 'e', 'E']);
         let candidates: &[Self] =
             if is_whole { &[Self::Integer, Self::LongInteger] } else { &[Self::Double] };
         let fits = |guess: &&Self| {
             let mut column = Column::new(Field::new("", guess.kind().nullable()));
             spelling.put(&mut column, 0, text, &Buffer::default()).is_ok()
         };
-        candidates.iter().find(fits).cloned().unwrap_or(Self::Text)
+        let is_rounded = || {
+            let ungrouped = text.replace(|c: char| c != point && !"0123456789eE+-".contains(c), "");
+            !survives_double(&ungrouped.replace(point, "."))
+        };
+        match candidates.iter().find(fits) {
+            Some(Self::Integer) if is_rounded() => Self::PreciseInteger,
+            Some(Self::Double) if is_rounded() => Self::Text,
+            Some(guess) => guess.clone(),
+            None => Self::Text,
+        }
     }
 }
 
@@ -170,6 +183,10 @@ impl Fields {
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&String, &Guess)> {
         self.0.iter()
+    }
+
+    pub(crate) fn has(&self, name: &str) -> bool {
+        self.0.contains_key(name)
     }
 
     pub(crate) fn columns(&self) -> Vec<Field> {
@@ -195,6 +212,12 @@ mod tests {
             ("1|2.5|1e3", "DOUBLE"),
             ("1|12345678901234567890123", "DECIMAL(38, 0)"),
             ("1.5|12345678901234567890123", "STRING"),
+            ("1.5|12345678901234567.89", "STRING"),
+            ("9007199254740993|1|1.5", "STRING"),
+            ("1|9007199254740993", "BIGINT"),
+            ("9007199254740993|12345678901234567890123", "DECIMAL(38, 0)"),
+            ("0.30000000000000004|0.10000000000000001|2.50000000000000000000|0.0|1710403500000001", "DOUBLE"),
+            ("1e-999", "STRING"),
             ("1|007", "STRING"),
             ("+4930123", "STRING"),
             ("NaN", "STRING"),

@@ -3,6 +3,7 @@
 //! Parquet and Avro say what they hold. In text, each column gets the narrowest type that all of its sampled values have. Every
 //! column may be NULL, since a later record may lack it.
 
+mod digits;
 pub(crate) mod guess;
 #[cfg(feature = "kafka")]
 pub(crate) mod messages;
@@ -10,6 +11,7 @@ pub(crate) mod mysql;
 pub(super) mod objects;
 #[cfg(any(feature = "avro", feature = "parquet"))]
 mod typed;
+pub(crate) mod widening;
 
 use tamias_runtime::connector::InferredSchema;
 use tamias_runtime::options::OptionReader;

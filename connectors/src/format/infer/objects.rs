@@ -8,6 +8,7 @@ use tamias_runtime::connector::{InferredSchema, Rejects};
 use tamias_runtime::options::OptionReader;
 use tamias_runtime::{ChangeBatch, Error, Result, RowKind};
 
+use super::digits::with_long_numbers_quoted;
 use super::guess::Fields;
 use super::{MAX_BYTES, MAX_RECORDS, SampleFile};
 use crate::format::cdc::ChangeSample;
@@ -93,7 +94,7 @@ impl ObjectSample {
         let spelling = &self.format.json.read.spelling;
         for text in &texts {
             // This parser refuses a little more than the decoder, such as very deep nesting. The sample does without those.
-            let Ok(object) = serde_json::from_str::<Value>(text) else { continue };
+            let Ok(object) = serde_json::from_str::<Value>(&with_long_numbers_quoted(text)) else { continue };
             match (&mut self.meaning, &object) {
                 (Meaning::Rows(fields), Value::Object(row)) => fields.add(row, spelling),
                 (Meaning::Rows(_), _) => {}

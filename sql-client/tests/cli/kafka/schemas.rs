@@ -76,6 +76,14 @@ fn keys_give_the_primary_key_and_the_columns_that_values_lack() {
     assert_eq!(rows(&format!("{upsert} SELECT * FROM keyed_sample")), ["+I,1,ann"]);
     let plain = bare_table(kafka, "keyed_sample", &format!("{formats}, 'key.fields' = 'k_id', {WHOLE}"));
     assert_eq!(rows(&format!("{plain} SELECT * FROM keyed_sample")), ["1,ann"]);
+
+    for options in ["'connector' = 'upsert-kafka'", "'key.fields' = 'id'"] {
+        let options = format!("{options}, 'key.format' = 'json', 'value.format' = 'json'");
+        fails(
+            &(bare_table(kafka, "keyed_sample", &options) + "SELECT * FROM keyed_sample"),
+            &["`id` is in the messages' keys, but not", "'value.fields-include' = 'EXCEPT_KEY'"],
+        );
+    }
 }
 
 #[test]
