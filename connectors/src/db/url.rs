@@ -112,7 +112,7 @@ pub(crate) fn split_parameters(text: &str) -> Result<(&str, RawParameters)> {
 }
 
 /// Whether a parameter with a password has become a part of `text`, after a wrong separator.
-fn has_password(text: &str) -> bool {
+pub(crate) fn has_password(text: &str) -> bool {
     let text = text.to_ascii_lowercase();
     ["password=", "passwd=", "pwd="].iter().any(|key| text.contains(key))
 }

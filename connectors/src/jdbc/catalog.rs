@@ -21,7 +21,7 @@ use super::inquiry::{inquire, tiny_int_one};
 use super::options::{PASSWORD, TABLE_NAME, URL, USERNAME, refuse_compatible_mode};
 use crate::db::dialect::Dialect;
 use crate::db::schema::TableName;
-use crate::db::url::Login;
+use crate::db::url::{Login, has_password};
 
 const BASE_URL: ConfigOption<String> =
     ConfigOption { key: "base-url", doc: "The server, as in 'jdbc:mysql://localhost:3306'.", ..URL };
@@ -61,6 +61,8 @@ struct JdbcCatalog {
     login: Option<Login>,
     /// The options of the login as they were written, so that a table shows a `${env:NAME}` as that.
     written_login: Options,
+    /// `base-url` as it was written, for the same reason.
+    written_url: String,
 }
 
 impl JdbcCatalog {
@@ -69,8 +71,18 @@ impl JdbcCatalog {
         let resolved = |option: &ConfigOption<String>| with_environment(option.key, &options.get(option)?);
         let base_url = resolved(&BASE_URL)?;
         let base_url = base_url.trim();
-        let (dialect, _) = Dialect::of(base_url).map_err(|error| error.context("in `base-url`"))?;
-        let (place, parameters) = base_url.split_at(base_url.find('?').unwrap_or(base_url.len()));
+        let (dialect, address) = Dialect::of(base_url).map_err(|error| error.context("in `base-url`"))?;
+        let written =
+            [USERNAME.key, PASSWORD.key].into_iter().filter_map(|key| Some((key, options.text(key)?)));
+        let written_login: Options = written.collect();
+        let login = match written_login.is_empty() {
+            true => None,
+            false => Some(Login { user: resolved(&USERNAME)?, password: resolved(&PASSWORD)? }),
+        };
+        // The URL is checked whole, before a misplaced password can be taken for the name of a database.
+        super::database(dialect, address, login.as_ref(), TimeZone::UTC)
+            .map_err(|error| error.context("in `base-url`"))?;
+        let (place, parameters) = split_at_parameters(base_url);
         let (server, in_url) = match dialect {
             Dialect::Sqlite => (place, Some(SQLITE_DATABASE.to_owned())),
             _ => split_database(place),
@@ -84,23 +96,36 @@ impl JdbcCatalog {
             (Some(database), _) | (None, Some(database)) => database,
             (None, None) => options.get(&DEFAULT_DATABASE)?,
         };
-        let written =
-            [USERNAME.key, PASSWORD.key].into_iter().filter_map(|key| Some((key, options.text(key)?)));
-        let written_login: Options = written.collect();
-        let login = match written_login.is_empty() {
-            true => None,
-            false => Some(Login { user: resolved(&USERNAME)?, password: resolved(&PASSWORD)? }),
-        };
-        let catalog = Self {
+        if has_password(&default_database) {
+            return Err(Error::invalid_option("the name of the default database has a password in it")
+                .help("give the password as the option `password`"));
+        }
+        Ok(Self {
             dialect,
             server: server.to_owned(),
             parameters: parameters.to_owned(),
             default_database,
             login,
             written_login,
-        };
-        catalog.database(&catalog.default_database).map_err(|error| error.context("in `base-url`"))?;
-        Ok(catalog)
+            written_url: options.get(&BASE_URL)?.trim().to_owned(),
+        })
+    }
+
+    /// The option `url` of a table. It keeps each `${env:NAME}` of `base-url`, unless the database's name belongs within one.
+    fn url_option(&self, database: &str) -> String {
+        let url = self.url(database);
+        let name = utf8_percent_encode(database, IN_URL);
+        let (place, parameters) = split_at_parameters(&self.written_url);
+        let (server, _) = split_database(place);
+        let mut spellings = [
+            self.written_url.clone(),
+            format!("{server}/{name}{parameters}"),
+            format!("{place}{name}{parameters}"),
+        ]
+        .into_iter();
+        let is_right =
+            |written: &String| with_environment(URL.key, written).is_ok_and(|resolved| resolved == url);
+        spellings.find(is_right).unwrap_or_else(|| as_literal(&url))
     }
 
     fn url(&self, database: &str) -> String {
@@ -139,7 +164,7 @@ impl JdbcCatalog {
         }
         table.options = self.written_login.clone();
         table.options.set("connector", "jdbc");
-        table.options.set(URL.key, as_literal(&self.url(database)));
+        table.options.set(URL.key, self.url_option(database));
         table.options.set(TABLE_NAME.key, as_literal(table_name));
         table
     }
@@ -187,6 +212,11 @@ impl Catalog for JdbcCatalog {
         })?;
         Ok(found.flatten().map(|(table_name, schema)| self.definition(database, &table_name, schema).into()))
     }
+}
+
+/// A URL as what comes before its `?`, and the rest.
+fn split_at_parameters(url: &str) -> (&str, &str) {
+    url.split_at(url.find('?').unwrap_or(url.len()))
 }
 
 /// A URL without parameters, as its server and any database.
