@@ -31,6 +31,16 @@ struct Details {
     /// What was going on, innermost first.
     context: Vec<String>,
     help: Option<String>,
+    missing: Option<Missing>,
+}
+
+/// What an [`Error`] says is not there, for a caller that can do without it or knows where to get it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Missing {
+    /// A column that SQL names.
+    Column,
+    /// A required option.
+    Option,
 }
 
 /// Whose fault an [`Error`] is.
@@ -76,7 +86,15 @@ impl Error {
     /// An error of any kind. The message starts in lower case and has no full stop.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         let message = message.into();
-        Self(Box::new(Details { kind, message, span: None, excerpt: None, context: Vec::new(), help: None }))
+        Self(Box::new(Details {
+            kind,
+            message,
+            span: None,
+            excerpt: None,
+            context: Vec::new(),
+            help: None,
+            missing: None,
+        }))
     }
 
     /// See [`ErrorKind::Syntax`].
@@ -180,7 +198,7 @@ impl Error {
 
 impl Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Details { kind, message, span, excerpt, context, help } = &*self.0;
+        let Details { kind, message, span, excerpt, context, help, missing: _ } = &*self.0;
         write!(f, "{kind}: {message}")?;
         if let (Some(span), Some(line)) = (span, excerpt) {
             write_excerpt(f, *span, line)?;
@@ -342,6 +360,13 @@ pub trait ErrorExt {
     /// What it says to do, if anything.
     fn help_text(&self) -> Option<&str>;
 
+    /// Notes that the error is about something that is not there.
+    #[must_use]
+    fn about_missing(self, missing: Missing) -> Self;
+
+    /// What [`about_missing`](Self::about_missing) has noted.
+    fn missing(&self) -> Option<Missing>;
+
     /// Quotes the line of `sql` that the error points at, without its secrets.
     #[must_use]
     fn in_sql(self, sql: &str) -> Self;
@@ -356,6 +381,15 @@ pub trait ErrorExt {
 }
 
 impl ErrorExt for Error {
+    fn about_missing(mut self, missing: Missing) -> Self {
+        self.0.missing = Some(missing);
+        self
+    }
+
+    fn missing(&self) -> Option<Missing> {
+        self.0.missing
+    }
+
     fn help_text(&self) -> Option<&str> {
         self.0.help.as_deref()
     }

@@ -6,7 +6,7 @@ pub use crate::connector::factory::ConnectorRegistryExt;
 pub use crate::connector::job_context::{CancelTokenExt, JobContextExt};
 pub use crate::connector::rejects::RejectsExt;
 pub use crate::connector::source::ScanRequestExt;
-pub use crate::error::ErrorExt;
+pub use crate::error::{ErrorExt, Missing};
 pub use crate::graph::JobGraphExt;
 pub use crate::job::handle::JobExt;
 pub use crate::time::zone::TimeZoneExt;

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use datafusion_expr::JoinType;
+use itertools::Itertools;
 use sqlparser::ast::{
     self, FunctionArg, FunctionArgExpr, JoinConstraint, Spanned, TableFactor, TableWithJoins,
 };
@@ -186,13 +187,25 @@ impl Binder<'_> {
             .bind(&view.query)?;
         let names = relation.clone().into_result()?.fields();
         let mut outputs = Outputs::default();
+        if view.is_inferred {
+            if let Some(twice) = relation.fields().into_iter().map(|field| field.name).duplicates().next() {
+                return Err(Error::invalid_query(format!("the view has two columns `{twice}`")).help(
+                    "a `*` in it stands for inferred columns, so give the other column another alias",
+                ));
+            }
+            for (field, column) in names.iter().zip(&relation.columns) {
+                outputs.pass(&field.name, column);
+            }
+            return outputs.project(relation.plan);
+        }
         if !names.iter().map(|field| &field.name).eq(view.columns.iter().map(|(in_query, _)| in_query)) {
             self.env.uses.lock().note_reshaped(id);
         }
         for (in_query, in_view) in &view.columns {
             let position = names.iter().position(|field| field.name == *in_query);
             let position = position
-                .ok_or_else(|| Error::invalid_query(format!("there is no longer a column `{in_query}`")))?;
+                .ok_or_else(|| Error::invalid_query(format!("there is no longer a column `{in_query}`"))
+ .help("create the view again; if its table infers its columns, declare those, or leave out the view's list of columns"))?;
             outputs.pass(in_view, &relation.columns[position]);
         }
         outputs.project(relation.plan)

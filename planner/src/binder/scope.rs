@@ -2,6 +2,7 @@
 
 use itertools::Itertools;
 use sqlparser::ast::{self, Ident};
+use tamias_runtime::internal::{ErrorExt, Missing};
 use tamias_runtime::types::TypeKind;
 use tamias_runtime::{Error, Result};
 
@@ -131,5 +132,5 @@ fn unknown(columns: &[RelationColumn], name: &[Ident]) -> Error {
         1 => Vec::new(),
         _ => columns.iter().filter_map(|column| column.table.last()).collect(),
     };
-    error.suggest(&missing.value, names.into_iter().chain(tables))
+    error.about_missing(Missing::Column).suggest(&missing.value, names.into_iter().chain(tables))
 }

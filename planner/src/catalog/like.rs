@@ -3,15 +3,24 @@
 use std::mem::discriminant;
 
 use itertools::Itertools;
+use tamias_runtime::catalog::CatalogLike;
 use tamias_runtime::{Error, Result};
 
-use super::TableDefinition;
 use super::table::invalid;
+use super::{Identifier, TableDefinition};
 use crate::parser::{ColumnDef, ColumnKind, Feature, Merge};
 
 impl TableDefinition {
     /// These declarations on top of `source`. The result has yet to be validated.
-    pub(crate) fn like(self, source: &Self, options: &[(Merge, Feature)]) -> Result<Self> {
+    ///
+    /// A source without columns gives only its options to a table that has its own. Any other table remembers the source, and
+    /// infers the same columns when it is first used.
+    pub(crate) fn like(
+        self,
+        source_id: &Identifier,
+        source: &Self,
+        options: &[(Merge, Feature)],
+    ) -> Result<Self> {
         if options.iter().map(|(_, feature)| *feature as u8).duplicates().next().is_some() {
             return Err(Error::invalid_query("LIKE names the same feature twice"));
         }
@@ -28,6 +37,15 @@ impl TableDefinition {
         };
 
         let is_inferred = source.is_inferred && !self.has_physical_columns();
+        let mut like = Vec::new();
+        if is_inferred && source.awaits_columns() {
+            like.clone_from(&source.like);
+            like.push(remembered(source_id, source));
+            for model in &mut like {
+                model.excludes_constraints |= merge(Feature::Constraints) == Merge::Excluding;
+                model.excludes_partitions |= merge(Feature::Partitions) == Merge::Excluding;
+            }
+        }
         let mut columns = source
             .columns
             .iter()
@@ -70,6 +88,7 @@ impl TableDefinition {
             columns,
             properties,
             is_inferred,
+            like,
             inferred: None,
             watermark: pick(
                 self.watermark,
@@ -102,6 +121,15 @@ impl TableDefinition {
             .unwrap_or_default(),
         })
     }
+}
+
+fn remembered(id: &Identifier, table: &TableDefinition) -> CatalogLike {
+    let mut model = CatalogLike::default();
+    model.catalog.clone_from(&id.path.catalog);
+    model.database.clone_from(&id.path.database);
+    model.name.clone_from(&id.name);
+    model.options.clone_from(&table.properties.options);
+    model
 }
 
 fn pick<T>(own: Option<T>, copied: Option<T>, merge: Merge, what: &str, remedy: &str) -> Result<Option<T>> {

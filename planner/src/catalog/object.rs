@@ -19,6 +19,8 @@ pub(crate) struct View {
     pub(crate) path: Path,
     /// Each column's name in the query and in the view. A `*` does not grow with its table.
     pub(crate) columns: Vec<(String, String)>,
+    /// Whether each use has the columns that the query has then, and not `columns`. A job thus sees its own inferred columns.
+    pub(crate) is_inferred: bool,
     pub(crate) comment: Option<String>,
 }
 

@@ -56,6 +56,7 @@ fn write_table(table: &TableDefinition) -> CatalogTable {
     stored.comment.clone_from(&table.properties.comment);
     stored.options.clone_from(&table.properties.options);
     stored.is_inferred = table.is_inferred;
+    stored.like.clone_from(&table.like);
     stored
 }
 
@@ -79,6 +80,7 @@ fn write_view(view: &View) -> CatalogView {
     stored.database.clone_from(&view.path.database);
     stored.columns =
         view.columns.iter().map(|(in_query, name)| CatalogViewColumn::new(name, in_query)).collect();
+    stored.is_inferred = view.is_inferred;
     stored.comment.clone_from(&view.comment);
     stored
 }
@@ -89,6 +91,7 @@ fn parse_table(stored: &CatalogTable) -> Result<TableDefinition> {
         distribution: stored.distribution.as_ref().map(parse_distribution).transpose()?,
         properties: Properties { comment: stored.comment.clone(), options: stored.options.clone() },
         is_inferred: stored.is_inferred,
+        like: stored.like.clone(),
         ..TableDefinition::default()
     };
     for column in &stored.columns {
@@ -146,6 +149,7 @@ fn parse_view(stored: &CatalogView) -> Result<View> {
             .iter()
             .map(|column| (column.name_in_query.clone(), column.name.clone()))
             .collect(),
+        is_inferred: stored.is_inferred,
         comment: stored.comment.clone(),
     })
 }

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use sqlparser::ast::Ident;
+use tamias_runtime::catalog::CatalogLike;
 use tamias_runtime::internal::graph::InferredTable;
+use tamias_runtime::internal::{ErrorExt, Missing};
 use tamias_runtime::types::{Field, LogicalType};
 use tamias_runtime::{Error, Result};
 
@@ -25,6 +27,8 @@ pub(crate) struct TableDefinition {
     pub(crate) properties: Properties,
     /// See [`CatalogTable::is_inferred`](tamias_runtime::catalog::CatalogTable::is_inferred).
     pub(crate) is_inferred: bool,
+    /// See [`CatalogTable::like`](tamias_runtime::catalog::CatalogTable::like).
+    pub(crate) like: Vec<CatalogLike>,
     /// What a statement has taken those columns to be. A definition that a catalog holds never has this.
     pub(crate) inferred: Option<Arc<InferredTable>>,
 }
@@ -143,7 +147,9 @@ impl TableDefinition {
     pub(crate) fn index_of(&self, name: &Ident) -> Result<usize> {
         self.position(&name.value).ok_or_else(|| {
             let names = self.columns.iter().map(|column| &column.name.value);
-            invalid(format!("the table has no column `{}`", name.value), name).suggest(&name.value, names)
+            invalid(format!("the table has no column `{}`", name.value), name)
+                .about_missing(Missing::Column)
+                .suggest(&name.value, names)
         })
     }
 }

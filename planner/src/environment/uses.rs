@@ -20,6 +20,14 @@ pub(crate) struct Uses {
 }
 
 impl Uses {
+    /// Whether any of the tables, or any table beneath the views, has taken its columns from outside.
+    pub(crate) fn has_inferred_columns(&self) -> bool {
+        self.objects.values().any(|object| match object {
+            Object::Table(table) => table.inferred.is_some(),
+            Object::View(view) => view.is_inferred,
+        })
+    }
+
     pub(crate) fn note_view(&mut self, id: &Identifier, view: &Arc<View>) {
         self.objects.insert(id.clone(), Object::View(view.clone()));
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use sqlparser::ast::Ident;
-use tamias_runtime::internal::ErrorExt;
+use tamias_runtime::internal::{ErrorExt, Missing};
 use tamias_runtime::options::Options;
 use tamias_runtime::types::{Field, TypeKind, quote_identifier};
 use tamias_runtime::{Error, Result};
@@ -52,16 +52,18 @@ impl Planner {
         if let Some(query) = &create.query {
             let sink = self.catalogs.current.qualify(&create.target.name)?;
             env.inference.jobs = WhoseColumns::Writing(vec![sink.to_string()]);
-            return Ok(Operation::Insert(vec![env.create_table_as(create, table, query)?]));
+            let insert =
+                env.create_table_as(create, table, query).map_err(|error| env.inference.explained(error))?;
+            return Ok(Operation::Insert(vec![insert]));
         }
         if let Some((source, like_options)) = &create.like {
             let (source_id, mut copied) = self.catalogs.resolve_table(source)?;
             let at_source = |error: Error| error.at(source.span());
-            // A table without columns gives only its options to one that has its own.
-            if !copied.awaits_columns() || !table.has_physical_columns() {
-                copied = env.with_columns_if_complete(&source_id, copied).map_err(at_source)?;
+            // A table that adds physical columns to those of a catalog's table saves none, so it copies any that a job has saved.
+            if copied.has_physical_columns() && table.has_physical_columns() {
+                copied = env.with_columns(&source_id, copied).map_err(at_source)?;
             }
-            table = table.like(&copied, like_options).map_err(at_source)?;
+            table = table.like(&source_id, &copied, like_options).map_err(at_source)?;
         }
         let id = self.catalogs.current.qualify(&create.target.name)?;
         let table = env.declared(&id, table).map_err(|error| match &create.like {
@@ -82,7 +84,7 @@ impl Environment<'_> {
     /// The definition that the catalog gets for `table`.
     ///
     /// A table without physical columns is to infer them, and what it says of those is checked once it has them. But one that
-    /// has metadata columns, and names no other, is complete, as it is in Flink.
+    /// has computed or metadata columns, and names no other, is complete, as it is in Flink.
     pub(super) fn declared(
         &self,
         id: &Identifier,
@@ -91,24 +93,25 @@ impl Environment<'_> {
         if table.has_physical_columns() {
             return Ok(self.checked(id, table)?.definition);
         }
-        let has_metadata = table.metadata_columns().count() > 0;
-        table.is_inferred |= !has_metadata;
-        // A survey would take a missing column for a fault.
-        let errors_before = self.findings.map(|findings| (findings, findings.error_count()));
-        let checked = self.checked(id, table.clone());
-        if let Some((findings, count)) = errors_before {
-            findings.keep_errors(count);
-        }
-        match checked {
+        table.is_inferred |= table.columns.is_empty();
+        let can_infer = table.properties.options.text("connector").is_some() || !table.like.is_empty();
+        match self.checked_alone(id, table.clone()) {
             Ok(checked) => Ok(checked.definition),
-            Err(error)
-                if is_about_missing_column(&error)
-                    && table.properties.options.text("connector").is_some() =>
-            {
+            Err(error) if can_infer && error.missing() == Some(Missing::Column) => {
                 Ok(Arc::new(TableDefinition { is_inferred: true, ..table }))
             }
             Err(error) => Err(error),
         }
+    }
+
+    /// As [`checked`](Self::checked), for a table that may yet infer the columns that it names. A survey notes no fault of it.
+    pub(crate) fn checked_alone(&self, id: &Identifier, table: TableDefinition) -> Result<TableReference> {
+        let errors_before = self.findings.map(|findings| (findings, findings.error_count()));
+        let checked = self.checked(id, table);
+        if let Some((findings, count)) = errors_before {
+            findings.keep_errors(count);
+        }
+        checked
     }
 
     /// The table, if its keys and expressions are sound. Its options are checked only when it is used.
@@ -198,8 +201,4 @@ impl Environment<'_> {
         };
         Ok(Insert::new(self, insert.map_err(at_name)?, text, Some(Creation { is_temporary, if_taken })))
     }
-}
-
-fn is_about_missing_column(error: &Error) -> bool {
-    ["there is no column `", " has no column `"].iter().any(|words| error.message().contains(words))
 }

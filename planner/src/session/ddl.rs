@@ -1,18 +1,17 @@
 //! The statements that change the catalog and answer `OK`.
 
-use std::cell::Cell;
 use std::sync::Arc;
 
 use itertools::Itertools;
 use sqlparser::ast::Ident;
-use tamias_runtime::internal::ErrorExt;
+use tamias_runtime::internal::{ErrorExt, Missing};
 use tamias_runtime::options::Options;
 use tamias_runtime::{Error, Result};
 
 use super::Planner;
-use crate::binder::Binder;
+use crate::binder::{Binder, Relation};
 use crate::catalog::{Object, TableDefinition, View, single_part};
-use crate::environment::WhoseColumns;
+use crate::environment::{Environment, WhoseColumns};
 use crate::parser::expr::to_span;
 use crate::parser::{Ddl, Name, ObjectKind, Query, TableChange, Target};
 
@@ -67,33 +66,12 @@ impl Planner {
         comment: Option<String>,
         options: &Options,
     ) -> Result<Object> {
-        let has_found_saved = Cell::new(false);
-        let bind = |jobs| {
-            let mut env = self.environment(options)?;
-            env.inference.jobs = jobs;
-            let binder = Binder::new(&env).reusing(&self.bound_views);
-            let rows = binder.bind(&query).and_then(|rows| binder.reject_unused(&query.hints).map(|()| rows));
-            has_found_saved.set(env.inference.has_found_saved());
-            rows
+        let env = self.environment(options)?;
+        let (env, rows) = match self.bind_view(&env, &query) {
+            Ok(rows) => (env, rows),
+            Err(error) => self.bind_view_again(&env, &query, options, error)?,
         };
-        // A table beneath a view may have been changed from elsewhere since that was bound. A survey sees each fault once.
-        let rows = match bind(WhoseColumns::AnyJob) {
-            Err(_) if self.findings.is_none() => {
-                self.bound_views.clear();
-                bind(WhoseColumns::AnyJob)
-            }
-            rows => rows,
-        };
-        // The view may be for a new job, and name a column that its table has gained since another job started.
-        let rows = match rows {
-            Err(error) if has_found_saved.get() => {
-                self.bound_views.clear();
-                let rows = bind(WhoseColumns::NoJob);
-                self.bound_views.clear();
-                rows.map_err(|_| error)?
-            }
-            rows => rows?,
-        };
+        let is_inferred = aliases.is_empty() && env.uses.lock().has_inferred_columns();
         let names = match aliases {
             [] => rows.fields().into_iter().map(|field| Ident::new(field.name)).collect(),
             _ => aliases.to_vec(),
@@ -109,16 +87,66 @@ impl Planner {
             return Err(error.at(to_span(twice.span)).help("give one of them an alias"));
         }
         let columns = in_query.into_iter().zip(names).map(|(field, name)| (field.name, name.value)).collect();
-        Ok(Object::View(Arc::new(View { query, path: self.catalogs.current.clone(), columns, comment })))
+        Ok(Object::View(Arc::new(View {
+            query,
+            path: self.catalogs.current.clone(),
+            columns,
+            is_inferred,
+            comment,
+        })))
+    }
+
+    fn bind_view(&self, env: &Environment<'_>, query: &Query) -> Result<Relation> {
+        let binder = Binder::new(env).reusing(&self.bound_views);
+        let rows = binder.bind(query)?;
+        binder.reject_unused(&query.hints)?;
+        Ok(rows)
+    }
+
+    /// Binds a view's query that has `failed` with `error`, without what earlier statements have bound.
+    ///
+    /// A table beneath the view may have been changed from elsewhere since then. And it is not known yet which job the view is for,
+    /// so it is sound if it fits the inferred columns of any job, or the current ones.
+    fn bind_view_again(
+        &self,
+        failed: &Environment<'_>,
+        query: &Query,
+        options: &Options,
+        mut error: Error,
+    ) -> Result<(Environment<'_>, Relation)> {
+        // A survey starts with nothing bound, and must see each fault once.
+        let same = self.findings.is_none().then_some(WhoseColumns::AnyJob);
+        for jobs in same.into_iter().chain(failed.inference.alternatives(&failed.settings.options)) {
+            let is_same = matches!(jobs, WhoseColumns::AnyJob);
+            let mut env = self.environment(options)?;
+            env.inference.jobs = jobs;
+            self.bound_views.clear();
+            let rows = self.bind_view(&env, query);
+            self.bound_views.clear();
+            match rows {
+                Ok(rows) => return Ok((env, rows)),
+                Err(fresh) if is_same => error = fresh,
+                Err(_) => {}
+            }
+        }
+        Err(error)
     }
 
     fn alter_table(&mut self, target: &Target, change: &TableChange, options: &Options) -> Result<()> {
         let Some((id, Object::Table(old))) = self.catalogs.existing(ObjectKind::Table, target)? else {
             return Ok(());
         };
-        let mut altered = TableDefinition::clone(&old).altered(change)?;
+        let mut altered = TableDefinition::clone(&old).altered(change).map_err(|error| {
+            if old.awaits_columns() && error.missing() == Some(Missing::Column) {
+                return error.help("an inferred column cannot be altered, so declare the table's columns; SHOW CREATE TABLE prints them");
+            }
+            error
+        })?;
         // Once its physical columns have been edited, they are the user's.
         altered.is_inferred &= altered.physical_fields() == old.physical_fields();
+        if !altered.is_inferred {
+            altered.like.clear();
+        }
         // The fault may be in SQL that an earlier statement gave.
         let table = self.environment(options)?.declared(&id, altered).map_err(Error::without_position)?;
         self.catalogs.alter(&id, target, Object::Table(table))

@@ -201,7 +201,8 @@ impl Planner {
         let bound = inserts
             .iter()
             .map(|insert| Ok(Insert::new(&env, binder.insert(insert)?, insert.text.clone(), None)))
-            .collect::<Result<_>>()?;
+            .collect::<Result<_>>()
+            .map_err(|error| env.inference.explained(error))?;
         inserts.iter().take(1).try_for_each(|insert| binder.reject_unused(&insert.query.hints))?;
         Ok(bound)
     }

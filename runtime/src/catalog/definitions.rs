@@ -50,6 +50,28 @@ pub struct CatalogTable {
     /// for them. Either way, a job that resumes keeps those that it started with.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_inferred: bool,
+    /// The tables without columns that it was declared `LIKE`, directly or through each other, with the earliest first. It infers
+    /// its columns from the first of them that has all the options for that.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub like: Vec<CatalogLike>,
+}
+
+/// A table without columns, as it was when another was declared `LIKE` it.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct CatalogLike {
+    /// Its catalog.
+    pub catalog: String,
+    /// Its database.
+    pub database: String,
+    /// Its name.
+    pub name: String,
+    /// Its `WITH` clause.
+    pub options: Options,
+    /// Whether the primary key that it infers is left out.
+    pub excludes_constraints: bool,
+    /// Whether the partition keys that it infers are left out.
+    pub excludes_partitions: bool,
 }
 
 /// A column of a table.
@@ -135,8 +157,11 @@ pub struct CatalogView {
     pub catalog: String,
     /// The database in which they are.
     pub database: String,
-    /// Its columns. A `*` in the query does not grow with its table.
+    /// Its columns. A `*` in the query does not grow with its table, unless the view [`is_inferred`](Self::is_inferred).
     pub columns: Vec<CatalogViewColumn>,
+    /// Whether it has the columns of its query at each use, as it reads a table that infers its own.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_inferred: bool,
     /// Its `COMMENT`.
     pub comment: Option<String>,
 }

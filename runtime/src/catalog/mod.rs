@@ -9,8 +9,8 @@ mod in_memory;
 mod traits;
 
 pub use definitions::{
-    CatalogColumn, CatalogColumnKind, CatalogDatabase, CatalogDistribution, CatalogFunction, CatalogObject,
-    CatalogPrimaryKey, CatalogTable, CatalogView, CatalogViewColumn, CatalogWatermark,
+    CatalogColumn, CatalogColumnKind, CatalogDatabase, CatalogDistribution, CatalogFunction, CatalogLike,
+    CatalogObject, CatalogPrimaryKey, CatalogTable, CatalogView, CatalogViewColumn, CatalogWatermark,
 };
 pub(crate) use factory::CatalogFactory;
 pub use in_memory::InMemoryCatalog;

@@ -13,6 +13,7 @@ pub use path::local_path;
 pub use reader::OptionReader;
 use serde::{Deserialize, Serialize};
 
+use crate::error::{ErrorExt, Missing};
 use crate::secrets::shown;
 pub use crate::secrets::without_secrets;
 use crate::{Error, Result};
@@ -43,6 +44,7 @@ impl<T> ConfigOption<T> {
 
     fn missing(&self, key: &str) -> Error {
         Error::invalid_option(format!("the required option `{key}` is missing"))
+            .about_missing(Missing::Option)
             .help(format!("`{key}`: {}", self.doc))
     }
 }

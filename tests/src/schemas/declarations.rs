@@ -132,3 +132,67 @@ fn a_check_and_a_test_look_at_the_files_only_of_a_table_without_columns() {
     assert_eq!(check.check_sql("SELECT id FROM t").errors, []);
     test.execute_sql("SELECT id FROM t").unwrap();
 }
+
+#[test]
+fn templates_of_several_levels_need_no_data() {
+    let site = Site::new(&[]);
+    let script = format!(
+        "CREATE TABLE base {};
+         CREATE TABLE lenient WITH ('json.ignore-parse-errors' = 'true') LIKE base;
+         CREATE TABLE t (id INT) LIKE lenient;",
+        site.with("json", "")
+    );
+    run(&session(&[]), &format!("{script} INSERT INTO t VALUES (1)")).unwrap();
+    assert_eq!(table(&session(&[]), &format!("{script} SELECT * FROM t")), "1");
+}
+
+#[test]
+fn a_table_of_computed_columns_alone_has_no_others_unless_it_is_like_one_that_infers() {
+    let site = Site::new(&[("1", ROWS)]);
+    let tables = site.session("json", "");
+    let script = format!(
+        "CREATE TABLE own (p AS 1) {};
+         CREATE TABLE template WITH ('connector' = 'filesystem', 'format' = 'json');
+         CREATE TABLE filled (p AS 1) WITH ('path' = '{}') LIKE template;
+         CREATE TABLE wide (p AS 1) LIKE t",
+        site.with("json", ""),
+        site.path("t")
+    );
+    run(&tables, &script).unwrap();
+    assert_eq!(table(&tables, "SELECT * FROM own"), "1");
+    assert_eq!(table(&tables, "SELECT * FROM filled"), "1");
+    assert_eq!(columns(&tables, "wide"), format!("{COLUMNS}, p INT"));
+}
+
+#[test]
+fn a_table_has_the_columns_of_its_model_whichever_is_used_first_and_after_that_is_dropped() {
+    let site = Site::new(&[("1", ROWS)]);
+    let tables = site.session("json", "");
+    let like =
+        |name: &str| format!("CREATE TABLE {name} WITH ('connector' = 'blackhole') LIKE t (EXCLUDING ALL)");
+    run(&tables, &["first", "second", "third"].map(like).join(";")).unwrap();
+    assert_eq!(columns(&tables, "first"), COLUMNS);
+    site.put("1", r#"{"other": true}"#);
+    assert_eq!([columns(&tables, "t"), columns(&tables, "second")], [COLUMNS; 2]);
+    run(&tables, "DROP TABLE t; CREATE TABLE t LIKE third").unwrap();
+    assert_eq!([columns(&tables, "t"), columns(&tables, "third")], ["other BOOLEAN"; 2]);
+}
+
+#[test]
+fn like_may_exclude_an_inferred_key() {
+    let message =
+        r#"{"type": "INSERT", "data": [{"id": "7"}], "mysqlType": {"id": "int"}, "pkNames": ["id"]}"#;
+    let site = Site::new(&[("1", message)]);
+    let tables = site.session("canal-json", "");
+    run(&tables, "CREATE TABLE keyed LIKE t; CREATE TABLE plain LIKE keyed (EXCLUDING CONSTRAINTS)").unwrap();
+    assert_eq!([columns(&tables, "keyed"), columns(&tables, "plain")], ["*id INT", "id INT"]);
+}
+
+#[test]
+fn altering_an_inferred_column_says_to_declare_it() {
+    let site = Site::new(&[("1", ROWS)]);
+    for change in ["RENAME id TO n", "MODIFY id INT", "DROP id"] {
+        let error = failure(&site.session("json", ""), &format!("ALTER TABLE t {change}"));
+        assert_has(&error, &["declare the table's columns", "SHOW CREATE TABLE"]);
+    }
+}

@@ -6,7 +6,7 @@ use tamias_table_api::{EnvironmentSettings, JobClient, ScriptCheck, TableEnviron
 use tamias_test_support::wait_until;
 
 use super::{Site, assert_has, columns};
-use crate::support::{run, session, table};
+use crate::support::{failure, run, session, table};
 
 impl Site {
     /// The options come after the table, and the view has all its columns.
@@ -126,4 +126,73 @@ fn a_table_of_other_files_has_their_columns() {
     let other = Site::new(&[("1", SECOND)]);
     run(&tables, &format!("ALTER TABLE t SET ('path' = '{}')", other.path("t"))).unwrap();
     assert_eq!(columns(&tables, "t"), "new BOOLEAN, price STRING, shop STRING");
+}
+
+impl Site {
+    fn checkpointing(&self) -> String {
+        format!(
+            "SET 'execution.checkpointing.dir' = '{}'; SET 'execution.checkpointing.interval' = '20 ms';",
+            self.path("checkpoints")
+        )
+    }
+
+    /// Runs a job that writes the rows of `query` to the folder `sink`, until that holds `expected`.
+    fn copy_until(&self, setup: &str, query: &str, sink: &str, expected: &str) {
+        let with = format!(
+            "WITH ('connector' = 'filesystem', 'path' = '{}', 'format' = 'debezium-json')",
+            self.path(sink)
+        );
+        let script = format!(
+            "CREATE TABLE t {}; {setup} CREATE TABLE {sink} {with} AS {query}",
+            self.with("json", WATCHED)
+        );
+        let tables = session(&[("table.dml-sync", "false")]);
+        let job = run(&tables, &script).unwrap().job_client().unwrap().clone();
+        let read = format!("CREATE TABLE s (shop STRING, n BIGINT) {with}; SELECT * FROM s");
+        let published = || table(&session(&[]), &read);
+        wait_until(|| job.latest_checkpoint().is_some() && published() == expected, published);
+        stop(&job);
+    }
+}
+
+#[test]
+fn a_job_on_a_table_that_is_like_another_resumes_without_a_sample() {
+    let site = Site::new(&[("1", FIRST)]);
+    let setup = format!("CREATE TABLE u (p AS PROCTIME()) LIKE t; {}", site.checkpointing());
+    site.copy_until(&setup, "SELECT shop, price AS n FROM u", "a", "a, 1");
+    fs::remove_file(site.path("t/1")).unwrap();
+    site.copy_until(&setup, "SELECT shop, price AS n FROM u", "a", "a, 1");
+}
+
+#[test]
+fn each_job_sees_its_own_columns_through_a_view() {
+    let site = Site::new(&[("1", FIRST)]);
+    let views = "CREATE VIEW v AS SELECT * FROM t; CREATE VIEW w AS SELECT * FROM v;";
+    let setup = site.checkpointing() + views;
+    let old = "SELECT shop, price AS n FROM w";
+    site.copy_until(&setup, old, "a", "a, 1");
+
+    fs::remove_file(site.path("t/1")).unwrap();
+    site.put("2", r#"{"shop": "b", "n": 2}"#);
+    site.copy_until(&setup, "SELECT * FROM w", "b", "b, 2");
+    site.copy_until(
+        &format!("{setup} CREATE VIEW prices AS {old};"),
+        "SELECT * FROM prices",
+        "a",
+        "a, 1 | b, NULL",
+    );
+    site.copy_until(&format!("{views} {}", site.checkpointing()), old, "a", "a, 1 | b, NULL");
+}
+
+#[test]
+fn a_new_field_says_that_the_job_keeps_its_columns_also_if_its_path_is_respelt() {
+    let site = Site::new(&[("1", FIRST)]);
+    let (tables, job) = site.run_until(&[], "a, 1");
+    stop(&job);
+    site.put("2", SECOND);
+    run(&tables, &format!("ALTER TABLE t SET ('path' = 'file://{}/')", site.path("./t"))).unwrap();
+    assert_has(
+        &failure(&tables, "INSERT INTO sums SELECT shop, price FROM t WHERE `new`"),
+        &["no column `new`", "keeps the columns that it started with for `t`", "declare"],
+    );
 }

@@ -8,6 +8,7 @@ use hashbrown::{HashMap, HashSet};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde_json::{Value, json};
 use tamias_runtime::connector::{CancelToken, JobContext};
+use tamias_runtime::internal::{ErrorExt, Missing};
 use tamias_runtime::options::{ConfigOption, OptionReader, parse};
 use tamias_runtime::{Error, ErrorKind, Result};
 use ureq::Agent;
@@ -111,6 +112,7 @@ fn authorization(options: &OptionReader<'_>, user_of_url: Option<String>) -> Res
     };
     let missing = |key: &str| {
         Error::invalid_option(format!("the required option `{}` is missing", options.full_key(key)))
+            .about_missing(Missing::Option)
     };
     let user = match text_of(options, BASIC_SOURCE) {
         None => user.or(user_of_url.as_deref()),

@@ -4,7 +4,7 @@ use tamias_test_support::database::{Engine, PASSWORD, USER};
 use tamias_test_support::free_port;
 
 use super::{Db, fails, numbers, run};
-use crate::tamias;
+use crate::{command, finish, tamias};
 
 impl Db {
     /// Creates the catalog `c`, and makes it the current one.
@@ -219,7 +219,11 @@ fn a_job_on_a_catalog_resumes_with_the_columns_that_it_started_with() {
     );
     fails(&format!("{script} SELECT nothing"), &["`nothing`"]);
     db.execute("ALTER TABLE a ADD more TEXT");
-    run(&script);
+    let (status, _, err) = tamias(&["-Dtable.dml-sync=true", "-e", &script]);
+    assert!(
+        status == 0 && err.contains("`a` has changed") && err.contains("only the table has `more` STRING"),
+        "{err}"
+    );
     assert_eq!(db.execute("SELECT * FROM b"), ["1"]);
     fails(&script, &["the query has 2"]);
 }
@@ -239,10 +243,34 @@ fn a_catalog_checks_its_options_and_connects_only_when_it_is_used() {
         &(create("/shop'") + "ALTER CATALOG c SET ('base-url' = 'jdbc:sqlite:x.db')"),
         &["SQLite has no users"],
     );
+    fails(&create(&format!("/shop;password={PASSWORD}'")), &["has a password before its parameters"]);
+    fails(&create(&format!("', 'default-database' = 'shop;password={PASSWORD}'")), &["has a password in it"]);
     fails(&create("'"), &["`default-database` is missing"]);
     fails(&create("/shop', 'default-database' = 'other'"), &["not the database of `base-url`"]);
     fails(&create("/shop?nonsense=1'"), &["nonsense", "`base-url`"]);
     fails(&create("/shop', 'compatible-mode' = 'mysql'"), &["`compatible-mode`", "OceanBase"]);
     fails(&create("/shop', 'default_database' = 'shop'"), &["did you mean `default-database`"]);
     fails("CREATE CATALOG c WITH ('type' = 'hive')", &["`hive`", "generic_in_memory, jdbc"]);
+}
+
+on_each_database!(a_table_shows_a_variable_in_the_base_url_as_that);
+fn a_table_shows_a_variable_in_the_base_url_as_that(db: Db) {
+    db.execute("CREATE TABLE stock (id INT); INSERT INTO stock VALUES (4711)");
+    let url = db.server().map_or(db.url(), |server| server.url(""));
+    let script = db.catalog().replace(&url, "${env:U}") + "SHOW CREATE TABLE stock; SELECT * FROM stock";
+    let (status, out, err) = finish(command(&["-e", &script]).env("U", &url).spawn().unwrap());
+    assert!(status == 0 && out.contains("'url' = '${env:U}") && out.contains("4711"), "{out}{err}");
+}
+
+on_each_database!(a_declared_table_copies_all_digits_and_leaves_out_a_generated_key);
+fn a_declared_table_copies_all_digits_and_leaves_out_a_generated_key(db: Db) {
+    let key = db.pick("serial PRIMARY KEY", "INT AUTO_INCREMENT PRIMARY KEY", "INTEGER PRIMARY KEY");
+    let number = db.pick("numeric", "DECIMAL(30, 20)", "TEXT");
+    for name in ["a", "b"] {
+        db.execute(&format!("CREATE TABLE {name} (id {key}, n {number}, t TIME(6))"));
+    }
+    db.execute("INSERT INTO a (n, t) VALUES ('0.12345678901234567891', '08:05:00.123456')");
+    let tables = ["a", "b"].map(|name| db.table(name, "n STRING, t STRING", "")).concat();
+    run(&format!("{tables} INSERT INTO b SELECT * FROM a"));
+    assert_eq!(run(&format!("{tables} SELECT * FROM b")), ["0.12345678901234567891|08:05:00.123456"]);
 }
