@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use tamias_runtime::connector::Acknowledger;
+use tamias_runtime::connector::{Acknowledger, CancelToken};
 use tamias_runtime::{Error, Result};
 
 use super::changes::Changes;
@@ -138,6 +138,10 @@ pub(super) enum TableEvent {
     Created(TableId),
     /// Another table has its name, with rows of which the log has not told.
     Replaced(TableId),
+    /// It has been made since the source began, with rows of which the log may not have told.
+    Found(TableId),
+    /// It has been a partition of a selected table, and so its rows have been emitted.
+    Detached(TableId),
     Altered(TableId),
     Truncated(TableId),
     Dropped(TableId),
@@ -153,6 +157,8 @@ impl TableEvent {
         match self {
             Self::Created(own)
             | Self::Replaced(own)
+            | Self::Found(own)
+            | Self::Detached(own)
             | Self::Altered(own)
             | Self::Truncated(own)
             | Self::Dropped(own) => own == table,
@@ -178,6 +184,11 @@ pub(super) trait Connection<D: Database>: Send + 'static {
         keys: &[String],
         bound: &str,
     ) -> Result<Vec<bool>>;
+
+    /// Waits until every later query sees the transactions of which the log may not tell the source.
+    fn wait_for_writers(&mut self, _table: &TableId, _cancel: &CancelToken) -> Result<()> {
+        Ok(())
+    }
 
     /// Tells which transactions every later query is sure to see.
     fn view(&mut self) -> Result<View<D::Transaction>>;

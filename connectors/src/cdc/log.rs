@@ -192,6 +192,16 @@ impl<D: Database> Inbox<D> {
         Delivery::Events(std::mem::take(&mut contents.events))
     }
 
+    /// Drops the events of a connection that has ended, and returns whether it has. The next connection sends them again.
+    pub(super) fn skip_to_end(&self) -> bool {
+        let mut contents = self.contents.lock();
+        if contents.end.is_some() {
+            contents.events.clear();
+            contents.bytes = 0;
+        }
+        contents.end.is_some()
+    }
+
     fn wait_for_room(&self) -> bool {
         let has_room = |contents: &Contents<D>| contents.bytes < INBOX_BYTES || contents.is_closed;
         let mut contents = self.contents.lock();

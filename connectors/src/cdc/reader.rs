@@ -123,6 +123,18 @@ impl<D: Database> ChangeReader<D> {
 
     /// It gives `None` only if there is nothing to do for now.
     fn next_rows(&mut self) -> Result<Option<ChangeBatch>> {
+        let is_connecting = self.subscription.is_some() && !matches!(self.link, Link::Up(_));
+        if is_connecting {
+            return self.receive().map(|_| None);
+        }
+        if !self.snapshot.begin_table(&mut self.changes)? {
+            // A new connection may tell what has become of the table.
+            if self.inbox.skip_to_end() {
+                self.events.clear();
+                self.receive()?;
+            }
+            return Ok(None);
+        }
         if self.subscription.is_none() {
             return self.snapshot.poll(None, &mut self.changes);
         }
@@ -130,6 +142,10 @@ impl<D: Database> ChangeReader<D> {
             && let Some(rows) = self.snapshot.poll(Some(follower.reached()), &mut self.changes)?
         {
             return Ok(Some(rows));
+        }
+        // The table has been given up, and must be begun again before any of its changes is followed.
+        if self.changes.table_in_snapshot.is_none() && self.changes.progress.next_to_read().is_some() {
+            return Ok(None);
         }
         if self.snapshot.is_between_positions() || (self.events.is_empty() && !self.receive()?) {
             return Ok(None);
@@ -206,7 +222,6 @@ impl<D: Database> ChangeReader<D> {
     fn follow_events(&mut self) -> Result<ChangeBatch> {
         let mut found = Vec::new();
         if let Link::Up(follower) = &mut self.link {
-            self.snapshot.begin_table(&mut self.changes)?;
             while found.is_empty() && !self.changes.is_full() {
                 let may_follow = |event: &mut Arc<D::Event>| {
                     self.changes.is_empty() || !D::Follower::concerns_tables(event)

@@ -15,11 +15,21 @@ pub(super) fn handle(event: TableEvent, progress: &mut Progress, scan: &Scan) ->
             return emptied(&format!("{table} was dropped and made again"), scan);
         }
         TableEvent::Replaced(table) => {
-            if progress.has_given_rows(&table) {
-                emptied(&format!("{table} has been replaced by another table of that name"), scan)?;
+            let what = format!("{table} has been replaced by another table of that name");
+            match progress.has_given_rows(&table) {
+                true => emptied(&what, scan)?,
+                false => scan.warn(&what),
             }
             progress.forget(&table);
-            progress.add(ListedTable::of(table), first_stage);
+            progress.add(ListedTable::of(table), Stage::Unread);
+        }
+        // A source that takes a snapshot adds it anyway, and knows its size.
+        TableEvent::Found(table) if first_stage == Stage::Complete => {
+            progress.add(ListedTable::of(table), Stage::Unread)
+        }
+        TableEvent::Detached(table) => {
+            scan.warn(&format!("the partition {table} has been detached, and is read as a table from now on. Any changes in between are missing"));
+            progress.add(ListedTable::of(table), Stage::Complete);
         }
         TableEvent::Created(table) => progress.add(ListedTable::of(table), Stage::Complete),
         TableEvent::Truncated(table) if is_in_results(&table) => {

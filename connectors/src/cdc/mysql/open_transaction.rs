@@ -83,12 +83,12 @@ impl OpenTransaction {
     }
 
     pub(super) fn add_savepoint(&mut self, name: &str) {
-        self.savepoints.push((name.to_lowercase(), self.let_go + self.kept.len()));
+        self.savepoints.push((plain_name(name), self.let_go + self.kept.len()));
     }
 
     /// Takes back what has followed a savepoint, or without one the whole transaction.
     pub(super) fn roll_back(&mut self, savepoint: Option<&str>, changes: &mut Changes<MySql>) -> Result<()> {
-        let find = |name: &str| self.savepoints.iter().rfind(|(own, _)| *own == name.to_lowercase());
+        let find = |name: &str| self.savepoints.iter().rfind(|(own, _)| *own == plain_name(name));
         let first = savepoint.and_then(find).map_or(0, |(_, events)| *events);
         let first = first.checked_sub(self.let_go).ok_or_else(|| {
             Error::bad_data("a transaction has rolled back more rows that are in the log than the job can take back")
@@ -165,4 +165,9 @@ fn read_images<'a>(
         Operation::Update => second.read(input),
         Operation::PartialUpdate => second.read_partial(input, first),
     }
+}
+
+/// How a savepoint's name is quoted depends on the session's settings at the time.
+fn plain_name(name: &str) -> String {
+    name.replace(['`', '"'], "").to_lowercase()
 }

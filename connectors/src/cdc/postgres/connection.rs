@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use itertools::Itertools;
 use postgres_protocol::escape::escape_literal;
+use tamias_runtime::connector::CancelToken;
 use tamias_runtime::internal::ErrorExt;
 use tamias_runtime::{Error, ErrorKind, Result};
 
@@ -12,6 +13,7 @@ use super::Postgres;
 use super::catalog::SelectedTable;
 use super::column::{Column, PrintedRow};
 use super::message::Lsn;
+use super::waiting::wait_for_writers_of;
 use crate::cdc::database::{
     Connection, Database, KeyRange, ListedTable, LogOffset, OnRow, Precision, RemoteTable, Seen, TableId,
     View,
@@ -37,8 +39,7 @@ const SESSION: [(&str, &str); 10] = [
 /// Puts the operators of all types on the search path. `>` might otherwise compare a key as text, and `ORDER BY` not.
 const FIND_ALL_ORDERS: &str = "SELECT set_config('search_path', string_agg(DISTINCT opcnamespace::regnamespace::text, ','), false) FROM pg_opclass";
 
-/// The errors of a query that names a table or a column which is not there.
-const UNDEFINED: [&str; 2] = ["42P01", "42703"];
+const UNDEFINED_COLUMN: &str = "42703";
 
 /// How often a lookup asks whether its transaction has become visible, and the pause in between.
 const VISIBILITY_ATTEMPTS: usize = 200;
@@ -72,7 +73,7 @@ impl PostgresConnection {
     /// `None` if there is no such row by then, and NULLs if the table no longer has all those columns.
     pub(super) fn look_up(
         &mut self,
-        table: &TableId,
+        table_oid: u32,
         key: &[(String, String)],
         wanted: &[String],
         transaction: u32,
@@ -84,23 +85,26 @@ impl PostgresConnection {
             })?;
             std::thread::sleep(VISIBILITY_PAUSE);
         }
+        // The table may have been renamed or dropped since.
+        let table =
+            self.wire.value(&format!("SELECT oid::regclass FROM pg_class WHERE oid = {table_oid}"))?;
+        if table.is_empty() {
+            return Ok(None);
+        }
         let quote = |name: &String| Dialect::Postgres.quote(name);
         let condition = key
             .iter()
             .map(|(name, value)| format!("{} = {}", quote(name), escape_literal(value)))
             .join(" AND ");
-        let query = format!(
-            "SELECT {} FROM {} WHERE {condition} LIMIT 1",
-            wanted.iter().map(quote).join(", "),
-            quoted(table)
-        );
+        let query =
+            format!("SELECT {} FROM {table} WHERE {condition} LIMIT 1", wanted.iter().map(quote).join(", "));
         let mut values = None;
         let outcome = self.wire.query(&query, &mut |row| {
             values = Some(row.iter().map(|value| value.map(str::to_owned)).collect());
             Ok(())
         });
         match outcome {
-            Err(error) if error.kind() != ErrorKind::Io && UNDEFINED.contains(&self.wire.last_state()) => {
+            Err(error) if error.kind() != ErrorKind::Io && self.wire.last_state() == UNDEFINED_COLUMN => {
                 Ok(Some(vec![None; wanted.len()]))
             }
             other => other.map(|()| values),
@@ -202,6 +206,14 @@ impl Connection<Postgres> for PostgresConnection {
             keys.iter().map(|key| format!("({}) <= ({bound})", literals(table, key))).join(", ");
         let answers = self.wire.value(&format!("SELECT array_to_string(ARRAY[{comparisons}], '')"))?;
         Ok(answers.chars().map(|letter| letter == 't').collect())
+    }
+
+    fn wait_for_writers(&mut self, table: &TableId, cancel: &CancelToken) -> Result<()> {
+        let selected = self
+            .selected_tables(&self.database.clone())?
+            .into_iter()
+            .find(|selected| selected.root.id == *table);
+        selected.map_or(Ok(()), |selected| wait_for_writers_of(&selected, cancel, self))
     }
 
     fn view(&mut self) -> Result<View<u32>> {

@@ -76,18 +76,15 @@ impl WalFollower {
         changes: &Changes<Postgres>,
         database: &Postgres,
     ) -> Result<Vec<TableEvent>> {
+        let before = self.tables.remove(&relation.oid);
         let name = match self.known.name_of(relation.oid) {
+            _ if !database.selects(&relation.table)? => return Ok(Vec::new()),
             Some(name) => name,
             // Another table of a known name is left for the next connection, which finds it in the catalog.
-            None if self.known.tables.get(&relation.table).is_none()
-                && database.selects(&relation.table)? =>
-            {
-                &relation.table
-            }
-            None => return Ok(Vec::new()),
+            None if self.known.tables.get(&relation.table).is_some() => return Ok(Vec::new()),
+            None => &relation.table,
         };
         let binding = Arc::new(changes.scan.bind(name, relation.names.clone())?);
-        let before = self.tables.remove(&relation.oid);
         let is_altered = before.as_ref().is_some_and(|before| !before.has_columns_of(relation));
         self.tables.insert(relation.oid, Table::new(relation, binding, before));
         Ok(Vec::from_iter(is_altered.then(|| TableEvent::Altered(name.clone()))))

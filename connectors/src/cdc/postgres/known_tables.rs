@@ -5,13 +5,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use tamias_runtime::Result;
 
 use super::Postgres;
-use super::catalog::SelectedTable;
+use super::catalog::{CatalogTable, SelectedTable};
 use super::connection::PostgresConnection;
 use crate::cdc::connections::spawn;
 use crate::cdc::database::{Database, TableEvent, TableId};
@@ -25,9 +25,10 @@ pub(super) struct KnownTables {
     names: HashMap<u32, TableId>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(PartialEq, Serialize, Deserialize)]
 pub(super) struct KnownTable {
     oid: u32,
+    partitions: Vec<u32>,
     /// Whether no selected table has the OID any longer. The log may still have changes of it.
     is_gone: bool,
 }
@@ -52,9 +53,12 @@ impl KnownTables {
         self.names.get(&oid)
     }
 
-    /// Takes the tables that are selected `now`, and says how they differ from those that were known.
-    pub(super) fn updated(self, now: &[SelectedTable]) -> (Self, Vec<TableEvent>) {
+    /// Takes the tables that are selected `now`, and says how they differ from those that were known. If the source
+    /// `has_new_patterns`, a table that it does not know is nothing new in the database.
+    pub(super) fn updated(self, now: &[SelectedTable], has_new_patterns: bool) -> (Self, Vec<TableEvent>) {
         let Self { mut tables, names } = self;
+        let partitions: HashSet<u32> =
+            tables.iter().flat_map(|(_, table)| table.partitions.clone()).collect();
         let mut events = Vec::new();
         let renamed = now.iter().filter_map(|table| Some((names.get(&table.root.oid)?, &table.root.id)));
         let mut renamed = renamed.filter(|(from, to)| from != to).collect_vec();
@@ -67,17 +71,24 @@ impl KnownTables {
             let (from, to) = renamed.remove(next.unwrap_or(0));
             events.push(TableEvent::Renamed { from: Some(from.clone()), to: Some(to.clone()) });
         }
-        for SelectedTable { root, .. } in now {
-            match tables.get(&root.id) {
-                Some(known) if known.oid == root.oid && !known.is_gone => continue,
-                Some(_) if !names.contains_key(&root.oid) => {
-                    events.push(TableEvent::Replaced(root.id.clone()))
+        for table in now {
+            let CatalogTable { id, oid, .. } = &table.root;
+            let own_partitions = table.partitions.iter().map(|partition| partition.oid).collect();
+            let found = KnownTable { oid: *oid, partitions: own_partitions, is_gone: false };
+            match tables.get(id) {
+                Some(known) if *known == found => continue,
+                Some(known) if known.oid == *oid && known.is_gone => {
+                    events.push(TableEvent::Replaced(id.clone()))
                 }
-                _ => {}
+                _ if names.contains_key(oid) => {}
+                Some(_) => events.push(TableEvent::Replaced(id.clone())),
+                None if partitions.contains(oid) => events.push(TableEvent::Detached(id.clone())),
+                None if !has_new_patterns => events.push(TableEvent::Found(id.clone())),
+                None => {}
             }
-            tables.insert(root.id.clone(), KnownTable { oid: root.oid, is_gone: false });
+            tables.insert(id.clone(), found);
         }
-        let selected: hashbrown::HashSet<_> = now.iter().map(|table| &table.root.id).collect();
+        let selected: HashSet<_> = now.iter().map(|table| &table.root.id).collect();
         for name in tables.tables_where(|name, table| !table.is_gone && !selected.contains(name)) {
             if let Some(table) = tables.get_mut(&name) {
                 table.is_gone = true;
@@ -127,5 +138,10 @@ fn compare(
 }
 
 fn names_and_oids(tables: &[Vec<SelectedTable>]) -> Vec<(TableId, u32)> {
-    tables.iter().flatten().map(|table| (table.root.id.clone(), table.root.oid)).collect()
+    tables
+        .iter()
+        .flatten()
+        .flat_map(SelectedTable::members)
+        .map(|table| (table.id.clone(), table.oid))
+        .collect()
 }

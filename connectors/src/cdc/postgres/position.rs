@@ -20,6 +20,8 @@ pub(super) struct Position {
     pub(super) timeline: u32,
     pub(super) slot: String,
     pub(super) publication: String,
+    /// The patterns that select the tables.
+    pub(super) patterns: [String; 2],
     pub(super) lsn: Lsn,
     /// The start of the commit of a transaction, and how many of its changes, to any tables, have been followed.
     pub(super) unfinished: Option<(Lsn, u64)>,

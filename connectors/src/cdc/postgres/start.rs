@@ -14,7 +14,6 @@ use super::message::Lsn;
 use super::options::Startup;
 use super::position::{LOG, Position, ServerLog};
 use super::stream::{PATIENCE, Stream, StreamSettings};
-use super::waiting::wait_for_writers_of;
 use super::{Postgres, publication, slot};
 use crate::cdc::database::{Connection, Database, LogRequest, OpenLog, Start};
 use crate::cdc::saved::{from_json, position_is_lost};
@@ -50,16 +49,16 @@ pub(super) fn open_log(requests: &[LogRequest<Postgres>]) -> Result<OpenLog<Post
     for Source { request, position, known, selected } in sources {
         let Postgres { options, confirmable } = &*request.database;
         let lsn = if options.startup == Startup::Committed { confirmed } else { fresh.lsn };
-        let position = Position {
-            timeline: log.timeline,
-            ..position.unwrap_or_else(|| Position { lsn, ..fresh.clone() })
-        };
+        let patterns = [options.schemas.text.clone(), options.tables.text.clone()];
+        let has_new_patterns = position.as_ref().is_none_or(|position| position.patterns != patterns);
+        let position = position.unwrap_or_else(|| Position { lsn, ..fresh.clone() });
+        let position = Position { timeline: log.timeline, patterns, ..position };
         earliest = earliest.min(position.lsn);
         // A job that starts where its slot stands goes back there even without checkpoints.
         if request.may_go_back || options.startup == Startup::Committed {
             confirmable.await_checkpoints();
         }
-        let (known, events) = known.updated(&selected);
+        let (known, events) = known.updated(&selected, has_new_patterns);
         let tables = selected.iter().map(SelectedTable::listed).collect();
         starts.push(Start {
             follower: WalFollower::new(position, known, confirmable),
@@ -88,8 +87,13 @@ impl<'a> Source<'a> {
         if selected.is_empty() && position.is_none() {
             return Err(database.no_table_matches());
         }
-        selected.iter().try_for_each(|table| publication::check_identity(table, database, connection))?;
-        Ok(Self { request, position, known: KnownTables::restore(&request.saved, database)?, selected })
+        let source =
+            Self { request, position, known: KnownTables::restore(&request.saved, database)?, selected };
+        // A table that is being read fails only at a change that lacks its old row.
+        for table in source.selected.iter().filter(|table| !source.knows(table)) {
+            publication::check_identity(table, database, connection)?;
+        }
+        Ok(source)
     }
 
     fn knows(&self, table: &SelectedTable) -> bool {
@@ -159,16 +163,15 @@ fn prepare(
         None => slot::create(&slot, connection)?,
     };
     let lsn = Lsn(connection.log_end()?.byte).max(confirmed);
-    let unread = sources.iter().flat_map(|source| {
-        source.selected.iter().filter(|table| source.request.is_in_snapshot || !source.knows(table))
-    });
-    wait_for_writers_of(&unread.collect_vec(), connection)?;
+    let ServerLog { system, timeline, .. } = log;
+    let patterns = Default::default();
     Ok((
         Position {
-            system: log.system.clone(),
-            timeline: log.timeline,
+            system: system.clone(),
+            timeline: *timeline,
             slot,
             publication,
+            patterns,
             lsn,
             unfinished: None,
         },

@@ -14,6 +14,7 @@ use crate::cdc::connections::Connections;
 use crate::cdc::database::TableId;
 
 pub(super) struct Table {
+    oid: u32,
     binding: Arc<Binding>,
     kinds: Vec<Kind>,
     /// The positions of the columns that an old row has.
@@ -35,6 +36,7 @@ impl Table {
         let partitions_without_old_rows =
             before.map(|before| before.partitions_without_old_rows).unwrap_or_default();
         Self {
+            oid: relation.oid,
             binding,
             kinds: relation.kinds.clone(),
             identity: relation.identity.clone(),
@@ -141,14 +143,14 @@ impl Table {
             return Ok(Some(Vec::new()));
         }
         let names = &self.binding.remote_names;
-        let table = self.name().clone();
+        let oid = self.oid;
         let wanted: Vec<_> = row.unchanged.iter().map(|&column| names[column].clone()).collect();
         let key = self
             .identity
             .iter()
             .map(|&column| (names[column].clone(), row.values[column].unwrap_or_default().to_owned()));
         let key: Vec<_> = key.collect();
-        connections.call(move |connection| connection.look_up(&table, &key, &wanted, transaction.number))
+        connections.call(move |connection| connection.look_up(oid, &key, &wanted, transaction.number))
     }
 }
 

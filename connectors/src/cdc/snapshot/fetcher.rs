@@ -33,6 +33,8 @@ pub(super) struct Task<'a, D: Database> {
     pub(super) frontier: Option<String>,
     pub(super) chunk_rows: usize,
     pub(super) has_log: bool,
+    /// Whether it is the table's first fetcher since the connection to the log was made.
+    pub(super) is_first: bool,
     /// How long ago the first fetcher for this frontier was started.
     pub(super) time_spent: Duration,
     pub(super) scan: &'a Arc<Scan>,
@@ -84,6 +86,7 @@ struct Work<D: Database> {
 struct Cursor {
     after: Option<String>,
     is_exhausted: bool,
+    awaits_writers: bool,
 }
 
 /// A chunk that one thread is to read.
@@ -95,7 +98,8 @@ struct Plan<T> {
 
 impl<D: Database> Fetcher<D> {
     pub(super) fn start(task: Task<'_, D>) -> Result<Self> {
-        let Task { table, frontier, chunk_rows, has_log, time_spent, scan, connections, inbox } = task;
+        let Task { table, frontier, chunk_rows, has_log, is_first, time_spent, scan, connections, inbox } =
+            task;
         let read = scan.bind(&table.id, table.names())?.sources.into_iter().flatten();
         let narrowed = table.narrowed(read);
         let threads = scan.options.snapshot_connections;
@@ -110,7 +114,11 @@ impl<D: Database> Fetcher<D> {
             connections: connections.clone(),
             inbox: inbox.clone(),
             queue: sender,
-            cursor: Mutex::new(Cursor { after: frontier, is_exhausted: false }),
+            cursor: Mutex::new(Cursor {
+                after: frontier,
+                is_exhausted: false,
+                awaits_writers: has_log && is_first,
+            }),
         });
         if !table.is_key_unique {
             let precision =
@@ -158,11 +166,19 @@ impl<D: Database> Work<D> {
 
     /// The views are taken here, in turn, so that no chunk has an older one than the chunk before it.
     fn plan(&self, connection: &mut D::Connection, cursor: &mut Cursor) -> Result<Plan<D::Transaction>> {
-        let after = cursor.after.take();
+        let after = self.next_start(connection, cursor)?;
         cursor.after = self.find_end(connection, after.as_deref(), self.chunk_rows)?;
         cursor.is_exhausted = cursor.after.is_none();
         let view = self.has_log.then(|| connection.view()).transpose()?;
         Ok(Plan { after, up_to: cursor.after.clone(), view })
+    }
+
+    /// The key that the next chunk follows, once that may be read.
+    fn next_start(&self, connection: &mut D::Connection, cursor: &mut Cursor) -> Result<Option<String>> {
+        if std::mem::take(&mut cursor.awaits_writers) {
+            connection.wait_for_writers(&self.table.id, &self.scan.job.cancel)?;
+        }
+        Ok(cursor.after.take())
     }
 
     /// The last of so many `rows` that follow `after`, or `None` if there are fewer.
@@ -208,8 +224,8 @@ impl<D: Database> Work<D> {
 
     /// Reads the next range of a table without a unique key. Any number of rows may share a key, so they go in parts.
     fn stream_one_range(&self, precision: Precision) {
-        let after = self.cursor.lock().after.take();
         let outcome = self.connections.with(|connection| {
+            let after = self.next_start(connection, &mut self.cursor.lock())?;
             let end = self.find_end(
                 connection,
                 after.as_deref(),

@@ -40,6 +40,8 @@ pub(super) struct Snapshot<D: Database> {
     inbox: Arc<Inbox<D>>,
     current: Option<CurrentTable<D>>,
     recent: RecentChanges<D::Transaction>,
+    /// The last table of which a fetcher has given a chunk.
+    last_fetched: Option<TableId>,
     outage: Outage,
     refusals: u32,
 }
@@ -66,6 +68,7 @@ impl<D: Database> Snapshot<D> {
             inbox: inbox.clone(),
             current: None,
             recent: RecentChanges::default(),
+            last_fetched: None,
             outage: Outage::default(),
             refusals: 0,
         }
@@ -114,12 +117,12 @@ impl<D: Database> Snapshot<D> {
     }
 
     /// Makes sure that a table is being read if one is left. This must precede any event of the log, as the changes of a
-    /// table that has a frontier must not be dropped.
-    pub(super) fn begin_table(&mut self, changes: &mut Changes<D>) -> Result<()> {
+    /// table that has a frontier must not be dropped. It returns false, after a pause, while that table is not there.
+    pub(super) fn begin_table(&mut self, changes: &mut Changes<D>) -> Result<bool> {
         while self.current.is_none() {
             let Some(id) = changes.progress.next_to_read().cloned() else {
                 self.recent = RecentChanges::default();
-                return Ok(());
+                return Ok(true);
             };
             let asked = id.clone();
             let table = self.connections.call(move |connection| connection.describe(&asked))?;
@@ -131,12 +134,14 @@ impl<D: Database> Snapshot<D> {
                     changes.table_in_snapshot = Some((id, key));
                     self.current = Some(CurrentTable::new(Arc::new(table), changes.scan.options.chunk_rows));
                 }
-                (None, Some(Stage::Partial { .. })) => self.wait_for_table(&id, changes)?,
+                (None, Some(Stage::Partial { .. })) => {
+                    return self.wait_for_table(&id, changes).map(|()| false);
+                }
                 // Should it come back, the log will tell.
                 (None, _) => changes.progress.forget(&id),
             }
         }
-        Ok(())
+        Ok(true)
     }
 
     /// The next rows, if they are ready. The log has been followed up to `reached`, which is `None` without a log.
@@ -145,9 +150,9 @@ impl<D: Database> Snapshot<D> {
         reached: Option<LogOffset>,
         changes: &mut Changes<D>,
     ) -> Result<Option<ChangeBatch>> {
-        self.begin_table(changes)?;
         let Some(mut chunk) = self.next_chunk(reached.is_some(), changes)? else { return Ok(None) };
         let Some(current) = &mut self.current else { return Ok(None) };
+        self.last_fetched = Some(current.table.id.clone());
         if let (Some(reached), Some((view, log_end))) = (reached, &chunk.seen) {
             self.recent.forget_seen(view);
             if reached.server_id != log_end.server_id {
@@ -191,6 +196,7 @@ impl<D: Database> Snapshot<D> {
                 frontier,
                 chunk_rows: current.chunk_rows,
                 has_log,
+                is_first: self.last_fetched.as_ref() != Some(&current.table.id),
                 time_spent: current.first_attempt.elapsed(),
                 scan: &changes.scan,
                 connections: &self.connections,

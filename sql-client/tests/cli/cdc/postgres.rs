@@ -319,8 +319,65 @@ fn a_snapshot_waits_for_a_commit_that_is_logged_and_not_yet_visible() {
         job.signal("TERM");
         assert!(lines.count() < 900);
         job = start(&script);
-        job.until_it_says("a snapshot waits for the transaction");
+        job.until_it_says("the snapshot of `public.orders` waits for the transaction");
         db.execute(&format!("SELECT pg_cancel_backend(pid) {waiting}"));
     });
     job.until_it_says("+I[1000, 1, ");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_job_without_a_snapshot_gets_all_rows_of_a_new_table_and_none_of_one_that_has_left() {
+    let db = Db::new(Engine::Postgres);
+    db.create("orders", "id INT PRIMARY KEY");
+    let mut job = start(&db.printing(
+        "orders",
+        "id INT",
+        &[("table-name", "orders.*"), ("scan.startup.mode", "latest-offset")],
+    ));
+    db.until_started(&mut job);
+    db.execute(
+        "CREATE TABLE orders_b (id INT PRIMARY KEY); ALTER TABLE orders_b REPLICA IDENTITY FULL; INSERT INTO orders_b VALUES (1); \
+         ALTER TABLE orders RENAME TO archive",
+    );
+    job.until_it_says("+I[1]");
+    db.execute("INSERT INTO archive VALUES (2); TRUNCATE archive; INSERT INTO orders_b VALUES (3)");
+    job.until_it_says("+I[3]");
+    assert_eq!(changes(&job.stop()), ["+I[1]", "+I[3]"]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_detached_partition_is_not_read_twice() {
+    let db = Db::new(Engine::Postgres);
+    db.execute(
+        "CREATE TABLE orders (id INT PRIMARY KEY) PARTITION BY RANGE (id); CREATE TABLE orders_a PARTITION OF orders DEFAULT; \
+         ALTER TABLE orders REPLICA IDENTITY FULL; ALTER TABLE orders_a REPLICA IDENTITY FULL; INSERT INTO orders VALUES (1)",
+    );
+    let mut job = start(&db.printing("orders", "id INT", &[("table-name", "orders.*")]));
+    job.until_it_says("+I[1]");
+    db.execute("ALTER TABLE orders DETACH PARTITION orders_a; CREATE TABLE b PARTITION OF orders DEFAULT");
+    job.until_it_says("has been detached");
+    db.execute("INSERT INTO orders_a VALUES (2); INSERT INTO orders VALUES (3)");
+    job.until_it_says("+I[3]");
+    assert_eq!(changes(&job.stop()), ["+I[1]", "+I[2]", "+I[3]"]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_table_may_be_renamed_in_the_middle_of_its_snapshot() {
+    let db = Db::new(Engine::Postgres);
+    db.create("orders", "id INT PRIMARY KEY, filler TEXT");
+    db.execute("INSERT INTO orders SELECT id, repeat('x', 1000) FROM generate_series(1, 500) AS id");
+    let options = [("table-name", "orders.*"), ("scan.incremental.snapshot.chunk.size", "10")];
+    let mut job = Running::start_with_output_unread(&mut crate::command(&[
+        "-e",
+        &db.printing("orders", "id INT, filler STRING", &options),
+    ]));
+    let mut lines = job.output_lines().filter(|line| line.starts_with("+I["));
+    lines.next().unwrap();
+    db.execute("ALTER TABLE orders RENAME TO orders_a");
+    for id in 2..=500 {
+        assert!(lines.next().is_some_and(|line| line.starts_with(&format!("+I[{id}, "))), "{}", job.said());
+    }
 }
