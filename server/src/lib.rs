@@ -3,6 +3,7 @@
 //! It is a part of the `tamias` command, and has no public API.
 
 mod console;
+mod http;
 mod monitor;
 
 /// What the other crates of Tamias use, and nobody else should. Any release may change it.

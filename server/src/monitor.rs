@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use tamias_table_api::{JobClient, JobStatus, NodeMetrics, StallCause, TableEnvironment};
+use tamias_table_api::{Engine, JobClient, JobStatus, NodeMetrics, StallCause};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 
@@ -83,8 +83,8 @@ pub(crate) struct Rates {
 }
 
 impl Monitor {
-    /// Starts a thread that samples the jobs of `tables` for as long as the process runs.
-    pub fn start(tables: TableEnvironment) -> Self {
+    /// Starts a thread that samples the jobs of `engine` for as long as the process runs.
+    pub fn start(engine: Engine) -> Self {
         let monitor = Self { samples_by_job_id: Arc::default() };
         let watching = monitor.clone();
         std::thread::spawn(move || {
@@ -92,7 +92,7 @@ impl Monitor {
             loop {
                 due = Instant::now().max(due + INTERVAL);
                 std::thread::sleep(due.saturating_duration_since(Instant::now()));
-                let (live, ended): (Vec<_>, Vec<_>) = tables.jobs().into_iter().partition(is_live);
+                let (live, ended): (Vec<_>, Vec<_>) = engine.jobs().into_iter().partition(is_live);
                 for job in &live {
                     watching.sample(job);
                 }

@@ -1,7 +1,7 @@
 //! What a script and the shell have in common: a table environment, whose jobs are watched and shown.
 
 use tamias_server::internal::{Console, Monitor};
-use tamias_table_api::internal::TableConfigExt;
+use tamias_table_api::internal::{TableConfigExt, TableEnvironmentExt};
 use tamias_table_api::{EnvironmentSettings, Result, TableEnvironment, TableResult};
 
 use crate::log;
@@ -22,8 +22,8 @@ impl Session {
             screen::write_rows(if is_error { Stream::Error } else { Stream::Output }, lines)
         });
         log::follow(tables.config());
-        let monitor = Monitor::start(tables.clone());
-        Self { console: Console::new(tables.clone(), monitor.clone()), tables, output, monitor }
+        let monitor = Monitor::start(tables.engine().clone());
+        Self { console: Console::new(&tables, monitor.clone()), tables, output, monitor }
     }
 
     /// The console follows its options only once a run of `SET`s is over, so that their order does not matter.

@@ -12,7 +12,7 @@ use tamias_runtime::internal::JobExt;
 use tamias_runtime::internal::storage::Location;
 use tamias_runtime::job::{Job, JobHistory, JobStatus, NodeMetrics, NodeOutline, Stall};
 
-use crate::TableConfig;
+use crate::config::{TableConfig, TableConfigExt};
 use crate::remote::RemoteJob;
 
 /// A job that has been submitted. Cloning is cheap, and dropping it leaves the job running.
@@ -193,6 +193,9 @@ pub trait JobClientExt {
 
     /// Where a folder is, on a disk or in a bucket, for the job's session.
     fn locate(&self, folder: &Path) -> Result<Location>;
+
+    /// The folder of its savepoints, unless a request names another.
+    fn savepoint_dir(&self) -> Result<PathBuf>;
 }
 
 impl JobClientExt for JobClient {
@@ -202,5 +205,9 @@ impl JobClientExt for JobClient {
 
     fn locate(&self, folder: &Path) -> Result<Location> {
         locate(folder, &self.1.config.snapshot())
+    }
+
+    fn savepoint_dir(&self) -> Result<PathBuf> {
+        self.1.config.savepoint_dir()
     }
 }

@@ -36,7 +36,7 @@ const LAYERS: [(&str, &str); 6] = [
         "options batch foreign < flink_home < hosted < config fault_tolerance program_table remote < job < result engine < session \
          < check testing < internal",
     ),
-    ("server/src/lib.rs", "monitor < console"),
+    ("server/src/lib.rs", "http monitor < console"),
     (
         "sql-client/src/main.rs",
         "allocator stdio text < screen table < log < interrupt output progress < args < input session \

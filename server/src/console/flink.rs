@@ -56,7 +56,7 @@ pub(super) async fn config() -> Json<Value> {
 }
 
 pub(super) async fn overview(State(app): State<AppState>) -> Json<Value> {
-    let jobs = app.tables.jobs();
+    let jobs = app.engine.jobs();
     let count = |status| jobs.iter().filter(|job| job.status() == status).count();
     Json(json!({
         "taskmanagers": 1,
@@ -73,7 +73,7 @@ pub(super) async fn overview(State(app): State<AppState>) -> Json<Value> {
 
 pub(super) async fn jobs(State(app): State<AppState>) -> Json<Value> {
     let entry = |job: &JobClient| json!({ "id": job.id(), "status": job.status().to_string() });
-    Json(json!({ "jobs": app.tables.jobs().iter().map(entry).collect_vec() }))
+    Json(json!({ "jobs": app.engine.jobs().iter().map(entry).collect_vec() }))
 }
 
 pub(super) async fn jobs_overview(State(app): State<AppState>) -> Json<Value> {
@@ -94,7 +94,7 @@ pub(super) async fn jobs_overview(State(app): State<AppState>) -> Json<Value> {
             "pending-operators": 0,
         })
     };
-    Json(json!({ "jobs": app.tables.jobs().iter().rev().map(entry).collect_vec() }))
+    Json(json!({ "jobs": app.engine.jobs().iter().rev().map(entry).collect_vec() }))
 }
 
 pub(super) async fn status(State(app): State<AppState>, Path(id): Path<String>) -> RouteResult {

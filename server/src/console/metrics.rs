@@ -55,7 +55,7 @@ struct Sample {
 }
 
 pub(super) async fn metrics(State(app): State<AppState>) -> RouteResult<impl IntoResponse> {
-    let mut by_name = app.tables.jobs().iter().flat_map(samples).into_group_map_by(|sample| sample.name);
+    let mut by_name = app.engine.jobs().iter().flat_map(samples).into_group_map_by(|sample| sample.name);
     let families = METRICS
         .iter()
         .filter_map(|(name, help)| Some(family(name, help, by_name.remove(name)?)))

@@ -37,7 +37,7 @@ pub(super) fn routes() -> Router<AppState> {
 }
 
 async fn list(State(app): State<AppState>) -> Json<Value> {
-    Json(app.tables.jobs().iter().rev().map(|job| summary(&app, job)).collect())
+    Json(app.engine.jobs().iter().rev().map(|job| summary(&app, job)).collect())
 }
 
 async fn job(State(app): State<AppState>, Path(id): Path<String>) -> RouteResult {

@@ -10,7 +10,7 @@ use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use parking_lot::{Condvar, Mutex};
 use serde_json::{Map, Value, json};
-use tamias_table_api::internal::{JobClientExt, TableConfigExt, storage_path};
+use tamias_table_api::internal::{JobClientExt, storage_path};
 use tamias_table_api::{JobClient, JobStatus, Result};
 
 use super::checkpoints::uri;
@@ -108,7 +108,7 @@ fn start(
         None => {}
     }
     require_live(&job)?;
-    let folder = request.folder.as_deref().map_or_else(|| app.tables.config().savepoint_dir(), storage_path);
+    let folder = request.folder.as_deref().map_or_else(|| job.savepoint_dir(), storage_path);
     let folder = folder.map_err(|error| {
         bad_request(&format!("`{}` must name a folder on a disk or on S3: {error}", request.folder_key))
     })?;

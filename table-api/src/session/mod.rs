@@ -1,6 +1,7 @@
 //! Sessions: where statements come in, and jobs are submitted.
 
 mod environment;
+mod inner;
 mod saved_state;
 mod script;
 mod statement_set;
@@ -8,7 +9,7 @@ mod stream_environment;
 mod submit;
 
 pub use environment::TableEnvironment;
-pub use saved_state::TableEnvironmentExt;
+pub use inner::TableEnvironmentExt;
 pub use script::Script;
 pub use statement_set::StatementSet;
 pub use stream_environment::{StreamExecutionEnvironment, StreamTableEnvironment};

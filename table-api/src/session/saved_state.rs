@@ -16,17 +16,8 @@ use super::TableEnvironment;
 use crate::program_table::ProgramTable;
 use crate::result::TableResult;
 
-/// What `tamias state` needs of a [`TableEnvironment`].
-pub trait TableEnvironmentExt {
-    /// One row for each state of the checkpoint or the savepoint at `path`.
-    fn list_saved_state(&self, path: &Path) -> Result<TableResult>;
-
-    /// Creates a temporary table for each of those. They can be read also once their job has deleted that checkpoint.
-    fn create_tables_of_saved_state(&self, path: &Path) -> Result<()>;
-}
-
-impl TableEnvironmentExt for TableEnvironment {
-    fn list_saved_state(&self, path: &Path) -> Result<TableResult> {
+impl TableEnvironment {
+    pub(super) fn saved_state_list(&self, path: &Path) -> Result<TableResult> {
         let tables = self.find_saved_state(path, false)?;
         let texts = |table: &SavedTable| {
             let columns = table.schema.fields().iter().map(|field| field.name()).join(", ");
@@ -41,15 +32,13 @@ impl TableEnvironmentExt for TableEnvironment {
         TableResult::of_rows(&rows, &self.config().snapshot())
     }
 
-    fn create_tables_of_saved_state(&self, path: &Path) -> Result<()> {
+    pub(super) fn create_saved_state_tables(&self, path: &Path) -> Result<()> {
         for table in self.find_saved_state(path, true)? {
             self.create_program_table(&table.name.clone(), ProgramTable::of_saved_state(table)?)?;
         }
         Ok(())
     }
-}
 
-impl TableEnvironment {
     fn find_saved_state(&self, path: &Path, opens: bool) -> Result<Vec<SavedTable>> {
         let options = self.config().snapshot();
         let saved = SavedTables::find(&locate(path, &options)?, opens, &self.job_context("state", &options)?)
