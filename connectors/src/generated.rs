@@ -193,6 +193,15 @@ impl SourceReader for Reader {
     fn positions(&mut self) -> Result<Vec<(String, String)>> {
         Ok(self.names().zip(self.nexts.iter().map(u64::to_string)).collect())
     }
+
+    /// The rows that were due in earlier seconds. A table with an end reports its progress instead.
+    fn lag(&mut self) -> Vec<(SplitId, u64)> {
+        let (Some(started), None) = (self.started, self.source.total) else { return Vec::new() };
+        let seconds = u64::try_from((self.job.clock.now() - started) / 1000).unwrap_or(0);
+        let overdue = seconds.saturating_mul(self.source.rows_per_second).saturating_add(self.first);
+        let lags = self.nexts.iter().map(|next| overdue.saturating_sub(*next).div_ceil(self.stride));
+        (0..).map(SplitId).zip(lags).collect()
+    }
 }
 
 /// The share of NULLs among the values of the type `ty` that have these options.

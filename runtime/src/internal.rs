@@ -36,6 +36,7 @@ pub mod connector {
     pub use crate::connector::cluster::{cluster_path, not_in_flink};
     pub use crate::connector::lookup::{CachePolicy, LookupOptions, PartialCache};
     pub use crate::connector::migration::{KEY_FROM_QUERY, Migration};
+    pub use crate::connector::scans::ScannedRows;
     pub use crate::connector::source::{ReplayScope, RetractionNeeds, history_is_gone};
 }
 

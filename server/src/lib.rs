@@ -9,6 +9,6 @@ mod monitor;
 /// What the other crates of Tamias use, and nobody else should. Any release may change it.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::console::Console;
+    pub use crate::console::{Console, EndAction, JobOwner};
     pub use crate::monitor::{Activity, Monitor, is_live};
 }

@@ -1,5 +1,6 @@
 //! A handle on a submitted job.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -191,6 +192,18 @@ pub trait JobClientExt {
     /// Whether it runs in this process, and takes checkpoints at an interval.
     fn takes_checkpoints(&self) -> bool;
 
+    /// The least time from one of those to the next.
+    fn checkpoint_interval(&self) -> Option<Duration>;
+
+    /// Whether [`JobClient::stop`] publishes what it has read, rather than cancel it.
+    fn can_stop(&self) -> bool;
+
+    /// Whether it has ended cleanly because it was stopped, and not because its input had ended.
+    fn was_stopped(&self) -> bool;
+
+    /// In batch mode, the rows that it has read of each table.
+    fn scanned_rows(&self) -> BTreeMap<String, u64>;
+
     /// Where a folder is, on a disk or in a bucket, for the job's session.
     fn locate(&self, folder: &Path) -> Result<Location>;
 
@@ -201,6 +214,22 @@ pub trait JobClientExt {
 impl JobClientExt for JobClient {
     fn takes_checkpoints(&self) -> bool {
         self.local().is_some_and(Job::takes_checkpoints)
+    }
+
+    fn checkpoint_interval(&self) -> Option<Duration> {
+        self.local()?.checkpoint_interval()
+    }
+
+    fn can_stop(&self) -> bool {
+        self.local().is_some_and(Job::can_stop)
+    }
+
+    fn was_stopped(&self) -> bool {
+        self.local().is_some_and(Job::was_stopped)
+    }
+
+    fn scanned_rows(&self) -> BTreeMap<String, u64> {
+        self.local().map(Job::scanned_rows).unwrap_or_default()
     }
 
     fn locate(&self, folder: &Path) -> Result<Location> {

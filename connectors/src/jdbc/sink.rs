@@ -106,6 +106,10 @@ impl SinkWriter for Writer {
         self.flush().map(|()| Vec::new())
     }
 
+    fn pending_rows(&self) -> Option<usize> {
+        Some(self.buffered)
+    }
+
     fn finish(&mut self) -> Result<()> {
         self.flush()
     }

@@ -10,9 +10,10 @@ use datafusion_expr::{Expr, LogicalPlan, TableScan};
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 use tamias_runtime::connector::{JobContext, SourceEvent, SourceReader};
-use tamias_runtime::internal::ScanRequestExt;
+use tamias_runtime::internal::connector::ScannedRows;
 use tamias_runtime::internal::graph::{SourceSpec, TransformationKind};
 use tamias_runtime::internal::operators::ProjectSpec;
+use tamias_runtime::internal::{JobContextExt, ScanRequestExt};
 use tamias_runtime::{ChangeBatch, Error, Result};
 
 use super::spill::Workspace;
@@ -27,6 +28,7 @@ const POLL_TIMEOUT: Duration = Duration::from_millis(50);
 
 /// A read of one table. Each partition has at most one reader.
 pub(super) struct Scan {
+    table: String,
     spec: SourceSpec,
     columns: ProjectSpec,
     readers: Mutex<Vec<Option<Box<dyn SourceReader>>>>,
@@ -109,7 +111,7 @@ impl Lowering<'_> {
         columns.output = batch_schema(&columns.output.clone().try_into()?);
         let schema = columns.output.clone();
         let partitions = spec.scan.parallelism;
-        let scan = Arc::new(Scan { spec, columns, readers: Mutex::default() });
+        let scan = Arc::new(Scan { table: table.to_string(), spec, columns, readers: Mutex::default() });
         self.scans.push(scan.clone());
         Ok(Stage::leaf(title, schema, partitions, move |partition| {
             let reader = scan.readers.lock().get_mut(partition.index).and_then(Option::take);
@@ -134,6 +136,8 @@ impl Scan {
                 readers.len()
             )));
         }
+        // The table is listed as one of the job's even before it has given a row.
+        job.shared::<ScannedRows>().add(&self.table, 0);
         *self.readers.lock() = readers.into_iter().map(Some).collect();
         Ok(())
     }
@@ -141,6 +145,8 @@ impl Scan {
 
 /// The rows of one reader.
 struct ScanBatches {
+    table: String,
+    scanned: Arc<ScannedRows>,
     reader: Box<dyn SourceReader>,
     workspace: Arc<Workspace>,
     projector: Projector,
@@ -155,7 +161,16 @@ impl ScanBatches {
         let schema = scan.spec.scan.schema();
         let output = scan.columns.output.clone();
         let projector = Projector::new(scan.columns.exprs.clone(), output.clone());
-        Self { reader, workspace, projector, rows: RecordBatch::new_empty(schema.clone()), schema, output }
+        Self {
+            table: scan.table.clone(),
+            scanned: workspace.job.shared(),
+            reader,
+            workspace,
+            projector,
+            rows: RecordBatch::new_empty(schema.clone()),
+            schema,
+            output,
+        }
     }
 
     fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
@@ -167,6 +182,7 @@ impl ScanBatches {
             match self.reader.poll(POLL_TIMEOUT)? {
                 SourceEvent::Rows(_, batch) => {
                     check(&batch, &self.schema)?;
+                    self.scanned.add(&self.table, batch.len());
                     self.rows = batch.rows().clone();
                 }
                 SourceEvent::Finished => return Ok(None),

@@ -7,6 +7,7 @@
 mod aggregate;
 mod batch;
 mod calc;
+mod caption;
 mod explain;
 mod join;
 mod join_comparisons;
@@ -46,12 +47,11 @@ use recall::Origins;
 pub(crate) use sink::Destination;
 use tamias_runtime::internal::JobGraphExt;
 use tamias_runtime::internal::graph::{
-    Caption, Edge, Partitioning, Transformation, TransformationKind, WatermarkPrecision,
+    Edge, Partitioning, Transformation, TransformationKind, WatermarkPrecision,
 };
 use tamias_runtime::internal::operators::{OperatorSpec, Side, SortKey};
 use tamias_runtime::internal::warnings::warn;
 use tamias_runtime::job::{JobGraph, NodeId};
-use tamias_runtime::options::without_secrets;
 use tamias_runtime::time::TimeZone;
 use tamias_runtime::{Error, Result};
 
@@ -242,11 +242,7 @@ impl<'a> StreamPlan<'a> {
         graph.set_chaining(self.env.settings.chains_operators);
         for node in &self.nodes {
             let id = graph.add(node.transformation.clone());
-            let table = match &node.subject {
-                Subject::Table { table, .. } => Some(table.id.to_string()),
-                _ => None,
-            };
-            graph.set_caption(id, Caption { details: without_secrets(&node.details), table });
+            graph.set_caption(id, node.caption());
         }
         graph
     }

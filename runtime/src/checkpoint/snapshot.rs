@@ -11,7 +11,7 @@ use super::{Positions, Restore};
 use crate::connector::job_context::JobContextExt;
 use crate::connector::{Acknowledger, CommitPoint, Committer, JobContext, SinkWriter, WriteRequest};
 use crate::graph::{JobGraph, JobGraphExt, NodeId, Role, TransformationKind};
-use crate::operators::START_OF_TIME;
+use crate::operators::{PreparedRows, START_OF_TIME};
 use crate::state::{StateContext, StateSnapshot};
 use crate::storage::Location;
 use crate::task::reports::{FinishedOperator, ReaderSnapshot, TaskSnapshot};
@@ -44,6 +44,8 @@ struct NodeState {
     committer: Option<Box<dyn Committer>>,
     /// What the sink's writers have handed over for its committer.
     committables: Vec<String>,
+    /// The rows that those stand for, until they are published.
+    prepared_rows: Vec<PreparedRows>,
     /// What the committer has prepared, which the checkpoint must hold.
     prepared: Vec<String>,
     /// The sink's folder, if the checkpoints are not on a local disk. It is dropped after the committer.
@@ -106,6 +108,10 @@ impl Snapshot {
         }
     }
 
+    pub(crate) fn has_committer(&self, sink: NodeId) -> bool {
+        self.nodes[sink.0].committer.is_some()
+    }
+
     /// The local folder for a sink's own files, with those that the checkpoint needs from a store.
     fn open_sink_folder(
         &mut self,
@@ -162,6 +168,9 @@ impl Snapshot {
             .committables
             .into_iter()
             .for_each(|(node, text)| self.nodes[node].committables.push(text));
+        for (node, rows) in task_snapshot.prepared_rows {
+            self.nodes[node].prepared_rows.push(rows);
+        }
     }
 
     /// Has a source stand where it stood when it was `saved`, whatever its readers have reported. It keeps any other `positions`.
@@ -240,10 +249,16 @@ impl Snapshot {
     /// The second phase of the commit: each sink publishes what it prepared.
     pub(crate) fn commit(&mut self) -> Result<()> {
         self.nodes.iter_mut().for_each(|node| node.prepared.clear());
-        self.nodes
-            .iter_mut()
-            .filter_map(|node| node.committer.as_mut())
-            .try_for_each(|committer| committer.commit())
+        for node in &mut self.nodes {
+            if let Some(committer) = &mut node.committer {
+                committer.commit()?;
+                if committer.holds_rows_back() {
+                    continue;
+                }
+            }
+            node.prepared_rows.drain(..).for_each(PreparedRows::mark_published);
+        }
+        Ok(())
     }
 
     /// Tells the sources what has been saved.

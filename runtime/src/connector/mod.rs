@@ -13,6 +13,7 @@ pub(crate) mod lookup;
 pub(crate) mod migration;
 mod progress;
 pub(crate) mod rejects;
+pub(crate) mod scans;
 mod sink;
 pub(crate) mod source;
 mod statistics;

@@ -133,6 +133,13 @@ pub trait SinkWriter: Send {
         Ok(Vec::new())
     }
 
+    /// For a writer that publishes rows by itself, how many it still holds, and would lose if it were dropped now. This is only for
+    /// [metrics](crate::job::NodeMetrics::rows_unpublished). Without an answer, a row counts as published by the commit that
+    /// follows it, or at once if the sink has no [`Committer`].
+    fn pending_rows(&self) -> Option<usize> {
+        None
+    }
+
     /// Flushes everything: the input has ended, or the job is stopping cleanly.
     fn finish(&mut self) -> Result<()> {
         Ok(())
@@ -150,6 +157,12 @@ pub trait Committer: Send {
 
     /// Publishes what has been prepared. All sinks of the job have been, and any checkpoint is complete.
     fn commit(&mut self) -> Result<()>;
+
+    /// Whether the last commit has left its rows for a later one to publish, as in an overwrite. This is only for
+    /// [metrics](crate::job::NodeMetrics::rows_unpublished).
+    fn holds_rows_back(&self) -> bool {
+        false
+    }
 }
 
 /// Why a sink commits.

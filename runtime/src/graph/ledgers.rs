@@ -128,7 +128,10 @@ impl JobGraph {
             is_updating: true,
         });
         self.identify(ledger, identity);
-        self.set_caption(ledger, Caption { details: original.captions[sink].details.clone(), table: None });
+        self.set_caption(
+            ledger,
+            Caption { details: original.captions[sink].details.clone(), ..Caption::default() },
+        );
     }
 }
 

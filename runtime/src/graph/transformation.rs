@@ -36,6 +36,8 @@ pub struct Caption {
     pub details: String,
     /// The table that it reads or writes.
     pub table: Option<String>,
+    /// For a join by keys, the equalities in its condition, which `details` leaves out.
+    pub join_keys: Option<String>,
 }
 
 /// What a transformation does.

@@ -12,7 +12,7 @@ use crate::checkpoint::{Loader, Positions, ReplayBound};
 use crate::connector::source::ReplayScope;
 use crate::connector::{JobContext, ScanRequest, SinkWriter};
 use crate::graph::{JobGraph, JobGraphExt, NodeId, Partitioning, Transformation, TransformationKind};
-use crate::operators::{Operator, OperatorSpec, SinkOperator, Stage, Union};
+use crate::operators::{Operator, OperatorSpec, SinkMode, SinkOperator, Stage, Union};
 use crate::state::StateContext;
 use crate::task::chain::{Node, Output};
 use crate::task::event_loop::{Task, TaskInput};
@@ -114,13 +114,14 @@ impl Loaded {
         })
     }
 
-    /// Gives a sink its writers. If it `is_muted`, they get no rows.
-    pub(super) fn add_writers(&mut self, node: usize, writers: Vec<Box<dyn SinkWriter>>, is_muted: bool) {
-        let tracker = || StateTracker::new(&self.counters[node], &self.context.pool);
-        self.operators[node] = writers
-            .into_iter()
-            .map(|writer| (Box::new(SinkOperator { writer, is_muted }) as _, tracker()))
-            .collect();
+    /// Gives a sink its writers.
+    pub(super) fn add_writers(&mut self, node: usize, writers: Vec<Box<dyn SinkWriter>>, mode: SinkMode) {
+        let counters = &self.counters[node];
+        let instance = |writer| -> Instance {
+            let operator = SinkOperator::new(writer, mode, counters.rows_unpublished.clone());
+            (Box::new(operator), StateTracker::new(counters, &self.context.pool))
+        };
+        self.operators[node] = writers.into_iter().map(instance).collect();
     }
 
     /// The tasks, consumers first, with channels that hold `capacity` messages or else any number.

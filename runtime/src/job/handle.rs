@@ -1,5 +1,6 @@
 //! A running job, as its owner sees it.
 
+use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -20,6 +21,8 @@ use super::supervisor::{STACK_SIZE, Supervisor};
 use super::{JobHistory, NodeMetrics, NodeOutline, Stall};
 use crate::checkpoint::CheckpointInfo;
 use crate::checkpoint::metadata::FILE_NAME;
+use crate::connector::job_context::JobContextExt;
+use crate::connector::scans::ScannedRows;
 use crate::connector::{CancelToken, JobContext, RejectCount};
 use crate::error::catching_panics;
 use crate::graph::{JobGraph, JobGraphExt};
@@ -108,7 +111,7 @@ impl Job {
     /// are still open are not emitted. A bounded job then counts as cancelled, as it has work left; without checkpoints
     /// it publishes nothing.
     pub fn stop(&self) {
-        if self.0.graph.is_bounded() && !self.0.can_suspend && self.0.stop.get().is_none() {
+        if !self.can_stop() {
             return self.cancel();
         }
         self.0.stop.get_or_init(Stop::default);
@@ -232,6 +235,18 @@ pub trait JobExt: Sized {
 
     /// Whether it takes checkpoints at an interval.
     fn takes_checkpoints(&self) -> bool;
+
+    /// The least time from one of those to the next.
+    fn checkpoint_interval(&self) -> Option<Duration>;
+
+    /// Whether [`Job::stop`] publishes what it has read, rather than cancel it.
+    fn can_stop(&self) -> bool;
+
+    /// Whether it has ended cleanly because it was stopped, and not because its input had ended.
+    fn was_stopped(&self) -> bool;
+
+    /// In batch mode, the rows that it has read of each table.
+    fn scanned_rows(&self) -> BTreeMap<String, u64>;
 }
 
 impl JobExt for Job {
@@ -252,8 +267,12 @@ impl JobExt for Job {
                 .checkpointing
                 .as_ref()
                 .is_some_and(|own| own.dir.is_some() && own.interval.is_some()),
-            takes_checkpoints: tolerance.checkpointing.as_ref().is_some_and(|own| own.interval.is_some()),
+            checkpoint_interval: tolerance
+                .checkpointing
+                .as_ref()
+                .and_then(|own| Some(own.interval?.max(own.min_pause))),
             stop: OnceLock::new(),
+            was_stopped: AtomicBool::new(false),
             interrupt: CancelToken::default(),
             attempt: Mutex::new(context.cancel.clone()),
             context,
@@ -342,6 +361,22 @@ impl JobExt for Job {
     }
 
     fn takes_checkpoints(&self) -> bool {
-        self.0.takes_checkpoints
+        self.0.checkpoint_interval.is_some()
+    }
+
+    fn checkpoint_interval(&self) -> Option<Duration> {
+        self.0.checkpoint_interval
+    }
+
+    fn can_stop(&self) -> bool {
+        !self.0.graph.is_bounded() || self.0.can_suspend || self.0.stop.get().is_some()
+    }
+
+    fn was_stopped(&self) -> bool {
+        self.0.was_stopped.load(Ordering::SeqCst)
+    }
+
+    fn scanned_rows(&self) -> BTreeMap<String, u64> {
+        self.0.context.shared::<ScannedRows>().by_table()
     }
 }

@@ -11,6 +11,8 @@ pub struct NodeOutline {
     pub name: String,
     /// What `EXPLAIN` shows after the name, without secrets.
     pub details: String,
+    /// For a join by keys, the equalities in its condition, which `details` leaves out.
+    pub join_keys: Option<String>,
     /// For a source or a sink, its table as `catalog.database.table`.
     pub table: Option<String>,
     /// Its inputs, each with Flink's name for how the rows are dealt out: `FORWARD`, `HASH` or `REBALANCE`.
@@ -38,6 +40,7 @@ pub(super) fn outline(graph: &JobGraph, parallelisms: &[usize], zone: TimeZone) 
         .map(|(index, (node, head))| NodeOutline {
             name: node.name.clone(),
             details: graph.caption(NodeId(index)).details.clone(),
+            join_keys: graph.caption(NodeId(index)).join_keys.clone(),
             table: graph.caption(NodeId(index)).table.clone(),
             inputs: node.inputs.iter().map(|edge| (edge.from.0, strategy(&edge.partitioning))).collect(),
             is_sink: matches!(node.kind, TransformationKind::Sink(_)),

@@ -1,8 +1,9 @@
 //! What a job's handles and its supervisor share, and how the job's end is recorded there.
 
 use std::collections::VecDeque;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use crossbeam_channel::Sender;
 use parking_lot::{Condvar, Mutex};
@@ -25,8 +26,11 @@ pub(super) struct Shared {
     pub(super) start_time: i64,
     /// Whether it takes checkpoints that its next run resumes from.
     pub(super) can_suspend: bool,
-    pub(super) takes_checkpoints: bool,
+    /// The least time from one checkpoint to the next, if it takes them at an interval.
+    pub(super) checkpoint_interval: Option<Duration>,
     pub(super) stop: OnceLock<Stop>,
+    /// Whether that stop has ended it. A stop that comes after the end does not count.
+    pub(super) was_stopped: AtomicBool,
     /// Set by a stop or a cancellation, after which the job is not restarted.
     pub(super) interrupt: CancelToken,
     /// Cancels the tasks that are running now.
@@ -66,6 +70,10 @@ impl Shared {
     }
 
     pub(super) fn end(&self, mut outcome: Result<Ending>) {
+        match outcome {
+            Ok(ending) => self.was_stopped.store(self.is_by_stop(ending), Ordering::SeqCst),
+            Err(_) => self.discard_unpublished(),
+        }
         self.report(&outcome);
         let is_saved = self.stop.get().is_some_and(|stop| stop.savepoint.is_some());
         if outcome == Ok(Ending::Suspended) && self.graph.is_bounded() && !is_saved {
@@ -89,6 +97,16 @@ impl Shared {
         in_job(error, &self.context)
     }
 
+    /// Counts the rows that the sinks have not published as discarded.
+    pub(super) fn discard_unpublished(&self) {
+        self.counters.iter().for_each(|counters| counters.discard_unpublished());
+    }
+
+    /// Whether the job has come to this `ending` by a stop, rather than by the end of its input.
+    fn is_by_stop(&self, ending: Ending) -> bool {
+        self.stop.get().is_some() && !(ending == Ending::Finished && self.graph.is_bounded())
+    }
+
     fn report(&self, outcome: &Result<Ending>) {
         let name = &self.context.name;
         for count in self.context.rejects.counts() {
@@ -104,10 +122,7 @@ impl Shared {
                     path.display()
                 );
             }
-            (Ok(ending), _)
-                if self.stop.get().is_some()
-                    && !(matches!(ending, Ending::Finished) && self.graph.is_bounded()) =>
-            {
+            (Ok(ending), _) if self.is_by_stop(*ending) => {
                 tracing::info!("job `{name}` stopped after {seconds:.2} s")
             }
             (Ok(_), _) => tracing::info!("job `{name}` finished in {seconds:.2} s"),

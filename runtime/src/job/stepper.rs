@@ -15,7 +15,7 @@ use crate::connector::{
 };
 use crate::error::catching_panics;
 use crate::graph::{JobGraph, JobGraphExt, NodeId, TransformationKind};
-use crate::operators::END_OF_TIME;
+use crate::operators::{END_OF_TIME, SinkMode};
 use crate::state::StateContext;
 use crate::task::event_loop::{Task, TaskInput};
 use crate::task::metrics::Counters;
@@ -51,7 +51,7 @@ impl Stepper {
                 if let TransformationKind::Sink(spec) = &node.kind {
                     let write =
                         WriteRequest { is_bounded: graph.is_bounded(), parallelism: 1, ..spec.write.clone() };
-                    loaded.add_writers(index, spec.sink.open(&write, &job)?.writers, false);
+                    loaded.add_writers(index, spec.sink.open(&write, &job)?.writers, SinkMode::default());
                 }
             }
             let mut tasks = loaded.into_tasks(&graph, None);

@@ -19,7 +19,7 @@ use crate::connector::rejects::RejectsExt;
 use crate::connector::{CancelToken, JobContext, cancelled};
 use crate::error::catching_panics;
 use crate::graph::{JobGraphExt, NodeId, Transformation, TransformationKind};
-use crate::operators::Stage;
+use crate::operators::{SinkMode, Stage};
 use crate::state::StateContext;
 use crate::task::event_loop::Task;
 use crate::task::exchange::CHANNEL_CAPACITY;
@@ -99,7 +99,12 @@ impl Supervisor {
         for (sink, tag) in self.tagged_sinks(restore) {
             let writers = snapshot.open_sink(sink, loaded.parallelisms[sink.0], tag, interval, restore)?;
             let base = resumption.and_then(|resumption| resumption.base.as_ref());
-            loaded.add_writers(sink.0, writers, base.is_some_and(|base| base.is_muted(sink)));
+            let is_muted = base.is_some_and(|base| base.is_muted(sink));
+            loaded.add_writers(
+                sink.0,
+                writers,
+                SinkMode { is_muted, has_committer: snapshot.has_committer(sink) },
+            );
         }
         let has_moving_start = |node: &Transformation| matches!(&node.kind, TransformationKind::Source(spec) if spec.source.depends_on_start_time());
         let needs_first_checkpoint = match resumption {
@@ -141,6 +146,7 @@ impl Supervisor {
             history.add_failure(shared.context.clock.now(), error);
             history.restarts += 1;
             drop(history);
+            shared.discard_unpublished();
             *shared.attempt.lock() = CancelToken::default();
             shared.is_restarting.store(true, Ordering::SeqCst);
             if shared.interrupt.sleep(delay).is_err() {

@@ -63,7 +63,7 @@ pub use pattern::{AfterMatch, MatchExpr, MatchSpec, Quantifier, Term};
 pub use rank::{RankFunction, TopNSpec};
 pub use recall::RecallSpec;
 pub use row_kinds::ApplyKindSpec;
-pub(crate) use sink::SinkOperator;
+pub(crate) use sink::{PreparedRows, SinkMode, SinkOperator};
 pub use sort::{SortKey, SortSpec};
 pub use spec::OperatorSpec;
 pub use unnest::UnnestSpec;

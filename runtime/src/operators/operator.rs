@@ -1,6 +1,6 @@
 //! The callbacks that an operator answers.
 
-use super::{Context, Side};
+use super::{Context, PreparedRows, Side};
 use crate::state::{State, StateContext, StateVisitor};
 use crate::{ChangeBatch, Error, Result};
 
@@ -55,6 +55,11 @@ pub(crate) trait Operator: Send {
     /// For a sink: see [`SinkWriter::prepare_commit`](crate::connector::SinkWriter::prepare_commit).
     fn prepare_commit(&mut self) -> Result<Vec<String>> {
         Ok(Vec::new())
+    }
+
+    /// For a sink that has prepared to commit: the rows that wait for that commit, if there are any.
+    fn take_prepared_rows(&mut self) -> Option<PreparedRows> {
+        None
     }
 
     /// Learns that no more rows will come. It has been flushed.

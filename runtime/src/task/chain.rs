@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use super::exchange::{Message, Outbox};
+use super::busy::BusyTimer;
+use super::exchange::{Message, Outbox, ProducerTimers};
 use super::metrics::EventTime;
 use super::reports::{FinishedOperator, SavedStates, SubtaskId, TaskSnapshot};
 use super::usage::StateTracker;
@@ -21,6 +22,7 @@ struct NodeHost {
     outputs: Vec<Output>,
     subtask: SubtaskId,
     tracker: StateTracker,
+    busy: BusyTimer,
     /// The last watermark before the end of time.
     last_finite_watermark: i64,
     watermark_in: i64,
@@ -44,11 +46,14 @@ impl Host for NodeHost {
         counters.rows_out.add(batch.len());
         self.outputs.iter_mut().try_for_each(|output| match output {
             Output::Chained(node) => {
-                let outcome = node.push(Side::Left, batch.clone(), job);
+                let outcome = self.busy.paused(|| node.push(Side::Left, batch.clone(), job));
                 self.failed_rows.append(&mut node.host.failed_rows);
                 outcome
             }
-            Output::Exchange(outbox) => outbox.send_batch(&batch, &counters.blocked, &job.cancel),
+            Output::Exchange(outbox) => {
+                let mut timers = ProducerTimers { blocked: &counters.blocked, busy: &mut self.busy };
+                outbox.send_batch(&batch, &mut timers, &job.cancel)
+            }
         })
     }
 
@@ -86,9 +91,11 @@ impl NodeHost {
         mut chained: impl FnMut(&mut Node) -> Result<()>,
     ) -> Result<()> {
         self.outputs.iter_mut().try_for_each(|output| match output {
-            Output::Chained(node) => chained(node),
+            Output::Chained(node) => self.busy.paused(|| chained(node)),
             Output::Exchange(outbox) => {
-                outbox.broadcast(&message, &self.tracker.counters.blocked, &job.cancel)
+                let mut timers =
+                    ProducerTimers { blocked: &self.tracker.counters.blocked, busy: &mut self.busy };
+                outbox.broadcast(&message, &mut timers, &job.cancel)
             }
         })
     }
@@ -111,6 +118,7 @@ impl Node {
             host: NodeHost {
                 outputs,
                 subtask,
+                busy: tracker.counters.busy.new_timer(),
                 tracker,
                 last_finite_watermark,
                 watermark_in,
@@ -172,10 +180,35 @@ impl Node {
     /// Readies this node and all after it.
     pub(crate) fn open(&mut self, job: &JobContext) -> Result<()> {
         self.host.next_nodes().try_for_each(|node| node.open(job))?;
-        self.operator.open(&mut Context::new(&mut self.host, job))
+        self.call(job, |operator, ctx| operator.open(ctx))
     }
 
-    pub(crate) fn push(&mut self, side: Side, mut batch: ChangeBatch, job: &JobContext) -> Result<()> {
+    /// Does `work`, which counts as this node's busy time, except while it emits to the next nodes or waits for a channel.
+    pub(crate) fn work<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        let was_running = self.host.busy.set_running(true);
+        let outcome = work(self);
+        self.host.busy.set_running(was_running);
+        outcome
+    }
+
+    pub(crate) fn busy_timer(&mut self) -> &mut BusyTimer {
+        &mut self.host.busy
+    }
+
+    /// Calls the operator, as [`work`](Self::work).
+    fn call(
+        &mut self,
+        job: &JobContext,
+        call: impl FnOnce(&mut dyn Operator, &mut Context<'_>) -> Result<()>,
+    ) -> Result<()> {
+        self.work(|node| call(node.operator.as_mut(), &mut Context::new(&mut node.host, job)))
+    }
+
+    pub(crate) fn push(&mut self, side: Side, batch: ChangeBatch, job: &JobContext) -> Result<()> {
+        self.work(|node| node.load_and_push(side, batch, job))
+    }
+
+    fn load_and_push(&mut self, side: Side, mut batch: ChangeBatch, job: &JobContext) -> Result<()> {
         loop {
             job.cancel.check()?;
             let len = self.operator.load_state(side, &batch)?;
@@ -210,7 +243,7 @@ impl Node {
         if watermark != END_OF_TIME {
             self.host.last_finite_watermark = watermark;
         }
-        self.operator.on_watermark(watermark, &mut Context::new(&mut self.host, job))
+        self.call(job, |operator, ctx| operator.on_watermark(watermark, ctx))
     }
 
     /// Tells the other tasks not to wait for this one's watermark until they next hear from it.
@@ -221,6 +254,14 @@ impl Node {
 
     /// Expires and measures state and fires the timers due at `now`. Returns when the next one is due.
     pub(crate) fn tick(&mut self, now: i64, job: &JobContext) -> Result<Option<i64>> {
+        let mut next = self.work(|node| node.tick_alone(now, job))?;
+        for node in self.host.next_nodes() {
+            next = next.into_iter().chain(node.tick(now, job)?).min();
+        }
+        Ok(next)
+    }
+
+    fn tick_alone(&mut self, now: i64, job: &JobContext) -> Result<Option<i64>> {
         if self.operator.next_timer().is_some_and(|due| due <= now) {
             self.operator.on_timer(now, &mut Context::new(&mut self.host, job))?;
         }
@@ -229,30 +270,26 @@ impl Node {
             state.maintain(now).map(|has_more| has_more_expired |= has_more)
         })?;
         self.measure()?;
-        let mut next = if has_more_expired { Some(now) } else { self.operator.next_timer() };
-        for node in self.host.next_nodes() {
-            next = next.into_iter().chain(node.tick(now, job)?).min();
-        }
-        Ok(next)
+        Ok(if has_more_expired { Some(now) } else { self.operator.next_timer() })
     }
 
     /// Ends the input of this node and of all after it.
     pub(crate) fn finish(&mut self, job: &JobContext) -> Result<()> {
-        self.operator.flush(&mut Context::new(&mut self.host, job))?;
-        self.operator.on_end_of_input()?;
+        self.call(job, |operator, ctx| operator.flush(ctx))?;
+        self.work(|node| node.operator.on_end_of_input())?;
         self.measure()?;
         self.host.each_output(Message::End, job, |node| node.finish(job))
     }
 
     /// Lets out the rows that this node and all after it hold back for efficiency alone.
     pub(crate) fn flush(&mut self, job: &JobContext) -> Result<()> {
-        self.operator.flush(&mut Context::new(&mut self.host, job))?;
+        self.call(job, |operator, ctx| operator.flush(ctx))?;
         self.host.next_nodes().try_for_each(|node| node.flush(job))
     }
 
     /// Lets out the rows that are held back, and sends the barrier after them.
     pub(crate) fn pass_barrier(&mut self, job: &JobContext) -> Result<()> {
-        self.operator.flush(&mut Context::new(&mut self.host, job))?;
+        self.call(job, |operator, ctx| operator.flush(ctx))?;
         self.host.each_output(Message::Barrier, job, |node| node.pass_barrier(job))
     }
 
@@ -260,15 +297,15 @@ impl Node {
     pub(crate) fn report(&mut self, task_snapshot: &mut TaskSnapshot) -> Result<()> {
         let node = self.host.subtask.node;
         task_snapshot.watermarks.push((node, self.host.last_finite_watermark));
-        task_snapshot
-            .committables
-            .extend(self.operator.prepare_commit()?.into_iter().map(|text| (node, text)));
+        let committables = self.work(|node| node.operator.prepare_commit())?;
+        task_snapshot.committables.extend(committables.into_iter().map(|text| (node, text)));
+        task_snapshot.prepared_rows.extend(self.operator.take_prepared_rows().map(|rows| (node, rows)));
         self.host.next_nodes().try_for_each(|node| node.report(task_snapshot))
     }
 
     /// Saves the states of this node and of all after it.
     pub(crate) fn save(&mut self, now: i64, states: &mut SavedStates) -> Result<()> {
-        self.host.subtask.save(self.operator.as_mut(), now, states)?;
+        self.work(|node| node.host.subtask.save(node.operator.as_mut(), now, states))?;
         self.host.next_nodes().try_for_each(|node| node.save(now, states))
     }
 

@@ -6,6 +6,7 @@ use arrow::array::{ArrayRef, AsArray};
 use arrow::buffer::Buffer;
 use crossbeam_channel::Sender;
 
+use super::busy::BusyTimer;
 use super::metrics::Stopwatch;
 use crate::connector::CancelToken;
 use crate::data::columns::value_bytes;
@@ -38,6 +39,12 @@ pub(crate) struct Channel {
     pub(crate) consumer: Weak<()>,
 }
 
+/// A wait for room in a channel counts as the time in which its producer is blocked, and not as that in which it is busy.
+pub(crate) struct ProducerTimers<'a> {
+    pub(crate) blocked: &'a Stopwatch,
+    pub(crate) busy: &'a mut BusyTimer,
+}
+
 /// One producer's channels to the instances of one consumer.
 pub(crate) struct Outbox {
     channels: Vec<Channel>,
@@ -53,14 +60,14 @@ impl Outbox {
     pub(crate) fn send_batch(
         &mut self,
         batch: &ChangeBatch,
-        blocked: &Stopwatch,
+        timers: &mut ProducerTimers<'_>,
         cancel: &CancelToken,
     ) -> Result<()> {
         let padding = (value_bytes(batch.rows().columns()) / BYTES_PER_MESSAGE).min(CHANNEL_CAPACITY);
-        let send = |this: &Self, channel: usize, part: ChangeBatch| {
+        let mut send = |this: &Self, channel: usize, part: ChangeBatch| {
             let mut messages =
                 std::iter::once(Message::Batch(part)).chain(std::iter::repeat_n(Message::Padding, padding));
-            messages.try_for_each(|message| this.send(channel, message, blocked, cancel))
+            messages.try_for_each(|message| this.send(channel, message, timers, cancel))
         };
         let parts = match &self.partitioning {
             Partitioning::Hash(keys) if self.channels.len() > 1 => {
@@ -84,10 +91,10 @@ impl Outbox {
     pub(crate) fn broadcast(
         &mut self,
         message: &Message,
-        blocked: &Stopwatch,
+        timers: &mut ProducerTimers<'_>,
         cancel: &CancelToken,
     ) -> Result<()> {
-        (0..self.channels.len()).try_for_each(|channel| self.send(channel, message.clone(), blocked, cancel))
+        (0..self.channels.len()).try_for_each(|channel| self.send(channel, message.clone(), timers, cancel))
     }
 
     /// Whether every consumer has finished early.
@@ -99,12 +106,12 @@ impl Outbox {
         &self,
         channel: usize,
         message: Message,
-        blocked: &Stopwatch,
+        timers: &mut ProducerTimers<'_>,
         cancel: &CancelToken,
     ) -> Result<()> {
         let sender = &self.channels[channel].sender;
         let sent = match sender.is_full() {
-            true => blocked.time(|| cancel.send(sender, message)),
+            true => timers.busy.paused(|| timers.blocked.time(|| cancel.send(sender, message))),
             false => cancel.send(sender, message),
         };
         // A consumer that has hung up has finished early, or else it has cancelled the job.

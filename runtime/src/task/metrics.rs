@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use super::busy::BusyTime;
 use super::watermarks::SplitState;
 use crate::connector::CaptureStatus;
 use crate::memory::Counter;
@@ -40,6 +41,13 @@ pub struct NodeMetrics {
     pub watermark: Option<i64>,
     /// How long its instances together have waited for room in their consumers, or for a sink have been writing.
     pub blocked: Duration,
+    /// How long its instances together have been at work. This leaves out the operators that they have called, and any wait
+    /// for input or for room in a consumer. A wait for a database, or for whatever a sink writes to, counts as work.
+    pub busy: Duration,
+    /// For a sink, those of its rows that it has yet to publish. They are discarded if the job is cancelled or fails.
+    pub rows_unpublished: u64,
+    /// For a sink, those of its rows that have been discarded in that way.
+    pub rows_discarded: u64,
 }
 
 /// The live form of [`NodeMetrics`], which the instances share.
@@ -56,6 +64,9 @@ pub(crate) struct Counters {
     pub(crate) lag: Mutex<BTreeMap<String, u64>>,
     pub(crate) capture: Mutex<Option<CaptureStatus>>,
     pub(crate) blocked: Stopwatch,
+    pub(crate) busy: BusyTime,
+    pub(crate) rows_unpublished: Arc<Counter>,
+    pub(crate) rows_discarded: Counter,
     /// The event time of each instance in the present run.
     pub(crate) instances: Mutex<Vec<Arc<EventTime>>>,
 }
@@ -87,6 +98,14 @@ impl Counters {
     pub(crate) fn begin_run(&self) {
         [&self.state_keys, &self.state_bytes, &self.state_disk_bytes].into_iter().for_each(Counter::reset);
         self.instances.lock().clear();
+        self.busy.begin_run();
+    }
+
+    /// Notes that the run has been cancelled or has failed, and so will publish nothing more.
+    pub(crate) fn discard_unpublished(&self) {
+        let rows = self.rows_unpublished.get();
+        self.rows_unpublished.reset();
+        self.rows_discarded.add(rows as usize);
     }
 
     pub(crate) fn read(&self) -> NodeMetrics {
@@ -107,6 +126,9 @@ impl Counters {
             capture: *self.capture.lock(),
             watermark: watermark.filter(|watermark| *watermark != START_OF_TIME),
             blocked: self.blocked.read(),
+            busy: self.busy.read(),
+            rows_unpublished: self.rows_unpublished.get(),
+            rows_discarded: self.rows_discarded.get(),
         }
     }
 }

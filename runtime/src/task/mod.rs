@@ -4,6 +4,7 @@
 //! a thread of its own. Tasks meet on bounded channels, one for each pair, which is all the back-pressure there is.
 //! Whatever ends a task early cancels the others, so a job never hangs on a failure.
 
+pub(crate) mod busy;
 pub(crate) mod chain;
 pub(crate) mod event_loop;
 pub(crate) mod exchange;

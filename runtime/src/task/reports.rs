@@ -15,7 +15,7 @@ use crossbeam_channel::Sender;
 use super::usage::StateTracker;
 use super::watermarks::SplitWatermark;
 use crate::Result;
-use crate::operators::Operator;
+use crate::operators::{Operator, PreparedRows};
 use crate::state::StateSnapshot;
 use crate::storage::Location;
 
@@ -58,6 +58,8 @@ pub(crate) struct TaskSnapshot {
     pub(crate) states: SavedStates,
     pub(crate) watermarks: Vec<(usize, i64)>,
     pub(crate) committables: Vec<(usize, String)>,
+    /// The rows that a commit of those publishes.
+    pub(crate) prepared_rows: Vec<(usize, PreparedRows)>,
     /// Whether the task is a source that was stopped, with rows or time still to come.
     pub(crate) is_suspended: bool,
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use arrow::datatypes::SchemaRef;
 
@@ -18,6 +18,9 @@ use crate::{ChangeBatch, ChangelogMode, Error, Result, RowKind};
 
 /// The longest that a reader may wait for rows, and so the longest that it takes to notice a cancellation.
 const POLL_TIMEOUT: Duration = Duration::from_millis(50);
+
+/// A poll that may wait counts as work from this long on. It is more than the timeout, as a thread may be woken late.
+const LONGEST_WAIT: Duration = Duration::from_millis(100);
 
 /// The milliseconds from one question about a reader's lag to the next.
 const LAG_INTERVAL: i64 = 250;
@@ -38,6 +41,8 @@ pub(crate) struct SourceInput {
     next_lag: i64,
     is_idle: bool,
     is_exhausted: bool,
+    /// Whether the reader has shown that it has no rows at hand, so that its next poll may wait for some.
+    may_wait: bool,
     /// Whether the reader's end is that of the table. In a rebuild, more may follow.
     pub(crate) ends_time: bool,
     /// The source's name, if the job goes on without the rows for which its computed columns fail.
@@ -71,6 +76,7 @@ impl SourceInput {
             counters,
             next_lag: now,
             is_exhausted: false,
+            may_wait: true,
             ends_time: true,
             drops_failing_rows_as: None,
             is_mid_update: false,
@@ -92,6 +98,7 @@ impl SourceInput {
             counters: Arc::default(),
             next_lag: i64::MAX,
             is_exhausted: false,
+            may_wait: true,
             ends_time: true,
             drops_failing_rows_as: None,
             is_mid_update: false,
@@ -106,7 +113,28 @@ impl SourceInput {
         timeout: Duration,
         job: &JobContext,
     ) -> Result<StepOutcome> {
-        let event = self.reader.poll(timeout.min(POLL_TIMEOUT))?;
+        chain.work(|chain| {
+            let event = self.poll(chain, timeout.min(POLL_TIMEOUT))?;
+            self.handle(event, chain, job)
+        })
+    }
+
+    /// Polls the reader. A reader does not say how much of a poll it has spent waiting, so it is given no time to wait for as
+    /// long as it has rows. Those polls are the source's busy time.
+    fn poll(&mut self, chain: &mut Node, timeout: Duration) -> Result<SourceEvent> {
+        if !self.may_wait {
+            let event = self.reader.poll(Duration::ZERO)?;
+            self.may_wait = matches!(event, SourceEvent::Pending);
+            return Ok(event);
+        }
+        let start = Instant::now();
+        let event = chain.busy_timer().paused_for_at_most(LONGEST_WAIT, || self.reader.poll(timeout))?;
+        // A reader that comes back early without rows is about to have some.
+        self.may_wait = matches!(event, SourceEvent::Pending) && start.elapsed() >= timeout;
+        Ok(event)
+    }
+
+    fn handle(&mut self, event: SourceEvent, chain: &mut Node, job: &JobContext) -> Result<StepOutcome> {
         let now = job.clock.now();
         let outcome =
             if matches!(event, SourceEvent::Pending) { StepOutcome::Waited } else { StepOutcome::Worked };

@@ -1,5 +1,7 @@
 //! The routes of Flink's REST API that describe jobs, in the shapes of Flink 2.3. A vertex is a chain, and a slot a task.
 
+use std::time::Duration;
+
 use axum::Json;
 use axum::extract::{Path, State};
 use itertools::Itertools;
@@ -190,10 +192,11 @@ impl Chain<'_> {
             .filter(|(from, _)| self.outline[*from].chain == self.head)
             .map(|(from, _)| metrics[*from].rows_out)
             .sum();
-        let blocked = self
-            .members()
-            .filter(|(_, node)| !node.is_sink)
-            .map(|(index, _)| metrics[index].blocked.as_millis() as u64);
+        let blocked =
+            self.members().filter(|(_, node)| !node.is_sink).map(|(index, _)| metrics[index].blocked);
+        let blocked = blocked.sum::<Duration>().as_millis() as u64;
+        let busy = self.members().map(|(index, _)| metrics[index].busy).sum::<Duration>().as_millis() as u64;
+        let lifetime = duration(job).max(0) as u64 * head.parallelism as u64;
         json!({
             "id": vertex_id(self.head),
             "slotSharingGroupId": job.id(),
@@ -214,9 +217,9 @@ impl Chain<'_> {
                 "read-records-complete": is_over,
                 "write-records": sent,
                 "write-records-complete": is_over,
-                "accumulated-backpressured-time": blocked.sum::<u64>(),
-                "accumulated-idle-time": 0,
-                "accumulated-busy-time": "NaN",
+                "accumulated-backpressured-time": blocked,
+                "accumulated-idle-time": lifetime.saturating_sub(busy + blocked),
+                "accumulated-busy-time": busy as f64,
             },
         })
     }

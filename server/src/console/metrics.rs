@@ -12,11 +12,13 @@ use super::{AppState, ErrorResponse, RouteResult};
 use crate::monitor::{RowCounts, duration, is_live};
 
 /// Each metric's name after `tamias_`, and its meaning. One whose name ends in `_total` is a counter.
-const METRICS: [(&str, &str); 26] = [
+const METRICS: [(&str, &str); 29] = [
     ("job_state", "1 for the state that the job is in."),
     ("job_duration_seconds", "How long the job has run."),
     ("job_rows_read_total", "The rows that its sources have read."),
     ("job_rows_written_total", "The rows that its sinks have taken."),
+    ("job_rows_unpublished", "Those of the rows that its sinks have yet to publish."),
+    ("job_rows_discarded_total", "Those that a failure or a cancellation has kept from being published."),
     ("job_restarts_total", "How often it has restarted after a failure."),
     ("job_stalled_watermarks", "The watermarks that have stopped and keep results waiting."),
     ("job_checkpoints_total", "The checkpoints that it has completed."),
@@ -31,6 +33,10 @@ const METRICS: [(&str, &str); 26] = [
     (
         "operator_blocked_seconds_total",
         "How long its instances have waited for their consumers, or a sink's have written.",
+    ),
+    (
+        "operator_busy_seconds_total",
+        "How long its instances have been at work, without the operators after them.",
     ),
     ("operator_state_keys", "The keys in its state. It is an estimate once some are on disk."),
     ("operator_state_bytes", "The memory of its state."),
@@ -104,11 +110,14 @@ fn samples(job: &JobClient) -> Vec<Sample> {
 
 fn job_samples(job: &JobClient) -> Vec<Sample> {
     let history = job.history();
-    let total = RowCounts::total(job);
+    let metrics = job.metrics();
+    let total = RowCounts::of(job, &job.outline(), &metrics);
     let mut of_job = vec![
         ("job_duration_seconds", duration(job) as f64 / 1000.0),
         ("job_rows_read_total", total.read),
         ("job_rows_written_total", total.written),
+        ("job_rows_unpublished", metrics.iter().map(|node| node.rows_unpublished as f64).sum()),
+        ("job_rows_discarded_total", metrics.iter().map(|node| node.rows_discarded as f64).sum()),
         ("job_restarts_total", history.restarts as f64),
         ("job_stalled_watermarks", job.stalls().len() as f64),
         ("job_checkpoints_total", history.completed_checkpoints as f64),
@@ -146,6 +155,7 @@ fn operator_samples(job: &JobClient) -> Vec<Sample> {
             ("operator_rows_in_total", node.rows_in as f64),
             ("operator_rows_out_total", node.rows_out as f64),
             ("operator_blocked_seconds_total", node.blocked.as_secs_f64()),
+            ("operator_busy_seconds_total", node.busy.as_secs_f64()),
             ("operator_state_keys", node.state_keys as f64),
             ("operator_state_bytes", node.state_bytes as f64),
             ("operator_state_disk_bytes", node.state_disk_bytes as f64),

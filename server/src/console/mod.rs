@@ -2,23 +2,30 @@
 //!
 //! It has a thread of its own, and only reads what jobs publish anyway, so a request never holds a job up.
 
+mod advice;
+mod assets;
 mod checkpoints;
+mod ending;
 mod flink;
+mod health;
 mod metrics;
 mod page;
 mod stop;
+mod viewers;
 
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use axum::Router;
 use axum::http::{StatusCode, Uri};
 use axum::routing::{get, post};
 use parking_lot::Mutex;
 use tamias_table_api::internal::{TableConfigExt, TableEnvironmentExt};
-use tamias_table_api::{Engine, JobClient, Result, TableConfig, TableEnvironment};
+use tamias_table_api::{Engine, Error, JobClient, Result, TableConfig, TableEnvironment};
 
+pub use self::ending::{EndAction, JobOwner};
 use self::stop::SavepointRequests;
+use self::viewers::Viewers;
 use crate::http::{ErrorResponse, RouteResult, Server, error_text};
 use crate::monitor::Monitor;
 
@@ -35,6 +42,9 @@ struct AppState {
     engine: Engine,
     monitor: Monitor,
     requests: Arc<SavepointRequests>,
+    viewers: Arc<Viewers>,
+    /// Without an owner, each job is independent of the others.
+    owner: Arc<OnceLock<Arc<dyn JobOwner>>>,
 }
 
 impl Console {
@@ -43,7 +53,13 @@ impl Console {
         let config = tables.config().clone();
         // Reading the options once keeps the session from warning that `rest.port` has no effect.
         let _ = config.console();
-        let app = AppState { engine: tables.engine().clone(), monitor, requests: Arc::default() };
+        let app = AppState {
+            engine: tables.engine().clone(),
+            monitor,
+            requests: Arc::default(),
+            viewers: Arc::default(),
+            owner: Arc::default(),
+        };
         Self { app, config, server: Mutex::default() }
     }
 
@@ -60,7 +76,17 @@ impl Console {
         Ok(())
     }
 
-    /// Whether a request to this console has cancelled `job`.
+    /// Has the page ask `owner` what follows from ending a job. Only the first call has an effect.
+    pub fn set_owner(&self, owner: Arc<dyn JobOwner>) {
+        self.app.owner.get_or_init(|| owner);
+    }
+
+    /// Has the page show the `errors` with which the process is about to exit.
+    pub fn show_failure(&self, errors: &[Error]) {
+        self.app.viewers.show_failure(errors);
+    }
+
+    /// Whether a request to this console has cancelled `job`, or stopped it without a savepoint.
     pub fn has_cancelled(&self, job: &JobClient) -> bool {
         self.app.requests.cancelled.lock().contains(job.id())
     }
@@ -75,6 +101,7 @@ impl Drop for Console {
     fn drop(&mut self) {
         if let Some(server) = self.server.lock().take() {
             self.app.requests.wait_until_collected();
+            self.app.viewers.announce_exit();
             server.stop();
         }
     }
@@ -99,6 +126,7 @@ fn routes(app: AppState) -> Router {
     Router::new()
         .nest("/v1", rest.clone())
         .merge(rest)
+        .merge(assets::routes())
         .merge(page::routes())
         .route("/metrics", get(metrics::metrics))
         .fallback(unknown)

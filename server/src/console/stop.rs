@@ -25,7 +25,7 @@ const COLLECT_TIMEOUT: Duration = Duration::from_secs(10);
 pub(super) struct SavepointRequests {
     all: Mutex<HashMap<(String, String), SavepointProgress>>,
     collected: Condvar,
-    /// The ids of the jobs that a request has cancelled.
+    /// The ids of the jobs that a request has cancelled, or stopped without a savepoint.
     pub(super) cancelled: Mutex<HashSet<String>>,
 }
 
@@ -195,7 +195,7 @@ impl SavepointRequest {
     }
 }
 
-fn require_live(job: &JobClient) -> RouteResult<()> {
+pub(super) fn require_live(job: &JobClient) -> RouteResult<()> {
     if is_live(job) {
         return Ok(());
     }

@@ -113,6 +113,11 @@ impl Publisher {
         self.0.lock().is_bounded
     }
 
+    /// Whether a complete file stays hidden until a commit.
+    pub(super) fn waits_for_commits(&self) -> bool {
+        self.0.lock().waits_for_commits()
+    }
+
     pub(super) fn into_committer(self, clock: Arc<dyn Clock>) -> Box<dyn Committer> {
         Box::new(FilesCommitter { staged: Vec::new(), next: Publication::default(), publisher: self, clock })
     }
@@ -150,7 +155,7 @@ impl Publisher {
     /// Takes a file that is complete. If a commit is to publish it, this returns the name to tell that.
     pub(super) fn complete(&self, staged: StagedFile, now: i64) -> Result<Option<String>> {
         let state = &mut *self.0.lock();
-        if state.is_bounded || state.has_checkpoints {
+        if state.waits_for_commits() {
             let name = staged.name.clone();
             state.closed.insert(name.clone(), staged);
             return Ok(Some(name));
@@ -176,6 +181,10 @@ impl Publisher {
 }
 
 impl State {
+    fn waits_for_commits(&self) -> bool {
+        self.is_bounded || self.has_checkpoints
+    }
+
     fn count_visible(&mut self, file: &PartFile) {
         if let Some(partition) = self.unmarked.get_mut(&file.folder) {
             partition.hidden_files = partition.hidden_files.saturating_sub(1);
@@ -288,6 +297,10 @@ impl Committer for FilesCommitter {
             return Err(error);
         }
         publication.complete(&table)
+    }
+
+    fn holds_rows_back(&self) -> bool {
+        !self.publisher.0.lock().held.is_empty()
     }
 }
 

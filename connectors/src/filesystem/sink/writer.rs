@@ -38,6 +38,8 @@ pub(super) struct FilesWriter {
     next_check: Option<i64>,
     /// The names of the files that have been closed for the next commit.
     closed: Vec<String>,
+    /// Whether a file is published as soon as it is closed, rather than by a commit.
+    publishes_on_close: bool,
 }
 
 /// A file in progress.
@@ -48,6 +50,7 @@ struct Part {
     buffer: Vec<u8>,
     /// The bytes on disk.
     size: u64,
+    rows: usize,
     started_at: i64,
     written_at: i64,
 }
@@ -61,6 +64,7 @@ impl FilesWriter {
         index: usize,
     ) -> Self {
         Self {
+            publishes_on_close: !publisher.waits_for_commits(),
             table,
             publisher,
             clock,
@@ -83,6 +87,7 @@ impl FilesWriter {
             None => self.start(&folder, now)?,
         };
         part.format.write(batch, &mut part.buffer)?;
+        part.rows += batch.len();
         part.written_at = now;
         if part.buffer.len() >= CHUNK_SIZE {
             part.append()?;
@@ -119,6 +124,7 @@ impl FilesWriter {
             compression,
             buffer: Vec::new(),
             size: 0,
+            rows: 0,
             started_at: now,
             written_at: now,
         })
@@ -204,6 +210,10 @@ impl SinkWriter for FilesWriter {
     fn prepare_commit(&mut self) -> Result<Vec<String>> {
         self.close_if(self.clock.now(), |_| true)?;
         Ok(std::mem::take(&mut self.closed))
+    }
+
+    fn pending_rows(&self) -> Option<usize> {
+        self.publishes_on_close.then(|| self.parts.values().map(|part| part.rows).sum())
     }
 }
 

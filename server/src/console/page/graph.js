@@ -1,94 +1,93 @@
-// The operator graph. Each chain is a box of operators, to the right of the chains that feed it. The browser lays the
-// boxes out, and the edges are drawn afterwards, between the places that they got.
+// The operator graph. The browser gives each chain's box its size, and the layout then gives it its place.
 
-import { bytes, count, h, hitRate, rate, svg, timestamp } from "./dom.js";
+import { h, patch, svg } from "./dom.js";
+import { layOut } from "./layout.js";
+import { SIDES, chainBox, hasSides } from "./operator.js";
+import { Viewport } from "./viewport.js";
 
-/** From this part of the time on, being blocked is worth a mention, and from that an alarm. */
-const [BLOCKED, BADLY_BLOCKED] = [0.1, 0.5];
+/** The widths that a box may have. A narrower one is taller, and lets a wide graph fit with larger text. */
+const BOX_WIDTHS = [320, 250, 200, 160];
 
-/** `blamed` are the names of the operators that keep the job from having output. */
-export function graph(nodes, blamed) {
-  const depths = [];
-  const columns = [];
-  nodes.forEach((node, index) => {
-    const isHead = node.chain === index;
-    depths[index] = isHead ? Math.max(-1, ...node.inputs.map(([from]) => depths[from])) + 1 : depths[node.chain];
-    if (isHead) (columns[depths[index]] ??= []).push(chain(nodes, index, blamed));
-  });
-  const boxes = columns.map((chains) => h("div", { class: "column" }, chains));
-  return h("div", { class: "scrolls" }, h("div", { class: "graph" }, svg("svg", { class: "edges" }), boxes));
+/** The arrangements in the order of preference. The first that fits without scaling is taken, or else the last. */
+const ARRANGEMENTS = [
+  ...BOX_WIDTHS.slice(0, 2).map((boxWidth) => ({ boxWidth, isDownward: false })),
+  ...BOX_WIDTHS.map((boxWidth) => ({ boxWidth, isDownward: true })),
+];
+
+export class Graph {
+  #viewport;
+  #edges = svg("svg", { class: "edges" });
+  #boxes = h("div");
+  /** Chosen once for each shape and width, so that the graph keeps its look while its figures change. */
+  #arrangement = null;
+  #chosenFor = "";
+  /** The sizes of the boxes when they were last laid out. */
+  #laidOutFor = "";
+
+  /** `host` is an element with `data-managed`. */
+  constructor(host) {
+    this.host = host;
+    this.#viewport = new Viewport(host);
+    this.#viewport.canvas.append(this.#edges, this.#boxes);
+  }
+
+  show(job) {
+    const heads = [...new Set(job.nodes.map(({ chain }) => chain))];
+    const edges = heads.flatMap((head) => edgesInto(job.nodes, head));
+    // Each box has a holder of its own, whose position a refresh of the box does not touch.
+    patch(this.#boxes, heads.map(() => h("div", { class: "holder", "data-managed": "" })));
+    heads.forEach((head, index) => patch(this.#boxes.children[index], [chainBox(job, head)]));
+
+    const shape = JSON.stringify([heads, edges, this.#viewport.width]);
+    if (shape !== this.#chosenFor) {
+      const fits = (arrangement) => layOut(this.#measure(heads, arrangement), edges, arrangement.isDownward).width <= this.#viewport.width;
+      this.#arrangement = ARRANGEMENTS.find(fits) ?? ARRANGEMENTS.at(-1);
+      this.#chosenFor = shape;
+      this.#laidOutFor = "";
+    }
+    const boxes = this.#measure(heads, this.#arrangement);
+    if (JSON.stringify(boxes) === this.#laidOutFor) return;
+    this.#laidOutFor = JSON.stringify(boxes);
+    this.#place(boxes, edges, layOut(boxes, edges, this.#arrangement.isDownward));
+  }
+
+  /** A box never shrinks, so that a tag that comes and goes does not keep moving the others. */
+  #measure(heads, { boxWidth }) {
+    const holders = [...this.#boxes.children];
+    for (const { style } of holders) {
+      if (style.width !== `${boxWidth}px` || !this.#laidOutFor) Object.assign(style, { width: `${boxWidth}px`, minHeight: "" });
+    }
+    return holders.map((holder, index) => ({ id: `${heads[index]}`, width: boxWidth, height: holder.offsetHeight }));
+  }
+
+  #place(boxes, edges, layout) {
+    boxes.forEach(({ id, height }, index) => {
+      const { x, y } = layout.corners.get(id);
+      Object.assign(this.#boxes.children[index].style, { left: `${x}px`, top: `${y}px`, minHeight: `${height}px` });
+    });
+    this.#edges.replaceChildren(...edges.map((edge, index) => drawEdge(edge, layout.routes[index], layout.isDownward)));
+    this.#viewport.setSize(layout);
+  }
 }
 
-function chain(nodes, head, blamed) {
-  const members = [...nodes.keys()].filter((index) => nodes[index].chain === head);
-  const operators = members.map((index, place) => {
-    const node = nodes[index];
-    const input = index === head ? undefined : node.inputs[0][0];
-    return h(
-      "div",
-      {
-        class: blamed.includes(node.name) ? "operator blamed" : "operator",
-        "data-node": index,
-        "data-edges": JSON.stringify(index === head ? node.inputs : []),
-      },
-      h("div", { class: "title" }, h("b", {}, node.name), h("span", {}, flow(node))),
-      h("div", { class: "details", title: node.details }, details(node)),
-      h("div", { class: "tags" }, input !== members[place - 1] && tag(`from ${nodes[input].name}`), tags(node)),
-    );
-  });
-  return h("div", { class: "chain" }, h("div", { class: "quiet" }, `parallelism ${nodes[head].parallelism}`), operators);
+function edgesInto(nodes, head) {
+  const hasSide = hasSides(nodes[head]);
+  return nodes[head].inputs.map(([from, strategy], side) => ({
+    from: `${nodes[from].chain}`,
+    to: `${head}`,
+    hasSide,
+    label: hasSide ? SIDES[side] : strategy.toLowerCase(),
+  }));
 }
 
-const details = (node) => node.details.replace("default_catalog.default_database.", "");
-
-function flow(node) {
-  const spell = (rows, perSecond) => (perSecond > 0 ? rate(perSecond) : count(rows));
-  const isEnd = node.isSink || !node.inputs.length;
-  if (node.rateIn > 0) return isEnd ? rate(node.rateIn) : `${rate(node.rateIn)} → ${rate(node.rateOut)}`;
-  return isEnd ? `${count(node.rowsIn)} rows` : `${count(node.rowsIn)} rows → ${spell(node.rowsOut, node.rateOut)}`;
-}
-
-const tag = (text, kind = "") => h("span", { class: `tag ${kind}` }, text);
-
-function snapshotProgress({ snapshotRowsRead: read, snapshotRowsLeft: left }) {
-  return `snapshot ${Math.floor((100 * read) / (read + left))}%, ${count(read)} read`;
-}
-
-function tags(node) {
-  const blocked = `${node.isSink ? "writing" : "back-pressure"} ${Math.round(node.blocked * 100)}%`;
-  const showsWatermark = node.watermark !== null && (node.stateBytes > 0 || !node.inputs.length);
-  return [
-    node.blocked >= BLOCKED && tag(blocked, node.blocked >= BADLY_BLOCKED ? "bad" : "warn"),
-    showsWatermark && tag(`watermark ${timestamp(node.watermark + node.watermarkOffset)}`),
-    node.stateBytes > 0 && tag(`state ${bytes(node.stateBytes)}, ${count(node.stateKeys)} keys`),
-    node.stateDiskBytes > 0 && tag(`disk ${bytes(node.stateDiskBytes)}, ${hitRate(node.stateHits, node.stateMisses)}`),
-    node.lag !== null && tag(`lag ${count(node.lag)}`),
-    node.capture?.snapshotRowsLeft > 0 && tag(snapshotProgress(node.capture)),
-    node.capture !== null && tag(`lag ${count(node.capture.delaySeconds)} s`),
-    node.late > 0 && tag(`${count(node.late)} late`, "warn"),
-    node.rejected > 0 && tag(`${count(node.rejected)} rejected`, "warn"),
-  ];
-}
-
-export function drawEdges() {
-  const canvas = document.querySelector(".edges");
-  if (!canvas) return;
-  const origin = canvas.getBoundingClientRect();
-  const anchor = (element, side) => {
-    const box = element.getBoundingClientRect();
-    return [box[side] - origin.left, box.top + box.height / 2 - origin.top];
-  };
-  const edges = [...document.querySelectorAll("[data-edges]")].flatMap((consumer) =>
-    JSON.parse(consumer.dataset.edges).flatMap(([from, strategy]) => {
-      const [x1, y1] = anchor(document.querySelector(`[data-node="${from}"]`), "right");
-      const [x2, y2] = anchor(consumer, "left");
-      const middle = (x1 + x2) / 2;
-      return [
-        svg("path", { class: "edge", d: `M${x1} ${y1}C${middle} ${y1} ${middle} ${y2} ${x2 - 7} ${y2}` }),
-        svg("path", { class: "arrow", d: `M${x2} ${y2}l-8 -4.5v9z` }),
-        svg("text", { x: middle, y: (y1 + y2) / 2 - 6 }, strategy.toLowerCase()),
-      ];
-    }),
+function drawEdge({ from, to, label }, { path, end: { x, y } }, isDownward) {
+  const arrow = isDownward ? "l-4.5 -8h9z" : "l-8 -4.5v9z";
+  const place = isDownward ? { x: x + 8, y: y - 5 } : { x: x - 4, y: y - 8, "text-anchor": "end" };
+  return svg(
+    "g",
+    { "data-from": from, "data-to": to },
+    svg("path", { class: "edge", d: path }),
+    svg("path", { class: "arrow", d: `M${x} ${y}${arrow}` }),
+    svg("text", place, label),
   );
-  canvas.replaceChildren(...edges);
 }

@@ -1,73 +1,76 @@
-// Asks the server once a second for what the address shows, and draws that: the list of jobs, or one of them.
+// Asks the server once a second for the data of the page that the address names, and draws that.
 
-import { badge, count, duration, h, isLive, patch, rate, table, timestamp } from "./dom.js";
-import { drawEdges } from "./graph.js";
+import { NoAnswer } from "./api.js";
+import { h, patch } from "./dom.js";
+import { timestamp } from "./format.js";
 import { jobPage } from "./job.js";
+import { listPage } from "./list.js";
+import { startRouter } from "./router.js";
 
 const REFRESH = 1000;
 
+const ROUTES = [
+  [/^\/jobs\/([0-9a-f]{32})$/, jobPage],
+  [/^/, listPage],
+];
+
 const main = document.querySelector("main");
 const notice = document.querySelector("#notice");
-let timer;
 
-const shownJob = () => /^#\/jobs\/([0-9a-f]{32})$/.exec(location.hash)?.[1];
+/** The page that is shown, with the data that it last had and the time of that. */
+let shown = null;
 
-function tell(text) {
-  notice.textContent = text;
-  notice.hidden = !text;
-}
+/** What the process last said of itself. */
+let process = { isExiting: false, failures: [] };
 
-async function request(path, method = "GET") {
-  // `fetch` refuses an address with a password in it, which a relative one would inherit.
-  const response = await fetch(new URL(path, location.origin + location.pathname), { method }).catch(() => {
-    throw new Error("Tamias does not answer; its script may have ended. This is the last that it showed.");
-  });
-  const body = await response.json();
-  if (!response.ok) throw new Error(body.errors.join("\n"));
-  return body;
-}
-
-function listPage(jobs) {
-  const name = (job) => h("a", { href: `#/jobs/${job.id}` }, job.name);
-  const state = (job) => [badge(job.state), job.isStalled && h("span", { class: "badge stalled" }, "watermark stopped")];
-  const columns = [
-    ["Name", name, "name"],
-    ["State", state],
-    ["Started (UTC)", (job) => timestamp(job.startTime)],
-    ["Duration", (job) => duration(job.duration), "number"],
-    ["Rows read", (job) => count(job.read), "number"],
-    ["Reading", (job) => (isLive(job) ? rate(job.readRate) : ""), "number"],
-    ["Rows written", (job) => count(job.written), "number"],
-    ["Writing", (job) => (isLive(job) ? rate(job.writtenRate) : ""), "number"],
-  ];
-  const empty = h("p", { class: "quiet" }, "No job has started yet. Each query and each INSERT is one.");
-  return [h("header", {}, h("h1", {}, "Jobs")), h("section", {}, jobs.length ? table(columns, jobs) : empty)];
-}
-
-async function refresh() {
-  const id = shownJob();
-  try {
-    const data = await request(id ? `console/jobs/${id}` : "console/jobs");
-    if (id !== shownJob()) return;
-    patch(main, id ? jobPage(data) : listPage(data));
-    drawEdges();
-    document.title = `${id ? data.summary.name : "Jobs"} · Tamias`;
-    tell("");
-  } catch (error) {
-    tell(error.message);
-  } finally {
-    clearTimeout(timer);
-    timer = setTimeout(refresh, REFRESH);
+/** Refreshes a page until another is shown. */
+async function keepFresh(view) {
+  while (view === shown) {
+    const outcome = await view.page.load().then(
+      (data) => ({ data }),
+      (error) => ({ error }),
+    );
+    if (view !== shown) return;
+    if (outcome.data) {
+      Object.assign(view, { data: outcome.data, time: Date.now() });
+      process = outcome.data.process;
+    }
+    if (view.data) draw(view.page, outcome.error ? view.page.unknown(view.data) : view.data);
+    tell(outcome.error, view.time);
+    await new Promise((resolve) => setTimeout(resolve, REFRESH));
   }
 }
 
-main.addEventListener("click", async ({ target }) => {
-  if (target.id !== "cancel" || !confirm("Cancel this job? It ends at once, and publishes nothing more.")) return;
-  await request(`jobs/${shownJob()}?mode=cancel`, "PATCH").then(refresh, (error) => tell(error.message));
+function draw(page, data) {
+  patch(main, page.render(data));
+  page.drawn?.(data);
+  document.title = `${page.title(data)} · Tamias`;
+}
+
+/** Says why the page is not up to date, or that the script has failed. `time` is that of the page's data, if it has any. */
+function tell(error, time) {
+  const { isExiting, failures } = process;
+  let text = "";
+  if (isExiting && (!error || error instanceof NoAnswer)) {
+    text = `Tamias has exited${failures.length ? " with a failure" : ""}.${time ? " This is its last state." : ""}`;
+  } else if (error) {
+    text = `${error.message}${time ? ` The figures below are from ${timestamp(time)} UTC.` : ""}`;
+  } else if (failures.length) {
+    text = "The script has failed.";
+  }
+  patch(notice, [h("p", {}, text), ...failures.map((failure) => h("pre", {}, failure))]);
+  notice.hidden = !text;
+  notice.className = isExiting && !failures.length ? "finished" : "failed";
+}
+
+main.addEventListener("click", ({ target }) => {
+  const action = target.closest("[data-action]")?.dataset.action;
+  shown.page.actions?.[action]?.();
 });
-addEventListener("hashchange", () => {
+
+startRouter(ROUTES, (page) => {
+  shown?.page.close?.();
   main.replaceChildren();
-  refresh();
+  shown = { page, data: null, time: null };
+  keepFresh(shown);
 });
-addEventListener("resize", drawEdges);
-refresh();

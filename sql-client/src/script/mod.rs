@@ -1,12 +1,16 @@
 //! Runs scripts, statement by statement, and then waits for the jobs that they started.
 
+mod foreground;
+
+use std::sync::Arc;
 use std::time::Duration;
 
 use tamias_table_api::internal::JobClientExt;
 use tamias_table_api::{Error, ErrorKind, JobClient, Result, ScriptStatement};
 
+use self::foreground::Foreground;
 use crate::input::Script;
-use crate::interrupt::{Interrupt, is_failure};
+use crate::interrupt::{Interrupt, failure_among, is_failure};
 use crate::log::{report, say};
 use crate::progress::Progress;
 use crate::session::Session;
@@ -18,17 +22,21 @@ const SIGNAL_DELAY: Duration = Duration::from_millis(200);
 pub(crate) struct Runner {
     session: Session,
     interrupt: Interrupt,
+    foreground: Arc<Foreground>,
 }
 
 impl Runner {
     pub(crate) fn new(session: Session) -> Self {
-        Self { interrupt: Interrupt::watch(session.tables.clone()), session }
+        let foreground = Arc::new(Foreground::new(session.tables.clone()));
+        session.console.set_owner(foreground.clone());
+        Self { interrupt: Interrupt::watch(session.tables.clone()), foreground, session }
     }
 
     /// Returns whether all went well. If it `lingers`, a person who is there can look at the console afterwards.
     pub(crate) fn run(&self, scripts: &mut [Script], lingers: bool) -> bool {
         let errors = self.run_to_end(scripts);
         errors.iter().for_each(report);
+        self.session.console.show_failure(&errors);
         if let Some(address) = self.session.console.address()
             && lingers
             && screen::is_interactive()
@@ -52,7 +60,7 @@ impl Runner {
             .and_then(|()| self.wait_for_jobs())
             .err();
         let jobs = self.session.tables.jobs();
-        jobs.iter().for_each(JobClient::stop);
+        self.interrupt.stop_jobs(&jobs, self.reason_to_stop(first.as_ref()).as_deref());
         // The failure of a job may be the first one too, seen through a statement.
         let others = jobs.iter().filter_map(|job| job.wait().err()).filter(is_failure);
         let others: Vec<Error> = others
@@ -78,6 +86,20 @@ impl Runner {
             errors.extend(whole.finish().err());
         }
         errors
+    }
+
+    /// Why the jobs that still run are stopped when the script has ended with `error`. A signal needs no explanation.
+    fn reason_to_stop(&self, error: Option<&Error>) -> Option<String> {
+        if error.is_none() || self.interrupt.has_come() {
+            return None;
+        }
+        Some(match self.foreground.job() {
+            Some(job) if self.session.console.has_cancelled(&job) => {
+                format!("the script was waiting for job `{}`, which was ended in the console", job.name())
+            }
+            _ => failure_among(&self.session.tables.jobs())
+                .unwrap_or_else(|| "the script has failed".to_owned()),
+        })
     }
 
     fn run_script(&self, script: &mut Script) -> Result<()> {
@@ -109,11 +131,13 @@ impl Runner {
                 ));
             }
             self.check_jobs()?;
+            self.foreground.begin_statement(statement.start.0);
             let outcome = self.session.execute(statement.text).and_then(|result| self.session.print(result));
             // A reader that has seen enough, such as `head`, costs the later statements nothing.
             outcome
                 .or_else(|error| if error.kind() == ErrorKind::OutputClosed { Ok(()) } else { Err(error) })
                 .map_err(|error| script.locate(error, statement))?;
+            self.foreground.end_statement();
         }
         Ok(())
     }
@@ -122,22 +146,28 @@ impl Runner {
         for job in self.session.tables.jobs() {
             let _ = job.wait();
         }
-        self.check_jobs()
+        self.check_jobs()?;
+        // A bounded job that the console has ended has left work undone, but that has been no reason to stop the others.
+        self.fail_if(|job, error| {
+            error.kind() == ErrorKind::Cancelled
+                && job.is_bounded()
+                && self.session.console.has_cancelled(job)
+        })
     }
 
-    /// Fails if a job has. One that was cancelled has not, unless that left its output incomplete by surprise:
-    /// through a signal or the console, rather than by a statement of the script.
+    /// Fails if a job has, or if a signal has left the output of one incomplete. A job that a statement has cancelled does not count.
     fn check_jobs(&self) -> Result<()> {
-        let counts = |job: &JobClient, error: &Error| {
-            let is_surprise =
-                self.interrupt.has_come() || (job.is_bounded() && self.session.console.has_cancelled(job));
-            is_failure(error) || (error.kind() == ErrorKind::Cancelled && is_surprise)
-        };
-        self.session
-            .tables
-            .jobs()
+        self.fail_if(|_, error| {
+            is_failure(error) || (error.kind() == ErrorKind::Cancelled && self.interrupt.has_come())
+        })
+    }
+
+    /// Fails with the error of the first job that has ended with one that `counts`.
+    fn fail_if(&self, counts: impl Fn(&JobClient, &Error) -> bool) -> Result<()> {
+        let jobs = self.session.tables.jobs();
+        let error = jobs
             .iter()
-            .find_map(|job| job.wait_timeout(Duration::ZERO)?.err().filter(|error| counts(job, error)))
-            .map_or(Ok(()), Err)
+            .find_map(|job| job.wait_timeout(Duration::ZERO)?.err().filter(|error| counts(job, error)));
+        error.map_or(Ok(()), Err)
     }
 }
