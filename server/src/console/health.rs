@@ -18,7 +18,7 @@ const SATURATED: f64 = 0.85;
 /// The part of the time from which a chain that waits for the next one is held back by it.
 const HELD_BACK: f64 = 0.5;
 
-/// A source is behind if its lag lasts, and would take so many seconds to read.
+/// A lag is a backlog if it lasts, and would take so many seconds to read.
 const BEHIND_SECONDS: f64 = 2.0;
 
 /// A source that reads a database's log is behind from this delay on.
@@ -53,6 +53,9 @@ struct Load {
     busy: f64,
     /// The part of the time for which it waits for a channel.
     blocked: f64,
+    parallelism: usize,
+    /// Whether it is a source whose lag lasts, and would take a while to read.
+    has_backlog: bool,
 }
 
 impl<'a> Health<'a> {
@@ -67,12 +70,15 @@ impl<'a> Health<'a> {
             Vec::new()
         };
         let lags = nodes.iter().flat_map(|node| node.metrics.lag.values().copied());
+        let delay = nodes.iter().filter_map(|node| Some(node.metrics.capture?.delay)).max();
+        let is_behind =
+            !overrun_sources(&loads).is_empty() || delay.is_some_and(|delay| delay >= BEHIND_DELAY);
         Self {
             bottleneck: bottleneck(&loads).map(|index| &nodes[index]),
             back_pressure: by_chain(&loads, |load| load.blocked).into_values().fold(0.0, f64::max).min(1.0),
             lag: lags.reduce(u64::saturating_add),
-            delay: nodes.iter().filter_map(|node| Some(node.metrics.capture?.delay)).max(),
-            is_behind: !job.is_bounded() && nodes.iter().any(is_behind),
+            delay,
+            is_behind: !job.is_bounded() && is_behind,
             checkpoint_overdue: checkpoint_overdue(job),
             is_stalled: !job.stalls().is_empty(),
         }
@@ -97,6 +103,8 @@ impl Load {
             chain: outline.chain,
             inputs: outline.inputs.iter().map(|(from, _)| *from).collect(),
             busy: rates.busy,
+            parallelism: outline.parallelism,
+            has_backlog: rates.lasting_lag as f64 > rates.rows_in * BEHIND_SECONDS,
             // A sink counts as blocked while it writes, which is its work.
             blocked: if outline.is_sink { 0.0 } else { rates.blocked },
         }
@@ -110,8 +118,10 @@ impl Load {
 fn bottleneck(loads: &[Load]) -> Option<usize> {
     let busy = by_chain(loads, |load| load.busy);
     let blocked = by_chain(loads, |load| load.blocked);
+    let overrun = overrun_sources(loads);
     let is_limit = |chain: usize| {
-        let holds_input_back = loads[chain].inputs.iter().any(|&input| loads[input].blocked >= HELD_BACK);
+        let holds_input_back = overrun.contains(&chain)
+            || loads[chain].inputs.iter().any(|&input| loads[input].blocked >= HELD_BACK);
         busy[&chain] >= SATURATED || (holds_input_back && blocked[&chain] < busy[&chain])
     };
     let candidates = loads.iter().enumerate().filter(|(_, load)| is_limit(load.chain));
@@ -127,9 +137,12 @@ fn by_chain(loads: &[Load], share: fn(&Load) -> f64) -> HashMap<usize, f64> {
     sums
 }
 
-fn is_behind(source: &NodeObservation) -> bool {
-    source.rates.lasting_lag as f64 > source.rates.rows_in * BEHIND_SECONDS
-        || source.metrics.capture.is_some_and(|capture| capture.delay >= BEHIND_DELAY)
+/// The sources that have a backlog although one of their readers may be occupied. A source that only waits is not to blame for its
+/// lag, which it has while a Kafka transaction is open.
+fn overrun_sources(loads: &[Load]) -> Vec<usize> {
+    let occupied = by_chain(loads, |load| (load.busy + load.blocked) * load.parallelism as f64);
+    let sources = loads.iter().filter(|load| load.has_backlog && occupied[&load.chain] >= HELD_BACK);
+    sources.map(|load| load.chain).collect()
 }
 
 fn checkpoint_overdue(job: &JobClient) -> Option<Duration> {
@@ -150,6 +163,8 @@ mod tests {
             inputs: Vec::from_iter(index.checked_sub(1)),
             busy,
             blocked,
+            parallelism: 1,
+            has_backlog: false,
         };
         bottleneck(&line.iter().enumerate().map(load).collect::<Vec<_>>())
     }
@@ -167,6 +182,15 @@ mod tests {
     #[test]
     fn a_chain_that_only_passes_back_pressure_on_is_not_blamed() {
         assert_eq!(bottleneck_of(&[(0, 0.1, 0.9), (1, 0.4, 0.6), (2, 0.3, 0.0)]), Some(2));
+    }
+
+    #[test]
+    fn a_backlog_counts_against_a_source_only_if_a_reader_is_occupied() {
+        let source = |busy| {
+            [Load { chain: 0, inputs: Vec::new(), busy, blocked: 0.0, parallelism: 4, has_backlog: true }]
+        };
+        assert_eq!((overrun_sources(&source(0.01)), bottleneck(&source(0.01))), (vec![], None));
+        assert_eq!((overrun_sources(&source(0.25)), bottleneck(&source(0.25))), (vec![0], Some(0)));
     }
 
     #[test]

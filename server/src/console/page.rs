@@ -10,7 +10,7 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 use tamias_table_api::connector::{RejectCount, RejectKind};
 use tamias_table_api::internal::JobClientExt;
-use tamias_table_api::{JobClient, NodeOutline};
+use tamias_table_api::{JobClient, JobStatus, NodeOutline};
 
 use super::advice::advice;
 use super::health::Health;
@@ -110,9 +110,12 @@ fn summary(job: &JobClient, observation: &Observation) -> Value {
 
 /// Flink has no state for a job that was stopped, and calls it finished.
 fn state(job: &JobClient) -> String {
-    // The status is read first, as a job is marked as stopped before it has ended.
     let status = job.status();
-    if job.was_stopped() { "STOPPED".to_owned() } else { status.to_string() }
+    if !matches!(status, JobStatus::Running | JobStatus::Restarting) && job.was_stopped() {
+        "STOPPED".to_owned()
+    } else {
+        status.to_string()
+    }
 }
 
 fn operator(NodeObservation { outline, metrics, rates }: &NodeObservation, rejects: &[RejectCount]) -> Value {

@@ -8,10 +8,11 @@ import { Viewport } from "./viewport.js";
 /** The widths that a box may have. A narrower one is taller, and lets a wide graph fit with larger text. */
 const BOX_WIDTHS = [320, 250, 200, 160];
 
-/** The arrangements in the order of preference. The first that fits without scaling is taken, or else the last. */
+/** The arrangements in the order of preference. The first that fits without scaling is taken, or else the narrowest. */
 const ARRANGEMENTS = [
   ...BOX_WIDTHS.slice(0, 2).map((boxWidth) => ({ boxWidth, isDownward: false })),
   ...BOX_WIDTHS.map((boxWidth) => ({ boxWidth, isDownward: true })),
+  ...["UL", "DL"].map((align) => ({ boxWidth: BOX_WIDTHS.at(-1), isDownward: true, align })),
 ];
 
 export class Graph {
@@ -40,15 +41,24 @@ export class Graph {
 
     const shape = JSON.stringify([heads, edges, this.#viewport.width]);
     if (shape !== this.#chosenFor) {
-      const fits = (arrangement) => layOut(this.#measure(heads, arrangement), edges, arrangement.isDownward).width <= this.#viewport.width;
-      this.#arrangement = ARRANGEMENTS.find(fits) ?? ARRANGEMENTS.at(-1);
+      this.#arrangement = this.#choose(heads, edges);
       this.#chosenFor = shape;
       this.#laidOutFor = "";
     }
     const boxes = this.#measure(heads, this.#arrangement);
     if (JSON.stringify(boxes) === this.#laidOutFor) return;
     this.#laidOutFor = JSON.stringify(boxes);
-    this.#place(boxes, edges, layOut(boxes, edges, this.#arrangement.isDownward));
+    this.#place(boxes, edges, layOut(boxes, edges, this.#arrangement));
+  }
+
+  #choose(heads, edges) {
+    let narrowest = { width: Infinity };
+    for (const arrangement of ARRANGEMENTS) {
+      const { width } = layOut(this.#measure(heads, arrangement), edges, arrangement);
+      if (width <= this.#viewport.width) return arrangement;
+      if (width < narrowest.width) narrowest = { width, arrangement };
+    }
+    return narrowest.arrangement;
   }
 
   /** A box never shrinks, so that a tag that comes and goes does not keep moving the others. */

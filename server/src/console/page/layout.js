@@ -15,19 +15,23 @@ const TIP = 14;
 
 /**
  * Lays out `boxes`, each with an `id`, a `width` and a `height`, from the top down or else from left to right. Each of `edges` has
- * the ids `from` and `to`, and `hasSide` if the edges into that box are to enter it in their order.
+ * the ids `from` and `to`, and `hasSide` if the edges into that box are to enter it in their order. A box is centred after its
+ * inputs, unless `align` names one of dagre's corners.
  *
  * Gives the size of the whole, the corner of each box by its id, and for each edge an SVG path and the point where that ends.
  */
-export function layOut(boxes, edges, isDownward) {
+export function layOut(boxes, edges, { isDownward, align }) {
   const graph = new dagre.graphlib.Graph({ multigraph: true });
-  graph.setGraph({ ranksep: LAYER_GAP, nodesep: BOX_GAP, edgesep: LANE_GAP });
+  // dagre is given the edges backwards. It then starts from the sinks, and first tries the inputs of each box in their own order.
+  graph.setGraph({ rankdir: "BT", align, ranksep: LAYER_GAP, nodesep: BOX_GAP, edgesep: LANE_GAP });
   for (const { id, width, height } of boxes) graph.setNode(id, isDownward ? { width, height } : { width: height, height: width });
-  edges.forEach(({ from, to }, index) => graph.setEdge(from, to, {}, `${index}`));
-  dagre.layout(graph, { useDynamic: false });
+  edges.forEach(({ from, to }, index) => graph.setEdge(to, from, {}, `${index}`));
+  // In a tree, no edges cross in that order.
+  const isTree = new Set(edges.map(({ from }) => from)).size === edges.length;
+  dagre.layout(graph, { useDynamic: false, disableOptimalOrderHeuristic: isTree });
 
   const layers = layersOf(graph);
-  const ways = edges.map((edge, index) => wayOf(graph, layers, edge, graph.edge(edge.from, edge.to, `${index}`).points));
+  const ways = edges.map((edge, index) => wayOf(graph, layers, edge, graph.edge(edge.to, edge.from, `${index}`).points));
   const nodes = boxes.map(({ id }) => graph.node(id));
   if (hasMostSidesSwapped(ways)) {
     for (const node of nodes) node.x = -node.x;
@@ -36,7 +40,7 @@ export function layOut(boxes, edges, isDownward) {
   choosePorts(ways);
 
   const extent = [...nodes.flatMap(({ x, width }) => [x - width / 2, x + width / 2]), ...ways.flatMap(({ lanes }) => lanes.map(({ across }) => across))];
-  const margin = 2;
+  const margin = 1;
   const least = Math.min(...extent) - margin;
   const point = (along, across) => (isDownward ? { x: across - least, y: along } : { x: along, y: across - least });
   const size = point(layers.at(-1).end, Math.max(...extent) + margin);

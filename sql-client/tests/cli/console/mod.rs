@@ -1,11 +1,16 @@
 //! The web console, over HTTP.
 
 mod browser;
+mod busy;
+mod ending;
 mod guard;
+mod health;
 mod rest;
 mod stalls;
+mod webdriver;
 
 use std::io::Write;
+use std::path::Path;
 
 use serde_json::Value;
 use tamias_test_support::{Running, eventually};
@@ -25,6 +30,33 @@ const FAILING: &str = "SET 'job.name' = 'failing';
     CREATE TABLE numbers (n INT) WITH ('connector' = 'datagen');
     CREATE TABLE parsed (n INT) WITH ('connector' = 'blackhole');
     INSERT INTO parsed SELECT CAST('<i>https://ann:hunter2@host/' || CAST(n AS STRING) AS INT) FROM numbers;";
+
+/// An expression of the column `s` that takes so long that a job cannot keep up with [`FLOOD`].
+const SLOW: &str = "SHA512(REPEAT(s, 1000))";
+
+/// A table that is faster than any job in a test, and one that takes any text.
+const FLOOD: &str = "SET 'tamias.batch-size' = '64';
+    CREATE TABLE flood (s STRING) WITH ('connector' = 'datagen', 'rows-per-second' = '1000000');
+    CREATE TABLE drain (s STRING) WITH ('connector' = 'blackhole');";
+
+/// Statements that make the table `archive` in `folder`, and `three`, which gives three rows and then none for an hour.
+fn archive(folder: &Path) -> String {
+    std::fs::create_dir(folder.join("in")).unwrap();
+    std::fs::write(folder.join("in/a.csv"), "1\n2\n3\n").unwrap();
+    let folder = folder.display();
+    format!(
+        "CREATE TABLE three (n INT)
+           WITH ('connector' = 'filesystem', 'path' = '{folder}/in', 'format' = 'csv', 'source.monitor-interval' = '1 h');
+         CREATE TABLE archive (n INT) WITH ('connector' = 'filesystem', 'path' = '{folder}/out', 'format' = 'csv');"
+    )
+}
+
+/// The number of rows that have been published in that table.
+fn archived_rows(folder: &Path) -> usize {
+    let files = folder.join("out").read_dir().unwrap().map(Result::unwrap);
+    let visible = files.filter(|file| !file.file_name().to_string_lossy().starts_with('.'));
+    visible.map(|file| std::fs::read_to_string(file.path()).unwrap().lines().count()).sum()
+}
 
 fn request(method: &str, url: &str, headers: &[(&str, &str)], body: &str) -> Response<String> {
     let agent: ureq::Agent =
@@ -80,6 +112,11 @@ impl Served {
 
     fn get_until(&self, path: &str, is_so: impl Fn(&Value) -> bool) -> Value {
         eventually(|| Some(self.get(path)).filter(&is_so).ok_or_else(|| self.get(path).to_string()))
+    }
+
+    /// What the page knows of a job, once `is_so` holds for its summary.
+    fn page_until(&self, name: &str, is_so: impl Fn(&Value) -> bool) -> Value {
+        self.get_until(&format!("/console/jobs/{}", self.job(name)), |job| is_so(&job["summary"]))
     }
 
     /// The id of a job, once it has started.
