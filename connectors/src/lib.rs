@@ -50,6 +50,8 @@ mod elasticsearch;
 #[cfg(feature = "faker")]
 mod faker;
 mod filesystem;
+#[cfg(feature = "sqlite")]
+mod folder_catalog;
 mod format;
 mod generated;
 #[doc(hidden)]
@@ -83,6 +85,8 @@ pub fn register_builtin(registry: &mut ConnectorRegistry) {
     registry.register(Arc::new(filesystem::Filesystem));
     registry.register(Arc::new(print::Print::default()));
     jdbc::register(registry);
+    #[cfg(feature = "sqlite")]
+    registry.register_catalog_type(Arc::new(folder_catalog::FolderCatalogFactory));
     #[cfg(any(feature = "mysql", feature = "postgres"))]
     cdc::register(registry);
     #[cfg(feature = "kafka")]

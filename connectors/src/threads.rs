@@ -3,6 +3,7 @@
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
 
+use tamias_runtime::internal::ErrorExt;
 use tamias_runtime::{Error, Result};
 
 /// How often a thread that waits looks whether it still should.
@@ -10,7 +11,7 @@ pub(crate) const POLL: Duration = Duration::from_millis(50);
 
 pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
     let thread = std::thread::Builder::new().name(name.to_owned()).spawn(work);
-    thread.map(drop).map_err(|cause| Error::io("cannot start a thread", &cause))
+    thread.map(drop).map_err(Error::no_thread)
 }
 
 /// A thread's next answer, unless `goes_on` fails before that has come.

@@ -32,6 +32,7 @@ pub const OPTIONS: &[&dyn AnyOption] = &[
     &LATE_FIRE,
     &LATE_FIRE_DELAY,
     &ALLOWED_LATENESS,
+    &REDECLARE,
 ];
 
 /// The most instances of one operator: each is a thread, with a channel to each instance of the next.
@@ -70,6 +71,27 @@ const LEGACY_CAST: ConfigOption<bool> = ConfigOption {
     default: Some("DISABLED"),
     parse: |text| parse::one_of(text, &[("DISABLED", false), ("ENABLED", true)]),
     doc: "`ENABLED` casts as Flink did before 1.15: a failure is NULL, and nothing is padded or trimmed.",
+};
+
+/// When a `CREATE` may have the name of something that exists.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Redeclare {
+    Never,
+    IfSame,
+    Always,
+}
+
+pub(crate) const REDECLARE: ConfigOption<Redeclare> = ConfigOption {
+    key: "tamias.catalog.redeclare",
+    default: Some("never"),
+    parse: |text| {
+        parse::one_of(
+            text,
+            &[("never", Redeclare::Never), ("if-same", Redeclare::IfSame), ("always", Redeclare::Always)],
+        )
+    },
+    doc: "Whether a `CREATE` that is not `TEMPORARY` may have a name that is taken: `never`; `if-same`, where it changes nothing; \
+          or `always`, which replaces the definition. `--server` sets the second, and `--replace` the third.",
 };
 
 const STATE_TTL: ConfigOption<Option<Duration>> = ConfigOption {

@@ -3,11 +3,11 @@
 //! A public type has its inner methods in a trait whose name ends in `Ext`.
 
 pub use crate::batch::{BatchJob, BatchRunner, BatchStream};
-pub use crate::catalog::CatalogRegistry;
+pub use crate::catalog::{CatalogDeclaration, CatalogRegistry};
 pub use crate::environment::SavedColumnsReader;
 pub use crate::functions::catalog::FunctionCatalog;
 pub use crate::parser::Variables;
-pub use crate::session::{PlannerExt, TableUse, TextRowsExt};
+pub use crate::session::{JobDefinition, PlannerExt, TableUse, TextRowsExt};
 
 /// The options that decide how a statement is planned.
 pub mod config {

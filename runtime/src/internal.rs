@@ -6,6 +6,7 @@ pub use crate::connector::factory::ConnectorRegistryExt;
 pub use crate::connector::job_context::{CancelTokenExt, JobContextExt};
 pub use crate::connector::rejects::RejectsExt;
 pub use crate::connector::source::ScanRequestExt;
+pub use crate::error::report::ErrorReport;
 pub use crate::error::{ErrorExt, Missing};
 pub use crate::graph::JobGraphExt;
 pub use crate::job::handle::JobExt;
@@ -34,6 +35,7 @@ pub mod checkpoint {
 /// What the built-in connectors share with the planner.
 pub mod connector {
     pub use crate::connector::cluster::{cluster_path, not_in_flink};
+    pub use crate::connector::job_context::cancelled;
     pub use crate::connector::lookup::{CachePolicy, LookupOptions, PartialCache};
     pub use crate::connector::migration::{KEY_FROM_QUERY, Migration};
     pub use crate::connector::scans::ScannedRows;
@@ -54,6 +56,7 @@ pub mod graph {
 /// The other ways to run a graph or an operator.
 pub mod job {
     pub use crate::connector::job_context::DiskSettings;
+    pub use crate::job::keeper::JobKeeper;
     pub use crate::job::preview::Preview;
     pub use crate::job::recovery::FaultTolerance;
     pub use crate::job::restart::{Backoff, RestartStrategy};
@@ -69,7 +72,9 @@ pub mod operators {
 
 /// Declaring options, and the variables and secrets in them.
 pub mod options {
-    pub use crate::options::environment::{with_environment, with_variables};
+    pub use crate::options::environment::{
+        is_allowed, restrict_environment, with_environment, with_variables,
+    };
     pub use crate::options::hiding::hide_secrets;
     pub use crate::options::reader::{OptionReaderExt, likely_meant};
     pub use crate::options::shorthand::option;

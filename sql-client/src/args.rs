@@ -9,6 +9,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 use itertools::Itertools;
 use tamias_table_api::internal::Variables;
+use tamias_table_api::option::Options;
 use tamias_table_api::{EnvironmentSettings, Error, Result};
 
 use crate::log::report;
@@ -71,6 +72,9 @@ pub(crate) struct Args {
     #[arg(long, conflicts_with_all = ["console", "output"])]
     pub(crate) check: bool,
 
+    #[command(flatten)]
+    pub(crate) remote: RemoteArgs,
+
     /// Print the completions of this command for SHELL
     #[arg(long, value_name = "SHELL", exclusive = true)]
     pub(crate) completions: Option<Shell>,
@@ -82,6 +86,34 @@ pub(crate) enum Command {
     Test(TestArgs),
     /// List the states in a checkpoint or a savepoint, or query them
     State(StateArgs),
+    /// Run a team's jobs in one process, with a console and Flink's SQL gateway
+    Serve(ServeArgs),
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct RemoteArgs {
+    /// Run the statements on the server whose SQL gateway is at URL, and leave their jobs there
+    #[arg(long, value_name = "URL", conflicts_with_all = ["console", "check"])]
+    pub(crate) server: Option<String>,
+
+    /// Send that server the token in FILE, rather than the one in $TAMIAS_TOKEN
+    #[arg(long, value_name = "FILE", requires = "server")]
+    pub(crate) token_file: Option<PathBuf>,
+
+    /// Have the script's tables and jobs take the place of those that the server has
+    #[arg(long, requires = "server")]
+    pub(crate) replace: bool,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct ServeArgs {
+    /// The folder of the jobs, their checkpoints and the catalog; it is made if it is new
+    #[arg(long, value_name = "FOLDER")]
+    pub(crate) data: PathBuf,
+
+    /// Set an option of the server, or a default for its sessions
+    #[arg(short = 'D', value_name = "KEY=VALUE", value_parser = key_and_value)]
+    pub(crate) define: Vec<(String, String)>,
 }
 
 #[derive(Debug, clap::Args)]
@@ -157,17 +189,27 @@ impl Args {
     }
 
     pub(crate) fn settings(&self, variables: &Variables) -> Result<EnvironmentSettings> {
+        let settings = self
+            .flag_options()
+            .iter()
+            .try_fold(EnvironmentSettings::in_streaming_mode(), |settings, (key, value)| {
+                settings.with_option(key, value)
+            });
+        self.session.settings(settings?, variables)
+    }
+
+    /// The options that its flags stand for.
+    pub(crate) fn flag_options(&self) -> Options {
         let from = self.from.iter().map(|path| path.replace(';', ";;")).join(";");
+        let redeclare = if self.remote.replace { "always" } else { "if-same" };
         let flags = [
             self.console.then_some(("rest.port", "8081")),
             self.rebuild.then_some(("tamias.checkpointing.rebuild", "true")),
             (!from.is_empty()).then_some(("tamias.checkpointing.from", &from)),
+            self.remote.server.is_some().then_some(("tamias.catalog.redeclare", redeclare)),
+            self.remote.replace.then_some(("tamias.job.replace", "true")),
         ];
-        let mut flags = flags.into_iter().flatten();
-        let settings = flags.try_fold(EnvironmentSettings::in_streaming_mode(), |settings, (key, value)| {
-            settings.with_option(key, value)
-        });
-        self.session.settings(settings?, variables)
+        flags.into_iter().flatten().collect()
     }
 
     /// Whether it takes jobs back or rebuilds them, which all of a script's jobs are to do or none.

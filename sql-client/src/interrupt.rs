@@ -1,23 +1,19 @@
-//! Stops all jobs cleanly when one fails, or on Ctrl-C or SIGTERM. Another signal, a second or more later, ends
-//! the process at once. An earlier one is taken for the same, as `timeout` sends each twice.
+//! Stops all jobs of a script cleanly when one fails, or when a signal comes.
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use signal_hook::consts::{SIGINT, SIGTERM};
-use signal_hook::flag;
 use tamias_server::internal::is_live;
 use tamias_table_api::{Error, ErrorKind, JobClient, TableEnvironment};
 
-use crate::stdio;
+use crate::signal::Signal;
 
 /// Knows whether a signal has come, and stops a script's jobs. Clones share their state.
 #[derive(Clone)]
 pub(crate) struct Interrupt {
-    has_signal: Arc<AtomicBool>,
+    signal: Signal,
     /// The ids of the jobs that have been asked to stop.
     stopped: Arc<Mutex<HashSet<String>>>,
 }
@@ -26,20 +22,11 @@ impl Interrupt {
     /// Watches on a thread of its own, as the script's may be waiting for rows. It goes on after it has acted,
     /// because a statement that was being planned may yet start a job.
     pub(crate) fn watch(tables: TableEnvironment) -> Self {
-        let interrupt = Self { has_signal: stdio::HAS_SIGNAL.clone(), stopped: Arc::default() };
-        let is_armed = Arc::new(AtomicBool::new(false));
-        for signal in [SIGINT, SIGTERM] {
-            // Without a handler a signal keeps its default, which ends the process.
-            let _ = flag::register_conditional_shutdown(signal, 128 + signal, is_armed.clone())
-                .and_then(|_| flag::register(signal, interrupt.has_signal.clone()));
-        }
+        let interrupt = Self { signal: Signal::listen(), stopped: Arc::default() };
         let watched = interrupt.clone();
         std::thread::spawn(move || {
-            let mut ticks_since_signal = 0_u64;
             loop {
                 std::thread::sleep(Duration::from_millis(100));
-                ticks_since_signal += u64::from(watched.has_come());
-                is_armed.store(ticks_since_signal >= 10, Ordering::SeqCst);
                 let jobs = tables.jobs();
                 let failure = failure_among(&jobs);
                 if watched.has_come() || failure.is_some() {
@@ -51,7 +38,7 @@ impl Interrupt {
     }
 
     pub(crate) fn has_come(&self) -> bool {
-        self.has_signal.load(Ordering::SeqCst)
+        self.signal.has_come()
     }
 
     /// Stops the `jobs` that still run. If there is a `reason`, the log gives it once for each.

@@ -1,4 +1,4 @@
-//! `tamias`: runs, checks and tests Flink SQL scripts, reads their saved state, and has a shell and a web console.
+//! `tamias`: runs, checks and tests Flink SQL scripts, reads their saved state, and has a shell, a web console and a server.
 
 mod allocator;
 mod args;
@@ -10,10 +10,13 @@ mod output;
 mod progress;
 mod screen;
 mod script;
+mod serve;
 mod session;
 mod shell;
+mod signal;
 mod state;
 mod stdio;
+mod submit;
 mod table;
 mod test;
 mod text;
@@ -27,10 +30,7 @@ use input::Script;
 use output::Output;
 use script::Runner;
 use session::Session;
-use tamias_table_api::internal::Variables;
-
-/// Statements are parsed and planned by recursion, on the thread that this is the stack of.
-const STACK_SIZE: usize = 256 << 20;
+use tamias_table_api::internal::{STACK_SIZE, Variables};
 
 fn main() -> ExitCode {
     #[cfg(target_os = "linux")]
@@ -50,6 +50,7 @@ fn run(args: &Args) -> ExitCode {
     match &args.command {
         Some(Command::Test(test)) => return test::run(test),
         Some(Command::State(state)) => return state::run(state),
+        Some(Command::Serve(serve)) => return serve::run(serve),
         None => {}
     }
     if let Some(shell) = args.completions {
@@ -58,6 +59,9 @@ fn run(args: &Args) -> ExitCode {
             .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
     log::start(&args.session.define);
+    if let Some(url) = &args.remote.server {
+        return submit::run(args, url);
+    }
     let prepare = || {
         let variables = Arc::new(Variables::new(args.variables.values.clone())?);
         Ok((args.settings(&variables)?, Script::all(args, &variables)?, variables))

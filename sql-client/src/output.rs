@@ -34,8 +34,19 @@ pub(crate) struct Output {
 impl Output {
     /// A result that only says `OK` prints nothing.
     pub(crate) fn print(self, result: TableResult, options: ShellOptions) -> Result<()> {
+        let is_bounded = result.job_client().is_some_and(JobClient::is_bounded);
+        self.print_result(result, is_bounded, options)
+    }
+
+    /// As [`print`](Self::print), for a result whose job may run elsewhere.
+    pub(crate) fn print_result(
+        self,
+        result: TableResult,
+        is_bounded: bool,
+        options: ShellOptions,
+    ) -> Result<()> {
         if self.is_final && result.is_query() {
-            if !result.job_client().is_some_and(JobClient::is_bounded) {
+            if !is_bounded {
                 return Err(Error::invalid_query("--final needs a query whose input ends").help(
                     "give each of its tables an end, by an option of its connector; or leave --final out",
                 ));

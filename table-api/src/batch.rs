@@ -9,6 +9,7 @@ use crossbeam_channel::{Receiver, RecvTimeoutError, never, unbounded};
 use parking_lot::Mutex;
 use tamias_planner::internal::{BatchJob, BatchStream};
 use tamias_runtime::connector::{JobContext, ScanRequest, SourceEvent, SourceReader, SplitId, TableSource};
+use tamias_runtime::internal::ErrorExt;
 use tamias_runtime::{ChangeBatch, Error, Result};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -84,7 +85,7 @@ impl Threads {
             .thread_name("tamias-batch")
             .thread_stack_size(STACK_SIZE)
             .build();
-        runtime.map(|runtime| Self(Some(runtime))).map_err(|cause| Error::io("cannot start a thread", &cause))
+        runtime.map(|runtime| Self(Some(runtime))).map_err(Error::no_thread)
     }
 }
 

@@ -13,7 +13,7 @@ use tamias_runtime::{Error, Result};
 use crate::options::client::{ConsoleOptions, LogOptions, REST_PORT, ShellOptions};
 use crate::options::fault_tolerance::SAVEPOINT_DIR;
 use crate::options::target::{ADDRESS, TARGET};
-use crate::options::{self, Effect, Target, with_current_names};
+use crate::options::{self, Effect, Target, current_name, server, with_current_names};
 
 /// What a [`TableEnvironment`](crate::TableEnvironment) starts with.
 #[derive(Debug, Clone)]
@@ -36,7 +36,7 @@ impl EnvironmentSettings {
     /// Jobs read input that ends, and emit only final results.
     pub fn in_batch_mode() -> Self {
         let settings = Self::in_streaming_mode();
-        settings.config.0.lock().current.set("execution.runtime-mode", "batch");
+        settings.config.set_literally("execution.runtime-mode", "batch");
         settings
     }
 
@@ -76,12 +76,19 @@ struct Layers {
     /// The options of the execution environment, which the session's own override.
     root: Option<TableConfig>,
     /// What `RESET` returns to.
-    initial: Options,
-    current: Options,
+    initial: Values,
+    current: Values,
     /// The keys that have been said to have no effect.
     noted: BTreeSet<String>,
     /// Whether the program has asked for the console's options, and so serves one.
     has_console: bool,
+}
+
+/// Options with each `${env:NAME}` replaced, and the same as they were written.
+#[derive(Debug, Clone, Default)]
+struct Values {
+    resolved: Options,
+    written: Options,
 }
 
 impl TableConfig {
@@ -91,11 +98,11 @@ impl TableConfig {
     /// belongs to a feature that is not built. Any other option that Tamias lacks is accepted with a warning,
     /// unless `execution.target` is `remote` by then.
     pub fn set(&self, key: &str, value: &str) -> Result<&Self> {
-        let value = with_environment(key, value)?;
-        if options::check(key, &value, Target::of_session(&self.snapshot())?)? == Effect::None {
+        let resolved = with_environment(key, value)?;
+        if options::check(key, &resolved, Target::of_session(&self.snapshot())?)? == Effect::None {
             self.warn_of(key, options::without_effect(key));
         }
-        self.0.lock().current.set(key, value);
+        self.0.lock().current.set(key, resolved, value);
         Ok(self)
     }
 
@@ -107,10 +114,15 @@ impl TableConfig {
     /// Returns an option to the value that the session started with.
     pub fn reset(&self, key: &str) {
         let Layers { initial, current, .. } = &mut *self.0.lock();
-        match initial.text(key) {
-            Some(value) => current.set(key, value),
+        match initial.resolved.text(key).zip(initial.written.text(key)) {
+            Some((resolved, written)) => current.set(key, resolved.to_owned(), written),
             None => current.remove(key),
         }
+    }
+
+    /// Sets an option that is known to be sound, and in whose value nothing is replaced.
+    pub(crate) fn set_literally(&self, key: &str, value: &str) {
+        self.0.lock().current.set(key, value.to_owned(), &value.replace("${env:", "$${env:"));
     }
 
     pub(crate) fn reset_all(&self) {
@@ -120,28 +132,59 @@ impl TableConfig {
 
     /// All that is set now, under today's names.
     pub(crate) fn snapshot(&self) -> Options {
-        with_current_names(&self.as_set())
+        self.merged(|values| with_current_names(&values.resolved))
     }
 
     /// All that is set now, under the names by which it was set.
     pub(crate) fn as_set(&self) -> Options {
-        let layers = self.0.lock();
-        let mut options = layers.root.as_ref().map(Self::as_set).unwrap_or_default();
-        options.extend(layers.current.iter());
-        options
+        self.merged(|values| values.resolved.clone())
+    }
+
+    /// The same, with each `${env:NAME}` as that.
+    pub(crate) fn as_written(&self) -> Options {
+        self.merged(|values| values.written.clone())
+    }
+
+    /// As [`as_written`](Self::as_written), but under today's names and without the options of its root.
+    pub(crate) fn own(&self) -> Options {
+        with_current_names(&self.0.lock().current.written)
     }
 
     /// A configuration of its own, which starts as this one is now.
     pub(crate) fn fork(&self) -> Self {
-        let initial = self.as_set();
-        let noted = self.0.lock().noted.clone();
+        let layers = self.0.lock();
+        let current = layers.current.clone();
         Self(Arc::new(Mutex::new(Layers {
-            root: None,
-            current: initial.clone(),
-            initial,
-            noted,
+            root: layers.root.as_ref().map(Self::fork),
+            initial: current.clone(),
+            current,
+            noted: layers.noted.clone(),
             has_console: false,
         })))
+    }
+
+    /// A fork with only those of its own options that `is_kept` holds for. It is given today's name of each.
+    pub(crate) fn filtered(&self, is_kept: impl Fn(&str) -> bool) -> Self {
+        let fork = self.fork();
+        let written = self.0.lock().current.written.clone();
+        for (key, _) in written.iter().filter(|(key, _)| !is_kept(current_name(key))) {
+            fork.0.lock().current.remove(key);
+        }
+        fork.fork()
+    }
+
+    /// An empty configuration, whose options override those of this one.
+    pub(crate) fn child(&self) -> Self {
+        let child = Self::default();
+        child.set_root(self.clone());
+        child
+    }
+
+    fn merged(&self, part: impl Fn(&Values) -> Options + Copy) -> Options {
+        let layers = self.0.lock();
+        let mut options = layers.root.as_ref().map(|root| root.merged(part)).unwrap_or_default();
+        options.extend(part(&layers.current).iter());
+        options
     }
 
     /// Warns of the options of a console or of a cluster that have no effect on a session whose jobs run here.
@@ -154,6 +197,13 @@ impl TableConfig {
             self.warn_of(
                 key,
                 format!("the option `{key}` has no effect here: only the `tamias` command has a console"),
+            );
+        }
+        for key in server::OPTIONS.iter().map(|option| option.key()).filter(|key| options.text(key).is_some())
+        {
+            self.warn_of(
+                key,
+                format!("the option `{key}` has no effect here: give it to `tamias serve` with -D"),
             );
         }
         if options.text(ADDRESS.key).is_some() {
@@ -176,6 +226,18 @@ impl TableConfig {
 
     pub(crate) fn set_root(&self, root: Self) {
         self.0.lock().root = Some(root);
+    }
+}
+
+impl Values {
+    fn set(&mut self, key: &str, resolved: String, written: &str) {
+        self.resolved.set(key, resolved);
+        self.written.set(key, written);
+    }
+
+    fn remove(&mut self, key: &str) {
+        self.resolved.remove(key);
+        self.written.remove(key);
     }
 }
 
@@ -205,16 +267,7 @@ impl TableConfigExt for TableConfig {
     }
 
     fn savepoint_dir(&self) -> Result<PathBuf> {
-        let options = self.snapshot();
-        let dir = match Target::of_session(&options)? {
-            Target::Local => options.get_optional(&SAVEPOINT_DIR)?,
-            // The folder is on the cluster, and may be any URI.
-            Target::Cluster => options.text(SAVEPOINT_DIR.key).map(PathBuf::from),
-        };
-        dir.ok_or_else(|| {
-            Error::invalid_option("there is no folder for the savepoint")
-                .help(format!("SET '{}' = '..'", SAVEPOINT_DIR.key))
-        })
+        savepoint_dir(&self.snapshot())
     }
 
     fn shell(&self) -> Result<ShellOptions> {
@@ -224,4 +277,17 @@ impl TableConfigExt for TableConfig {
     fn log(&self) -> Result<LogOptions> {
         LogOptions::read(&self.snapshot())
     }
+}
+
+/// See [`TableConfigExt::savepoint_dir`].
+pub(crate) fn savepoint_dir(options: &Options) -> Result<PathBuf> {
+    let dir = match Target::of_session(options)? {
+        Target::Local => options.get_optional(&SAVEPOINT_DIR)?,
+        // The folder is on the cluster, and may be any URI.
+        Target::Cluster => options.text(SAVEPOINT_DIR.key).map(PathBuf::from),
+    };
+    dir.ok_or_else(|| {
+        Error::invalid_option("there is no folder for the savepoint")
+            .help(format!("SET '{}' = '..'", SAVEPOINT_DIR.key))
+    })
 }

@@ -15,7 +15,7 @@ use crate::hosted::Hosts;
 use crate::job::JobClient;
 
 /// How many jobs that have ended an engine remembers.
-const ENDED_JOBS: usize = 1000;
+pub(crate) const ENDED_JOBS: usize = 1000;
 
 /// The jobs, catalogs and memory of any number of sessions. Clones share them.
 ///
@@ -54,6 +54,11 @@ struct Jobs {
     /// The ids of the others, in the order in which they were found to have ended.
     ended: VecDeque<String>,
     sessions: u64,
+}
+
+impl SessionId {
+    /// For a job that belongs to its server.
+    const NONE: Self = Self(0);
 }
 
 impl Engine {
@@ -102,6 +107,19 @@ impl Engine {
             .filter(|(owner, _)| *owner == session)
             .map(|(_, job)| job.clone())
             .collect()
+    }
+
+    /// Lists a job until it is [removed](Self::remove_job), in the place of any with its id.
+    pub(crate) fn keep_job(&self, job: JobClient) {
+        let all = &mut self.jobs.lock().all;
+        match all.iter_mut().find(|(_, other)| other.id() == job.id()) {
+            Some((_, listed)) => *listed = job,
+            None => all.push((SessionId::NONE, job)),
+        }
+    }
+
+    pub(crate) fn remove_job(&self, id: &str) {
+        self.jobs.lock().all.retain(|(_, job)| job.id() != id);
     }
 
     pub(crate) fn add_job(&self, session: SessionId, job: JobClient) {

@@ -1,12 +1,14 @@
 //! How a session's jobs checkpoint, resume and restart.
 
+use std::sync::Arc;
+
 use parking_lot::Mutex;
 use tamias_connectors::internal::s3::locate;
 use tamias_planner::Insert;
 use tamias_runtime::internal::checkpoint::{
     Checkpointing, JobKey, SavedColumns, ScriptRun, columns_in_checkpoints, columns_in_savepoints,
 };
-use tamias_runtime::internal::job::{Backoff, FaultTolerance, RestartStrategy};
+use tamias_runtime::internal::job::{Backoff, FaultTolerance, JobKeeper, RestartStrategy};
 use tamias_runtime::internal::storage::Location;
 use tamias_runtime::internal::warnings::warn;
 use tamias_runtime::internal::{JobExt, JobGraphExt};
@@ -22,6 +24,8 @@ use crate::options::fault_tolerance::*;
 pub(crate) struct CheckpointedJobs {
     jobs: Vec<CheckpointedJob>,
     script: Option<ScriptRun>,
+    /// Set in a session that is only there to start one job of a server, which has chosen that job's place.
+    kept: Option<(Arc<dyn JobKeeper>, usize)>,
 }
 
 struct CheckpointedJob {
@@ -60,6 +64,7 @@ pub(crate) fn with_fault_tolerance(
     tolerance.restore_from = recovery_path(inserts, options)?;
     tolerance.ignores_unclaimed_state = options.get(&IGNORE_UNCLAIMED)?;
     tolerance.key = Some(key.clone());
+    tolerance.keeper = earlier.lock().kept.as_ref().map(|(keeper, _)| keeper.clone());
     if !is_batch {
         let savepoints = options.get_optional(&FROM)?.unwrap_or_default();
         tolerance.savepoints = savepoints.iter().map(|path| locate(path, options)).collect::<Result<_>>()?;
@@ -143,6 +148,10 @@ pub(crate) fn saved_columns(options: &Options) -> Result<Vec<SavedColumns>> {
 }
 
 impl CheckpointedJobs {
+    pub(crate) fn keep_with(&mut self, keeper: Arc<dyn JobKeeper>, place: usize) {
+        self.kept = Some((keeper, place));
+    }
+
     pub(crate) fn begin_script(&mut self) {
         self.script = Some(ScriptRun::default());
     }
@@ -160,6 +169,10 @@ impl CheckpointedJobs {
     /// Gives `key` the next place among the jobs that share it. Outside a script, a job that has ended unfinished
     /// takes its own place again, and so resumes.
     fn next_place(&mut self, mut key: JobKey, fingerprint: &str) -> JobKey {
+        if let Some((_, place)) = self.kept {
+            key.place = place;
+            return key;
+        }
         self.refresh_statuses();
         let is_resumed = |job: &CheckpointedJob| {
             self.script.is_none()

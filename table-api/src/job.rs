@@ -14,6 +14,7 @@ use tamias_runtime::internal::storage::Location;
 use tamias_runtime::job::{Job, JobHistory, JobStatus, NodeMetrics, NodeOutline, Stall};
 
 use crate::config::{TableConfig, TableConfigExt};
+use crate::dormant::DormantJob;
 use crate::remote::RemoteJob;
 
 /// A job that has been submitted. Cloning is cheap, and dropping it leaves the job running.
@@ -27,14 +28,16 @@ pub struct JobClient(pub(crate) JobHandle, pub(crate) Arc<Submission>);
 pub(crate) enum JobHandle {
     Local(Job),
     Cluster(RemoteJob),
+    Dormant(DormantJob),
 }
 
-/// Calls a method that both local and remote jobs have.
+/// Calls a method that all kinds of job have.
 macro_rules! delegate {
     ($client:ident.$($call:tt)*) => {
         match &$client.0 {
             JobHandle::Local(job) => job.$($call)*,
             JobHandle::Cluster(job) => job.$($call)*,
+            JobHandle::Dormant(job) => job.$($call)*,
         }
     };
 }
@@ -83,7 +86,7 @@ impl JobClient {
 
     /// Whether it runs on a Flink cluster.
     pub fn is_remote(&self) -> bool {
-        self.local().is_none()
+        matches!(self.0, JobHandle::Cluster(_))
     }
 
     /// The status now.
@@ -126,6 +129,7 @@ impl JobClient {
         match &self.0 {
             JobHandle::Local(job) => job.stop_with_savepoint_in(&self.locate(dir.as_ref())?, drains),
             JobHandle::Cluster(job) => job.stop_with_savepoint(dir.as_ref(), drains),
+            JobHandle::Dormant(job) => Err(job.not_running()),
         }
     }
 
@@ -135,6 +139,7 @@ impl JobClient {
         match &self.0 {
             JobHandle::Local(job) => job.trigger_savepoint_in(&self.locate(dir.as_ref())?),
             JobHandle::Cluster(job) => job.trigger_savepoint(dir.as_ref()),
+            JobHandle::Dormant(job) => Err(job.not_running()),
         }
     }
 
@@ -161,7 +166,11 @@ impl JobClient {
 
     /// Its latest checkpoints and failures, and when it ended.
     pub fn history(&self) -> JobHistory {
-        self.local().map(Job::history).unwrap_or_default()
+        match &self.0 {
+            JobHandle::Local(job) => job.history(),
+            JobHandle::Cluster(_) => JobHistory::default(),
+            JobHandle::Dormant(job) => job.history(),
+        }
     }
 
     /// The part of its input that it has read, from 0 to 1, if that ends and its sources can tell.
@@ -179,10 +188,10 @@ impl JobClient {
         self.local().map(Job::rejects).unwrap_or_default()
     }
 
-    fn local(&self) -> Option<&Job> {
+    pub(crate) fn local(&self) -> Option<&Job> {
         match &self.0 {
             JobHandle::Local(job) => Some(job),
-            JobHandle::Cluster(_) => None,
+            JobHandle::Cluster(_) | JobHandle::Dormant(_) => None,
         }
     }
 }

@@ -34,6 +34,7 @@
 mod batch;
 mod check;
 mod config;
+mod dormant;
 mod engine;
 mod fault_tolerance;
 mod flink_home;
@@ -46,6 +47,7 @@ mod options;
 mod program_table;
 mod remote;
 mod result;
+mod served;
 mod session;
 pub mod testing;
 

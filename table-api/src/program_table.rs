@@ -12,6 +12,7 @@ use tamias_runtime::connector::{
     ClusterTable, ConnectorFactory, JobContext, ScanRequest, SourceEvent, SourceReader, SplitId,
     TableContext, TableSource,
 };
+use tamias_runtime::internal::ErrorExt;
 use tamias_runtime::internal::checkpoint::SavedTable;
 use tamias_runtime::options::{ConfigOption, Options, parse};
 use tamias_runtime::types::{Field, arrow_schema};
@@ -247,7 +248,7 @@ impl SavedReader {
         let (channel, receiver) = bounded(1);
         let sender = TableSender { channel, fields };
         let thread = std::thread::Builder::new().spawn(move || table.read(&mut |rows| sender.send(rows)));
-        let thread = thread.map_err(|cause| Error::io("cannot start a thread", &cause))?;
+        let thread = thread.map_err(Error::no_thread)?;
         Ok(Self { rows: ChannelReader(receiver), thread: Some(thread) })
     }
 }

@@ -29,18 +29,18 @@ const LAYERS: [(&str, &str); 6] = [
     (
         "connectors/src/lib.rs",
         "options pattern keystore migration threads < format < db generated \
-         < blackhole cdc datagen document elasticsearch faker filesystem jdbc kafka print s3 < internal",
+         < blackhole cdc datagen document elasticsearch faker filesystem folder_catalog jdbc kafka print s3 < internal",
     ),
     (
         "table-api/src/lib.rs",
-        "options batch foreign < flink_home < hosted < config fault_tolerance program_table remote < job < result engine < session \
-         < check testing < internal",
+        "options batch dormant foreign < flink_home < hosted < config fault_tolerance program_table remote < job < result engine < session \
+         < check served testing < internal",
     ),
-    ("server/src/lib.rs", "http monitor < console"),
+    ("server/src/lib.rs", "http monitor < completion < gateway < console < service"),
     (
         "sql-client/src/main.rs",
-        "allocator stdio text < screen table < log < interrupt output progress < args < input session \
-         < check script shell test < state",
+        "allocator stdio text < screen signal table < log < interrupt output progress < args < input session \
+         < check script serve shell submit test < state",
     ),
 ];
 

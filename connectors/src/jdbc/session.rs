@@ -10,6 +10,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use tamias_runtime::connector::JobContext;
+use tamias_runtime::internal::ErrorExt;
 use tamias_runtime::internal::warnings::warn;
 use tamias_runtime::{Error, ErrorKind, Result};
 
@@ -160,7 +161,7 @@ impl Session {
             Ok(())
         };
         let thread = std::thread::Builder::new().name("jdbc".to_owned()).spawn(move || drop(serve()));
-        let thread = thread.map_err(|cause| Error::io("cannot start a thread", &cause))?;
+        let thread = thread.map_err(Error::no_thread)?;
         // Describing the table has no time limit, as it may wait for a lock.
         for timeout in [self.table.database.connect_timeout(), None] {
             self.wait(&reports, timeout)??;

@@ -94,8 +94,14 @@ impl CatalogManager {
 
     pub(crate) fn drop_catalog(&mut self, target: &Target) -> Result<()> {
         let name = single_part(&target.name)?;
-        if let Err(missing) = self.registry.get(name) {
-            return if target.is_conditional { Ok(()) } else { Err(missing) };
+        match self.registry.get(name) {
+            Err(missing) => return if target.is_conditional { Ok(()) } else { Err(missing) },
+            Ok(catalog) if catalog.is_home => {
+                return Err(Error::invalid_query(format!(
+                    "cannot drop the catalog `{name}`, in which all sessions start"
+                )));
+            }
+            Ok(_) => {}
         }
         if name == self.current.catalog {
             return Err(Error::invalid_query(format!("cannot drop the catalog `{name}` while it is in use"))
@@ -147,7 +153,7 @@ impl CatalogManager {
         Ok(())
     }
 
-    fn find_database(&self, path: &Path) -> Result<Option<CatalogDatabase>> {
+    pub(super) fn find_database(&self, path: &Path) -> Result<Option<CatalogDatabase>> {
         self.registry.ask(&path.catalog, |catalog| catalog.get_database(&path.database))
     }
 
@@ -183,14 +189,14 @@ impl PropertyChange {
     }
 }
 
-fn database_of(properties: Properties) -> CatalogDatabase {
+pub(super) fn database_of(properties: Properties) -> CatalogDatabase {
     let mut database = CatalogDatabase::default();
     database.comment = properties.comment;
     database.options = properties.options;
     database
 }
 
-fn new_catalog(options: &Options, types: &ConnectorRegistry) -> Result<Arc<dyn Catalog>> {
+pub(super) fn new_catalog(options: &Options, types: &ConnectorRegistry) -> Result<Arc<dyn Catalog>> {
     let known = std::iter::once(IN_MEMORY).chain(types.catalog_types().map(|factory| factory.identifier()));
     let help = format!("the types of catalog are {}", known.format(", "));
     let reader = OptionReader::new(options);

@@ -143,14 +143,17 @@ impl CatalogManager {
         Ok(permanent_function(&self.registry, id)?.is_some())
     }
 
-    fn function_id(&self, target: &Target) -> Result<Identifier> {
+    pub(super) fn function_id(&self, target: &Target) -> Result<Identifier> {
         let id = self.current.qualify(&target.name)?;
         Ok(Identifier { name: id.name.to_lowercase(), ..id })
     }
 }
 
 /// The definition of a permanent function. A catalog that does not exist has no functions.
-fn permanent_function(registry: &CatalogRegistry, id: &Identifier) -> Result<Option<CatalogFunction>> {
+pub(super) fn permanent_function(
+    registry: &CatalogRegistry,
+    id: &Identifier,
+) -> Result<Option<CatalogFunction>> {
     if registry.find(&id.path.catalog).is_none() {
         return Ok(None);
     }

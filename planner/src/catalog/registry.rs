@@ -5,9 +5,13 @@ use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
 use parking_lot::RwLock;
+use serde::{Deserialize, Serialize};
 use tamias_runtime::catalog::{Catalog, InMemoryCatalog};
+use tamias_runtime::connector::ConnectorRegistry;
+use tamias_runtime::options::Options;
 use tamias_runtime::{Error, Result};
 
+use super::databases::new_catalog;
 use crate::parser::Properties;
 
 /// The type of catalog that needs no factory.
@@ -23,6 +27,22 @@ pub(crate) struct Registered {
     /// What `CREATE CATALOG` and `ALTER CATALOG` have said. One that a program has registered has none.
     pub(crate) properties: Properties,
     pub(super) default_database: String,
+    /// Whether it is the one in which a server's sessions start, which cannot be dropped.
+    pub(super) is_home: bool,
+}
+
+/// What `CREATE CATALOG` and `ALTER CATALOG` have said of a catalog. Its options are as they were written.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CatalogDeclaration {
+    comment: Option<String>,
+    options: Options,
+}
+
+impl CatalogDeclaration {
+    /// Whether the catalog's contents end with the process.
+    pub fn is_in_memory(&self) -> bool {
+        self.options.text("type") == Some(IN_MEMORY)
+    }
 }
 
 impl CatalogRegistry {
@@ -31,6 +51,42 @@ impl CatalogRegistry {
         let properties = Properties { comment: None, options: [("type", IN_MEMORY)].into_iter().collect() };
         let built_in = Registered::new(Arc::new(InMemoryCatalog::new(database)), properties);
         Self(Arc::new(RwLock::new(BTreeMap::from([(catalog.to_owned(), built_in)]))))
+    }
+
+    /// A registry of one catalog, which has these `options` and can be neither altered nor dropped. It fails if that cannot be read.
+    pub fn with_home(name: &str, options: &Options, types: &ConnectorRegistry) -> Result<Self> {
+        let home = Registered {
+            is_home: true,
+            ..Registered::new(new_catalog(options, types)?, Properties::default())
+        };
+        home.catalog.list_databases()?;
+        Ok(Self(Arc::new(RwLock::new(BTreeMap::from([(name.to_owned(), home)])))))
+    }
+
+    /// The catalogs that SQL has declared, by name.
+    pub fn declarations(&self) -> BTreeMap<String, CatalogDeclaration> {
+        let declaration = |(name, catalog): (&String, &Registered)| {
+            let Properties { comment, options } = catalog.properties.clone();
+            (!options.is_empty()).then(|| (name.clone(), CatalogDeclaration { comment, options }))
+        };
+        self.0.read().iter().filter_map(declaration).collect()
+    }
+
+    /// Adds one of the [`declarations`](Self::declarations) of an earlier registry.
+    pub fn declare(
+        &self,
+        name: &str,
+        declaration: CatalogDeclaration,
+        types: &ConnectorRegistry,
+    ) -> Result<()> {
+        let CatalogDeclaration { comment, options } = declaration;
+        self.add(name, Registered::new(new_catalog(&options, types)?, Properties { comment, options }));
+        Ok(())
+    }
+
+    /// Adds a catalog in memory, unless its name is taken.
+    pub(crate) fn add_in_memory(&self, name: &str, database: &str) {
+        self.add(name, Registered::new(Arc::new(InMemoryCatalog::new(database)), Properties::default()));
     }
 
     /// Adds a program's own catalog, or fails if its name is taken.
@@ -79,6 +135,6 @@ impl CatalogRegistry {
 
 impl Registered {
     pub(super) fn new(catalog: Arc<dyn Catalog>, properties: Properties) -> Self {
-        Self { default_database: catalog.default_database(), catalog, properties }
+        Self { default_database: catalog.default_database(), catalog, properties, is_home: false }
     }
 }

@@ -33,6 +33,16 @@ pub(super) fn parse(stored: &CatalogObject) -> Result<Object> {
     object.map_err(Error::without_position)
 }
 
+impl Object {
+    pub(crate) fn to_stored(&self) -> CatalogObject {
+        write(self)
+    }
+
+    pub(crate) fn from_stored(stored: &CatalogObject) -> Result<Self> {
+        parse(stored)
+    }
+}
+
 impl TableDefinition {
     pub(crate) fn to_stored(&self) -> CatalogTable {
         write_table(self)

@@ -27,6 +27,10 @@ impl CatalogManager {
         unless_overtaken(created, target, || Ok(self.find_permanent(&id)?.is_some()))
     }
 
+    pub(crate) fn add_temporary(&mut self, id: Identifier, object: Object) {
+        self.temporary_objects.insert(id, object);
+    }
+
     /// The full name of a new table or view, or `None` if it is taken and the statement allows for that.
     pub(crate) fn free_name(&self, target: &Target) -> Result<Option<Identifier>> {
         let id = self.current.qualify(&target.name)?;

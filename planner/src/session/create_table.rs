@@ -13,6 +13,7 @@ use super::operation::Creation;
 use super::{Insert, Operation, Planner};
 use crate::binder::Binder;
 use crate::catalog::{Identifier, IfTaken, Object, TableDefinition};
+use crate::config::{REDECLARE, Redeclare};
 use crate::environment::{Environment, WhoseColumns};
 use crate::limits::check_types;
 use crate::logical::TableReference;
@@ -74,6 +75,7 @@ impl Planner {
         let table = Object::Table(table);
         match create.replace {
             Some(_) => self.catalogs.create_or_replace(&create.target, table)?,
+            None if self.catalogs.redeclare_object(&create.target, &table, options.get(&REDECLARE)?)? => {}
             None => self.catalogs.create(&create.target, table)?,
         }
         Ok(Operation::Done)
@@ -138,7 +140,10 @@ impl Environment<'_> {
         let at_name = |error: Error| error.at(target.name.span());
 
         let id = self.catalogs.current.qualify(&target.name)?;
-        match create.replace {
+        let rule = self.settings.options.get(&REDECLARE)?;
+        let redeclares = rule == Redeclare::Always && rule.applies_to(target);
+        let replace = create.replace.or(redeclares.then_some(Replace::OrCreate));
+        match replace {
             Some(Replace::Existing) => drop(self.catalogs.resolve_table(&target.name)?),
             Some(Replace::OrCreate) if self.catalogs.find(&id)?.is_some() => {
                 drop(self.catalogs.resolve_table(&target.name)?)
@@ -187,11 +192,11 @@ impl Environment<'_> {
             table.columns = order.into_iter().map(|index| table.columns[index].clone()).collect();
         }
         let is_temporary = target.is_temporary
-            || (create.replace.is_some() && self.catalogs.find(&id)?.is_some_and(|found| found.is_temporary));
+            || (replace.is_some() && self.catalogs.find(&id)?.is_some_and(|found| found.is_temporary));
         let insert = self.checked(&id, table).and_then(|table| binder.fit(table, rows, &names, &[]));
         let columns = fields.iter().map(|field| quote_identifier(&field.name)).join(", ");
         let text = format!("INSERT INTO {} ({columns}) {}", id.quoted(), query.text);
-        let if_taken = match create.replace {
+        let if_taken = match replace {
             Some(_) => IfTaken::Replace,
             None if target.is_conditional => IfTaken::Keep,
             None => IfTaken::Fail,

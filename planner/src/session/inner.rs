@@ -9,13 +9,14 @@ use tamias_runtime::time::SystemClock;
 use tamias_runtime::{Error, Result};
 
 use super::operation::Creation;
-use super::{Insert, Planner, TableUse, restate};
+use super::{Insert, JobDefinition, Planner, TableUse, restate};
 use crate::batch::BatchRunner;
 use crate::binder::BoundViews;
 use crate::catalog::{CatalogManager, CatalogRegistry, Path};
 use crate::environment::{SavedColumnsReader, SessionInference};
 use crate::functions::FunctionCatalog;
 use crate::functions::hosted::FunctionLoader;
+use crate::limits::on_deep_stack;
 
 /// What the table API needs of a [`Planner`].
 pub trait PlannerExt: Sized {
@@ -50,6 +51,9 @@ pub trait PlannerExt: Sized {
         inserts: &[Insert],
         translate: impl FnMut(TableUse) -> Result<Options>,
     ) -> Result<Vec<String>>;
+
+    /// The `INSERT`s of `job`, in a session that has done nothing else. Its tables, views and functions become temporary ones.
+    fn bind_definition(&mut self, job: &JobDefinition, options: &Options) -> Result<Vec<Insert>>;
 
     /// For a statement that has failed: each missing function, unsupported feature and unusable table in it, which may
     /// include the error that is known. DDL takes effect if only its expressions are at fault.
@@ -111,6 +115,10 @@ impl PlannerExt for Planner {
         translate: impl FnMut(TableUse) -> Result<Options>,
     ) -> Result<Vec<String>> {
         restate::restate(inserts, translate)
+    }
+
+    fn bind_definition(&mut self, job: &JobDefinition, options: &Options) -> Result<Vec<Insert>> {
+        on_deep_stack(|| self.bind(job, options))
     }
 
     fn survey(&mut self, sql: &str, options: &Options) -> Vec<Error> {

@@ -2,6 +2,7 @@
 
 mod create_table;
 mod ddl;
+mod definition;
 mod describe;
 mod functions;
 mod inner;
@@ -16,6 +17,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use datafusion_expr::LogicalPlan;
+pub use definition::JobDefinition;
 pub use inner::PlannerExt;
 pub use operation::{Insert, Operation, Query};
 use parking_lot::Mutex;

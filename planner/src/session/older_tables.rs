@@ -16,6 +16,9 @@ use crate::environment::Environment;
 use crate::parser::PrimaryKey;
 use crate::stream::StreamPlan;
 
+/// The name of a primary key that a table has taken from the query that writes it.
+const KEY_OF_QUERY: &str = "PK_of_query";
+
 impl Environment<'_> {
     /// The table in today's terms. If those differ from the table's own, a warning has its DDL.
     pub(super) fn modernized(&self, id: &Identifier, table: TableDefinition) -> Result<TableDefinition> {
@@ -61,9 +64,18 @@ impl Environment<'_> {
         // Flink took the shortest key, with its columns in the table's order.
         if let Some(key) = sorted.min_by_key(|key| (key.len(), key.clone())) {
             let columns = key.iter().map(|column| Ident::new(&fields[*column].name)).collect();
-            let key = PrimaryKey { name: Some("PK_of_query".to_owned()), columns };
+            let key = PrimaryKey { name: Some(KEY_OF_QUERY.to_owned()), columns };
             Arc::make_mut(&mut insert.table.definition).primary_key = Some(key);
         }
         insert
     }
+}
+
+/// `table` as it was before [`Environment::with_key_from_query`].
+pub(super) fn without_key_of_query(table: &Arc<TableDefinition>) -> Arc<TableDefinition> {
+    let mut table = table.clone();
+    if table.primary_key.as_ref().is_some_and(|key| key.name.as_deref() == Some(KEY_OF_QUERY)) {
+        Arc::make_mut(&mut table).primary_key = None;
+    }
+    table
 }

@@ -9,6 +9,7 @@ use itertools::Itertools;
 
 use super::metadata::{Checkpoint, SavedRun, SavedState};
 use crate::connector::cancelled;
+use crate::error::ErrorExt;
 use crate::error::catching_panics;
 use crate::state::files::{Home, RecordId, RunRef, SMALL_FILE, StateFile, Workspace};
 use crate::state::{StateContext, StateSnapshot};
@@ -206,11 +207,7 @@ pub(super) fn on_threads<I: Send, T: Send>(
 ) -> Result<Vec<T>> {
     thread::scope(|scope| {
         let spawn = |item| thread::Builder::new().spawn_scoped(scope, || catching_panics(|| work(item)));
-        let threads: Vec<_> = items
-            .into_iter()
-            .map(spawn)
-            .try_collect()
-            .map_err(|cause| Error::io("cannot start a thread", &cause))?;
+        let threads: Vec<_> = items.into_iter().map(spawn).try_collect().map_err(Error::no_thread)?;
         threads.into_iter().map(|thread| thread.join().unwrap_or_else(|_| Err(cancelled()))).collect()
     })
 }

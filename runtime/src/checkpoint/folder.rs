@@ -33,6 +33,14 @@ impl JobKey {
         Self { name: name.map(str::to_owned), sinks: sinks.into_iter().collect(), place: 1 }
     }
 
+    /// Deletes the job's folder in `dir`, or fails if the job is running.
+    pub fn delete_checkpoints(&self, dir: &Location) -> Result<()> {
+        if dir.info_if_there()?.is_none() {
+            return Ok(());
+        }
+        JobFolder::lock(Some(dir), dir.path(), self)?.clear()
+    }
+
     /// The name of the job's folder. It starts with a readable part, which has no character that means anything in a path.
     fn folder_name(&self) -> String {
         let tables = || self.sinks.iter().filter_map(|sink| sink.rsplit('.').next()).join("_");

@@ -19,6 +19,7 @@ use sysinfo::{Pid, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System}
 
 use super::metadata;
 use crate::connector::CancelToken;
+use crate::error::ErrorExt;
 use crate::storage::{Location, unreadable};
 use crate::{Error, ErrorKind, Result};
 
@@ -95,7 +96,7 @@ impl Lease {
             drop(is_held);
         };
         let heartbeat = thread::Builder::new().name("tamias-lease".to_owned()).spawn(hold);
-        heartbeat.map(|_| Some(lease)).map_err(|cause| Error::io("cannot start a thread", &cause))
+        heartbeat.map(|_| Some(lease)).map_err(Error::no_thread)
     }
 
     pub(super) fn needs_fence(&self) -> bool {

@@ -148,7 +148,7 @@ impl Default for CancelToken {
     }
 }
 
-pub(crate) fn cancelled() -> Error {
+pub fn cancelled() -> Error {
     Error::new(ErrorKind::Cancelled, "the job was cancelled")
 }
 

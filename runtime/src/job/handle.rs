@@ -24,6 +24,7 @@ use crate::checkpoint::metadata::FILE_NAME;
 use crate::connector::job_context::JobContextExt;
 use crate::connector::scans::ScannedRows;
 use crate::connector::{CancelToken, JobContext, RejectCount};
+use crate::error::ErrorExt;
 use crate::error::catching_panics;
 use crate::graph::{JobGraph, JobGraphExt};
 use crate::operators::Stage;
@@ -260,7 +261,11 @@ impl JobExt for Job {
         let counters =
             graph.nodes().iter().map(|node| Counters { name: node.name.clone(), ..Counters::default() });
         let job = Self(Arc::new(Shared {
-            id: uuid::Uuid::new_v4().simple().to_string(),
+            id: match &tolerance.keeper {
+                Some(keeper) => keeper.id().to_owned(),
+                None => uuid::Uuid::new_v4().simple().to_string(),
+            },
+            keeper: tolerance.keeper.clone(),
             graph: Arc::new(graph.clone()),
             start_time: context.clock.now(),
             can_suspend: tolerance
@@ -290,16 +295,14 @@ impl JobExt for Job {
         let start = || {
             let mut supervisor = Supervisor { shared: job.0.clone(), recovery };
             let Some(attempt) = supervisor.prepare()? else {
+                job.0.tell_keeper(None);
                 job.0.history.lock().end_time = Some(job.start_time());
                 *job.0.outcome.lock() = Some(Ok(Ending::Finished));
                 return Ok(());
             };
             tracing::info!("job `{}` started, with id {}", job.name(), job.id());
             let thread = thread::Builder::new().name("tamias-job".to_owned()).stack_size(STACK_SIZE);
-            thread
-                .spawn(move || supervisor.supervise(attempt))
-                .map(drop)
-                .map_err(|cause| Error::io("cannot start a thread", &cause))
+            thread.spawn(move || supervisor.supervise(attempt)).map(drop).map_err(Error::no_thread)
         };
         catching_panics(start).map_err(|error| job.0.in_job(error))?;
         Ok(job)

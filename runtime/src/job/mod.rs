@@ -8,6 +8,7 @@ mod coordinator;
 mod deploy;
 pub(crate) mod handle;
 mod history;
+pub(crate) mod keeper;
 mod outline;
 pub(crate) mod preview;
 pub(crate) mod recovery;

@@ -2,7 +2,9 @@
 
 use std::borrow::Cow;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use super::keeper::JobKeeper;
 use super::restart::RestartStrategy;
 use super::resumption::{Resumption, StartingPoint};
 use crate::checkpoint::folder::{JobKey, unless_damaged};
@@ -35,19 +37,21 @@ pub struct FaultTolerance {
     pub ignores_unclaimed_state: bool,
     /// What happens when it fails.
     pub restarts: RestartStrategy,
+    /// Who keeps a record of it, if it is a server's.
+    pub keeper: Option<Arc<dyn JobKeeper>>,
 }
 
 /// A job's hold on its checkpoints, over all its restarts.
 pub(super) struct Recovery {
     pub(super) settings: FaultTolerance,
     store: Option<Store>,
-    /// The id of the script's run.
+    /// The id of the script's run, or of the job if it has a keeper.
     script: Option<String>,
     /// The savepoint that the job has gone on from.
     origin: Option<String>,
     /// Whether the checkpoints in the folder are from a run that is over.
     is_stale: bool,
-    /// Whether this process has seen the job with a checkpoint.
+    /// Whether the job has been seen with a checkpoint.
     has_checkpoint: bool,
     /// Whether the user has chosen a savepoint to go before the job's checkpoints, and the job has yet to take one of its own.
     is_savepoint_chosen: bool,
@@ -139,10 +143,10 @@ impl Recovery {
         }
         Ok(Self {
             store,
-            script: None,
+            script: settings.keeper.as_ref().map(|keeper| keeper.id().to_owned()),
             origin: None,
             is_stale,
-            has_checkpoint: false,
+            has_checkpoint: settings.keeper.as_ref().is_some_and(|keeper| keeper.has_checkpoint()),
             is_savepoint_chosen,
             has_started: false,
             is_newest_damaged: false,
@@ -190,8 +194,12 @@ impl Recovery {
             && latest.is_none()
         {
             let message = format!("the job's checkpoints are gone from `{}`", store.folder.location);
-            return Err(Error::new(ErrorKind::Checkpoint, message)
-                .help("put the folder back; without it, the next run starts afresh"));
+            return Err(Error::new(ErrorKind::Checkpoint, message).help(match self.settings.keeper {
+                Some(_) => {
+                    "put the folder back, or submit the job again with `tamias.checkpointing.start-afresh`"
+                }
+                None => "put the folder back; without it, the next run starts afresh",
+            }));
         }
         let newest = latest.clone();
         let latest = match latest {
@@ -290,6 +298,7 @@ impl Recovery {
     pub(super) fn accept_finished(&mut self, last: &Checkpoint, graph: &JobGraph) -> Result<bool> {
         let Metadata { fingerprint, script, origin, .. } = &last.metadata;
         let is_script_over = match script.as_ref().zip(self.store.as_ref()) {
+            _ if self.settings.keeper.is_some() => *script != self.script,
             Some((id, store)) => !ScriptRun::is_unfinished(&store.folder.dir, id)?,
             None => false,
         };
@@ -382,6 +391,7 @@ impl Recovery {
         if self.progress.stage != Stage::Replay {
             self.has_checkpoint = true;
             self.is_savepoint_chosen = false;
+            self.settings.keeper.as_ref().map_or(Ok(()), |keeper| keeper.on_checkpoint())?;
         }
         Ok(Some((id, folder.path().to_owned())))
     }
@@ -409,6 +419,7 @@ impl Recovery {
 
     /// The job finished at `time`, and its sinks have published. Only its script has any more use for its folder.
     pub(super) fn close(&mut self, graph: &JobGraph, time: i64) -> Result<()> {
+        self.settings.keeper.as_ref().map_or(Ok(()), |keeper| keeper.on_finish())?;
         let Some(script) = self.script_run().cloned() else { return self.discard() };
         self.publish(Metadata {
             fingerprint: graph.fingerprint().to_owned(),

@@ -10,6 +10,7 @@ use parking_lot::{Condvar, Mutex};
 
 use super::JobHistory;
 use super::coordinator::Ending;
+use super::keeper::JobKeeper;
 use crate::checkpoint::CheckpointInfo;
 use crate::connector::{CancelToken, JobContext};
 use crate::graph::JobGraph;
@@ -21,6 +22,7 @@ use crate::{Error, ErrorKind, Result};
 
 pub(super) struct Shared {
     pub(super) id: String,
+    pub(super) keeper: Option<Arc<dyn JobKeeper>>,
     pub(super) graph: Arc<JobGraph>,
     pub(super) context: JobContext,
     pub(super) start_time: i64,
@@ -75,6 +77,7 @@ impl Shared {
             Err(_) => self.discard_unpublished(),
         }
         self.report(&outcome);
+        self.tell_keeper(outcome.as_ref().err());
         let is_saved = self.stop.get().is_some_and(|stop| stop.savepoint.is_some());
         if outcome == Ok(Ending::Suspended) && self.graph.is_bounded() && !is_saved {
             let error = Error::new(ErrorKind::Cancelled, "the job was stopped before the end of its input");
@@ -91,6 +94,12 @@ impl Shared {
         drop(history);
         *self.outcome.lock() = Some(outcome.map_err(|error| self.in_job(error)));
         self.ended.notify_all();
+    }
+
+    pub(super) fn tell_keeper(&self, error: Option<&Error>) {
+        if let Some(keeper) = &self.keeper {
+            keeper.on_end(error);
+        }
     }
 
     pub(super) fn in_job(&self, error: Error) -> Error {

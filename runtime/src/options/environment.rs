@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::env::VarError;
+use std::sync::OnceLock;
 
 use crate::{Error, Result};
 
@@ -11,6 +12,24 @@ const OPENING: &str = "${env:";
 thread_local! {
     /// Set within [`with_variables`].
     static VARIABLES: RefCell<Option<BTreeMap<String, String>>> = const { RefCell::new(None) };
+}
+
+/// Set by [`restrict_environment`].
+static ALLOWED: OnceLock<Vec<String>> = OnceLock::new();
+
+/// From now on, the process's options can name only the variables that match one of `patterns`. A pattern is a name, or
+/// the start of names and `*`. The first call holds.
+pub fn restrict_environment(patterns: Vec<String>) {
+    ALLOWED.get_or_init(|| patterns);
+}
+
+/// Whether statements may read the variable `name`.
+pub fn is_allowed(name: &str) -> bool {
+    ALLOWED.get().is_none_or(|patterns| patterns.iter().any(|pattern| matches(pattern, name)))
+}
+
+fn matches(pattern: &str, name: &str) -> bool {
+    pattern.strip_suffix('*').map_or(pattern == name, |start| name.starts_with(start))
 }
 
 /// Runs `plan` with `variables` in place of the process's environment, for all options that this thread resolves.
@@ -57,6 +76,13 @@ fn substitute(
             ))
             .help("write ${env:NAME}, with letters, digits and `_`; or $${env: for the text itself"));
         };
+        if !is_allowed(name) {
+            let message = format!(
+                "`{key}` needs the environment variable `{name}`, which this server lets no session read"
+            );
+            return Err(Error::invalid_option(message)
+                .help("add it to the server's option `tamias.server.environment`"));
+        }
         let value = variable(name).map_err(|cause| {
             let problem = if cause == VarError::NotPresent { "is not set" } else { "is not UTF-8" };
             Error::invalid_option(format!("`{key}` needs the environment variable `{name}`, which {problem}"))

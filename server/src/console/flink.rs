@@ -9,10 +9,8 @@ use serde_json::{Map, Value, json};
 use tamias_table_api::{JobClient, JobStatus, NodeMetrics, NodeOutline};
 
 use super::{AppState, RouteResult, error_text};
+use crate::http::FLINK_VERSION;
 use crate::monitor::{duration, is_live, now};
-
-/// The version of Flink whose SQL and REST API Tamias follows.
-const FLINK_VERSION: &str = "2.3.0";
 
 const REVISION: &str = concat!("tamias-", env!("CARGO_PKG_VERSION"));
 

@@ -8,6 +8,7 @@ mod checkpoints;
 mod ending;
 mod flink;
 mod health;
+mod kept;
 mod metrics;
 mod page;
 mod stop;
@@ -20,13 +21,13 @@ use axum::Router;
 use axum::http::{StatusCode, Uri};
 use axum::routing::{get, post};
 use parking_lot::Mutex;
-use tamias_table_api::internal::{TableConfigExt, TableEnvironmentExt};
 use tamias_table_api::{Engine, Error, JobClient, Result, TableConfig, TableEnvironment};
+use tamias_table_api::internal::{ServedEngine, TableConfigExt, TableEnvironmentExt};
 
 pub use self::ending::{EndAction, JobOwner};
 use self::stop::SavepointRequests;
 use self::viewers::Viewers;
-use crate::http::{ErrorResponse, RouteResult, Server, error_text};
+use crate::http::{ErrorResponse, Limits, Role, RouteResult, Server, error_text};
 use crate::monitor::Monitor;
 
 /// An HTTP server that runs while the options of a table environment ask for one, and at most until it is dropped.
@@ -45,6 +46,8 @@ struct AppState {
     viewers: Arc<Viewers>,
     /// Without an owner, each job is independent of the others.
     owner: Arc<OnceLock<Arc<dyn JobOwner>>>,
+    /// Set for the console of `tamias serve`.
+    served: Option<ServedEngine>,
 }
 
 impl Console {
@@ -53,13 +56,7 @@ impl Console {
         let config = tables.config().clone();
         // Reading the options once keeps the session from warning that `rest.port` has no effect.
         let _ = config.console();
-        let app = AppState {
-            engine: tables.engine().clone(),
-            monitor,
-            requests: Arc::default(),
-            viewers: Arc::default(),
-            owner: Arc::default(),
-        };
+        let app = AppState::new(tables.engine().clone(), monitor);
         Self { app, config, server: Mutex::default() }
     }
 
@@ -71,7 +68,11 @@ impl Console {
             if let Some(running) = server.take() {
                 running.stop();
             }
-            *server = wanted.map(|options| Server::start(options, routes(self.app.clone()))).transpose()?;
+            *server = wanted
+                .map(|options| {
+                    Server::start(Role::Console, options, Limits::SCRIPT, routes(self.app.clone()))
+                })
+                .transpose()?;
         }
         Ok(())
     }
@@ -107,6 +108,13 @@ impl Drop for Console {
     }
 }
 
+/// The routes of a server's console.
+pub(crate) fn routes_of(served: &ServedEngine) -> Router {
+    let engine = served.engine().clone();
+    let monitor = Monitor::start(engine.clone());
+    routes(AppState { served: Some(served.clone()), ..AppState::new(engine, monitor) })
+}
+
 fn routes(app: AppState) -> Router {
     let rest = Router::new()
         .route("/config", get(flink::config))
@@ -128,12 +136,17 @@ fn routes(app: AppState) -> Router {
         .merge(rest)
         .merge(assets::routes())
         .merge(page::routes())
+        .merge(kept::routes())
         .route("/metrics", get(metrics::metrics))
         .fallback(unknown)
         .with_state(app)
 }
 
 impl AppState {
+    fn new(engine: Engine, monitor: Monitor) -> Self {
+        Self { engine, monitor, requests: Arc::default(), viewers: Arc::default(), owner: Arc::default(), served: None }
+    }
+
     fn job(&self, id: &str) -> RouteResult<JobClient> {
         if id.len() != 32 || !id.bytes().all(|byte| byte.is_ascii_hexdigit()) {
             return Err(ErrorResponse(

@@ -1,4 +1,4 @@
-//! Limits on the console's connections, whose file descriptors come from the same supply as those of the jobs.
+//! Limits on a port's connections, whose file descriptors come from the same supply as those of the jobs.
 
 use std::io;
 use std::net::SocketAddr;
@@ -9,31 +9,64 @@ use std::time::Duration;
 
 use axum::serve::Listener;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpListener;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, Sleep};
 
-/// How many connections may be open at once. Others wait in the system's queue, where they take no descriptor.
-const MAX_CONNECTIONS: usize = 64;
+use super::tls::{Stream, Tls};
 
-/// How long a connection stays open after it was accepted or last answered. What the client sends does not extend
-/// this, or a client could hold the connection by sending a byte at a time.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(5);
+/// How much of a port its clients may hold.
+#[derive(Clone, Copy)]
+pub(crate) struct Limits {
+    /// How many connections may be open at once. Others wait in the system's queue, where they take no descriptor.
+    pub(crate) connections: usize,
+    /// How long a connection stays open after it was accepted or last answered. What the client sends does not extend
+    /// this, or a client could hold the connection by sending a byte at a time.
+    pub(crate) idle_timeout: Duration,
+}
 
 pub(super) struct LimitedListener {
     listener: TcpListener,
+    tls: Option<Tls>,
     permits: Arc<Semaphore>,
+    idle_timeout: Duration,
 }
 
 pub(super) struct Connection {
-    stream: TcpStream,
+    stream: Box<dyn Stream>,
     deadline: Pin<Box<Sleep>>,
+    idle_timeout: Duration,
     _permit: Option<OwnedSemaphorePermit>,
 }
 
+impl Limits {
+    /// For the console of a script, whose requests are all answered at once.
+    pub(crate) const SCRIPT: Self = Self { connections: 64, idle_timeout: Duration::from_secs(5) };
+    /// For a server, where a request may wait for a statement.
+    pub(crate) const SERVER: Self = Self { connections: 1024, idle_timeout: Duration::from_secs(60) };
+}
+
 impl LimitedListener {
-    pub(super) fn new(listener: TcpListener) -> Self {
-        Self { listener, permits: Arc::new(Semaphore::new(MAX_CONNECTIONS)) }
+    pub(super) fn new(listener: TcpListener, tls: Option<Tls>, limits: Limits) -> Self {
+        Self {
+            listener,
+            tls,
+            permits: Arc::new(Semaphore::new(limits.connections)),
+            idle_timeout: limits.idle_timeout,
+        }
+    }
+
+    async fn accept_stream(&mut self) -> (Box<dyn Stream>, SocketAddr) {
+        loop {
+            let (stream, address) = Listener::accept(&mut self.listener).await;
+            // Without this, an answer only takes longer.
+            let _ = stream.set_nodelay(true);
+            let Some(tls) = &self.tls else { return (Box::new(stream), address) };
+            match tls.wrap(stream) {
+                Ok(stream) => return (stream, address),
+                Err(cause) => tracing::warn!("cannot start TLS with {address}: {cause}"),
+            }
+        }
     }
 }
 
@@ -43,11 +76,10 @@ impl Listener for LimitedListener {
 
     async fn accept(&mut self) -> (Connection, SocketAddr) {
         let permit = self.permits.clone().acquire_owned().await.ok();
-        let (stream, address) = Listener::accept(&mut self.listener).await;
-        (
-            Connection { stream, deadline: Box::pin(tokio::time::sleep(IDLE_TIMEOUT)), _permit: permit },
-            address,
-        )
+        let (stream, address) = self.accept_stream().await;
+        let idle_timeout = self.idle_timeout;
+        let deadline = Box::pin(tokio::time::sleep(idle_timeout));
+        (Connection { stream, deadline, idle_timeout, _permit: permit }, address)
     }
 
     fn local_addr(&self) -> io::Result<SocketAddr> {
@@ -90,7 +122,8 @@ impl AsyncWrite for Connection {
     ) -> Poll<io::Result<usize>> {
         let poll = Pin::new(&mut self.stream).poll_write(context, bytes);
         if poll.is_ready() {
-            self.deadline.as_mut().reset(Instant::now() + IDLE_TIMEOUT);
+            let deadline = Instant::now() + self.idle_timeout;
+            self.deadline.as_mut().reset(deadline);
         }
         self.with_deadline(poll, context)
     }

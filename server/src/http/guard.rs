@@ -1,4 +1,4 @@
-//! Who may talk to the console, and what a browser may do with its answers.
+//! Who may talk to the console or the gateway, and what a browser may do with its answers.
 //!
 //! On loopback the danger is another site's page in the user's own browser. It could read the console under a name of
 //! its own that resolves to 127.0.0.1, which the `Host` header gives away; or send it writes, which `Origin` does.
@@ -14,7 +14,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use subtle::ConstantTimeEq;
 use tamias_table_api::internal::ConsoleOptions;
 
-use super::ErrorResponse;
+use super::{ErrorResponse, Role};
 
 const SECURITY_HEADERS: [(HeaderName, &str); 4] = [
     (
@@ -27,18 +27,23 @@ const SECURITY_HEADERS: [(HeaderName, &str); 4] = [
     (header::REFERRER_POLICY, "same-origin"),
 ];
 
-pub(super) async fn admit(State(options): State<ConsoleOptions>, request: Request, next: Next) -> Response {
+pub(super) async fn admit(
+    State((role, options)): State<(Role, ConsoleOptions)>,
+    request: Request,
+    next: Next,
+) -> Response {
     let headers = request.headers();
-    let forbidden = |why: &str| ErrorResponse(StatusCode::FORBIDDEN, why.to_owned()).into_response();
+    let forbidden =
+        |why: &str| ErrorResponse(StatusCode::FORBIDDEN, format!("{} {why}", role.name())).into_response();
     let host = text(headers, header::HOST).unwrap_or_default();
     let mut response = if options.address.is_loopback() && !is_loopback(host) {
-        forbidden("the console answers only to localhost and to loopback addresses")
+        forbidden("answers only to localhost and to loopback addresses")
     } else if !request.method().is_safe() && is_cross_origin(headers, host) {
-        forbidden("the console takes no writes from another site's page")
+        forbidden("takes no writes from another site's page")
     } else if options.token.as_ref().is_some_and(|token| !has_token(headers, token)) {
         let refusal = ErrorResponse(
             StatusCode::UNAUTHORIZED,
-            "the console needs its token, as a bearer token or a password".to_owned(),
+            format!("{} needs its token, as a bearer token or a password", role.name()),
         );
         ([(header::WWW_AUTHENTICATE, "Basic realm=\"Tamias\"")], refusal).into_response()
     } else {

@@ -12,9 +12,8 @@ use reedline::{
 use tamias_table_api::{Error, Result, TableEnvironment, split_script};
 
 use super::Command;
-use super::complete::Completions;
 use super::history::History;
-use super::syntax::Colours;
+use super::syntax::{Colours, Completions};
 use crate::screen::{self, TerminalGuard};
 
 const MENU: &str = "completions";

@@ -1,6 +1,5 @@
 //! The interactive shell. A query runs in the foreground, and an `INSERT` in the background.
 
-mod complete;
 mod editor;
 mod help;
 mod history;

@@ -71,6 +71,11 @@ impl Jars {
         Ok(())
     }
 
+    /// Adds jars as another session's [`added`](Self::added) has given them.
+    pub(crate) fn extend(&self, jars: &[String]) {
+        self.0.lock().extend_from_slice(jars);
+    }
+
     pub(crate) fn added(&self) -> Vec<String> {
         self.0.lock().clone()
     }

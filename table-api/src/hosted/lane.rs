@@ -3,6 +3,7 @@
 //! A task is a thread, so tasks run their functions in parallel, and each has instances of its own, as in Flink.
 
 use std::cell::RefCell;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -29,6 +30,7 @@ pub(super) struct Host {
     /// The process of all lanes, if the program has one.
     shared: Mutex<Option<Arc<Process>>>,
     idle: Mutex<Vec<Connection>>,
+    is_released: AtomicBool,
 }
 
 /// One request at a time goes through it. After a request that was not answered it is of no more use.
@@ -45,7 +47,12 @@ struct Connection {
 
 impl Host {
     pub(super) fn new(program: Program) -> Self {
-        Self { program, shared: Mutex::default(), idle: Mutex::default() }
+        Self {
+            program,
+            shared: Mutex::default(),
+            idle: Mutex::default(),
+            is_released: AtomicBool::new(false),
+        }
     }
 
     /// The lane of the current thread. A process starts if that needs one.
@@ -60,6 +67,13 @@ impl Host {
             lanes.push(Arc::downgrade(&lane));
             Ok(lane)
         })
+    }
+
+    /// Lets go of the processes, each of which ends with its last lane.
+    pub(super) fn release(&self) {
+        self.is_released.store(true, Ordering::SeqCst);
+        self.idle.lock().clear();
+        *self.shared.lock() = None;
     }
 
     fn connect(&self) -> Result<Connection> {
@@ -132,7 +146,7 @@ impl Lane {
 impl Drop for Lane {
     fn drop(&mut self) {
         let mut idle = self.host.idle.lock();
-        if idle.len() < MOST_IDLE {
+        if idle.len() < MOST_IDLE && !self.host.is_released.load(Ordering::SeqCst) {
             idle.extend(self.connection.get_mut().take());
         }
     }

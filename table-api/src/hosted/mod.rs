@@ -1,6 +1,6 @@
 //! Java and Python functions, which run in other processes.
 //!
-//! An engine has one JVM, which uses Flink's own classes to type and convert, and a Python process for each thread that
+//! An engine has one JVM, and on a server each session and each job has its own. It uses Flink's own classes to type and convert, and a Python process for each thread that
 //! calls Python. None starts before a statement calls such a function, and each ends with this process. They keep nothing that a
 //! checkpoint needs, so a job that restarts simply gets a new one.
 //!
@@ -46,6 +46,11 @@ pub(crate) struct SessionFunctions {
 }
 
 impl Hosts {
+    /// Ends the processes that are only kept for later.
+    pub(crate) fn release(&self) {
+        self.0.lock().drain(..).for_each(|host| host.release());
+    }
+
     fn host(&self, program: Program) -> Arc<Host> {
         let mut hosts = self.0.lock();
         let known = hosts.iter().position(|host| host.program == program);

@@ -20,6 +20,7 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, Sender, unbounded};
 use itertools::Itertools;
 use parking_lot::Mutex;
+use tamias_runtime::internal::options::is_allowed;
 use tamias_runtime::{Error, ErrorKind, Result};
 use tempfile::TempDir;
 
@@ -31,6 +32,22 @@ pub(super) const POLL: Duration = Duration::from_millis(50);
 const KEPT_LINES: usize = 12;
 /// What a function prints without a line's end is logged in pieces of this size.
 const LONGEST_LINE: u64 = 1 << 16;
+
+/// The variables that Java and Python need in order to run, which a host has whatever its server's sessions may read.
+const BASIC_VARIABLES: [&str; 12] = [
+    "HOME",
+    "JAVA_HOME",
+    "LANG",
+    "LC_ALL",
+    "LC_CTYPE",
+    "LD_LIBRARY_PATH",
+    "PATH",
+    "PYTHONHOME",
+    "PYTHONPATH",
+    "TMPDIR",
+    "TZ",
+    "VIRTUAL_ENV",
+];
 
 /// How to start a host.
 #[derive(PartialEq)]
@@ -92,6 +109,8 @@ impl Process {
             .args(&program.flags)
             .args(program.sources.first().map(|(name, _)| folder.path().join(name)))
             .args(&program.arguments)
+            .env_clear()
+            .envs(std::env::vars_os().filter(|(name, _)| is_inherited(&name.to_string_lossy())))
             .stdin(OwnedFd::from(its_socket))
             .stdout(its_output.try_clone()?)
             .stderr(its_output)
@@ -281,4 +300,8 @@ fn log_lines(language: &str, output: PipeReader, inbox: &Mutex<Inbox>) {
             tracing::info!("{language}: {line}");
         }
     }
+}
+
+fn is_inherited(variable: &str) -> bool {
+    is_allowed(variable) || BASIC_VARIABLES.contains(&variable)
 }

@@ -2,8 +2,9 @@
 
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr};
+use std::path::PathBuf;
 
-use tamias_runtime::options::{AnyOption, ConfigOption, Options, parse};
+use tamias_runtime::options::{AnyOption, ConfigOption, Options, local_path, parse};
 use tamias_runtime::time::TimeZone;
 use tamias_runtime::{Error, Result};
 use tracing::Level;
@@ -17,7 +18,7 @@ pub(crate) const REST_PORT: ConfigOption<u16> = ConfigOption {
     doc: "The port on which the `tamias` command serves its [console](console.md). Zero is any that is free. If `execution.target` is `remote`, it is the cluster's, by default 8081.",
 };
 
-const BIND_ADDRESS: ConfigOption<IpAddr> = ConfigOption {
+pub(super) const BIND_ADDRESS: ConfigOption<IpAddr> = ConfigOption {
     key: "rest.bind-address",
     default: Some("127.0.0.1"),
     parse: |text| match text.trim() {
@@ -27,7 +28,7 @@ const BIND_ADDRESS: ConfigOption<IpAddr> = ConfigOption {
     doc: "The address on which the console listens. Any but a loopback address needs `tamias.console.token`.",
 };
 
-const TOKEN: ConfigOption<String> = ConfigOption {
+pub(crate) const TOKEN: ConfigOption<String> = ConfigOption {
     key: "tamias.console.token",
     default: None,
     parse: |text| match text.len() >= 16 && text.bytes().all(|byte| byte.is_ascii_graphic()) {
@@ -35,6 +36,19 @@ const TOKEN: ConfigOption<String> = ConfigOption {
         false => Err("16 or more ASCII characters without spaces".to_owned()),
     },
     doc: "What every request to the console must carry, as a bearer token or as the password of any user.",
+};
+
+const CERTIFICATE: ConfigOption<PathBuf> = ConfigOption {
+    key: "tamias.console.tls.certificate",
+    default: None,
+    parse: |text| local_path(text).map_err(|_| "the path of a file".to_owned()),
+    doc: "A PEM file of a certificate and its chain, with which the console and the SQL gateway speak only HTTPS.",
+};
+
+const PRIVATE_KEY: ConfigOption<PathBuf> = ConfigOption {
+    key: "tamias.console.tls.key",
+    doc: "A PEM file of that certificate's private key, without a passphrase.",
+    ..CERTIFICATE
 };
 
 const RESULT_MODE: ConfigOption<ResultMode> = ConfigOption {
@@ -79,8 +93,17 @@ const LOG_FORMAT: ConfigOption<bool> = ConfigOption {
     doc: "`text`, or `json` for one object on each line.",
 };
 
-pub(crate) const OPTIONS: &[&dyn AnyOption] =
-    &[&REST_PORT, &BIND_ADDRESS, &TOKEN, &RESULT_MODE, &MAX_TABLE_ROWS, &LOG_LEVEL, &LOG_FORMAT];
+pub(crate) const OPTIONS: &[&dyn AnyOption] = &[
+    &REST_PORT,
+    &BIND_ADDRESS,
+    &TOKEN,
+    &CERTIFICATE,
+    &PRIVATE_KEY,
+    &RESULT_MODE,
+    &MAX_TABLE_ROWS,
+    &LOG_LEVEL,
+    &LOG_FORMAT,
+];
 
 /// Where a console listens, and whom it lets in.
 #[derive(Clone, PartialEq, Eq)]
@@ -92,6 +115,18 @@ pub struct ConsoleOptions {
     pub port: u16,
     /// `tamias.console.token`. There is one unless the address is a loopback address.
     pub token: Option<String>,
+    /// With these, it speaks HTTPS.
+    pub tls: Option<TlsFiles>,
+}
+
+/// The PEM files of a server's identity.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TlsFiles {
+    /// `tamias.console.tls.certificate`.
+    pub certificate: PathBuf,
+    /// `tamias.console.tls.key`.
+    pub key: PathBuf,
 }
 
 /// How a shell shows a query.
@@ -140,7 +175,16 @@ impl ConsoleOptions {
             return Err(Error::invalid_option(message)
                 .help(format!("SET '{}' = '${{env:CONSOLE_TOKEN}}'", TOKEN.key)));
         }
-        Ok(Some(Self { address, port, token }))
+        Ok(Some(Self { address, port, token, tls: TlsFiles::read(options)? }))
+    }
+}
+
+impl TlsFiles {
+    pub(super) fn read(options: &Options) -> Result<Option<Self>> {
+        if options.text(CERTIFICATE.key).or(options.text(PRIVATE_KEY.key)).is_none() {
+            return Ok(None);
+        }
+        Ok(Some(Self { certificate: options.get(&CERTIFICATE)?, key: options.get(&PRIVATE_KEY)? }))
     }
 }
 

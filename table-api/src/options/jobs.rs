@@ -20,6 +20,13 @@ pub(crate) const PIPELINE_NAME: ConfigOption<String> = ConfigOption {
     doc: "Names jobs where `job.name` is unset or blank.",
 };
 
+pub(crate) const REPLACE: ConfigOption<bool> = ConfigOption {
+    key: "tamias.job.replace",
+    default: Some("false"),
+    parse: parse::boolean,
+    doc: "Whether an `INSERT` on a [server](server.md#editing-a-job) takes the place of its job while that runs. `--replace` sets it.",
+};
+
 pub(crate) const DML_SYNC: ConfigOption<bool> = ConfigOption {
     key: "table.dml-sync",
     default: Some("false"),
@@ -90,6 +97,7 @@ const SQL_DIALECT: ConfigOption<()> = ConfigOption {
 pub(super) const OPTIONS: &[&dyn AnyOption] = &[
     &JOB_NAME,
     &PIPELINE_NAME,
+    &REPLACE,
     &DML_SYNC,
     &BATCH_SIZE,
     &DEAD_LETTER_PATH,

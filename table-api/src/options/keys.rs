@@ -7,7 +7,7 @@ use tamias_runtime::{Error, Result};
 
 use super::older_names::{OLDER_NAMES, current_name, is_as_if_unset};
 use super::target::is_for_the_cluster;
-use super::{Target, client, fault_tolerance, functions, jobs, target};
+use super::{Target, client, fault_tolerance, functions, jobs, server, target};
 
 /// Keys, and prefixes that end in a dot or dash, that tune a JVM, a cluster or Flink's optimizer. They cannot
 /// change a result.
@@ -78,6 +78,9 @@ const TUNING: &[&str] = &[
     "pipeline.vertex-",
     "sql-client.verbose",
     "sql-client.display.",
+    "sql-gateway.session.check-interval",
+    "sql-gateway.session.plan-cache.",
+    "sql-gateway.worker.",
     "table.exec.async-",
     "table.exec.disabled-operators",
     "table.exec.operator-fusion-codegen.",
@@ -126,6 +129,7 @@ pub fn all() -> impl Iterator<Item = &'static dyn AnyOption> {
     jobs::OPTIONS
         .iter()
         .chain(client::OPTIONS)
+        .chain(server::OPTIONS)
         .chain(target::OPTIONS)
         .chain(fault_tolerance::OPTIONS)
         .chain(functions::OPTIONS)

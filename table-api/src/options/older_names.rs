@@ -35,7 +35,7 @@ pub(super) const OLDER_NAMES: &[(&str, &str)] = &[
 ];
 
 /// Today's name of the option `key`.
-pub(super) fn current_name(key: &str) -> &str {
+pub(crate) fn current_name(key: &str) -> &str {
     OLDER_NAMES.iter().find(|(older, _)| *older == key).map_or(key, |(_, current)| current)
 }
 

@@ -10,6 +10,7 @@ use std::time::Duration;
 use parking_lot::{Condvar, Mutex};
 use serde::Deserialize;
 use serde_json::{Value, json};
+use tamias_runtime::internal::ErrorExt;
 use tamias_runtime::internal::connector::cluster_path;
 use tamias_runtime::internal::options::hide_secrets;
 use tamias_runtime::job::JobStatus;
@@ -129,7 +130,7 @@ impl RemoteJob {
             drop(process);
         };
         let thread = std::thread::Builder::new().name("tamias-remote".to_owned());
-        thread.spawn(follow).map(|_| job).map_err(|cause| Error::io("cannot start a thread", &cause))
+        thread.spawn(follow).map(|_| job).map_err(Error::no_thread)
     }
 
     pub(crate) fn id(&self) -> &str {

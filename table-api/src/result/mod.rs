@@ -1,6 +1,7 @@
 //! What a statement answers.
 
 pub(crate) mod collect;
+mod inner;
 pub(crate) mod row;
 mod stream;
 mod tableau;
@@ -17,6 +18,7 @@ use tamias_runtime::time::TimeZone;
 use tamias_runtime::types::Field;
 use tamias_runtime::{ChangeBatch, ChangelogMode, Result};
 
+pub use self::inner::{TableResultExt, TextRow};
 pub use self::row::Row;
 pub use self::stream::{Batches, Rows};
 use crate::job::JobClient;
@@ -123,6 +125,18 @@ impl TableResult {
 
     pub(crate) fn of_rows(rows: &TextRows, options: &Options) -> Result<Self> {
         Self::new(rows.fields.clone(), Batches::ready(rows.to_batch()?.into()), None, options)
+    }
+
+    /// The list that `SET` gives of `listed`.
+    pub(crate) fn of_options(listed: &Options, options: &Options) -> Result<Self> {
+        let shown = listed.without_secrets();
+        Self::of_rows(&TextRows::new(["key", "value"], shown.iter().map(<[&str; 2]>::from)), options)
+    }
+
+    /// What a SQL gateway answers to an `INSERT`.
+    pub(crate) fn of_job_id(job: JobClient, options: &Options) -> Result<Self> {
+        let result = Self::of_rows(&TextRows::single("job id", job.id()), options)?;
+        Ok(Self { job: Some(job), ..result })
     }
 
     pub(crate) fn of_insert(

@@ -9,6 +9,7 @@ use tamias_runtime::time::TimeZone;
 use tamias_runtime::types::Field;
 use tamias_runtime::{ChangeBatch, Result};
 
+use super::inner::as_strings;
 use super::row::{Row, TextBatch};
 use crate::job::JobClient;
 
@@ -19,6 +20,15 @@ pub struct Batches {
     ready: Option<ChangeBatch>,
     /// The query, until its end has been read.
     query: Option<RunningQuery>,
+    /// The result of another process, in place of both.
+    texts: Option<Texts>,
+}
+
+/// Batches whose columns are all strings.
+#[derive(Debug)]
+struct Texts {
+    batches: Receiver<Result<ChangeBatch>>,
+    is_query: bool,
 }
 
 #[derive(Debug)]
@@ -34,30 +44,31 @@ impl Batches {
     }
 
     pub(super) fn ready(batch: ChangeBatch) -> Self {
-        Self { ready: Some(batch), query: None }
+        Self { ready: Some(batch), query: None, texts: None }
     }
 
     pub(super) fn of_query(batches: Receiver<ChangeBatch>, job: JobClient) -> Self {
-        Self { ready: None, query: Some(RunningQuery { batches, job }) }
+        Self { ready: None, query: Some(RunningQuery { batches, job }), texts: None }
+    }
+
+    pub(super) fn of_texts(batches: Receiver<Result<ChangeBatch>>, is_query: bool) -> Self {
+        Self { ready: None, query: None, texts: Some(Texts { batches, is_query }) }
     }
 
     pub(super) fn is_query(&self) -> bool {
-        self.query.is_some()
+        self.query.is_some() || self.texts.as_ref().is_some_and(|texts| texts.is_query)
     }
 
     /// Without a deadline, it waits for as long as it takes.
     fn next_before(&mut self, deadline: Option<Instant>) -> Poll<Option<Result<ChangeBatch>>> {
+        if let Some(texts) = &self.texts {
+            return receive(&texts.batches, deadline);
+        }
         let Some(RunningQuery { batches, job }) = &self.query else {
             return Poll::Ready(self.ready.take().map(Ok));
         };
-        let received = match deadline {
-            Some(deadline) => batches.recv_deadline(deadline),
-            None => batches.recv().map_err(RecvTimeoutError::from),
-        };
-        match received {
-            Ok(batch) => return Poll::Ready(Some(Ok(batch))),
-            Err(RecvTimeoutError::Timeout) => return Poll::Pending,
-            Err(RecvTimeoutError::Disconnected) => {}
+        if let Some(batch) = ready!(receive(batches, deadline)) {
+            return Poll::Ready(Some(Ok(batch)));
         }
         let outcome = match deadline {
             Some(deadline) => job.wait_timeout(deadline.saturating_duration_since(Instant::now())),
@@ -117,7 +128,9 @@ impl Rows {
     fn next_before(&mut self, deadline: Option<Instant>) -> Poll<Option<Result<Row>>> {
         while self.is_between_batches() {
             let Some(batch) = ready!(self.batches.next_before(deadline)) else { return Poll::Ready(None) };
-            self.current = Some(Arc::new(TextBatch::new(batch?, &self.fields, self.zone)?));
+            let strings = self.batches.texts.as_ref().map(|_| as_strings(&self.fields));
+            let fields = strings.as_ref().unwrap_or(&self.fields);
+            self.current = Some(Arc::new(TextBatch::new(batch?, fields, self.zone)?));
             self.next_row = 0;
         }
         self.next_row += 1;
@@ -138,5 +151,17 @@ fn wait_for<T>(mut poll: impl FnMut() -> Poll<T>) -> T {
         if let Poll::Ready(value) = poll() {
             return value;
         }
+    }
+}
+
+/// The channel's next item, or `None` once it has closed.
+fn receive<T>(channel: &Receiver<T>, deadline: Option<Instant>) -> Poll<Option<T>> {
+    let received = match deadline {
+        Some(deadline) => channel.recv_deadline(deadline),
+        None => channel.recv().map_err(RecvTimeoutError::from),
+    };
+    match received {
+        Err(RecvTimeoutError::Timeout) => Poll::Pending,
+        received => Poll::Ready(received.ok()),
     }
 }

@@ -16,10 +16,10 @@ use tamias_runtime::types::TypeKind;
 use tamias_runtime::{ChangelogMode, Error, Result};
 
 use super::StatementSet;
-use crate::config::{EnvironmentSettings, TableConfig, TableConfigExt};
+use crate::config::{EnvironmentSettings, TableConfig, savepoint_dir};
 use crate::engine::{Engine, SessionId};
 use crate::fault_tolerance::{CheckpointedJobs, saved_columns};
-use crate::hosted::SessionFunctions;
+use crate::hosted::{Hosts, SessionFunctions};
 use crate::job::JobClient;
 use crate::program_table::{ProgramTable, ProgramTables, TableSender};
 use crate::result::TableResult;
@@ -32,11 +32,11 @@ pub struct TableEnvironment(pub(crate) Arc<Session>);
 
 pub(crate) struct Session {
     pub(super) engine: Engine,
-    pub(super) id: SessionId,
+    pub(crate) id: SessionId,
     config: TableConfig,
     pub(crate) planner: Mutex<Planner>,
     pub(crate) checkpointed_jobs: Mutex<CheckpointedJobs>,
-    pub(super) functions: Arc<SessionFunctions>,
+    pub(crate) functions: Arc<SessionFunctions>,
     /// What `sql_update` has gathered.
     buffered: Mutex<Vec<Insert>>,
     program_tables: Arc<ProgramTables>,
@@ -45,20 +45,24 @@ pub(crate) struct Session {
 impl Engine {
     /// A new session, with the built-in connectors and functions. Its jobs go on when it is dropped.
     pub fn create_session(&self) -> TableEnvironment {
+        self.create_session_with(self.settings.config.fork(), self.hosts.clone())
+    }
+
+    pub(crate) fn create_session_with(&self, config: TableConfig, hosts: Arc<Hosts>) -> TableEnvironment {
         let program_tables = Arc::new(ProgramTables::new());
         let mut connectors = ConnectorRegistry::default();
         tamias_connectors::register_builtin(&mut connectors);
         connectors.register(program_tables.clone());
-        let EnvironmentSettings { catalog, database, config } = &self.settings;
+        let EnvironmentSettings { catalog, database, .. } = &self.settings;
         let mut planner = Planner::with_catalogs(self.catalogs.clone(), catalog, database, connectors);
         planner.set_batch_runner(crate::batch::results);
         planner.set_saved_columns_reader(Some(saved_columns));
-        let functions = Arc::new(SessionFunctions::new(self.hosts.clone()));
+        let functions = Arc::new(SessionFunctions::new(hosts));
         planner.set_function_loader(functions.clone());
         TableEnvironment(Arc::new(Session {
             engine: self.clone(),
             id: self.next_session_id(),
-            config: config.fork(),
+            config,
             planner: Mutex::new(planner),
             checkpointed_jobs: Mutex::default(),
             functions,
@@ -191,13 +195,7 @@ impl TableEnvironment {
             Operation::Query(query) => return self.submit_query(query, options),
             Operation::Insert(inserts) => return self.submit_inserts(&inserts, options),
             Operation::Rows(rows) => return TableResult::of_rows(&rows, options),
-            Operation::ShowOptions => {
-                let as_set = self.config().as_set().without_secrets();
-                return TableResult::of_rows(
-                    &TextRows::new(["key", "value"], as_set.iter().map(<[&str; 2]>::from)),
-                    options,
-                );
-            }
+            Operation::ShowOptions => return TableResult::of_options(&self.config().as_set(), options),
             Operation::ShowJobs(id) => {
                 let jobs =
                     id.map_or_else(|| Ok(self.0.engine.jobs()), |id| self.job(&id).map(|job| vec![job]))?;
@@ -219,7 +217,7 @@ impl TableEnvironment {
             Operation::Reset(Some(key)) => self.config().reset(&key),
             Operation::Reset(None) => self.config().reset_all(),
             Operation::StopJob { id, with_savepoint: true, with_drain, .. } => {
-                let path = self.job(&id)?.stop_with_savepoint(self.config().savepoint_dir()?, with_drain)?;
+                let path = self.job(&id)?.stop_with_savepoint(savepoint_dir(options)?, with_drain)?;
                 return TableResult::of_rows(
                     &TextRows::single("savepoint path", path.to_string_lossy()),
                     options,

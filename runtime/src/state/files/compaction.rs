@@ -14,6 +14,7 @@ use super::file::Counts;
 use super::run::Run;
 use super::{Content, FileWriter, MergedCursor, Record, RecordId, RunRef, StateFile, Table};
 use crate::connector::cancelled;
+use crate::error::ErrorExt;
 use crate::error::catching_panics;
 use crate::{Error, Result};
 
@@ -61,7 +62,7 @@ impl Table {
         let flag = is_abandoned.clone();
         let run = move || catching_panics(|| merge(&inputs, writer, first == 0, &flag));
         let thread = thread::Builder::new().name("tamias-merge".to_owned()).spawn(run);
-        let thread = thread.map_err(|cause| Error::io("cannot start a thread", &cause))?;
+        let thread = thread.map_err(Error::no_thread)?;
         self.merges.push(Merge { runs, is_abandoned, thread: Some(thread) });
         Ok(())
     }

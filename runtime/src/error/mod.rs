@@ -1,5 +1,7 @@
 //! The one error type of Tamias: what is wrong, where, and what to do next.
 
+pub(crate) mod report;
+
 use std::fmt::{self, Display};
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -353,6 +355,9 @@ pub(crate) fn are_opposites(one: &str, other: &str) -> bool {
 
 /// What the other crates of Tamias need of an [`Error`].
 pub trait ErrorExt {
+    /// The error for a thread that the system has not started.
+    fn no_thread(cause: io::Error) -> Self;
+
     /// As [`help`](Error::help), unless it says that already.
     #[must_use]
     fn or_help(self, help: impl Into<String>) -> Self;
@@ -385,6 +390,10 @@ pub trait ErrorExt {
 }
 
 impl ErrorExt for Error {
+    fn no_thread(cause: io::Error) -> Self {
+        Self::io("cannot start a thread", &cause)
+    }
+
     fn about_missing(mut self, missing: Missing) -> Self {
         self.0.missing = Some(missing);
         self

@@ -1,20 +1,40 @@
 //! What Tab offers: keywords, tables, columns and functions; and in quotes, options and the ids of jobs.
 
+pub(crate) mod pieces;
+
 use itertools::Itertools;
-use reedline::{Completer, CompletionResult, Span, Suggestion};
-use tamias_server::internal::is_live;
+use tamias_table_api::internal::TableEnvironmentExt;
 use tamias_table_api::types::quote_identifier;
 use tamias_table_api::{TableEnvironment, option};
 
-use super::syntax::{Kind, Piece, is_keyword, is_of_word, keywords, pieces};
+use self::pieces::{Kind, Piece, is_keyword, is_of_word, keywords, pieces};
+use crate::monitor::is_live;
+
+/// Until a statement names a table, the columns of so many are offered.
+const MOST_GUESSED_TABLES: usize = 20;
 
 /// The words that a table's name follows.
 const BEFORE_TABLES: [&str; 7] = ["FROM", "JOIN", "INTO", "OVERWRITE", "TABLE", "VIEW", "DESCRIBE"];
 
-pub(super) struct Completions(pub(super) TableEnvironment);
+/// What may stand at a place in a statement.
+#[non_exhaustive]
+pub struct Completion {
+    /// The offset of the first byte that a candidate replaces. It replaces all from there to the cursor.
+    pub start: usize,
+    /// The likeliest come first.
+    pub candidates: Vec<String>,
+}
 
-impl Completer for Completions {
-    fn complete(&mut self, sql: &str, cursor: usize) -> CompletionResult {
+/// What a session knows of, for completing its statements.
+struct Completions<'a>(&'a TableEnvironment);
+
+/// What may stand before the byte `cursor` of `sql`, in the session of `tables`.
+pub fn complete(tables: &TableEnvironment, sql: &str, cursor: usize) -> Completion {
+    Completions(tables).complete(sql, cursor)
+}
+
+impl Completions<'_> {
+    fn complete(&self, sql: &str, cursor: usize) -> Completion {
         let all = pieces(sql).collect_vec();
         let at =
             all.iter().position(|piece| piece.start < cursor && cursor <= piece.start + piece.text.len());
@@ -41,9 +61,14 @@ impl Completer for Completions {
             (_, [_]) if follows(&["SET", "RESET"]) => {
                 option::all().map(|option| format!("'{}'", option.key())).sorted().collect()
             }
-            _ if follows(&["JOB"]) => {
-                self.0.jobs().iter().filter(|job| is_live(job)).map(|job| format!("'{}'", job.id())).collect()
-            }
+            _ if follows(&["JOB"]) => self
+                .0
+                .engine()
+                .jobs()
+                .iter()
+                .filter(|job| is_live(job))
+                .map(|job| format!("'{}'", job.id()))
+                .collect(),
             (Some(Kind::Text), _) => Vec::new(),
             (_, [.., qualifier, dot]) if dot.text == "." => self.within(qualifier, &statement),
             _ if follows(&BEFORE_TABLES) && typed.is_empty() => self.names("SHOW TABLES"),
@@ -54,16 +79,13 @@ impl Completer for Completions {
         };
         let bare = |text: &str| text.trim_start_matches(['`', '\'']).to_lowercase();
         let matching = candidates.into_iter().filter(|candidate| bare(candidate).starts_with(&bare(typed)));
-        let suggestion =
-            |value| Suggestion { value, span: Span::new(start, cursor), ..Suggestion::default() };
-        // A name with a control character could steer the terminal.
-        CompletionResult::fresh(
-            matching.filter(|name| !name.contains(char::is_control)).unique().map(suggestion).collect_vec(),
-        )
+        // A name with a control character could steer a terminal.
+        Completion {
+            start,
+            candidates: matching.filter(|name| !name.contains(char::is_control)).unique().collect(),
+        }
     }
-}
 
-impl Completions {
     /// The columns of the statement's tables come first. Until it names one, all tables are its own.
     fn anywhere(&self, typed: &str, statement: &[Piece<'_>]) -> Vec<String> {
         if statement.is_empty() {
@@ -74,7 +96,7 @@ impl Completions {
             .iter()
             .filter(|table| statement.iter().any(|piece| is_same(piece.text, table)))
             .collect_vec();
-        let own = if named.is_empty() { tables.iter().collect() } else { named };
+        let own = if named.is_empty() { tables.iter().take(MOST_GUESSED_TABLES).collect() } else { named };
         let columns = own.into_iter().flat_map(|table| self.columns(table)).collect_vec();
         let functions = self.first_column("SHOW FUNCTIONS");
         let functions = functions.into_iter().filter(|name| name.chars().all(is_of_word));

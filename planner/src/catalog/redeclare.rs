@@ -1,0 +1,118 @@
+//! A `CREATE` whose name is taken, where a script is run again against a catalog that has outlasted it.
+//!
+//! Each method returns whether it has dealt with the statement. If not, that goes its usual way.
+
+use std::fmt::Display;
+
+use tamias_runtime::catalog::CatalogFunction;
+use tamias_runtime::connector::ConnectorRegistry;
+use tamias_runtime::{Error, Result};
+
+use super::databases::{database_of, new_catalog};
+use super::functions::permanent_function;
+use super::registry::Registered;
+use super::{CatalogManager, Object, single_part};
+use crate::config::{REDECLARE, Redeclare};
+use crate::parser::{ObjectKind, Properties, Target};
+
+impl Redeclare {
+    pub(crate) fn applies_to(self, target: &Target) -> bool {
+        self != Self::Never && !target.is_temporary && !target.is_conditional
+    }
+
+    /// Has `replace` replace what has the name, unless that `is_same` or is not to be replaced.
+    fn settle(
+        self,
+        kind: ObjectKind,
+        name: &dyn Display,
+        is_same: bool,
+        replace: impl FnOnce() -> Result<()>,
+    ) -> Result<bool> {
+        match self {
+            _ if is_same => Ok(true),
+            Self::Always => replace().map(|()| true),
+            _ => Err(Error::invalid_query(format!(
+                "the {kind} `{name}` already exists, with another definition"
+            ))
+            .help(format!(
+                "to replace it, give --replace or SET '{}' = 'always'; or use another name",
+                REDECLARE.key
+            ))),
+        }
+    }
+}
+
+impl CatalogManager {
+    pub(crate) fn redeclare_object(
+        &mut self,
+        target: &Target,
+        object: &Object,
+        rule: Redeclare,
+    ) -> Result<bool> {
+        if !rule.applies_to(target) {
+            return Ok(false);
+        }
+        let id = self.current.qualify(&target.name)?;
+        let Some(old) = self.find_permanent(&id)?.filter(|old| old.kind() == object.kind()) else {
+            return Ok(false);
+        };
+        let is_same = old.to_stored() == object.to_stored();
+        rule.settle(old.kind(), &id, is_same, || self.alter(&id, target, object.clone()))
+            .map_err(|error| error.at(target.name.span()))
+    }
+
+    pub(crate) fn redeclare_function(
+        &self,
+        target: &Target,
+        function: &CatalogFunction,
+        rule: Redeclare,
+    ) -> Result<bool> {
+        if !rule.applies_to(target) {
+            return Ok(false);
+        }
+        let id = self.function_id(target)?;
+        let Some(old) = permanent_function(&self.registry, &id)? else { return Ok(false) };
+        rule.settle(ObjectKind::Function, &id, old == *function, || {
+            self.registry.ask(&id.path.catalog, |catalog| {
+                catalog.drop_function(&id.path.database, &id.name)?;
+                catalog.create_function(&id.path.database, &id.name, function.clone())
+            })
+        })
+    }
+
+    pub(crate) fn redeclare_database(
+        &self,
+        target: &Target,
+        properties: &Properties,
+        rule: Redeclare,
+    ) -> Result<bool> {
+        if !rule.applies_to(target) {
+            return Ok(false);
+        }
+        let path = self.current.database(&target.name)?;
+        let Some(old) = self.find_database(&path)? else { return Ok(false) };
+        let new = database_of(properties.clone());
+        rule.settle(ObjectKind::Database, &path, old == new, || {
+            self.registry.ask(&path.catalog, |catalog| catalog.alter_database(&path.database, new))
+        })
+    }
+
+    pub(crate) fn redeclare_catalog(
+        &self,
+        target: &Target,
+        properties: &Properties,
+        types: &ConnectorRegistry,
+        rule: Redeclare,
+    ) -> Result<bool> {
+        let name = single_part(&target.name)?;
+        let declared = self.registry.find(name).filter(|old| !old.properties.options.is_empty());
+        let Some(old) = declared.filter(|_| rule.applies_to(target)) else { return Ok(false) };
+        let is_same =
+            old.properties.options == properties.options && old.properties.comment == properties.comment;
+        rule.settle(ObjectKind::Catalog, &name, is_same, || {
+            self.registry
+                .replace(name, Registered::new(new_catalog(&properties.options, types)?, properties.clone()));
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,144 @@
+//! What a server does with the jobs in its folder when it starts.
+//!
+//! Each job that was running comes back on a thread of its own. Its database or its broker may come up later than the server, so
+//! after an I/O error it is tried again.
+
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use itertools::Itertools;
+use tamias_runtime::internal::ErrorExt;
+use tamias_runtime::internal::connector::cancelled;
+use tamias_runtime::internal::job::JobKeeper;
+use tamias_runtime::time::{Clock, SystemClock};
+use tamias_runtime::{Error, ErrorKind, Result};
+
+use super::folder::read_json;
+use super::jobs::{Jobs, working_folder};
+use super::keeper::Keeper;
+use super::record::{JobRecord, JobState, StoredRecord};
+use super::run::Run;
+use crate::config::TableConfig;
+use crate::dormant::{DormantJob, Request};
+use crate::job::{JobClient, JobHandle, Submission};
+
+const FIRST_DELAY: Duration = Duration::from_secs(1);
+const LONGEST_DELAY: Duration = Duration::from_secs(60);
+
+/// The stack of a thread that executes statements, which are parsed and planned by recursion.
+pub const STACK_SIZE: usize = 256 << 20;
+
+/// A job that is listed as restarting, and has yet to be started.
+pub(super) struct Returning {
+    keeper: Arc<Keeper>,
+    job: DormantJob,
+}
+
+/// Lists all jobs in the folder, and returns those that are to come back. One whose file is damaged is listed as failed.
+pub(super) fn list_jobs(jobs: &Jobs) -> Result<Vec<Returning>> {
+    let mut records = Vec::new();
+    for id in jobs.folder.job_ids()? {
+        let path = jobs.folder.job_file(&id);
+        match read_json::<JobRecord>(&path) {
+            Ok(record) => records.extend(record.map(|record| StoredRecord::new(id, path, record))),
+            Err(error) => list_damaged(jobs, &id, error),
+        }
+    }
+    let mut returning = Vec::new();
+    for stored in records.into_iter().sorted_by_key(|stored| stored.read().submit_time) {
+        let record = stored.read().clone();
+        let job = DormantJob::new(&stored.id, &record.name, record.submit_time);
+        let keeper = Arc::new(Keeper::new(Arc::new(stored)));
+        jobs.adopt(keeper.clone(), client_of(job.clone(), record.sql, record.is_batch));
+        let end_time = record.end_time.unwrap_or(record.submit_time);
+        match record.state {
+            JobState::Running => returning.push(Returning { keeper, job }),
+            JobState::Stopped => job.end(end_time, Ok(()), true),
+            JobState::Finished => job.end(end_time, Ok(()), false),
+            JobState::Cancelled => job.end(end_time, Err(cancelled()), false),
+            JobState::Failed(report) => job.end(end_time, Err(report.into()), false),
+        }
+    }
+    Ok(returning)
+}
+
+impl Returning {
+    /// Starts to bring the job back. The thread holds `first_attempt` until it has tried once.
+    pub(super) fn begin(self, jobs: Arc<Jobs>, first_attempt: impl Send + 'static) {
+        let job = self.job.clone();
+        let thread = thread::Builder::new().name("tamias-comeback".to_owned()).stack_size(STACK_SIZE);
+        if let Err(cause) = thread.spawn(move || self.bring_back(&jobs, first_attempt)) {
+            job.end(SystemClock.now(), Err(Error::no_thread(cause)), false);
+        }
+    }
+
+    fn bring_back(self, jobs: &Jobs, first_attempt: impl Send) {
+        let mut outcome = self.start(jobs);
+        drop(first_attempt);
+        let mut delay = FIRST_DELAY;
+        while let Err(error) = &outcome
+            && error.kind() == ErrorKind::Io
+        {
+            tracing::warn!(
+                "job `{}` is tried again in {} s: {}",
+                self.job.name(),
+                delay.as_secs(),
+                error.message()
+            );
+            self.job.add_failure(SystemClock.now(), error.clone());
+            match self.job.pause(delay) {
+                Some(Request::Stop) => return self.end(Ok(())),
+                Some(Request::Cancel) => return self.end(Err(cancelled())),
+                None => {}
+            }
+            delay = LONGEST_DELAY.min(delay * 2);
+            outcome = self.start(jobs);
+        }
+        if let Err(error) = outcome {
+            // The fault may be the server's, such as a variable that it lacks. So the next server tries again.
+            self.keeper.suspend();
+            tracing::error!("job `{}` has not come back: {error}", self.job.name());
+            self.end(Err(error));
+        }
+    }
+
+    fn start(&self, jobs: &Jobs) -> Result<()> {
+        let record = self.keeper.stored.read().clone();
+        if let Some(path) = record.relative_path()
+            && record.working_folder != working_folder()?
+        {
+            let message = format!(
+                "its path `{path}` starts in `{}`, which is not the server's working folder",
+                record.working_folder.display()
+            );
+            return Err(Error::invalid_option(message).help(
+                "start the server there; or, if the files have moved too, resume the job in the console",
+            ));
+        }
+        let client = Run::bind(&record, &self.keeper, &jobs.options)?.start()?;
+        if let Some(job) = jobs.adopt(self.keeper.clone(), client).local() {
+            self.job.come_back_as(job.clone());
+        }
+        Ok(())
+    }
+
+    fn end(&self, outcome: Result<()>) {
+        self.keeper.on_end(outcome.as_ref().err());
+        let was_stopped = outcome.is_ok();
+        self.job.end(SystemClock.now(), outcome, was_stopped);
+    }
+}
+
+fn list_damaged(jobs: &Jobs, id: &str, error: Error) {
+    tracing::error!("job {id} cannot come back: {error}");
+    let now = SystemClock.now();
+    let job = DormantJob::new(id, &format!("jobs/{id}.json"), now);
+    job.end(now, Err(error), false);
+    jobs.engine.keep_job(client_of(job, String::new(), false));
+}
+
+fn client_of(job: DormantJob, sql: String, is_batch: bool) -> JobClient {
+    let submission = Submission { sql, is_batch, stall_warning: None, config: TableConfig::default() };
+    JobClient(JobHandle::Dormant(job), Arc::new(submission))
+}

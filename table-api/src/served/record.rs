@@ -1,0 +1,122 @@
+//! What a server keeps of a job, which is all that it needs to start it again.
+
+use std::path::{Path, PathBuf};
+
+use parking_lot::{Mutex, MutexGuard};
+use serde::{Deserialize, Serialize};
+use tamias_planner::internal::JobDefinition;
+use tamias_runtime::Result;
+use tamias_runtime::internal::ErrorReport;
+use tamias_runtime::internal::checkpoint::JobKey;
+use tamias_runtime::options::Options;
+
+use super::folder::write_json;
+use crate::options::DEAD_LETTER_PATH;
+use crate::options::fault_tolerance::{DIR, FROM, IGNORE_UNCLAIMED, REBUILD, RECOVERY_PATH, START_AFRESH};
+
+/// The options that only say how a job starts. It is without them from its first checkpoint on.
+pub(super) const STARTING_OPTIONS: [&str; 5] =
+    [START_AFRESH.key, FROM.key, REBUILD.key, RECOVERY_PATH.key, IGNORE_UNCLAIMED.key];
+
+/// The content of a job's file. Times are in milliseconds since the epoch, and options are as they were written.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct JobRecord {
+    pub(super) name: String,
+    /// What its checkpoints know it by.
+    pub(super) key: JobKey,
+    pub(super) state: JobState,
+    pub(super) submit_time: i64,
+    pub(super) end_time: Option<i64>,
+    pub(super) has_checkpoint: bool,
+    pub(super) is_bounded: bool,
+    pub(super) is_batch: bool,
+    /// Tells it from another job with its name and its tables.
+    pub(super) fingerprint: String,
+    /// Its statement, without secrets. It is only shown.
+    pub(super) sql: String,
+    pub(super) definition: JobDefinition,
+    pub(super) jars: Vec<String>,
+    /// The options of its session.
+    pub(super) options: Options,
+    /// Those of the server that it keeps.
+    pub(super) server_options: Options,
+    /// Where its relative paths start.
+    pub(super) working_folder: PathBuf,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) enum JobState {
+    /// It runs whenever the server does.
+    Running,
+    Stopped,
+    Cancelled,
+    Failed(ErrorReport),
+    Finished,
+}
+
+/// A record and its file, which always say the same.
+#[derive(Debug)]
+pub(super) struct StoredRecord {
+    pub(super) id: String,
+    path: PathBuf,
+    record: Mutex<JobRecord>,
+}
+
+impl JobRecord {
+    /// Whether there is nothing to lose by forgetting it.
+    pub(super) fn is_history(&self) -> bool {
+        match self.state {
+            JobState::Running => false,
+            JobState::Finished => true,
+            _ => self.key.name.is_none() && !self.has_checkpoint,
+        }
+    }
+
+    /// Whether it has been asked to start from something other than its own checkpoints.
+    pub(super) fn starts_elsewhere(&self) -> bool {
+        let names_path = |key| self.options.text(key).is_some_and(|path| !path.trim().is_empty());
+        self.options.get(&START_AFRESH) == Ok(true) || names_path(FROM.key) || names_path(RECOVERY_PATH.key)
+    }
+
+    /// The folder of its checkpoints as it was written, unless that is the server's own.
+    pub(super) fn checkpoint_dir(&self) -> Option<&str> {
+        self.options.text(DIR.key).or(self.server_options.text(DIR.key))
+    }
+
+    /// A path of its data or its state that would lead elsewhere from another working folder.
+    pub(super) fn relative_path(&self) -> Option<&str> {
+        let of_tables = self.definition.table_options().flat_map(|options| {
+            [options.text("path"), options.text("url").and_then(|url| url.strip_prefix("jdbc:sqlite:"))]
+        });
+        let mut paths =
+            of_tables.chain([self.checkpoint_dir(), self.options.text(DEAD_LETTER_PATH.key)]).flatten();
+        // A URI has a colon, and so has a reference to the environment.
+        paths.find(|path| Path::new(path).is_relative() && !path.contains(':'))
+    }
+}
+
+impl StoredRecord {
+    /// `record` is what the file at `path` has, or is about to.
+    pub(super) fn new(id: String, path: PathBuf, record: JobRecord) -> Self {
+        Self { id, path, record: Mutex::new(record) }
+    }
+
+    pub(super) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(super) fn read(&self) -> MutexGuard<'_, JobRecord> {
+        self.record.lock()
+    }
+
+    /// Changes the record, if its file can be written.
+    pub(super) fn update(&self, change: impl FnOnce(&mut JobRecord)) -> Result<()> {
+        let mut record = self.record.lock();
+        let mut changed = record.clone();
+        change(&mut changed);
+        write_json(&self.path, &changed)?;
+        *record = changed;
+        Ok(())
+    }
+}

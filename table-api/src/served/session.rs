@@ -1,0 +1,145 @@
+//! A session of a server. Its `INSERT`s become the server's jobs, and outlast it.
+
+use std::sync::Arc;
+
+use itertools::Itertools;
+use tamias_planner::internal::JobDefinition;
+use tamias_planner::{Insert, Operation};
+use tamias_runtime::internal::checkpoint::JobKey;
+use tamias_runtime::internal::warnings::{muted, warn};
+use tamias_runtime::internal::{ErrorExt, JobGraphExt};
+use tamias_runtime::options::{Options, without_secrets};
+use tamias_runtime::time::{Clock, SystemClock};
+use tamias_runtime::{Error, Result};
+
+use super::catalogs::Catalogs;
+use super::jobs::{Jobs, working_folder};
+use super::options::{of_job, set_all};
+use super::record::{JobRecord, JobState};
+use crate::config::TableConfig;
+use crate::hosted::Hosts;
+use crate::job::JobClient;
+use crate::options::fault_tolerance::INTERVAL;
+use crate::options::{DML_SYNC, REPLACE, Target, check_for_job};
+use crate::result::TableResult;
+use crate::session::{TableEnvironment, job_name};
+
+/// Made by [`ServedEngine::create_session`](super::ServedEngine::create_session).
+pub struct ServedSession {
+    pub(super) tables: TableEnvironment,
+    pub(super) jobs: Arc<Jobs>,
+    pub(super) catalogs: Arc<Catalogs>,
+    pub(super) hosts: Arc<Hosts>,
+}
+
+/// What a [`ServedSession`] answers to a statement.
+#[non_exhaustive]
+pub struct Answer {
+    /// As a session's anywhere, except that an `INSERT` gives its job's id.
+    pub result: TableResult,
+    /// The job whose end the client is to wait for, under `table.dml-sync`.
+    pub awaited: Option<JobClient>,
+}
+
+impl ServedSession {
+    /// Executes one statement, for which alone the `overrides` are set. It waits for no job.
+    pub fn execute(&self, statement: &str, overrides: &Options) -> Result<Answer> {
+        let mut is_awaited = false;
+        let result = TableResult::with_warnings_of(|| {
+            let config = self.config_with(overrides)?;
+            let options = config.snapshot();
+            let operation = self.tables.0.planner.lock().prepare(statement, &options)?;
+            is_awaited = matches!(operation, Operation::Insert(_)) && options.get(&DML_SYNC)?;
+            self.carry_out(operation, &config).map_err(|error| error.in_sql(statement))
+        })?;
+        Ok(Answer { awaited: result.job_client().filter(|_| is_awaited).cloned(), result })
+    }
+
+    /// Fails unless `statement` is a sound `INSERT`, as the next one of a statement set must be.
+    pub fn check_insert(&self, statement: &str, overrides: &Options) -> Result<()> {
+        muted(|| {
+            self.tables
+                .0
+                .planner
+                .lock()
+                .prepare_inserts(statement, &self.config_with(overrides)?.snapshot())
+                .map(drop)
+        })
+    }
+
+    /// The answer `OK`, to a statement that the caller has dealt with.
+    pub fn ok(&self) -> Result<Answer> {
+        Ok(Answer { result: TableResult::ok(&self.tables.config().snapshot())?, awaited: None })
+    }
+
+    /// All its options as they were written, without secrets.
+    pub fn options(&self) -> Options {
+        self.tables.config().as_written().without_secrets()
+    }
+
+    /// The session as any other, for statements that only list what it has. An `INSERT` there would not be kept.
+    pub fn tables(&self) -> &TableEnvironment {
+        &self.tables
+    }
+
+    fn config_with(&self, overrides: &Options) -> Result<TableConfig> {
+        let config = self.tables.config().fork();
+        set_all(&config, overrides).map(|()| config)
+    }
+
+    fn carry_out(&self, operation: Operation, config: &TableConfig) -> Result<TableResult> {
+        let options = config.snapshot();
+        match operation {
+            Operation::Insert(inserts) => {
+                let job = match Target::of_session(&options)? {
+                    Target::Local => self.submit(&inserts, config)?,
+                    Target::Cluster => self.tables.execute_internal(&inserts, None, &options)?,
+                };
+                TableResult::of_job_id(job, &options)
+            }
+            // The server's options may hold what it has read from variables that no session can.
+            Operation::ShowOptions => TableResult::of_options(&config.as_written(), &options),
+            Operation::Done => self.catalogs.save().and_then(|()| TableResult::ok(&options)),
+            other => self.tables.carry_out(other, &options),
+        }
+    }
+
+    fn submit(&self, inserts: &[Insert], config: &TableConfig) -> Result<JobClient> {
+        let options = config.snapshot();
+        let (name, chosen) = job_name(inserts, None, &options);
+        check_for_job(&options, Target::Local)?;
+        self.tables.config().warn_of_unused(&options);
+        // The job is planned again from its record, and warns then. But only here can an error point into the statement.
+        let graph = muted(|| self.tables.0.planner.lock().compile(inserts, &options))
+            .map_err(|error: Error| error.context(format!("in job `{name}`")))?;
+        if options.get(&INTERVAL)?.is_none() {
+            warn(format!(
+                "job `{name}` takes no checkpoints, so it starts from its beginning each time that the server does"
+            ));
+        }
+        let record = JobRecord {
+            key: JobKey::new(chosen, inserts.iter().filter_map(Insert::table_name)),
+            name,
+            state: JobState::Running,
+            submit_time: SystemClock.now(),
+            end_time: None,
+            has_checkpoint: false,
+            is_bounded: graph.is_bounded(),
+            is_batch: inserts.iter().any(Insert::is_batch),
+            fingerprint: graph.fingerprint().to_owned(),
+            sql: inserts.iter().map(Insert::sql).dedup().map(without_secrets).join(";\n\n"),
+            definition: JobDefinition::of(inserts)?,
+            jars: self.tables.0.functions.jars.added(),
+            options: of_job(config),
+            server_options: self.jobs.options.kept_by_jobs(),
+            working_folder: working_folder()?,
+        };
+        self.jobs.submit(record, self.tables.0.id, options.get(&REPLACE)?)
+    }
+}
+
+impl Drop for ServedSession {
+    fn drop(&mut self) {
+        self.hosts.release();
+    }
+}
