@@ -8,8 +8,8 @@ use tamias_table_api::internal::ServedEngine;
 use tamias_table_api::{EnvironmentSettings, Error, ErrorKind};
 
 use crate::args::{ServeArgs, wrong_usage};
-use crate::signal::Signal;
 use crate::log::{self, report};
+use crate::signal::Signal;
 
 /// How long the log waits for jobs that are slow to come back, before it says that the server is ready.
 const PATIENCE: Duration = Duration::from_secs(10);

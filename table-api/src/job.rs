@@ -234,7 +234,11 @@ impl JobClientExt for JobClient {
     }
 
     fn was_stopped(&self) -> bool {
-        self.local().is_some_and(Job::was_stopped)
+        match &self.0 {
+            JobHandle::Local(job) => job.was_stopped(),
+            JobHandle::Cluster(_) => false,
+            JobHandle::Dormant(job) => job.was_stopped(),
+        }
     }
 
     fn scanned_rows(&self) -> BTreeMap<String, u64> {

@@ -148,6 +148,7 @@ impl Default for CancelToken {
     }
 }
 
+/// The error with which a job ends that has been cancelled.
 pub fn cancelled() -> Error {
     Error::new(ErrorKind::Cancelled, "the job was cancelled")
 }

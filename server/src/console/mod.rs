@@ -21,8 +21,8 @@ use axum::Router;
 use axum::http::{StatusCode, Uri};
 use axum::routing::{get, post};
 use parking_lot::Mutex;
-use tamias_table_api::{Engine, Error, JobClient, Result, TableConfig, TableEnvironment};
 use tamias_table_api::internal::{ServedEngine, TableConfigExt, TableEnvironmentExt};
+use tamias_table_api::{Engine, Error, JobClient, Result, TableConfig, TableEnvironment};
 
 pub use self::ending::{EndAction, JobOwner};
 use self::stop::SavepointRequests;
@@ -144,7 +144,14 @@ fn routes(app: AppState) -> Router {
 
 impl AppState {
     fn new(engine: Engine, monitor: Monitor) -> Self {
-        Self { engine, monitor, requests: Arc::default(), viewers: Arc::default(), owner: Arc::default(), served: None }
+        Self {
+            engine,
+            monitor,
+            requests: Arc::default(),
+            viewers: Arc::default(),
+            owner: Arc::default(),
+            served: None,
+        }
     }
 
     fn job(&self, id: &str) -> RouteResult<JobClient> {

@@ -12,9 +12,9 @@ use tamias_table_api::{Error, ErrorKind, Result, TableConfig};
 use self::client::{Gateway, Session};
 use crate::args::{Args, wrong_usage};
 use crate::input::Script;
-use crate::signal::Signal;
 use crate::log::report;
 use crate::output::Output;
+use crate::signal::Signal;
 
 /// The variable that has the server's token.
 const TOKEN_VARIABLE: &str = "TAMIAS_TOKEN";
