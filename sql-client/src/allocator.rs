@@ -1,7 +1,11 @@
 //! The process's allocator.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+static KEEPS_SMALL_PAGES: AtomicBool = AtomicBool::new(false);
 
 /// Returns all free memory to the system now, rather than within a second. That takes 50 to 90 MiB off the peak of a job
 /// under a limit of about 100 MiB, by `benches/nexmark/state`.
@@ -20,6 +24,11 @@ pub(crate) fn start_with_small_pages() {
     use_small_pages_for(std::time::Duration::from_secs(5));
 }
 
+/// Does without huge pages for good. Each thread would take some of its own, and a server has hundreds that mostly wait.
+pub(crate) fn keep_to_small_pages() {
+    KEEPS_SMALL_PAGES.store(true, Ordering::SeqCst);
+}
+
 #[cfg(target_os = "linux")]
 fn use_small_pages_for(time: std::time::Duration) {
     // Whoever started the process may have turned them off for good.
@@ -27,7 +36,7 @@ fn use_small_pages_for(time: std::time::Duration) {
         huge_pages::set_off(true);
         let later = std::thread::Builder::new().spawn(move || {
             std::thread::sleep(time);
-            huge_pages::set_off(false);
+            huge_pages::set_off(KEEPS_SMALL_PAGES.load(Ordering::SeqCst));
         });
         if later.is_err() {
             huge_pages::set_off(false);

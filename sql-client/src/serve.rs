@@ -7,6 +7,7 @@ use tamias_server::internal::Service;
 use tamias_table_api::internal::ServedEngine;
 use tamias_table_api::{EnvironmentSettings, Error, ErrorKind};
 
+use crate::allocator;
 use crate::args::{ServeArgs, wrong_usage};
 use crate::log::{self, report};
 use crate::signal::Signal;
@@ -15,6 +16,7 @@ use crate::signal::Signal;
 const PATIENCE: Duration = Duration::from_secs(10);
 
 pub(crate) fn run(args: &ServeArgs) -> ExitCode {
+    allocator::keep_to_small_pages();
     log::start(&args.define);
     let signal = Signal::listen();
     let start = || {

@@ -58,9 +58,9 @@ pub(crate) fn parse_written_expr(text: &str) -> Result<Arc<WrittenExpr>> {
     parse_all(text, |cursor| cursor.written_expr())
 }
 
-/// Parses a type, such as `DECIMAL(6, 2) NOT NULL`, within the limits of a statement.
+/// Parses a type as it is displayed, such as `DECIMAL(6, 2) NOT NULL`, within the limits of a statement.
 pub fn parse_type(text: &str) -> Result<LogicalType> {
-    parse_all(text, |cursor| expr::parse_data_type(&mut cursor.parser).map_err(expr::syntax_error))
+    parse_all(text, |cursor| expr::parse_displayed_type(&mut cursor.parser).map_err(expr::syntax_error))
 }
 
 fn parse_all<T>(sql: &str, parse: impl FnOnce(&mut Cursor<'_>) -> Result<T>) -> Result<T> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Receiver, RecvTimeoutError};
+use crossbeam_channel::{Receiver, RecvTimeoutError, never, select_biased};
 
 use super::recovery::Recovery;
 use super::shared::{SavepointRequest, Shared};
@@ -18,9 +18,11 @@ use crate::storage::Location;
 use crate::task::reports::{FinishedOperator, Report, Stop, TaskSnapshot};
 use crate::{Error, ErrorKind, Result};
 
-/// How often the operators of ended tasks are asked to give memory back, and the job's lease and the requests for savepoints
-/// are looked at.
+/// How often the operators of ended tasks are asked to give memory back, and the job's lease is looked at.
 const UPKEEP_INTERVAL: Duration = Duration::from_millis(100);
+
+/// How long a job that has neither goes without looking at the clock.
+const LONGEST_WAIT: Duration = Duration::from_secs(5);
 
 /// The longest wait before a failed checkpoint is tried again, once the job is about to end.
 const LAST_PAUSE: Duration = Duration::from_secs(1);
@@ -109,16 +111,24 @@ impl<'a> Coordinator<'a> {
         is_starting: &AtomicBool,
     ) -> Result<()> {
         loop {
-            if self.started.is_none() && self.recovery.stage() == Stage::Live {
-                self.savepoint = self.shared.savepoint_requests.lock().pop_front();
-                if self.savepoint.is_some() {
-                    self.begin(requested);
-                }
-            }
             self.log_progress();
-            let upkeep = Instant::now() + UPKEEP_INTERVAL;
+            let needs_upkeep =
+                self.recovery.leased_store().is_some() || self.finished_operators().next().is_some();
+            let upkeep = Instant::now() + if needs_upkeep { UPKEEP_INTERVAL } else { LONGEST_WAIT };
             let wake = self.due.map_or(upkeep, |due| due.min(upkeep));
-            match reports.recv_deadline(wake) {
+            let may_save = self.started.is_none() && self.recovery.stage() == Stage::Live;
+            let savepoint_requests =
+                if may_save { self.shared.savepoint_requests.1.clone() } else { never() };
+            let report = select_biased! {
+                recv(savepoint_requests) -> request => {
+                    self.savepoint = request.ok();
+                    self.begin(requested);
+                    continue;
+                }
+                recv(reports) -> report => report.map_err(RecvTimeoutError::from),
+                default(wake.saturating_duration_since(Instant::now())) => Err(RecvTimeoutError::Timeout),
+            };
+            match report {
                 Ok(Report::Passed(task_snapshot)) => {
                     self.tasks[task_snapshot.task].has_passed = true;
                     self.snapshot.add_task(task_snapshot);

@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::Duration;
 
-use crossbeam_channel::{RecvTimeoutError, bounded};
+use crossbeam_channel::{RecvTimeoutError, bounded, unbounded};
 use parking_lot::{Condvar, Mutex};
 
 use super::coordinator::Ending;
@@ -283,7 +283,7 @@ impl JobExt for Job {
             context,
             is_restarting: AtomicBool::new(false),
             stage: Mutex::default(),
-            savepoint_requests: Mutex::default(),
+            savepoint_requests: unbounded(),
             restarts_from_beginning: tolerance.checkpointing.is_none()
                 && tolerance.restarts != RestartStrategy::Never,
             counters: counters.map(Arc::new).collect(),
@@ -335,7 +335,8 @@ impl JobExt for Job {
         }
         let savepoint = self.new_savepoint(dir)?;
         let (outcome, answer) = bounded(1);
-        self.0.savepoint_requests.lock().push_back(SavepointRequest { folder: savepoint.clone(), outcome });
+        // The job has the other end for as long as it has this one.
+        _ = self.0.savepoint_requests.0.send(SavepointRequest { folder: savepoint.clone(), outcome });
         let outcome = loop {
             let has_ended = self.0.outcome.lock().is_some();
             match answer.recv_timeout(Duration::from_millis(20)) {

@@ -1,11 +1,10 @@
 //! What a job's handles and its supervisor share, and how the job's end is recorded there.
 
-use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use crossbeam_channel::Sender;
+use crossbeam_channel::{Receiver, Sender};
 use parking_lot::{Condvar, Mutex};
 
 use super::JobHistory;
@@ -40,7 +39,7 @@ pub(super) struct Shared {
     pub(super) is_restarting: AtomicBool,
     pub(super) stage: Mutex<Stage>,
     /// The savepoints that have been asked for, and that the job has yet to begin.
-    pub(super) savepoint_requests: Mutex<VecDeque<SavepointRequest>>,
+    pub(super) savepoint_requests: (Sender<SavepointRequest>, Receiver<SavepointRequest>),
     /// Whether a failure takes the job back to where it first started.
     pub(super) restarts_from_beginning: bool,
     pub(super) counters: Vec<Arc<Counters>>,

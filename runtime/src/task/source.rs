@@ -16,11 +16,16 @@ use crate::operators::{END_OF_TIME, FailedRow, Project, Side, Sieve};
 use crate::time::millis;
 use crate::{ChangeBatch, ChangelogMode, Error, Result, RowKind};
 
-/// The longest that a reader may wait for rows, and so the longest that it takes to notice a cancellation.
+/// The longest that a reader may wait for rows, and so the longest that it takes to notice a barrier or a cancellation.
 const POLL_TIMEOUT: Duration = Duration::from_millis(50);
 
-/// A poll that may wait counts as work from this long on. It is more than the timeout, as a thread may be woken late.
-const LONGEST_WAIT: Duration = Duration::from_millis(100);
+/// The same for a reader that has had no rows for [`QUIET_MILLIS`], so that a server's many idle jobs cost little. A row still
+/// ends the wait at once.
+const QUIET_POLL_TIMEOUT: Duration = Duration::from_millis(250);
+const QUIET_MILLIS: i64 = 2000;
+
+/// A poll that may wait counts as work from this long after its timeout on, as a thread may be woken late.
+const LATENESS: Duration = Duration::from_millis(100);
 
 /// The milliseconds from one question about a reader's lag to the next.
 const LAG_INTERVAL: i64 = 250;
@@ -114,9 +119,19 @@ impl SourceInput {
         job: &JobContext,
     ) -> Result<StepOutcome> {
         chain.work(|chain| {
-            let event = self.poll(chain, timeout.min(POLL_TIMEOUT))?;
+            let event = self.poll(chain, timeout.min(self.poll_timeout(job.clock.now())))?;
             self.handle(event, chain, job)
         })
+    }
+
+    /// The watermark's ticks are as late for a quiet reader as for any other.
+    fn poll_timeout(&self, now: i64) -> Duration {
+        if now.saturating_sub(self.last_active) < QUIET_MILLIS {
+            return POLL_TIMEOUT;
+        }
+        let tick = self.next_tick.filter(|_| self.watermarks.is_some());
+        let until_tick = tick.map(|tick| Duration::from_millis(tick.saturating_sub(now).max(0) as u64));
+        until_tick.unwrap_or(QUIET_POLL_TIMEOUT).clamp(POLL_TIMEOUT, QUIET_POLL_TIMEOUT)
     }
 
     /// Polls the reader. A reader does not say how much of a poll it has spent waiting, so it is given no time to wait for as
@@ -128,7 +143,8 @@ impl SourceInput {
             return Ok(event);
         }
         let start = Instant::now();
-        let event = chain.busy_timer().paused_for_at_most(LONGEST_WAIT, || self.reader.poll(timeout))?;
+        let event =
+            chain.busy_timer().paused_for_at_most(timeout + LATENESS, || self.reader.poll(timeout))?;
         // A reader that comes back early without rows is about to have some.
         self.may_wait = matches!(event, SourceEvent::Pending) && start.elapsed() >= timeout;
         Ok(event)

@@ -21,6 +21,8 @@ mod manual;
 mod on_s3;
 mod released;
 #[cfg(unix)]
+mod serve;
+#[cfg(unix)]
 mod shell;
 mod testing;
 

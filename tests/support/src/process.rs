@@ -124,8 +124,8 @@ impl Running {
         }));
     }
 
-    /// Once this gives true, [`said`](Self::said) is complete.
-    fn has_ended(&mut self) -> bool {
+    /// Whether it has ended. Once this gives true, [`said`](Self::said) is complete.
+    pub fn has_ended(&mut self) -> bool {
         if self.child.try_wait().unwrap().is_none() {
             return false;
         }

@@ -15,9 +15,21 @@ use super::tokens::{DEEP_TYPE_MARK, Parsed, Words, invalid, invalid_with_help, u
 use super::{FlinkDialect, syntax_error, tokenize};
 use crate::limits::TYPE_DEPTH;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Spelling {
+    Written,
+    /// A type may also be one that only a literal has: that of `NULL`, or `CHAR(0)` for the empty string.
+    Displayed,
+}
+
 /// Reads a type, with any `NOT NULL`, `ARRAY` or `MULTISET` after it.
 pub(crate) fn parse_data_type(parser: &mut Parser) -> Parsed<LogicalType> {
-    data_type(parser, 0)
+    data_type(parser, Spelling::Written, 0)
+}
+
+/// Reads a type as it is displayed.
+pub(crate) fn parse_displayed_type(parser: &mut Parser) -> Parsed<LogicalType> {
+    data_type(parser, Spelling::Displayed, 0)
 }
 
 /// The type that `text` spells.
@@ -41,9 +53,9 @@ pub(super) fn new_cast(operand: ast::Expr, target: &str, span: Span, kind: ast::
     ast::Expr::Cast { kind, expr: Box::new(operand), data_type, format: None }
 }
 
-fn data_type(parser: &mut Parser, mut depth: usize) -> Parsed<LogicalType> {
+fn data_type(parser: &mut Parser, spelling: Spelling, mut depth: usize) -> Parsed<LogicalType> {
     check_depth(parser, depth)?;
-    let mut kind = type_kind(parser, depth + 1)?;
+    let mut kind = type_kind(parser, spelling, depth + 1)?;
     loop {
         // In `RETURNING INT NULL ON EMPTY`, the NULL is not the type's.
         let is_behaviour = parser.word_at(1).as_deref() == Some("ON");
@@ -63,18 +75,20 @@ fn check_depth(parser: &Parser, depth: usize) -> Parsed<()> {
     if depth <= TYPE_DEPTH.max { Ok(()) } else { invalid(DEEP_TYPE_MARK, parser.here()) }
 }
 
-fn type_kind(parser: &mut Parser, depth: usize) -> Parsed<TypeKind> {
+fn type_kind(parser: &mut Parser, spelling: Spelling, depth: usize) -> Parsed<TypeKind> {
     let start = parser.here();
     let Some(word) = parser.word_at(0) else { return parser.fail("a data type") };
     let written = parser.next_token();
     let inner = |parser: &mut Parser, before: Token| {
         parser.expect_token(&before)?;
-        data_type(parser, depth).map(Arc::new)
+        data_type(parser, spelling, depth).map(Arc::new)
     };
-    let length = |parser: &mut Parser, default| parameter(parser, "length", 1..=MAX_LENGTH, default);
+    let shortest = if spelling == Spelling::Displayed { 0 } else { 1 };
+    let length = |parser: &mut Parser, default| parameter(parser, "length", shortest..=MAX_LENGTH, default);
     let digits =
         |parser: &mut Parser, default| parameter(parser, "precision", 0..=9, default).map(|p| p as u8);
     Ok(match word.as_str() {
+        "NULL" if spelling == Spelling::Displayed => TypeKind::Null,
         "BOOLEAN" => TypeKind::Boolean,
         "TINYINT" => TypeKind::TinyInt,
         "SMALLINT" => TypeKind::SmallInt,
@@ -115,7 +129,7 @@ fn type_kind(parser: &mut Parser, depth: usize) -> Parsed<TypeKind> {
             parser.expect_token(&Token::Gt)?;
             kind
         }
-        "ROW" => row(parser, depth)?,
+        "ROW" => row(parser, spelling, depth)?,
         "VARIANT" => TypeKind::Variant,
         "BITMAP" | "STRUCTURED" | "RAW" | "DESCRIPTOR" => {
             return unsupported(format_args!("the type {word}"), start);
@@ -179,7 +193,7 @@ pub(super) fn interval_units(parser: &mut Parser) -> Parsed<TypeKind> {
     Ok(if is_in_months { TypeKind::IntervalYearMonth } else { TypeKind::IntervalDayTime })
 }
 
-fn row(parser: &mut Parser, depth: usize) -> Parsed<TypeKind> {
+fn row(parser: &mut Parser, spelling: Spelling, depth: usize) -> Parsed<TypeKind> {
     let start = parser.here();
     let close = match parser.peek_token_ref().token {
         Token::Lt => Token::Gt,
@@ -193,7 +207,7 @@ fn row(parser: &mut Parser, depth: usize) -> Parsed<TypeKind> {
         return Ok(TypeKind::Row([].into()));
     }
     let fields = parser.parse_comma_separated(|parser| {
-        let field = Field::new(parser.name()?.value, data_type(parser, depth)?);
+        let field = Field::new(parser.name()?.value, data_type(parser, spelling, depth)?);
         // A description, which says nothing about the values.
         if parser.eat("COMMENT") || matches!(parser.peek_token_ref().token, Token::SingleQuotedString(_)) {
             parser.parse_literal_string()?;

@@ -22,7 +22,7 @@ use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
-pub(crate) use data_type::{cast_target, parse_data_type, type_from_text};
+pub(crate) use data_type::{cast_target, parse_data_type, parse_displayed_type, type_from_text};
 pub(crate) use nesting::check_nesting;
 pub(crate) use tokens::{syntax_error, to_span, tokenize};
 pub(crate) use tree::{span_of, symbol};
