@@ -94,6 +94,7 @@ fn summary(job: &JobClient, observation: &Observation) -> Value {
         "sqlHash": format!("{:08x}", sql_hash >> 32),
         "sources": sources,
         "state": state(job),
+        "isLoaded": !nodes.is_empty(),
         "isBounded": job.is_bounded(),
         "startTime": job.start_time(),
         "duration": duration(job),

@@ -90,9 +90,11 @@ function edgesInto(nodes, head) {
   }));
 }
 
-function drawEdge({ from, to, label }, { path, end: { x, y } }, isDownward) {
+function drawEdge({ from, to, label }, { path, end: { x, y }, freeSide }, isDownward) {
   const arrow = isDownward ? "l-4.5 -8h9z" : "l-8 -4.5v9z";
-  const place = isDownward ? { x: x + 8, y: y - 5 } : { x: x - 4, y: y - 8, "text-anchor": "end" };
+  const place = isDownward
+    ? { x: x + 8 * freeSide, y: y - 5, "text-anchor": freeSide > 0 ? "start" : "end" }
+    : { x: x - 4, y: y + 4 + 12 * freeSide, "text-anchor": "end" };
   return svg(
     "g",
     { "data-from": from, "data-to": to },

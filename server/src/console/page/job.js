@@ -78,7 +78,8 @@ const optional = (isShown, id, title, content) => (isShown ? section(id, title, 
 function render(job) {
   const { summary, advice, failures, rejects } = job;
   const limits = diagnosis(job);
-  const operators = job.nodes.length
+  const charts = ["read", "written"].map((key) => section(key, `Rows ${key} a second`, chart(job.chart, key)));
+  const operators = summary.isLoaded
     ? h("div", { id: "graph", "data-managed": "" })
     : h("p", { class: "quiet" }, "The job's operators show here while it runs.");
   return [
@@ -94,12 +95,7 @@ function render(job) {
     optional(advice.length, "advice", "Why is there no output?", advice.map(reason)),
     section("operators", "Operators", operators),
     optional(rejects.length, "rejects", "Late and rejected rows", h("ul", {}, rejects.map((text) => h("li", {}, prose(text))))),
-    h(
-      "div",
-      { class: "pair" },
-      section("read", "Rows read a second", chart(job.chart, "read")),
-      section("written", "Rows written a second", chart(job.chart, "written")),
-    ),
+    h("div", { class: "pair" }, (summary.isLoaded || job.chart.length > 1) && charts),
     h(
       "div",
       { class: "pair" },
@@ -116,8 +112,8 @@ function facts({ summary, nodes, scannedRows, restarts }) {
   const unpublished = summary.unpublished > 0 && `${count(summary.unpublished)} not yet published`;
   const entries = [
     ["Duration", duration(summary.duration), `since ${timestamp(summary.startTime)} UTC`],
-    nodes.length > 0 && ["Rows read", count(summary.read), pace(summary.readRate), tables.length > 1 && tables.join(", ")],
-    nodes.length > 0 && ["Rows written", count(summary.written), pace(summary.writtenRate), unpublished],
+    summary.isLoaded && ["Rows read", count(summary.read), pace(summary.readRate), tables.length > 1 && tables.join(", ")],
+    summary.isLoaded && ["Rows written", count(summary.written), pace(summary.writtenRate), unpublished],
     summary.discarded > 0 && ["Rows discarded", count(summary.discarded), "never published"],
     total("stateBytes") > 0 && ["State in memory", bytes(total("stateBytes")), `${counted(total("stateKeys"), "key")} in all`],
     total("stateDiskBytes") > 0 && ["State on disk", bytes(total("stateDiskBytes")), hitRate(total("stateHits"), total("stateMisses"))],
@@ -135,6 +131,7 @@ const failure = ({ time, text }) => h("div", {}, h("p", { class: "quiet" }, `${t
 
 function checkpoints({ checkpoints, checkpointCount, takesCheckpoints, summary }) {
   if (!checkpoints.length) {
+    if (!summary.isLoaded) return h("p", { class: "quiet" }, "The job's checkpoints show here while it runs.");
     const none = isLive(summary) ? "None so far." : "None was completed.";
     const advice = "This job takes none. A streaming INSERT does under SET 'execution.checkpointing.interval' = '10 s'.";
     return h("p", { class: "quiet" }, prose(takesCheckpoints ? none : advice));

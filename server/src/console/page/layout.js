@@ -18,7 +18,8 @@ const TIP = 14;
  * the ids `from` and `to`, and `hasSide` if the edges into that box are to enter it in their order. A box is centred after its
  * inputs, unless `align` names one of dagre's corners.
  *
- * Gives the size of the whole, the corner of each box by its id, and for each edge an SVG path and the point where that ends.
+ * Gives the size of the whole, the corner of each box by its id, and for each edge an SVG path, the point where that ends,
+ * and the side of that point that the edge does not come from, as -1 or 1.
  */
 export function layOut(boxes, edges, { isDownward, align }) {
   const graph = new dagre.graphlib.Graph({ multigraph: true });
@@ -50,7 +51,11 @@ export function layOut(boxes, edges, { isDownward, align }) {
     width: size.x,
     height: size.y,
     corners: new Map(boxes.map(({ id }) => [id, corner(graph.node(id))])),
-    routes: ways.map((way) => ({ path: pathOf(way, point), end: point(way.target.y - way.target.height / 2, way.entry) })),
+    routes: ways.map((way) => ({
+      path: pathOf(way, point),
+      end: point(way.target.y - way.target.height / 2, way.entry),
+      freeSide: (way.lanes.at(-1)?.across ?? way.exit) > way.entry ? -1 : 1,
+    })),
   };
 }
 

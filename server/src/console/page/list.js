@@ -10,8 +10,8 @@ const COLUMNS = [
   ["Name", name, "name"],
   ["State", (job) => h("div", { class: "tags" }, badge(job.state), healthTags(job)), "state"],
   ["Duration", (job) => figure(duration(job.duration), `since ${timestamp(job.startTime)} UTC`), "number"],
-  ["Rows read", (job) => figure(count(job.read), isLive(job) && rate(job.readRate)), "number"],
-  ["Rows written", (job) => figure(count(job.written), isLive(job) && rate(job.writtenRate)), "number"],
+  ["Rows read", (job) => rows(job, job.read, job.readRate), "number"],
+  ["Rows written", (job) => rows(job, job.written, job.writtenRate), "number"],
 ];
 
 export function listPage() {
@@ -29,6 +29,10 @@ export function listPage() {
 /** A job whose name another has too comes with the start of its SQL. */
 function name(job) {
   return [h("a", { href: jobAddress(job) }, job.name), h("div", { class: "quiet" }, origin(job)), job.excerpt && h("div", { class: "details" }, job.excerpt)];
+}
+
+function rows(job, total, perSecond) {
+  return job.isLoaded && figure(count(total), isLive(job) && rate(perSecond));
 }
 
 function figure(value, note) {
