@@ -1,6 +1,7 @@
 //! Stopping and cancelling a job from the page: what is said to follow, and what does.
 
 use serde_json::{Value, json};
+use tamias_test_support::kafka::Broker;
 
 use super::{COUNTING, NAME, Served, archive, archived_rows};
 
@@ -121,6 +122,22 @@ fn a_cancelled_job_counts_as_written_only_what_it_has_published() {
         );
         assert_eq!(archived_rows(folder.path()), published, "{script}");
     }
+}
+
+#[test]
+#[ignore = "needs Kafka"]
+fn the_rows_of_an_open_kafka_transaction_are_unpublished() {
+    let kafka = Broker::shared();
+    kafka.create_topic("console_transactions", 1);
+    let folder = tempfile::tempdir().unwrap();
+    let options = "'format' = 'csv', 'sink.delivery-guarantee' = 'exactly-once', 'sink.transactional-id-prefix' = 'console'";
+    let table = kafka.table("console_transactions", "n INT", options);
+    let script = archive(folder.path()) + &table + "INSERT INTO console_transactions SELECT n FROM three;";
+    let served = Served::start(&["-Djob.name=copy", "-Dexecution.checkpointing.interval=10min"], &script);
+    served.page_until("copy", |job| job["unpublished"] == 3);
+    served.cancel("copy");
+    assert_eq!(served.counts_when("copy", "CANCELED"), [0.0, 0.0, 3.0]);
+    assert!(kafka.consume("console_transactions", "%s").is_empty());
 }
 
 #[test]
