@@ -44,11 +44,16 @@ const SCHEMA: &str = r#"
 /// How long a statement waits for the change that another is making.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// What the catalog is called in its own definitions, so that a view finds its tables under whatever name it is opened.
+const OWN_NAME: &str = "";
+
 const OBJECT: &str = "table or view";
 
 pub(crate) struct FolderCatalogFactory;
 
 struct FolderCatalog {
+    /// What this process calls it.
+    name: String,
     folder: PathBuf,
     file: PathBuf,
 }
@@ -58,9 +63,9 @@ impl CatalogFactory for FolderCatalogFactory {
         "tamias"
     }
 
-    fn create(&self, options: &OptionReader<'_>) -> Result<Arc<dyn Catalog>> {
+    fn create(&self, name: &str, options: &OptionReader<'_>) -> Result<Arc<dyn Catalog>> {
         let folder = local_path(&with_environment(PATH.key, &options.get(&PATH)?)?)?;
-        Ok(Arc::new(FolderCatalog { file: folder.join(FILE_NAME), folder }))
+        Ok(Arc::new(FolderCatalog { name: name.to_owned(), file: folder.join(FILE_NAME), folder }))
     }
 }
 
@@ -89,7 +94,9 @@ impl Catalog for FolderCatalog {
     }
 
     fn get_table(&self, database: &str, name: &str) -> Result<Option<CatalogObject>> {
-        self.definition("SELECT definition FROM objects WHERE database = ? AND name = ?", [database, name])
+        let object = self
+            .definition("SELECT definition FROM objects WHERE database = ? AND name = ?", [database, name])?;
+        Ok(object.map(|object| with_catalog_renamed(object, OWN_NAME, &self.name)))
     }
 
     fn list_functions(&self, database: &str) -> Result<Vec<String>> {
@@ -123,12 +130,17 @@ impl Catalog for FolderCatalog {
     }
 
     fn create_table(&self, database: &str, name: &str, object: CatalogObject) -> Result<()> {
-        self.change(OBJECT, name, "INSERT INTO objects VALUES (?, ?, ?)", [database, name, &json(&object)?])
+        self.change(
+            OBJECT,
+            name,
+            "INSERT INTO objects VALUES (?, ?, ?)",
+            [database, name, &self.object_json(object)?],
+        )
     }
 
     fn alter_table(&self, database: &str, name: &str, object: CatalogObject) -> Result<()> {
         let sql = "UPDATE objects SET definition = ? WHERE database = ? AND name = ?";
-        self.change(OBJECT, name, sql, [&json(&object)?, database, name])
+        self.change(OBJECT, name, sql, [&self.object_json(object)?, database, name])
     }
 
     fn rename_table(&self, database: &str, name: &str, new_name: &str) -> Result<()> {
@@ -160,6 +172,10 @@ impl Catalog for FolderCatalog {
 }
 
 impl FolderCatalog {
+    fn object_json(&self, object: CatalogObject) -> Result<String> {
+        json(&with_catalog_renamed(object, &self.name, OWN_NAME))
+    }
+
     fn names(&self, sql: &str, params: impl Params) -> Result<Vec<String>> {
         let connection = self.connect()?;
         let names = connection
@@ -248,6 +264,18 @@ impl FolderCatalog {
     fn failed(&self, cause: &rusqlite::Error) -> Error {
         Error::new(ErrorKind::Io, format!("cannot use the catalog `{}`: {cause}", self.file.display()))
     }
+}
+
+fn with_catalog_renamed(mut object: CatalogObject, old: &str, new: &str) -> CatalogObject {
+    let names = match &mut object {
+        CatalogObject::View(view) => vec![&mut view.catalog],
+        CatalogObject::Table(table) => table.like.iter_mut().map(|like| &mut like.catalog).collect(),
+        _ => Vec::new(),
+    };
+    for name in names.into_iter().filter(|name| *name == old) {
+        new.clone_into(name);
+    }
+    object
 }
 
 fn version(connection: &Connection) -> rusqlite::Result<i64> {

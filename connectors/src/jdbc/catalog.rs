@@ -46,7 +46,7 @@ impl CatalogFactory for JdbcCatalogFactory {
         "jdbc"
     }
 
-    fn create(&self, options: &OptionReader<'_>) -> Result<Arc<dyn Catalog>> {
+    fn create(&self, _name: &str, options: &OptionReader<'_>) -> Result<Arc<dyn Catalog>> {
         Ok(Arc::new(JdbcCatalog::new(options)?))
     }
 }

@@ -31,7 +31,7 @@ impl CatalogManager {
     ) -> Result<()> {
         let name = single_part(&target.name)?;
         if self.registry.find(name).is_none() {
-            let catalog = new_catalog(&properties.options, types)?;
+            let catalog = new_catalog(name, &properties.options, types)?;
             if self.registry.add(name, Registered::new(catalog, properties.clone())) {
                 return Ok(());
             }
@@ -65,7 +65,7 @@ impl CatalogManager {
         }
         let kind = registered.properties.options.text("type").map(str::to_owned);
         change.apply(&mut registered.properties);
-        let altered = new_catalog(&registered.properties.options, types)?;
+        let altered = new_catalog(name, &registered.properties.options, types)?;
         if registered.properties.options.text("type") != kind.as_deref() {
             return Err(
                 Error::unsupported("changing the `type` of a catalog").help("drop it, and create another")
@@ -196,7 +196,11 @@ pub(super) fn database_of(properties: Properties) -> CatalogDatabase {
     database
 }
 
-pub(super) fn new_catalog(options: &Options, types: &ConnectorRegistry) -> Result<Arc<dyn Catalog>> {
+pub(super) fn new_catalog(
+    name: &str,
+    options: &Options,
+    types: &ConnectorRegistry,
+) -> Result<Arc<dyn Catalog>> {
     let known = std::iter::once(IN_MEMORY).chain(types.catalog_types().map(|factory| factory.identifier()));
     let help = format!("the types of catalog are {}", known.format(", "));
     let reader = OptionReader::new(options);
@@ -206,7 +210,7 @@ pub(super) fn new_catalog(options: &Options, types: &ConnectorRegistry) -> Resul
     // Flink's factories all accept `property-version`, and none of them uses it.
     reader.text("property-version");
     let catalog = match types.catalog_types().find(|factory| factory.identifier() == kind) {
-        Some(factory) => factory.create(&reader).map_err(|error| hide_secrets(error, options))?,
+        Some(factory) => factory.create(name, &reader).map_err(|error| hide_secrets(error, options))?,
         None if kind == IN_MEMORY => {
             Arc::new(InMemoryCatalog::new(reader.text(DEFAULT_DATABASE).unwrap_or("default")))
         }

@@ -1,6 +1,6 @@
 //! A `CREATE` whose name is taken, where a script is run again against a catalog that has outlasted it.
 //!
-//! Each method returns whether it has dealt with the statement. If not, that goes its usual way.
+//! Each method is given the `error` with which the `CREATE` has failed, and returns that unless the rule has a remedy.
 
 use std::fmt::Display;
 
@@ -27,10 +27,10 @@ impl Redeclare {
         name: &dyn Display,
         is_same: bool,
         replace: impl FnOnce() -> Result<()>,
-    ) -> Result<bool> {
+    ) -> Result<()> {
         match self {
-            _ if is_same => Ok(true),
-            Self::Always => replace().map(|()| true),
+            _ if is_same => Ok(()),
+            Self::Always => replace(),
             _ => Err(Error::invalid_query(format!(
                 "the {kind} `{name}` already exists, with another definition"
             ))
@@ -48,13 +48,14 @@ impl CatalogManager {
         target: &Target,
         object: &Object,
         rule: Redeclare,
-    ) -> Result<bool> {
+        error: Error,
+    ) -> Result<()> {
         if !rule.applies_to(target) {
-            return Ok(false);
+            return Err(error);
         }
         let id = self.current.qualify(&target.name)?;
         let Some(old) = self.find_permanent(&id)?.filter(|old| old.kind() == object.kind()) else {
-            return Ok(false);
+            return Err(error);
         };
         let is_same = old.to_stored() == object.to_stored();
         rule.settle(old.kind(), &id, is_same, || self.alter(&id, target, object.clone()))
@@ -66,12 +67,13 @@ impl CatalogManager {
         target: &Target,
         function: &CatalogFunction,
         rule: Redeclare,
-    ) -> Result<bool> {
+        error: Error,
+    ) -> Result<()> {
         if !rule.applies_to(target) {
-            return Ok(false);
+            return Err(error);
         }
         let id = self.function_id(target)?;
-        let Some(old) = permanent_function(&self.registry, &id)? else { return Ok(false) };
+        let Some(old) = permanent_function(&self.registry, &id)? else { return Err(error) };
         rule.settle(ObjectKind::Function, &id, old == *function, || {
             self.registry.ask(&id.path.catalog, |catalog| {
                 catalog.drop_function(&id.path.database, &id.name)?;
@@ -85,12 +87,13 @@ impl CatalogManager {
         target: &Target,
         properties: &Properties,
         rule: Redeclare,
-    ) -> Result<bool> {
+        error: Error,
+    ) -> Result<()> {
         if !rule.applies_to(target) {
-            return Ok(false);
+            return Err(error);
         }
         let path = self.current.database(&target.name)?;
-        let Some(old) = self.find_database(&path)? else { return Ok(false) };
+        let Some(old) = self.find_database(&path)? else { return Err(error) };
         let new = database_of(properties.clone());
         rule.settle(ObjectKind::Database, &path, old == new, || {
             self.registry.ask(&path.catalog, |catalog| catalog.alter_database(&path.database, new))
@@ -103,15 +106,18 @@ impl CatalogManager {
         properties: &Properties,
         types: &ConnectorRegistry,
         rule: Redeclare,
-    ) -> Result<bool> {
+        error: Error,
+    ) -> Result<()> {
         let name = single_part(&target.name)?;
         let declared = self.registry.find(name).filter(|old| !old.properties.options.is_empty());
-        let Some(old) = declared.filter(|_| rule.applies_to(target)) else { return Ok(false) };
+        let Some(old) = declared.filter(|_| rule.applies_to(target)) else { return Err(error) };
         let is_same =
             old.properties.options == properties.options && old.properties.comment == properties.comment;
         rule.settle(ObjectKind::Catalog, &name, is_same, || {
-            self.registry
-                .replace(name, Registered::new(new_catalog(&properties.options, types)?, properties.clone()));
+            self.registry.replace(
+                name,
+                Registered::new(new_catalog(name, &properties.options, types)?, properties.clone()),
+            );
             Ok(())
         })
     }

@@ -57,7 +57,7 @@ impl CatalogRegistry {
     pub fn with_home(name: &str, options: &Options, types: &ConnectorRegistry) -> Result<Self> {
         let home = Registered {
             is_home: true,
-            ..Registered::new(new_catalog(options, types)?, Properties::default())
+            ..Registered::new(new_catalog(name, options, types)?, Properties::default())
         };
         home.catalog.list_databases()?;
         Ok(Self(Arc::new(RwLock::new(BTreeMap::from([(name.to_owned(), home)])))))
@@ -80,7 +80,7 @@ impl CatalogRegistry {
         types: &ConnectorRegistry,
     ) -> Result<()> {
         let CatalogDeclaration { comment, options } = declaration;
-        self.add(name, Registered::new(new_catalog(&options, types)?, Properties { comment, options }));
+        self.add(name, Registered::new(new_catalog(name, &options, types)?, Properties { comment, options }));
         Ok(())
     }
 

@@ -75,8 +75,9 @@ impl Planner {
         let table = Object::Table(table);
         match create.replace {
             Some(_) => self.catalogs.create_or_replace(&create.target, table)?,
-            None if self.catalogs.redeclare_object(&create.target, &table, options.get(&REDECLARE)?)? => {}
-            None => self.catalogs.create(&create.target, table)?,
+            None => self.catalogs.create(&create.target, table.clone()).or_else(|error| {
+                self.catalogs.redeclare_object(&create.target, &table, options.get(&REDECLARE)?, error)
+            })?,
         }
         Ok(Operation::Done)
     }

@@ -11,7 +11,7 @@ use tamias_runtime::{Error, Result};
 use super::Planner;
 use crate::binder::{Binder, Relation};
 use crate::catalog::{Object, TableDefinition, View, single_part};
-use crate::config::{REDECLARE, Redeclare};
+use crate::config::REDECLARE;
 use crate::environment::{Environment, WhoseColumns};
 use crate::parser::expr::to_span;
 use crate::parser::{Ddl, Name, ObjectKind, Query, TableChange, Target};
@@ -20,18 +20,15 @@ impl Planner {
     pub(super) fn ddl(&mut self, ddl: Ddl, options: &Options) -> Result<()> {
         let at = |name: &Name, result: Result<()>| result.map_err(|error| error.at(name.span()));
         let rule = options.get(&REDECLARE)?;
-        if self.redeclare(&ddl, rule)? {
-            return Ok(());
-        }
         match ddl {
             Ddl::CreateView { target, replaces, columns, comment, query } => {
                 let view = self.view(query, &columns, comment, options)?;
                 if replaces {
                     self.catalogs.create_or_replace(&target, view)
-                } else if self.catalogs.redeclare_object(&target, &view, rule)? {
-                    Ok(())
                 } else {
-                    self.catalogs.create(&target, view)
+                    self.catalogs
+                        .create(&target, view.clone())
+                        .or_else(|error| self.catalogs.redeclare_object(&target, &view, rule, error))
                 }
             }
             Ddl::AlterView { target, query } => {
@@ -45,13 +42,31 @@ impl Planner {
                 at(&target.name, self.alter_table(&target, &change, options))
             }
             Ddl::CreateDatabase { target, properties } => {
-                at(&target.name, self.catalogs.create_database(&target, &properties))
+                let created = self.catalogs.create_database(&target, &properties);
+                at(
+                    &target.name,
+                    created
+                        .or_else(|error| self.catalogs.redeclare_database(&target, &properties, rule, error)),
+                )
             }
             Ddl::CreateCatalog { target, properties } => {
-                at(&target.name, self.catalogs.create_catalog(&target, &properties, &self.connectors))
+                let Self { catalogs, connectors, .. } = self;
+                let created = catalogs.create_catalog(&target, &properties, connectors);
+                at(
+                    &target.name,
+                    created.or_else(|error| {
+                        catalogs.redeclare_catalog(&target, &properties, connectors, rule, error)
+                    }),
+                )
             }
             Ddl::CreateFunction { target, is_system, definition } => {
-                at(&target.name, self.create_function(&target, is_system, &definition))
+                let outcome = match self.create_function(&target, is_system, &definition) {
+                    Err(error) if !is_system => {
+                        self.catalogs.redeclare_function(&target, &definition, rule, error)
+                    }
+                    outcome => outcome,
+                };
+                at(&target.name, outcome)
             }
             Ddl::AlterFunction { target, definition } => {
                 at(&target.name, self.alter_function(&target, &definition))
@@ -76,23 +91,6 @@ impl Planner {
             Ddl::UseCatalog(name) => at(&name, self.catalogs.use_catalog(&name)),
             Ddl::UseDatabase(name) => at(&name, self.catalogs.use_database(&name)),
         }
-    }
-
-    /// Deals with the `CREATE` of a catalog, a database or a function that exists, if `rule` allows for that. Returns whether it has.
-    fn redeclare(&self, ddl: &Ddl, rule: Redeclare) -> Result<bool> {
-        let (target, outcome) = match ddl {
-            Ddl::CreateCatalog { target, properties } => {
-                (target, self.catalogs.redeclare_catalog(target, properties, &self.connectors, rule))
-            }
-            Ddl::CreateDatabase { target, properties } => {
-                (target, self.catalogs.redeclare_database(target, properties, rule))
-            }
-            Ddl::CreateFunction { target, is_system: false, definition } => {
-                (target, self.catalogs.redeclare_function(target, definition, rule))
-            }
-            _ => return Ok(false),
-        };
-        outcome.map_err(|error| error.at(target.name.span()))
     }
 
     fn view(

@@ -11,7 +11,7 @@ pub trait CatalogFactory: Send + Sync {
     /// The value of `'type'` that selects this factory.
     fn identifier(&self) -> &str;
 
-    /// A catalog with these options, in which no `${env:NAME}` has been replaced. It connects to nothing yet. Options that it
+    /// The catalog `name` with these options, in which no `${env:NAME}` has been replaced. It connects to nothing yet. Options that it
     /// does not read are refused afterwards.
-    fn create(&self, options: &OptionReader<'_>) -> Result<Arc<dyn Catalog>>;
+    fn create(&self, name: &str, options: &OptionReader<'_>) -> Result<Arc<dyn Catalog>>;
 }

@@ -52,7 +52,18 @@ fn flinks_sql_client_runs_a_script() {
         SELECT k, SUM(n) AS total FROM (VALUES ('a', 1), ('a', 2)) AS v (k, n) GROUP BY k;
         SELECT nope FROM numbers;";
     fs::write(site.path("job.sql"), script).unwrap();
-    let mut client = Command::new(format!("{}/bin/sql-client.sh", installed("flink")));
+    let flink = installed("flink");
+    // The distribution on PyPI lacks the gateway's jar, which the client needs.
+    let jars = format!(
+        "{flink}/lib/*:{flink}/opt/flink-sql-client-2.3.0.jar:{}/flink-sql-gateway.jar",
+        installed("gateway")
+    );
+    let mut client = Command::new("java");
+    client.env("FLINK_CONF_DIR", format!("{flink}/conf")).args([
+        "-cp",
+        &jars,
+        "org.apache.flink.table.client.SqlClient",
+    ]);
     client.args([
         "gateway",
         "--endpoint",
@@ -64,7 +75,7 @@ fn flinks_sql_client_runs_a_script() {
         "-hist",
         "history",
     ]);
-    let said = output_of(&site, client.env("FLINK_LOG_DIR", site.path("")));
+    let said = output_of(&site, &mut client);
     let squeezed = said.split_whitespace().collect::<Vec<_>>().join(" ");
     for expected in [
         "Job ID: ",
