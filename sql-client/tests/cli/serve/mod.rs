@@ -174,12 +174,7 @@ impl Server {
     /// Each job's name and its state as the console has it, sorted. Queries are left out.
     fn jobs(&self) -> Vec<String> {
         let listed = self.ask("GET", "/console/jobs").1;
-        let jobs = listed["jobs"]
-            .as_array()
-            .or(listed.as_array())
-            .unwrap()
-            .iter()
-            .filter(|job| job["name"] != "collect");
+        let jobs = listed["jobs"].as_array().unwrap().iter().filter(|job| job["name"] != "collect");
         let mut jobs: Vec<_> = jobs
             .map(|job| format!("{} {}", job["name"].as_str().unwrap(), job["state"].as_str().unwrap()))
             .collect();
