@@ -34,9 +34,11 @@ const KEPT_LINES: usize = 12;
 const LONGEST_LINE: u64 = 1 << 16;
 
 /// The variables that Java and Python need in order to run, which a host has whatever its server's sessions may read.
-const BASIC_VARIABLES: [&str; 12] = [
+const BASIC_VARIABLES: &[&str] = &[
+    "FLINK_HOME",
     "HOME",
     "JAVA_HOME",
+    "JAVA_TOOL_OPTIONS",
     "LANG",
     "LC_ALL",
     "LC_CTYPE",

@@ -93,7 +93,7 @@ fn with_a_certificate_both_ports_speak_only_https() {
     assert!(
         site.refusal(&[certificate, "-Dtamias.console.tls.key=other.key"])
             .1
-            .contains("cannot use the certificate in `own.pem`")
+            .contains("other.key`: key values mismatch")
     );
     assert!(
         site.refusal(&[certificate, "-Dtamias.console.tls.key=own.pem"]).1.contains("has no private key")
