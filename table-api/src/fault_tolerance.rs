@@ -24,8 +24,16 @@ use crate::options::fault_tolerance::*;
 pub(crate) struct CheckpointedJobs {
     jobs: Vec<CheckpointedJob>,
     script: Option<ScriptRun>,
-    /// Set in a session that is only there to start one job of a server, which has chosen that job's place.
-    kept: Option<(Arc<dyn JobKeeper>, usize)>,
+    /// Set in a session that is only there to start one job of a server.
+    kept: Option<KeptJob>,
+}
+
+/// What a server has settled for a job.
+pub(crate) struct KeptJob {
+    pub(crate) keeper: Arc<dyn JobKeeper>,
+    pub(crate) place: usize,
+    /// The name of its folder of checkpoints.
+    pub(crate) folder: String,
 }
 
 struct CheckpointedJob {
@@ -64,7 +72,7 @@ pub(crate) fn with_fault_tolerance(
     tolerance.restore_from = recovery_path(inserts, options)?;
     tolerance.ignores_unclaimed_state = options.get(&IGNORE_UNCLAIMED)?;
     tolerance.key = Some(key.clone());
-    tolerance.keeper = earlier.lock().kept.as_ref().map(|(keeper, _)| keeper.clone());
+    tolerance.keeper = earlier.lock().kept.as_ref().map(|kept| kept.keeper.clone());
     if !is_batch {
         let savepoints = options.get_optional(&FROM)?.unwrap_or_default();
         tolerance.savepoints = savepoints.iter().map(|path| locate(path, options)).collect::<Result<_>>()?;
@@ -104,6 +112,7 @@ pub(crate) fn with_fault_tolerance(
     checkpointing.retained = options.get(&NUM_RETAINED)?;
     checkpointing.outlives_cancel = options.get(&OUTLIVES_CANCEL)?;
     checkpointing.starts_afresh = options.get(&START_AFRESH)?;
+    checkpointing.folder = earlier.kept.as_ref().map(|kept| kept.folder.clone());
     checkpointing.script = earlier.script.clone();
     checkpointing.keeps_ledgers = keeps_ledgers;
     tolerance.key = Some(key.clone());
@@ -148,8 +157,8 @@ pub(crate) fn saved_columns(options: &Options) -> Result<Vec<SavedColumns>> {
 }
 
 impl CheckpointedJobs {
-    pub(crate) fn keep_with(&mut self, keeper: Arc<dyn JobKeeper>, place: usize) {
-        self.kept = Some((keeper, place));
+    pub(crate) fn keep(&mut self, job: KeptJob) {
+        self.kept = Some(job);
     }
 
     pub(crate) fn begin_script(&mut self) {
@@ -169,8 +178,8 @@ impl CheckpointedJobs {
     /// Gives `key` the next place among the jobs that share it. Outside a script, a job that has ended unfinished
     /// takes its own place again, and so resumes.
     fn next_place(&mut self, mut key: JobKey, fingerprint: &str) -> JobKey {
-        if let Some((_, place)) = self.kept {
-            key.place = place;
+        if let Some(kept) = &self.kept {
+            key.place = kept.place;
             return key;
         }
         self.refresh_statuses();

@@ -188,6 +188,11 @@ impl JobClient {
         self.local().map(Job::rejects).unwrap_or_default()
     }
 
+    pub(crate) fn of_dormant(job: DormantJob, sql: String, is_batch: bool) -> Self {
+        let submission = Submission { sql, is_batch, stall_warning: None, config: TableConfig::default() };
+        Self(JobHandle::Dormant(job), Arc::new(submission))
+    }
+
     pub(crate) fn local(&self) -> Option<&Job> {
         match &self.0 {
             JobHandle::Local(job) => Some(job),

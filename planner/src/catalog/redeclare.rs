@@ -6,6 +6,7 @@ use std::fmt::Display;
 
 use tamias_runtime::catalog::CatalogFunction;
 use tamias_runtime::connector::ConnectorRegistry;
+use tamias_runtime::internal::warnings::warn;
 use tamias_runtime::{Error, Result};
 
 use super::databases::{database_of, new_catalog};
@@ -21,7 +22,7 @@ impl Redeclare {
     }
 
     /// Has `replace` replace what has the name, unless that `is_same` or is not to be replaced.
-    fn settle(
+    pub(crate) fn settle(
         self,
         kind: ObjectKind,
         name: &dyn Display,
@@ -30,7 +31,9 @@ impl Redeclare {
     ) -> Result<()> {
         match self {
             _ if is_same => Ok(()),
-            Self::Always => replace(),
+            Self::Always => replace().inspect(|()| {
+                warn(format!("the {kind} `{name}` gets another definition, for all who use it from now on"))
+            }),
             _ => Err(Error::invalid_query(format!(
                 "the {kind} `{name}` already exists, with another definition"
             ))

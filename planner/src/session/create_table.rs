@@ -13,11 +13,11 @@ use super::operation::Creation;
 use super::{Insert, Operation, Planner};
 use crate::binder::Binder;
 use crate::catalog::{Identifier, IfTaken, Object, TableDefinition};
-use crate::config::{REDECLARE, Redeclare};
+use crate::config::REDECLARE;
 use crate::environment::{Environment, WhoseColumns};
 use crate::limits::check_types;
 use crate::logical::TableReference;
-use crate::parser::{ColumnDef, CreateTable, Properties, Query, Replace, Target, parse_name};
+use crate::parser::{ColumnDef, CreateTable, ObjectKind, Properties, Query, Replace, Target, parse_name};
 
 impl Planner {
     /// Creates a temporary table, as `CREATE TEMPORARY TABLE name (columns) WITH (table_options)` would.
@@ -142,8 +142,11 @@ impl Environment<'_> {
 
         let id = self.catalogs.current.qualify(&target.name)?;
         let rule = self.settings.options.get(&REDECLARE)?;
-        let redeclares = rule == Redeclare::Always && rule.applies_to(target);
-        let replace = create.replace.or(redeclares.then_some(Replace::OrCreate));
+        let redeclared = self
+            .catalogs
+            .find(&id)?
+            .filter(|found| !found.is_temporary && create.replace.is_none() && rule.applies_to(target));
+        let replace = create.replace.or(redeclared.is_some().then_some(Replace::OrCreate));
         match replace {
             Some(Replace::Existing) => drop(self.catalogs.resolve_table(&target.name)?),
             Some(Replace::OrCreate) if self.catalogs.find(&id)?.is_some() => {
@@ -195,6 +198,11 @@ impl Environment<'_> {
         let is_temporary = target.is_temporary
             || (replace.is_some() && self.catalogs.find(&id)?.is_some_and(|found| found.is_temporary));
         let insert = self.checked(&id, table).and_then(|table| binder.fit(table, rows, &names, &[]));
+        if let (Some(old), Ok(insert)) = (redeclared, &insert) {
+            let is_same =
+                old.object.to_stored() == Object::Table(insert.table.definition.clone()).to_stored();
+            rule.settle(ObjectKind::Table, &id, is_same, || Ok(())).map_err(at_name)?;
+        }
         let columns = fields.iter().map(|field| quote_identifier(&field.name)).join(", ");
         let text = format!("INSERT INTO {} ({columns}) {}", id.quoted(), query.text);
         let if_taken = match replace {

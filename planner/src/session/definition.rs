@@ -14,7 +14,7 @@ use super::{Insert, Planner};
 use crate::catalog::{Identifier, Object, Path};
 
 /// What a job computes, whatever becomes of the catalogs. Its options are as they were written.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct JobDefinition {
     inserts: Vec<WrittenInsert>,
     objects: Vec<NamedObject>,
@@ -73,10 +73,19 @@ impl JobDefinition {
         self.objects.iter().filter(is_source).map(|object| object.id().to_string()).collect()
     }
 
-    /// The options of each of its tables.
-    pub fn table_options(&self) -> impl Iterator<Item = &Options> {
+    /// The text of its `INSERT`s and its views.
+    pub fn queries(&self) -> impl Iterator<Item = &str> {
+        let views = self.objects.iter().filter_map(|object| match &object.definition {
+            CatalogObject::View(view) => Some(view.query.as_str()),
+            _ => None,
+        });
+        self.inserts.iter().map(|insert| insert.sql.as_str()).chain(views)
+    }
+
+    /// The full name and the options of each of its tables.
+    pub fn tables(&self) -> impl Iterator<Item = (String, &Options)> {
         self.objects.iter().filter_map(|object| match &object.definition {
-            CatalogObject::Table(table) => Some(&table.options),
+            CatalogObject::Table(table) => Some((object.id().to_string(), &table.options)),
             _ => None,
         })
     }

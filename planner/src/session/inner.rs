@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tamias_runtime::connector::ConnectorRegistry;
+use tamias_runtime::job::JobGraph;
 use tamias_runtime::options::Options;
 use tamias_runtime::time::SystemClock;
 use tamias_runtime::{Error, Result};
@@ -40,6 +41,9 @@ pub trait PlannerExt: Sized {
 
     /// The session's connectors.
     fn connectors(&self) -> &ConnectorRegistry;
+
+    /// As [`Planner::compile`], but it creates no table.
+    fn graph_of(&self, inserts: &[Insert], options: &Options) -> Result<JobGraph>;
 
     /// Creates the table of each `CREATE TABLE AS`, for a job that is not compiled here.
     fn create_tables_of(&mut self, inserts: &[Insert]) -> Result<()>;
@@ -100,6 +104,10 @@ impl PlannerExt for Planner {
 
     fn connectors(&self) -> &ConnectorRegistry {
         &self.connectors
+    }
+
+    fn graph_of(&self, inserts: &[Insert], options: &Options) -> Result<JobGraph> {
+        self.compile_alone(inserts, options)
     }
 
     fn create_tables_of(&mut self, inserts: &[Insert]) -> Result<()> {

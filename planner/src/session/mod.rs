@@ -118,6 +118,11 @@ impl Planner {
 
     /// The job that carries out all of `inserts`. A `CREATE TABLE AS` among them creates its table now.
     pub fn compile(&mut self, inserts: &[Insert], options: &Options) -> Result<JobGraph> {
+        let graph = self.graph_of(inserts, options)?;
+        self.create_tables_of(inserts).map(|()| graph)
+    }
+
+    fn compile_alone(&self, inserts: &[Insert], options: &Options) -> Result<JobGraph> {
         let fingerprint = fingerprint(&writes_of(inserts))?;
         let graph_by = |rules: Rules| {
             let (graph, has_former) =
@@ -134,7 +139,6 @@ impl Planner {
         {
             graph.set_former(former);
         }
-        self.create_tables_of(inserts)?;
         Ok(graph)
     }
 

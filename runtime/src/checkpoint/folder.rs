@@ -33,24 +33,32 @@ impl JobKey {
         Self { name: name.map(str::to_owned), sinks: sinks.into_iter().collect(), place: 1 }
     }
 
-    /// Deletes the job's folder in `dir`, or fails if the job is running.
-    pub fn delete_checkpoints(&self, dir: &Location) -> Result<()> {
-        if dir.info_if_there()?.is_none() {
-            return Ok(());
-        }
-        JobFolder::lock(Some(dir), dir.path(), self)?.clear()
-    }
-
-    /// The name of the job's folder. It starts with a readable part, which has no character that means anything in a path.
-    fn folder_name(&self) -> String {
-        let tables = || self.sinks.iter().filter_map(|sink| sink.rsplit('.').next()).join("_");
-        let readable = self.name.clone().unwrap_or_else(|| format!("insert-into_{}", tables()));
-        let readable =
-            readable.chars().map(|c| if c.is_alphanumeric() || c == '-' { c } else { '_' }).take(48);
+    /// The name of the job's folder, unless it is given another.
+    pub fn folder_name(&self) -> String {
         let digest = digest(
             std::iter::once(self.name.as_deref().unwrap_or("")).chain(self.sinks.iter().map(String::as_str)),
         );
-        format!("{}-{}-{}", String::from_iter(readable), &digest[..12], self.place)
+        format!("{}-{}-{}", self.readable_name(), &digest[..12], self.place)
+    }
+
+    /// A name for the job's folder that no job has had.
+    pub fn new_folder_name(&self) -> String {
+        format!("{}-{}", self.readable_name(), uuid::Uuid::new_v4().simple())
+    }
+
+    /// Deletes the job's folder, which has the name `folder` in `dir`. It fails if the job is running.
+    pub fn delete_checkpoints(&self, dir: &Location, folder: &str) -> Result<()> {
+        if dir.join(folder).info_if_there()?.is_none() {
+            return Ok(());
+        }
+        JobFolder::lock(Some(dir), dir.path(), self, Some(folder))?.clear()
+    }
+
+    /// The start of a folder's name, which has no character that means anything in a path.
+    fn readable_name(&self) -> String {
+        let tables = || self.sinks.iter().filter_map(|sink| sink.rsplit('.').next()).join("_");
+        let readable = self.name.clone().unwrap_or_else(|| format!("insert-into_{}", tables()));
+        readable.chars().map(|c| if c.is_alphanumeric() || c == '-' { c } else { '_' }).take(48).collect()
     }
 
     /// Whether this is `earlier` with more `INSERT`s.
@@ -101,7 +109,13 @@ pub(crate) struct JobFolder {
 
 impl JobFolder {
     /// Locks the job's folder in `dir`, or else in a temporary one within `scratch`. It does not make the folder yet.
-    pub(crate) fn lock(dir: Option<&Location>, scratch: &Path, key: &JobKey) -> Result<Self> {
+    /// Unless the folder's `name` is given, it is looked for by `key`.
+    pub(crate) fn lock(
+        dir: Option<&Location>,
+        scratch: &Path,
+        key: &JobKey,
+        name: Option<&str>,
+    ) -> Result<Self> {
         let (dir, temporary) = match dir {
             Some(dir) => (dir.clone(), None),
             None => {
@@ -111,11 +125,11 @@ impl JobFolder {
         dir.create_folder().map_err(|error| {
             error.help("`execution.checkpointing.dir` must be a folder that can be written")
         })?;
-        let mut location = dir.join(key.folder_name());
+        let mut location = dir.join(name.map_or_else(|| key.folder_name(), str::to_owned));
         let mut lock = lock_or_refuse(&location)?;
         let mut former = None;
         let mut similar_job = None;
-        let is_new = location.info_if_there()?.is_none();
+        let is_new = name.is_none() && location.info_if_there()?.is_none();
         for (other, earlier) in if is_new { other_jobs(&dir, key)? } else { Vec::new() } {
             if key.continues(&earlier) {
                 if let Some((first, _)) = former.replace((other.clone(), lock_or_refuse(&other)?)) {
@@ -184,9 +198,12 @@ impl JobFolder {
 
     /// The [`latest`](Self::latest) checkpoint that a job would find in `dir`. This takes no lock and changes nothing, so that job
     /// [may be running](while_it_runs).
-    pub(crate) fn peek(dir: &Location, key: &JobKey) -> Result<Option<Checkpoint>> {
+    pub(crate) fn peek(dir: &Location, key: &JobKey, name: Option<&str>) -> Result<Option<Checkpoint>> {
         if dir.info_if_there()?.is_none() {
             return Ok(None);
+        }
+        if let Some(name) = name {
+            return latest_in(&dir.join(name));
         }
         let mut folder = dir.join(key.folder_name());
         if folder.info_if_there()?.is_none() {

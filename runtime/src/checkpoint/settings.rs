@@ -14,6 +14,8 @@ pub struct Checkpointing {
     pub dir: Option<Location>,
     /// What the job is known by there.
     pub key: JobKey,
+    /// The name of its own folder there, if a server has chosen that. Otherwise it is found by the key.
+    pub folder: Option<String>,
     /// The time from the start of one to the start of the next. Without one, only the job's end is recorded.
     pub interval: Option<Duration>,
     /// The least time from the end of one to the start of the next.
@@ -40,6 +42,7 @@ impl Checkpointing {
         Self {
             dir,
             key,
+            folder: None,
             interval,
             min_pause: Duration::ZERO,
             timeout: Duration::from_secs(600),

@@ -32,6 +32,15 @@ pub struct ErrorReport {
     help: Option<String>,
 }
 
+impl ErrorReport {
+    /// The same, with each of its texts as `change` makes it.
+    #[must_use]
+    pub fn map_texts(self, change: impl Fn(&str) -> String) -> Self {
+        let context = self.context.iter().map(|line| change(line)).collect();
+        Self { message: change(&self.message), context, help: self.help.as_deref().map(&change), ..self }
+    }
+}
+
 impl From<&Error> for ErrorReport {
     fn from(Error(details): &Error) -> Self {
         let kind = KINDS.iter().find(|(_, kind)| *kind == details.kind).map_or("internal", |(name, _)| name);

@@ -156,6 +156,11 @@ impl<'a> Coordinator<'a> {
         }
     }
 
+    /// Whether a stop has ended a source before its input did.
+    pub(super) fn is_suspended(&self) -> bool {
+        self.is_suspended
+    }
+
     /// Publishes the rest of the output, once all tasks have ended well.
     pub(super) fn conclude(mut self, stop: &Stop, final_sources: &[FinalSource]) -> Result<Ending> {
         self.tasks.iter_mut().for_each(|task| task.has_passed = false);

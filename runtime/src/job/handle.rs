@@ -295,7 +295,7 @@ impl JobExt for Job {
         let start = || {
             let mut supervisor = Supervisor { shared: job.0.clone(), recovery };
             let Some(attempt) = supervisor.prepare()? else {
-                job.0.tell_keeper(None);
+                job.0.tell_keeper_of_end(None);
                 job.0.history.lock().end_time = Some(job.start_time());
                 *job.0.outcome.lock() = Some(Ok(Ending::Finished));
                 return Ok(());

@@ -29,8 +29,10 @@ impl Preview {
     pub fn of(graph: &JobGraph, settings: &FaultTolerance, job: &JobContext) -> Result<Option<Self>> {
         let graph = &*settings.with_ledgers(graph);
         let with_latest = |latest| Self::with_latest(latest, graph, settings.clone(), job);
-        match settings.checkpointing.as_ref().and_then(|own| Some((own.dir.as_ref()?, &own.key))) {
-            Some((dir, key)) => while_it_runs(dir, || JobFolder::peek(dir, key), with_latest),
+        match settings.checkpointing.as_ref().and_then(|own| Some((own.dir.as_ref()?, own))) {
+            Some((dir, own)) => {
+                while_it_runs(dir, || JobFolder::peek(dir, &own.key, own.folder.as_deref()), with_latest)
+            }
             None => with_latest(None),
         }
     }

@@ -45,7 +45,7 @@ pub struct FaultTolerance {
 pub(super) struct Recovery {
     pub(super) settings: FaultTolerance,
     store: Option<Store>,
-    /// The id of the script's run, or of the job if it has a keeper.
+    /// The id of the script's run.
     script: Option<String>,
     /// The savepoint that the job has gone on from.
     origin: Option<String>,
@@ -128,7 +128,9 @@ impl Recovery {
             graph.check_resumable("checkpoints")?;
         }
         let folder = checkpointing
-            .map(|own| JobFolder::lock(own.dir.as_ref(), &job.spill_folder(), &own.key))
+            .map(|own| {
+                JobFolder::lock(own.dir.as_ref(), &job.spill_folder(), &own.key, own.folder.as_deref())
+            })
             .transpose()?;
         let is_stale = checkpointing.is_some_and(|own| own.starts_afresh);
         let mut store = folder.map(Store::new);
@@ -143,7 +145,7 @@ impl Recovery {
         }
         Ok(Self {
             store,
-            script: settings.keeper.as_ref().map(|keeper| keeper.id().to_owned()),
+            script: None,
             origin: None,
             is_stale,
             has_checkpoint: settings.keeper.as_ref().is_some_and(|keeper| keeper.has_checkpoint()),
@@ -298,7 +300,6 @@ impl Recovery {
     pub(super) fn accept_finished(&mut self, last: &Checkpoint, graph: &JobGraph) -> Result<bool> {
         let Metadata { fingerprint, script, origin, .. } = &last.metadata;
         let is_script_over = match script.as_ref().zip(self.store.as_ref()) {
-            _ if self.settings.keeper.is_some() => *script != self.script,
             Some((id, store)) => !ScriptRun::is_unfinished(&store.folder.dir, id)?,
             None => false,
         };
@@ -419,7 +420,6 @@ impl Recovery {
 
     /// The job finished at `time`, and its sinks have published. Only its script has any more use for its folder.
     pub(super) fn close(&mut self, graph: &JobGraph, time: i64) -> Result<()> {
-        self.settings.keeper.as_ref().map_or(Ok(()), |keeper| keeper.on_finish())?;
         let Some(script) = self.script_run().cloned() else { return self.discard() };
         self.publish(Metadata {
             fingerprint: graph.fingerprint().to_owned(),

@@ -76,7 +76,7 @@ impl Shared {
             Err(_) => self.discard_unpublished(),
         }
         self.report(&outcome);
-        self.tell_keeper(outcome.as_ref().err());
+        self.tell_keeper_of_end(outcome.as_ref().err());
         let is_saved = self.stop.get().is_some_and(|stop| stop.savepoint.is_some());
         if outcome == Ok(Ending::Suspended) && self.graph.is_bounded() && !is_saved {
             let error = Error::new(ErrorKind::Cancelled, "the job was stopped before the end of its input");
@@ -95,7 +95,11 @@ impl Shared {
         self.ended.notify_all();
     }
 
-    pub(super) fn tell_keeper(&self, error: Option<&Error>) {
+    pub(super) fn tell_keeper_of_finish(&self) -> Result<()> {
+        self.keeper.as_ref().map_or(Ok(()), |keeper| keeper.on_finish())
+    }
+
+    pub(super) fn tell_keeper_of_end(&self, error: Option<&Error>) {
         if let Some(keeper) = &self.keeper {
             keeper.on_end(error);
         }

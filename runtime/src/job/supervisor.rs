@@ -191,6 +191,7 @@ impl Supervisor {
             return self.prepare();
         }
         let time = last.checkpoint.metadata.finished.unwrap_or_default();
+        self.shared.tell_keeper_of_finish()?;
         self.recovery.close(&graph, time)?;
         tracing::info!(
             "job `{}` is skipped: it finished at {}, and its script has not since. To run it all the same, \
@@ -270,10 +271,15 @@ impl Supervisor {
             }
         });
         failure.into_inner().map(with_remedies).map_or(Ok(()), Err)?;
+        let is_suspended = coordinator.is_suspended();
         let ending = coordinator.conclude(&shared.stop.get().cloned().unwrap_or_default(), &final_sources)?;
         if ending == Ending::Finished {
             // Without its last checkpoint, a restart would repeat the whole job.
             shared.interrupt.cancel();
+            // A job without checkpoints ends this way also when it is stopped.
+            if !is_suspended {
+                shared.tell_keeper_of_finish()?;
+            }
             self.recovery.close(&shared.graph, job.clock.now())?;
         }
         Ok(ending)

@@ -1,9 +1,12 @@
 //! `${env:NAME}` in the values of options.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 use std::env::VarError;
 use std::sync::OnceLock;
+
+use itertools::Itertools;
 
 use crate::{Error, Result};
 
@@ -56,6 +59,21 @@ pub fn with_environment(key: &str, value: &str) -> Result<String> {
     })
 }
 
+/// `text`, with `${env:NAME}` in place of the value of each variable that one of the `written` texts names. A value of fewer than four bytes
+/// stays, as it is likelier to be there by chance.
+pub fn with_references<'a>(text: &str, written: impl Iterator<Item = &'a str>) -> String {
+    let names: BTreeSet<&str> = written
+        .flat_map(|value| value.split(OPENING).skip(1))
+        .filter_map(|rest| Some(rest.split_once('}')?.0))
+        .collect();
+    let variables = names
+        .into_iter()
+        .filter_map(|name| Some((name, std::env::var(name).ok().filter(|value| value.len() >= 4)?)));
+    let longest_first = variables.sorted_by_key(|(_, value)| Reverse(value.len()));
+    longest_first
+        .fold(text.to_owned(), |text, (name, value)| text.replace(&value, &format!("{OPENING}{name}}}")))
+}
+
 fn substitute(
     key: &str,
     mut rest: &str,
@@ -86,7 +104,10 @@ fn substitute(
         let value = variable(name).map_err(|cause| {
             let problem = if cause == VarError::NotPresent { "is not set" } else { "is not UTF-8" };
             Error::invalid_option(format!("`{key}` needs the environment variable `{name}`, which {problem}"))
-                .help(format!("export {name} before the program starts"))
+                .help(format!(
+                    "export {name} before the {} starts",
+                    if ALLOWED.get().is_some() { "server" } else { "program" }
+                ))
         })?;
         out.extend([before, &value]);
         rest = after;

@@ -52,6 +52,8 @@ impl Pages {
             "isInsertOnly": result.changelog_mode().is_insert_only(),
             "isBounded": result.job_client().is_none_or(JobClient::is_bounded),
             "jobName": result.job_client().map(JobClient::name),
+            "resumesFrom": result.job_client().and_then(|job| job.history().latest_restore).map(|(_, path)| path),
+            "isRebuilding": result.job_client().is_some_and(JobClient::is_rebuilding),
             "warnings": result.warnings(),
         });
         Self {

@@ -20,6 +20,9 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A server answers at once, or says to ask again.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 
+/// The path of the first request.
+const INFO: &str = "/v4/info";
+
 pub(super) struct Gateway {
     agent: Agent,
     url: String,
@@ -93,6 +96,8 @@ struct Details {
     is_insert_only: bool,
     is_bounded: bool,
     job_name: Option<String>,
+    resumes_from: Option<String>,
+    is_rebuilding: bool,
     warnings: Vec<String>,
 }
 
@@ -149,7 +154,7 @@ impl Gateway {
         };
         let (status, bytes) = exchange().map_err(|cause: ureq::Error| {
             Error::new(ErrorKind::Io, format!("cannot talk to the server at {}: {cause}", self.url))
-                .help("see that it runs, and whether it speaks http or https; SSL_CERT_FILE names a certificate to trust")
+                .help(if path == INFO { "see that it runs, and whether it speaks http or https; SSL_CERT_FILE names a certificate to trust" } else { "the statement may or may not have taken effect; once the server answers again, SHOW JOBS tells" })
         })?;
         match status {
             StatusCode::OK => serde_json::from_slice(&bytes).map_err(|_| self.not_a_gateway()),
@@ -180,7 +185,7 @@ impl Gateway {
 impl Session {
     pub(super) fn open(gateway: Gateway, properties: &Options, signal: Signal) -> Result<Self> {
         // Flink's gateway would run the first statement, before its answer showed what it is.
-        if gateway.send::<Value>(Method::GET, "/v4/info", None)?["productName"] != "Tamias" {
+        if gateway.send::<Value>(Method::GET, INFO, None)?["productName"] != "Tamias" {
             return Err(gateway.not_a_gateway());
         }
         let reply: Value = gateway.send(
@@ -231,13 +236,16 @@ impl Operation {
         self.details.is_bounded
     }
 
-    /// The name and the id of the job of an `INSERT`.
-    pub(super) fn submitted_job(&self) -> Option<(&str, &str)> {
-        self.details
-            .job_name
-            .as_deref()
-            .zip(self.first.job_id.as_deref())
-            .filter(|_| !self.first.is_query_result)
+    /// What has become of the job of an `INSERT`, as a sentence.
+    pub(super) fn job_news(&self) -> Option<String> {
+        let Details { job_name, resumes_from, is_rebuilding, .. } = &self.details;
+        let (name, id) =
+            job_name.as_ref().zip(self.first.job_id.as_ref()).filter(|_| !self.first.is_query_result)?;
+        Some(match resumes_from {
+            _ if *is_rebuilding => format!("job `{name}` is being rebuilt, with id {id}"),
+            Some(folder) => format!("job `{name}` resumes from `{folder}`, with id {id}"),
+            None => format!("job `{name}` started, with id {id}"),
+        })
     }
 
     /// Its rows, which are fetched as they are read.

@@ -58,8 +58,8 @@ fn run_script(session: &Session, script: &Script, output: Output) -> Result<()> 
 fn run_statement(session: &Session, statement: &str, output: Output) -> Result<()> {
     let operation = session.execute(statement)?;
     operation.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
-    if let Some((name, id)) = operation.submitted_job() {
-        tracing::info!("job `{name}` has been submitted, with id {id}");
+    if let Some(news) = operation.job_news() {
+        tracing::info!("{news}");
     }
     if operation.is_only_ok() {
         return Ok(());
@@ -71,6 +71,7 @@ fn run_statement(session: &Session, statement: &str, output: Output) -> Result<(
 /// The options of the flags and of `-D`. A `${env:NAME}` in one is for the server to replace.
 fn properties(args: &Args, variables: &Variables) -> Result<Options> {
     let mut properties = args.flag_options();
+    properties.set("tamias.job.script-id", uuid::Uuid::new_v4().simple().to_string());
     for (key, value) in &args.session.define {
         properties.set(key, variables.fill_text(value)?);
     }

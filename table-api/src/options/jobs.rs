@@ -27,6 +27,13 @@ pub(crate) const REPLACE: ConfigOption<bool> = ConfigOption {
     doc: "Whether an `INSERT` on a [server](server.md#editing-a-job) takes the place of its job while that runs. `--replace` sets it.",
 };
 
+pub(crate) const SCRIPT_ID: ConfigOption<String> = ConfigOption {
+    key: "tamias.job.script-id",
+    default: None,
+    parse: parse::string,
+    doc: "A text that is new for each run of a script on a server. Jobs with the same one never replace each other. `--server` and the console's editor set it.",
+};
+
 pub(crate) const DML_SYNC: ConfigOption<bool> = ConfigOption {
     key: "table.dml-sync",
     default: Some("false"),
@@ -98,6 +105,7 @@ pub(super) const OPTIONS: &[&dyn AnyOption] = &[
     &JOB_NAME,
     &PIPELINE_NAME,
     &REPLACE,
+    &SCRIPT_ID,
     &DML_SYNC,
     &BATCH_SIZE,
     &DEAD_LETTER_PATH,

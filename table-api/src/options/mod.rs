@@ -11,7 +11,7 @@ pub(crate) mod target;
 
 pub(crate) use jobs::{
     BATCH_SIZE, DEAD_LETTER_FAILING_ROWS, DEAD_LETTER_PATH, DML_SYNC, JOB_NAME, PIPELINE_NAME, REPLACE,
-    STALL_WARNING, max_column_width,
+    SCRIPT_ID, STALL_WARNING, max_column_width,
 };
 pub use keys::all;
 pub(crate) use keys::{Effect, check, check_for_job, without_effect};

@@ -11,6 +11,7 @@ use tamias_runtime::internal::warnings::warn;
 use tamias_runtime::options::Options;
 
 use super::folder::{DataFolder, read_json, write_json};
+use super::keeper::on_one_line;
 
 type Declarations = BTreeMap<String, CatalogDeclaration>;
 
@@ -39,7 +40,7 @@ impl Catalogs {
         let mut unopened = Declarations::new();
         for (name, declaration) in &saved {
             if let Err(error) = registry.declare(name, declaration.clone(), &types) {
-                tracing::error!("the catalog `{name}` is left out: {error}");
+                tracing::error!("the catalog `{name}` is left out: {}", on_one_line(&error));
                 unopened.insert(name.clone(), declaration.clone());
             }
         }

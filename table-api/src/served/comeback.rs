@@ -1,7 +1,7 @@
 //! What a server does with the jobs in its folder when it starts.
 //!
 //! Each job that was running comes back on a thread of its own. Its database or its broker may come up later than the server, so
-//! after an I/O error it is tried again.
+//! it is tried again if its sources or its sinks do not open.
 
 use std::sync::Arc;
 use std::thread;
@@ -16,12 +16,11 @@ use tamias_runtime::{Error, ErrorKind, Result};
 
 use super::folder::read_json;
 use super::jobs::{Jobs, working_folder};
-use super::keeper::Keeper;
+use super::keeper::{Keeper, on_one_line};
 use super::record::{JobRecord, JobState, StoredRecord};
 use super::run::Run;
-use crate::config::TableConfig;
 use crate::dormant::{DormantJob, Request};
-use crate::job::{JobClient, JobHandle, Submission};
+use crate::job::JobClient;
 
 const FIRST_DELAY: Duration = Duration::from_secs(1);
 const LONGEST_DELAY: Duration = Duration::from_secs(60);
@@ -47,23 +46,23 @@ pub(super) fn list_jobs(jobs: &Jobs) -> Result<Vec<Returning>> {
     }
     let mut returning = Vec::new();
     for stored in records.into_iter().sorted_by_key(|stored| stored.read().submit_time) {
-        let record = stored.read().clone();
-        let job = DormantJob::new(&stored.id, &record.name, record.submit_time);
-        let keeper = Arc::new(Keeper::new(Arc::new(stored)));
-        jobs.adopt(keeper.clone(), client_of(job.clone(), record.sql, record.is_batch));
-        let end_time = record.end_time.unwrap_or(record.submit_time);
-        match record.state {
-            JobState::Running => returning.push(Returning { keeper, job }),
-            JobState::Stopped => job.end(end_time, Ok(()), true),
-            JobState::Finished => job.end(end_time, Ok(()), false),
-            JobState::Cancelled => job.end(end_time, Err(cancelled()), false),
-            JobState::Failed(report) => job.end(end_time, Err(report.into()), false),
+        let stored = Arc::new(stored);
+        if stored.read().state == JobState::Running {
+            returning.push(Returning::list(jobs, stored));
+        } else {
+            jobs.adopt_dormant(Arc::new(Keeper::new(stored)));
         }
     }
     Ok(returning)
 }
 
 impl Returning {
+    /// Lists the job of a record that says that it runs.
+    pub(super) fn list(jobs: &Jobs, stored: Arc<StoredRecord>) -> Self {
+        let keeper = Arc::new(Keeper::new(stored));
+        Self { job: jobs.adopt_dormant(keeper.clone()), keeper }
+    }
+
     /// Starts to bring the job back. The thread holds `first_attempt` until it has tried once.
     pub(super) fn begin(self, jobs: Arc<Jobs>, first_attempt: impl Send + 'static) {
         let job = self.job.clone();
@@ -98,13 +97,13 @@ impl Returning {
         if let Err(error) = outcome {
             // The fault may be the server's, such as a variable that it lacks. So the next server tries again.
             self.keeper.suspend();
-            tracing::error!("job `{}` has not come back: {error}", self.job.name());
+            tracing::error!("job `{}` has not come back: {}", self.job.name(), on_one_line(&error));
             self.end(Err(error));
         }
     }
 
     fn start(&self, jobs: &Jobs) -> Result<()> {
-        let record = self.keeper.stored.read().clone();
+        let record = self.keeper.stored.read();
         if let Some(path) = record.relative_path()
             && record.working_folder != working_folder()?
         {
@@ -116,7 +115,14 @@ impl Returning {
                 "start the server there; or, if the files have moved too, resume the job in the console",
             ));
         }
-        let client = Run::bind(&record, &self.keeper, &jobs.options)?.start()?;
+        let client =
+            Run::bind(&record, &self.keeper, &jobs.options)?.checked()?.start().map_err(as_passing)?;
+        if record.is_batch {
+            tracing::warn!(
+                "job `{}` is in batch mode, so it starts over. A sink that publishes rows as they come gets some twice",
+                record.name
+            );
+        }
         if let Some(job) = jobs.adopt(self.keeper.clone(), client).local() {
             self.job.come_back_as(job.clone());
         }
@@ -130,15 +136,15 @@ impl Returning {
     }
 }
 
+/// A sink blames its options if it cannot connect at a job's start. But this job has run with them, so the cause may pass.
+fn as_passing(error: Error) -> Error {
+    if error.kind() == ErrorKind::InvalidOption { error.with_kind(ErrorKind::Io) } else { error }
+}
+
 fn list_damaged(jobs: &Jobs, id: &str, error: Error) {
-    tracing::error!("job {id} cannot come back: {error}");
+    tracing::error!("job {id} cannot come back: {}", on_one_line(&error));
     let now = SystemClock.now();
     let job = DormantJob::new(id, &format!("jobs/{id}.json"), now);
     job.end(now, Err(error), false);
-    jobs.engine.keep_job(client_of(job, String::new(), false));
-}
-
-fn client_of(job: DormantJob, sql: String, is_batch: bool) -> JobClient {
-    let submission = Submission { sql, is_batch, stall_warning: None, config: TableConfig::default() };
-    JobClient(JobHandle::Dormant(job), Arc::new(submission))
+    jobs.engine.keep_job(JobClient::of_dormant(job, String::new(), false));
 }

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use itertools::Itertools;
+use tamias_planner::internal::JobDefinition;
 use tamias_runtime::internal::job::JobKeeper;
 use tamias_runtime::time::{Clock, SystemClock};
 use tamias_runtime::{Error, ErrorKind, Result};
@@ -50,7 +52,6 @@ impl JobKeeper for Keeper {
         let record = self.stored.read();
         let is_known =
             record.has_checkpoint && STARTING_OPTIONS.iter().all(|key| record.options.text(key).is_none());
-        drop(record);
         if is_known {
             return Ok(());
         }
@@ -65,6 +66,7 @@ impl JobKeeper for Keeper {
             record.state = JobState::Finished;
             record.end_time = Some(SystemClock.now());
             record.has_checkpoint = false;
+            record.definition = JobDefinition::default();
         })
     }
 
@@ -77,8 +79,8 @@ impl JobKeeper for Keeper {
             None => JobState::Stopped,
             Some(error) if error.kind() == ErrorKind::Cancelled => JobState::Cancelled,
             Some(error) => {
-                tracing::error!("job `{}`: {error}", self.stored.read().name);
-                JobState::Failed(error.into())
+                tracing::error!("job `{}`: {}", self.stored.read().name, on_one_line(error));
+                JobState::Failed(self.stored.read().report_of(error))
             }
         };
         let written = self.stored.update(|record| {
@@ -101,4 +103,9 @@ impl std::fmt::Debug for Keeper {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Keeper").field("id", &self.stored.id).finish_non_exhaustive()
     }
+}
+
+/// All that `error` says, for a log.
+pub(super) fn on_one_line(error: &Error) -> String {
+    error.to_string().lines().map(str::trim).join("; ")
 }

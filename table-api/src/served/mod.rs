@@ -2,7 +2,7 @@
 //!
 //! A [`session`] binds an `INSERT` against the shared catalogs, and copies all that it has used into a [`record`]. From then on the
 //! job depends on nothing but that record: each [`run`] plans it anew, in a session of its own. [`placement`] says whether an
-//! `INSERT` is a new job or an edit of another, and [`jobs`] carries that out. The [`keeper`] has the record follow the job's fate,
+//! `INSERT` is a new job or an edit of another, and [`jobs`] carries that out, with a claim from the [`register`]. The [`keeper`] has the record follow the job's fate,
 //! and [`comeback`] starts the jobs whose records say that they run.
 
 mod catalogs;
@@ -13,6 +13,7 @@ mod keeper;
 mod options;
 mod placement;
 mod record;
+mod register;
 mod run;
 mod session;
 
@@ -21,10 +22,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tamias_planner::internal::PlannerExt;
 use tamias_runtime::internal::options::restrict_environment;
 use tamias_runtime::internal::warnings::muted;
 use tamias_runtime::options::Options;
-use tamias_runtime::{Error, Result};
+use tamias_runtime::{Error, ErrorKind, Result};
 
 use self::catalogs::Catalogs;
 use self::comeback::Returning;
@@ -33,6 +35,8 @@ use self::folder::DataFolder;
 use self::jobs::Jobs;
 use self::options::SharedOptions;
 use self::record::JobState;
+use self::register::Register;
+use self::session::saved_columns_of_name;
 pub use self::session::{Answer, ServedSession};
 use crate::config::EnvironmentSettings;
 use crate::engine::Engine;
@@ -63,7 +67,7 @@ impl ServedEngine {
         let catalogs = Catalogs::open(&settings.catalog, &folder)?;
         let mut engine = Engine::new(settings.clone());
         engine.catalogs = catalogs.registry.clone();
-        let jobs = Jobs::new(engine, folder, shared, given.get(&MAX_JOBS)?);
+        let jobs = Jobs { engine, folder, options: shared, register: Register::new(given.get(&MAX_JOBS)?) };
         let returning = Mutex::new(comeback::list_jobs(&jobs)?);
         Ok(Self {
             jobs: Arc::new(jobs),
@@ -102,17 +106,18 @@ impl ServedEngine {
         let config = muted(|| self.jobs.options.for_session(&properties))?;
         let hosts = Arc::<Hosts>::default();
         let tables = self.engine().create_session_with(config, hosts.clone());
+        tables.0.planner.lock().set_saved_columns_reader(Some(saved_columns_of_name));
         Ok(ServedSession { tables, jobs: self.jobs.clone(), catalogs: self.catalogs.clone(), hosts })
     }
 
     /// Whether the job `id` is one that the server keeps, rather than a query or a job on a cluster.
     pub fn keeps(&self, id: &str) -> bool {
-        self.jobs.state_of(id).is_some()
+        self.jobs.register.record_of(id).is_some() || self.jobs.folder.job_file(id).exists()
     }
 
     /// Whether the job `id` has work left, so that it can be resumed once it has ended.
     pub fn is_unfinished(&self, id: &str) -> bool {
-        self.jobs.state_of(id).is_some_and(|state| state != JobState::Finished)
+        self.jobs.register.record_of(id).is_some_and(|record| record.state != JobState::Finished)
     }
 
     /// Starts a job that has been stopped or cancelled, or has failed, from its last checkpoint. It keeps its id.
@@ -127,6 +132,7 @@ impl ServedEngine {
 
     /// Stops all jobs with a last checkpoint, so that they come back with the next server. It returns those that failed at that.
     pub fn close(&self) -> Vec<Error> {
-        self.jobs.close()
+        let failures = self.jobs.register.close().into_iter().filter_map(|job| job.wait().err());
+        failures.filter(|error| error.kind() != ErrorKind::Cancelled).collect()
     }
 }

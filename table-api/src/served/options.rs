@@ -10,10 +10,10 @@ use tamias_runtime::{Error, Result};
 use super::folder::DataFolder;
 use super::record::{JobRecord, STARTING_OPTIONS};
 use crate::config::TableConfig;
-use crate::options::fault_tolerance::{DIR, INTERVAL, SAVEPOINT_DIR};
+use crate::options::fault_tolerance::{DIR, INTERVAL, SAVEPOINT_DIR, START_AFRESH};
 use crate::options::server::is_for_server;
 use crate::options::target::TARGET;
-use crate::options::{DML_SYNC, JOB_NAME, PIPELINE_NAME, REPLACE};
+use crate::options::{DML_SYNC, JOB_NAME, PIPELINE_NAME, REPLACE, SCRIPT_ID};
 
 const TIME_ZONE: &str = "table.local-time-zone";
 
@@ -24,8 +24,13 @@ impl SharedOptions {
     /// `given` is all that the server has been started with.
     pub(super) fn new(given: &TableConfig, folder: &DataFolder) -> Result<Self> {
         let own = given.own();
-        let mut for_one_job =
-            STARTING_OPTIONS.into_iter().chain([JOB_NAME.key, PIPELINE_NAME.key, TARGET.key]);
+        let mut for_one_job = STARTING_OPTIONS.into_iter().chain([
+            START_AFRESH.key,
+            JOB_NAME.key,
+            SCRIPT_ID.key,
+            PIPELINE_NAME.key,
+            TARGET.key,
+        ]);
         if let Some(key) = for_one_job.find(|key| own.text(key).is_some()) {
             return Err(Error::invalid_option(format!("`{key}` is for one job, and not for a server"))
                 .help("SET it in the session that submits the job"));
@@ -68,7 +73,9 @@ impl SharedOptions {
 
 /// Those of a session's own options that its job is to have.
 pub(super) fn of_job(session: &TableConfig) -> Options {
-    let is_for_job = |key: &str| !is_for_server(key) && ![DML_SYNC.key, REPLACE.key].contains(&key);
+    let is_for_job = |key: &str| {
+        !is_for_server(key) && ![DML_SYNC.key, REPLACE.key, SCRIPT_ID.key, START_AFRESH.key].contains(&key)
+    };
     session.own().iter().filter(|(key, _)| is_for_job(key)).collect()
 }
 

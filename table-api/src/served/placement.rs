@@ -1,14 +1,28 @@
 //! Which of a server's jobs an `INSERT` is, if it is not a new one.
 //!
 //! As in a script, a job is known by its name and its sinks, of which it may gain more. The unnamed jobs of a whole team may share
-//! a sink, so one of those must also read a table that it has read before.
+//! a sink, so more is asked of those: [`Identity::continues`] has the rule.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
+use tamias_runtime::options::Options;
 use tamias_runtime::{Error, Result};
 
 use super::record::JobRecord;
 use crate::options::REPLACE;
+
+/// The options that say which data a table is.
+const ORIGIN_KEYS: [&str; 9] = [
+    "connector",
+    "path",
+    "topic",
+    "topic-pattern",
+    "url",
+    "database-name",
+    "schema-name",
+    "table-name",
+    "index",
+];
 
 /// A job that has not finished, as far as it matters here.
 pub(super) struct Known {
@@ -25,13 +39,27 @@ pub(super) struct Identity {
     name: Option<String>,
     sinks: BTreeSet<String>,
     sources: BTreeSet<String>,
+    /// Those of each table's options that say which data it is.
+    origins: BTreeMap<String, Options>,
     fingerprint: String,
+    script_id: Option<String>,
     is_bounded: bool,
+}
+
+/// What a submission says of itself.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Intent {
+    /// Whether it may take the place of a job that runs.
+    pub(super) replaces: bool,
+    /// Whether it asks for a rebuild, and so is meant as an edit.
+    pub(super) rebuilds: bool,
+    /// Whether the job is to do without the checkpoints that it has.
+    pub(super) starts_afresh: bool,
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Placement {
-    /// It is a new job, with this place among those whose checkpoints it could be taken to continue.
+    /// It is a new job, with this place among those whose savepoints it could be taken for.
     New { place: usize },
     /// It is the job with this id, which is to be stopped first if it runs.
     Continues { id: String },
@@ -39,75 +67,144 @@ pub(super) enum Placement {
 
 impl Identity {
     pub(super) fn of(record: &JobRecord) -> Self {
+        let origin =
+            |options: &Options| options.iter().filter(|(key, _)| ORIGIN_KEYS.contains(key)).collect();
         Self {
             name: record.key.name.clone(),
             sinks: record.key.sinks.clone(),
             sources: record.definition.sources(),
+            origins: record.definition.tables().map(|(name, options)| (name, origin(options))).collect(),
             fingerprint: record.fingerprint.clone(),
+            script_id: record.script_id.clone(),
             is_bounded: record.is_bounded,
         }
     }
 
-    fn continues(&self, earlier: &Self) -> bool {
-        let is_alike = self.is_bounded == earlier.is_bounded && !self.sources.is_disjoint(&earlier.sources);
-        self.name == earlier.name
-            && self.sinks.is_superset(&earlier.sinks)
-            && (self.name.is_some() || is_alike)
+    /// Whether this may be meant as `earlier`, though it does not continue that.
+    pub(super) fn resembles(&self, earlier: &Self) -> bool {
+        !self.sinks.is_disjoint(&earlier.sinks) && !self.sources.is_disjoint(&earlier.sources)
+    }
+
+    /// Without a name, a job must read one of the same tables, and be as bounded. Unless it is said to be an edit, its tables must also
+    /// be the same data; and if it is bounded it must be the very same, as one backfill is much like the next.
+    fn continues(&self, earlier: &Self, intent: Intent) -> bool {
+        if self.name != earlier.name || !self.sinks.is_superset(&earlier.sinks) {
+            return false;
+        }
+        if self.name.is_some() {
+            return true;
+        }
+        let is_edit = intent.replaces || intent.rebuilds || (!self.is_bounded && self.has_data_of(earlier));
+        self.is_bounded == earlier.is_bounded && self.resembles(earlier) && (is_edit || self.is_same(earlier))
+    }
+
+    /// Whether one run of a script has submitted both. They are then meant to run side by side.
+    pub(super) fn is_sibling_of(&self, other: &Self) -> bool {
+        self.script_id.is_some() && self.script_id == other.script_id
+    }
+
+    fn is_same(&self, other: &Self) -> bool {
+        (&self.name, &self.sinks, &self.fingerprint) == (&other.name, &other.sinks, &other.fingerprint)
+            && self.has_data_of(other)
+    }
+
+    fn has_data_of(&self, other: &Self) -> bool {
+        self.origins
+            .iter()
+            .all(|(table, origin)| other.origins.get(table).is_none_or(|others| others == origin))
     }
 }
 
-/// If it `replaces`, `new` may take the place of a job that runs.
-pub(super) fn place(new: &Identity, known: &[Known], replaces: bool) -> Result<Placement> {
-    // A session may well insert into one table twice under one name, if either job ends by itself.
-    let is_replaced = |job: &Known| {
-        replaces
-            && job.identity.is_bounded == new.is_bounded
-            && !(job.is_own && (new.is_bounded || new.name.is_none()))
+pub(super) fn place(new: &Identity, known: &[Known], intent: Intent) -> Result<Placement> {
+    let continued = continued(new, known, intent)?;
+    let is_continued = |job: &Known| {
+        continued.is_some_and(|continued| {
+            continued.id == job.id || continued.identity.is_sibling_of(&job.identity)
+        })
     };
-    let candidates: Vec<&Known> = known
-        .iter()
-        .filter(|job| new.continues(&job.identity) && (!job.is_live || is_replaced(job)))
-        .collect();
-    let same = candidates
-        .iter()
-        .filter(|job| job.identity.fingerprint == new.fingerprint)
-        .min_by_key(|job| (!job.is_live, job.place));
-    let continued = match (same, &candidates[..]) {
-        (Some(job), _) | (None, [job]) => Some(job),
-        (None, []) => None,
-        (None, [one, other, ..]) => {
-            return Err(Error::invalid_query(format!("the statement could be an edit of job {} or of job {}", one.id, other.id))
-                .help("delete the one that it is not in the console; if it is a new job, give it a `job.name` of its own"));
-        }
-    };
-    let is_rival = |job: &&Known| {
-        let is_endless_too = !new.is_bounded && !job.identity.is_bounded;
-        let shares_sink = !job.identity.sinks.is_disjoint(&new.sinks);
-        let is_continued = continued.is_some_and(|continued| continued.id == job.id);
-        job.is_live && !is_continued && is_endless_too && shares_sink && job.identity.name == new.name
-    };
-    if let Some((name, rival)) = new.name.as_ref().zip(known.iter().find(is_rival)) {
-        return Err(already_running(name, rival, new));
-    }
+    check_for_rivals(new, known.iter().filter(|job| !is_continued(job)))?;
     if let Some(job) = continued {
         return Ok(Placement::Continues { id: job.id.clone() });
     }
-    let is_nested =
-        |other: &Identity| other.sinks.is_subset(&new.sinks) || other.sinks.is_superset(&new.sinks);
-    let neighbours = known.iter().filter(|job| job.identity.name == new.name && is_nested(&job.identity));
+    if new.script_id.is_some()
+        && !new.is_bounded
+        && let Some(same) = known
+            .iter()
+            .find(|job| job.is_live && !new.is_sibling_of(&job.identity) && new.is_same(&job.identity))
+    {
+        return Err(Error::invalid_query(format!("this job is running already, with the id {}", same.id))
+            .help(replace_or_rename()));
+    }
+    let neighbours = known
+        .iter()
+        .filter(|job| job.identity.name == new.name && !job.identity.sinks.is_disjoint(&new.sinks));
     let taken: BTreeSet<usize> = neighbours.map(|job| job.place).collect();
     Ok(Placement::New { place: (1..).find(|place| !taken.contains(place)).unwrap_or(usize::MAX) })
 }
 
-fn already_running(name: &str, rival: &Known, new: &Identity) -> Error {
+/// Fails if `job` is about to write a table for ever, and one of the `others` does that under the same name.
+pub(super) fn check_for_rivals<'a>(
+    job: &Identity,
+    mut others: impl Iterator<Item = &'a Known>,
+) -> Result<()> {
+    let Some(name) = job.name.as_ref().filter(|_| !job.is_bounded) else { return Ok(()) };
+    let is_rival = |other: &&Known| {
+        let Identity { name, sinks, is_bounded, .. } = &other.identity;
+        other.is_live
+            && !is_bounded
+            && *name == job.name
+            && !sinks.is_disjoint(&job.sinks)
+            && !job.is_sibling_of(&other.identity)
+    };
+    let Some(rival) = others.find(is_rival) else { return Ok(()) };
     let error = Error::invalid_query(format!("job `{name}` is running already, with the id {}", rival.id));
-    match rival.identity.sinks.difference(&new.sinks).next() {
-        Some(sink) => error.help(format!("without its INSERT into `{sink}` this is a new job, so STOP JOB '{}' first", rival.id)),
-        None => error.help(format!(
-            "to replace it, give --replace or SET '{}' = 'true'; to run both, give this one another `job.name`",
-            REPLACE.key
+    Err(match rival.identity.sinks.difference(&job.sinks).next() {
+        Some(sink) => error.help(format!(
+            "without its INSERT into `{sink}` this is a new job, so STOP JOB '{}' first",
+            rival.id
+        )),
+        None => error.help(replace_or_rename()),
+    })
+}
+
+fn continued<'a>(new: &Identity, known: &'a [Known], intent: Intent) -> Result<Option<&'a Known>> {
+    // A session may well insert into one table twice, if the jobs have no name or end by themselves.
+    let is_another = |job: &Known| {
+        job.is_own
+            && new.script_id.is_none()
+            && (new.is_bounded || (new.name.is_none() && !new.is_same(&job.identity)))
+    };
+    let is_free = |job: &&Known| {
+        !job.is_live || (intent.replaces && job.identity.is_bounded == new.is_bounded && !is_another(job))
+    };
+    let alike = || {
+        known.iter().filter(|job| new.continues(&job.identity, intent) && !new.is_sibling_of(&job.identity))
+    };
+    // A statement that is one job unchanged is no edit of another.
+    if alike().any(|job| new.is_same(&job.identity)) {
+        return Ok(alike()
+            .filter(|job| new.is_same(&job.identity))
+            .filter(is_free)
+            .min_by_key(|job| (!job.is_live, job.place)));
+    }
+    match alike().filter(is_free).collect::<Vec<_>>()[..] {
+        [] => Ok(None),
+        [job] => Ok(Some(job)),
+        // As a script goes through its jobs in order, this is the first that it has not come to yet.
+        ref jobs @ [first, ..] if new.script_id.is_some() && jobs.iter().all(|job| job.identity.is_sibling_of(&first.identity)) => {
+            Ok(jobs.iter().copied().min_by_key(|job| job.place))
+        }
+        [one, other, ..] => Err(Error::invalid_query(format!("the statement could be an edit of job {} or of job {}", one.id, other.id)).help(
+            "give it a `job.name` of its own. To go on from one of the two, stop that WITH SAVEPOINT, and SET 'execution.state-recovery.path' to the savepoint",
         )),
     }
+}
+
+fn replace_or_rename() -> String {
+    format!(
+        "to replace it, give --replace or SET '{}' = 'true'; to run both, give this one another `job.name`",
+        REPLACE.key
+    )
 }
 
 #[cfg(test)]
@@ -123,6 +220,8 @@ mod tests {
             name: (name != "_").then(|| name.to_owned()),
             sinks: set(sinks),
             sources: set(sources),
+            origins: BTreeMap::new(),
+            script_id: None,
             fingerprint: text.to_owned(),
             is_bounded: text.ends_with('.'),
         }
@@ -137,7 +236,7 @@ mod tests {
             is_live: !text.starts_with('-'),
             is_own: text.starts_with('*'),
         });
-        match place(&identity(new), &known.collect::<Vec<_>>(), replaces) {
+        match place(&identity(new), &known.collect::<Vec<_>>(), Intent { replaces, ..Intent::default() }) {
             Ok(Placement::New { place }) => format!("new at {place}"),
             Ok(Placement::Continues { id }) => format!("continues {id}"),
             Err(error) => error.message().to_owned(),
@@ -168,6 +267,15 @@ mod tests {
         assert_eq!(placed("x: a > t", &["+x: > t."], true), "new at 2");
         assert_eq!(placed("x: b > t.", &["*x: a > t."], true), "new at 2");
         assert_eq!(placed("x: b > t.", &["+x: a > t."], true), "continues 1");
+    }
+
+    #[test]
+    fn an_unnamed_job_takes_over_neither_its_sibling_nor_another_backfill() {
+        assert_eq!(placed("_: a > t", &["+_: a > t", "-_: a b > t"], false), "new at 3");
+        assert_eq!(placed("_: a > t", &["*_: a > t", "-_: a b > t"], true), "continues 1");
+        assert_eq!(placed("_: a b > t.", &["-_: a > t."], false), "new at 2");
+        assert_eq!(placed("_: a b > t.", &["-_: a > t."], true), "continues 1");
+        assert_eq!(placed("_: a > t.", &["-_: a > t."], false), "continues 1");
     }
 
     #[test]

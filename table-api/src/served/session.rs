@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use itertools::Itertools;
-use tamias_planner::internal::JobDefinition;
+use tamias_planner::internal::{JobDefinition, PlannerExt};
 use tamias_planner::{Insert, Operation};
-use tamias_runtime::internal::checkpoint::JobKey;
-use tamias_runtime::internal::warnings::{muted, warn};
+use tamias_runtime::internal::checkpoint::{JobKey, SavedColumns};
+use tamias_runtime::internal::warnings::{self, muted, warn};
 use tamias_runtime::internal::{ErrorExt, JobGraphExt};
 use tamias_runtime::options::{Options, without_secrets};
 use tamias_runtime::time::{Clock, SystemClock};
@@ -14,15 +14,21 @@ use tamias_runtime::{Error, Result};
 
 use super::catalogs::Catalogs;
 use super::jobs::{Jobs, working_folder};
+use super::keeper::on_one_line;
 use super::options::{of_job, set_all};
+use super::placement::Intent;
 use super::record::{JobRecord, JobState};
 use crate::config::TableConfig;
+use crate::fault_tolerance::saved_columns;
 use crate::hosted::Hosts;
 use crate::job::JobClient;
-use crate::options::fault_tolerance::INTERVAL;
-use crate::options::{DML_SYNC, REPLACE, Target, check_for_job};
+use crate::options::fault_tolerance::{INTERVAL, REBUILD, START_AFRESH};
+use crate::options::{DML_SYNC, REPLACE, SCRIPT_ID, Target, check_for_job};
 use crate::result::TableResult;
 use crate::session::{TableEnvironment, job_name};
+
+/// The most bytes of a statement that its job shows once it is no longer running.
+const SHOWN_SQL_SIZE: usize = 32 << 10;
 
 /// Made by [`ServedEngine::create_session`](super::ServedEngine::create_session).
 pub struct ServedSession {
@@ -99,6 +105,14 @@ impl ServedSession {
             }
             // The server's options may hold what it has read from variables that no session can.
             Operation::ShowOptions => TableResult::of_options(&config.as_written(), &options),
+            Operation::ShowJobs(Some(ref id)) => {
+                if let Some(JobState::Failed(report)) =
+                    self.jobs.register.record_of(id).map(|record| record.state.clone())
+                {
+                    warnings::record(format!("the job has failed: {}", on_one_line(&report.into())));
+                }
+                self.tables.carry_out(operation, &options)
+            }
             Operation::Done => self.catalogs.save().and_then(|()| TableResult::ok(&options)),
             other => self.tables.carry_out(other, &options),
         }
@@ -110,16 +124,19 @@ impl ServedSession {
         check_for_job(&options, Target::Local)?;
         self.tables.config().warn_of_unused(&options);
         // The job is planned again from its record, and warns then. But only here can an error point into the statement.
-        let graph = muted(|| self.tables.0.planner.lock().compile(inserts, &options))
+        let graph = muted(|| self.tables.0.planner.lock().graph_of(inserts, &options))
             .map_err(|error: Error| error.context(format!("in job `{name}`")))?;
         if options.get(&INTERVAL)?.is_none() {
             warn(format!(
                 "job `{name}` takes no checkpoints, so it starts from its beginning each time that the server does"
             ));
         }
+        let key = JobKey::new(chosen, inserts.iter().filter_map(Insert::table_name));
         let record = JobRecord {
-            key: JobKey::new(chosen, inserts.iter().filter_map(Insert::table_name)),
+            folder: key.new_folder_name(),
+            key,
             name,
+            script_id: options.get_optional(&SCRIPT_ID)?,
             state: JobState::Running,
             submit_time: SystemClock.now(),
             end_time: None,
@@ -127,14 +144,21 @@ impl ServedSession {
             is_bounded: graph.is_bounded(),
             is_batch: inserts.iter().any(Insert::is_batch),
             fingerprint: graph.fingerprint().to_owned(),
-            sql: inserts.iter().map(Insert::sql).dedup().map(without_secrets).join(";\n\n"),
+            sql: shown_sql(inserts),
             definition: JobDefinition::of(inserts)?,
             jars: self.tables.0.functions.jars.added(),
             options: of_job(config),
             server_options: self.jobs.options.kept_by_jobs(),
             working_folder: working_folder()?,
         };
-        self.jobs.submit(record, self.tables.0.id, options.get(&REPLACE)?)
+        let intent = Intent {
+            replaces: options.get(&REPLACE)?,
+            rebuilds: options.get(&REBUILD)?,
+            starts_afresh: options.get(&START_AFRESH)?,
+        };
+        let job = self.jobs.submit(record, self.tables.0.id, intent)?;
+        self.tables.create_tables_of_running(inserts, job.name());
+        Ok(job)
     }
 }
 
@@ -142,4 +166,21 @@ impl Drop for ServedSession {
     fn drop(&mut self) {
         self.hosts.release();
     }
+}
+
+/// A server's jobs share a folder, so a statement takes no columns from one with another name than its own.
+pub(super) fn saved_columns_of_name(options: &Options) -> Result<Vec<SavedColumns>> {
+    let (_, name) = job_name(&[], None, options);
+    let mut saved = saved_columns(options)?;
+    saved
+        .retain(|saved| saved.is_chosen || saved.job.as_ref().is_some_and(|job| job.name.as_deref() == name));
+    Ok(saved)
+}
+
+fn shown_sql(inserts: &[Insert]) -> String {
+    let sql = inserts.iter().map(Insert::sql).dedup().map(without_secrets).join(";\n\n");
+    if sql.len() <= SHOWN_SQL_SIZE {
+        return sql;
+    }
+    format!("{} ..", &sql[..sql.floor_char_boundary(SHOWN_SQL_SIZE)])
 }

@@ -236,11 +236,15 @@ impl TableEnvironment {
     }
 
     fn job(&self, id: &str) -> Result<JobClient> {
+        let jobs = self.0.engine.jobs();
         let missing = || {
-            Error::invalid_query(format!("there is no job with the id '{id}'"))
-                .help("SHOW JOBS lists the ids")
+            let help = match jobs.iter().rfind(|job| job.name() == id) {
+                Some(named) => format!("the latest job of that name has the id '{}'", named.id()),
+                None => "SHOW JOBS lists the ids".to_owned(),
+            };
+            Error::invalid_query(format!("there is no job with the id '{id}'")).help(help)
         };
-        self.0.engine.jobs().into_iter().find(|job| job.id() == id).ok_or_else(missing)
+        jobs.iter().find(|job| job.id() == id).cloned().ok_or_else(missing)
     }
 }
 

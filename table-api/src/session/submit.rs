@@ -67,13 +67,7 @@ impl TableEnvironment {
             }
             PlannedJob::Cluster(job) => {
                 let job = job.submit(options).map_err(in_job(&name))?;
-                // The job is running, so the caller must get its client whatever the catalog says.
-                if let Err(error) = self.0.planner.lock().create_tables_of(inserts) {
-                    warn(format!(
-                        "job `{name}` is running, but its table was not created: {}",
-                        error.message()
-                    ));
-                }
+                self.create_tables_of_running(inserts, &name);
                 JobHandle::Cluster(job)
             }
         };
@@ -82,6 +76,13 @@ impl TableEnvironment {
             self.0.engine.add_job(self.0.id, job.clone());
         }
         Ok(job)
+    }
+
+    /// Creates the table of any `CREATE TABLE AS`. Its job is running, so the caller must get that whatever the catalog says.
+    pub(crate) fn create_tables_of_running(&self, inserts: &[Insert], name: &str) {
+        if let Err(error) = self.0.planner.lock().create_tables_of(inserts) {
+            warn(format!("job `{name}` is running, but its table was not created: {}", error.message()));
+        }
     }
 
     /// Plans the job of `inserts` for its target. A local one has then created the table of any `CREATE TABLE AS`.

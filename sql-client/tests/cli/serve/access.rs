@@ -162,6 +162,20 @@ fn sessions_read_only_the_variables_that_are_allowed_and_the_folder_keeps_refere
 }
 
 #[test]
+fn a_failure_is_kept_with_references_too() {
+    let site = Site::new();
+    fs::write(site.path("unspeakable"), "x\n").unwrap();
+    let server =
+        Server::start(site.command(&[OPEN, "-Dtamias.server.environment=FILE"]).env("FILE", "unspeakable"));
+    let id = server.start_job(&format!(
+        "{TABLES} INSERT INTO drain SELECT * FROM numbers /*+ OPTIONS('path' = '${{env:FILE}}') */"
+    ));
+    server.until_status_is(&id, "FAILED");
+    let record = fs::read_to_string(site.path(&format!("data/jobs/{id}.json"))).unwrap();
+    assert!(record.contains("bad-data") && !record.contains("unspeakable"), "{record}");
+}
+
+#[test]
 #[ignore = "needs PyFlink"]
 fn a_function_has_only_those_variables_too() {
     let site = Site::new();

@@ -103,7 +103,7 @@ fn every_jobs_output_is_exact_after_kills_under_load() {
 #[cfg(debug_assertions)]
 fn a_fault_at_any_step_leaves_each_job_whole_or_not_there() {
     let script = format!(
-        "{TABLES} SET 'table.dml-sync' = 'true'; INSERT INTO copies VALUES (100); RESET 'table.dml-sync'; {COPY} {COPY}"
+        "{TABLES} SET 'table.dml-sync' = 'true'; INSERT INTO copies VALUES (100); RESET 'table.dml-sync'; {COPY}"
     );
     let rare = "-Dexecution.checkpointing.interval=1h";
     let try_fault = |kind: &str, step: usize| {
@@ -120,7 +120,8 @@ fn a_fault_at_any_step_leaves_each_job_whole_or_not_there() {
         if is_ready {
             let server = Server::of(process);
             let outcome = server.submit(&["--replace"], &script);
-            (is_untouched, out) = (outcome.0 == 0, outcome.1);
+            is_untouched = outcome.0 == 0 && server.submit(&["--replace"], COPY).0 == 0;
+            out = outcome.1;
         }
 
         let server = site.serve_with(&[OPEN, OFTEN]);

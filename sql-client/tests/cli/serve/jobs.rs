@@ -3,7 +3,7 @@
 use std::fs;
 
 use tamias_test_support::functions::prelude;
-use tamias_test_support::s3;
+use tamias_test_support::{Running, eventually, s3};
 
 use super::{COPY, OFTEN, OPEN, SUM, Server, Site, TABLES, error_of};
 
@@ -72,6 +72,10 @@ fn each_job_stays_as_it_has_ended_and_leaves_the_others_alone() {
     let server = site.serve();
     assert_eq!(server.jobs(), states);
     assert!(server.ask("GET", &format!("/jobs/{failed}/exceptions")).1.to_string().contains("x1"));
+    assert!(
+        server.submit(&[], &format!("DESCRIBE JOB '{failed}'")).2.contains("the job has failed: bad data")
+    );
+    assert!(server.fails(&[], "STOP JOB 'failed'").contains(&format!("has the id '{failed}'")));
     assert_eq!(site.numbers("copies"), [1]);
     assert_eq!(server.ask("POST", &format!("/console/jobs/{stopped}/resume")).0, 200);
     site.until_copies_are(&[1, 2]);
@@ -91,6 +95,10 @@ fn an_edit_replaces_a_running_job_if_its_state_fits_and_otherwise_leaves_it_runn
     assert!(server.fails(&[], SUM).contains("job `sum` is running already"));
 
     let doubled = SUM.replace("SUM(n)", "SUM(2 * n)");
+    let with_more = doubled
+        .replace("INSERT", "BEGIN STATEMENT SET; INSERT INTO drain SELECT n FROM numbers; INSERT")
+        + "END";
+    assert!(server.fails(&["--replace"], &with_more).contains("cannot resume"));
     let refusal = server.fails(&["--replace"], &doubled);
     assert!(refusal.contains("cannot resume") && refusal.contains("--rebuild"), "{refusal}");
     assert_eq!(server.process.said().matches("job `sum` started").count(), 1);
@@ -118,8 +126,12 @@ fn a_new_version_that_does_not_start_gives_way_to_the_old_one() {
     let server = site.serve();
     server.run(&format!("{TABLES} {COPY}"));
     site.until_copies_are(&[1]);
-    let blocked = TABLES.replace("'path' = 'copies'", "'path' = 'in/1/copies'");
-    assert!(server.fails(&["--replace"], &format!("{blocked} {COPY}")).contains("the job runs on as it was"));
+    let blocked = TABLES.replace("'path' = 'totals'", "'path' = 'in/1/totals'");
+    let gained = "SET 'job.name' = 'copy';
+        EXECUTE STATEMENT SET BEGIN INSERT INTO copies SELECT n FROM numbers; INSERT INTO totals SELECT n FROM numbers; END";
+    for flags in [&["--replace"][..], &["--replace", "-Dtamias.checkpointing.start-afresh=true"]] {
+        assert!(server.fails(flags, &format!("{blocked} {gained}")).contains("the job runs on as it was"));
+    }
     server.process.kill();
     site.feed(2);
     let _server = site.serve();
@@ -178,10 +190,161 @@ fn the_same_bounded_insert_runs_each_time_that_it_is_submitted() {
     let server = site.serve();
     server.run(&format!(
         "{TABLES} SET 'pipeline.name' = 'seed'; {}",
-        "INSERT INTO copies VALUES (7);".repeat(5)
+        "INSERT INTO copies VALUES (7);".repeat(20)
     ));
-    site.until_copies_are(&[7; 5]);
-    server.until_jobs_are(&["seed FINISHED"; 5]);
+    site.until_copies_are(&[7; 20]);
+    server.until_jobs_are(&["seed FINISHED"; 20]);
+}
+
+#[test]
+fn a_job_without_checkpoints_starts_over_and_one_with_them_does_not_lose_them() {
+    let site = Site::new();
+    site.feed(1);
+    let never = "-Dexecution.checkpointing.interval=0s";
+    let server = site.serve();
+    server.run(&format!("{TABLES} {SUM}"));
+    site.until_total_is(1);
+    assert!(server.fails(&["--replace", never], SUM).contains("would start from its beginning"));
+    let (_, _, err) =
+        server.submit(&[never], "SET 'job.name' = 'passing'; INSERT INTO drain SELECT n FROM numbers");
+    assert!(err.contains("takes no checkpoints"), "{err}");
+    server.process.stop();
+    assert_eq!(site.serve_with(&[OPEN, never]).jobs(), ["passing RUNNING", "sum FAILED"]);
+    assert_eq!(site.serve().jobs(), ["passing RUNNING", "sum RUNNING"]);
+}
+
+#[test]
+fn unnamed_jobs_with_one_source_and_one_sink_each_keep_their_own_state() {
+    let site = Site::new();
+    (1..=4).for_each(|number| site.feed(number));
+    let server = site.serve();
+    let script = format!(
+        "{TABLES} INSERT INTO copies SELECT n FROM numbers WHERE n % 2 = 0; INSERT INTO copies SELECT n FROM numbers WHERE n % 2 = 1"
+    );
+    let odd = server.start_job(&script);
+    site.until_copies_are(&[1, 2, 3, 4]);
+    server.run(&format!("STOP JOB '{odd}'"));
+    assert!(server.fails(&[], &script).contains("this job is running already"));
+
+    let elsewhere = "CREATE TEMPORARY TABLE copies (n INT) WITH ('connector' = 'blackhole'); INSERT INTO copies SELECT n FROM numbers";
+    let (_, out, err) = server.submit(&[], elsewhere);
+    assert!(!out.contains(&odd) && err.contains("is new, and does not go on from"), "{err}");
+    assert!(server.submit(&["--replace"], &script).1.contains(&odd));
+    (5..=6).for_each(|number| site.feed(number));
+    site.until_copies_are(&[1, 2, 3, 4, 5, 6]);
+}
+
+#[test]
+fn a_scripts_jobs_with_one_name_and_one_sink_run_side_by_side_and_are_edited_in_their_order() {
+    let site = Site::new();
+    (1..=2).for_each(|number| site.feed(number));
+    let server = site.serve();
+    let script = format!(
+        "{TABLES} SET 'pipeline.name' = 'split';
+         INSERT INTO copies SELECT n FROM numbers WHERE n % 2 = 0; INSERT INTO copies SELECT -n FROM numbers WHERE n % 2 = 1"
+    );
+    let ids = server.submit(&["--replace"], &script).1;
+    site.until_copies_are(&[-1, 2]);
+    assert!(server.fails(&[], &script).contains("is running already"));
+    assert_eq!(server.submit(&["--replace"], &script.replace("SELECT n", "SELECT 10 * n")).1, ids);
+    let last = ids.lines().last().unwrap();
+    server.run(&format!("STOP JOB '{last}'"));
+    assert_eq!(server.ask("POST", &format!("/console/jobs/{last}/resume")).0, 200);
+    (3..=4).for_each(|number| site.feed(number));
+    site.until_copies_are(&[-3, -1, 2, 40]);
+    let renamed = server.submit(&["--replace"], &script.replace("'split'", "'parts'")).2;
+    assert!(renamed.contains("job `parts` is new, and runs beside job `split`"), "{renamed}");
+}
+
+#[test]
+fn a_job_whose_database_is_away_is_tried_again_also_after_an_edit_has_failed() {
+    let site = Site::new();
+    site.feed(1);
+    fs::create_dir(site.path("db")).unwrap();
+    let database = || rusqlite::Connection::open(site.path("db/shop.db")).unwrap();
+    database().execute_batch("CREATE TABLE kept (n INT PRIMARY KEY)").unwrap();
+    let script = format!(
+        "{TABLES} CREATE TABLE kept (n INT PRIMARY KEY NOT ENFORCED) WITH ('connector' = 'jdbc', 'url' = 'jdbc:sqlite:db/shop.db', 'table-name' = 'kept');
+         SET 'job.name' = 'keep'; INSERT INTO kept SELECT n FROM numbers"
+    );
+    let server = site.serve();
+    server.run(&script);
+    server.process.stop();
+    fs::rename(site.path("db"), site.path("away")).unwrap();
+
+    let server = site.serve();
+    assert_eq!(server.jobs(), ["keep RESTARTING"]);
+    assert!(server.fails(&["--replace"], &script).contains("which is tried again"));
+    assert_eq!(server.jobs(), ["keep RESTARTING"]);
+    fs::rename(site.path("away"), site.path("db")).unwrap();
+    site.feed(2);
+    let sum = || database().query_one("SELECT SUM(n) FROM kept", [], |row| row.get::<_, i64>(0));
+    eventually(|| sum().ok().filter(|sum| *sum == 3).ok_or(server.process.said()));
+}
+
+#[test]
+fn a_job_is_not_resumed_beside_the_one_that_has_taken_its_name() {
+    let site = Site::new();
+    let server = site.serve();
+    let both =
+        SUM.replace("INSERT", "BEGIN STATEMENT SET; INSERT INTO drain SELECT n FROM numbers; INSERT") + "END";
+    let first = server.start_job(&format!("{TABLES} {both}"));
+    assert!(
+        server
+            .fails(&["--replace"], SUM)
+            .contains("without its INSERT into `default_catalog.default_database.drain` this is a new job")
+    );
+    server.run(&format!("STOP JOB '{first}'; {SUM}"));
+    assert!(
+        error_of(&server.ask("POST", &format!("/console/jobs/{first}/resume")).1)
+            .contains("is running already")
+    );
+}
+
+#[test]
+fn a_create_table_as_can_be_submitted_again_and_changes_the_catalog_only_if_its_job_starts() {
+    let site = Site::new();
+    site.feed(1);
+    let server = site.serve();
+    let script = |columns: &str| {
+        format!(
+            "{TABLES} SET 'job.name' = 'sums';
+             CREATE TABLE sums WITH ('connector' = 'filesystem', 'path' = 'totals', 'format' = 'canal-json') AS SELECT {columns} FROM numbers"
+        )
+    };
+    let id = server.start_job(&script("SUM(n) AS total"));
+    site.until_total_is(1);
+    server.run(&format!("STOP JOB '{id}'"));
+    assert_eq!(server.start_job(&script("SUM(n) AS total")), id);
+    assert!(server.fails(&[], &script("MAX(n) AS most")).contains("with another definition"));
+    assert!(server.fails(&["--replace"], &script("MAX(n) AS most")).contains("cannot resume"));
+    assert!(server.run("DESCRIBE sums").contains("total"));
+    site.feed(2);
+    site.until_total_is(3);
+}
+
+#[test]
+fn a_job_keeps_its_inferred_columns_and_a_new_one_infers_its_own() {
+    let site = Site::new();
+    fs::write(site.path("in/a"), "{\"n\": 1}\n").unwrap();
+    let server = site.serve();
+    let tables = format!(
+        "{TABLES} CREATE TABLE feed WITH ('connector' = 'filesystem', 'path' = 'in', 'format' = 'json', 'source.monitor-interval' = '10 ms');"
+    );
+    let first =
+        format!("{tables} SET 'job.name' = 'first'; INSERT INTO copies SELECT CAST(n AS INT) FROM feed");
+    server.run(&first);
+    site.until_copies_are(&[1]);
+    server.process.kill();
+    fs::write(site.path("in/b"), "{\"n\": 2, \"m\": 7}\n").unwrap();
+    let server = site.serve();
+    server.run("SET 'job.name' = 'second'; INSERT INTO copies SELECT CAST(m AS INT) FROM feed WHERE m > 0");
+    site.until_copies_are(&[1, 2, 7]);
+    assert!(
+        server
+            .fails(&["--replace"], &first.replace("CAST(n", "CAST(m"))
+            .contains("the job keeps the columns that it started with")
+    );
 }
 
 #[test]
@@ -189,7 +352,7 @@ fn a_scripts_job_moves_to_a_server_with_its_checkpoints() {
     let site = Site::new();
     site.feed(1);
     let script = format!("SET 'state.checkpoints.dir' = 'state'; {TABLES} {SUM}");
-    let alone = tamias_test_support::Running::start(&mut site.tamias(&[OFTEN, "-e", &script]));
+    let alone = Running::start(&mut site.tamias(&[OFTEN, "-e", &script]));
     site.until_total_is(1);
     let server = site.serve();
     assert!(server.fails(&[], &script).contains("the job is running already"));
@@ -258,7 +421,11 @@ fn a_damaged_job_fails_alone_and_a_folder_that_is_in_use_or_newer_is_refused() {
     assert!(site.refusal(&[]).1.contains("another server is using"));
     server.process.stop();
     fs::write(site.path(&format!("data/jobs/{id}.json")), "{\"name\":").unwrap();
-    assert_eq!(site.serve().jobs(), [format!("jobs/{id}.json FAILED"), "sum RUNNING".to_owned()]);
+    let server = site.serve();
+    assert_eq!(server.jobs(), [format!("jobs/{id}.json FAILED"), "sum RUNNING".to_owned()]);
+    assert_eq!(server.ask("DELETE", &format!("/console/jobs/{id}")).0, 200);
+    server.process.stop();
+    assert_eq!(site.serve().jobs(), ["sum RUNNING"]);
 
     fs::write(site.path("data/server.json"), r#"{"format": 2}"#).unwrap();
     let (status, err) = site.refusal(&[]);
