@@ -5,6 +5,7 @@
 mod advice;
 mod assets;
 mod checkpoints;
+mod editor;
 mod ending;
 mod flink;
 mod health;
@@ -131,12 +132,14 @@ fn routes(app: AppState) -> Router {
     let unknown = async |uri: Uri| {
         ErrorResponse(StatusCode::NOT_FOUND, format!("the console has no route {}", uri.path()))
     };
+    let editor = if app.served.is_some() { editor::routes() } else { Router::new() };
     Router::new()
         .nest("/v1", rest.clone())
         .merge(rest)
         .merge(assets::routes())
         .merge(page::routes())
         .merge(kept::routes())
+        .merge(editor)
         .route("/metrics", get(metrics::metrics))
         .fallback(unknown)
         .with_state(app)
@@ -152,6 +155,16 @@ impl AppState {
             owner: Arc::default(),
             served: None,
         }
+    }
+
+    /// Whether `job` is one that a server keeps over its restarts.
+    fn keeps(&self, job: &JobClient) -> bool {
+        self.served.as_ref().is_some_and(|served| served.keeps(job.id()))
+    }
+
+    /// Whether `job` is the query of a server's session. A job whose record is damaged is not kept either, but has no SQL.
+    fn is_query(&self, job: &JobClient) -> bool {
+        self.served.is_some() && !self.keeps(job) && !job.is_remote() && !job.sql().is_empty()
     }
 
     fn job(&self, id: &str) -> RouteResult<JobClient> {

@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use axum::extract::{Path, RawQuery, State};
+use axum::extract::{Path, Query, RawQuery, State};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use itertools::Itertools;
+use serde::Deserialize;
 use serde_json::{Value, json};
 use tamias_table_api::connector::{RejectCount, RejectKind};
 use tamias_table_api::internal::JobClientExt;
@@ -15,36 +16,58 @@ use tamias_table_api::{JobClient, JobStatus, NodeOutline};
 use super::advice::advice;
 use super::health::Health;
 use super::{AppState, RouteResult, ending, error_text};
-use crate::monitor::{NodeObservation, Observation, duration};
+use crate::monitor::{NodeObservation, Observation, duration, is_live};
 
-/// The characters of its SQL that the list has of a job whose name another has too.
+/// The characters of its SQL that the list has of a query, and of a job whose name another has too.
 const EXCERPT_LENGTH: usize = 160;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ListOptions {
+    #[serde(default)]
+    hides_ended_queries: bool,
+}
 
 pub(super) fn routes() -> Router<AppState> {
     Router::new()
+        .route("/console/process", get(process))
         .route("/console/jobs", get(list))
         .route("/console/jobs/{id}", get(job))
         .route("/console/jobs/{id}/ending", get(ending::preview))
         .route("/console/jobs/{id}/stop", post(ending::stop))
 }
 
-async fn list(State(app): State<AppState>, RawQuery(viewer): RawQuery) -> Json<Value> {
-    let process = app.viewers.visit(viewer);
-    let jobs = app.engine.jobs();
+async fn process(State(app): State<AppState>, RawQuery(viewer): RawQuery) -> Json<Value> {
+    Json(json!({ "process": visit(&app, viewer) }))
+}
+
+async fn list(
+    State(app): State<AppState>,
+    Query(options): Query<ListOptions>,
+    RawQuery(viewer): RawQuery,
+) -> Json<Value> {
+    let process = visit(&app, viewer);
+    let mut jobs = app.engine.jobs();
+    let is_ended_query = |job: &JobClient| app.is_query(job) && !is_live(job);
+    let ended_queries = jobs.iter().filter(|job| is_ended_query(job)).count();
+    if options.hides_ended_queries {
+        jobs.retain(|job| !is_ended_query(job));
+    }
     let name_counts = jobs.iter().map(JobClient::name).counts();
     let entry = |job: &JobClient| {
-        let mut summary = summary(job, &app.monitor.observe(job));
-        if name_counts[job.name()] > 1 {
+        let mut summary = summary(&app, job, &app.monitor.observe(job));
+        if name_counts[job.name()] > 1 || app.is_query(job) {
             summary["excerpt"] = excerpt(job.sql()).into();
         }
         summary
     };
-    Json(json!({ "process": process, "jobs": jobs.iter().rev().map(entry).collect_vec() }))
+    let jobs = jobs.iter().rev().map(entry).collect_vec();
+    Json(json!({ "process": process, "jobs": jobs, "endedQueries": ended_queries }))
 }
 
 async fn job(State(app): State<AppState>, Path(id): Path<String>, RawQuery(viewer): RawQuery) -> RouteResult {
     let job = app.job(&id)?;
-    let process = app.viewers.visit(viewer);
+    let process = visit(&app, viewer);
     let observation = app.monitor.observe(&job);
     let history = job.history();
     let rejects = job.rejects();
@@ -66,7 +89,9 @@ async fn job(State(app): State<AppState>, Path(id): Path<String>, RawQuery(viewe
         history.failures.iter().map(|(time, error)| json!({ "time": time, "text": error_text(error) }));
     Ok(Json(json!({
         "process": process,
-        "summary": summary(&job, &observation),
+        "summary": summary(&app, &job, &observation),
+        "isKept": app.keeps(&job),
+        "isUnfinished": app.served.as_ref().is_some_and(|served| served.is_unfinished(job.id())),
         "sql": job.sql(),
         "nodes": observation.nodes.iter().map(|node| operator(node, &rejects)).collect_vec(),
         "scannedRows": job.scanned_rows(),
@@ -81,7 +106,14 @@ async fn job(State(app): State<AppState>, Path(id): Path<String>, RawQuery(viewe
     })))
 }
 
-fn summary(job: &JobClient, observation: &Observation) -> Value {
+/// Notes a request of the page `viewer`, and returns what that is to know of the process.
+fn visit(app: &AppState, viewer: Option<String>) -> Value {
+    let mut process = app.viewers.visit(viewer);
+    process["isServer"] = app.served.is_some().into();
+    process
+}
+
+fn summary(app: &AppState, job: &JobClient, observation: &Observation) -> Value {
     let Observation { nodes, total, throughput, .. } = observation;
     let sources = nodes.iter().filter(|node| node.outline.inputs.is_empty());
     let mut sources: BTreeSet<String> = sources.filter_map(|node| node.outline.table.clone()).collect();
@@ -94,6 +126,7 @@ fn summary(job: &JobClient, observation: &Observation) -> Value {
         "sqlHash": format!("{:08x}", sql_hash >> 32),
         "sources": sources,
         "state": state(job),
+        "isQuery": app.is_query(job),
         "isLoaded": !nodes.is_empty(),
         "isBounded": job.is_bounded(),
         "startTime": job.start_time(),

@@ -120,6 +120,11 @@ impl ServedEngine {
         self.jobs.register.record_of(id).is_some_and(|record| record.state != JobState::Finished)
     }
 
+    /// Whether cancelling the job `id` would delete its checkpoints.
+    pub fn cancel_discards(&self, id: &str) -> bool {
+        self.jobs.cancel_discards(id)
+    }
+
     /// Starts a job that has been stopped or cancelled, or has failed, from its last checkpoint. It keeps its id.
     pub fn resume(&self, id: &str) -> Result<JobClient> {
         self.jobs.resume(id)

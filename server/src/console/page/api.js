@@ -4,7 +4,7 @@
 const TIMEOUT = 4000;
 
 /** Tells this page's requests from those of others, so that a process can give each page its last state before it exits. */
-const VIEWER = `page=${crypto.getRandomValues(new Uint32Array(1))[0]}`;
+const VIEWER = crypto.getRandomValues(new Uint32Array(1))[0];
 
 /** The server has not answered. */
 export class NoAnswer extends Error {
@@ -14,30 +14,35 @@ export class NoAnswer extends Error {
   }
 }
 
-/** The server has answered with an error. */
+/** The server has answered with an error. One of the gateway has its parts in `details`. */
 export class Refusal extends Error {
   constructor(status, text) {
-    super(messageOf(text) ?? `The server has answered with the status ${status}.`);
+    const { errors, tamias } = membersOf(text);
+    super(errors?.[0] ?? `The server has answered with the status ${status}.`);
     this.status = status;
+    this.details = tamias;
   }
 }
 
-/** The message in one of Tamias's errors. A proxy's error has none. */
-function messageOf(text) {
+/** The members of one of Tamias's errors. A proxy's error has none. */
+function membersOf(text) {
   try {
-    return JSON.parse(text).errors.join("\n");
+    return JSON.parse(text) ?? {};
   } catch {
-    return null;
+    return {};
   }
 }
 
-/** Gives the JSON of the answer, or throws `NoAnswer` or `Refusal`. */
-export async function request(path, method = "GET") {
+/** The options of a request whose work may take any time. */
+export const PATIENT = { signal: null };
+
+/** Gives the JSON of the answer, or throws `NoAnswer` or `Refusal`. The `options` are those of `fetch`. */
+export async function request(path, method = "GET", options = {}) {
   // `fetch` refuses an address with a password in it, which a relative one would inherit.
   const url = new URL(path, location.origin + location.pathname);
   let response, text;
   try {
-    response = await fetch(url, { method, signal: AbortSignal.timeout(TIMEOUT) });
+    response = await fetch(url, { method, signal: AbortSignal.timeout(TIMEOUT), ...options });
     text = await response.text();
   } catch (cause) {
     throw new NoAnswer(cause);
@@ -47,4 +52,6 @@ export async function request(path, method = "GET") {
 }
 
 /** A request that the page repeats for as long as it is open. */
-export const poll = (path) => request(`${path}?${VIEWER}`);
+export const poll = (path, parameters = {}) => request(`${path}?${new URLSearchParams({ page: VIEWER, ...parameters })}`);
+
+export const pause = (millis) => new Promise((resolve) => setTimeout(resolve, millis));

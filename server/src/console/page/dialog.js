@@ -50,3 +50,9 @@ export class Dialog {
     }
   }
 }
+
+/** One of the things that a dialog offers: its button, and the paragraphs that say what would follow. */
+export function choice(button, ...paragraphs) {
+  const text = paragraphs.filter(Boolean).map((paragraph) => h("p", {}, prose(paragraph)));
+  return h("div", { class: "choice" }, h("div", {}, text), button);
+}

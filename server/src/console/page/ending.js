@@ -1,7 +1,7 @@
 // The dialog that stops or cancels a job, and says what follows from each.
 
 import { request } from "./api.js";
-import { Dialog } from "./dialog.js";
+import { Dialog, choice } from "./dialog.js";
 import { h, prose } from "./dom.js";
 import { counted, exact, shortNames } from "./format.js";
 import { isLive } from "./health.js";
@@ -52,15 +52,12 @@ export class EndingDialog {
   }
 }
 
-function choice(button, ...paragraphs) {
-  const text = paragraphs.filter(Boolean).map((paragraph) => h("p", {}, prose(paragraph)));
-  return h("div", { class: "choice" }, h("div", {}, text), button);
-}
-
-function stopChoice({ takesCheckpoints }, { obstacle, consequence }) {
+function stopChoice({ summary, takesCheckpoints }, { obstacle, consequence }) {
   if (obstacle) return choice(h("button", { disabled: "" }, "Stop"), `${obstacle}.`);
   const checkpoint = takesCheckpoints ? ", takes a last checkpoint" : "";
-  const effect = `Stopping it loses no row that it has written: it reads no more${checkpoint} and publishes. Open windows are not emitted.`;
+  const effect = summary.isLoaded
+    ? `Stopping it loses no row that it has written: it reads no more${checkpoint} and publishes. Open windows are not emitted.`
+    : "The job is waiting to come back. Stopping it ends the attempts to start it.";
   return choice(h("button", { class: "primary", "data-action": "stop" }, "Stop"), effect, consequence);
 }
 

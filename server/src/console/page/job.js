@@ -1,4 +1,4 @@
-// The page of one job. It follows the job by its name, as a script that is run again gives its jobs new ids.
+// The page of one job. It follows a script's job by its name, as a script that is run again gives its jobs new ids.
 
 import { poll } from "./api.js";
 import { chart } from "./chart.js";
@@ -7,6 +7,7 @@ import { EndingDialog } from "./ending.js";
 import { bytes, count, counted, duration, hitRate, rate, shortNames, timestamp } from "./format.js";
 import { Graph } from "./graph.js";
 import { asUnknown, diagnosis, isLive } from "./health.js";
+import { KeptJobControls } from "./kept.js";
 import { correctAddress } from "./router.js";
 
 const SHOWN_CHECKPOINTS = 5;
@@ -24,6 +25,7 @@ export function jobPage(query, id) {
   let shownJob = null;
   let graph = null;
   const ending = new EndingDialog();
+  const controls = new KeptJobControls();
   const drawGraph = () => {
     const host = document.querySelector("#graph");
     if (!host) return;
@@ -35,8 +37,9 @@ export function jobPage(query, id) {
     load: () => find(wanted),
     title: (job) => job.summary?.name ?? "No such job",
     unknown: (job) => (job.summary ? { ...job, summary: asUnknown(job.summary) } : job),
-    render: (job) => (job.summary ? render(job) : renderMissing(wanted)),
+    render: (job) => (job.summary ? render(job, controls) : renderMissing(wanted, job.process)),
     drawn(job) {
+      controls.update(job);
       if (!job.summary) return ending.close();
       wanted = job.summary;
       shownJob = job;
@@ -44,10 +47,11 @@ export function jobPage(query, id) {
       drawGraph();
       ending.update(job);
     },
-    actions: { end: () => ending.open(shownJob) },
+    actions: { ...controls.actions, end: () => ending.open(shownJob) },
     close() {
       removeEventListener("resize", drawGraph);
       ending.close();
+      controls.close();
     },
   };
 }
@@ -60,13 +64,20 @@ async function find({ id, name, sqlHash }) {
     if (error.status !== 404) throw error;
   }
   const { jobs, process } = await poll("console/jobs");
+  // A server's jobs keep their ids, so one of the same name is another job.
+  if (process.isServer) return { process };
   const namesakes = jobs.filter((job) => job.name === name);
   const found = namesakes.find((job) => job.sqlHash === sqlHash) ?? namesakes.find((job) => !isLive(job) || job.duration >= SCRIPT_START);
   return found ? poll(`console/jobs/${found.id}`) : { process };
 }
 
-function renderMissing({ id, name }) {
-  const text = name === null ? ["This process has no job with the id ", h("code", {}, id), "."] : ["This process has no job named ", h("code", {}, name), ". The page will show it once it starts."];
+function renderMissing({ id, name }, { isServer }) {
+  let text = ["This process has no job named ", h("code", {}, name), ". The page will show it once it starts."];
+  if (isServer) {
+    text = ["This server has no job with the id ", h("code", {}, id), ". It may have been deleted, or have been a query of an earlier server."];
+  } else if (name === null) {
+    text = ["This process has no job with the id ", h("code", {}, id), "."];
+  }
   return [h("header", {}, h("h1", {}, "No such job")), h("p", {}, text, " ", h("a", { href: "#/" }, "See all jobs."))];
 }
 
@@ -75,7 +86,7 @@ const section = (id, title, ...content) => h("section", { id }, h("h2", {}, titl
 /** A section that has nothing to say keeps its place, so that those after it are not drawn anew. */
 const optional = (isShown, id, title, content) => (isShown ? section(id, title, content) : h("section", { hidden: "" }));
 
-function render(job) {
+function render(job, controls) {
   const { summary, advice, failures, rejects } = job;
   const limits = diagnosis(job);
   const charts = ["read", "written"].map((key) => section(key, `Rows ${key} a second`, chart(job.chart, key)));
@@ -87,8 +98,9 @@ function render(job) {
       "header",
       {},
       h("div", {}, h("h1", {}, summary.name), badge(summary.state), h("p", { class: "quiet", title: summary.id }, origin(summary))),
-      isLive(summary) && h("button", { id: "end", "data-action": "end" }, "Stop or cancel…"),
+      h("span", { class: "buttons" }, controls.buttons(job), isLive(summary) && h("button", { id: "end", "data-action": "end" }, "Stop or cancel…")),
     ),
+    h("div", { id: "outcome", role: "status", "data-managed": "" }),
     facts(job),
     optional(failures.length, "failures", failures.length === 1 ? "Failure" : "Failures", failures.map(failure)),
     optional(limits.length, summary.isBounded ? "pace" : "limits", "What limits this job?", limits),

@@ -2,7 +2,7 @@
 
 import { poll } from "./api.js";
 import { badge, h, table } from "./dom.js";
-import { count, duration, rate, timestamp } from "./format.js";
+import { count, duration, exact, rate, timestamp } from "./format.js";
 import { asUnknown, healthTags, isLive } from "./health.js";
 import { jobAddress, origin } from "./job.js";
 
@@ -14,19 +14,37 @@ const COLUMNS = [
   ["Rows written", (job) => rows(job, job.written, job.writtenRate), "number"],
 ];
 
-export function listPage() {
+/** A server's sessions leave many queries behind, so those that have ended are listed only if the address asks for them. */
+export function listPage(query) {
+  const hidesEndedQueries = query.get("queries") !== "all";
   return {
-    load: () => poll("console/jobs"),
+    load: () => poll("console/jobs", { hidesEndedQueries }),
     title: () => "Jobs",
     unknown: (data) => ({ ...data, jobs: data.jobs.map(asUnknown) }),
-    render({ jobs }) {
-      const empty = h("p", { class: "quiet" }, "No job has started yet. Each query and each INSERT is one.");
-      return [h("header", {}, h("h1", {}, "Jobs")), h("section", { id: "jobs" }, jobs.length ? table(COLUMNS, jobs) : empty)];
+    render({ jobs, endedQueries, process }) {
+      const toggle = hidesEndedQueries
+        ? h("a", { id: "queries", href: "#/?queries=all" }, `Show ${endedQueries === 1 ? "1 ended query" : `${exact(endedQueries)} ended queries`}`)
+        : h("a", { id: "queries", href: "#/" }, "Hide ended queries");
+      return [
+        h("header", {}, h("div", {}, h("h1", {}, "Jobs"), h("p", { class: "quiet" }, process.isServer && tally(jobs))), endedQueries > 0 && toggle),
+        h("section", { id: "jobs" }, jobs.length ? table(COLUMNS, jobs) : renderEmpty(process)),
+      ];
     },
   };
 }
 
-/** A job whose name another has too comes with the start of its SQL. */
+function renderEmpty({ isServer }) {
+  const ofServer = ["This server has no job. An INSERT in the ", h("a", { href: "#/sql" }, "SQL editor"), " starts one."];
+  return h("p", { class: "quiet" }, isServer ? ofServer : "No job has started yet. Each query and each INSERT is one.");
+}
+
+/** How many jobs are in each state, without the queries. */
+function tally(jobs) {
+  const states = jobs.filter((job) => !job.isQuery).map((job) => job.state.toLowerCase());
+  return [...new Set(states)].sort().map((state) => `${exact(states.filter((other) => other === state).length)} ${state}`).join(" · ");
+}
+
+/** A query, and a job whose name another has too, come with the start of their SQL. */
 function name(job) {
   return [h("a", { href: jobAddress(job) }, job.name), h("div", { class: "quiet" }, origin(job)), job.excerpt && h("div", { class: "details" }, job.excerpt)];
 }

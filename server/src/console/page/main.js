@@ -1,7 +1,8 @@
 // Asks the server once a second for the data of the page that the address names, and draws that.
 
-import { NoAnswer } from "./api.js";
+import { NoAnswer, pause } from "./api.js";
 import { h, patch } from "./dom.js";
+import { editorPage } from "./editor/page.js";
 import { timestamp } from "./format.js";
 import { jobPage } from "./job.js";
 import { listPage } from "./list.js";
@@ -11,6 +12,7 @@ const REFRESH = 1000;
 
 const ROUTES = [
   [/^\/jobs\/([0-9a-f]{32})$/, jobPage],
+  [/^\/sql$/, editorPage],
   [/^/, listPage],
 ];
 
@@ -34,10 +36,11 @@ async function keepFresh(view) {
     if (outcome.data) {
       Object.assign(view, { data: outcome.data, time: Date.now() });
       process = outcome.data.process;
+      document.querySelector("#to-editor").hidden = !process.isServer;
     }
     if (view.data) draw(view.page, outcome.error ? view.page.unknown(view.data) : view.data);
-    tell(outcome.error, view.time);
-    await new Promise((resolve) => setTimeout(resolve, REFRESH));
+    tell(outcome.error, view.page.hasNoFigures ? null : view.time);
+    await pause(REFRESH);
   }
 }
 

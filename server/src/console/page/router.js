@@ -7,6 +7,7 @@
 //   unknown(data) gives the data as it is to be drawn once the server no longer answers
 //   drawn(data)   is called once those elements are in the document (optional)
 //   actions       has a function for each `data-action` of its buttons (optional)
+//   hasNoFigures  is true if nothing on it goes out of date while the server does not answer (optional)
 //   close()       is called when the user goes elsewhere (optional)
 
 /**

@@ -25,15 +25,6 @@ const JOINS: &str = "
       INSERT INTO drain SELECT MAX(credit) FROM customers GROUP BY id;
     END;";
 
-/// Waits until the page has none of the faults of layout that `faults.js` looks for.
-#[track_caller]
-fn wait_for_sound_layout(browser: &Browser) {
-    eventually(|| match browser.execute(include_str!("faults.js"), json!([])) {
-        faults if faults == json!([]) => Ok(()),
-        faults => Err(faults.to_string()),
-    });
-}
-
 fn visit_job(browser: &Browser, served: &Served, name: &str) {
     browser.visit(&format!("{}/#/jobs/{}", served.url, served.job(name)));
     browser.wait_for("h1", name);
@@ -110,7 +101,7 @@ fn the_graph_of_joins_is_whole_and_clear_on_a_wide_screen_and_on_a_phone() {
         browser.set_width(width);
         visit_job(&browser, &served, name);
         browser.wait_for(".chart", "UTC");
-        wait_for_sound_layout(&browser);
+        browser.wait_for_sound_layout();
     }
     browser.wait_for(".details", "Inner on customer = id where amount < credit");
     assert_eq!(browser.texts(".edges text"), ["left", "right", "left", "right", "left", "right", "hash"]);
@@ -139,11 +130,11 @@ fn the_graph_of_joins_is_whole_and_clear_on_a_wide_screen_and_on_a_phone() {
     assert_eq!(frame("frame.scrollLeft"), 40);
     frame("scrollTo(0, 0)");
     browser.click("#zoom-fit");
-    wait_for_sound_layout(&browser);
+    browser.wait_for_sound_layout();
 
     browser.visit(&format!("{}/#/", served.url));
     browser.wait_for("td.name", "reads customers, orders, products, shops");
-    wait_for_sound_layout(&browser);
+    browser.wait_for_sound_layout();
     browser.assert_log_is_empty();
 }
 
@@ -188,7 +179,7 @@ fn a_slow_operator_is_marked_in_a_chain_without_back_pressure() {
     visit_job(&browser, &served, "slow");
     browser.wait_for(".operator.bottleneck b", "Project[2]");
     browser.wait_for("#limits", "Table flood has ");
-    wait_for_sound_layout(&browser);
+    browser.wait_for_sound_layout();
 }
 
 #[test]

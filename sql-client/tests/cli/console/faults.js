@@ -7,6 +7,8 @@ const isOnBorder = (point, box) => isInside(point, box, -2) && !isInside(point, 
 const faults = [];
 
 for (const element of all("main :is(.chain, .title > *, .details, .tag, .chart span, .edges text, td, dd, button, h1)")) {
+  // A result scrolls sideways.
+  if (element.closest(".grid, .result header .details")) continue;
   const { left, right } = boundsOf(element);
   const holder = element.parentElement.closest(".chain, .frame, section, main");
   const limit = Math.min(boundsOf(holder).right, document.documentElement.clientWidth);

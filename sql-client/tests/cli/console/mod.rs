@@ -7,7 +7,7 @@ mod guard;
 mod health;
 mod rest;
 mod stalls;
-mod webdriver;
+pub(crate) mod webdriver;
 
 use std::io::Write;
 use std::path::Path;

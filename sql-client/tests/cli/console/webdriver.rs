@@ -9,13 +9,13 @@ use tamias_test_support::eventually;
 use super::request;
 
 /// A browser, which is driven through WebDriver.
-pub(super) struct Browser {
+pub(crate) struct Browser {
     driver: Child,
     session: String,
 }
 
 impl Browser {
-    pub(super) fn open() -> Self {
+    pub(crate) fn open() -> Self {
         let mut driver = Command::new("chromedriver").arg("--port=0").stdout(Stdio::piped()).spawn().unwrap();
         let mut lines = BufReader::new(driver.stdout.take().unwrap()).lines().map(Result::unwrap);
         let port = lines.find_map(|line| {
@@ -40,29 +40,29 @@ impl Browser {
         browser
     }
 
-    pub(super) fn post(&self, path: &str, body: Value) -> Value {
+    pub(crate) fn post(&self, path: &str, body: Value) -> Value {
         let response = request("POST", &format!("{}{path}", self.session), &[], &body.to_string());
         assert_eq!(response.status(), 200, "{path}: {}", response.body());
         serde_json::from_str::<Value>(response.body()).unwrap()["value"].take()
     }
 
-    pub(super) fn visit(&self, url: &str) {
+    pub(crate) fn visit(&self, url: &str) {
         self.post("/url", json!({ "url": url }));
     }
 
     /// The text of each element that `selector` finds.
-    pub(super) fn texts(&self, selector: &str) -> Vec<String> {
+    pub(crate) fn texts(&self, selector: &str) -> Vec<String> {
         let script = "return [...document.querySelectorAll(arguments[0])].map((it) => it.textContent)";
         serde_json::from_value(self.execute(script, json!([selector]))).unwrap()
     }
 
     /// Runs the body of a JavaScript function in the page.
-    pub(super) fn execute(&self, script: &str, args: Value) -> Value {
+    pub(crate) fn execute(&self, script: &str, args: Value) -> Value {
         self.post("/execute/sync", json!({ "script": script, "args": args }))
     }
 
     /// Makes the page so many pixels wide, and 600 high.
-    pub(super) fn set_width(&self, width: u32) {
+    pub(crate) fn set_width(&self, width: u32) {
         let params = json!({ "width": width, "height": 600, "deviceScaleFactor": 1, "mobile": false });
         self.post(
             "/goog/cdp/execute",
@@ -72,19 +72,48 @@ impl Browser {
 
     /// A script's error would be in the log, and so would anything that the page's policy has kept from loading.
     #[track_caller]
-    pub(super) fn assert_log_is_empty(&self) {
+    pub(crate) fn assert_log_is_empty(&self) {
         assert_eq!(self.post("/se/log", json!({ "type": "browser" })), json!([]));
     }
 
     #[track_caller]
-    pub(super) fn wait_for(&self, selector: &str, text: &str) {
+    pub(crate) fn wait_for(&self, selector: &str, text: &str) {
         eventually(|| match self.texts(selector).iter().any(|found| found.contains(text)) {
             true => Ok(()),
             false => Err(format!("no `{text}` in {selector} of {:?}", self.texts("body"))),
         });
     }
 
-    pub(super) fn click(&self, selector: &str) {
+    /// Waits until the elements that `selector` finds have just these texts.
+    #[track_caller]
+    pub(crate) fn wait_for_all(&self, selector: &str, texts: &[&str]) {
+        eventually(|| match self.texts(selector) {
+            found if found == texts => Ok(()),
+            found => Err(format!("{selector} is {found:?} in {:?}", self.texts("body"))),
+        });
+    }
+
+    /// Waits until the page has none of the faults of layout that `faults.js` looks for.
+    #[track_caller]
+    pub(crate) fn wait_for_sound_layout(&self) {
+        eventually(|| match self.execute(include_str!("faults.js"), json!([])) {
+            faults if faults == json!([]) => Ok(()),
+            faults => Err(faults.to_string()),
+        });
+    }
+
+    /// Holds down each of `keys` in turn, and then lets them go.
+    pub(crate) fn press(&self, keys: &[char]) {
+        let down = keys.iter().map(|key| json!({ "type": "keyDown", "value": key }));
+        let up = keys.iter().rev().map(|key| json!({ "type": "keyUp", "value": key }));
+        let actions: Vec<_> = down.chain(up).collect();
+        self.post(
+            "/actions",
+            json!({ "actions": [{ "type": "key", "id": "keyboard", "actions": actions }] }),
+        );
+    }
+
+    pub(crate) fn click(&self, selector: &str) {
         let element = self.post("/element", json!({ "using": "css selector", "value": selector }));
         let id = element.as_object().unwrap().values().next().unwrap().as_str().unwrap();
         self.post(&format!("/element/{id}/click"), json!({}));

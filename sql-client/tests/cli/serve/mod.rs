@@ -4,6 +4,7 @@ mod access;
 mod catalog;
 mod clients;
 mod crashes;
+mod editor;
 mod gateway;
 mod jobs;
 mod submit;
