@@ -92,7 +92,7 @@ function render(job, controls) {
   const charts = ["read", "written"].map((key) => section(key, `Rows ${key} a second`, chart(job.chart, key)));
   const operators = summary.isLoaded
     ? h("div", { id: "graph", "data-managed": "" })
-    : h("p", { class: "quiet" }, "The job's operators show here while it runs.");
+    : absent(job, "operators");
   return [
     h(
       "header",
@@ -141,9 +141,16 @@ const reason = ({ text, remedy }) => h("div", {}, h("p", {}, prose(`${text}.`)),
 
 const failure = ({ time, text }) => h("div", {}, h("p", { class: "quiet" }, `${timestamp(time)} UTC`), h("pre", {}, text));
 
-function checkpoints({ checkpoints, checkpointCount, takesCheckpoints, summary }) {
+/** Says why a job that is not loaded has no `things` to show. */
+function absent({ isKept }, things) {
+  const text = isKept ? `The job has not run since the server started, so its ${things} are not shown.` : `The job's ${things} show here while it runs.`;
+  return h("p", { class: "quiet" }, text);
+}
+
+function checkpoints(job) {
+  const { checkpoints, checkpointCount, takesCheckpoints, summary } = job;
   if (!checkpoints.length) {
-    if (!summary.isLoaded) return h("p", { class: "quiet" }, "The job's checkpoints show here while it runs.");
+    if (!summary.isLoaded) return absent(job, "checkpoints");
     const none = isLive(summary) ? "None so far." : "None was completed.";
     const advice = "This job takes none. A streaming INSERT does under SET 'execution.checkpointing.interval' = '10 s'.";
     return h("p", { class: "quiet" }, prose(takesCheckpoints ? none : advice));

@@ -27,7 +27,7 @@ export function listPage(query) {
         : h("a", { id: "queries", href: "#/" }, "Hide ended queries");
       return [
         h("header", {}, h("div", {}, h("h1", {}, "Jobs"), h("p", { class: "quiet" }, process.isServer && tally(jobs))), endedQueries > 0 && toggle),
-        h("section", { id: "jobs" }, jobs.length ? table(COLUMNS, jobs) : renderEmpty(process)),
+        h("section", { id: "jobs" }, jobs.length ? table(COLUMNS, process.isServer ? troubledFirst(jobs) : jobs) : renderEmpty(process)),
       ];
     },
   };
@@ -36,6 +36,12 @@ export function listPage(query) {
 function renderEmpty({ isServer }) {
   const ofServer = ["This server has no job. An INSERT in the ", h("a", { href: "#/sql" }, "SQL editor"), " starts one."];
   return h("p", { class: "quiet" }, isServer ? ofServer : "No job has started yet. Each query and each INSERT is one.");
+}
+
+/** Among a server's many jobs, one that has failed would otherwise be out of sight. */
+function troubledFirst(jobs) {
+  const isTroubled = ({ state, isQuery }) => !isQuery && (state === "FAILED" || state === "RESTARTING");
+  return [...jobs.filter(isTroubled), ...jobs.filter((job) => !isTroubled(job))];
 }
 
 /** How many jobs are in each state, without the queries. */

@@ -45,6 +45,7 @@ fn a_user_finds_a_job_by_its_name_looks_at_it_and_cancels_it() {
     browser.visit(&served.url);
     browser.wait_for("td.name", NAME);
     browser.wait_for(".badge", "RUNNING");
+    assert!(browser.texts("#to-editor:not([hidden])").is_empty(), "a script has no editor");
     browser.click("td.name a");
     browser.wait_for("h1", NAME);
     browser.wait_for("#sql", "INSERT INTO totals SELECT n, COUNT(*) FROM feed GROUP BY n");
@@ -63,7 +64,7 @@ fn a_user_finds_a_job_by_its_name_looks_at_it_and_cancels_it() {
     browser.wait_for("dialog[open]", "No other job is running.");
     browser.click("[data-action=cancel]");
     browser.wait_for("header .badge", "CANCELED");
-    assert!(browser.texts("#end, dialog[open], #x").is_empty());
+    assert!(browser.texts("#end, #resume, #delete, dialog[open], #x").is_empty());
     browser.assert_log_is_empty();
 
     drop(served);

@@ -155,7 +155,10 @@ fn checkpoints_publish_nothing_of_an_overwrite() {
 fn a_page_that_has_just_asked_is_told_of_the_exit() {
     let mut served = Served::start(&[], COUNTING);
     served.job(NAME);
-    assert_eq!(served.get("/console/jobs?page=1")["process"], json!({ "isExiting": false, "failures": [] }));
+    assert_eq!(
+        served.get("/console/jobs?page=1")["process"],
+        json!({ "isExiting": false, "failures": [], "isServer": false })
+    );
     served.run("SELECT * FROM nowhere;");
     let last = served.get_until("/console/jobs?page=1", |list| list["process"]["isExiting"] == true);
     assert_eq!(last["jobs"][0]["state"], "STOPPED");

@@ -278,6 +278,22 @@ fn an_edited_script_replaces_its_job_only_when_that_is_chosen() {
 
 #[test]
 #[ignore = "needs Chromium"]
+fn a_rebuild_corrects_what_the_job_has_written() {
+    let site = Site::new();
+    let server = site.serve();
+    let editor = Editor::open(&server.console);
+    let script = format!("{TABLES} {SUM}");
+    editor.run(&script, "6 statements have run.");
+    site.feed(3);
+    site.until_total_is(3);
+    editor.write(&script.replace("SUM(n)", "MAX(n * 10)"));
+    editor.command("replace");
+    editor.click("dialog [data-action=rebuild]");
+    site.until_total_is(30);
+}
+
+#[test]
+#[ignore = "needs Chromium"]
 fn a_session_outlasts_a_reload_and_is_renewed_with_a_notice_after_a_restart() {
     let site = Site::new();
     let server = site.serve();
@@ -328,7 +344,7 @@ fn a_jobs_page_follows_it_over_a_kill_and_saves_stops_resumes_and_deletes_it() {
     browser.wait_for("header .badge", "STOPPED");
 
     let server = restart(&site, server);
-    browser.wait_for("#operators", "show here while it runs");
+    browser.wait_for("#operators", "has not run since the server started");
     browser.click("#resume");
     browser.wait_for("header .badge", "RUNNING");
     site.feed(4);

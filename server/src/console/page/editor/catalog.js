@@ -86,7 +86,7 @@ function spelling(path, [catalog, database]) {
   return qualified(path.length === 3 && path[0] === catalog && path[1] === database ? path.slice(2) : path);
 }
 
-const nameButton = (name, sql, note) => h("button", { "data-name": sql, title: `Insert ${sql}` }, h("span", {}, name), h("span", { class: "quiet" }, note));
+const nameButton = (name, sql, note) => h("button", { "data-name": sql, title: `${sql}: ${note}` }, h("span", {}, name), h("span", { class: "quiet" }, note));
 
 const leaf = (name, sql, note) => h("li", { class: "leaf" }, nameButton(name, sql, note));
 

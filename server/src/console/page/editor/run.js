@@ -21,8 +21,8 @@ export class Run {
   #hasResult = false;
 
   /**
-   * `script` is a part of `input`. The `listener` has `show(element)` for the output, `tell(text)` for the progress, and
-   * `onChange()` for a statement that may have changed the catalog.
+   * `script` is a part of `input`. The `listener` has `show(element)` and `showError(element)` for the output, `tell(text)` for
+   * the progress, and `onChange()` for a statement that may have changed the catalog.
    */
   constructor(session, input, script, listener) {
     this.#session = session;
@@ -49,7 +49,7 @@ export class Run {
       }
       this.#listener.tell(done ? `${counted(done, "statement", exact)} ${done === 1 ? "has" : "have"} run.` : "There is no statement to run.");
     } catch (error) {
-      if (!signal.aborted) this.#listener.show(errorNote(error, this.#mark(error, statements[done])));
+      if (!signal.aborted) this.#listener.showError(errorNote(error, this.#mark(error, statements[done])));
       this.#listener.tell(this.#interruption(done, statements.length));
     }
   }

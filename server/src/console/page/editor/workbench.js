@@ -100,6 +100,8 @@ export class Workbench {
     this.#output.replaceChildren();
     const run = new Run(this.#session, this.#input, script, {
       show: (element) => run === this.#run && this.#output.append(element),
+      // Below the results of earlier statements, an error could be out of sight.
+      showError: (element) => run === this.#run && this.#output.prepend(element),
       tell: (text) => run === this.#run && this.#status.replaceChildren(text),
       onChange: () => this.#catalog.refresh(),
     });
@@ -122,6 +124,7 @@ export class Workbench {
         h("button", { class: "primary", "data-action": "replace" }, "Replace"),
         "Each CREATE replaces the definition of that name, for all users of this server.",
         "A running job with the same `job.name` and sinks is stopped, and the new SQL goes on from its state. If that state does not fit, the job runs on as it was.",
+        "A job without a name that this session has started is not replaced. A second one starts beside it.",
       ),
       choice(
         h("button", { class: "danger", "data-action": "rebuild" }, "Rebuild"),
