@@ -19,6 +19,7 @@ mod session;
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -122,7 +123,7 @@ impl ServedEngine {
 
     /// Whether cancelling the job `id` would delete its checkpoints.
     pub fn cancel_discards(&self, id: &str) -> bool {
-        self.jobs.cancel_discards(id)
+        self.jobs.register.keeper_of(id).is_some_and(|keeper| keeper.cancel_discards.load(Ordering::SeqCst))
     }
 
     /// Starts a job that has been stopped or cancelled, or has failed, from its last checkpoint. It keeps its id.

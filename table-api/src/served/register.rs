@@ -65,8 +65,13 @@ impl Register {
         Self { max_jobs, state: Mutex::default(), released: Condvar::new() }
     }
 
+    /// The keeper of the latest run of the job `id`.
+    pub(super) fn keeper_of(&self, id: &str) -> Option<Arc<Keeper>> {
+        Some(self.state.lock().by_id.get(id)?.keeper.clone())
+    }
+
     pub(super) fn record_of(&self, id: &str) -> Option<Arc<JobRecord>> {
-        Some(self.state.lock().by_id.get(id)?.keeper.stored.read())
+        Some(self.keeper_of(id)?.stored.read())
     }
 
     /// Notes the latest run of a job.

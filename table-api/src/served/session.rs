@@ -156,7 +156,7 @@ impl ServedSession {
             rebuilds: options.get(&REBUILD)?,
             starts_afresh: options.get(&START_AFRESH)?,
         };
-        let job = self.jobs.submit(record, self.tables.0.id, intent)?;
+        let job = self.jobs.submit(record, self.tables.0.id, intent).map_err(with_rebuild_option)?;
         self.tables.create_tables_of_running(inserts, job.name());
         Ok(job)
     }
@@ -175,6 +175,13 @@ pub(super) fn saved_columns_of_name(options: &Options) -> Result<Vec<SavedColumn
     saved
         .retain(|saved| saved.is_chosen || saved.job.as_ref().is_some_and(|job| job.name.as_deref() == name));
     Ok(saved)
+}
+
+/// A refused edit advises the command's flag, which other clients do not have.
+fn with_rebuild_option(error: Error) -> Error {
+    let Some(help) = error.help_text().filter(|help| help.contains("with --rebuild")) else { return error };
+    let help = format!("{help}. In a session, that flag is SET '{}' = 'true'", REBUILD.key);
+    error.help(help)
 }
 
 fn shown_sql(inserts: &[Insert]) -> String {

@@ -35,8 +35,9 @@ export class Run {
     this.#cancellation.abort();
   }
 
-  /** Runs the script with the options `executionConfig`. It tells the listener of any failure, and never throws. */
-  async perform(executionConfig) {
+  /** Runs the script with `options` for its statements alone. It tells the listener of any failure, and never throws. */
+  async perform(options) {
+    const executionConfig = { ...options, "tamias.job.script-id": crypto.getRandomValues(new Uint32Array(4)).join("-") };
     const { signal } = this.#cancellation;
     let statements = [];
     let done = 0;
