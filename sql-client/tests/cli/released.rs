@@ -35,7 +35,7 @@ pub(crate) fn resume(fixture: &str, variables: &[(&str, &str)]) -> (TempDir, Str
     (site, said)
 }
 
-fn copy(from: &Path, to: &Path) {
+pub(crate) fn copy(from: &Path, to: &Path) {
     if from.is_dir() {
         fs::create_dir_all(to).unwrap();
         for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {

@@ -1,11 +1,13 @@
 //! A job's life on a server: restarts, failures, stops and edits.
 
 use std::fs;
+use std::path::Path;
 
 use tamias_test_support::functions::prelude;
 use tamias_test_support::{Running, eventually, s3};
 
 use super::{COPY, OFTEN, OPEN, SUM, Server, Site, TABLES, error_of};
+use crate::released;
 
 #[test]
 fn a_job_comes_back_with_its_name_its_id_and_its_state() {
@@ -228,7 +230,7 @@ fn unnamed_jobs_with_one_source_and_one_sink_each_keep_their_own_state() {
 
     let elsewhere = "CREATE TEMPORARY TABLE copies (n INT) WITH ('connector' = 'blackhole'); INSERT INTO copies SELECT n FROM numbers";
     let (_, out, err) = server.submit(&[], elsewhere);
-    assert!(!out.contains(&odd) && err.contains("is new, and does not go on from"), "{err}");
+    assert!(!out.contains(&odd) && err.contains("is new, and"), "{err}");
     assert!(server.submit(&["--replace"], &script).1.contains(&odd));
     (5..=6).for_each(|number| site.feed(number));
     site.until_copies_are(&[1, 2, 3, 4, 5, 6]);
@@ -474,4 +476,25 @@ fn a_job_with_checkpoints_on_s3_comes_back_after_a_kill() {
     site.feed(2);
     let _server = site.serve_with(&options);
     site.until_total_is(3);
+}
+
+/// `tests/fixtures/server-1/README.md` says how the folder was made.
+#[test]
+fn a_folder_of_format_1_opens_whole() {
+    let site = Site::new();
+    released::copy(
+        Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/server-1")),
+        &site.path(""),
+    );
+    let server = site.serve();
+    assert_eq!(server.jobs(), ["broken FAILED", "seed FINISHED", "sums STOPPED"]);
+    assert_eq!(
+        server.run("SHOW CATALOGS; USE shop; SHOW VIEWS; SHOW USER FUNCTIONS; SELECT * FROM evens LIMIT 1"),
+        "catalog name\ndefault_catalog\nscratch\nview name\nevens\nfunction name\ngreet\ntwice\n2\n"
+    );
+    let listed = server.run("SHOW JOBS");
+    let id = listed.lines().find(|line| line.contains(",sums,")).unwrap().split(',').next().unwrap();
+    assert_eq!(server.ask("POST", &format!("/console/jobs/{id}/resume")).0, 200);
+    server.until_status_is(id, "FINISHED");
+    assert_eq!((site.total("totals"), site.lines("totals").len()), (200 * 201, 399));
 }

@@ -3,23 +3,13 @@
 import { h, prose } from "../dom.js";
 import { shortNames } from "../format.js";
 
-/** The name that a job has unless its session gives it one. */
-const DEFAULT_NAME = /^insert-into_/;
-
 /** The server's help names these where replacing a job or a definition would mend the error. */
 const REPLACING = /tamias\.job\.replace|tamias\.catalog\.redeclare|with --rebuild/;
 
 const jobLink = (id, text) => h("a", { href: `#/jobs/${id}` }, text);
 
-export function jobNote({ jobID, tamias: { jobName, isBounded } }) {
-  const advice = "It has no name, so running the INSERT again would start a second job. To name one, put SET 'job.name' = 'NAME' before it.";
-  return h(
-    "div",
-    { class: "note job" },
-    h("p", {}, "The job ", jobLink(jobID, shortNames(jobName)), " has been submitted."),
-    !isBounded && DEFAULT_NAME.test(jobName) && h("p", { class: "quiet" }, prose(advice)),
-  );
-}
+export const jobNote = ({ jobID, tamias: { jobName } }) =>
+  h("div", { class: "note job" }, h("p", {}, "The job ", jobLink(jobID, shortNames(jobName)), " has been submitted."));
 
 export const warningNote = (text) => h("p", { class: "note warn" }, h("b", {}, "Warning: "), prose(text));
 
