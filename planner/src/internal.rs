@@ -7,7 +7,7 @@ pub use crate::catalog::{CatalogDeclaration, CatalogRegistry};
 pub use crate::environment::SavedColumnsReader;
 pub use crate::functions::catalog::FunctionCatalog;
 pub use crate::parser::Variables;
-pub use crate::session::{JobDefinition, PlannerExt, TableUse, TextRowsExt};
+pub use crate::session::{JobDefinition, PlannerExt, TableUse, TextRowsExt, repeats_a_table};
 
 /// The options that decide how a statement is planned.
 pub mod config {

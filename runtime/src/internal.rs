@@ -27,6 +27,7 @@ pub mod checkpoint {
     pub use crate::checkpoint::folder::JobKey;
     pub use crate::checkpoint::inferred::{SavedColumns, columns_in_checkpoints, columns_in_savepoints};
     pub use crate::checkpoint::inspect::{SavedTable, SavedTables};
+    pub use crate::checkpoint::kept::ScriptFolder;
     pub use crate::checkpoint::metadata::is_checkpoint;
     pub use crate::checkpoint::script::ScriptRun;
     pub use crate::checkpoint::settings::Checkpointing;

@@ -13,7 +13,7 @@ use super::operation::Creation;
 use super::{Insert, Operation, Planner};
 use crate::binder::Binder;
 use crate::catalog::{Identifier, IfTaken, Object, TableDefinition};
-use crate::config::REDECLARE;
+use crate::config::{REDECLARE, Redeclare};
 use crate::environment::{Environment, WhoseColumns};
 use crate::limits::check_types;
 use crate::logical::TableReference;
@@ -198,6 +198,7 @@ impl Environment<'_> {
         let is_temporary = target.is_temporary
             || (replace.is_some() && self.catalogs.find(&id)?.is_some_and(|found| found.is_temporary));
         let insert = self.checked(&id, table).and_then(|table| binder.fit(table, rows, &names, &[]));
+        let is_repeat = redeclared.is_some() && rule == Redeclare::IfSame;
         if let (Some(old), Ok(insert)) = (redeclared, &insert) {
             let is_same =
                 old.object.to_stored() == Object::Table(insert.table.definition.clone()).to_stored();
@@ -210,6 +211,11 @@ impl Environment<'_> {
             None if target.is_conditional => IfTaken::Keep,
             None => IfTaken::Fail,
         };
-        Ok(Insert::new(self, insert.map_err(at_name)?, text, Some(Creation { is_temporary, if_taken })))
+        Ok(Insert::new(
+            self,
+            insert.map_err(at_name)?,
+            text,
+            Some(Creation { is_temporary, if_taken, is_repeat }),
+        ))
     }
 }

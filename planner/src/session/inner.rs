@@ -111,7 +111,9 @@ impl PlannerExt for Planner {
     }
 
     fn create_tables_of(&mut self, inserts: &[Insert]) -> Result<()> {
-        for (table, Creation { is_temporary, if_taken }) in inserts.iter().filter_map(Insert::created_table) {
+        for (table, Creation { is_temporary, if_taken, .. }) in
+            inserts.iter().filter_map(Insert::created_table)
+        {
             self.catalogs.create_planned(table.id.clone(), is_temporary, &table.definition, if_taken)?;
         }
         Ok(())

@@ -139,6 +139,13 @@ pub struct Insert {
 pub(super) struct Creation {
     pub(super) is_temporary: bool,
     pub(super) if_taken: IfTaken,
+    /// Whether the table is there already, as this statement would make it.
+    pub(super) is_repeat: bool,
+}
+
+/// Whether `inserts` are a `CREATE TABLE AS` that has passed only because its table is there with the same definition.
+pub fn repeats_a_table(inserts: &[Insert]) -> bool {
+    inserts.iter().any(|insert| insert.creation.is_some_and(|creation| creation.is_repeat))
 }
 
 impl Insert {

@@ -6,6 +6,7 @@ use std::path::Path;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use super::kept::is_a_servers;
 use super::lease::Lease;
 use super::lock::Lock;
 use super::metadata::{self, Checkpoint, Metadata};
@@ -34,28 +35,15 @@ impl JobKey {
     }
 
     /// The name of the job's folder, unless it is given another.
-    pub fn folder_name(&self) -> String {
+    fn folder_name(&self) -> String {
         let digest = digest(
             std::iter::once(self.name.as_deref().unwrap_or("")).chain(self.sinks.iter().map(String::as_str)),
         );
         format!("{}-{}-{}", self.readable_name(), &digest[..12], self.place)
     }
 
-    /// A name for the job's folder that no job has had.
-    pub fn new_folder_name(&self) -> String {
-        format!("{}-{}", self.readable_name(), uuid::Uuid::new_v4().simple())
-    }
-
-    /// Deletes the job's folder, which has the name `folder` in `dir`. It fails if the job is running.
-    pub fn delete_checkpoints(&self, dir: &Location, folder: &str) -> Result<()> {
-        if dir.join(folder).info_if_there()?.is_none() {
-            return Ok(());
-        }
-        JobFolder::lock(Some(dir), dir.path(), self, Some(folder))?.clear()
-    }
-
     /// The start of a folder's name, which has no character that means anything in a path.
-    fn readable_name(&self) -> String {
+    pub(super) fn readable_name(&self) -> String {
         let tables = || self.sinks.iter().filter_map(|sink| sink.rsplit('.').next()).join("_");
         let readable = self.name.clone().unwrap_or_else(|| format!("insert-into_{}", tables()));
         readable.chars().map(|c| if c.is_alphanumeric() || c == '-' { c } else { '_' }).take(48).collect()
@@ -75,7 +63,7 @@ impl JobKey {
 }
 
 /// The file in a job's folder that says whose it is, whatever becomes of its checkpoints.
-const OWNER_FILE: &str = "_job";
+pub(super) const OWNER_FILE: &str = "_job";
 
 /// The folder of the states' files, within a job's.
 pub(super) const FILES: &str = "shared";
@@ -83,7 +71,7 @@ pub(super) const FILES: &str = "shared";
 /// The content of [`OWNER_FILE`].
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Owner {
-    key: JobKey,
+    pub(super) key: JobKey,
     /// A random text, from which the tags of the job's sinks are made.
     pub(crate) seed: String,
     /// The savepoint that the job's newest checkpoint descends from, if any.
@@ -131,7 +119,7 @@ impl JobFolder {
         let mut similar_job = None;
         let is_new = name.is_none() && location.info_if_there()?.is_none();
         for (other, earlier) in if is_new { other_jobs(&dir, key)? } else { Vec::new() } {
-            if key.continues(&earlier) {
+            if key.continues(&earlier) && !is_a_servers(&other) {
                 if let Some((first, _)) = former.replace((other.clone(), lock_or_refuse(&other)?)) {
                     let message = format!("the job may continue `{first}` or `{other}`");
                     return Err(Error::new(ErrorKind::Checkpoint, message)
@@ -207,7 +195,9 @@ impl JobFolder {
         }
         let mut folder = dir.join(key.folder_name());
         if folder.info_if_there()?.is_none() {
-            let former = other_jobs(dir, key)?.into_iter().find(|(_, earlier)| key.continues(earlier));
+            let former = other_jobs(dir, key)?
+                .into_iter()
+                .find(|(other, earlier)| key.continues(earlier) && !is_a_servers(other));
             folder = former.map_or(folder, |(former, _)| former);
         }
         latest_in(&folder)

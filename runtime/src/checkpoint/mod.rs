@@ -23,6 +23,7 @@ pub(crate) mod folder;
 mod format1;
 pub(crate) mod inferred;
 pub(crate) mod inspect;
+pub(crate) mod kept;
 mod lease;
 mod ledger_trust;
 mod lock;

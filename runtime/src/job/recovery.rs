@@ -219,7 +219,7 @@ impl Recovery {
             && !self.is_stale
         {
             warn(format!(
-                "job `{job}` starts afresh: `{other}` is of a job with another name or other sinks. To go on from a checkpoint \
+                "job `{job}` starts afresh: `{other}` is of a job with another name or other sinks, or of a server's. To go on from a checkpoint \
                  in there, SET 'execution.state-recovery.path' to it"
             ));
         }

@@ -5,6 +5,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use itertools::Itertools;
 use tamias_connectors::internal::s3::locate;
 use tamias_runtime::internal::connector::cancelled;
 use tamias_runtime::internal::job::JobKeeper;
@@ -106,23 +107,45 @@ impl Jobs {
         job
     }
 
-    /// A job that a script has left where this one's checkpoints go is taken over.
     fn start_new(&self, stored: &Arc<StoredRecord>, intent: Intent) -> Result<JobClient> {
         let record = stored.read();
-        let scripts_folder = record.key.folder_name();
-        let is_taken_over = !intent.starts_afresh
-            && self.checkpoint_dir(&record)?.join(&scripts_folder).info_if_there()?.is_some();
-        stored.update(|record| {
-            if is_taken_over {
-                record.folder = scripts_folder;
-            }
-        })?;
-        self.start(stored).inspect_err(|_| {
-            if !is_taken_over {
-                // Nothing is in there that counts, so it does no harm if it stays.
-                let _ = self.delete_checkpoints(&record);
-            }
-        })
+        let taken_over = if intent.starts_afresh { None } else { self.folder_of_script(&record)? };
+        stored.update(|record| record.folder = taken_over.unwrap_or(record.folder.clone()))?;
+        self.start(stored).inspect_err(|_| self.discard_unused_folder(&record))
+    }
+
+    /// The folder that a script has left for the new job of `record`: the one with its SQL, or else the only one with its name.
+    fn folder_of_script(&self, record: &JobRecord) -> Result<Option<String>> {
+        if record.checkpoint_dir().is_none() {
+            return Ok(None);
+        }
+        let dir = self.checkpoint_dir(record)?;
+        let JobRecord { key, fingerprint, is_bounded, .. } = record;
+        let mut folders = key.script_folders(&dir)?;
+        folders.retain(|folder| !self.register.has_folder(&folder.name));
+        let alike = folders
+            .iter()
+            .filter(|folder| folder.key.name == key.name && folder.key.sinks.is_subset(&key.sinks))
+            .collect_vec();
+        let same = alike
+            .iter()
+            .filter(|folder| folder.fingerprint.as_ref() == Some(fingerprint))
+            .min_by_key(|folder| folder.key.place);
+        let edited = alike.first().filter(|_| alike.len() == 1 && key.name.is_some() && !is_bounded);
+        let taken = same.or(edited).map(|folder| folder.name.clone());
+        if let Some(other) = folders.first().filter(|_| taken.is_none() && !record.starts_from_savepoint()) {
+            warn(format!(
+                "job `{}` starts afresh, and not from `{}`, which is of a script's job with one of its sinks. To move that job, submit it unchanged",
+                record.name,
+                dir.join(&other.name)
+            ));
+        }
+        Ok(taken)
+    }
+
+    /// Deletes the new folder of a job that has not started. Nothing in there counts, so it does no harm if that fails.
+    fn discard_unused_folder(&self, record: &JobRecord) {
+        let _ = self.delete_checkpoints(record);
     }
 
     /// Has `record` take the place of the job that is claimed, whose latest run is `earlier`.
@@ -152,9 +175,14 @@ impl Jobs {
         if !intent.starts_afresh {
             record.has_checkpoint = previous.has_checkpoint && !record.starts_from_savepoint();
         }
-        let client = match stored.update(|stored| *stored = record).and_then(|()| run.start()) {
+        let client = match stored.update(|stored| stored.clone_from(&record)).and_then(|()| run.start()) {
             Ok(client) => self.adopt(keeper, client),
-            Err(error) => return Err(self.fall_back(stored, &previous, error)),
+            Err(error) => {
+                if intent.starts_afresh {
+                    self.discard_unused_folder(&record);
+                }
+                return Err(self.fall_back(stored, &previous, error));
+            }
         };
         if intent.starts_afresh {
             warn(format!("job `{}` starts afresh, and gives its sinks all rows again", previous.name));

@@ -30,6 +30,7 @@ pub(super) struct Known {
     pub(super) identity: Identity,
     pub(super) place: usize,
     pub(super) is_live: bool,
+    pub(super) has_checkpoint: bool,
     /// Whether the session that is submitting has also submitted this one.
     pub(super) is_own: bool,
 }
@@ -55,6 +56,8 @@ pub(super) struct Intent {
     pub(super) rebuilds: bool,
     /// Whether the job is to do without the checkpoints that it has.
     pub(super) starts_afresh: bool,
+    /// Whether it is a `CREATE TABLE AS` whose table is there, and is not to be filled a second time.
+    pub(super) only_continues: bool,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -103,6 +106,12 @@ impl Identity {
         self.script_id.is_some() && self.script_id == other.script_id
     }
 
+    /// Whether this job, which the server has, is meant to run beside `other`. Only a script makes two jobs with one name and the same
+    /// sinks, and a later run of it may not have come to both.
+    pub(super) fn has_run_beside(&self, other: &Self) -> bool {
+        self.is_sibling_of(other) || (&self.name, &self.sinks) == (&other.name, &other.sinks)
+    }
+
     fn is_same(&self, other: &Self) -> bool {
         (&self.name, &self.sinks, &self.fingerprint) == (&other.name, &other.sinks, &other.fingerprint)
             && self.has_data_of(other)
@@ -117,12 +126,9 @@ impl Identity {
 
 pub(super) fn place(new: &Identity, known: &[Known], intent: Intent) -> Result<Placement> {
     let continued = continued(new, known, intent)?;
-    let is_continued = |job: &Known| {
-        continued.is_some_and(|continued| {
-            continued.id == job.id || continued.identity.is_sibling_of(&job.identity)
-        })
-    };
-    check_for_rivals(new, known.iter().filter(|job| !is_continued(job)))?;
+    let is_meant =
+        |job: &Known| continued.is_some_and(|continued| continued.identity.has_run_beside(&job.identity));
+    check_for_rivals(new, known.iter().filter(|job| !is_meant(job)))?;
     if let Some(job) = continued {
         return Ok(Placement::Continues { id: job.id.clone() });
     }
@@ -134,6 +140,10 @@ pub(super) fn place(new: &Identity, known: &[Known], intent: Intent) -> Result<P
     {
         return Err(Error::invalid_query(format!("this job is running already, with the id {}", same.id))
             .help(replace_or_rename()));
+    }
+    if intent.only_continues {
+        return Err(Error::invalid_query("the table already exists, and this statement resumes no job of it")
+            .help("leave the statement out; or, to add its rows to those that the table has, give --replace or use INSERT"));
     }
     let neighbours = known
         .iter()
@@ -187,13 +197,13 @@ fn continued<'a>(new: &Identity, known: &'a [Known], intent: Intent) -> Result<O
             .filter(is_free)
             .min_by_key(|job| (!job.is_live, job.place)));
     }
-    match alike().filter(is_free).collect::<Vec<_>>()[..] {
-        [] => Ok(None),
-        [job] => Ok(Some(job)),
-        // As a script goes through its jobs in order, this is the first that it has not come to yet.
-        ref jobs @ [first, ..] if new.script_id.is_some() && jobs.iter().all(|job| job.identity.is_sibling_of(&first.identity)) => {
-            Ok(jobs.iter().copied().min_by_key(|job| job.place))
-        }
+    // It may as well be meant as an edit of an endless job that it is not free to replace.
+    let may_be_edited =
+        |job: &&Known| is_free(job) || !(new.is_bounded || job.identity.is_bounded || is_another(job));
+    let Some(first_free) = alike().find(is_free) else { return Ok(None) };
+    match alike().filter(may_be_edited).filter(|job| job.is_live || job.has_checkpoint).collect::<Vec<_>>()[..] {
+        [] => Ok(Some(first_free)),
+        [job] => Ok(Some(job).filter(is_free)),
         [one, other, ..] => Err(Error::invalid_query(format!("the statement could be an edit of job {} or of job {}", one.id, other.id)).help(
             "give it a `job.name` of its own. To go on from one of the two, stop that WITH SAVEPOINT, and SET 'execution.state-recovery.path' to the savepoint",
         )),
@@ -234,6 +244,7 @@ mod tests {
             identity: identity(&text[1..]),
             place,
             is_live: !text.starts_with('-'),
+            has_checkpoint: true,
             is_own: text.starts_with('*'),
         });
         match place(&identity(new), &known.collect::<Vec<_>>(), Intent { replaces, ..Intent::default() }) {
@@ -258,7 +269,11 @@ mod tests {
         assert_eq!(placed("x: a > t", &["+x: a > t"], false), refusal);
         assert_eq!(placed("x: a b > t", &["*x: a > t"], true), "continues 1");
         assert_eq!(placed("x: a > t", &["+x: a > t u"], true), refusal);
-        assert_eq!(placed("x: a > t", &["+x: a b > t", "-x: a > t"], false), refusal);
+        assert_eq!(placed("x: a > t", &["+x: a b > t u", "-x: a > t"], false), refusal);
+        for replaces in [false, true] {
+            let doubt = "the statement could be an edit of job 1 or of job 2";
+            assert_eq!(placed("x: a c > t", &["+x: a b > t", "-x: a > t"], replaces), doubt);
+        }
     }
 
     #[test]

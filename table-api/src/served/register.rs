@@ -74,6 +74,13 @@ impl Register {
         Some(self.keeper_of(id)?.stored.read())
     }
 
+    /// Whether a job that has not finished has a folder of checkpoints with this name.
+    pub(super) fn has_folder(&self, name: &str) -> bool {
+        let state = self.state.lock();
+        let mut records = state.by_id.values().map(|entry| entry.keeper.stored.read());
+        records.any(|record| record.folder == name && record.state != JobState::Finished)
+    }
+
     /// Notes the latest run of a job.
     pub(super) fn set_run(&self, keeper: Arc<Keeper>, client: JobClient) {
         let mut state = self.state.lock();
@@ -151,7 +158,8 @@ impl Register {
                 record.name
             )));
         }
-        check_for_rivals(&Identity::of(&record), known.iter())
+        let identity = Identity::of(&record);
+        check_for_rivals(&identity, known.iter().filter(|job| !identity.has_run_beside(&job.identity)))
             .map_err(|error| error.help("stop that one first"))?;
         Ok(self.claim(entry))
     }
@@ -202,6 +210,7 @@ impl State {
                 identity: Identity::of(&record),
                 place: record.key.place,
                 is_live: entry.is_live(),
+                has_checkpoint: record.has_checkpoint,
                 is_own: session.is_some() && entry.session == session,
             })
         };

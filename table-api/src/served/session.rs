@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use itertools::Itertools;
-use tamias_planner::internal::{JobDefinition, PlannerExt};
+use tamias_planner::internal::{JobDefinition, PlannerExt, repeats_a_table};
 use tamias_planner::{Insert, Operation};
 use tamias_runtime::internal::checkpoint::{JobKey, SavedColumns};
 use tamias_runtime::internal::warnings::{self, muted, warn};
@@ -154,6 +154,7 @@ impl ServedSession {
         let intent = Intent {
             replaces: options.get(&REPLACE)?,
             rebuilds: options.get(&REBUILD)?,
+            only_continues: repeats_a_table(inserts),
             starts_afresh: options.get(&START_AFRESH)?,
         };
         let job = self.jobs.submit(record, self.tables.0.id, intent).map_err(with_rebuild_option)?;

@@ -134,6 +134,13 @@ fn a_new_version_that_does_not_start_gives_way_to_the_old_one() {
     for flags in [&["--replace"][..], &["--replace", "-Dtamias.checkpointing.start-afresh=true"]] {
         assert!(server.fails(flags, &format!("{blocked} {gained}")).contains("the job runs on as it was"));
     }
+    assert_eq!(
+        fs::read_dir(site.path("data/checkpoints"))
+            .unwrap()
+            .filter(|entry| entry.as_ref().unwrap().path().is_dir())
+            .count(),
+        1
+    );
     server.process.kill();
     site.feed(2);
     let _server = site.serve();
@@ -237,7 +244,7 @@ fn unnamed_jobs_with_one_source_and_one_sink_each_keep_their_own_state() {
 }
 
 #[test]
-fn a_scripts_jobs_with_one_name_and_one_sink_run_side_by_side_and_are_edited_in_their_order() {
+fn a_scripts_jobs_with_one_name_and_one_sink_run_side_by_side_and_are_not_taken_for_each_other() {
     let site = Site::new();
     (1..=2).for_each(|number| site.feed(number));
     let server = site.serve();
@@ -248,12 +255,18 @@ fn a_scripts_jobs_with_one_name_and_one_sink_run_side_by_side_and_are_edited_in_
     let ids = server.submit(&["--replace"], &script).1;
     site.until_copies_are(&[-1, 2]);
     assert!(server.fails(&[], &script).contains("is running already"));
-    assert_eq!(server.submit(&["--replace"], &script.replace("SELECT n", "SELECT 10 * n")).1, ids);
+    assert!(
+        server
+            .fails(&["--replace"], &script.replace("SELECT n", "SELECT 10 * n"))
+            .contains("could be an edit of")
+    );
+    assert!(server.fails(&["--replace"], &script.replace("-n", "-nope")).contains("there is no column"));
+    assert_eq!(server.submit(&["--replace"], &script.replace("-n", "-10 * n")).1, ids);
     let last = ids.lines().last().unwrap();
     server.run(&format!("STOP JOB '{last}'"));
     assert_eq!(server.ask("POST", &format!("/console/jobs/{last}/resume")).0, 200);
     (3..=4).for_each(|number| site.feed(number));
-    site.until_copies_are(&[-3, -1, 2, 40]);
+    site.until_copies_are(&[-30, -1, 2, 4]);
     let renamed = server.submit(&["--replace"], &script.replace("'split'", "'parts'")).2;
     assert!(renamed.contains("job `parts` is new, and runs beside job `split`"), "{renamed}");
 }
@@ -320,6 +333,11 @@ fn a_create_table_as_can_be_submitted_again_and_changes_the_catalog_only_if_its_
     assert_eq!(server.start_job(&script("SUM(n) AS total")), id);
     assert!(server.fails(&[], &script("MAX(n) AS most")).contains("with another definition"));
     assert!(server.fails(&["--replace"], &script("MAX(n) AS most")).contains("cannot resume"));
+    assert!(
+        server
+            .fails(&[], &script("SUM(n) AS total").replace("'sums'", "'other'"))
+            .contains("resumes no job of it")
+    );
     assert!(server.run("DESCRIBE sums").contains("total"));
     site.feed(2);
     site.until_total_is(3);
@@ -364,6 +382,28 @@ fn a_scripts_job_moves_to_a_server_with_its_checkpoints() {
     site.feed(2);
     site.until_total_is(3);
     assert!(server.fails(&["--replace"], SUM).contains("job `sum` has its checkpoints in `state`"));
+}
+
+#[test]
+fn an_unnamed_job_moves_from_any_place_in_its_script_and_a_script_takes_no_folder_of_a_servers() {
+    let site = Site::new();
+    site.feed(1);
+    let start = format!("SET 'state.checkpoints.dir' = 'state'; {TABLES}");
+    let script = format!("{start} INSERT INTO copies VALUES (0); INSERT INTO copies SELECT n FROM numbers;");
+    let alone = Running::start(&mut site.tamias(&[OFTEN, "-e", &script]));
+    site.until_copies_are(&[0, 1]);
+    alone.stop();
+    let server = site.serve();
+    server.run(&format!("{start} INSERT INTO copies SELECT n FROM numbers; {SUM}"));
+    site.feed(2);
+    site.until_copies_are(&[0, 1, 2]);
+    site.until_total_is(3);
+    server.process.stop();
+
+    let mut alone = Running::start(&mut site.tamias(&[OFTEN, "-e", &format!("{start} {SUM}")]));
+    alone.until_it_says("job `sum` started");
+    assert!(alone.stop().contains("job `sum` starts afresh"));
+    assert!(site.serve().jobs().contains(&"sum RUNNING".to_owned()));
 }
 
 #[test]

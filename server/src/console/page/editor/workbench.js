@@ -124,7 +124,7 @@ export class Workbench {
         h("button", { class: "primary", "data-action": "replace" }, "Replace"),
         "Each CREATE replaces the definition of that name, for all users of this server.",
         "A running job with the same `job.name` and sinks is stopped, and the new SQL goes on from its state. If that state does not fit, the job runs on as it was.",
-        "A job without a name that this session has started is not replaced. A second one starts beside it.",
+        "An INSERT without a name replaces the job without one that reads and writes its tables, whoever has started that.",
       ),
       choice(
         h("button", { class: "danger", "data-action": "rebuild" }, "Rebuild"),
