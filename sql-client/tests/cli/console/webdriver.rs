@@ -41,9 +41,7 @@ impl Browser {
     }
 
     pub(crate) fn post(&self, path: &str, body: Value) -> Value {
-        let response = request("POST", &format!("{}{path}", self.session), &[], &body.to_string());
-        assert_eq!(response.status(), 200, "{path}: {}", response.body());
-        serde_json::from_str::<Value>(response.body()).unwrap()["value"].take()
+        self.try_post(path, body).unwrap()
     }
 
     pub(crate) fn visit(&self, url: &str) {
@@ -113,10 +111,22 @@ impl Browser {
         );
     }
 
+    /// Clicks an element once it is there. The page may draw it anew between the finding and the click.
+    #[track_caller]
     pub(crate) fn click(&self, selector: &str) {
-        let element = self.post("/element", json!({ "using": "css selector", "value": selector }));
-        let id = element.as_object().unwrap().values().next().unwrap().as_str().unwrap();
-        self.post(&format!("/element/{id}/click"), json!({}));
+        eventually(|| {
+            let element = self.try_post("/element", json!({ "using": "css selector", "value": selector }))?;
+            let id = element.as_object().unwrap().values().next().unwrap().as_str().unwrap();
+            self.try_post(&format!("/element/{id}/click"), json!({}))
+        });
+    }
+
+    fn try_post(&self, path: &str, body: Value) -> Result<Value, String> {
+        let response = request("POST", &format!("{}{path}", self.session), &[], &body.to_string());
+        if response.status() != 200 {
+            return Err(format!("{path}: {}", response.body()));
+        }
+        Ok(serde_json::from_str::<Value>(response.body()).unwrap()["value"].take())
     }
 }
 
