@@ -5,11 +5,11 @@
 pub use tamias_connectors::internal::s3::storage_path;
 pub use tamias_planner::internal::Variables;
 pub use tamias_planner::internal::hosted::parse_type;
+pub use tamias_runtime::internal::ErrorReport;
 pub use tamias_runtime::internal::job::set_allocator_trim;
 pub use tamias_runtime::internal::options::with_variables;
 pub use tamias_runtime::internal::text::{ColumnText, TextStyle};
 pub use tamias_runtime::internal::warnings::muted;
-pub use tamias_runtime::internal::{ErrorExt, ErrorReport};
 
 pub use crate::check::ScriptCheckExt;
 pub use crate::config::TableConfigExt;

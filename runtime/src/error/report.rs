@@ -39,10 +39,9 @@ impl ErrorReport {
         let context = self.context.iter().map(|line| change(line)).collect();
         Self { message: change(&self.message), context, help: self.help.as_deref().map(&change), ..self }
     }
-}
 
-impl From<&Error> for ErrorReport {
-    fn from(Error(details): &Error) -> Self {
+    /// The report of an error.
+    pub fn of(Error(details): &Error) -> Self {
         let kind = KINDS.iter().find(|(_, kind)| *kind == details.kind).map_or("internal", |(name, _)| name);
         Self {
             kind: kind.to_owned(),
@@ -52,18 +51,14 @@ impl From<&Error> for ErrorReport {
             help: details.help.as_deref().map(without_secrets),
         }
     }
-}
 
-impl From<ErrorReport> for Error {
-    fn from(report: ErrorReport) -> Self {
-        let kind = KINDS
-            .iter()
-            .find(|(name, _)| *name == report.kind)
-            .map_or(ErrorKind::Internal, |(_, kind)| *kind);
-        let mut error =
-            Self::new(kind, report.message).at(report.span.map(|[start, end]| Span { start, end }));
-        error.0.context = report.context;
-        error.0.help = report.help;
+    /// The error again.
+    pub fn into_error(self) -> Error {
+        let kind =
+            KINDS.iter().find(|(name, _)| *name == self.kind).map_or(ErrorKind::Internal, |(_, kind)| *kind);
+        let mut error = Error::new(kind, self.message).at(self.span.map(|[start, end]| Span { start, end }));
+        error.0.context = self.context;
+        error.0.help = self.help;
         error
     }
 }

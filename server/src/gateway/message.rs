@@ -91,7 +91,7 @@ pub(super) async fn add_details(request: Request, next: Next) -> Response {
     let response = next.run(request).await;
     let Some(error) = response.extensions().get::<Error>().filter(|_| has_details) else { return response };
     let mut body = errors_of(error);
-    body["tamias"] = json!(ErrorReport::from(error));
+    body["tamias"] = json!(ErrorReport::of(error));
     (response.status(), Json(body)).into_response()
 }
 

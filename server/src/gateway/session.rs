@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 use parking_lot::Mutex;
-use tamias_table_api::internal::{Answer, ErrorExt, STACK_SIZE, ServedSession};
+use tamias_table_api::internal::{Answer, STACK_SIZE, ServedSession};
 use tamias_table_api::option::Options;
 use tamias_table_api::{Error, ErrorKind, JobClient, Result, split_script};
 use uuid::Uuid;
@@ -92,7 +92,9 @@ impl Session {
         if !work.has_worker {
             let session = self.clone();
             let thread = std::thread::Builder::new().name("tamias-session".to_owned()).stack_size(STACK_SIZE);
-            thread.spawn(move || session.work_through_queue()).map_err(Error::no_thread)?;
+            thread
+                .spawn(move || session.work_through_queue())
+                .map_err(|cause| Error::io("cannot start a thread", &cause))?;
             work.has_worker = true;
         }
         let handle = Uuid::new_v4();
@@ -196,7 +198,7 @@ impl Session {
             Some(inserts) => {
                 self.served
                     .check_insert(statement, overrides)
-                    .map_err(|error| error.or_help("END closes the statement set"))?;
+                    .map_err(|error| error.context("in a statement set, which END closes"))?;
                 if inserts.iter().map(String::len).sum::<usize>() + statement.len() > MAX_SET_MIB << 20 {
                     return Err(Error::new(
                         ErrorKind::LimitExceeded,

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use itertools::Itertools;
 use parking_lot::Mutex;
-use tamias_table_api::internal::{ErrorExt, ServedEngine};
+use tamias_table_api::internal::ServedEngine;
 use tamias_table_api::option::Options;
 use tamias_table_api::{Error, ErrorKind, Result};
 use uuid::Uuid;
@@ -33,7 +33,7 @@ impl Sessions {
         std::thread::Builder::new()
             .name("tamias-sessions".to_owned())
             .spawn(move || watch(&watched))
-            .map_err(Error::no_thread)?;
+            .map_err(|cause| Error::io("cannot start a thread", &cause))?;
         Ok(Self(shared))
     }
 

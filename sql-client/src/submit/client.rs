@@ -166,7 +166,7 @@ impl Gateway {
             }
             StatusCode::NOT_FOUND => Err(self.not_a_gateway()),
             _ => Err(match serde_json::from_slice(&bytes) {
-                Ok(Refusal { tamias: Some(report), .. }) => report.into(),
+                Ok(Refusal { tamias: Some(report), .. }) => report.into_error(),
                 Ok(Refusal { errors, .. }) => Error::new(
                     ErrorKind::Io,
                     format!("the server says: {}", errors.first().map_or("no", String::as_str)),

@@ -101,7 +101,7 @@ impl Jobs {
             JobState::Stopped => job.end(end_time, Ok(()), true),
             JobState::Finished => job.end(end_time, Ok(()), false),
             JobState::Cancelled => job.end(end_time, Err(cancelled()), false),
-            JobState::Failed(report) => job.end(end_time, Err(report.clone().into()), false),
+            JobState::Failed(report) => job.end(end_time, Err(report.clone().into_error()), false),
         }
         self.adopt(keeper, JobClient::of_dormant(job.clone(), record.sql.clone(), record.is_batch));
         job

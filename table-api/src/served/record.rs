@@ -96,7 +96,7 @@ impl JobRecord {
         };
         let written =
             || options().flat_map(Options::iter).map(|(_, value)| value).chain(self.definition.queries());
-        ErrorReport::from(error).map_texts(|text| with_references(text, written()))
+        ErrorReport::of(error).map_texts(|text| with_references(text, written()))
     }
 
     /// The folder of its checkpoints as it was written, unless that is the server's own.

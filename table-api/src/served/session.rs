@@ -109,7 +109,7 @@ impl ServedSession {
                 if let Some(JobState::Failed(report)) =
                     self.jobs.register.record_of(id).map(|record| record.state.clone())
                 {
-                    warnings::record(format!("the job has failed: {}", on_one_line(&report.into())));
+                    warnings::record(format!("the job has failed: {}", on_one_line(&report.into_error())));
                 }
                 self.tables.carry_out(operation, &options)
             }
