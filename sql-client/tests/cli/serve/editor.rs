@@ -190,6 +190,10 @@ fn the_catalog_and_completion_know_the_sessions_names() {
     editor.command("runAll");
     editor.wait_for(".result th", "a b");
 
+    editor.write("SELECT 1;");
+    editor.press(&[TAB]);
+    assert_eq!(editor.execute(&format!("return {CODE_MIRROR}.hasFocus()"), json!([])), false);
+
     editor.write("SELECT '🌰' FROM tre");
     editor.press(&[TAB]);
     editor.wait_for_text("SELECT '🌰' FROM trees");
@@ -204,10 +208,6 @@ fn the_catalog_and_completion_know_the_sessions_names() {
     editor.wait_for(".CodeMirror-hint", "age");
     editor.click(".CodeMirror-hint:last-child");
     editor.wait_for_text("SELECT * FROM trees ORDER BY trees.age");
-
-    editor.write("SELECT 1;");
-    editor.press(&[TAB]);
-    assert_eq!(editor.execute(&format!("return {CODE_MIRROR}.hasFocus()"), json!([])), false);
 }
 
 #[test]
