@@ -74,7 +74,7 @@ pub mod operators {
 /// Declaring options, and the variables and secrets in them.
 pub mod options {
     pub use crate::options::environment::{
-        is_allowed, restrict_environment, with_environment, with_references, with_variables,
+        as_literal, is_allowed, restrict_environment, with_environment, with_references, with_variables,
     };
     pub use crate::options::hiding::hide_secrets;
     pub use crate::options::reader::{OptionReaderExt, likely_meant};

@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tamias_table_api::internal::JobClientExt;
-use tamias_table_api::{Engine, JobClient, JobStatus, NodeMetrics, NodeOutline, StallCause};
+pub use tamias_table_api::internal::is_live;
+use tamias_table_api::{Engine, JobClient, NodeMetrics, NodeOutline, StallCause};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 
@@ -323,11 +324,6 @@ impl RowCounts {
         let seconds = millis.max(1) as f64 / 1000.0;
         Self { read: self.read / seconds, written: self.written / seconds }
     }
-}
-
-/// Whether `job` is running or about to restart, rather than ended.
-pub fn is_live(job: &JobClient) -> bool {
-    matches!(job.status(), JobStatus::Running | JobStatus::Restarting)
 }
 
 /// How long `job` has run, in milliseconds.

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tamias_runtime::internal::options::with_environment;
+use tamias_runtime::internal::options::{as_literal, with_environment};
 use tamias_runtime::internal::warnings::{record, warn};
 use tamias_runtime::options::Options;
 use tamias_runtime::{Error, Result};
@@ -122,7 +122,7 @@ impl TableConfig {
 
     /// Sets an option that is known to be sound, and in whose value nothing is replaced.
     pub(crate) fn set_literally(&self, key: &str, value: &str) {
-        self.0.lock().current.set(key, value.to_owned(), &value.replace("${env:", "$${env:"));
+        self.0.lock().current.set(key, value.to_owned(), &as_literal(value));
     }
 
     pub(crate) fn reset_all(&self) {

@@ -8,11 +8,10 @@ use tamias_planner::internal::CatalogRegistry;
 use tamias_runtime::Result;
 use tamias_runtime::catalog::Catalog;
 use tamias_runtime::internal::job::MemoryPool;
-use tamias_runtime::job::JobStatus;
 
 use crate::config::EnvironmentSettings;
 use crate::hosted::Hosts;
-use crate::job::JobClient;
+use crate::job::{JobClient, is_live};
 
 /// How many jobs that have ended an engine remembers.
 pub(crate) const ENDED_JOBS: usize = 1000;
@@ -133,9 +132,7 @@ impl Engine {
 impl Jobs {
     /// Those that ended first go first, so that the failure of an old job can still be seen.
     fn forget_oldest_ended(&mut self) {
-        let has_ended =
-            |job: &mut JobClient| !matches!(job.status(), JobStatus::Running | JobStatus::Restarting);
-        self.ended.extend(self.running.extract_if(.., has_ended).map(|job| job.id().to_owned()));
+        self.ended.extend(self.running.extract_if(.., |job| !is_live(job)).map(|job| job.id().to_owned()));
         let forgotten: HashSet<String> =
             self.ended.drain(..self.ended.len().saturating_sub(ENDED_JOBS)).collect();
         if !forgotten.is_empty() {

@@ -13,7 +13,7 @@ pub use tamias_runtime::internal::warnings::muted;
 
 pub use crate::check::ScriptCheckExt;
 pub use crate::config::TableConfigExt;
-pub use crate::job::JobClientExt;
+pub use crate::job::{JobClientExt, is_live};
 pub use crate::options::client::{ConsoleOptions, LogOptions, ResultMode, ShellOptions, TlsFiles};
 pub use crate::options::server::ServerOptions;
 pub use crate::result::{TableResultExt, TextRow};

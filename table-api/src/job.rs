@@ -258,3 +258,8 @@ impl JobClientExt for JobClient {
         self.1.config.savepoint_dir()
     }
 }
+
+/// Whether `job` is running or about to restart, rather than ended.
+pub fn is_live(job: &JobClient) -> bool {
+    matches!(job.status(), JobStatus::Running | JobStatus::Restarting)
+}

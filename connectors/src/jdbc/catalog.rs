@@ -11,7 +11,7 @@ use tamias_runtime::catalog::{
 };
 use tamias_runtime::connector::InferredSchema;
 use tamias_runtime::internal::catalog::CatalogFactory;
-use tamias_runtime::internal::options::with_environment;
+use tamias_runtime::internal::options::{as_literal, with_environment};
 use tamias_runtime::options::{ConfigOption, OptionReader, Options};
 use tamias_runtime::time::TimeZone;
 use tamias_runtime::{Error, Result};
@@ -238,9 +238,4 @@ fn as_part_of_name(name: &str, dialect: Dialect) -> String {
         _ => !name.contains(['.', '`', '"']) && name.trim() == name,
     };
     if is_plain { name.to_owned() } else { dialect.quote(name) }
-}
-
-/// `text` as the value of an option, in which nothing stands for an environment variable.
-fn as_literal(text: &str) -> String {
-    text.replace("${env:", "$${env:")
 }

@@ -17,7 +17,7 @@ use crate::checkpoint::{Restore, Snapshot};
 use crate::connector::job_context::CancelTokenExt;
 use crate::connector::rejects::RejectsExt;
 use crate::connector::{CancelToken, JobContext, cancelled};
-use crate::error::catching_panics;
+use crate::error::{ErrorExt, catching_panics};
 use crate::graph::{JobGraphExt, NodeId, Transformation, TransformationKind};
 use crate::operators::{SinkMode, Stage};
 use crate::state::StateContext;
@@ -257,7 +257,7 @@ impl Supervisor {
                 let run = move || task.run(job, &gateway).unwrap_or_else(fail);
                 let spawned =
                     thread::Builder::new().name(name).stack_size(stack_size).spawn_scoped(scope, run);
-                spawned.map_err(|cause| fail(Error::io("cannot start a thread", &cause))).ok()
+                spawned.map_err(|cause| fail(Error::no_thread(cause))).ok()
             };
             let threads: Vec<_> = tasks.into_iter().filter_map(spawn).collect();
             job.cancel.watch_on_thread();

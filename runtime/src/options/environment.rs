@@ -74,6 +74,11 @@ pub fn with_references<'a>(text: &str, written: impl Iterator<Item = &'a str>) -
         .fold(text.to_owned(), |text, (name, value)| text.replace(&value, &format!("{OPENING}{name}}}")))
 }
 
+/// The written value of which [`with_environment`] makes `text`.
+pub fn as_literal(text: &str) -> String {
+    text.replace(OPENING, "$${env:")
+}
+
 fn substitute(
     key: &str,
     mut rest: &str,

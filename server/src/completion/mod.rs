@@ -7,7 +7,7 @@ use tamias_table_api::internal::TableEnvironmentExt;
 use tamias_table_api::types::quote_identifier;
 use tamias_table_api::{TableEnvironment, option};
 
-use self::pieces::{Kind, Piece, is_keyword, is_of_word, keywords, pieces};
+use self::pieces::{Kind, Piece, is_keyword, is_of_word, keywords, pieces, significant};
 use crate::monitor::is_live;
 
 /// Until a statement names a table, the columns of so many are offered.
@@ -42,21 +42,16 @@ impl Completions<'_> {
         let start = current.map_or(cursor, |piece| piece.start);
         let typed = &sql[start..cursor];
 
-        let significant =
-            || all.iter().filter(|piece| !matches!(piece.kind, Kind::Space | Kind::Comment)).copied();
-        let mut before = significant()
-            .filter(|piece| piece.start < start)
-            .rev()
-            .take_while(|piece| piece.text != ";")
-            .collect_vec();
-        before.reverse();
-        let after = significant().filter(|piece| piece.start >= cursor).take_while(|piece| piece.text != ";");
+        let earlier = significant(sql).take_while(|piece| piece.start < start).collect_vec();
+        let before = earlier.rsplit(|piece| piece.text == ";").next().unwrap_or_default();
+        let after =
+            significant(sql).filter(|piece| piece.start >= cursor).take_while(|piece| piece.text != ";");
         let statement = before.iter().copied().chain(after).collect_vec();
         let follows = |words: &[&str]| {
             before.last().is_some_and(|last| words.iter().any(|word| word.eq_ignore_ascii_case(last.text)))
         };
 
-        let candidates = match (current.map(|piece| piece.kind), &before[..]) {
+        let candidates = match (current.map(|piece| piece.kind), before) {
             (Some(Kind::Comment | Kind::Number), _) => Vec::new(),
             (_, [_]) if follows(&["SET", "RESET"]) => {
                 option::all().map(|option| format!("'{}'", option.key())).sorted().collect()

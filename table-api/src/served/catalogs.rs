@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use tamias_planner::internal::{CatalogDeclaration, CatalogRegistry};
 use tamias_runtime::Result;
 use tamias_runtime::connector::ConnectorRegistry;
+use tamias_runtime::internal::options::as_literal;
 use tamias_runtime::internal::warnings::warn;
 use tamias_runtime::options::Options;
 
@@ -29,7 +30,7 @@ impl Catalogs {
     pub(super) fn open(home: &str, folder: &DataFolder) -> Result<Self> {
         let mut types = ConnectorRegistry::default();
         tamias_connectors::register_builtin(&mut types);
-        let path = folder.path().to_string_lossy().replace("${env:", "$${env:");
+        let path = as_literal(&folder.path().to_string_lossy());
         let registry = CatalogRegistry::with_home(
             home,
             &Options::from_iter([("type", "tamias"), ("path", &path)]),

@@ -146,5 +146,6 @@ fn list_damaged(jobs: &Jobs, id: &str, error: Error) {
     let now = SystemClock.now();
     let job = DormantJob::new(id, &format!("jobs/{id}.json"), now);
     job.end(now, Err(error), false);
+    jobs.damaged.lock().insert(id.to_owned());
     jobs.engine.keep_job(JobClient::of_dormant(job, String::new(), false));
 }

@@ -2,10 +2,12 @@
 //!
 //! A job's record is written before the job starts, so a kill at any point leaves either the old version of the job or the new one.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use itertools::Itertools;
+use parking_lot::Mutex;
 use tamias_connectors::internal::s3::locate;
 use tamias_runtime::internal::connector::cancelled;
 use tamias_runtime::internal::job::JobKeeper;
@@ -19,11 +21,11 @@ use super::keeper::Keeper;
 use super::options::SharedOptions;
 use super::placement::Intent;
 use super::record::{JobRecord, JobState, StoredRecord};
-use super::register::{Claim, Register, is_live};
+use super::register::{Claim, Register};
 use super::run::Run;
 use crate::dormant::DormantJob;
 use crate::engine::{Engine, SessionId};
-use crate::job::JobClient;
+use crate::job::{JobClient, is_live};
 use crate::options::fault_tolerance::DIR;
 
 pub(super) struct Jobs {
@@ -31,6 +33,8 @@ pub(super) struct Jobs {
     pub(super) folder: DataFolder,
     pub(super) options: SharedOptions,
     pub(super) register: Register,
+    /// The ids of the jobs whose files are damaged, and which therefore have no record.
+    pub(super) damaged: Mutex<BTreeSet<String>>,
 }
 
 impl Jobs {
@@ -67,10 +71,12 @@ impl Jobs {
 
     /// Forgets a job that has ended, and deletes its checkpoints.
     pub(super) fn delete(&self, id: &str) -> Result<()> {
-        let file = self.folder.job_file(id);
-        // A job whose file is damaged has no record, so it is not known which checkpoints are its own.
-        if self.register.record_of(id).is_none() && self.folder.job_ids()?.iter().any(|own| own == id) {
-            return remove(&file).map(|()| self.engine.remove_job(id));
+        // Without a record, it is not known which checkpoints are the job's own.
+        if self.damaged.lock().contains(id) {
+            remove(&self.folder.job_file(id))?;
+            self.damaged.lock().remove(id);
+            self.engine.remove_job(id);
+            return Ok(());
         }
         let claim = self.register.claim_to_delete(id)?;
         let record = claim.keeper.stored.read();

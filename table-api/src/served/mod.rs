@@ -68,7 +68,13 @@ impl ServedEngine {
         let catalogs = Catalogs::open(&settings.catalog, &folder)?;
         let mut engine = Engine::new(settings.clone());
         engine.catalogs = catalogs.registry.clone();
-        let jobs = Jobs { engine, folder, options: shared, register: Register::new(given.get(&MAX_JOBS)?) };
+        let jobs = Jobs {
+            engine,
+            folder,
+            options: shared,
+            register: Register::new(given.get(&MAX_JOBS)?),
+            damaged: Mutex::default(),
+        };
         let returning = Mutex::new(comeback::list_jobs(&jobs)?);
         Ok(Self {
             jobs: Arc::new(jobs),
@@ -113,7 +119,7 @@ impl ServedEngine {
 
     /// Whether the job `id` is one that the server keeps, rather than a query or a job on a cluster.
     pub fn keeps(&self, id: &str) -> bool {
-        self.jobs.register.record_of(id).is_some() || self.jobs.folder.job_file(id).exists()
+        self.jobs.register.record_of(id).is_some() || self.jobs.damaged.lock().contains(id)
     }
 
     /// Whether the job `id` has work left, so that it can be resumed once it has ended.

@@ -10,7 +10,6 @@ use itertools::Itertools;
 use parking_lot::{Condvar, Mutex};
 use tamias_runtime::internal::job::JobKeeper;
 use tamias_runtime::internal::warnings::warn;
-use tamias_runtime::job::JobStatus;
 use tamias_runtime::{Error, ErrorKind, Result};
 
 use super::folder::DataFolder;
@@ -18,7 +17,7 @@ use super::keeper::Keeper;
 use super::placement::{Identity, Intent, Known, Placement, check_for_rivals, place};
 use super::record::{JobRecord, JobState, StoredRecord};
 use crate::engine::{ENDED_JOBS, SessionId};
-use crate::job::JobClient;
+use crate::job::{JobClient, is_live};
 use crate::options::server::MAX_JOBS;
 
 /// How many of the jobs that are over keep their plans and their metrics.
@@ -289,8 +288,4 @@ impl Drop for Claim<'_> {
         }
         self.register.released.notify_all();
     }
-}
-
-pub(super) fn is_live(job: &JobClient) -> bool {
-    matches!(job.status(), JobStatus::Running | JobStatus::Restarting)
 }

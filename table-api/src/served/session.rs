@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use itertools::Itertools;
 use tamias_planner::internal::{JobDefinition, PlannerExt, repeats_a_table};
 use tamias_planner::{Insert, Operation};
 use tamias_runtime::internal::checkpoint::{JobKey, SavedColumns};
 use tamias_runtime::internal::warnings::{self, muted, warn};
 use tamias_runtime::internal::{ErrorExt, JobGraphExt};
-use tamias_runtime::options::{Options, without_secrets};
+use tamias_runtime::options::Options;
 use tamias_runtime::time::{Clock, SystemClock};
 use tamias_runtime::{Error, Result};
 
@@ -25,7 +24,7 @@ use crate::job::JobClient;
 use crate::options::fault_tolerance::{INTERVAL, REBUILD, START_AFRESH};
 use crate::options::{DML_SYNC, REPLACE, SCRIPT_ID, Target, check_for_job};
 use crate::result::TableResult;
-use crate::session::{TableEnvironment, job_name};
+use crate::session::{TableEnvironment, in_job, job_name, sql_of};
 
 /// The most bytes of a statement that its job shows once it is no longer running.
 const SHOWN_SQL_SIZE: usize = 32 << 10;
@@ -124,8 +123,8 @@ impl ServedSession {
         check_for_job(&options, Target::Local)?;
         self.tables.config().warn_of_unused(&options);
         // The job is planned again from its record, and warns then. But only here can an error point into the statement.
-        let graph = muted(|| self.tables.0.planner.lock().graph_of(inserts, &options))
-            .map_err(|error: Error| error.context(format!("in job `{name}`")))?;
+        let graph =
+            muted(|| self.tables.0.planner.lock().graph_of(inserts, &options)).map_err(in_job(&name))?;
         if options.get(&INTERVAL)?.is_none() {
             warn(format!(
                 "job `{name}` takes no checkpoints, so it starts from its beginning each time that the server does"
@@ -186,7 +185,7 @@ fn with_rebuild_option(error: Error) -> Error {
 }
 
 fn shown_sql(inserts: &[Insert]) -> String {
-    let sql = inserts.iter().map(Insert::sql).dedup().map(without_secrets).join(";\n\n");
+    let sql = sql_of(inserts);
     if sql.len() <= SHOWN_SQL_SIZE {
         return sql;
     }

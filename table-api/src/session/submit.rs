@@ -51,7 +51,7 @@ impl TableEnvironment {
         }
         let (name, chosen) = job_name(inserts, name, options);
         let submission = Arc::new(Submission {
-            sql: inserts.iter().map(Insert::sql).dedup().map(without_secrets).join(";\n\n"),
+            sql: sql_of(inserts),
             is_batch: inserts.iter().any(Insert::is_batch),
             stall_warning: options.get(&STALL_WARNING)?,
             config: self.config().clone(),
@@ -194,7 +194,12 @@ pub(crate) fn job_name<'a>(
     (chosen.map_or_else(|| default_name(&sink_names(inserts)), str::to_owned), chosen)
 }
 
-fn in_job(name: &str) -> impl Fn(Error) -> Error {
+/// The statements of a job, without their secrets.
+pub(crate) fn sql_of(inserts: &[Insert]) -> String {
+    inserts.iter().map(Insert::sql).dedup().map(without_secrets).join(";\n\n")
+}
+
+pub(crate) fn in_job(name: &str) -> impl Fn(Error) -> Error {
     move |error| error.context(format!("in job `{name}`"))
 }
 
