@@ -36,8 +36,8 @@
 //! ```
 //!
 //! The features `parquet` and `avro` add those formats, `kafka` its two connectors, `postgres`, `mysql` and `sqlite`
-//! the databases of `jdbc` and of the CDC sources, `elasticsearch` and `faker` those connectors, and `s3` checkpoints in a
-//! bucket. All are on by default.
+//! the databases of `jdbc` and of the CDC sources, `elasticsearch` and `faker` those connectors, and `s3` checkpoints and
+//! tables in a bucket. All are on by default.
 
 mod blackhole;
 #[cfg(any(feature = "mysql", feature = "postgres"))]

@@ -29,6 +29,7 @@ pub mod checkpoint {
     pub use crate::checkpoint::inspect::{SavedTable, SavedTables};
     pub use crate::checkpoint::kept::ScriptFolder;
     pub use crate::checkpoint::metadata::is_checkpoint;
+    pub use crate::checkpoint::scratch::ScratchFolder;
     pub use crate::checkpoint::script::ScriptRun;
     pub use crate::checkpoint::settings::Checkpointing;
 }

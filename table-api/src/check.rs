@@ -64,6 +64,7 @@ impl ScriptCheck {
     pub fn new(settings: EnvironmentSettings) -> Self {
         let tables = TableEnvironment::create(settings);
         tables.0.planner.lock().set_saved_columns_reader(None);
+        tables.0.planner.lock().do_without_statistics();
         Self { tables, recurring_errors: Vec::new(), uncreated: Vec::new(), reads_checkpoints: false }
     }
 

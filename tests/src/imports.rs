@@ -28,8 +28,8 @@ const LAYERS: [(&str, &str); 6] = [
     ),
     (
         "connectors/src/lib.rs",
-        "options pattern keystore migration threads < format < db generated \
-         < blackhole cdc datagen document elasticsearch faker filesystem folder_catalog jdbc kafka print s3 < internal",
+        "options pattern keystore migration threads < format < db generated s3 \
+         < blackhole cdc datagen document elasticsearch faker filesystem folder_catalog jdbc kafka print < internal",
     ),
     (
         "table-api/src/lib.rs",

@@ -1,12 +1,16 @@
 //! A table of files on a Flink cluster.
 
+use std::path::Path;
+
 use tamias_runtime::connector::ClusterTable;
 use tamias_runtime::internal::connector::{cluster_path, not_in_flink};
 use tamias_runtime::options::{local_path, parse};
 use tamias_runtime::{Error, Result};
 
+use super::tree::WILDCARDS;
 use super::{FORMAT, PATH};
 use crate::format::cluster::check_spelling;
+use crate::s3::path_in_bucket;
 
 const COMPRESSION: &str = "sink.compression";
 const INT64: &str = "parquet.write.int64.timestamp";
@@ -34,13 +38,14 @@ pub(super) fn translate(table: &mut ClusterTable) -> Result<()> {
     }
 
     let Some(path) = table.options.text(PATH.key).map(str::to_owned) else { return Ok(()) };
-    if path.contains(['*', '?', '[']) && local_path(&path).is_ok_and(|path| !path.exists()) {
+    let is_in_bucket = path_in_bucket(Path::new(&path)).is_some();
+    if path.contains(WILDCARDS) && (is_in_bucket || local_path(&path).is_ok_and(|path| !path.exists())) {
         return Err(Error::unsupported(format!("the glob `{path}` on a Flink cluster"))
             .help("give the folder as `path`, and choose its files by `source.path.regex-pattern`"));
     }
     table.options.set(PATH.key, cluster_path(&path)?);
     let is_changelog = format.ends_with("-json");
-    if table.is_read && is_changelog && local_path(&path).is_ok_and(|path| path.is_dir()) {
+    if table.is_read && is_changelog && (is_in_bucket || local_path(&path).is_ok_and(|path| path.is_dir())) {
         table.warnings.push(format!("Flink reads the changes in `{path}` in no fixed order of files"));
     }
     Ok(())

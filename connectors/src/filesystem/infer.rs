@@ -5,11 +5,10 @@ use std::path::Path;
 use itertools::Itertools;
 use tamias_runtime::connector::{InferredSchema, TableContext};
 use tamias_runtime::internal::storage::Storage;
-use tamias_runtime::options::local_path;
 use tamias_runtime::types::Field;
 use tamias_runtime::{Error, ErrorKind, Result};
 
-use super::listing::{ListedFile, fixed_part, list};
+use super::listing::{ListedFile, list};
 use super::partition::{DEFAULT_NAME, Partitioning};
 use super::scanner::origin;
 use super::source::SourceOptions;
@@ -18,20 +17,24 @@ use crate::format::cannot_read;
 use crate::format::infer::guess::Guess;
 use crate::format::infer::{SampleFile, from_files};
 use crate::format::value::Spelling;
+use crate::s3::{locate, storage_path};
 
 /// The most files that are opened. They are the first, the last, and others at even steps between those.
 const SAMPLED_FILES: usize = 10;
 
-pub(super) fn infer_schema(storage: &dyn Storage, table: &TableContext<'_>) -> Result<InferredSchema> {
+pub(super) fn infer_schema(table: &TableContext<'_>) -> Result<InferredSchema> {
     let options = &table.options;
-    let path = local_path(&options.get(&PATH)?)?;
+    let path = storage_path(&options.get(&PATH)?)?;
+    let location = locate(&path, table.config)?;
+    let storage = location.storage();
     let format = options.get(&FORMAT)?;
     let pattern = SourceOptions::new(options)?.path_pattern;
     let mut files = Vec::new();
-    for file in list(storage, &path)?.unwrap_or_default().files {
+    let listing = list(storage, &path)?.unwrap_or_default();
+    for file in listing.files {
         // A pipe has no size, and a look would use up its rows.
         if file.version.size > 0
-            && pattern.as_ref().map_or(Ok(true), |pattern| pattern.matches(&file.path.to_string_lossy()))?
+            && pattern.as_ref().map_or(Ok(true), |pattern| pattern.matches(&file.plain_path()))?
         {
             files.push(file);
         }
@@ -39,7 +42,7 @@ pub(super) fn infer_schema(storage: &dyn Storage, table: &TableContext<'_>) -> R
     let mut schema = from_files(&format, options, table.name, || open_some(storage, &path, &files))?;
 
     schema.partition_keys = match table.partition_keys {
-        [] => keys_of_folders(fixed_part(storage, &path), &files),
+        [] => keys_of_folders(&listing.root, &files),
         declared => declared.to_vec(),
     };
     let default_name = options.get(&DEFAULT_NAME)?;

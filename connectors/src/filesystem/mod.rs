@@ -1,4 +1,4 @@
-//! The `filesystem` connector: a table in a local file, a folder of files, or the files that a glob matches.
+//! The `filesystem` connector: a table in a file, a folder of files, or the files that a glob matches, on a disk or in a bucket.
 
 mod cluster;
 mod compression;
@@ -16,28 +16,31 @@ mod sink;
 mod source;
 mod statistics;
 mod tracked;
+mod tree;
 
-use std::path::PathBuf;
+use std::io;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tamias_runtime::Result;
 use tamias_runtime::connector::{
-    ClusterTable, ConnectorFactory, InferredSchema, TableContext, TableSink, TableSource,
+    ClusterTable, ConnectorFactory, InferredSchema, JobContext, TableContext, TableSink, TableSource,
 };
-use tamias_runtime::internal::storage::{LocalStorage, Storage};
-use tamias_runtime::options::{ConfigOption, local_path, parse};
+use tamias_runtime::internal::storage::{Location, Object, Storage};
+use tamias_runtime::options::{ConfigOption, Options, parse};
 use tamias_runtime::types::Field;
 
 use self::partition::Partitioning;
 use self::sink::{FileSink, SinkOptions};
 use self::source::{FileSource, SourceOptions};
 use crate::format::{FileFormat, file_format, pass_unknown_options};
+use crate::s3::{locate, locate_for_job, storage_path};
 
 const PATH: ConfigOption<String> = ConfigOption {
     key: "path",
     default: None,
     parse: |text| if text.is_empty() { Err("a path".to_owned()) } else { parse::string(text) },
-    doc: "The file or folder, as a path or a `file:` URI. For reading, it may be a glob.",
+    doc: "The file or folder, as a path, a `file:` URI or `s3://bucket/folder`. For reading, it may be a glob.",
 };
 const FORMAT: ConfigOption<String> = ConfigOption {
     key: "format",
@@ -62,7 +65,7 @@ impl ConnectorFactory for Filesystem {
     }
 
     fn infer_schema(&self, table: &TableContext<'_>) -> Result<Option<InferredSchema>> {
-        infer::infer_schema(&LocalStorage, table).map(Some)
+        infer::infer_schema(table).map(Some)
     }
 
     fn translate(&self, table: &mut ClusterTable) -> Result<()> {
@@ -73,9 +76,11 @@ impl ConnectorFactory for Filesystem {
 /// A table's definition, checked. One definition serves for reading and for writing.
 struct FileTable {
     name: String,
-    /// Where the source lists and reads its files. The sink writes to the local file system.
-    storage: Arc<dyn Storage>,
     path: PathBuf,
+    /// The same with its storage, for what is done outside a job.
+    location: Location,
+    /// The session's options, which say how a bucket is reached.
+    session: Options,
     columns: Vec<Field>,
     partitioning: Partitioning,
     /// The format of the files, which hold the columns that are not partition keys.
@@ -89,7 +94,7 @@ struct FileTable {
 impl FileTable {
     fn new(table: &TableContext<'_>) -> Result<Self> {
         let options = &table.options;
-        let path = local_path(&options.get(&PATH)?)?;
+        let path = storage_path(&options.get(&PATH)?)?;
         let format_name = options.get(&FORMAT)?;
         let stored: Vec<Field> = table
             .columns
@@ -102,7 +107,8 @@ impl FileTable {
         pass_unknown_options(&format_name, options)?;
         Ok(Self {
             name: table.name.to_owned(),
-            storage: Arc::new(LocalStorage),
+            location: locate(&path, table.config)?,
+            session: table.config.clone(),
             path,
             columns: table.columns.to_vec(),
             partitioning,
@@ -115,5 +121,15 @@ impl FileTable {
             source: SourceOptions::new(options)?,
             sink: SinkOptions::new(options)?,
         })
+    }
+
+    /// Where `path` is for a `job`, which waits for a store that is out.
+    fn locate_for(&self, job: &JobContext, path: &Path) -> Result<Location> {
+        locate_for_job(path, &self.session, &job.cancel)
+    }
+
+    /// Opens one of its files in the way that suits its format.
+    fn open_file(&self, storage: &dyn Storage, path: &Path) -> io::Result<Arc<dyn Object>> {
+        if self.format.is_columnar() { storage.get_from_end(path) } else { storage.get(path) }
     }
 }

@@ -1,7 +1,8 @@
 //! When a watched table is listed again.
 //!
 //! A listing asks the system about each file. So a large table is listed only when one of its folders has changed, and now and then
-//! all the same: a file can change in place, and not every file system keeps the times of its folders.
+//! all the same: a file can change in place, and not every file system keeps the times of its folders. A bucket has none, and is
+//! listed each time.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -51,7 +52,7 @@ impl FolderMonitor {
         }
         self.last_look = now;
         let is_unchanged = |(path, version): &(PathBuf, FileVersion)| {
-            scanner.table.storage.info(path).is_ok_and(|info| FileVersion::of(info) == *version)
+            scanner.storage().info(path).is_ok_and(|info| FileVersion::of(info) == *version)
         };
         if now < self.next_listing && self.watched.iter().all(is_unchanged) {
             return Ok(Vec::new());

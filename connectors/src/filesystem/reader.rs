@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tamias_runtime::Result;
 use tamias_runtime::connector::{ScanProgress, SourceEvent, SourceReader, SplitId};
 use tamias_runtime::internal::storage::Object;
+use tamias_runtime::{Error, Result};
 
 use super::listing::{FileVersion, is_gone};
 use super::monitor::FolderMonitor;
@@ -71,16 +71,19 @@ impl FilesReader {
 
     /// `None` if the file of a watched table has gone since it was listed.
     fn open(&self, split: &Split) -> Result<Option<OpenFile>> {
-        let opened =
-            self.scanner.table.storage.get(&split.file.path).and_then(|object| Ok((object.info()?, object)));
-        let (info, object) = match opened {
+        let opened = self.scanner.table.open_file(self.scanner.storage(), &split.file.path);
+        let (info, object) = match opened.and_then(|object| Ok((object.info()?, object))) {
             Ok(opened) => opened,
             Err(cause) if is_gone(&cause) && self.monitor.is_some() => return Ok(None),
-            Err(cause) => return Err(cannot_read(&origin(&split.file), &cause)),
+            Err(cause) => {
+                self.scanner.job.cancel.check()?;
+                return Err(cannot_read(&origin(&split.file), &cause));
+            }
         };
         let object = Arc::new(TrackedObject::new(object, info));
         let decode = |is_muted| self.scanner.decode(split, object.clone(), self.threads, is_muted);
-        let cursor = Cursor::new(self.scanner.with_turn(split.position.of(FileVersion::of(info))), decode)?;
+        let cursor = Cursor::new(self.scanner.with_turn(split.position.of(FileVersion::of(info))), decode);
+        let cursor = cursor.map_err(|error| true_cause(error, &self.scanner, split, &object))?;
         Ok(Some(OpenFile { cursor, object, reported: 0 }))
     }
 
@@ -121,7 +124,8 @@ impl SourceReader for FilesReader {
             self.current = self.open(split)?;
         }
         while let Some(open) = &mut self.current {
-            match open.cursor.next(&split.file.path)? {
+            let event = open.cursor.next(&split.file.path);
+            match event.map_err(|error| true_cause(error, &self.scanner, split, &open.object))? {
                 CursorEvent::Rows(batch) if batch.is_empty() => self.scanner.job.cancel.check()?,
                 CursorEvent::Rows(batch) => {
                     let offset = (open.object.offset() / split.part.count as u64).max(open.reported);
@@ -148,4 +152,10 @@ impl SourceReader for FilesReader {
         let (_, split) = self.queue.front()?;
         Some(format!("{}, {}", origin(&split.file), self.current.as_mut()?.cursor.place_of(row)))
     }
+}
+
+/// A format takes any failure for damage to its file, after which a job does not restart. This tells an outage from that.
+fn true_cause(error: Error, scanner: &Scanner, split: &Split, object: &TrackedObject) -> Error {
+    let Some(cause) = object.outage() else { return error };
+    scanner.job.cancel.check().err().unwrap_or_else(|| cannot_read(&origin(&split.file), cause))
 }

@@ -1,10 +1,12 @@
 //! Reading again what an earlier scan has read, for a job that is rebuilt.
 
 use std::collections::{BTreeMap, HashSet};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 use tamias_runtime::internal::connector::{ReplayScope, history_is_gone};
+use tamias_runtime::internal::storage::Storage;
 use tamias_runtime::internal::warnings::warn;
 use tamias_runtime::{ChangeBatch, Error, Result};
 
@@ -20,6 +22,7 @@ type KnownFile = (Option<Position>, Split);
 /// Those of `splits` that had been begun at `until`, each with its end, in the order in which they were then; and what `scope` adds.
 pub(super) fn files_until(
     table: &FileTable,
+    storage: &dyn Storage,
     splits: Vec<Split>,
     until: &BTreeMap<String, String>,
     scope: ReplayScope,
@@ -30,9 +33,7 @@ pub(super) fn files_until(
     }
     let mut saved = SavedFiles::new(until, &splits, seen)?;
     let mut files = splits.into_iter().map(|split| (saved.position_of(&split.file), split)).collect_vec();
-    // A file that is still there has only been edited out of the table.
-    let gone = saved.gone.values().map(|(name, _)| name);
-    let gone = gone.filter(|name| table.storage.info(Path::new(name)).is_err()).min();
+    let gone = first_missing(storage, saved.gone.values().map(|(name, _)| name))?;
     if scope == ReplayScope::Whole {
         let other =
             files.iter().find(|(end, split)| end.is_none_or(|end| end.version() != split.file.version));
@@ -49,6 +50,23 @@ pub(super) fn files_until(
     files.retain(|(end, _)| end.is_some() || adds_new_parts);
     files.sort_by_key(|(end, _)| end.map_or(u64::MAX, |end| end.turn));
     Ok(files.into_iter().map(|(end, split)| Split { end: end.filter(|end| !end.is_done), ..split }).collect())
+}
+
+/// The least of `names` that is not in `storage`. A file that is still there has only been edited out of the table.
+fn first_missing<'a>(
+    storage: &dyn Storage,
+    names: impl Iterator<Item = &'a String>,
+) -> Result<Option<&'a String>> {
+    for name in names.sorted() {
+        match storage.info(Path::new(name)) {
+            Ok(_) => {}
+            Err(cause) if cause.kind() == io::ErrorKind::NotConnected => {
+                return Err(Error::io(format_args!("cannot look at `{name}`"), &cause));
+            }
+            Err(_) => return Ok(Some(name)),
+        }
+    }
+    Ok(None)
 }
 
 /// Whether all files that had not been begun are of another table or other partitions. Changes apply in order, so those are read only if

@@ -12,7 +12,7 @@ use arrow::datatypes::SchemaRef;
 use hashbrown::HashMap;
 use itertools::Itertools;
 use tamias_runtime::connector::{JobContext, PartitionFilter, ScanRequest};
-use tamias_runtime::internal::storage::Object;
+use tamias_runtime::internal::storage::{Location, Object, Storage};
 use tamias_runtime::internal::warnings::warn;
 use tamias_runtime::internal::{RejectsExt, ScanRequestExt};
 use tamias_runtime::types::Field;
@@ -66,6 +66,8 @@ pub(super) struct Found {
 pub(super) struct Scanner {
     pub(super) table: Arc<FileTable>,
     pub(super) job: JobContext,
+    /// The table's path, with the storage for this job.
+    root: Location,
     filter: Option<PartitionFilter>,
     request: DecodeRequest,
     schema: SchemaRef,
@@ -82,7 +84,7 @@ enum Origin {
 }
 
 impl Scanner {
-    pub(super) fn new(table: Arc<FileTable>, scan: &ScanRequest, job: &JobContext) -> Self {
+    pub(super) fn new(table: Arc<FileTable>, scan: &ScanRequest, job: &JobContext) -> Result<Self> {
         let mut columns = Vec::new();
         let mut metadata = Vec::new();
         let mut origins = Vec::new();
@@ -97,9 +99,9 @@ impl Scanner {
         }
         for key in &scan.metadata {
             origins.push(match key.name.as_str() {
-                FILE_PATH => Origin::File(|file| {
-                    Arc::new(StringViewArray::from_iter_values([file.path.to_string_lossy()]))
-                }),
+                FILE_PATH => {
+                    Origin::File(|file| Arc::new(StringViewArray::from_iter_values([file.plain_path()])))
+                }
                 FILE_NAME => Origin::File(|file| {
                     Arc::new(StringViewArray::from_iter_values([file
                         .path
@@ -135,20 +137,27 @@ impl Scanner {
         };
         let saved = scan.positions.iter().chain(&scan.replay_until).flat_map(|positions| positions.values());
         let last_turn = saved.filter_map(|text| Some(Position::parse(text).ok()?.turn)).max().unwrap_or(0);
-        Self {
+        Ok(Self {
             last_turn: last_turn.into(),
+            root: table.locate_for(job, &table.path)?,
             table,
             job: job.clone(),
             filter: scan.partition_filter.clone(),
             request,
             schema: scan.schema(),
             origins,
-        }
+        })
+    }
+
+    pub(super) fn storage(&self) -> &dyn Storage {
+        self.root.storage()
     }
 
     /// The files to read that are not among those `seen`, or `None` if the path leads nowhere.
     pub(super) fn discover(&self, seen: &mut SeenFiles) -> Result<Option<Found>> {
-        let Some(listed) = list(&*self.table.storage, &self.table.path)? else { return Ok(None) };
+        let listed =
+            list(self.storage(), &self.table.path).or_else(|error| self.job.cancel.check().and(Err(error)));
+        let Some(listed) = listed? else { return Ok(None) };
         let mut files = Vec::new();
         let file_count = listed.files.len();
         let mut watched = listed.folders;
@@ -168,9 +177,7 @@ impl Scanner {
             if !is_ready && !watched.is_empty() {
                 watched.push((file.path.clone(), file.version));
             }
-            if is_ready
-                && pattern.map_or(Ok(true), |pattern| pattern.matches(&file.path.to_string_lossy()))?
-            {
+            if is_ready && pattern.map_or(Ok(true), |pattern| pattern.matches(&file.plain_path()))? {
                 files.push(file);
             }
         }

@@ -124,29 +124,26 @@ impl TableSource for FileSource {
     fn open(&self, scan: &ScanRequest, job: &JobContext) -> Result<Vec<Box<dyn SourceReader>>> {
         let table = &self.0;
         let mut seen = SeenFiles::new();
-        let scanner = Arc::new(Scanner::new(table.clone(), scan, job));
+        let scanner = Arc::new(Scanner::new(table.clone(), scan, job)?);
+        let storage = scanner.storage();
         let mut splits = match scanner.discover(&mut seen)? {
             Some(found) => found.splits,
-            // As in Flink, such a table is there before its first partition is.
-            None if !table.partitioning.keys.is_empty()
-                || (has_wildcard(&*table.storage, &table.path) && !self.is_bounded()) =>
-            {
+            None => {
+                let is_glob = has_wildcard(storage, &table.path)?;
+                // As in Flink, a table is there before its first partition is. A bucket has no empty folder to watch.
+                let may_fill = !self.is_bounded() && (is_glob || !storage.is_local());
+                if table.partitioning.keys.is_empty() && !may_fill {
+                    let what = if is_glob { "matches no file" } else { "does not exist" };
+                    let message =
+                        format!("cannot read table `{}`: `{}` {what}", table.name, table.path.display());
+                    return Err(Error::new(ErrorKind::Io, message));
+                }
                 warn(format!("table `{}` has no files at `{}`", table.name, table.path.display()));
                 Vec::new()
             }
-            None => {
-                let what = if has_wildcard(&*table.storage, &table.path) {
-                    "matches no file"
-                } else {
-                    "does not exist"
-                };
-                let message =
-                    format!("cannot read table `{}`: `{}` {what}", table.name, table.path.display());
-                return Err(Error::new(ErrorKind::Io, message));
-            }
         };
         if let Some(until) = &scan.replay_until {
-            splits = files_until(table, splits, until, scan.replay_scope(), &seen)?;
+            splits = files_until(table, storage, splits, until, scan.replay_scope(), &seen)?;
         }
         if let Some(positions) = &scan.positions {
             splits = resume(table, splits, positions, &mut seen, job)?;

@@ -14,12 +14,12 @@ const COMPRESSED_VALUE_BYTES: u64 = 4;
 
 /// The statistics of `table`, unless it has no files with a size. A fault is left for its scan to report.
 pub(super) fn estimate(table: &FileTable) -> Option<Statistics> {
-    let mut files = list(&*table.storage, &table.path).ok()??.files;
+    let mut files = list(table.location.storage(), &table.path).ok()??.files;
     let pattern = table.source.path_pattern.as_ref();
     // A pipe has no size, and must not be opened for a look.
     files.retain(|file| {
         file.version.size > 0
-            && pattern.is_none_or(|pattern| pattern.matches(&file.path.to_string_lossy()).unwrap_or(false))
+            && pattern.is_none_or(|pattern| pattern.matches(&file.plain_path()).unwrap_or(false))
     });
     let last = files.len().checked_sub(1)?;
     let samples = files.len().min(SAMPLED_FILES);
@@ -42,7 +42,8 @@ pub(super) fn estimate(table: &FileTable) -> Option<Statistics> {
 }
 
 fn of_file(table: &FileTable, file: &ListedFile) -> Option<Statistics> {
-    let counted = match compression::open(table.storage.get(&file.path).ok()?, &file.path).ok()? {
+    let object = table.open_file(table.location.storage(), &file.path).ok()?;
+    let counted = match compression::open(object, &file.path).ok()? {
         Input::Stored(object) => table.format.statistics(object),
         Input::Stream(_) => None,
     };

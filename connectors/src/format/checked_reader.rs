@@ -12,7 +12,8 @@ const TAIL: usize = 256;
 /// other content. What is appended to the object is read too.
 pub(crate) struct CheckedReader {
     object: Arc<dyn Object>,
-    /// The object's size when it was opened, or `None` for a pipe or a device.
+    /// The object's size when it was opened, or `None` if there is nothing to check: a pipe or a device cannot be read
+    /// twice, and an object in a store cannot change.
     size: Option<u64>,
     offset: u64,
     /// The last bytes before `offset`.
@@ -21,7 +22,10 @@ pub(crate) struct CheckedReader {
 
 impl CheckedReader {
     pub(crate) fn new(object: Arc<dyn Object>) -> Self {
-        let size = object.info().ok().filter(|info| !info.is_stream).map(|info| info.size);
+        let whole = 0..u64::MAX;
+        object.expect_reads(&[vec![whole]]);
+        let size =
+            object.info().ok().filter(|info| !info.is_stream && !object.is_remote()).map(|info| info.size);
         Self { object, size, offset: 0, tail: Vec::new() }
     }
 

@@ -35,11 +35,12 @@ pub(super) fn read_some(input: &mut dyn Read, buffer: &mut [u8]) -> io::Result<u
     }
 }
 
-/// The error for a failed read. A cause that is not from the operating system is from a decompressor or a check of the
+/// The error for a failed read. A cause that is not from the operating system or a store is from a decompressor or a check of the
 /// content, so it counts as bad data, which a restart would not mend.
 pub(crate) fn cannot_read(origin: &str, cause: &io::Error) -> Error {
-    match cause.raw_os_error() {
-        Some(_) => Error::io(format_args!("cannot read {origin}"), cause),
-        None => Error::bad_data(format!("cannot read {origin}: {cause}")),
+    let is_from_store = matches!(cause.kind(), io::ErrorKind::NotConnected | io::ErrorKind::NotFound);
+    match is_from_store || cause.raw_os_error().is_some() {
+        true => Error::io(format_args!("cannot read {origin}"), cause),
+        false => Error::bad_data(format!("cannot read {origin}: {cause}")),
     }
 }

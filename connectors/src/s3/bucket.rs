@@ -1,106 +1,55 @@
-//! The operations of a [`Storage`] on one bucket. Each hands its requests to a runtime that all buckets share, and waits.
+//! The operations of a [`Storage`] on one bucket.
 
 use std::collections::VecDeque;
 use std::fmt;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Arc, LazyLock};
-use std::time::Duration;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
 use object_store::aws::AmazonS3;
 use object_store::path::Path as Key;
-use object_store::{GetOptions, MultipartUpload, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
+use object_store::{GetRange, MultipartUpload, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
 use tamias_runtime::connector::CancelToken;
-use tamias_runtime::internal::CancelTokenExt;
-use tamias_runtime::internal::storage::{Info, Object, Storage};
+use tamias_runtime::internal::storage::{Info, Object, ObjectStorage, Storage};
 use tamias_runtime::options::Options;
 use tamias_runtime::{Error, Result};
-use tokio::runtime::{Builder, Runtime};
 
-use super::{bucket_and_key, client, faults};
+use super::object::OpenObject;
+use super::requests::Requests;
+use super::{bucket_and_key, faults};
 
 /// An object beyond this size is put in parts. S3 takes 10,000 of at least 5 MiB.
 const PART_SIZE: usize = 8 << 20;
 /// After each so many parts, their size doubles.
 const PARTS_PER_SIZE: usize = 2000;
 const PARTS_IN_FLIGHT: usize = 2;
-/// An object of up to this size is read by the request that opens it.
-const SMALL_OBJECT: u64 = 1 << 20;
-const CANCEL_INTERVAL: Duration = Duration::from_millis(100);
+/// So much of an object's start is read by the request that opens it.
+const OPENING_START: u64 = 1 << 20;
+/// So much of its end is, if it is opened from there.
+const OPENING_END: u64 = 64 << 10;
 
-/// Its paths are URIs, such as `s3://bucket/folder/object`. Cloning is cheap.
-#[derive(Clone)]
+/// Its paths are URIs, such as `s3://bucket/folder/object`.
 pub(super) struct Bucket {
-    name: Arc<str>,
-    store: AmazonS3,
-    secrets: Arc<[String]>,
-    runtime: &'static Runtime,
+    name: String,
+    pub(super) requests: Arc<Requests>,
 }
-
-#[derive(Debug)]
-struct OpenObject {
-    bucket: Bucket,
-    meta: ObjectMeta,
-    /// All its bytes, if it is small.
-    content: Option<Bytes>,
-}
-
-type Request<T> = mpsc::Receiver<object_store::Result<T>>;
 
 impl Bucket {
-    pub(super) fn new(name: &str, options: &Options) -> Result<Self> {
-        static RUNTIME: LazyLock<io::Result<Runtime>> = LazyLock::new(|| {
-            Builder::new_multi_thread().worker_threads(2).thread_name("tamias-s3").enable_all().build()
-        });
-        let variables = std::env::vars_os()
-            .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-        let builder = client::configure(name, options, variables)?;
-        let secrets: Arc<[String]> = client::secrets_of(&builder).into();
-        let store = builder.build().map_err(|cause| {
-            Error::invalid_option(format!(
-                "cannot use the bucket `{name}`: {}",
-                faults::describe(&cause, &secrets)
-            ))
-        })?;
-        let runtime = RUNTIME.as_ref().map_err(|cause| Error::io("cannot start a thread", cause))?;
-        Ok(Self { name: name.into(), store, secrets, runtime })
-    }
-
-    fn start<T: Send + 'static>(
-        &self,
-        request: impl Future<Output = object_store::Result<T>> + Send + 'static,
-    ) -> Request<T> {
-        let (sender, answer) = mpsc::channel();
-        self.runtime.spawn(async move { _ = sender.send(request.await) });
-        answer
-    }
-
-    /// Waits for the answer, unless this thread's job is cancelled first.
-    fn wait<T>(&self, request: Request<T>) -> io::Result<T> {
-        loop {
-            check_not_cancelled()?;
-            match request.recv_timeout(CANCEL_INTERVAL) {
-                Err(RecvTimeoutError::Timeout) => {}
-                answer => {
-                    return answer
-                        .map_err(io::Error::other)?
-                        .map_err(|error| faults::describe(&error, &self.secrets));
-                }
-            }
-        }
+    /// With `cancel`, it is that of a job, as [`locate_for_job`](super::locate_for_job) describes.
+    pub(super) fn new(name: &str, options: &Options, cancel: Option<&CancelToken>) -> Result<Self> {
+        Ok(Self { name: name.to_owned(), requests: Arc::new(Requests::new(name, options, cancel)?) })
     }
 
     /// Makes a request about the object or the folder at `path`.
-    fn ask<T, F>(&self, path: &Path, request: impl FnOnce(AmazonS3, Key) -> F) -> io::Result<T>
+    pub(super) fn ask<T, F>(&self, path: &Path, request: impl Fn(AmazonS3, Key) -> F) -> io::Result<T>
     where
         T: Send + 'static,
         F: Future<Output = object_store::Result<T>> + Send + 'static,
     {
-        check_not_cancelled()?;
-        self.wait(self.start(request(self.store.clone(), key_of(path)?)))
+        let key = key_of(path)?;
+        self.requests.ask(|store| request(store, key.clone()))
     }
 
     fn path_of(&self, key: &Key) -> PathBuf {
@@ -110,13 +59,19 @@ impl Bucket {
     fn upload(&self, path: &Path, content: &mut dyn Read) -> io::Result<()> {
         let first = next_part(content, 0)?;
         if first.len() < PART_SIZE {
-            return self.ask(path, |store, key| async move { store.put(&key, first.into()).await.map(drop) });
+            let content = Bytes::from(first);
+            return self.ask(path, |store, key| {
+                let content = content.clone();
+                async move { store.put(&key, content.into()).await.map(drop) }
+            });
         }
         let mut upload = self.ask(path, |store, key| async move { store.put_multipart(&key).await })?;
         match self.upload_parts(upload.as_mut(), first, content) {
-            Ok(()) => self.wait(self.start(async move { upload.complete().await.map(drop) })),
+            Ok(()) => {
+                self.requests.wait(self.requests.start(async move { upload.complete().await.map(drop) }))
+            }
             Err(error) => {
-                _ = self.wait(self.start(async move { upload.abort().await }));
+                _ = self.requests.wait(self.requests.start(async move { upload.abort().await }));
                 Err(error)
             }
         }
@@ -128,37 +83,42 @@ impl Bucket {
         first: Vec<u8>,
         rest: &mut dyn Read,
     ) -> io::Result<()> {
-        let mut requests = VecDeque::from([self.start(upload.put_part(first.into()))]);
+        let mut requests = VecDeque::from([self.requests.start(upload.put_part(first.into()))]);
         for number in 1.. {
             let part = next_part(rest, number)?;
             if part.is_empty() {
                 break;
             }
             if requests.len() == PARTS_IN_FLIGHT {
-                requests.pop_front().map_or(Ok(()), |oldest| self.wait(oldest))?;
+                requests.pop_front().map_or(Ok(()), |oldest| self.requests.wait(oldest))?;
             }
-            requests.push_back(self.start(upload.put_part(part.into())));
+            requests.push_back(self.requests.start(upload.put_part(part.into())));
         }
-        requests.into_iter().try_for_each(|request| self.wait(request))
+        requests.into_iter().try_for_each(|request| self.requests.wait(request))
     }
 
     fn delete_all(&self, paths: &[PathBuf]) -> io::Result<()> {
-        let keys: Vec<Key> = paths.iter().map(|path| key_of(path)).collect::<io::Result<_>>()?;
-        let store = self.store.clone();
-        self.wait(self.start(async move {
-            let list =
-                |key: Key| store.list(Some(&key)).map_ok(|object| object.location).try_collect::<Vec<_>>();
-            let within: Vec<Key> =
-                futures::stream::iter(keys.clone()).map(list).buffered(16).try_concat().await?;
-            // Some stores hide a folder's objects once they have been told to delete its own name.
-            for keys in [within, keys] {
-                store
-                    .delete_stream(futures::stream::iter(keys).map(Ok).boxed())
-                    .try_collect::<Vec<_>>()
-                    .await?;
-            }
-            Ok(())
-        }))
+        let keys = keys_of(paths)?;
+        let within = self.requests.ask(|store| {
+            let list = move |key: Key| {
+                store.list(Some(&key)).map_ok(|object| object.location).try_collect::<Vec<_>>()
+            };
+            futures::stream::iter(keys.clone()).map(list).buffered(16).try_concat()
+        })?;
+        // Some stores hide a folder's objects once they have been told to delete its own name.
+        self.delete_keys(&within).and_then(|()| self.delete_keys(&keys))
+    }
+
+    fn delete_keys(&self, keys: &[Key]) -> io::Result<()> {
+        let delete = |store: AmazonS3| {
+            let keys = futures::stream::iter(keys.to_owned()).map(Ok);
+            store.delete_stream(keys.boxed()).try_collect::<Vec<_>>()
+        };
+        if keys.is_empty() { Ok(()) } else { self.requests.ask(delete).map(drop) }
+    }
+
+    fn open(&self, path: &Path, first: &GetRange) -> io::Result<Arc<dyn Object>> {
+        Ok(Arc::new(OpenObject::new(self.requests.clone(), &key_of(path)?, first)?))
     }
 }
 
@@ -169,7 +129,7 @@ impl Storage for Bucket {
 
     fn put_if_absent(&self, path: &Path, content: &[u8]) -> Result<bool> {
         let content = Bytes::copy_from_slice(content);
-        let put = |store: AmazonS3, key| async move {
+        let put = |store: AmazonS3, key, content: Bytes| async move {
             let attempt = || store.put_opts(&key, content.clone().into(), PutMode::Create.into());
             let outcome = match attempt().await {
                 // The client does not repeat this one, since the second attempt may meet the object of the first.
@@ -186,28 +146,28 @@ impl Storage for Bucket {
                 outcome => outcome.map(|_| true),
             }
         };
-        self.ask(path, put).map_err(|cause| cannot("make a conditional put of", path, &cause))
+        self.ask(path, |store, key| put(store, key, content.clone()))
+            .map_err(|cause| cannot("make a conditional put of", path, &cause))
     }
 
     fn get(&self, path: &Path) -> io::Result<Arc<dyn Object>> {
-        let (meta, content) = self.ask(path, |store, key| async move {
-            let answer = store.get(&key).await?;
-            let meta = answer.meta.clone();
-            let content = if meta.size <= SMALL_OBJECT { Some(answer.bytes().await?) } else { None };
-            Ok((meta, content))
-        })?;
-        Ok(Arc::new(OpenObject { bucket: self.clone(), meta, content }))
+        self.open(path, &GetRange::Bounded(0..OPENING_START))
+    }
+
+    fn get_from_end(&self, path: &Path) -> io::Result<Arc<dyn Object>> {
+        self.open(path, &GetRange::Suffix(OPENING_END))
     }
 
     fn info(&self, path: &Path) -> io::Result<Info> {
         let describe = |store: AmazonS3, key| async move {
-            match store.head(&key).await {
-                Err(object_store::Error::NotFound { .. }) => {
-                    let first = store.list(Some(&key)).try_next().await?;
-                    Ok(first.map(|object| Info { is_folder: true, size: 0, ..info_of(&object) }))
+            if key != Key::ROOT {
+                match store.head(&key).await {
+                    Err(object_store::Error::NotFound { .. }) => {}
+                    object => return object.map(|object| Some(info_of(&object))),
                 }
-                object => object.map(|object| Some(info_of(&object))),
             }
+            let first = store.list(Some(&key)).try_next().await?;
+            Ok(first.map(|object| Info { is_folder: true, size: 0, ..info_of(&object) }))
         };
         self.ask(path, describe)?.ok_or_else(|| io::ErrorKind::NotFound.into())
     }
@@ -225,6 +185,17 @@ impl Storage for Bucket {
         let Some(first) = paths.first() else { return Ok(()) };
         self.delete_all(paths).map_err(|cause| cannot("remove", first, &cause))
     }
+
+    fn delete_objects(&self, paths: &[PathBuf]) -> Result<()> {
+        let Some(first) = paths.first() else { return Ok(()) };
+        keys_of(paths)
+            .and_then(|keys| self.delete_keys(&keys))
+            .map_err(|cause| cannot("remove", first, &cause))
+    }
+
+    fn as_object_storage(&self) -> Option<&dyn ObjectStorage> {
+        Some(self)
+    }
 }
 
 impl fmt::Debug for Bucket {
@@ -233,31 +204,12 @@ impl fmt::Debug for Bucket {
     }
 }
 
-impl Object for OpenObject {
-    fn info(&self) -> io::Result<Info> {
-        Ok(info_of(&self.meta))
-    }
-
-    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
-        let end = self.meta.size.min(offset.saturating_add(buffer.len() as u64));
-        if end <= offset {
-            return Ok(0);
-        }
-        if let Some(content) = &self.content {
-            return content.get(offset as usize..).unwrap_or_default().read(buffer);
-        }
-        let options = GetOptions::new().with_range(Some(offset..end)).with_if_match(self.meta.e_tag.clone());
-        let get = |store: AmazonS3, key| async move { store.get_opts(&key, options).await?.bytes().await };
-        self.bucket.ask(&self.bucket.path_of(&self.meta.location), get)?.as_ref().read(buffer)
-    }
-}
-
-fn check_not_cancelled() -> io::Result<()> {
-    CancelToken::check_thread().map_err(|error| io::Error::new(io::ErrorKind::NotConnected, error.message()))
+fn keys_of(paths: &[PathBuf]) -> io::Result<Vec<Key>> {
+    paths.iter().map(|path| key_of(path)).collect()
 }
 
 /// A store takes `..` for a name like any other, so it is resolved here.
-fn key_of(path: &Path) -> io::Result<Key> {
+pub(super) fn key_of(path: &Path) -> io::Result<Key> {
     let (_, key) = path.to_str().and_then(bucket_and_key).ok_or(io::ErrorKind::InvalidFilename)?;
     let mut parts = Vec::new();
     for part in key.split(['/', std::path::MAIN_SEPARATOR]) {
@@ -277,7 +229,7 @@ fn next_part(content: &mut dyn Read, number: usize) -> io::Result<Vec<u8>> {
     Ok(part)
 }
 
-fn info_of(object: &ObjectMeta) -> Info {
+pub(super) fn info_of(object: &ObjectMeta) -> Info {
     Info {
         is_folder: false,
         is_stream: false,

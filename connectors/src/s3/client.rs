@@ -3,20 +3,19 @@
 use std::time::Duration;
 
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as Key};
-use object_store::{BackoffConfig, ClientOptions, RetryConfig};
+use object_store::{BackoffConfig, ClientConfigKey, ClientOptions, RetryConfig};
 use reqwest::Url;
 use tamias_runtime::options::Options;
 use tamias_runtime::{Error, Result};
 
 use super::options::*;
 
+/// The least wait before a request is repeated. One that has taken less was made only once.
+pub(super) const FIRST_BACKOFF: Duration = Duration::from_millis(100);
+
 /// A request is tried for a few seconds. Beyond that, the job's own settings say how long an outage may last.
 const RETRIES: RetryConfig = RetryConfig {
-    backoff: BackoffConfig {
-        init_backoff: Duration::from_millis(100),
-        max_backoff: Duration::from_secs(1),
-        base: 3.0,
-    },
+    backoff: BackoffConfig { init_backoff: FIRST_BACKOFF, max_backoff: Duration::from_secs(1), base: 3.0 },
     max_retries: 8,
     retry_timeout: Duration::from_secs(20),
 };
@@ -98,6 +97,18 @@ pub(super) fn configure(
 /// The values that no message may show.
 pub(super) fn secrets_of(builder: &AmazonS3Builder) -> Vec<String> {
     SECRETS.iter().filter_map(|(key, _)| builder.get_config_value(key)).collect()
+}
+
+/// How the client of `builder` connects, for the requests that it cannot make itself.
+pub(super) fn connection_of(builder: &AmazonS3Builder) -> ClientOptions {
+    use ClientConfigKey::*;
+    let mut options = ClientOptions::new().with_timeout(SILENCE);
+    for key in [AllowHttp, AllowInvalidCertificates, ProxyUrl, ProxyCaCertificate, ProxyExcludes] {
+        if let Some(value) = builder.get_config_value(&Key::Client(key)) {
+            options = options.with_config(key, value);
+        }
+    }
+    options
 }
 
 /// Says where requests go. As with Flink, the bucket is part of the host's name unless that cannot work.

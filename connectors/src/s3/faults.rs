@@ -62,12 +62,36 @@ pub(super) fn was_interrupted(error: &Error) -> bool {
         .any(|cause| cause.kind() == HttpErrorKind::Interrupted)
 }
 
+/// Whether the store is out of reach, overloaded or failing, so that the same request may succeed later.
+pub(super) fn may_pass(error: &Error) -> bool {
+    let whole = error.to_string();
+    causes(error).any(|cause| cause.is::<HttpError>())
+        || ["status code: 5", "status code: 408", "status code: 429"].iter().any(|sign| whole.contains(sign))
+        || ["SlowDown", "InternalError", "RequestTimeout"].iter().any(|code| has_code(error, code))
+}
+
+/// Whether an answer has broken off in its body. The client names its request only in the errors from before that.
+pub(super) fn broke_off(error: &Error) -> bool {
+    causes(error).any(|cause| cause.is::<HttpError>()) && !error.to_string().contains("Error performing")
+}
+
+/// Whether the store has answered with this code.
+pub(super) fn has_code(error: &Error, code: &str) -> bool {
+    element(&error.to_string(), "Code") == Some(code)
+}
+
+/// Whether the store has not given the range that was asked for. An empty object has none.
+pub(super) fn lacks_range(error: &Error) -> bool {
+    let whole = error.to_string();
+    ["status code: 416", "non-partial response", "CONTENT_RANGE"].iter().any(|sign| whole.contains(sign))
+}
+
 fn causes(error: &Error) -> impl Iterator<Item = &(dyn std::error::Error + 'static)> {
     std::iter::successors(error.source(), |&cause| cause.source())
 }
 
 /// The text of an element in the XML of an answer.
-fn element<'a>(xml: &'a str, name: &str) -> Option<&'a str> {
+pub(super) fn element<'a>(xml: &'a str, name: &str) -> Option<&'a str> {
     let (_, rest) = xml.split_once(&format!("<{name}>"))?;
     rest.split('<').next()
 }

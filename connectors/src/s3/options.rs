@@ -1,5 +1,7 @@
 //! The session's options for S3, under all the names that Flink's clients know.
 
+use std::time::Duration;
+
 use tamias_runtime::options::{AnyOption, ConfigOption, parse};
 
 const fn text(key: &'static str, doc: &'static str) -> ConfigOption<String> {
@@ -28,10 +30,16 @@ pub(super) const USES_TLS: ConfigOption<bool> = ConfigOption {
     parse: parse::boolean,
     doc: "Whether an endpoint without a scheme is reached by HTTPS.",
 };
+pub(super) const RETRY_TIMEOUT: ConfigOption<Duration> = ConfigOption {
+    key: "tamias.s3.retry-timeout",
+    default: Some("2 min"),
+    parse: parse::duration,
+    doc: "How long a job that reads or writes a table on S3 [waits for the store](s3.md#outages) to come back.",
+};
 
 /// The options for S3.
 pub const OPTIONS: &[&dyn AnyOption] =
-    &[&ACCESS_KEY, &SECRET_KEY, &SESSION_TOKEN, &ENDPOINT, &REGION, &PATH_STYLE, &USES_TLS];
+    &[&ACCESS_KEY, &SECRET_KEY, &SESSION_TOKEN, &ENDPOINT, &REGION, &PATH_STYLE, &USES_TLS, &RETRY_TIMEOUT];
 
 const PREFIXES: [&str; 4] = ["s3.", "s3a.", "fs.s3a.", "presto.s3."];
 

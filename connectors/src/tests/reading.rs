@@ -37,7 +37,7 @@ fn a_glob_picks_visible_files_and_a_real_name_comes_first() {
     assert_eq!(table.at("[a]/*.csv").rows(), "+I[6]");
     assert_fails(table.at("*.json").try_rows(), &["matches no file"]);
     assert_fails(table.at("nowhere").try_rows(), &["nowhere` does not exist"]);
-    assert_fails(table.with("path", "s3://bucket/t").try_rows(), &["not supported", "`s3`"]);
+    assert_fails(table.with("path", "hdfs://host/t").try_rows(), &["not supported", "`hdfs`"]);
 }
 
 #[cfg(unix)]

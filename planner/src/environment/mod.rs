@@ -35,6 +35,8 @@ pub(crate) struct Environment<'a> {
     pub(crate) has_core_module: bool,
     pub(crate) classes: Arc<Classes>,
     pub(crate) connectors: &'a ConnectorRegistry,
+    /// Whether sources may be asked for their statistics.
+    pub(crate) reads_statistics: bool,
     pub(crate) clock: &'a Arc<dyn Clock>,
     pub(crate) settings: Settings,
     pub(crate) budget: Budget,

@@ -39,6 +39,9 @@ pub trait PlannerExt: Sized {
     /// columns that their connectors find.
     fn set_saved_columns_reader(&mut self, reader: Option<SavedColumnsReader>);
 
+    /// Has jobs planned without the statistics of their tables, for which a source may read its files or ask a server.
+    fn do_without_statistics(&mut self);
+
     /// The session's connectors.
     fn connectors(&self) -> &ConnectorRegistry;
 
@@ -83,6 +86,7 @@ impl PlannerExt for Planner {
             connectors,
             clock: Arc::new(SystemClock),
             batch_runner: None,
+            reads_statistics: true,
             noted: Mutex::default(),
             findings: None,
             bound_views: BoundViews::default(),
@@ -100,6 +104,10 @@ impl PlannerExt for Planner {
 
     fn set_saved_columns_reader(&mut self, reader: Option<SavedColumnsReader>) {
         self.inference.read_saved = reader;
+    }
+
+    fn do_without_statistics(&mut self) {
+        self.reads_statistics = false;
     }
 
     fn connectors(&self) -> &ConnectorRegistry {

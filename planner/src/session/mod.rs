@@ -58,6 +58,8 @@ pub struct Planner {
     connectors: ConnectorRegistry,
     clock: Arc<dyn Clock>,
     batch_runner: Option<BatchRunner>,
+    /// Whether sources are asked for their statistics, for which they may read their data.
+    reads_statistics: bool,
     /// What has been said to have no effect.
     noted: Mutex<BTreeSet<String>>,
     /// Set during a [`survey`](PlannerExt::survey).
@@ -291,6 +293,7 @@ impl Planner {
             has_core_module: self.has_core_module,
             classes: Arc::new(Classes::new(self.function_loader.clone(), options)),
             connectors: &self.connectors,
+            reads_statistics: self.reads_statistics,
             clock: &self.clock,
             settings: Settings::new(options)?,
             budget: Budget::default(),

@@ -34,7 +34,7 @@ mod positions;
 mod rebuild;
 mod restore;
 mod savepoints;
-mod scratch;
+pub(crate) mod scratch;
 pub(crate) mod script;
 pub(crate) mod settings;
 mod sink_folder;

@@ -11,20 +11,27 @@ const PREFIX: &str = "tamias-scratch-";
 /// A folder that only its user can enter, and that is deleted with this. What a kill leaves is deleted when the next such
 /// folder is made beside it.
 #[derive(Debug)]
-pub(super) struct ScratchFolder {
+pub struct ScratchFolder {
     path: PathBuf,
     _lock: FileLock,
 }
 
 impl ScratchFolder {
-    pub(super) fn new(parent: &Path) -> Result<Self> {
+    /// Makes one in `parent`.
+    pub fn new(parent: &Path) -> Result<Self> {
+        drop(Self::abandoned(parent, PREFIX));
+        Self::named(parent, PREFIX)
+    }
+
+    /// Makes one whose name starts with `prefix`, which has no dot. After a kill it stays until it is asked for as
+    /// [`abandoned`](Self::abandoned).
+    pub fn named(parent: &Path, prefix: &str) -> Result<Self> {
         let failed = |cause| {
             Error::io(format_args!("cannot make a temporary folder in `{}`", parent.display()), &cause)
         };
         std::fs::create_dir_all(parent).map_err(failed)?;
-        remove_abandoned(parent);
         let (path, lock) = loop {
-            let path = parent.join(format!("{PREFIX}{}", uuid::Uuid::new_v4().simple()));
+            let path = parent.join(format!("{prefix}{}", uuid::Uuid::new_v4().simple()));
             // Another process may have taken the new lock for an abandoned one.
             if let Some(lock) = FileLock::take(&path)? {
                 break (path, lock);
@@ -37,7 +44,27 @@ impl ScratchFolder {
         Ok(Self { path, _lock: lock })
     }
 
-    pub(super) fn path(&self) -> &Path {
+    /// Takes over the folders in `parent` whose names start with `prefix` and whose locks are free. Those of other users
+    /// cannot be locked, and stay.
+    pub fn abandoned(parent: &Path, prefix: &str) -> Vec<Self> {
+        let mut folders = Vec::new();
+        for entry in std::fs::read_dir(parent).into_iter().flatten().flatten() {
+            let name = entry.file_name();
+            let is_lock =
+                name.to_str().is_some_and(|name| name.starts_with(prefix) && name.ends_with(".lock"));
+            let path = entry.path().with_extension("");
+            if is_lock
+                && entry.file_type().is_ok_and(|kind| kind.is_file())
+                && let Ok(Some(lock)) = FileLock::take(&path)
+            {
+                folders.push(Self { path, _lock: lock });
+            }
+        }
+        folders
+    }
+
+    /// Where it is.
+    pub fn path(&self) -> &Path {
         &self.path
     }
 }
@@ -45,21 +72,6 @@ impl ScratchFolder {
 impl Drop for ScratchFolder {
     fn drop(&mut self) {
         _ = std::fs::remove_dir_all(&self.path);
-    }
-}
-
-/// Deletes the folders whose locks are free. Those of other users cannot be, and stay.
-fn remove_abandoned(parent: &Path) {
-    for entry in std::fs::read_dir(parent).into_iter().flatten().flatten() {
-        let name = entry.file_name();
-        let is_lock = name.to_str().is_some_and(|name| name.starts_with(PREFIX) && name.ends_with(".lock"));
-        let path = entry.path().with_extension("");
-        if is_lock
-            && entry.file_type().is_ok_and(|kind| kind.is_file())
-            && let Ok(Some(lock)) = FileLock::take(&path)
-        {
-            drop(ScratchFolder { path, _lock: lock });
-        }
     }
 }
 

@@ -2,9 +2,11 @@
 
 use std::fmt::Debug;
 use std::io::{self, Read};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::ObjectStorage;
 use crate::Result;
 
 /// Objects of bytes, found by path. A folder is what the paths of some objects start with.
@@ -24,6 +26,11 @@ pub trait Storage: Debug + Send + Sync {
     /// Opens an object, to read ranges of it.
     fn get(&self, path: &Path) -> io::Result<Arc<dyn Object>>;
 
+    /// As [`get`](Self::get), for an object whose end is read first, as that of a Parquet file is.
+    fn get_from_end(&self, path: &Path) -> io::Result<Arc<dyn Object>> {
+        self.get(path)
+    }
+
     /// Describes an object or a folder.
     fn info(&self, path: &Path) -> io::Result<Info>;
 
@@ -32,6 +39,16 @@ pub trait Storage: Debug + Send + Sync {
 
     /// Deletes objects, and folders with all that is in them. A path that does not exist is passed over.
     fn delete(&self, paths: &[PathBuf]) -> Result<()>;
+
+    /// As [`delete`](Self::delete), for paths that are known not to be folders. That spares a store a listing for each.
+    fn delete_objects(&self, paths: &[PathBuf]) -> Result<()> {
+        self.delete(paths)
+    }
+
+    /// Its other operations, if it is an object store.
+    fn as_object_storage(&self) -> Option<&dyn ObjectStorage> {
+        None
+    }
 
     /// Whether it is the machine's file system, whose paths can be given to the system.
     fn is_local(&self) -> bool {
@@ -56,6 +73,16 @@ pub trait Object: Debug + Send + Sync {
 
     /// Reads from `offset` on, and returns the number of bytes. That is zero only at the end, or for an empty buffer.
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<usize>;
+
+    /// Whether it is in an object store. Its content then never changes, and a read that was not
+    /// [announced](Self::expect_reads) costs a request.
+    fn is_remote(&self) -> bool {
+        false
+    }
+
+    /// Announces what will be read, so that a store can fetch it in large pieces and ahead of time. Each of the `sequences` is
+    /// read from its start to its end, and they may take turns, as the columns of a Parquet file do.
+    fn expect_reads(&self, _sequences: &[Vec<Range<u64>>]) {}
 }
 
 /// What is known of an object or a folder without reading it.

@@ -24,6 +24,8 @@ mod released;
 mod serve;
 #[cfg(unix)]
 mod shell;
+#[cfg(unix)]
+mod tables_on_s3;
 mod testing;
 
 use std::io::{BufRead, BufReader, Write};

@@ -15,6 +15,7 @@ pub mod kafka;
 pub mod opensearch;
 mod port;
 mod process;
+pub mod proxy;
 #[cfg(unix)]
 pub mod s3;
 mod wait;

@@ -9,6 +9,7 @@ use std::process::Command;
 use tempfile::TempDir;
 
 use crate::port::free_port;
+use crate::proxy::Proxy;
 use crate::wait::wait_until;
 use crate::watchdog::{Watchdog, installed};
 
@@ -95,6 +96,11 @@ impl Server {
         format!("http://127.0.0.1:{}", self.port)
     }
 
+    /// Starts a proxy in front of it.
+    pub fn proxy(&self) -> Proxy {
+        Proxy::start(self.port)
+    }
+
     /// The options by which Tamias reaches it, each as `key=value`.
     pub fn options(&self) -> Vec<String> {
         vec![
@@ -106,17 +112,12 @@ impl Server {
 
     /// The keys of the objects that MinIO has in [`BUCKET`].
     pub fn objects(&self) -> Vec<String> {
-        let bucket = self.folder.path().join("data").join(BUCKET);
-        let mut folders = vec![bucket.clone()];
-        let mut keys = Vec::new();
-        while let Some(folder) = folders.pop() {
-            if folder.join("xl.meta").exists() {
-                keys.push(folder.strip_prefix(&bucket).unwrap().display().to_string());
-            }
-            folders.extend(fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()));
-        }
-        keys.sort();
-        keys
+        objects_within(&self.folder.path().join("data").join(BUCKET))
+    }
+
+    /// How many multipart uploads MinIO has that are neither completed nor aborted.
+    pub fn open_uploads(&self) -> usize {
+        objects_within(&self.folder.path().join("data/.minio.sys/multipart")).len()
     }
 
     fn stopped() -> Self {
@@ -134,4 +135,18 @@ impl Server {
     fn log(&self) -> String {
         fs::read_to_string(self.folder.path().join("log")).unwrap_or_default()
     }
+}
+
+/// The paths within one of MinIO's folders at which it keeps an object, sorted.
+fn objects_within(root: &Path) -> Vec<String> {
+    let mut folders = vec![root.to_owned()];
+    let mut keys = Vec::new();
+    while let Some(folder) = folders.pop() {
+        if folder.join("xl.meta").exists() {
+            keys.push(folder.strip_prefix(root).unwrap().display().to_string());
+        }
+        folders.extend(fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()));
+    }
+    keys.sort();
+    keys
 }

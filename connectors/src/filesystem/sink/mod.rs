@@ -1,8 +1,12 @@
 //! Writing files.
 //!
-//! A [`writer`] fills hidden files and hands each to the [`publisher`] when it is complete. A commit renames them, by a
-//! [`publication`] that a later run can finish. Only an unbounded job without checkpoints renames each at once.
+//! A [`writer`] fills hidden files and hands each to the [`publisher`] when it is complete. A commit reveals them, by a
+//! [`publication`] that a later run can finish. Only an unbounded job without checkpoints reveals each at once. How a file is
+//! hidden and revealed is up to the [`destination`]: a [`local`] folder, or one in a [`bucket`].
 
+mod bucket;
+mod destination;
+mod local;
 mod options;
 mod overwrite;
 mod partition_time;
@@ -48,14 +52,15 @@ impl TableSink for FileSink {
     }
 
     fn open(&self, write: &WriteRequest, job: &JobContext) -> Result<OpenSink> {
-        let FileTable { name, storage, path, .. } = &*self.0;
-        if path.exists() && !path.is_dir() {
+        let FileTable { name, path, .. } = &*self.0;
+        let root = self.0.locate_for(job, path)?;
+        if root.info_if_there()?.is_some_and(|info| !info.is_folder) {
             let message = format!("cannot write to table `{name}`: `{}` is a file", path.display());
             return Err(
                 Error::invalid_option(message).help("the `path` of a table that is written is a folder")
             );
         }
-        if has_wildcard(storage.as_ref(), path) {
+        if has_wildcard(root.storage(), path)? {
             let message = format!("cannot write to table `{name}`: `{}` is a glob", path.display());
             return Err(Error::invalid_option(message).help(
                 "write to a table whose `path` is the folder; if `*`, `?` or `[` is in its name, create it first",
@@ -65,7 +70,7 @@ impl TableSink for FileSink {
         if write.overwrite {
             overwrite::check(&self.0)?;
         }
-        let publisher = Publisher::new(self.0.clone(), write)?;
+        let publisher = Publisher::new(self.0.clone(), write, job)?;
         let run = super::names::new_run(job.lineage);
         let writers = (0..write.parallelism).map(|index| {
             Box::new(FilesWriter::new(self.0.clone(), publisher.clone(), job.clock.clone(), run, index)) as _

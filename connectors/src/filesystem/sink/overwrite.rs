@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
-use tamias_runtime::internal::storage::durable;
+use tamias_runtime::internal::storage::ObjectStorage;
 use tamias_runtime::internal::warnings::warn;
 use tamias_runtime::{Error, Result};
 
@@ -14,11 +15,21 @@ use crate::filesystem::FileTable;
 use crate::filesystem::names::{author, is_hidden};
 use crate::filesystem::partition::Partitioning;
 use crate::format::Author;
+use crate::s3::path_in_bucket;
 
 /// Fails if the overwrite would empty a folder that is surely more than a table.
 pub(super) fn check(table: &FileTable) -> Result<()> {
     if !table.partitioning.keys.is_empty() {
         return Ok(());
+    }
+    if let Some(within) = path_in_bucket(&table.path) {
+        if !within.is_empty() {
+            return Ok(());
+        }
+        let bucket = table.path.display();
+        let message = format!("overwriting table `{}` would delete every file in `{bucket}`", table.name);
+        return Err(Error::invalid_option(message)
+            .help(format!("give the table a folder of its own, as in 'path' = '{bucket}/out'")));
     }
     let Ok(root) = table.path.canonicalize() else {
         return Ok(());
@@ -36,53 +47,58 @@ pub(super) fn check(table: &FileTable) -> Result<()> {
     Ok(())
 }
 
+/// Warns if an overwrite has `deleted` files that no sink wrote.
+pub(super) fn warn_of_foreign_files(table: &FileTable, deleted: &[PathBuf]) {
+    let is_marker = |path: &Path| table.sink.success_file.as_ref().is_some_and(|name| path.ends_with(name));
+    let mut foreign = deleted.iter().filter(|path| author(path) == Author::Anyone && !is_marker(path));
+    let Some(first) = foreign.next().map(|path| path.display()) else { return };
+    let name = &table.name;
+    match foreign.count() {
+        0 => warn(format!("overwriting table `{name}` deleted `{first}`, which no job had written")),
+        more => warn(format!(
+            "overwriting table `{name}` deleted `{first}` and {more} more, which no job had written"
+        )),
+    }
+}
+
 /// The files and folders that are replaced, each folder after its contents.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct ReplacedFiles {
-    files: Vec<PathBuf>,
-    folders: Vec<PathBuf>,
+    pub(super) files: Vec<PathBuf>,
+    pub(super) folders: Vec<PathBuf>,
 }
 
 impl ReplacedFiles {
-    /// Lists what the table holds of the partitions that writers call `written`, however it spells them.
-    pub(super) fn list(table: &FileTable, written: &BTreeSet<&str>) -> Result<Self> {
+    /// What a local table holds of the partitions that writers call `written`, however it spells them.
+    pub(super) fn on_disk(table: &FileTable, written: &BTreeSet<&str>) -> Result<Self> {
         let mut replaced = Self::default();
         replaced.walk(&table.partitioning, written, &table.path, &mut Vec::new())?;
         Ok(replaced)
     }
 
-    pub(super) fn paths(&mut self) -> impl Iterator<Item = &mut PathBuf> {
-        self.files.iter_mut().chain(&mut self.folders)
-    }
-
-    /// Deletes the files and folders, and warns if that takes files that no sink wrote.
-    pub(super) fn delete(&self, table: &FileTable) -> Result<()> {
-        let files: Vec<_> = self.files.iter().filter(|path| path.symlink_metadata().is_ok()).collect();
-        files.iter().try_for_each(|path| durable::remove(path))?;
-        files
-            .iter()
-            .filter_map(|path| path.parent())
-            .collect::<BTreeSet<_>>()
-            .into_iter()
-            .try_for_each(durable::sync)?;
-        // A folder that still holds hidden files, or new ones, stays.
-        for path in &self.folders {
-            let _ = fs::remove_dir(path);
-        }
-        let is_marker =
-            |path: &Path| table.sink.success_file.as_ref().is_some_and(|name| path.ends_with(name));
-        let mut foreign = files.iter().filter(|path| author(path) == Author::Anyone && !is_marker(path));
-        if let Some(first) = foreign.next() {
-            let name = &table.name;
-            let first = first.display();
-            match foreign.count() {
-                0 => warn(format!("overwriting table `{name}` deleted `{first}`, which no job had written")),
-                more => warn(format!(
-                    "overwriting table `{name}` deleted `{first}` and {more} more, which no job had written"
-                )),
+    /// The same for a table in a bucket. An empty object stays, since it has no rows and may stand for a folder.
+    pub(super) fn in_bucket(
+        table: &FileTable,
+        bucket: &dyn ObjectStorage,
+        written: &BTreeSet<&str>,
+    ) -> Result<Self> {
+        let objects =
+            bucket.list_objects(&table.path, "").map_err(|cause| failed("list", &table.path, &cause))?;
+        let is_visible =
+            |path: &Path| path.strip_prefix(&table.path).is_ok_and(|within| !within.iter().any(is_hidden));
+        let files =
+            objects.iter().filter(|(path, info)| info.size > 0 && is_visible(path)).map(|(path, _)| path);
+        let mut replaced = Self::default();
+        for (folder, files) in &files.chunk_by(|&path| path.parent().unwrap_or(path)) {
+            if table.partitioning.folder_of(folder)?.is_some_and(|own| written.contains(own.as_str())) {
+                replaced.files.extend(files.cloned());
             }
         }
-        Ok(())
+        Ok(replaced)
+    }
+
+    pub(super) fn paths(&mut self) -> impl Iterator<Item = &mut PathBuf> {
+        self.files.iter_mut().chain(&mut self.folders)
     }
 
     /// `above` holds the folders on the way to `folder`, which a link may lead back to.

@@ -7,14 +7,15 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tamias_runtime::Result;
-use tamias_runtime::connector::{CommitPoint, Committer, WriteRequest};
-use tamias_runtime::internal::storage::durable;
+use tamias_runtime::connector::{CommitPoint, Committer, JobContext, WriteRequest};
 use tamias_runtime::time::Clock;
 
-use super::failed;
-use super::overwrite::ReplacedFiles;
-use super::publication::{PartFile, Publication, discard_orphans, mark, sync_folders};
+use super::bucket::BucketFolder;
+use super::destination::{Destination, PartFile};
+use super::local::LocalFolder;
+use super::publication::Publication;
 use crate::filesystem::FileTable;
+use crate::s3::path_in_bucket;
 
 /// What the writers of one sink share. Cloning is cheap.
 #[derive(Clone)]
@@ -25,8 +26,6 @@ struct State {
     is_bounded: bool,
     overwrites: bool,
     has_checkpoints: bool,
-    /// The end of the hidden files' names.
-    suffix: String,
     /// The partition that a bounded job writes even if it has no rows: the one that `PARTITION (..)` names
     /// in full, or the whole of a table without keys.
     target: Option<String>,
@@ -38,8 +37,8 @@ struct State {
     unmarked: BTreeMap<String, Partition>,
     /// The latest watermark of each writer.
     watermarks: Vec<i64>,
-    /// The folders that this job made, each after its parent. Those left empty are removed again.
-    created: Vec<PathBuf>,
+    /// It comes last, so that it is dropped after the files in it.
+    destination: Arc<dyn Destination>,
 }
 
 struct Partition {
@@ -49,7 +48,7 @@ struct Partition {
     has_visible_file: bool,
 }
 
-/// A hidden file. It is removed when this is dropped, unless it has been renamed or a checkpoint may name it.
+/// A hidden file. It is removed when this is dropped, unless it has been revealed or a checkpoint may name it.
 pub(super) struct StagedFile {
     file: PartFile,
     name: String,
@@ -78,34 +77,40 @@ impl Drop for StagedFile {
 
 impl Publisher {
     /// Finishes an earlier run's commit. It makes the table's folder, so that a job that cannot write fails at its start.
-    pub(super) fn new(table: Arc<FileTable>, write: &WriteRequest) -> Result<Self> {
-        durable::create_folder(&table.path)?;
+    pub(super) fn new(table: Arc<FileTable>, write: &WriteRequest, job: &JobContext) -> Result<Self> {
+        let tag = write.tag.as_deref();
+        let destination = destination_at(&table.path, &table, tag, job)?;
+        destination.create()?;
         let mut held = Vec::new();
         let mut unmarked = BTreeMap::new();
         for text in &write.recovered {
             let mut publication = Publication::parse(text)?;
-            publication.recover(&table)?;
+            if !publication.shares_storage_with(&table) {
+                let former = destination_at(&publication.root, &table, tag, job)?;
+                publication.recover(&table, &*former)?;
+                if path_in_bucket(&publication.root).is_some() {
+                    former.discard_orphans(&[])?;
+                }
+                continue;
+            }
+            publication.recover(&table, &*destination)?;
             held.extend(publication.held);
             let partition = |due_at| Partition { due_at, hidden_files: 0, has_visible_file: true };
             unmarked
                 .extend(publication.unmarked.into_iter().map(|(folder, due_at)| (folder, partition(due_at))));
         }
-        let suffix = write.tag.iter().map(|tag| format!(".{tag}")).collect::<String>() + ".inprogress";
-        if write.tag.is_some() {
-            discard_orphans(&table.path, &suffix, &held.iter().map(|file| file.hidden.as_path()).collect())?;
-        }
+        destination.discard_orphans(&held)?;
         Ok(Self(Arc::new(Mutex::new(State {
             target: table.partitioning.static_folder(&write.static_partition)?,
             table,
             is_bounded: write.is_bounded,
             overwrites: write.overwrite,
             has_checkpoints: write.tag.is_some(),
-            suffix,
             closed: HashMap::new(),
             held,
             unmarked,
             watermarks: vec![i64::MIN; write.parallelism],
-            created: Vec::new(),
+            destination,
         }))))
     }
 
@@ -126,11 +131,8 @@ impl Publisher {
     pub(super) fn stage(&self, folder: &str, name: String, now: i64) -> Result<StagedFile> {
         let state = &mut *self.0.lock();
         let FileTable { path: root, sink, partitioning, .. } = &*state.table;
-        let path: PathBuf = root.join(folder).components().collect();
-        let missing: Vec<PathBuf> =
-            path.ancestors().take_while(|above| !above.exists()).map(Path::to_owned).collect();
-        state.created.extend(missing.into_iter().rev());
-        fs::create_dir_all(&path).map_err(|cause| failed("create", &path, &cause))?;
+        let path = if folder.is_empty() { root.clone() } else { root.join(folder) };
+        let hidden = state.destination.stage(&path, &name)?;
         let mut ends_at = None;
         if sink.success_file.is_some() {
             if !state.is_bounded
@@ -142,28 +144,33 @@ impl Publisher {
             let new = Partition { due_at, hidden_files: 0, has_visible_file: false };
             state.unmarked.entry(folder.to_owned()).or_insert(new).hidden_files += 1;
         }
-        let hidden = path.join(format!(".{name}{}", state.suffix));
         let visible = path.join(&name);
         Ok(StagedFile {
-            file: PartFile { folder: folder.to_owned(), hidden, visible },
+            file: PartFile { folder: folder.to_owned(), hidden, visible, upload: None },
             name,
             ends_at,
             is_kept: false,
         })
     }
 
-    /// Takes a file that is complete. If a commit is to publish it, this returns the name to tell that.
-    pub(super) fn complete(&self, staged: StagedFile, now: i64) -> Result<Option<String>> {
-        let state = &mut *self.0.lock();
-        if state.waits_for_commits() {
-            let name = staged.name.clone();
-            state.closed.insert(name.clone(), staged);
-            return Ok(Some(name));
+    /// Takes files that are complete. If a commit is to publish them, this returns the names to tell that.
+    pub(super) fn complete(&self, staged: Vec<StagedFile>, now: i64) -> Result<Vec<String>> {
+        // The destination may take long, so the other writers are not locked out meanwhile.
+        let destination = self.destination();
+        staged.iter().try_for_each(|staged| destination.accept(&staged.file))?;
+        if self.waits_for_commits() {
+            let names: Vec<String> = staged.iter().map(|staged| staged.name.clone()).collect();
+            self.0.lock().closed.extend(names.iter().cloned().zip(staged));
+            return Ok(names);
         }
-        durable::sync(&staged.file.hidden)?;
-        Publication { files: vec![staged.file.clone()], ..Publication::default() }.reveal()?;
-        state.count_visible(&staged.file);
-        state.mark_due(now).map(|()| None)
+        let mut files: Vec<PartFile> = staged.iter().map(|staged| staged.file.clone()).collect();
+        destination.secure(&mut files, false)?;
+        destination.reveal(&files)?;
+        let state = &mut *self.0.lock();
+        for file in &files {
+            state.count_visible(file);
+        }
+        state.mark_due(now).map(|()| Vec::new())
     }
 
     /// Learns the watermark of a writer, which has completed the files that it ends.
@@ -177,6 +184,10 @@ impl Publisher {
     pub(super) fn mark_due(&self, now: i64) -> Result<bool> {
         let state = &mut *self.0.lock();
         state.mark_due(now).map(|()| !state.unmarked.is_empty())
+    }
+
+    fn destination(&self) -> Arc<dyn Destination> {
+        self.0.lock().destination.clone()
     }
 }
 
@@ -194,7 +205,11 @@ impl State {
 
     /// Writes the success files that are due. In a job with checkpoints, the commits do that instead.
     fn mark_due(&mut self, now: i64) -> Result<()> {
-        if self.has_checkpoints { Ok(()) } else { self.take_due(now).iter().try_for_each(|path| mark(path)) }
+        if self.has_checkpoints {
+            return Ok(());
+        }
+        let due = self.take_due(now);
+        self.destination.mark(&due)
     }
 
     /// The success files that are due. A bounded job's are due only at its end.
@@ -243,21 +258,12 @@ impl State {
         if folders.is_empty()
             && let Some(target) = self.target.as_deref()
         {
-            durable::create_folder(&self.table.path.join(target))?;
+            self.destination.keep_folder(target, self.overwrites)?;
             folders.insert(target);
         }
-        let replaced = self.overwrites.then(|| ReplacedFiles::list(&self.table, &folders)).transpose()?;
+        let replaced = self.overwrites.then(|| self.destination.list_replaced(&folders)).transpose()?;
         let markers = folders.into_iter().filter_map(|folder| marker(&self.table, folder)).collect();
         Ok(Publication { root, files, replaced, markers, ..Publication::default() })
-    }
-}
-
-impl Drop for State {
-    fn drop(&mut self) {
-        self.closed.clear();
-        for folder in self.created.iter().rev() {
-            let _ = fs::remove_dir(folder);
-        }
     }
 }
 
@@ -272,12 +278,9 @@ struct FilesCommitter {
 impl Committer for FilesCommitter {
     fn prepare(&mut self, names: Vec<String>, point: CommitPoint) -> Result<Vec<String>> {
         self.staged = names.iter().filter_map(|name| self.publisher.0.lock().closed.remove(name)).collect();
-        let files: Vec<_> = self.staged.iter().map(|staged| staged.file.clone()).collect();
-        files.iter().try_for_each(|file| durable::sync(&file.hidden))?;
+        let mut files: Vec<_> = self.staged.iter().map(|staged| staged.file.clone()).collect();
         let is_saved = point != CommitPoint::End || self.publisher.0.lock().has_checkpoints;
-        if is_saved {
-            sync_folders(&files)?;
-        }
+        self.publisher.destination().secure(&mut files, is_saved)?;
         self.next = self.publisher.0.lock().plan(files, point, self.clock.now())?;
         for staged in &mut self.staged {
             staged.is_kept = is_saved;
@@ -288,20 +291,32 @@ impl Committer for FilesCommitter {
     fn commit(&mut self) -> Result<()> {
         let publication = std::mem::take(&mut self.next);
         let table = self.publisher.0.lock().table.clone();
-        if let Err(error) = publication.reveal() {
+        let destination = self.publisher.destination();
+        if let Err(error) = destination.reveal(&publication.files) {
             // No later run would finish this commit, so it is undone.
-            self.staged
-                .iter()
-                .filter(|staged| !staged.is_kept)
-                .for_each(|staged| _ = fs::remove_file(&staged.file.visible));
+            let unsaved = self.staged.iter().filter(|staged| !staged.is_kept);
+            destination.withdraw(&unsaved.map(|staged| staged.file.clone()).collect::<Vec<_>>());
             return Err(error);
         }
-        publication.complete(&table)
+        publication.complete(&table, &*destination)
     }
 
     fn holds_rows_back(&self) -> bool {
         !self.publisher.0.lock().held.is_empty()
     }
+}
+
+/// The folder at `root`, which is that of `table` or was in an earlier run.
+fn destination_at(
+    root: &Path,
+    table: &Arc<FileTable>,
+    tag: Option<&str>,
+    job: &JobContext,
+) -> Result<Arc<dyn Destination>> {
+    Ok(match path_in_bucket(root) {
+        Some(_) => Arc::new(BucketFolder::new(table.clone(), root, tag, job)?),
+        None => Arc::new(LocalFolder::new(table.clone(), tag)),
+    })
 }
 
 fn marker(table: &FileTable, folder: &str) -> Option<PathBuf> {

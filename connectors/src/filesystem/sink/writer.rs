@@ -93,7 +93,7 @@ impl FilesWriter {
             part.append()?;
         }
         if part.size + (part.buffer.len() + part.format.pending_bytes()) as u64 >= self.table.sink.file_size {
-            return self.close(part, now);
+            return self.close(vec![part], now);
         }
         self.memory += part.memory();
         self.parts.insert(folder, part);
@@ -151,16 +151,18 @@ impl FilesWriter {
     fn close_if(&mut self, now: i64, is_due: impl Fn(&Part) -> bool) -> Result<()> {
         let due: Vec<Part> =
             self.parts.extract_if(.., |_, part| is_due(part)).map(|(_, part)| part).collect();
-        due.into_iter().try_for_each(|part| {
-            self.memory -= part.memory();
-            self.close(part, now)
-        })
+        self.memory -= due.iter().map(Part::memory).sum::<usize>();
+        if due.is_empty() { Ok(()) } else { self.close(due, now) }
     }
 
-    fn close(&mut self, mut part: Part, now: i64) -> Result<()> {
-        part.format.finish(&mut part.buffer)?;
-        part.append()?;
-        self.closed.extend(self.publisher.complete(part.staged, now)?);
+    fn close(&mut self, parts: Vec<Part>, now: i64) -> Result<()> {
+        let mut files = Vec::new();
+        for mut part in parts {
+            part.format.finish(&mut part.buffer)?;
+            part.append()?;
+            files.push(part.staged);
+        }
+        self.closed.extend(self.publisher.complete(files, now)?);
         Ok(())
     }
 }

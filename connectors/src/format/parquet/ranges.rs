@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use parquet::errors::{ParquetError, Result};
+use parquet::file::metadata::ParquetMetaData;
 use parquet::file::reader::{ChunkReader, Length};
 use tamias_runtime::internal::storage::{Object, ObjectReader};
 
@@ -24,6 +25,21 @@ impl Ranges {
             ));
         }
         Ok(Self { size: info.size, object })
+    }
+
+    /// Announces that these `leaves` of these row `groups` will be read. The offsets in `footer` have been mended.
+    pub(super) fn expect_chunks(&self, footer: &ParquetMetaData, groups: &[usize], leaves: &[usize]) {
+        if !self.object.is_remote() {
+            return;
+        }
+        let chunks_of = |&leaf: &usize| {
+            let chunks = groups.iter().filter_map(|&group| footer.row_group(group).columns().get(leaf));
+            chunks
+                .map(|chunk| chunk.byte_range())
+                .map(|(start, len)| start..start.saturating_add(len))
+                .collect()
+        };
+        self.object.expect_reads(&leaves.iter().map(chunks_of).collect::<Vec<_>>());
     }
 }
 

@@ -63,6 +63,7 @@ impl ParquetReader {
         let options = ArrowReaderOptions::new().with_schema(schema.into());
         let metadata = ArrowReaderMetadata::try_new(footer.into(), options).map_err(damaged)?;
         let fitting_rows = fitting_rows(metadata.metadata(), &plan.used);
+        file.expect_chunks(metadata.metadata(), &groups, &plan.used);
         let batches = ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata)
             .with_row_groups(groups)
             .with_projection(ProjectionMask::leaves(descriptor, plan.used))

@@ -35,6 +35,9 @@ impl<'a> Estimator<'a> {
 
     /// The statistics of the table that `scan` reads. If its connector refuses it, lowering says so.
     pub(super) fn statistics(&mut self, scan: &TableScan) -> Option<Rc<Statistics>> {
+        if !self.env.reads_statistics {
+            return None;
+        }
         let Environment { connectors, settings, .. } = self.env;
         let ask = || {
             let table = &ScanTable::of(scan).ok()?.table;
