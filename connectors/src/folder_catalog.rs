@@ -12,7 +12,7 @@ use rusqlite::{Connection, OpenFlags, OptionalExtension, Params, TransactionBeha
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tamias_runtime::catalog::{Catalog, CatalogDatabase, CatalogFunction, CatalogObject};
-use tamias_runtime::internal::catalog::CatalogFactory;
+use tamias_runtime::internal::catalog::{CatalogContext, CatalogFactory};
 use tamias_runtime::internal::options::with_environment;
 use tamias_runtime::internal::storage::durable;
 use tamias_runtime::options::{ConfigOption, OptionReader, local_path, parse};
@@ -63,9 +63,13 @@ impl CatalogFactory for FolderCatalogFactory {
         "tamias"
     }
 
-    fn create(&self, name: &str, options: &OptionReader<'_>) -> Result<Arc<dyn Catalog>> {
+    fn create(&self, context: &CatalogContext<'_>, options: &OptionReader<'_>) -> Result<Arc<dyn Catalog>> {
         let folder = local_path(&with_environment(PATH.key, &options.get(&PATH)?)?)?;
-        Ok(Arc::new(FolderCatalog { name: name.to_owned(), file: folder.join(FILE_NAME), folder }))
+        Ok(Arc::new(FolderCatalog { name: context.name.to_owned(), file: folder.join(FILE_NAME), folder }))
+    }
+
+    fn is_writable(&self) -> bool {
+        true
     }
 }
 

@@ -1,7 +1,7 @@
 //! The sources, sinks and formats of Tamias.
 //!
 //! [`register_builtin`] adds `filesystem`, `kafka`, `upsert-kafka`, `jdbc`, `mysql-cdc`, `postgres-cdc`, `datagen`,
-//! `faker`, `print`, `blackhole` and the sinks for Elasticsearch and OpenSearch to a registry.
+//! `faker`, `iceberg`, `print`, `blackhole` and the sinks for Elasticsearch and OpenSearch to a registry.
 //! A session does that for itself, but the connectors also work without SQL:
 //!
 //! ```
@@ -36,7 +36,7 @@
 //! ```
 //!
 //! The features `parquet` and `avro` add those formats, `kafka` its two connectors, `postgres`, `mysql` and `sqlite`
-//! the databases of `jdbc` and of the CDC sources, `elasticsearch` and `faker` those connectors, and `s3` checkpoints and
+//! the databases of `jdbc` and of the CDC sources, `elasticsearch`, `faker` and `iceberg` those connectors, and `s3` checkpoints and
 //! tables in a bucket. All are on by default.
 
 mod blackhole;
@@ -54,6 +54,8 @@ mod filesystem;
 mod folder_catalog;
 mod format;
 mod generated;
+#[cfg(feature = "iceberg")]
+mod iceberg;
 #[doc(hidden)]
 pub mod internal;
 mod jdbc;
@@ -93,6 +95,8 @@ pub fn register_builtin(registry: &mut ConnectorRegistry) {
     kafka::register(registry);
     #[cfg(feature = "elasticsearch")]
     elasticsearch::register(registry);
+    #[cfg(feature = "iceberg")]
+    iceberg::register(registry);
     #[cfg(feature = "faker")]
     registry.register(Arc::new(faker::Faker));
 }

@@ -3,7 +3,7 @@
 //! A public type has its inner methods in a trait whose name ends in `Ext`.
 
 pub use crate::batch::{BatchJob, BatchRunner, BatchStream};
-pub use crate::catalog::{CatalogDeclaration, CatalogRegistry};
+pub use crate::catalog::{CatalogDeclaration, CatalogRegistry, Rehearsal};
 pub use crate::environment::SavedColumnsReader;
 pub use crate::functions::catalog::FunctionCatalog;
 pub use crate::parser::Variables;

@@ -19,7 +19,7 @@ pub mod aggregates {
 
 /// The catalogs of outside systems.
 pub mod catalog {
-    pub use crate::catalog::factory::CatalogFactory;
+    pub use crate::catalog::factory::{CatalogContext, CatalogFactory, TypeParser};
 }
 
 /// How a job takes checkpoints.

@@ -33,6 +33,10 @@ pub fn is_secret(key: &str) -> bool {
     if key.starts_with("connector.properties.") && key.ends_with(".value") {
         return true;
     }
+    // Other options have these words in their keys, and are no secrets.
+    if key == "credential" || key == "header.authorization" {
+        return true;
+    }
     // What follows `fields.` is a column's name.
     !key.starts_with("fields.") && SECRET_WORDS.iter().any(|word| key.contains(word))
 }

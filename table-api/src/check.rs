@@ -1,6 +1,6 @@
 //! Validating and planning statements without running them.
 
-use tamias_planner::internal::PlannerExt;
+use tamias_planner::internal::{PlannerExt, Rehearsal};
 use tamias_planner::{Insert, Operation};
 use tamias_runtime::internal::checkpoint::SavedColumns;
 use tamias_runtime::internal::graph::TransformationKind;
@@ -65,6 +65,7 @@ impl ScriptCheck {
         let tables = TableEnvironment::create(settings);
         tables.0.planner.lock().set_saved_columns_reader(None);
         tables.0.planner.lock().do_without_statistics();
+        tables.0.planner.lock().rehearse(Rehearsal::Check);
         Self { tables, recurring_errors: Vec::new(), uncreated: Vec::new(), reads_checkpoints: false }
     }
 

@@ -29,7 +29,7 @@ const LAYERS: [(&str, &str); 6] = [
     (
         "connectors/src/lib.rs",
         "options pattern keystore migration threads < format < db generated s3 \
-         < blackhole cdc datagen document elasticsearch faker filesystem folder_catalog jdbc kafka print < internal",
+         < blackhole cdc datagen document elasticsearch faker filesystem folder_catalog iceberg jdbc kafka print < internal",
     ),
     (
         "table-api/src/lib.rs",

@@ -34,7 +34,7 @@ pub(super) fn find_field(fields: &Fields, name: &str) -> Option<usize> {
 }
 
 /// Turns the batches of one file into the columns of a scan.
-pub(super) struct Importer {
+pub(crate) struct Importer {
     origin: String,
     columns: Vec<Field>,
     schema: SchemaRef,
@@ -45,7 +45,7 @@ pub(super) struct Importer {
 }
 
 impl Importer {
-    pub(super) fn new(origin: &str, columns: &[Field], zone: TimeZone) -> Self {
+    pub(crate) fn new(origin: &str, columns: &[Field], zone: TimeZone) -> Self {
         Self {
             origin: origin.to_owned(),
             columns: columns.to_vec(),
@@ -67,7 +67,7 @@ impl Importer {
             .help(format!("its columns are {names}")))
     }
 
-    pub(super) fn import(&self, batch: RecordBatch) -> Result<ChangeBatch> {
+    pub(crate) fn import(&self, batch: RecordBatch) -> Result<ChangeBatch> {
         let len = batch.num_rows();
         let columns = self
             .fields(&batch.into(), &self.columns)

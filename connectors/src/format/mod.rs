@@ -47,10 +47,16 @@ use tamias_runtime::time::TimeZone;
 use tamias_runtime::types::Field;
 use tamias_runtime::{ChangeBatch, ChangelogMode, Error, Result};
 
+#[cfg(feature = "iceberg")]
+pub(crate) use self::avro::records::{AvroValue, RecordWriter, read_records};
 use self::block::Block;
 use self::charset::Charset;
 pub(crate) use self::checked_reader::CheckedReader;
+#[cfg(feature = "iceberg")]
+pub(crate) use self::conform::Importer;
 pub(crate) use self::input::{Input, cannot_read};
+#[cfg(feature = "iceberg")]
+pub(crate) use self::parquet::stored::{StoredBatches, StoredParquet};
 use self::value::Spelling;
 
 const FORMATS: [&str; 11] = [

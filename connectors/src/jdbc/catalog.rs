@@ -10,7 +10,7 @@ use tamias_runtime::catalog::{
     Catalog, CatalogColumn, CatalogDatabase, CatalogObject, CatalogPrimaryKey, CatalogTable,
 };
 use tamias_runtime::connector::InferredSchema;
-use tamias_runtime::internal::catalog::CatalogFactory;
+use tamias_runtime::internal::catalog::{CatalogContext, CatalogFactory};
 use tamias_runtime::internal::options::{as_literal, with_environment};
 use tamias_runtime::options::{ConfigOption, OptionReader, Options};
 use tamias_runtime::time::TimeZone;
@@ -46,7 +46,7 @@ impl CatalogFactory for JdbcCatalogFactory {
         "jdbc"
     }
 
-    fn create(&self, _name: &str, options: &OptionReader<'_>) -> Result<Arc<dyn Catalog>> {
+    fn create(&self, _: &CatalogContext<'_>, options: &OptionReader<'_>) -> Result<Arc<dyn Catalog>> {
         Ok(Arc::new(JdbcCatalog::new(options)?))
     }
 }

@@ -13,6 +13,8 @@ pub(crate) mod options;
 mod read_plan;
 #[cfg(feature = "s3")]
 mod requests;
+#[cfg(feature = "iceberg")]
+pub(crate) mod signer;
 #[cfg(feature = "s3")]
 mod uploads;
 

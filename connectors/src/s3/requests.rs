@@ -53,11 +53,15 @@ struct JobRetries {
 /// A request that is under way.
 pub(super) type Request<T> = mpsc::Receiver<object_store::Result<T>>;
 
+pub(super) fn runtime() -> Result<&'static Runtime> {
+    static RUNTIME: LazyLock<io::Result<Runtime>> = LazyLock::new(|| {
+        Builder::new_multi_thread().worker_threads(2).thread_name("tamias-s3").enable_all().build()
+    });
+    RUNTIME.as_ref().map_err(|cause| Error::io("cannot start a thread", cause))
+}
+
 impl Requests {
     pub(super) fn new(bucket: &str, options: &Options, cancel: Option<&CancelToken>) -> Result<Self> {
-        static RUNTIME: LazyLock<io::Result<Runtime>> = LazyLock::new(|| {
-            Builder::new_multi_thread().worker_threads(2).thread_name("tamias-s3").enable_all().build()
-        });
         let variables = std::env::vars_os()
             .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
         let builder = client::configure(bucket, options, variables)?;
@@ -69,7 +73,7 @@ impl Requests {
                 faults::describe(&cause, &secrets)
             ))
         })?;
-        let runtime = RUNTIME.as_ref().map_err(|cause| Error::io("cannot start a thread", cause))?;
+        let runtime = runtime()?;
         let timeout = options.get(&RETRY_TIMEOUT)?;
         let job = cancel.map(|cancel| JobRetries {
             cancel: cancel.clone(),

@@ -3,19 +3,30 @@
 use std::sync::Arc;
 
 use itertools::Itertools;
-use tamias_runtime::catalog::{Catalog, CatalogDatabase, InMemoryCatalog};
+use tamias_runtime::catalog::{CatalogDatabase, InMemoryCatalog};
 use tamias_runtime::connector::ConnectorRegistry;
 use tamias_runtime::internal::ConnectorRegistryExt;
+use tamias_runtime::internal::catalog::CatalogContext;
 use tamias_runtime::internal::options::hide_secrets;
 use tamias_runtime::options::{OptionReader, Options};
 use tamias_runtime::{Error, Result};
 
 use super::manager::{taken, unless_overtaken};
 use super::registry::{IN_MEMORY, Registered};
+use super::rehearsal::{Rehearsal, RehearsedCatalog};
 use super::{CatalogManager, Path, single_part};
-use crate::parser::{Name, ObjectKind, Properties, PropertyChange, Target};
+use crate::parser::{Name, ObjectKind, Properties, PropertyChange, Target, parse_type};
 
 const DEFAULT_DATABASE: &str = "default-database";
+
+/// What it takes to make the catalog of a declaration.
+#[derive(Clone, Copy)]
+pub(crate) struct CatalogTypes<'a> {
+    pub(crate) factories: &'a ConnectorRegistry,
+    /// The options of the session that declares it.
+    pub(crate) session: &'a Options,
+    pub(crate) rehearsal: Option<Rehearsal>,
+}
 
 impl CatalogManager {
     /// Fails unless the database exists.
@@ -27,12 +38,12 @@ impl CatalogManager {
         &self,
         target: &Target,
         properties: &Properties,
-        types: &ConnectorRegistry,
+        types: CatalogTypes<'_>,
     ) -> Result<()> {
         let name = single_part(&target.name)?;
         if self.registry.find(name).is_none() {
-            let catalog = new_catalog(name, &properties.options, types)?;
-            if self.registry.add(name, Registered::new(catalog, properties.clone())) {
+            let catalog = types.new_catalog(name, properties.clone())?;
+            if self.registry.add(name, catalog) {
                 return Ok(());
             }
         }
@@ -41,6 +52,7 @@ impl CatalogManager {
 
     pub(crate) fn create_database(&self, target: &Target, properties: &Properties) -> Result<()> {
         let path = self.current.database(&target.name)?;
+        self.registry.rehearse(&path.catalog, |catalog| catalog.expect_database(&path.database))?;
         if self.find_database(&path)?.is_some() {
             return taken(ObjectKind::Database, &path, target);
         }
@@ -54,7 +66,7 @@ impl CatalogManager {
         &self,
         name: &Name,
         change: &PropertyChange,
-        types: &ConnectorRegistry,
+        types: CatalogTypes<'_>,
     ) -> Result<()> {
         let name = single_part(name)?;
         let mut registered = self.registry.get(name)?;
@@ -65,14 +77,14 @@ impl CatalogManager {
         }
         let kind = registered.properties.options.text("type").map(str::to_owned);
         change.apply(&mut registered.properties);
-        let altered = new_catalog(name, &registered.properties.options, types)?;
+        let altered = types.new_catalog(name, registered.properties.clone())?;
         if registered.properties.options.text("type") != kind.as_deref() {
             return Err(
                 Error::unsupported("changing the `type` of a catalog").help("drop it, and create another")
             );
         }
         if kind.as_deref() != Some(IN_MEMORY) {
-            registered = Registered::new(altered, registered.properties);
+            registered = altered;
         } else if let Some(database) = registered.properties.options.text(DEFAULT_DATABASE) {
             if registered.catalog.get_database(database)?.is_none() {
                 registered.catalog.create_database(database, CatalogDatabase::default())?;
@@ -114,8 +126,11 @@ impl CatalogManager {
 
     pub(crate) fn drop_database(&mut self, target: &Target, cascade: bool) -> Result<()> {
         let path = self.current.database(&target.name)?;
-        if target.is_conditional && self.lacks_database(&path)? {
-            return Ok(());
+        if target.is_conditional {
+            self.registry.rehearse(&path.catalog, |catalog| catalog.expect_database(&path.database))?;
+            if self.lacks_database(&path)? {
+                return Ok(());
+            }
         }
         let dropped = self.remove_database(&path, cascade);
         unless_overtaken(dropped, target, || self.lacks_database(&path))
@@ -196,25 +211,39 @@ pub(super) fn database_of(properties: Properties) -> CatalogDatabase {
     database
 }
 
-pub(super) fn new_catalog(
-    name: &str,
-    options: &Options,
-    types: &ConnectorRegistry,
-) -> Result<Arc<dyn Catalog>> {
-    let known = std::iter::once(IN_MEMORY).chain(types.catalog_types().map(|factory| factory.identifier()));
-    let help = format!("the types of catalog are {}", known.format(", "));
-    let reader = OptionReader::new(options);
-    let Some(kind) = reader.text("type") else {
-        return Err(Error::invalid_option("the required option `type` is missing").help(help));
-    };
-    // Flink's factories all accept `property-version`, and none of them uses it.
-    reader.text("property-version");
-    let catalog = match types.catalog_types().find(|factory| factory.identifier() == kind) {
-        Some(factory) => factory.create(name, &reader).map_err(|error| hide_secrets(error, options))?,
-        None if kind == IN_MEMORY => {
-            Arc::new(InMemoryCatalog::new(reader.text(DEFAULT_DATABASE).unwrap_or("default")))
+impl CatalogTypes<'_> {
+    pub(super) fn new_catalog(self, name: &str, properties: Properties) -> Result<Registered> {
+        let options = &properties.options;
+        let known = std::iter::once(IN_MEMORY)
+            .chain(self.factories.catalog_types().map(|factory| factory.identifier()));
+        let help = format!("the types of catalog are {}", known.format(", "));
+        let reader = OptionReader::new(options);
+        let Some(kind) = reader.text("type") else {
+            return Err(Error::invalid_option("the required option `type` is missing").help(help));
+        };
+        // Flink's factories all accept `property-version`, and none of them uses it.
+        reader.text("property-version");
+        let factory = self.factories.catalog_types().find(|factory| factory.identifier() == kind);
+        let context = CatalogContext { name, session: self.session, parse_type };
+        let catalog = match factory {
+            Some(factory) => {
+                factory.create(&context, &reader).map_err(|error| hide_secrets(error, options))?
+            }
+            None if kind == IN_MEMORY => {
+                Arc::new(InMemoryCatalog::new(reader.text(DEFAULT_DATABASE).unwrap_or("default")))
+            }
+            None => return Err(Error::unsupported(format!("the catalog type `{kind}`")).help(help)),
+        };
+        reader.reject_unread("a catalog")?;
+        match self.rehearsal {
+            Some(rehearsal) if factory.is_some_and(|factory| factory.is_writable()) => {
+                let rehearsed = Arc::new(RehearsedCatalog::new(name, catalog, rehearsal));
+                Ok(Registered {
+                    rehearsed: Some(rehearsed.clone()),
+                    ..Registered::new(rehearsed, properties)
+                })
+            }
+            _ => Ok(Registered::new(catalog, properties)),
         }
-        None => return Err(Error::unsupported(format!("the catalog type `{kind}`")).help(help)),
-    };
-    reader.reject_unread("a catalog").map(|()| catalog)
+    }
 }

@@ -14,14 +14,17 @@ mod object;
 mod partitions;
 mod redeclare;
 mod registry;
+mod rehearsal;
 mod stored;
 mod table;
 mod tables;
 
+pub(crate) use databases::CatalogTypes;
 pub(crate) use functions::{DeclaredFunction, FunctionLookup};
 pub(crate) use manager::CatalogManager;
 pub(crate) use names::{Identifier, Path, single_part};
 pub(crate) use object::{Object, View};
 pub use registry::{CatalogDeclaration, CatalogRegistry};
+pub use rehearsal::Rehearsal;
 pub(crate) use table::TableDefinition;
 pub(crate) use tables::IfTaken;

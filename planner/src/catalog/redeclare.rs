@@ -5,13 +5,11 @@
 use std::fmt::Display;
 
 use tamias_runtime::catalog::CatalogFunction;
-use tamias_runtime::connector::ConnectorRegistry;
 use tamias_runtime::internal::warnings::warn;
 use tamias_runtime::{Error, Result};
 
-use super::databases::{database_of, new_catalog};
+use super::databases::{CatalogTypes, database_of};
 use super::functions::permanent_function;
-use super::registry::Registered;
 use super::{CatalogManager, Object, single_part};
 use crate::config::{REDECLARE, Redeclare};
 use crate::parser::{ObjectKind, Properties, Target};
@@ -60,7 +58,7 @@ impl CatalogManager {
         let Some(old) = self.find_permanent(&id)?.filter(|old| old.kind() == object.kind()) else {
             return Err(error);
         };
-        let is_same = old.to_stored() == object.to_stored();
+        let is_same = old.to_stored() == self.previewed(&id, object.clone())?.to_stored();
         rule.settle(old.kind(), &id, is_same, || self.alter(&id, target, object.clone()))
             .map_err(|error| error.at(target.name.span()))
     }
@@ -107,7 +105,7 @@ impl CatalogManager {
         &self,
         target: &Target,
         properties: &Properties,
-        types: &ConnectorRegistry,
+        types: CatalogTypes<'_>,
         rule: Redeclare,
         error: Error,
     ) -> Result<()> {
@@ -117,10 +115,7 @@ impl CatalogManager {
         let is_same =
             old.properties.options == properties.options && old.properties.comment == properties.comment;
         rule.settle(ObjectKind::Catalog, &name, is_same, || {
-            self.registry.replace(
-                name,
-                Registered::new(new_catalog(name, &properties.options, types)?, properties.clone()),
-            );
+            self.registry.replace(name, types.new_catalog(name, properties.clone())?);
             Ok(())
         })
     }

@@ -11,7 +11,8 @@ use tamias_runtime::connector::ConnectorRegistry;
 use tamias_runtime::options::Options;
 use tamias_runtime::{Error, Result};
 
-use super::databases::new_catalog;
+use super::databases::CatalogTypes;
+use super::rehearsal::RehearsedCatalog;
 use crate::parser::Properties;
 
 /// The type of catalog that needs no factory.
@@ -29,6 +30,8 @@ pub(crate) struct Registered {
     pub(super) default_database: String,
     /// Whether it is the one in which a server's sessions start, which cannot be dropped.
     pub(super) is_home: bool,
+    /// The same catalog, if it only rehearses its changes.
+    pub(super) rehearsed: Option<Arc<RehearsedCatalog>>,
 }
 
 /// What `CREATE CATALOG` and `ALTER CATALOG` have said of a catalog. Its options are as they were written.
@@ -55,10 +58,9 @@ impl CatalogRegistry {
 
     /// A registry of one catalog, which has these `options` and can be neither altered nor dropped. It fails if that cannot be read.
     pub fn with_home(name: &str, options: &Options, types: &ConnectorRegistry) -> Result<Self> {
-        let home = Registered {
-            is_home: true,
-            ..Registered::new(new_catalog(name, options, types)?, Properties::default())
-        };
+        let types = CatalogTypes { factories: types, session: &Options::default(), rehearsal: None };
+        let home = types.new_catalog(name, Properties { comment: None, options: options.clone() })?;
+        let home = Registered { is_home: true, properties: Properties::default(), ..home };
         home.catalog.list_databases()?;
         Ok(Self(Arc::new(RwLock::new(BTreeMap::from([(name.to_owned(), home)])))))
     }
@@ -72,15 +74,17 @@ impl CatalogRegistry {
         self.0.read().iter().filter_map(declaration).collect()
     }
 
-    /// Adds one of the [`declarations`](Self::declarations) of an earlier registry.
+    /// Adds one of the [`declarations`](Self::declarations) of an earlier registry. `config` stands in for the options of the session that made it.
     pub fn declare(
         &self,
         name: &str,
         declaration: CatalogDeclaration,
         types: &ConnectorRegistry,
+        config: &Options,
     ) -> Result<()> {
         let CatalogDeclaration { comment, options } = declaration;
-        self.add(name, Registered::new(new_catalog(name, &options, types)?, Properties { comment, options }));
+        let types = CatalogTypes { factories: types, session: config, rehearsal: None };
+        self.add(name, types.new_catalog(name, Properties { comment, options })?);
         Ok(())
     }
 
@@ -112,6 +116,16 @@ impl CatalogRegistry {
         call(self.get(name)?.catalog.as_ref()).map_err(|error| error.context(format!("in catalog `{name}`")))
     }
 
+    /// Calls the catalog of this name if it only rehearses its changes.
+    pub(super) fn rehearse(
+        &self,
+        name: &str,
+        call: impl FnOnce(&RehearsedCatalog) -> Result<()>,
+    ) -> Result<()> {
+        let Some(catalog) = self.find(name).and_then(|catalog| catalog.rehearsed) else { return Ok(()) };
+        call(&catalog).map_err(|error| error.context(format!("in catalog `{name}`")))
+    }
+
     pub(super) fn find(&self, name: &str) -> Option<Registered> {
         self.0.read().get(name).cloned()
     }
@@ -135,6 +149,12 @@ impl CatalogRegistry {
 
 impl Registered {
     pub(super) fn new(catalog: Arc<dyn Catalog>, properties: Properties) -> Self {
-        Self { default_database: catalog.default_database(), catalog, properties, is_home: false }
+        Self {
+            default_database: catalog.default_database(),
+            catalog,
+            properties,
+            is_home: false,
+            rehearsed: None,
+        }
     }
 }

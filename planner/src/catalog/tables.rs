@@ -31,12 +31,31 @@ impl CatalogManager {
         self.temporary_objects.insert(id, object);
     }
 
+    /// Tells a catalog that only rehearses its changes that `target` is about to be created, or dropped if it exists.
+    pub(crate) fn expect_table(&self, target: &Target) -> Result<()> {
+        if target.is_temporary {
+            return Ok(());
+        }
+        let id = self.current.qualify(&target.name)?;
+        self.registry.rehearse(&id.path.catalog, |catalog| catalog.expect_table(&id.path.database, &id.name))
+    }
+
+    /// The `object` as its catalog will give it once it has been created under the name `id`.
+    pub(crate) fn previewed(&self, id: &Identifier, object: Object) -> Result<Object> {
+        let given = stored::write(&object);
+        let kept = self.registry.ask(&id.path.catalog, |catalog| {
+            catalog.preview_table(&id.path.database, &id.name, given.clone())
+        })?;
+        if kept == given { Ok(object) } else { stored::parse(&kept) }
+    }
+
     /// The full name of a new table or view, or `None` if it is taken and the statement allows for that.
     pub(crate) fn free_name(&self, target: &Target) -> Result<Option<Identifier>> {
         let id = self.current.qualify(&target.name)?;
         let existing = if target.is_temporary {
             self.temporary_objects.get(&id).cloned()
         } else {
+            self.expect_table(target)?;
             self.check_database(&id.path).map_err(|error| error.at(target.name.span()))?;
             self.find_permanent(&id)?
         };
@@ -48,7 +67,20 @@ impl CatalogManager {
 
     /// Gives the table or view of an `ALTER` its new definition.
     pub(crate) fn alter(&mut self, id: &Identifier, target: &Target, object: Object) -> Result<()> {
-        let altered = self.store(id.clone(), target.is_temporary, object, Change::Replace);
+        let altered = self.store(id.clone(), target.is_temporary, object, Change::Alter);
+        unless_overtaken(altered, target, || self.is_gone(id))
+    }
+
+    /// As [`alter`](Self::alter), where the column `from` has become `to`.
+    pub(crate) fn rename_column(
+        &mut self,
+        id: &Identifier,
+        target: &Target,
+        from: &str,
+        to: &str,
+        object: Object,
+    ) -> Result<()> {
+        let altered = self.store(id.clone(), target.is_temporary, object, Change::RenameColumn { from, to });
         unless_overtaken(altered, target, || self.is_gone(id))
     }
 
@@ -93,6 +125,7 @@ impl CatalogManager {
 
     /// Carries out `CREATE OR REPLACE`. The old object stays if the catalog refuses the new one.
     pub(crate) fn create_or_replace(&mut self, target: &Target, object: Object) -> Result<()> {
+        self.expect_table(target)?;
         let if_exists = Target { is_conditional: true, ..target.clone() };
         let (id, _) = match self.existing(object.kind(), &if_exists)? {
             Some(existing) => existing,
@@ -145,6 +178,9 @@ impl CatalogManager {
     }
 
     pub(crate) fn drop_object(&mut self, kind: ObjectKind, target: &Target) -> Result<()> {
+        if target.is_conditional {
+            self.expect_table(target)?;
+        }
         let Some((id, _)) = self.existing(kind, target)? else { return Ok(()) };
         if target.is_temporary {
             self.temporary_objects.remove(&id);
@@ -182,7 +218,13 @@ impl CatalogManager {
         Ok(())
     }
 
-    fn store(&mut self, id: Identifier, is_temporary: bool, object: Object, change: Change) -> Result<()> {
+    fn store(
+        &mut self,
+        id: Identifier,
+        is_temporary: bool,
+        object: Object,
+        change: Change<'_>,
+    ) -> Result<()> {
         if is_temporary {
             self.temporary_objects.insert(id, object);
             return Ok(());
@@ -190,14 +232,20 @@ impl CatalogManager {
         let stored = stored::write(&object);
         self.registry.ask(&id.path.catalog, |catalog| match change {
             Change::Create => catalog.create_table(&id.path.database, &id.name, stored.clone()),
-            Change::Replace => catalog.alter_table(&id.path.database, &id.name, stored.clone()),
+            Change::Alter => catalog.alter_table(&id.path.database, &id.name, stored.clone()),
+            Change::RenameColumn { from, to } => {
+                catalog.rename_column(&id.path.database, &id.name, from, to, stored.clone())
+            }
+            Change::Replace => catalog.replace_table(&id.path.database, &id.name, stored.clone()),
         })?;
         self.parsed.get_mut().insert(id, Parsed { stored, object });
         Ok(())
     }
 }
 
-enum Change {
+enum Change<'a> {
     Create,
+    Alter,
+    RenameColumn { from: &'a str, to: &'a str },
     Replace,
 }

@@ -29,8 +29,10 @@ use crate::logical::TableReference;
 pub type SavedColumnsReader = fn(&Options) -> Result<Vec<SavedColumns>>;
 
 /// The options beside `path` that say which data a table is, apart from the server that has it.
-const ORIGIN_KEYS: [&str; 9] = [
+const ORIGIN_KEYS: [&str; 11] = [
     "connector",
+    "catalog-database",
+    "catalog-table",
     "topic",
     "topic-pattern",
     "database-name",

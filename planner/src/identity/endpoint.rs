@@ -10,6 +10,8 @@ use super::fingerprint::public_options;
 use crate::logical::TableReference;
 use crate::stream::Subject;
 
+const ICEBERG: &str = "iceberg";
+
 #[derive(Default)]
 pub(super) struct Endpoint {
     pub(super) name: Option<Term>,
@@ -41,8 +43,11 @@ impl Endpoint {
 /// A digest of the options by which connectors say where a table lies. A URL's parameters only say how it is reached.
 pub(super) fn address_of(table: &TableReference) -> String {
     let options = table.options().without_secrets();
-    let [server, name] = if has_index(&options) { ["hosts", "index"] } else { ["url", "table-name"] };
-    let keys = ["path", server, name, "topic", "properties.bootstrap.servers"];
+    let keys = match options.text("connector") {
+        Some(ICEBERG) => ["warehouse", "uri", "base-namespace", "catalog-database", "catalog-table"],
+        _ if has_index(&options) => ["path", "hosts", "index", "topic", "properties.bootstrap.servers"],
+        _ => ["path", "url", "table-name", "topic", "properties.bootstrap.servers"],
+    };
     let place = |key| {
         options.text(key).unwrap_or_default().split('?').next().unwrap_or_default().trim_end_matches('/')
     };
@@ -55,7 +60,12 @@ pub(super) fn outside_name_of(table: &TableReference) -> String {
     let last_part = |key| {
         options.text(key).unwrap_or_default().trim_end_matches('/').rsplit('/').next().unwrap_or_default()
     };
-    digest(["path", if has_index(&options) { "index" } else { "table-name" }, "topic"].map(last_part))
+    let name = match options.text("connector") {
+        Some(ICEBERG) => "catalog-table",
+        _ if has_index(&options) => "index",
+        _ => "table-name",
+    };
+    digest(["path", name, "topic"].map(last_part))
 }
 
 /// Whether the table is an index of Elasticsearch or OpenSearch. The digests of all other tables leave out the options that say where that is.

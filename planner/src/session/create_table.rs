@@ -126,6 +126,14 @@ impl Environment<'_> {
         Ok(table)
     }
 
+    /// A table that has yet to be created, with the types and options that its catalog will give it.
+    fn as_in_catalog(&self, table: TableReference) -> Result<TableReference> {
+        match self.catalogs.previewed(&table.id, Object::Table(table.definition.clone()))? {
+            Object::Table(definition) => Ok(TableReference { definition, ..table }),
+            Object::View(_) => Err(Error::internal("a catalog would make a view of a table")),
+        }
+    }
+
     fn create_table_as(
         &self,
         create: &CreateTable,
@@ -142,6 +150,9 @@ impl Environment<'_> {
 
         let id = self.catalogs.current.qualify(&target.name)?;
         let rule = self.settings.options.get(&REDECLARE)?;
+        if create.replace != Some(Replace::Existing) {
+            self.catalogs.expect_table(target)?;
+        }
         let redeclared = self
             .catalogs
             .find(&id)?
@@ -197,7 +208,10 @@ impl Environment<'_> {
         }
         let is_temporary = target.is_temporary
             || (replace.is_some() && self.catalogs.find(&id)?.is_some_and(|found| found.is_temporary));
-        let insert = self.checked(&id, table).and_then(|table| binder.fit(table, rows, &names, &[]));
+        let insert = self
+            .checked(&id, table)
+            .and_then(|table| if is_temporary { Ok(table) } else { self.as_in_catalog(table) })
+            .and_then(|table| binder.fit(table, rows, &names, &[]));
         let is_repeat = redeclared.is_some() && rule == Redeclare::IfSame;
         if let (Some(old), Ok(insert)) = (redeclared, &insert) {
             let is_same =

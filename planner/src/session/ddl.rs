@@ -10,7 +10,7 @@ use tamias_runtime::{Error, Result};
 
 use super::Planner;
 use crate::binder::{Binder, Relation};
-use crate::catalog::{Object, TableDefinition, View, single_part};
+use crate::catalog::{CatalogTypes, Object, TableDefinition, View, single_part};
 use crate::config::REDECLARE;
 use crate::environment::{Environment, WhoseColumns};
 use crate::parser::expr::to_span;
@@ -20,6 +20,7 @@ impl Planner {
     pub(super) fn ddl(&mut self, ddl: Ddl, options: &Options) -> Result<()> {
         let at = |name: &Name, result: Result<()>| result.map_err(|error| error.at(name.span()));
         let rule = options.get(&REDECLARE)?;
+        let types = CatalogTypes { factories: &self.connectors, session: options, rehearsal: self.rehearsal };
         match ddl {
             Ddl::CreateView { target, replaces, columns, comment, query } => {
                 let view = self.view(query, &columns, comment, options)?;
@@ -50,12 +51,11 @@ impl Planner {
                 )
             }
             Ddl::CreateCatalog { target, properties } => {
-                let Self { catalogs, connectors, .. } = self;
-                let created = catalogs.create_catalog(&target, &properties, connectors);
+                let created = self.catalogs.create_catalog(&target, &properties, types);
                 at(
                     &target.name,
                     created.or_else(|error| {
-                        catalogs.redeclare_catalog(&target, &properties, connectors, rule, error)
+                        self.catalogs.redeclare_catalog(&target, &properties, types, rule, error)
                     }),
                 )
             }
@@ -74,7 +74,7 @@ impl Planner {
             Ddl::Drop { kind, target, cascade } => at(&target.name, self.drop(kind, &target, cascade)),
             Ddl::Rename { kind, target, to } => at(&to, self.catalogs.rename(kind, &target, &to)),
             Ddl::AlterProperties { kind: ObjectKind::Catalog, target, change } => {
-                at(&target.name, self.catalogs.alter_catalog(&target.name, &change, &self.connectors))
+                at(&target.name, self.catalogs.alter_catalog(&target.name, &change, types))
             }
             Ddl::AlterProperties { target, change, .. } => {
                 at(&target.name, self.catalogs.alter_database(&target.name, &change))
@@ -183,7 +183,12 @@ impl Planner {
         }
         // The fault may be in SQL that an earlier statement gave.
         let table = self.environment(options)?.declared(&id, altered).map_err(Error::without_position)?;
-        self.catalogs.alter(&id, target, Object::Table(table))
+        match change {
+            TableChange::RenameColumn(from, to) => {
+                self.catalogs.rename_column(&id, target, &from.value, &to.value, Object::Table(table))
+            }
+            _ => self.catalogs.alter(&id, target, Object::Table(table)),
+        }
     }
 
     fn drop(&mut self, kind: ObjectKind, target: &Target, cascade: bool) -> Result<()> {

@@ -13,7 +13,7 @@ use super::operation::Creation;
 use super::{Insert, JobDefinition, Planner, TableUse, restate};
 use crate::batch::BatchRunner;
 use crate::binder::BoundViews;
-use crate::catalog::{CatalogManager, CatalogRegistry, Path};
+use crate::catalog::{CatalogManager, CatalogRegistry, Path, Rehearsal};
 use crate::environment::{SavedColumnsReader, SessionInference};
 use crate::functions::FunctionCatalog;
 use crate::functions::hosted::FunctionLoader;
@@ -41,6 +41,9 @@ pub trait PlannerExt: Sized {
 
     /// Has jobs planned without the statistics of their tables, for which a source may read its files or ask a server.
     fn do_without_statistics(&mut self);
+
+    /// Has the catalogs that are declared from now on keep their changes in memory.
+    fn rehearse(&mut self, rehearsal: Rehearsal);
 
     /// The session's connectors.
     fn connectors(&self) -> &ConnectorRegistry;
@@ -87,6 +90,7 @@ impl PlannerExt for Planner {
             clock: Arc::new(SystemClock),
             batch_runner: None,
             reads_statistics: true,
+            rehearsal: None,
             noted: Mutex::default(),
             findings: None,
             bound_views: BoundViews::default(),
@@ -104,6 +108,10 @@ impl PlannerExt for Planner {
 
     fn set_saved_columns_reader(&mut self, reader: Option<SavedColumnsReader>) {
         self.inference.read_saved = reader;
+    }
+
+    fn rehearse(&mut self, rehearsal: Rehearsal) {
+        self.rehearsal = Some(rehearsal);
     }
 
     fn do_without_statistics(&mut self) {

@@ -34,7 +34,7 @@ pub use text_rows::{TextRows, TextRowsExt};
 
 use crate::batch::{BatchJob, BatchRunner};
 use crate::binder::{Binder, BoundViews};
-use crate::catalog::{CatalogManager, CatalogRegistry};
+use crate::catalog::{CatalogManager, CatalogRegistry, Rehearsal};
 use crate::config::Settings;
 use crate::environment::{Environment, Findings, Inference, SessionInference, WhoseColumns};
 use crate::functions::declared::{Classes, CreatedFunctions};
@@ -60,6 +60,8 @@ pub struct Planner {
     batch_runner: Option<BatchRunner>,
     /// Whether sources are asked for their statistics, for which they may read their data.
     reads_statistics: bool,
+    /// Set if the session is to change no catalog that outlasts it.
+    rehearsal: Option<Rehearsal>,
     /// What has been said to have no effect.
     noted: Mutex<BTreeSet<String>>,
     /// Set during a [`survey`](PlannerExt::survey).

@@ -89,6 +89,8 @@ pub(crate) struct Node {
     precision: WatermarkPrecision,
     /// For a sink that writes a table, the columns of that table's primary key.
     pub(crate) sink_key: Vec<usize>,
+    /// The other columns by which a sink finds the row of a retraction.
+    locating_columns: Vec<usize>,
     /// For a projection, the input column that each output column is a copy or a lossless cast of, if there is one.
     lossless_sources: Vec<Option<usize>>,
 }
@@ -403,6 +405,7 @@ impl<'a> StreamPlan<'a> {
             update_before,
             precision,
             sink_key: Vec::new(),
+            locating_columns: Vec::new(),
             lossless_sources: Vec::new(),
         });
         output

@@ -48,7 +48,7 @@ impl StreamPlan<'_> {
 /// What `node` reads of a retraction on one `side`, if its consumers read `needed` of its own. `None` is all columns.
 fn needed_of_input(node: &Node, side: Side, needed: &Columns) -> Option<Vec<usize>> {
     let TransformationKind::Operator(spec) = &node.transformation.kind else {
-        return Some(node.sink_key.clone());
+        return Some([&node.sink_key[..], &node.locating_columns].concat());
     };
     let passed_on = || needed.iter().copied();
     Some(match spec.as_ref() {

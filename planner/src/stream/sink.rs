@@ -99,6 +99,8 @@ impl StreamPlan<'_> {
             .iter()
             .filter_map(|name| fields.iter().position(|field| field.name == *name))
             .collect_vec();
+        let locating = sink.locating_columns();
+        let locating = fields.iter().positions(|field| locating.contains(&field.name)).collect_vec();
         let possible = sink.changelog_mode(ChangelogMode::ALL);
         let is_updatable = possible.contains(RowKind::Delete) && !sink.discards_rows() && !settings.is_batch;
         let updatable = is_updatable.then(|| UpdatableTable {
@@ -113,6 +115,7 @@ impl StreamPlan<'_> {
         let is_updating = stream.properties.is_updating();
         if is_updating {
             self.check_accepts(&stream, accepted, name)?;
+            self.require_repeatable(&stream, &locating);
             stream = self.as_changes_by_key(stream, &key, accepted)?;
         }
         let partitioning = match sink.parallelism() {
@@ -139,6 +142,7 @@ impl StreamPlan<'_> {
             stream.properties,
         );
         self.nodes[sink.node.0].sink_key = key;
+        self.nodes[sink.node.0].locating_columns = locating;
         Ok(())
     }
 

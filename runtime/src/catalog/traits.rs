@@ -65,9 +65,32 @@ pub trait Catalog: Send + Sync {
         Err(refusal("creating a table or a view"))
     }
 
+    /// What [`get_table`](Self::get_table) would give once `object` had been created, for a catalog that does not keep a definition as it
+    /// is. It touches nothing outside the process. `CREATE TABLE AS` plans its job with this, and then creates it.
+    fn preview_table(&self, _database: &str, _name: &str, object: CatalogObject) -> Result<CatalogObject> {
+        Ok(object)
+    }
+
     /// Replaces the definition of a table or a view.
     fn alter_table(&self, _database: &str, _name: &str, _object: CatalogObject) -> Result<()> {
         Err(refusal("altering a table or a view"))
+    }
+
+    /// Alters a table to `object`, in which the column `from` is called `to`. Only a catalog that holds rows needs to know that.
+    fn rename_column(
+        &self,
+        database: &str,
+        name: &str,
+        _from: &str,
+        _to: &str,
+        object: CatalogObject,
+    ) -> Result<()> {
+        self.alter_table(database, name, object)
+    }
+
+    /// Carries out `REPLACE`. By default it alters the table or view; a catalog that holds rows drops them.
+    fn replace_table(&self, database: &str, name: &str, object: CatalogObject) -> Result<()> {
+        self.alter_table(database, name, object)
     }
 
     /// Gives a table or a view another name in its database, or fails if that is taken.

@@ -17,6 +17,12 @@ pub trait TableSink: Send + Sync {
         ChangelogMode::INSERT_ONLY
     }
 
+    /// The columns beside the primary key by which the writers find the row of a `-U` or a `-D`, such as those of its partition.
+    /// The job sees to it that these have the values which the row had.
+    fn locating_columns(&self) -> Vec<String> {
+        Vec::new()
+    }
+
     /// The metadata keys that the writers can persist, with their types.
     fn writable_metadata(&self) -> Vec<Field> {
         Vec::new()

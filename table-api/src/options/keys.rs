@@ -83,6 +83,7 @@ const TUNING: &[&str] = &[
     "sql-gateway.worker.",
     "table.exec.async-",
     "table.exec.disabled-operators",
+    "table.exec.iceberg.",
     "table.exec.operator-fusion-codegen.",
     "table.exec.resource.",
     "table.exec.simplify-operator-name-enabled",
@@ -108,6 +109,10 @@ const REFUSED: &[(&[&str], &str)] = &[
     (
         &["table.column-expansion-strategy"],
         "`*` stands for all columns, virtual metadata too; list those that you want",
+    ),
+    (
+        &["connector.iceberg.", "flink-maintenance."],
+        "give it as an option of the Iceberg table, or in an OPTIONS hint",
     ),
     (&["execution.current-catalog", "execution.current-database"], "run USE CATALOG or USE"),
     (&["table.exec.sink.nested-constraint-enforcer"], "only the constraints of whole columns are enforced"),

@@ -26,8 +26,8 @@ pub(super) struct Catalogs {
 }
 
 impl Catalogs {
-    /// `home` is the name of the folder's own catalog.
-    pub(super) fn open(home: &str, folder: &DataFolder) -> Result<Self> {
+    /// `home` is the name of the folder's own catalog, and `config` has the server's options.
+    pub(super) fn open(home: &str, folder: &DataFolder, config: &Options) -> Result<Self> {
         let mut types = ConnectorRegistry::default();
         tamias_connectors::register_builtin(&mut types);
         let path = as_literal(&folder.path().to_string_lossy());
@@ -40,7 +40,7 @@ impl Catalogs {
         let saved: Declarations = read_json(&file)?.unwrap_or_default();
         let mut unopened = Declarations::new();
         for (name, declaration) in &saved {
-            if let Err(error) = registry.declare(name, declaration.clone(), &types) {
+            if let Err(error) = registry.declare(name, declaration.clone(), &types, config) {
                 tracing::error!("the catalog `{name}` is left out: {}", on_one_line(&error));
                 unopened.insert(name.clone(), declaration.clone());
             }

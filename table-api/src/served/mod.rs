@@ -65,7 +65,7 @@ impl ServedEngine {
         let options = ServerOptions::read(&given, || folder.token())?;
         let shared = SharedOptions::new(&settings.config, &folder)?;
         restrict_environment(given.get(&ENVIRONMENT)?);
-        let catalogs = Catalogs::open(&settings.catalog, &folder)?;
+        let catalogs = Catalogs::open(&settings.catalog, &folder, &given)?;
         let mut engine = Engine::new(settings.clone());
         engine.catalogs = catalogs.registry.clone();
         let jobs = Jobs {

@@ -12,7 +12,7 @@ use super::record::JobRecord;
 use crate::options::REPLACE;
 
 /// The options that say which data a table is.
-const ORIGIN_KEYS: [&str; 9] = [
+const ORIGIN_KEYS: [&str; 12] = [
     "connector",
     "path",
     "topic",
@@ -22,6 +22,9 @@ const ORIGIN_KEYS: [&str; 9] = [
     "schema-name",
     "table-name",
     "index",
+    "warehouse",
+    "catalog-database",
+    "catalog-table",
 ];
 
 /// A job that has not finished, as far as it matters here.

@@ -107,7 +107,10 @@ impl JobRecord {
     /// A path of its data or its state that would lead elsewhere from another working folder.
     pub(super) fn relative_path(&self) -> Option<&str> {
         let of_tables = self.definition.tables().flat_map(|(_, options)| {
-            [options.text("path"), options.text("url").and_then(|url| url.strip_prefix("jdbc:sqlite:"))]
+            let sqlite_file = options.text("url").and_then(|url| url.strip_prefix("jdbc:sqlite:"));
+            // The warehouse of a REST catalog is a name.
+            let warehouse = options.text("warehouse").filter(|_| options.text("uri").is_none());
+            [options.text("path"), sqlite_file, warehouse]
         });
         let mut paths =
             of_tables.chain([self.checkpoint_dir(), self.options.text(DEAD_LETTER_PATH.key)]).flatten();

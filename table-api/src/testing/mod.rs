@@ -31,7 +31,7 @@ use std::time::Duration;
 
 pub use input::TextRow;
 use itertools::Itertools;
-use tamias_planner::internal::PlannerExt;
+use tamias_planner::internal::{PlannerExt, Rehearsal};
 use tamias_planner::{Insert, Operation};
 use tamias_runtime::connector::{ConnectorRegistry, JobContext, RejectCount, Rejects};
 use tamias_runtime::internal::options::with_variables;
@@ -83,6 +83,7 @@ impl TestEnvironment {
         }
         session.0.planner.lock().set_clock(clock.clone());
         session.0.planner.lock().set_saved_columns_reader(None);
+        session.0.planner.lock().rehearse(Rehearsal::Test);
         Ok(Self {
             session,
             variables,

@@ -202,6 +202,10 @@ impl TableSink for Sink {
         }
     }
 
+    fn locating_columns(&self) -> Vec<String> {
+        self.real.as_ref().map(|real| real.locating_columns()).unwrap_or_default()
+    }
+
     fn writable_metadata(&self) -> Vec<Field> {
         self.real.as_ref().map(|real| real.writable_metadata()).unwrap_or_default()
     }

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::graph::{SchemaGraph, Type, TypeId};
 
 /// The most records, arrays and maps within each other, in a value that is passed over or a default.
-const MAX_DEPTH: usize = 200;
+pub(super) const MAX_DEPTH: usize = 200;
 
 /// What is wrong with a message, and in which field.
 pub(super) struct DecodeError {
@@ -141,7 +141,8 @@ impl<'a> Input<'a> {
         }
     }
 
-    fn spend(&mut self, values: usize) -> Outcome {
+    /// Counts so many more values as visited.
+    pub(super) fn spend(&mut self, values: usize) -> Outcome {
         self.fuel =
             self.fuel.checked_sub(values).ok_or_else(|| misfit("it counts more values than it holds"))?;
         Ok(())

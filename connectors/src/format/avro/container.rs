@@ -6,7 +6,7 @@
 
 use std::io::{self, BufRead, Read};
 
-const MAGIC: &[u8; 4] = b"Obj\x01";
+pub(super) const MAGIC: &[u8; 4] = b"Obj\x01";
 
 /// A file whose header has been read.
 pub(super) struct Container<R> {

@@ -1,6 +1,7 @@
 //! The `avro` format: object container files, on the `arrow-avro` crate. Messages start from `message`.
 
-#[cfg(feature = "kafka")]
+#[cfg(any(feature = "iceberg", feature = "kafka"))]
+#[cfg_attr(not(feature = "kafka"), expect(dead_code))]
 mod binary;
 mod container;
 #[cfg(feature = "kafka")]
@@ -14,6 +15,8 @@ pub(super) mod infer;
 mod message;
 #[cfg(feature = "kafka")]
 mod read;
+#[cfg(feature = "iceberg")]
+pub(super) mod records;
 #[cfg(feature = "kafka")]
 pub(super) mod registered;
 #[cfg(feature = "kafka")]

@@ -6,6 +6,8 @@ mod infer;
 mod ranges;
 mod reader;
 mod statistics;
+#[cfg(feature = "iceberg")]
+pub(super) mod stored;
 mod writer;
 
 use std::sync::Arc;

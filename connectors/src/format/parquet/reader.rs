@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use arrow::datatypes::{self as types, DataType, FieldRef, Fields, Schema, TimeUnit};
 use itertools::Itertools;
 use parquet::arrow::ProjectionMask;
@@ -76,7 +77,7 @@ impl ParquetReader {
 }
 
 /// How many rows make a few megabytes, in the row group whose `leaves` are widest.
-fn fitting_rows(footer: &ParquetMetaData, leaves: &[usize]) -> usize {
+pub(super) fn fitting_rows(footer: &ParquetMetaData, leaves: &[usize]) -> usize {
     const BATCH_BYTES: i64 = 4 << 20;
     let row_bytes = |group: &RowGroupMetaData| {
         let chunks = leaves.iter().filter_map(|&leaf| group.columns().get(leaf));
@@ -92,11 +93,8 @@ impl FileReader for ParquetReader {
     }
 
     fn next_batch(&mut self) -> Result<Option<ChangeBatch>> {
-        // The crate also panics where a page refers to a dictionary that is not there, which no footer shows.
-        let batch =
-            catch_unwind(AssertUnwindSafe(|| self.batches.as_mut().and_then(Iterator::next).transpose()));
-        let batch = batch.map_err(|_| damaged(&self.origin, "a page is damaged"))?;
-        match batch.map_err(|cause| damaged(&self.origin, cause))? {
+        let batch = self.batches.as_mut().map(|batches| next_batch(batches, &self.origin));
+        match batch.transpose()?.flatten() {
             Some(batch) => {
                 self.rows_left -= batch.num_rows() as i64;
                 self.importer.import(batch).map(Some)
@@ -108,6 +106,15 @@ impl FileReader for ParquetReader {
             None => Ok(None),
         }
     }
+}
+
+pub(super) fn next_batch(
+    batches: &mut ParquetRecordBatchReader,
+    origin: &str,
+) -> Result<Option<RecordBatch>> {
+    // The crate also panics where a page refers to a dictionary that is not there, which no footer shows.
+    let batch = catch_unwind(AssertUnwindSafe(|| batches.next().transpose()));
+    batch.map_err(|_| damaged(origin, "a page is damaged"))?.map_err(|cause| damaged(origin, cause))
 }
 
 /// A walk over a file's leaf columns that picks those to read, and the Arrow type to read each as.

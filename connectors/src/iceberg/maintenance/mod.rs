@@ -1,0 +1,134 @@
+//! How a sink looks after its table.
+//!
+//! The tasks run between one commit and the next checkpoint, so they never race with their own job, whose rows flow on meanwhile.
+//! One that fails, or that another writer gets in the way of, changes nothing and is tried again when it is next due.
+
+mod compaction;
+mod expiry;
+pub(super) mod folding;
+mod orphans;
+mod rewrite;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Instant;
+
+use tamias_runtime::connector::JobContext;
+use tamias_runtime::internal::JobContextExt;
+use tamias_runtime::{ErrorKind, Result};
+
+use self::expiry::Reachability;
+use super::options::maintenance::{MaintenanceOptions, Schedule};
+use super::options::write::WriteOptions;
+use super::table::Table;
+
+pub(super) struct Maintenance {
+    options: MaintenanceOptions,
+    context: TaskContext,
+    folding: Backlog,
+    compaction: Backlog,
+    expiry: Backlog,
+    orphans: Backlog,
+    reachability: Reachability,
+}
+
+/// What the tasks that write files need.
+struct TaskContext {
+    options: WriteOptions,
+    job: Arc<str>,
+    temporary_folder: PathBuf,
+}
+
+/// What has happened since a task last ran.
+#[derive(Clone, Copy, Default)]
+struct Backlog {
+    commits: usize,
+    last_run: Option<Instant>,
+}
+
+impl Maintenance {
+    pub(super) fn new(options: MaintenanceOptions, write: &WriteOptions, job: &JobContext) -> Self {
+        Self {
+            options,
+            context: TaskContext {
+                options: write.clone(),
+                job: job.name.clone(),
+                temporary_folder: job.spill_folder(),
+            },
+            folding: Backlog::default(),
+            compaction: Backlog::default(),
+            expiry: Backlog::default(),
+            orphans: Backlog::default(),
+            reachability: Reachability::default(),
+        }
+    }
+
+    pub(super) fn folds(&self) -> bool {
+        self.options.folding.is_some()
+    }
+
+    /// Runs the tasks that are due. It fails only if the job has been cancelled.
+    pub(super) fn after_checkpoint(
+        &mut self,
+        table: &mut Table,
+        has_committed: bool,
+        is_ending: bool,
+    ) -> Result<()> {
+        for backlog in [&mut self.folding, &mut self.compaction, &mut self.expiry, &mut self.orphans] {
+            backlog.commits += usize::from(has_committed);
+        }
+        let Self { options, context, .. } = self;
+        let name = table.name.clone();
+        let settle = |task: &str, outcome: Result<()>| match outcome {
+            Err(error) if error.kind() != ErrorKind::Cancelled => {
+                tracing::warn!(
+                    "job `{}` could not {task} of `{name}`, and will try again: {}",
+                    context.job,
+                    error.message()
+                );
+                Ok(())
+            }
+            outcome => outcome,
+        };
+        // Equality deletes keep some readers out, so they also go as soon as the job has nothing else to do.
+        if let Some(schedule) = options.folding
+            && self.folding.take_if_due(schedule, is_ending || !has_committed)
+        {
+            settle("fold the equality deletes", folding::run(table, context))?;
+        }
+        if let Some((schedule, limits)) = options.compaction
+            && self.compaction.take_if_due(schedule, is_ending)
+        {
+            let outcome = compaction::run(table, context, limits);
+            if outcome.as_ref().is_ok_and(|has_left_some| *has_left_some) {
+                self.compaction = Backlog::default();
+            }
+            settle("compact the files", outcome.map(drop))?;
+        }
+        if let Some((schedule, retention)) = options.expiry
+            && self.expiry.take_if_due(schedule, is_ending)
+        {
+            settle("expire the snapshots", expiry::run(table, context, retention, &mut self.reachability))?;
+        }
+        if let Some((schedule, least_age)) = options.orphans
+            && self.orphans.take_if_due(schedule, is_ending)
+        {
+            settle("delete the orphan files", orphans::run(table, least_age, &mut self.reachability))?;
+        }
+        Ok(())
+    }
+}
+
+impl Backlog {
+    /// Whether its task is to run now. Each is at a run's first checkpoint, so that a job which is often restarted still gets to it.
+    fn take_if_due(&mut self, schedule: Schedule, is_urgent: bool) -> bool {
+        let is_due = self.last_run.is_none_or(|last_run| {
+            self.commits >= schedule.commits
+                || (self.commits > 0 && (is_urgent || last_run.elapsed() >= schedule.interval))
+        });
+        if is_due {
+            *self = Self { commits: 0, last_run: Some(Instant::now()) };
+        }
+        is_due
+    }
+}

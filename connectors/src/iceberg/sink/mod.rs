@@ -1,0 +1,109 @@
+//! Writing a table, with one snapshot for each checkpoint.
+//!
+//! A [`writer`] has the [`sorter`] bring its rows into the order of their partitions and keys, and writes files of the rows that are
+//! left and of the keys to delete. The checkpoint holds what a manifest will say of those, as a [`pending`] commit. Once it is
+//! complete, the [`committer`] makes a snapshot of them.
+
+mod committer;
+mod layout;
+mod pending;
+mod runs;
+mod sorter;
+mod writer;
+
+use std::sync::Arc;
+
+use tamias_runtime::connector::{JobContext, OpenSink, TableSink, WriteRequest};
+use tamias_runtime::internal::JobContextExt;
+use tamias_runtime::internal::warnings::warn;
+use tamias_runtime::options::{OptionReader, Options};
+use tamias_runtime::{ChangelogMode, Error, Result};
+
+use self::committer::SnapshotCommitter;
+use self::layout::{Layout, check_upsert_key};
+use self::writer::Writer;
+use super::ddl::open_table;
+use super::maintenance::Maintenance;
+use super::options::Declaration;
+use super::options::maintenance::MaintenanceOptions;
+use super::options::write::WriteOptions;
+
+pub(super) struct IcebergSink {
+    declaration: Declaration,
+    /// As the declaration has them. The table's own properties are known only once it is open.
+    options: WriteOptions,
+    default_parallelism: usize,
+}
+
+impl IcebergSink {
+    pub(super) fn new(declaration: Declaration, session: &Options) -> Result<Self> {
+        let options = WriteOptions::new(&OptionReader::new(&declaration.options))?;
+        options.compression()?;
+        if options.is_upsert {
+            check_upsert_key(
+                &declaration.primary_key,
+                declaration.partition_keys.iter().map(String::as_str),
+            )?;
+        }
+        let default_parallelism =
+            session.text("parallelism.default").and_then(|text| text.trim().parse().ok());
+        Ok(Self { declaration, options, default_parallelism: default_parallelism.unwrap_or(1) })
+    }
+
+    fn has_key(&self) -> bool {
+        !self.declaration.primary_key.is_empty()
+    }
+}
+
+impl TableSink for IcebergSink {
+    /// Without upserts a row may move to another partition, and only its `-U` says which one it was in.
+    fn changelog_mode(&self, _produced: ChangelogMode) -> ChangelogMode {
+        match (self.has_key(), self.options.is_upsert) {
+            (false, _) => ChangelogMode::INSERT_ONLY,
+            (true, true) => ChangelogMode::UPSERT,
+            (true, false) => ChangelogMode::ALL,
+        }
+    }
+
+    fn locating_columns(&self) -> Vec<String> {
+        self.declaration.partition_keys.clone()
+    }
+
+    fn supports_overwrite(&self) -> bool {
+        true
+    }
+
+    /// All changes of a key must meet in one writer, and naming a number is what has them sent by key.
+    fn parallelism(&self) -> Option<usize> {
+        self.options.parallelism.or(self.has_key().then_some(self.default_parallelism))
+    }
+
+    fn open(&self, write: &WriteRequest, job: &JobContext) -> Result<OpenSink> {
+        let table = open_table(&self.declaration, job)?;
+        table.check_writable()?;
+        let mut all_options: Options = table.state.metadata.properties().iter().collect();
+        all_options.extend(self.declaration.options.iter());
+        let all_options = OptionReader::new(&all_options);
+        let mut options = WriteOptions::new(&all_options)?;
+        options.overwrites |= write.overwrite;
+        if options.overwrites && !write.is_bounded {
+            return Err(Error::invalid_query(format!("overwriting `{}` needs input that ends", table.name)));
+        }
+        if !write.is_bounded && write.checkpoint_interval.is_none() {
+            warn(format!(
+                "`{}` gets its rows only when the job is stopped, since each snapshot is made by a checkpoint; set \
+                 `execution.checkpointing.interval`",
+                table.name
+            ));
+        }
+        let temporary_folder = job.spill_folder();
+        let layout = Arc::new(Layout::new(&table, &self.declaration, options.is_upsert)?);
+        let writer = |_| {
+            Ok(Box::new(Writer::new(&table, &layout, &options, write.parallelism, &temporary_folder)?) as _)
+        };
+        let writers = (0..write.parallelism).map(writer).collect::<Result<_>>()?;
+        let maintenance = Maintenance::new(MaintenanceOptions::new(&all_options)?, &options, job);
+        let committer = SnapshotCommitter::open(table, options, maintenance, write, job)?;
+        Ok(OpenSink::new(writers).with_committer(Box::new(committer)))
+    }
+}

@@ -1,0 +1,100 @@
+//! The commit that a checkpoint has promised, and how a later run knows whether it was made.
+//!
+//! A snapshot's id would tell that only until the snapshot expires. So each commit also sets a property of the table, which has the
+//! number of its writer's last commit.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use iceberg::TableUpdate;
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+use tamias_runtime::time::{Clock, SystemClock};
+use tamias_runtime::{Error, ErrorKind, Result};
+
+use crate::iceberg::ddl::COMMIT_MARK_PREFIX;
+use crate::iceberg::model::data_file::DataFile;
+use crate::iceberg::table::Table;
+
+/// A table keeps the marks of so many writers. Each job that starts afresh is a new one.
+const MOST_MARKS: usize = 200;
+
+/// Checkpoints hold it as JSON, so its fields keep their names.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Pending {
+    pub(super) table_uuid: String,
+    pub(super) branch: String,
+    pub(super) snapshot_id: i64,
+    /// For a job that can resume.
+    pub(super) mark: Option<Mark>,
+    pub(super) overwrites: bool,
+    /// Whether it is to be committed. An overwrite is only at the end of its job.
+    pub(super) is_due: bool,
+    /// The files of each checkpoint. Only an overwrite has those of several.
+    pub(super) checkpoints: Vec<Vec<Arc<DataFile>>>,
+}
+
+/// A writer, and the number of one of its commits.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Mark {
+    writer: String,
+    number: u64,
+}
+
+impl Pending {
+    pub(super) fn files(&self) -> impl Iterator<Item = &Arc<DataFile>> {
+        self.checkpoints.iter().flatten()
+    }
+
+    pub(super) fn is_committed(&self, table: &Table) -> Result<bool> {
+        if table.state.metadata.snapshot_by_id(self.snapshot_id).is_some() {
+            return Ok(true);
+        }
+        let Some(Mark { writer, number }) = &self.mark else { return Ok(false) };
+        match last_number(table, writer) {
+            Some(last) => Ok(last >= *number),
+            None if *number == 1 => Ok(false),
+            None => Err(Error::new(
+                ErrorKind::Checkpoint,
+                format!("`{}` has lost its property `{COMMIT_MARK_PREFIX}{writer}`, which says what the job has committed", table.name),
+            )
+            .help(format!(
+                "set it to '{number}' if the table has had the snapshot {}, and otherwise to '{}'",
+                self.snapshot_id,
+                number - 1
+            ))),
+        }
+    }
+}
+
+impl Mark {
+    /// That of the `writer`'s next commit.
+    pub(super) fn next(table: &Table, writer: &str) -> Self {
+        Self { writer: writer.to_owned(), number: last_number(table, writer).unwrap_or(0) + 1 }
+    }
+
+    /// Sets the writer's property to its number and the time, and removes those that have gone unused for longest.
+    pub(super) fn updates(&self, table: &Table) -> Vec<TableUpdate> {
+        let own_key = format!("{COMMIT_MARK_PREFIX}{}", self.writer);
+        let others = table
+            .state
+            .metadata
+            .properties()
+            .iter()
+            .filter(|(key, _)| key.starts_with(COMMIT_MARK_PREFIX) && **key != own_key);
+        let time = |value: &str| value.split_once('@').and_then(|(_, time)| time.parse::<i64>().ok());
+        let newest_first = others.sorted_by_key(|(_, value)| std::cmp::Reverse(time(value)));
+        let removals = newest_first.skip(MOST_MARKS - 1).map(|(key, _)| key.clone()).collect_vec();
+
+        let own = HashMap::from([(own_key, format!("{}@{}", self.number, SystemClock.now()))]);
+        let mut updates = vec![TableUpdate::SetProperties { updates: own }];
+        if !removals.is_empty() {
+            updates.push(TableUpdate::RemoveProperties { removals });
+        }
+        updates
+    }
+}
+
+fn last_number(table: &Table, writer: &str) -> Option<u64> {
+    table.state.property(&format!("{COMMIT_MARK_PREFIX}{writer}"))?.split('@').next()?.parse().ok()
+}
