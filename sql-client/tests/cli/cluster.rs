@@ -233,6 +233,8 @@ fn what_flink_would_ignore_is_refused_before_flink_is_looked_for() {
         ),
         (read("'path' = 'in', 'format' = 'canal-json', 'canal-json.zero-date-as-null' = 'true'", ""), "the option `canal-json.zero-date-as-null`"),
         (read("'path' = 'in/*.csv', 'format' = 'csv'", ""), "the glob `in/*.csv`"),
+        (read("'path' = 's3://b/*.csv', 'format' = 'csv'", ""), "the glob `s3://b/*.csv`"),
+        (read("'path' = 's3a://b/in', 'format' = 'csv'", ""), "FLINK_HOME is not set"),
         (read("'format' = 'csv'", "/*+ OPTIONS('path' = 'in') */"), "this `path` in an OPTIONS hint"),
         (read("'path' = '${env:UNSET}', 'format' = 'csv'", ""), "the environment variable `UNSET`"),
         (

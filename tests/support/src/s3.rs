@@ -20,6 +20,9 @@ pub const ACCESS_KEY: &str = "GK0123456789abcdef01234567";
 /// The secret of [`ACCESS_KEY`].
 pub const SECRET_KEY: &str = "5ec2e75ec2e75ec2e75ec2e75ec2e75ec2e75ec2e75ec2e75ec2e75ec2e75ec2";
 
+/// Where MinIO keeps its multipart uploads, within the server's folder.
+const MINIO_UPLOADS: &str = "data/.minio.sys/multipart";
+
 /// A server, which is killed when this is dropped.
 pub struct Server {
     port: u16,
@@ -117,7 +120,14 @@ impl Server {
 
     /// How many multipart uploads MinIO has that are neither completed nor aborted.
     pub fn open_uploads(&self) -> usize {
-        objects_within(&self.folder.path().join("data/.minio.sys/multipart")).len()
+        objects_within(&self.folder.path().join(MINIO_UPLOADS)).len()
+    }
+
+    /// Has MinIO lose those uploads, as it does once they are stale.
+    pub fn expire_uploads(&self) {
+        for upload in fs::read_dir(self.folder.path().join(MINIO_UPLOADS)).unwrap() {
+            fs::remove_dir_all(upload.unwrap().path()).unwrap();
+        }
     }
 
     fn stopped() -> Self {

@@ -518,6 +518,26 @@ fn a_job_with_checkpoints_on_s3_comes_back_after_a_kill() {
     site.until_total_is(3);
 }
 
+#[test]
+#[ignore = "needs MinIO"]
+fn jobs_that_share_a_table_on_s3_come_back_after_a_kill_with_the_servers_keys() {
+    let bucket = s3::Server::minio();
+    let keys: Vec<String> = bucket.options().iter().map(|option| format!("-D{option}")).collect();
+    let options: Vec<&str> = keys.iter().map(String::as_str).chain([OPEN, OFTEN]).collect();
+    let lake = "CREATE TABLE lake (n INT) WITH ('connector' = 'filesystem', 'path' = 's3://state/lake', 'format' = 'csv',
+        'source.monitor-interval' = '20 ms');";
+    let site = Site::new();
+    site.feed(1);
+    let server = site.serve_with(&options);
+    server.start_job(&format!("{TABLES} {lake} INSERT INTO lake SELECT n FROM numbers;"));
+    server.start_job(&format!("{TABLES} {lake} INSERT INTO totals SELECT SUM(n) FROM lake;"));
+    site.until_total_is(1);
+    server.process.kill();
+    site.feed(2);
+    let _server = site.serve_with(&options);
+    site.until_total_is(3);
+}
+
 /// `tests/fixtures/server-1/README.md` says how the folder was made.
 #[test]
 fn a_folder_of_format_1_opens_whole() {

@@ -8,6 +8,7 @@ use std::time::Duration;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use tamias_test_support::proxy::Fate;
+use tamias_test_support::s3::Server;
 use tamias_test_support::{Running, wait_until};
 
 use super::{CHECKPOINTS, Site, WATCHED, is_completion, lines, partitioned};
@@ -171,24 +172,46 @@ fn without_checkpoints_the_next_job_on_the_machine_aborts_the_uploads_of_a_dead_
 }
 
 #[test]
-#[ignore = "needs MinIO"]
-fn an_overwrite_holds_its_uploads_across_a_kill_and_shows_them_at_its_end() {
-    let site = Site::new();
+#[ignore = "needs MinIO and Garage"]
+fn an_overwrite_holds_its_uploads_across_kills_and_shows_them_at_its_end() {
     let t = partitioned();
-    site.rows(&format!("{t} INSERT INTO t VALUES (-1, 0)"));
     let script = format!(
         "{CHECKPOINTS} {t} CREATE TABLE slow (n BIGINT) WITH ('connector' = 'datagen', 'rows-per-second' = '15',
            'fields.n.kind' = 'sequence', 'fields.n.start' = '0', 'fields.n.end' = '39');
          INSERT OVERWRITE t SELECT n, 0 FROM slow"
     );
-    let mut parts = 0;
-    assert!(site.kill_at(&script, Fate::AnswerLost, move |request| {
-        parts += usize::from(request.contains("partNumber="));
-        parts == 2
-    }));
-    assert_eq!((site.server.open_uploads(), site.numbers_in_t()), (2, lines(-1..0)));
-    assert!(site.run(&script).1.contains("resumes from"));
-    assert_eq!(site.numbers_in_t(), lines(0..40));
+    for server in [Server::minio, Server::garage] {
+        let site = Site::on(server());
+        site.rows(&format!("{t} INSERT INTO t VALUES (-1, 0)"));
+        let mut parts = 0;
+        assert!(site.kill_at(&script, Fate::AnswerLost, move |request| {
+            parts += usize::from(request.contains("partNumber="));
+            parts == 2
+        }));
+        assert_eq!(site.numbers_in_t(), lines(-1..0));
+
+        site.proxy.take_exchanges();
+        assert!(site.kill_at(&script, Fate::AnswerLost, is_completion));
+        let aborts =
+            site.proxy.take_exchanges().into_iter().filter(|exchange| exchange.request.starts_with("DELETE"));
+        assert_eq!(aborts.count(), 1);
+        let (_, said) = site.run(&script);
+        assert!(!said.contains("warning"), "{said}");
+        assert_eq!(site.numbers_in_t(), lines(0..40));
+    }
+}
+
+#[test]
+#[ignore = "needs MinIO"]
+fn an_upload_that_the_store_has_lost_is_named_and_its_overwrite_deletes_nothing() {
+    let site = Site::new();
+    site.rows(&format!("{} INSERT INTO t VALUES (1, 0)", partitioned()));
+    let script = format!("{CHECKPOINTS} {} INSERT OVERWRITE t VALUES (2, 0)", partitioned());
+    assert!(site.kill_at(&script, Fate::Dropped, is_completion));
+    site.server.expire_uploads();
+    let (_, said) = site.run(&script);
+    assert!(said.contains("`s3://state/t/p=0/part-") && said.contains("its rows are lost"), "{said}");
+    assert_eq!(site.numbers_in_t(), lines(1..2));
     site.assert_tidy();
 }
 
