@@ -53,7 +53,9 @@ impl NewSnapshot<'_> {
         let retention = match table.state.refs.get(branch) {
             Some(head) if head.is_branch() => head.retention.clone(),
             Some(_) => {
-                return Err(Error::invalid_option(format!("`{branch}` is a tag, so it cannot be written to")));
+                return Err(Error::invalid_option(format!(
+                    "`{branch}` is a tag, so it cannot be written to"
+                )));
             }
             None => SnapshotRetention::branch(None, None, None),
         };

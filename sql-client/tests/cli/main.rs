@@ -13,6 +13,8 @@ mod edits;
 #[cfg(unix)]
 mod elasticsearch;
 mod functions;
+#[cfg(unix)]
+mod iceberg;
 mod jdbc;
 mod kafka;
 #[cfg(unix)]

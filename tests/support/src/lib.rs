@@ -9,6 +9,8 @@ pub mod database;
 #[cfg(all(unix, feature = "flink"))]
 pub mod flink;
 pub mod functions;
+#[cfg(unix)]
+pub mod iceberg;
 #[cfg(all(unix, feature = "kafka"))]
 pub mod kafka;
 #[cfg(all(unix, feature = "opensearch"))]

@@ -187,7 +187,7 @@ fn write_partition_value(out: &mut RecordWriter, value: &Value, ty: &PrimitiveTy
         (Literal::Int128(value), &PrimitiveType::Decimal { precision, .. }) => {
             out.fixed(&value.to_be_bytes()[16 - decimal_size(precision)..]);
         }
-        (_, PrimitiveType::String | PrimitiveType::Binary) => out.bytes(&value.0),
+        (_, PrimitiveType::String | PrimitiveType::Binary | PrimitiveType::Fixed(_)) => out.bytes(&value.0),
         _ => out.fixed(&value.0),
     }
     Some(())
@@ -254,8 +254,8 @@ fn avro_type(ty: &PrimitiveType, field_id: i32) -> Json {
             "logicalType": "decimal", "precision": precision, "scale": scale,
         }),
         PrimitiveType::Uuid => json!({ "type": "fixed", "name": name, "size": 16, "logicalType": "uuid" }),
-        PrimitiveType::Fixed(size) => json!({ "type": "fixed", "name": name, "size": size }),
-        PrimitiveType::Binary => json!("bytes"),
+        // Iceberg's own library expects a length before a `fixed` here, which Avro does not have. All readers agree on `bytes`.
+        PrimitiveType::Binary | PrimitiveType::Fixed(_) => json!("bytes"),
         // The others are called the same in both.
         _ => json!(ty.to_string()),
     }

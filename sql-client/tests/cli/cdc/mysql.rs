@@ -1,5 +1,6 @@
 //! What only MySQL and MariaDB have: their logs' forms, replicas, and the mistakes in their settings.
 
+use tamias_test_support::iceberg::other_engine;
 use tamias_test_support::database::{Engine, PASSWORD, Server, USER};
 use tamias_test_support::{Running, wait_until};
 
@@ -290,6 +291,25 @@ fn the_example_runs_under_its_name_and_shows_its_progress_on_mysql() {
             && has("tamias_source_lag_seconds", " 0")
     });
     assert_eq!(changes(&job.stop()).len(), 4);
+}
+
+#[test]
+#[ignore = "needs MySQL and DuckDB"]
+fn the_example_keeps_a_table_of_iceberg_equal_to_one_on_mysql() {
+    let db = Db::new(Engine::MySql);
+    db.execute(include_str!("../../../../examples/data/ods_mysql_ingress.mysql.sql"));
+    let table = db.folder.path().join("warehouse/shop/orders");
+    let run_until = |expected: &[&str]| {
+        let mut command = crate::command(&["-f", "examples/mysql_to_iceberg.sql"]);
+        command.envs([("MYSQL_HOST", "127.0.0.1"), ("MYSQL_USER", "capture"), ("MYSQL_PASSWORD", "Change-me-1")]);
+        let mut job = Running::start(command.env("MYSQL_PORT", db.server().port.to_string()).env("LAKE", db.folder.path()));
+        job.until_it_says("job `OrdersToLake` started");
+        job.until(|| other_engine(&["duckdb", table.to_str().unwrap()]) == expected);
+        job.stop();
+    };
+    run_until(&["1,ann,placed,12.50", "2,bo,placed,7.00"]);
+    db.execute("UPDATE shop.orders SET status = 'paid' WHERE id = 1; DELETE FROM shop.orders WHERE id = 2");
+    run_until(&["1,ann,paid,12.50"]);
 }
 
 #[test]
