@@ -163,6 +163,10 @@ impl Storage for Bucket {
             if key != Key::ROOT {
                 match store.head(&key).await {
                     Err(object_store::Error::NotFound { .. }) => {}
+                    // The refusal of a HEAD has no body. That of a listing says what is wrong.
+                    Err(refusal) if !faults::may_pass(&refusal) => {
+                        return store.list(Some(&key)).try_next().await.and(Err(refusal));
+                    }
                     object => return object.map(|object| Some(info_of(&object))),
                 }
             }

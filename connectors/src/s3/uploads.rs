@@ -20,8 +20,8 @@ use super::faults;
 
 /// How long the signature of a request holds. It allows for a clock that is wrong by as much as other requests may be.
 const SIGNATURE_LIFE: Duration = Duration::from_mins(15);
-/// How often a listing of uploads is repeated, in place of the retries that the client makes of its own requests.
-const LISTING_RETRIES: u32 = 5;
+/// How long a listing of uploads is tried, in place of the retries that the client makes of its own requests.
+const LISTING_PATIENCE: Duration = Duration::from_secs(2);
 
 impl ObjectStorage for Bucket {
     fn list_objects(&self, folder: &Path, start: &str) -> io::Result<Vec<(PathBuf, Info)>> {
@@ -113,13 +113,14 @@ impl ObjectStorage for Bucket {
         let xml = self.ask(path, |store, key| {
             let client = client.clone();
             async move {
-                let mut retries = 0;
+                let start = Instant::now();
                 loop {
                     match list_uploads(&store, &client, &key).await {
-                        Err(error) if retries < LISTING_RETRIES && faults::may_pass(&error) => retries += 1,
+                        Err(error) if start.elapsed() < LISTING_PATIENCE && faults::may_pass(&error) => {
+                            tokio::time::sleep(FIRST_BACKOFF + start.elapsed()).await;
+                        }
                         listed => return listed,
                     }
-                    tokio::time::sleep(FIRST_BACKOFF * retries).await;
                 }
             }
         })?;

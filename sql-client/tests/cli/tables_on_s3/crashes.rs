@@ -104,7 +104,7 @@ fn random_kills_and_restarts_of_the_server_leave_each_row_once() {
             std::thread::sleep(Duration::from_millis(rng.random_range(0..80)));
         }
         if kill % 5 == 0 {
-            // MinIO itself loses an upload if it dies while it completes that.
+            // What a store keeps of an upload that it was completing when it died is not in the sink's hands.
             site.proxy.set_rule(|request| if is_completion(request) { Fate::Dropped } else { Fate::Served });
             site.proxy.drain();
             site.server.restart_minio();

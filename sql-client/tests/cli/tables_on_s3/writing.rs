@@ -1,5 +1,6 @@
 //! What a job that runs undisturbed leaves in a bucket.
 
+use tamias_test_support::proxy::Fate;
 use tamias_test_support::s3::Server;
 
 use super::{BATCH, Site, WATCHED, lines, partitioned, table};
@@ -95,6 +96,21 @@ fn a_bounded_job_that_fails_leaves_nothing() {
 
 #[test]
 #[ignore = "needs MinIO"]
+fn a_job_that_is_cancelled_while_it_waits_for_the_store_aborts_its_uploads() {
+    let site = Site::new();
+    site.proxy
+        .set_rule(|request| if request.contains("partNumber=") { Fate::Throttled } else { Fate::Served });
+    let mut job = site.start(&format!("{} INSERT INTO t VALUES (1, 1)", partitioned()));
+    job.until(|| site.server.open_uploads() == 1);
+    job.signal("TERM");
+    let (status, said) = job.finish();
+    assert!(status != Some(0) && said.contains("was cancelled"), "{said}");
+    assert_eq!(site.server.objects(), [""; 0]);
+    site.assert_tidy();
+}
+
+#[test]
+#[ignore = "needs MinIO"]
 fn what_is_wrong_with_a_table_is_said_at_the_start() {
     let site = Site::new();
     let t = table("t", "(n BIGINT)", "'format' = 'csv'");
@@ -110,6 +126,7 @@ fn what_is_wrong_with_a_table_is_said_at_the_start() {
         (&object, insert, "is a file"),
         ("state/", "INSERT OVERWRITE t VALUES (1)", "would delete every file in `s3://state`"),
         ("state/t", "SET 's3.secret-key' = 'wrong'; SELECT * FROM t", "check `s3.access-key`"),
+        ("state/t", "SET 's3.secret-key' = 'wrong'; INSERT INTO t VALUES (1)", "check `s3.access-key`"),
         ("state/t", "SET 's3.entropy.key' = 'e'; SELECT * FROM t", "the option `s3.entropy.key`"),
     ];
     for (path, statement, expected) in cases {
