@@ -6,6 +6,8 @@ pub use crate::document::Document;
 pub use crate::format::cluster::translate_formats;
 #[cfg(feature = "fuzzing")]
 pub use crate::format::invariants::{check_avro, check_decoder};
+#[cfg(feature = "fuzzing")]
+pub use crate::iceberg::model::invariants::check_manifest;
 pub use crate::print::{PrintTarget, print_to};
 
 /// Folders that may be in a bucket.

@@ -12,7 +12,7 @@ mod catalog;
 mod ddl;
 mod files;
 mod maintenance;
-mod model;
+pub(crate) mod model;
 mod options;
 mod sink;
 mod snapshot;

@@ -92,16 +92,13 @@ impl NewSnapshot<'_> {
             .with_schema_id(metadata.current_schema_id())
             .build();
         let reference = SnapshotReference::new(self.id, retention);
-        let change = Change {
-            requirements: vec![TableRequirement::RefSnapshotIdMatch {
-                r#ref: branch.clone(),
-                snapshot_id: head,
-            }],
-            updates: vec![
+        let change = Change::new(
+            vec![TableRequirement::RefSnapshotIdMatch { r#ref: branch.clone(), snapshot_id: head }],
+            vec![
                 TableUpdate::AddSnapshot { snapshot },
                 TableUpdate::SetSnapshotRef { ref_name: branch.clone(), reference },
             ],
-        };
+        );
         Ok(Proposal { change, own_files })
     }
 
@@ -132,9 +129,7 @@ impl NewSnapshot<'_> {
         let removed: HashSet<&str> = self.removed.iter().map(|file| file.path.as_str()).collect();
         let is_removed = |entry: &Entry| entry.is_live() && removed.contains(entry.file.path.as_str());
 
-        // One of format version 1 may lack the counts that a list of version 2 must have.
-        let is_due =
-            |manifest: &ManifestFile| (merges && is_small(manifest)) || manifest.added_rows_count.is_none();
+        let is_due = |manifest: &ManifestFile| (merges && is_small(manifest)) || lacks_counts(manifest);
         let (candidates, mut kept): (Vec<_>, Vec<_>) =
             manifests.into_iter().partition(|manifest| is_due(manifest) || !removed.is_empty());
         let contents = in_parallel(&candidates, |manifest| table.entries(manifest))?;
@@ -251,6 +246,13 @@ impl NewSnapshot<'_> {
         }
         Summary { operation: self.operation.clone(), additional_properties: properties }
     }
+}
+
+/// A manifest of format version 1 may lack the counts that a list of version 2 must have.
+fn lacks_counts(manifest: &ManifestFile) -> bool {
+    [manifest.added_files_count, manifest.existing_files_count, manifest.deleted_files_count].contains(&None)
+        || [manifest.added_rows_count, manifest.existing_rows_count, manifest.deleted_rows_count]
+            .contains(&None)
 }
 
 /// The range of one partition field over `entries`.

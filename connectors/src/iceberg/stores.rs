@@ -1,13 +1,14 @@
 //! Finding the files that a table's metadata names, on the local disk or in buckets.
 
 use std::collections::HashMap;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 use tamias_runtime::connector::CancelToken;
 use tamias_runtime::internal::ErrorExt;
-use tamias_runtime::internal::storage::Location;
+use tamias_runtime::internal::storage::{Location, Storage};
 use tamias_runtime::options::Options;
 use tamias_runtime::{Error, Result};
 
@@ -52,6 +53,20 @@ impl Stores {
 /// All the bytes of a file of metadata.
 pub(super) fn read(file: &Location) -> Result<Vec<u8>> {
     file.read().map_err(|cause| cannot_read(file, &cause))
+}
+
+/// Deletes files, with any checksums of theirs.
+pub(super) fn delete_files(storage: &dyn Storage, mut paths: Vec<PathBuf>) -> Result<()> {
+    if storage.is_local() {
+        let checksums: Vec<PathBuf> = paths.iter().map(|path| checksum_of(path)).collect();
+        paths.extend(checksums);
+    }
+    storage.delete_objects(&paths)
+}
+
+/// The hidden file in which Hadoop keeps the checksum of a local one. It must not outlive that file's content.
+pub(super) fn checksum_of(file: &Path) -> PathBuf {
+    file.with_file_name(format!(".{}.crc", file.file_name().unwrap_or_default().display()))
 }
 
 pub(super) fn cannot_read(file: &Location, cause: &std::io::Error) -> Error {

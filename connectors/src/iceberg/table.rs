@@ -28,6 +28,8 @@ pub(super) struct Table {
     pub(super) name: TableName,
     pub(super) state: TableState,
     pub(super) cancel: CancelToken,
+    /// See [`Change::deletes_old_metadata`].
+    pub(super) deletes_old_metadata: bool,
     loaded_at: Instant,
     /// The entries of the manifests that [`live_files`](Self::live_files) read last, by their paths.
     known_manifests: Arc<Mutex<HashMap<String, Arc<[Entry]>>>>,
@@ -52,6 +54,7 @@ impl Table {
             name: name.clone(),
             state,
             cancel: cancel.clone(),
+            deletes_old_metadata: false,
             loaded_at: Instant::now(),
             known_manifests: Arc::default(),
         }))
@@ -184,6 +187,7 @@ impl Table {
                 }
                 Err(error) => return Err(error),
             };
+            let change = Change { deletes_old_metadata: self.deletes_old_metadata, ..change };
             match self.catalog.commit(&self.name, &self.state, change)? {
                 Outcome::Committed(state) => {
                     self.state = state;

@@ -188,11 +188,18 @@ impl Catalog for RehearsedCatalog {
         Ok(())
     }
 
+    fn takes_unknown_databases(&self) -> bool {
+        self.real.takes_unknown_databases()
+    }
+
     fn preview_table(&self, database: &str, name: &str, object: CatalogObject) -> Result<CatalogObject> {
         self.real.preview_table(database, name, object)
     }
 
     fn create_table(&self, database: &str, name: &str, object: CatalogObject) -> Result<()> {
+        if self.get_database(database)?.is_none() {
+            self.create_database(database, CatalogDatabase::default())?;
+        }
         self.set_table(database, name, Some(object))
     }
 

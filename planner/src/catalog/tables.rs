@@ -56,7 +56,13 @@ impl CatalogManager {
             self.temporary_objects.get(&id).cloned()
         } else {
             self.expect_table(target)?;
-            self.check_database(&id.path).map_err(|error| error.at(target.name.span()))?;
+            if !self
+                .registry
+                .find(&id.path.catalog)
+                .is_some_and(|found| found.catalog.takes_unknown_databases())
+            {
+                self.check_database(&id.path).map_err(|error| error.at(target.name.span()))?;
+            }
             self.find_permanent(&id)?
         };
         match existing {

@@ -60,6 +60,11 @@ pub trait Catalog: Send + Sync {
         Err(refusal("dropping a database"))
     }
 
+    /// Whether [`create_table`](Self::create_table) may be given a database that does not exist, and then makes it or fails by itself.
+    fn takes_unknown_databases(&self) -> bool {
+        false
+    }
+
     /// Adds a table or a view, or fails if its name is taken.
     fn create_table(&self, _database: &str, _name: &str, _object: CatalogObject) -> Result<()> {
         Err(refusal("creating a table or a view"))

@@ -107,7 +107,7 @@ impl Drop for Proxy {
 }
 
 impl Shared {
-    /// Handles one request. Each answer closes its connection, which also shows where the answer ends.
+    /// Handles one request. Each answer closes its connection.
     fn relay(&self, mut client: TcpStream) -> io::Result<()> {
         let (head, body) = read_request(&client)?;
         let request = head.split(" HTTP/").next().unwrap_or_default().to_owned();
@@ -119,8 +119,7 @@ impl Shared {
         }
         let mut server = TcpStream::connect(("127.0.0.1", self.server_port))?;
         server.write_all(&[head.as_bytes(), b"Connection: close\r\n\r\n", &body].concat())?;
-        let mut answer = Vec::new();
-        server.read_to_end(&mut answer)?;
+        let answer = read_answer(server, &request)?;
         let head_size = answer.windows(4).position(|bytes| bytes == b"\r\n\r\n").map_or(0, |at| at + 4);
         let answer_size = answer.len() - head_size;
         self.exchanges.lock().unwrap().push(Exchange { request, answer_size });
@@ -149,6 +148,30 @@ fn read_request(client: &TcpStream) -> io::Result<(String, Vec<u8>)> {
             body.resize(size.trim().parse().unwrap(), 0);
         }
         head += &line;
+    }
+}
+
+/// A whole answer. Some servers leave the connection open after it, although they were asked to close it.
+fn read_answer(mut server: TcpStream, request: &str) -> io::Result<Vec<u8>> {
+    let mut answer = Vec::new();
+    let mut buffer = vec![0; 64 << 10];
+    loop {
+        let size = server.read(&mut buffer)?;
+        answer.extend(&buffer[..size]);
+        let head_size = answer.windows(4).position(|bytes| bytes == b"\r\n\r\n").map_or(0, |at| at + 4);
+        let head = String::from_utf8_lossy(&answer[..head_size]).to_ascii_lowercase();
+        let is_whole = match head
+            .lines()
+            .find_map(|line| line.strip_prefix("content-length: ")?.parse::<usize>().ok())
+        {
+            _ if head.is_empty() => false,
+            _ if request.starts_with("HEAD") || head.starts_with("http/1.1 204") => true,
+            Some(length) => answer.len() >= head_size + length,
+            None => answer.ends_with(b"\r\n0\r\n\r\n"),
+        };
+        if size == 0 || is_whole {
+            return Ok(answer);
+        }
     }
 }
 

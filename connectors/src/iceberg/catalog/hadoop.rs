@@ -4,7 +4,6 @@
 //! `version-hint.text` spares a reader the listing, and may be behind.
 
 use std::io::Read;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -20,7 +19,7 @@ use super::state::VersionFile;
 use super::{Change, Outcome, Properties, TableCatalog, TableName, TableState};
 use crate::iceberg::options::catalog::CatalogOptions;
 use crate::iceberg::options::write::DELETES_OLD_METADATA;
-use crate::iceberg::stores::{Stores, cannot_read, damaged, read};
+use crate::iceberg::stores::{Stores, cannot_read, checksum_of, damaged, delete_files, read};
 
 const HINT: &str = "metadata/version-hint.text";
 const PLAIN: &str = ".metadata.json";
@@ -71,8 +70,8 @@ impl HadoopCatalog {
         self.check_conditional_puts(folder)?;
         let json = in_order(json!(metadata));
         let bytes = json.to_string().into_bytes();
-        let file = folder.join(format!("metadata/v{number}{PLAIN}"));
-        if folder.join(format!("metadata/v{number}{COMPRESSED}")).info_if_there()?.is_some() {
+        let file = version_file(folder, number, PLAIN);
+        if version_file(folder, number, COMPRESSED).info_if_there()?.is_some() {
             return Ok(None);
         }
         // If the store's answer was lost, the file that is in the way is this one.
@@ -160,16 +159,18 @@ impl TableCatalog for HadoopCatalog {
     }
 
     fn load(&self, name: &TableName, known: Option<&TableState>) -> Result<Option<TableState>> {
-        if let Some(state) = known
-            && let Some(version) = &state.version
-            && find_version(&version.folder, version.number + 1)?.is_none()
-            && version.is_unchanged()?
-        {
-            return Ok(Some(state.clone()));
-        }
         let folder = self.folder(name)?;
         loop {
             let Some(version) = newest_version(&folder)? else { return Ok(None) };
+            let is_known = |state: &&TableState| {
+                state
+                    .version
+                    .as_ref()
+                    .is_some_and(|own| (own.number, own.info) == (version.number, version.info))
+            };
+            if let Some(state) = known.filter(is_known) {
+                return Ok(Some(state.clone()));
+            }
             match self.read(version.clone()) {
                 // Writers that delete their old metadata have gone past it meanwhile.
                 Err(error) if error.kind() == ErrorKind::Io && !version.is_unchanged()? => {}
@@ -217,10 +218,16 @@ impl TableCatalog for HadoopCatalog {
             return Ok(Outcome::Unknown(Error::new(ErrorKind::Io, message)));
         }
         write_hint(&version.folder, version.number + 1)?;
-        if state.property(DELETES_OLD_METADATA).is_some_and(|value| value.eq_ignore_ascii_case("true")) {
-            for old in &built.expired_metadata_logs {
-                state.delete([&old.metadata_file])?;
-            }
+        let by_property =
+            state.property(DELETES_OLD_METADATA).map(|value| value.eq_ignore_ascii_case("true"));
+        let unlogged = built
+            .expired_metadata_logs
+            .last()
+            .and_then(|old| number_of(old.metadata_file.rsplit('/').next()?));
+        if let Some(last) = unlogged
+            && by_property.unwrap_or(change.deletes_old_metadata)
+        {
+            delete_versions(&version.folder, last.min(version.number.saturating_sub(1)))?;
         }
         Ok(Outcome::Committed(state))
     }
@@ -266,8 +273,7 @@ fn newest_version(folder: &Location) -> Result<Option<VersionFile>> {
     if !is_folder(&metadata)? {
         return Ok(None);
     }
-    let number_of = |name: &String| name.strip_prefix('v')?.split_once('.')?.0.parse::<u64>().ok();
-    for number in visible_names(&metadata)?.iter().filter_map(number_of).sorted().rev() {
+    for number in visible_names(&metadata)?.iter().filter_map(|name| number_of(name)).sorted().rev() {
         if let Some(newest) = find_version(folder, number)? {
             return Ok(Some(newest));
         }
@@ -277,12 +283,36 @@ fn newest_version(folder: &Location) -> Result<Option<VersionFile>> {
 
 fn find_version(folder: &Location, number: u64) -> Result<Option<VersionFile>> {
     for suffix in [PLAIN, COMPRESSED] {
-        let file = folder.join(format!("metadata/v{number}{suffix}"));
+        let file = version_file(folder, number, suffix);
         if let Some(info) = file.info_if_there()? {
             return Ok(Some(VersionFile { folder: folder.clone(), number, file, info }));
         }
     }
     Ok(None)
+}
+
+/// The version that a file of metadata is, by its name.
+fn number_of(name: &str) -> Option<u64> {
+    name.strip_prefix('v')?.split_once('.')?.0.parse().ok()
+}
+
+/// Deletes the versions up to `last`, from the oldest on. One that stayed while its successor went would seem to be the newest.
+fn delete_versions(folder: &Location, last: u64) -> Result<()> {
+    let numbers = match find_version(folder, last.saturating_sub(1))? {
+        None => vec![last],
+        Some(_) => {
+            visible_names(&folder.join("metadata"))?.iter().filter_map(|name| number_of(name)).collect()
+        }
+    };
+    for number in numbers.into_iter().filter(|number| *number <= last).sorted() {
+        let files = [PLAIN, COMPRESSED].map(|suffix| version_file(folder, number, suffix).path().to_owned());
+        delete_files(folder.storage(), files.into())?;
+    }
+    Ok(())
+}
+
+fn version_file(folder: &Location, number: u64, suffix: &str) -> Location {
+    folder.join(format!("metadata/v{number}{suffix}"))
 }
 
 fn write_hint(folder: &Location, number: u64) -> Result<()> {
@@ -295,11 +325,6 @@ fn write_hint(folder: &Location, number: u64) -> Result<()> {
     durable::write(staged.path(), number.to_string().as_bytes())?;
     durable::remove(&checksum_of(hint.path()))?;
     durable::rename(staged.path(), hint.path())
-}
-
-/// The hidden file in which Hadoop keeps the checksum of a local one. It must not outlive that file's content.
-pub(super) fn checksum_of(file: &Path) -> PathBuf {
-    file.with_file_name(format!(".{}.crc", file.file_name().unwrap_or_default().display()))
 }
 
 /// The crate writes these lists in any order, and some readers take the last entry for the newest.

@@ -60,6 +60,8 @@ pub(super) struct Change {
     /// What must still be as it was. A catalog may ask for more.
     pub(super) requirements: Vec<TableRequirement>,
     pub(super) updates: Vec<TableUpdate>,
+    /// Whether a catalog that writes the files of metadata itself deletes the old ones, unless the table's properties say.
+    pub(super) deletes_old_metadata: bool,
 }
 
 pub(super) enum Outcome {
@@ -78,6 +80,12 @@ pub(super) fn open(options: &CatalogOptions, cancel: Option<&CancelToken>) -> Re
         }
         CatalogKind::Rest { uri } => Arc::new(rest::RestCatalog::new(uri, options, cancel)?),
     })
+}
+
+impl Change {
+    pub(super) fn new(requirements: Vec<TableRequirement>, updates: Vec<TableUpdate>) -> Self {
+        Self { requirements, updates, deletes_old_metadata: false }
+    }
 }
 
 impl TableName {

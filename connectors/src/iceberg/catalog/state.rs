@@ -1,6 +1,7 @@
 //! One version of a table's metadata, with the means to reach its files.
 
 use std::collections::BTreeMap;
+use std::path::Component;
 use std::sync::Arc;
 
 use iceberg::spec::{MAIN_BRANCH, SnapshotRef, SnapshotReference, SnapshotRetention, TableMetadata};
@@ -9,7 +10,7 @@ use serde_json::Value as Json;
 use tamias_runtime::internal::storage::{Info, Location};
 use tamias_runtime::{Error, Result};
 
-use crate::iceberg::stores::{Stores, damaged};
+use crate::iceberg::stores::{Stores, damaged, delete_files};
 
 /// Cloning is cheap.
 #[derive(Clone)]
@@ -100,16 +101,11 @@ impl TableState {
     pub(crate) fn delete(&self, uris: impl IntoIterator<Item = impl AsRef<str>>) -> Result<()> {
         let files: Vec<Location> =
             uris.into_iter().map(|uri| self.locate(uri.as_ref())).collect::<Result<_>>()?;
-        let is_plain =
-            |file: &&Location| file.path().components().all(|part| part != std::path::Component::ParentDir);
+        let is_plain = |file: &&Location| file.path().components().all(|part| part != Component::ParentDir);
         for kind in ["data", "metadata"] {
             let folder = self.locate(&self.folder_for(kind))?;
             let within = files.iter().filter(is_plain).filter(|file| file.path().starts_with(folder.path()));
-            let mut paths: Vec<_> = within.map(|file| file.path().to_owned()).collect();
-            if folder.storage().is_local() {
-                paths.extend(paths.iter().map(|path| super::hadoop::checksum_of(path)).collect::<Vec<_>>());
-            }
-            folder.storage().delete_objects(&paths)?;
+            delete_files(folder.storage(), within.map(|file| file.path().to_owned()).collect())?;
         }
         Ok(())
     }

@@ -20,8 +20,8 @@ use super::COMMENT;
 use crate::iceberg::catalog::{Properties, TableName};
 use crate::iceberg::model::types::{iceberg_field, sql_type};
 use crate::iceberg::options::catalog::{CatalogOptions, is_catalog_key};
-use crate::iceberg::options::write::CODEC_PROPERTY;
-use crate::iceberg::options::{SOURCE_CATALOG, check_table_options};
+use crate::iceberg::options::write::{CODEC_PROPERTY, DELETES_OLD_METADATA};
+use crate::iceberg::options::{SOURCE_CATALOG, check_table_options, maintenance};
 
 /// What the properties start with by which jobs know what they have committed.
 pub(crate) const COMMIT_MARK_PREFIX: &str = "tamias.committed.";
@@ -109,6 +109,10 @@ impl Design {
                 .help("set 'format-version' = '2', or leave it out"));
         }
         let location = properties.remove(LOCATION);
+        // A REST catalog deletes the old files of metadata only if the table says so.
+        if self.options.get(&maintenance::ENABLED)? {
+            properties.entry(DELETES_OLD_METADATA.to_owned()).or_insert_with(|| "true".to_owned());
+        }
 
         let mut last_id = 0;
         let fields = (0..self.columns.len()).map(|index| self.new_field(index, &mut last_id).map(Arc::new));

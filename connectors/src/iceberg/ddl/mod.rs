@@ -174,6 +174,11 @@ impl Catalog for IcebergCatalog {
         self.tables.drop_database(name)
     }
 
+    /// As in Flink, a `hadoop` catalog makes a database's folder with its first table.
+    fn takes_unknown_databases(&self) -> bool {
+        true
+    }
+
     fn preview_table(&self, database: &str, name: &str, object: CatalogObject) -> Result<CatalogObject> {
         let name = TableName::new(database, name);
         let definition: CatalogTable =

@@ -14,7 +14,6 @@ use tamias_runtime::time::{Clock, SystemClock};
 use super::TaskContext;
 use crate::iceberg::catalog::{Change, TableState};
 use crate::iceberg::options::maintenance::{FIVE_DAYS, Retention};
-use crate::iceberg::options::write::DELETES_OLD_METADATA;
 use crate::iceberg::stores::in_parallel;
 use crate::iceberg::table::{Proposal, Table};
 
@@ -59,21 +58,13 @@ pub(super) fn run(
                 statistics.push(file.statistics_path.clone());
             }
         }
-        if state.property(DELETES_OLD_METADATA).is_none() {
-            updates.push(TableUpdate::SetProperties {
-                updates: [(DELETES_OLD_METADATA.to_owned(), "true".to_owned())].into(),
-            });
-        }
         // A branch may have been rolled back to one of these snapshots meanwhile.
         let unmoved = state.refs.iter().map(|(name, head)| TableRequirement::RefSnapshotIdMatch {
             r#ref: name.clone(),
             snapshot_id: Some(head.snapshot_id),
         });
         expired.extend(due);
-        Ok(Some(Proposal {
-            change: Change { requirements: unmoved.collect(), updates },
-            own_files: Vec::new(),
-        }))
+        Ok(Some(Proposal { change: Change::new(unmoved.collect(), updates), own_files: Vec::new() }))
     })?;
     if expired.is_empty() {
         return Ok(());

@@ -21,6 +21,9 @@ use crate::iceberg::snapshot::{NewSnapshot, new_snapshot_id};
 use crate::iceberg::stores::in_parallel;
 use crate::iceberg::table::{Proposal, Table};
 
+/// A commit that has met other writers so often is kept short from then on, so that it does not meet them again and again.
+const ATTEMPTS_WITH_FOLDING: usize = 3;
+
 type Files = Vec<Arc<DataFile>>;
 
 pub(super) struct SnapshotCommitter {
@@ -249,8 +252,8 @@ impl SnapshotMaker {
         // An equality delete reaches neither the rows of its own snapshot, nor those of another partition spec.
         let has_other_spec = manifests.iter().any(|manifest| manifest.partition_spec_id != spec_id);
         let must_fold = pending.checkpoints.len() > 1 || has_other_spec || manifests.is_empty();
-        // A commit that has met another writer is kept short, so that it does not meet it again and again.
-        if !must_fold && !(self.folds && attempt < 3) {
+        let may_fold = self.folds && attempt < ATTEMPTS_WITH_FOLDING;
+        if !must_fold && !may_fold {
             return Ok(None);
         }
         let old = if manifests.is_empty() { Vec::new() } else { table.live_files(&pending.branch)? };

@@ -79,7 +79,7 @@ impl TableSink for IcebergSink {
     }
 
     fn open(&self, write: &WriteRequest, job: &JobContext) -> Result<OpenSink> {
-        let table = open_table(&self.declaration, job)?;
+        let mut table = open_table(&self.declaration, job)?;
         table.check_writable()?;
         let mut all_options: Options = table.state.metadata.properties().iter().collect();
         all_options.extend(self.declaration.options.iter());
@@ -102,7 +102,9 @@ impl TableSink for IcebergSink {
             Ok(Box::new(Writer::new(&table, &layout, &options, write.parallelism, &temporary_folder)?) as _)
         };
         let writers = (0..write.parallelism).map(writer).collect::<Result<_>>()?;
-        let maintenance = Maintenance::new(MaintenanceOptions::new(&all_options)?, &options, job);
+        let tasks = MaintenanceOptions::new(&all_options)?;
+        table.deletes_old_metadata = tasks.expiry.is_some();
+        let maintenance = Maintenance::new(tasks, &options, job);
         let committer = SnapshotCommitter::open(table, options, maintenance, write, job)?;
         Ok(OpenSink::new(writers).with_committer(Box::new(committer)))
     }

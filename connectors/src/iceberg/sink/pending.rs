@@ -98,3 +98,21 @@ impl Mark {
 fn last_number(table: &Table, writer: &str) -> Option<u64> {
     table.state.property(&format!("{COMMIT_MARK_PREFIX}{writer}"))?.split('@').next()?.parse().ok()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// This text stands for the checkpoints that exist, so it is never edited.
+    const SAVED: &str = r#"{"table_uuid":"u","branch":"main","snapshot_id":7,"mark":{"writer":"w","number":2},"overwrites":false,
+        "is_due":true,"checkpoints":[[{"content":"equality-deletes","path":"p","format":"PARQUET",
+        "partition":{"spec_id":1,"values":["01000000",null]},"rows":3,"size":4,"column_sizes":[[1,5]],"value_counts":[[1,3]],
+        "null_counts":[[1,0]],"nan_counts":[],"lower_bounds":[[1,"61"]],"upper_bounds":[[1,"62"]],"key_metadata":null,
+        "split_offsets":[4],"equality_ids":[1],"sort_order_id":null,"referenced_data_file":null}]]}"#;
+
+    #[test]
+    fn all_that_a_checkpoint_has_saved_is_read() {
+        let pending: Pending = serde_json::from_str(SAVED).unwrap();
+        assert_eq!(serde_json::json!(pending), serde_json::from_str::<serde_json::Value>(SAVED).unwrap());
+    }
+}

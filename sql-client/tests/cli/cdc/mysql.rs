@@ -1,7 +1,7 @@
 //! What only MySQL and MariaDB have: their logs' forms, replicas, and the mistakes in their settings.
 
-use tamias_test_support::iceberg::other_engine;
 use tamias_test_support::database::{Engine, PASSWORD, Server, USER};
+use tamias_test_support::iceberg::other_engine;
 use tamias_test_support::{Running, wait_until};
 
 use super::{Db, assert_fails, changes, start, start_server, start_server_with};
@@ -301,8 +301,14 @@ fn the_example_keeps_a_table_of_iceberg_equal_to_one_on_mysql() {
     let table = db.folder.path().join("warehouse/shop/orders");
     let run_until = |expected: &[&str]| {
         let mut command = crate::command(&["-f", "examples/mysql_to_iceberg.sql"]);
-        command.envs([("MYSQL_HOST", "127.0.0.1"), ("MYSQL_USER", "capture"), ("MYSQL_PASSWORD", "Change-me-1")]);
-        let mut job = Running::start(command.env("MYSQL_PORT", db.server().port.to_string()).env("LAKE", db.folder.path()));
+        command.envs([
+            ("MYSQL_HOST", "127.0.0.1"),
+            ("MYSQL_USER", "capture"),
+            ("MYSQL_PASSWORD", "Change-me-1"),
+        ]);
+        let mut job = Running::start(
+            command.env("MYSQL_PORT", db.server().port.to_string()).env("LAKE", db.folder.path()),
+        );
         job.until_it_says("job `OrdersToLake` started");
         job.until(|| other_engine(&["duckdb", table.to_str().unwrap()]) == expected);
         job.stop();

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use rand::rngs::SmallRng;
@@ -11,7 +12,9 @@ use tamias_test_support::iceberg::RestCatalog;
 use tamias_test_support::proxy::Fate;
 use tamias_test_support::s3::{ACCESS_KEY, SECRET_KEY, Server};
 
-use super::{CHECKPOINTS, Lake, MAINTAINED, UPSERT, WATCHED, as_sql, canal, change, sorted};
+use super::{
+    CHECKPOINTS, Lake, MAINTAINED, UPSERT, WATCHED, as_sql, canal, change, files_within, rows_in, sorted,
+};
 
 /// Maintenance that runs as often as it can, and keeps little.
 const BUSY: &str = "'history.expire.min-snapshots-to-keep' = '3', 'write.metadata.previous-versions-max' = '2',
@@ -102,7 +105,7 @@ fn kill_at_random(lake: &Lake, mut disturb: impl FnMut(u64, u64)) {
     let read = |table: &str| {
         let (status, out, _) =
             crate::finish(lake.command(&format!("SELECT * FROM {table}")).spawn().unwrap());
-        if status == 0 { super::rows_in(&out) } else { Vec::new() }
+        if status == 0 { rows_in(&out) } else { Vec::new() }
     };
     jobs[0].until(|| read("log").len() >= messages.len() && read("t") == rows);
     jobs.into_iter().for_each(|job| _ = job.stop());
@@ -182,10 +185,10 @@ fn a_kill_at_each_step_of_a_commit_costs_no_row_and_repeats_none() {
         }
         // Another writer takes away the snapshot, if there was one, before the job is back.
         lake.run("INSERT INTO t /*+ OPTIONS('history.expire.min-snapshots-to-keep' = '1') */ VALUES (2, 2)");
-        // Once its last checkpoint is gone, the job has finished, and the script would be a new one.
-        if !super::files_within(&lake.path("checkpoints"))
-            .iter()
-            .any(|file| file.ends_with("_metadata") && !file.to_str().unwrap().contains("/checkpoints/."))
+        // Without this file the script has finished, and would start anew.
+        let is_unfinished =
+            |file: &PathBuf| file.extension().is_some_and(|extension| extension == "unfinished");
+        if !files_within(&lake.path("checkpoints")).iter().any(is_unfinished)
             && lake.run("SELECT * FROM t").len() == 3
         {
             continue;

@@ -43,6 +43,12 @@ fn tables_and_databases_are_listed_copied_replaced_and_dropped() {
 }
 
 #[test]
+fn a_table_makes_its_database() {
+    let lake = Lake::new();
+    assert_eq!(lake.run("USE CATALOG default_catalog; USE CATALOG lake; CREATE TABLE t (n INT); CREATE TABLE new.t (n INT); SHOW DATABASES"), ["db", "default", "new"]);
+}
+
+#[test]
 fn altered_columns_keep_their_rows_by_their_ids() {
     let lake = Lake::new();
     lake.run(
@@ -135,7 +141,10 @@ fn a_check_sees_the_real_tables_and_changes_none() {
     let lake = Lake::new();
     lake.run("CREATE TABLE old (n INT); INSERT INTO old VALUES (1)");
     let before = lake.files("");
-    let check = |sql: &str| finish(lake.command(sql).arg("--check").spawn().unwrap());
+    let check = |sql: &str| {
+        let script = lake.script(&format!("USE db; {sql}"));
+        finish(command(&["--check", "-e", &script]).current_dir(lake.path("")).spawn().unwrap())
+    };
     let (status, _, said) = check(
         "CREATE TABLE IF NOT EXISTS old (other STRING); CREATE TABLE new AS SELECT n FROM old; ALTER TABLE new ADD m INT;
          INSERT INTO new VALUES (1, 2); DROP TABLE old; CREATE TABLE old (s STRING); CREATE DATABASE more; USE more; DROP DATABASE db CASCADE",

@@ -52,12 +52,13 @@ impl Lake {
         self.folder.path().join(name)
     }
 
-    /// Runs `sql` with the catalog in use.
+    /// `sql`, with the catalog in use.
+    fn script(&self, sql: &str) -> String {
+        format!("CREATE CATALOG lake WITH ('type' = 'iceberg', {}); USE CATALOG lake; {sql}", self.options)
+    }
+
     fn bare_command(&self, sql: &str) -> Command {
-        let script = format!(
-            "CREATE CATALOG lake WITH ('type' = 'iceberg', {}); USE CATALOG lake; {sql}",
-            self.options
-        );
+        let script = self.script(sql);
         let mut command = super::command(&[
             "-e",
             &script,

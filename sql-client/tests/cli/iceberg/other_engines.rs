@@ -117,7 +117,7 @@ fn the_tables_of_pyiceberg_are_read_and_written() {
     lake.assert_fails("INSERT OVERWRITE evolved (id) VALUES (1)", "files of another partition spec");
 
     lake.run(&format!("INSERT INTO respecified /*+ OPTIONS({UPSERT}) */ VALUES (1, 'new'), (2, 'new')"));
-    lake.assert_read_by_others("respecified", "true", &["1,new", "11,old", "2,new"], 5);
+    lake.assert_read_by_others("respecified", "true", &["1,new", "11,old", "2,new"], 4);
 
     assert_eq!(lake.run("SELECT * FROM imported"), ["1,lent"]);
     lake.assert_fails("INSERT INTO imported VALUES (2, 'own')", "format version 1");

@@ -76,14 +76,25 @@ fn tables_are_made_altered_written_and_dropped_on_rest_and_pyiceberg_reads_them(
         catalog.options().into_iter().map(|(key, value)| (key.to_owned(), value.into())).collect();
     assert_eq!(other_engine(&["rest", &Value::from(for_python).to_string(), "db.t"]), rows);
     lake.assert_fails("SELECT * FROM missing", "there is no table or view `missing`");
+}
 
-    let (status, said) = Lake::without_database(&options.replace(SECRET_KEY, "a-wrong-secret"))
-        .start("CREATE TABLE u (n INT)")
-        .finish();
-    assert!(
-        status == Some(1) && said.contains("keys for SigV4") && !said.contains("a-wrong-secret"),
-        "{said}"
-    );
+/// SeaweedFS takes any signature for its catalog. MinIO has no catalog, but says whether a signature is right before it says that.
+#[test]
+#[ignore = "needs MinIO"]
+fn a_signature_is_accepted_on_s3_and_a_wrong_one_is_explained() {
+    let server = Server::minio();
+    let answer_with = |secret: &str| {
+        let lake = Lake::without_database(&format!(
+            "'catalog-type' = 'rest', 'uri' = '{}/state', 'warehouse' = 'arn:a b/c', 'rest.auth.type' = 'sigv4', 'rest.signing-name' = 's3',
+             'token' = 'also-sent', 'rest.access-key-id' = '{ACCESS_KEY}', 'rest.secret-access-key' = '{secret}'",
+            server.endpoint()
+        ));
+        lake.start("SHOW TABLES").finish().1
+    };
+    let right = answer_with(SECRET_KEY);
+    assert!(right.contains("NoSuchKey"), "{right}");
+    let wrong = answer_with("wrong");
+    assert!(wrong.contains("SignatureDoesNotMatch") && wrong.contains("keys for SigV4"), "{wrong}");
 }
 
 #[test]

@@ -3,20 +3,21 @@
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
+use itertools::Itertools;
 use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value as Json;
 use tamias_runtime::connector::CancelToken;
-use tamias_runtime::internal::options::hide_secrets;
+use tamias_runtime::internal::options::is_secret;
 use tamias_runtime::internal::{CancelTokenExt, ErrorExt};
 use tamias_runtime::options::Options;
 use tamias_runtime::{Error, ErrorKind, Result};
 use ureq::Agent;
+use ureq::http::header::AUTHORIZATION;
 use ureq::http::{HeaderMap, HeaderName, HeaderValue, Method, Request};
 use ureq::tls::{RootCerts, TlsConfig, TlsProvider};
 
 use super::auth::Authenticator;
-use crate::format::problem::excerpt;
 use crate::iceberg::options::catalog::CatalogOptions;
 use crate::threads;
 
@@ -27,6 +28,7 @@ const JOB_PATIENCE: Duration = Duration::from_secs(120);
 /// How long anything else does.
 const STATEMENT_PATIENCE: Duration = Duration::from_millis(500);
 const LARGEST_REPLY: u64 = 512 << 20;
+const LONGEST_REASON: usize = 400;
 const IN_URL: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
 pub(super) struct Client {
@@ -44,6 +46,8 @@ pub(super) struct Client {
 pub(super) struct Http {
     agent: Agent,
     cancel: Option<CancelToken>,
+    /// The secrets among the options, which a server might quote.
+    secrets: Vec<String>,
 }
 
 pub(super) struct Reply {
@@ -51,6 +55,7 @@ pub(super) struct Reply {
     request: String,
     pub(super) status: u16,
     body: Vec<u8>,
+    secrets: Vec<String>,
 }
 
 impl Client {
@@ -64,7 +69,7 @@ impl Client {
             headers.insert(name, value);
         }
         Ok(Self {
-            http: Http::new(cancel),
+            http: Http::new(&options.given, cancel),
             uri: uri.to_owned(),
             given: options.given.clone(),
             headers,
@@ -100,7 +105,7 @@ impl Client {
     /// Makes a change, which is not repeated if its answer is lost.
     pub(super) fn change(&self, method: Method, path: &str, body: Option<&Json>) -> Result<()> {
         let reply = self.send(method, path, body)?;
-        if reply.is_success() { Ok(()) } else { Err(self.hidden(reply.error())) }
+        if reply.is_success() { Ok(()) } else { Err(reply.error()) }
     }
 
     pub(super) fn send(&self, method: Method, path: &str, body: Option<&Json>) -> Result<Reply> {
@@ -138,20 +143,15 @@ impl Client {
             self.authenticator.authorize(&mut request, &self.http)?;
             self.http.run(request)
         };
-        let reply = match attempt() {
+        match attempt() {
             Ok(reply) if matches!(reply.status, 401 | 419) && self.authenticator.forget_token() => attempt(),
             reply => reply,
-        };
-        reply.map_err(|error| self.hidden(error))
-    }
-
-    fn hidden(&self, error: Error) -> Error {
-        hide_secrets(error, &self.given)
+        }
     }
 }
 
 impl Http {
-    fn new(cancel: Option<&CancelToken>) -> Self {
+    fn new(given: &Options, cancel: Option<&CancelToken>) -> Self {
         let tls =
             TlsConfig::builder().provider(TlsProvider::NativeTls).root_certs(RootCerts::PlatformVerifier);
         let config = Agent::config_builder()
@@ -161,13 +161,25 @@ impl Http {
             .proxy(None)
             .timeout_connect(Some(CONNECT_TIMEOUT))
             .timeout_global(Some(REQUEST_TIMEOUT));
-        Self { agent: config.build().new_agent(), cancel: cancel.cloned() }
+        // Of a `credential`, what follows the colon is the secret.
+        let secrets = given
+            .iter()
+            .filter(|(key, _)| is_secret(key))
+            .filter_map(|(_, value)| value.trim().rsplit(':').next());
+        Self {
+            agent: config.build().new_agent(),
+            cancel: cancel.cloned(),
+            secrets: secrets.map(str::to_owned).collect(),
+        }
     }
 
     /// The request has a thread of its own, so that a job that is cancelled need not wait for it.
     pub(super) fn run(&self, request: Request<Vec<u8>>) -> Result<Reply> {
         let url = request.uri().to_string();
         let described = format!("{} {url}", request.method());
+        let token =
+            request.headers().get(AUTHORIZATION).and_then(|header| header.to_str().ok()?.rsplit(' ').next());
+        let secrets = self.secrets.iter().cloned().chain(token.map(str::to_owned)).collect();
         let agent = self.agent.clone();
         let (sender, answers) = mpsc::channel();
         threads::spawn("tamias-iceberg", move || {
@@ -182,7 +194,7 @@ impl Http {
         })?;
         let goes_on = || self.cancel.as_ref().map_or_else(CancelToken::check_thread, CancelToken::check);
         match threads::wait_for(&answers, goes_on)? {
-            Ok((status, body)) => Ok(Reply { request: described, status, body }),
+            Ok((status, body)) => Ok(Reply { request: described, status, body, secrets }),
             Err(cause) => {
                 let help = match cause.to_string().contains("certificate") {
                     true => {
@@ -220,11 +232,15 @@ impl Reply {
     fn reason(&self) -> Option<String> {
         let answer: Json = serde_json::from_slice(&self.body).ok()?;
         let places = [&answer["error"]["message"], &answer["error_description"], &answer["error"]];
-        Some(places.into_iter().find_map(Json::as_str)?.chars().take(500).collect())
+        places.into_iter().find_map(Json::as_str).map(str::to_owned)
     }
 
     pub(super) fn error(&self) -> Error {
-        let reason = self.reason().unwrap_or_else(|| excerpt(&String::from_utf8_lossy(&self.body)));
+        let reason = self.reason().unwrap_or_else(|| String::from_utf8_lossy(&self.body).into_owned());
+        // To hide a short word would give it away.
+        let secrets = self.secrets.iter().filter(|secret| secret.len() > 5);
+        let reason = secrets.fold(reason, |reason, secret| reason.replace(secret, "******"));
+        let reason: String = reason.split_whitespace().join(" ").chars().take(LONGEST_REASON).collect();
         let message = format!("`{}` is answered with status {}: {reason}", self.request, self.status);
         match self.status {
             401 | 403 | 419 => Error::invalid_option(message)
