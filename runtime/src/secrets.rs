@@ -34,7 +34,8 @@ pub fn is_secret(key: &str) -> bool {
         return true;
     }
     // Other options have these words in their keys, and are no secrets.
-    if key == "credential" || key == "header.authorization" {
+    let is_secret_header = key.starts_with("header.") && (key.contains("auth") || key.contains("cookie"));
+    if key == "credential" || key == "s3.sse.key" || is_secret_header {
         return true;
     }
     // What follows `fields.` is a column's name.

@@ -15,7 +15,6 @@ mod scanner;
 mod sink;
 mod source;
 mod statistics;
-mod tracked;
 mod tree;
 
 use std::io;

@@ -12,8 +12,7 @@ use super::listing::{FileVersion, is_gone};
 use super::monitor::FolderMonitor;
 use super::position::{Cursor, CursorEvent};
 use super::scanner::{Scanner, Split, origin};
-use super::tracked::TrackedObject;
-use crate::format::cannot_read;
+use crate::format::{TrackedObject, cannot_read};
 
 pub(super) struct FilesReader {
     scanner: Arc<Scanner>,
@@ -154,8 +153,6 @@ impl SourceReader for FilesReader {
     }
 }
 
-/// A format takes any failure for damage to its file, after which a job does not restart. This tells an outage from that.
 fn true_cause(error: Error, scanner: &Scanner, split: &Split, object: &TrackedObject) -> Error {
-    let Some(cause) = object.outage() else { return error };
-    scanner.job.cancel.check().err().unwrap_or_else(|| cannot_read(&origin(&split.file), cause))
+    object.true_cause(error, &origin(&split.file), &scanner.job.cancel)
 }

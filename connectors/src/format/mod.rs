@@ -32,6 +32,7 @@ pub(crate) mod problem;
 mod raw;
 mod read_ahead;
 mod row_lines;
+mod tracked;
 mod unknown_options;
 pub(crate) mod value;
 
@@ -57,6 +58,7 @@ pub(crate) use self::conform::Importer;
 pub(crate) use self::input::{Input, cannot_read};
 #[cfg(feature = "iceberg")]
 pub(crate) use self::parquet::stored::{StoredBatches, StoredParquet};
+pub(crate) use self::tracked::TrackedObject;
 use self::value::Spelling;
 
 const FORMATS: [&str; 11] = [

@@ -3,11 +3,9 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 use tamias_runtime::connector::CancelToken;
-use tamias_runtime::internal::ErrorExt;
 use tamias_runtime::internal::storage::{Location, Storage};
 use tamias_runtime::options::Options;
 use tamias_runtime::{Error, Result};
@@ -88,28 +86,5 @@ pub(super) fn in_parallel<T: Sync, R: Send>(
     items: &[T],
     request: impl Fn(&T) -> Result<R> + Sync,
 ) -> Result<Vec<R>> {
-    let next = AtomicUsize::new(0);
-    let answers = Mutex::new(Vec::new());
-    let work = || {
-        loop {
-            let index = next.fetch_add(1, Ordering::Relaxed);
-            let Some(item) = items.get(index) else { return };
-            let answer = request(item);
-            if answer.is_err() {
-                next.store(items.len(), Ordering::Relaxed);
-            }
-            answers.lock().push((index, answer));
-        }
-    };
-    std::thread::scope(|scope| {
-        for _ in 1..items.len().min(PARALLEL_REQUESTS) {
-            let thread = std::thread::Builder::new().name("tamias-iceberg".to_owned());
-            thread.spawn_scoped(scope, work).map_err(Error::no_thread)?;
-        }
-        work();
-        Ok::<_, Error>(())
-    })?;
-    let mut answers = answers.into_inner();
-    answers.sort_by_key(|(index, _)| *index);
-    answers.into_iter().map(|(_, answer)| answer).collect()
+    s3::parallel::in_parallel(PARALLEL_REQUESTS, items, request)
 }

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use iceberg::spec::{FormatVersion, ManifestFile, ManifestList, Snapshot, Transform};
 use parking_lot::Mutex;
 use tamias_runtime::connector::CancelToken;
+use tamias_runtime::options::Options;
 use tamias_runtime::{Error, ErrorKind, Result};
 
 use super::catalog::{Change, Outcome, TableCatalog, TableName, TableState};
@@ -33,6 +34,14 @@ pub(super) struct Table {
     loaded_at: Instant,
     /// The entries of the manifests that [`live_files`](Self::live_files) read last, by their paths.
     known_manifests: Arc<Mutex<HashMap<String, Arc<[Entry]>>>>,
+}
+
+/// What has become of a commit's earlier attempts.
+#[derive(Clone, Copy)]
+pub(super) struct Attempts {
+    pub(super) count: usize,
+    /// Whether one has had no answer.
+    pub(super) may_have_succeeded: bool,
 }
 
 /// One attempt at a commit.
@@ -77,6 +86,18 @@ impl Table {
     /// Gets new keys for its files in time, if its catalog lends them.
     pub(super) fn keep_keys_fresh(&mut self) -> Result<()> {
         if self.loaded_at.elapsed() < REFRESH_INTERVAL { Ok(()) } else { self.refresh() }
+    }
+
+    /// Its properties, but for those that `options` set otherwise.
+    pub(super) fn properties_under(&self, options: &Options) -> Options {
+        let mut all: Options = self.state.metadata.properties().iter().collect();
+        all.extend(options.iter());
+        all
+    }
+
+    /// See [`TableCatalog::mend`].
+    pub(super) fn mend(&self) -> Result<()> {
+        self.catalog.mend(&self.state)
     }
 
     /// Fails unless snapshots can be added to it.
@@ -163,30 +184,31 @@ impl Table {
         Ok(files)
     }
 
-    /// Commits what `propose` makes of the table as it is now, and asks it again whenever that has not certainly succeeded. It is
-    /// given the number of attempts so far, and returns `None` if there is nothing to do, as when it finds its own change there.
+    /// Commits what `propose` makes of the table as it is now, and asks it again whenever that has not certainly succeeded. It
+    /// returns `None` if there is nothing to do, as when it finds its own change there.
     pub(super) fn commit(
         &mut self,
         timeout: Duration,
-        mut propose: impl FnMut(&Self, usize) -> Result<Option<Proposal>>,
+        mut propose: impl FnMut(&Self, Attempts) -> Result<Option<Proposal>>,
     ) -> Result<()> {
         let start = Instant::now();
         let mut unanswered = 0;
         let mut pause = Duration::from_millis(10);
-        for attempt in 0.. {
+        for count in 0.. {
             self.refresh()?;
-            let Proposal { change, own_files } = match propose(self, attempt) {
-                Ok(Some(proposal)) => proposal,
-                Ok(None) => break,
-                Err(error)
-                    if error.kind() == ErrorKind::Io
-                        && start.elapsed() < timeout
-                        && self.has_moved_on()? =>
-                {
-                    continue;
-                }
-                Err(error) => return Err(error),
-            };
+            let Proposal { change, own_files } =
+                match propose(self, Attempts { count, may_have_succeeded: unanswered > 0 }) {
+                    Ok(Some(proposal)) => proposal,
+                    Ok(None) => break,
+                    Err(error)
+                        if error.kind() == ErrorKind::Io
+                            && start.elapsed() < timeout
+                            && self.has_moved_on()? =>
+                    {
+                        continue;
+                    }
+                    Err(error) => return Err(error),
+                };
             let change = Change { deletes_old_metadata: self.deletes_old_metadata, ..change };
             match self.catalog.commit(&self.name, &self.state, change)? {
                 Outcome::Committed(state) => {
@@ -200,7 +222,7 @@ impl Table {
                     );
                     return Err(Error::new(ErrorKind::Io, message).help("have them commit less often"));
                 }
-                Outcome::Conflict => self.state.delete(own_files)?,
+                Outcome::Conflict => self.state.discard(own_files),
                 Outcome::Unknown(error) if unanswered == MOST_UNANSWERED_COMMITS => return Err(error),
                 Outcome::Unknown(_) => unanswered += 1,
             }

@@ -212,18 +212,10 @@ fn keys_of(paths: &[PathBuf]) -> io::Result<Vec<Key>> {
     paths.iter().map(|path| key_of(path)).collect()
 }
 
-/// A store takes `..` for a name like any other, so it is resolved here.
 pub(super) fn key_of(path: &Path) -> io::Result<Key> {
     let (_, key) = path.to_str().and_then(bucket_and_key).ok_or(io::ErrorKind::InvalidFilename)?;
-    let mut parts = Vec::new();
-    for part in key.split(['/', std::path::MAIN_SEPARATOR]) {
-        match part {
-            "" | "." => {}
-            ".." => _ = parts.pop(),
-            name => parts.push(name),
-        }
-    }
-    Key::parse(parts.join("/")).map_err(|cause| io::Error::new(io::ErrorKind::InvalidFilename, cause))
+    Key::parse(super::parts_of(key).join("/"))
+        .map_err(|cause| io::Error::new(io::ErrorKind::InvalidFilename, cause))
 }
 
 fn next_part(content: &mut dyn Read, number: usize) -> io::Result<Vec<u8>> {

@@ -9,6 +9,7 @@ mod faults;
 #[cfg(feature = "s3")]
 mod object;
 pub(crate) mod options;
+pub(crate) mod parallel;
 #[cfg(feature = "s3")]
 mod read_plan;
 #[cfg(feature = "s3")]
@@ -44,8 +45,20 @@ pub fn storage_path(text: &str) -> Result<PathBuf> {
         return Err(Error::invalid_option(format!("`{text}` does not start with the name of a bucket"))
             .help("write `s3://bucket/folder`, and give the server as `s3.endpoint`"));
     }
-    let parts = key.split('/').filter(|part| !part.is_empty());
-    Ok(parts.fold(format!("s3://{bucket}"), |path, part| format!("{path}/{part}")).into())
+    Ok(parts_of(key).into_iter().fold(format!("s3://{bucket}"), |path, part| format!("{path}/{part}")).into())
+}
+
+/// The names in a key. A store takes `.` and `..` for names like any other, so they are resolved here.
+fn parts_of(key: &str) -> Vec<&str> {
+    let mut parts = Vec::new();
+    for part in key.split(['/', std::path::MAIN_SEPARATOR]) {
+        match part {
+            "" | "." => {}
+            ".." => _ = parts.pop(),
+            name => parts.push(name),
+        }
+    }
+    parts
 }
 
 /// Where a [`storage_path`] is, for a session with these `options`. No request is made yet.

@@ -60,6 +60,6 @@ pub fn own_key(key: &str) -> Option<&'static str> {
     own.chain(OTHER_NAMES).find(|(known, _)| *known == name).map(|(_, key)| key)
 }
 
-pub(super) fn without_prefix(key: &str) -> Option<&str> {
+pub(crate) fn without_prefix(key: &str) -> Option<&str> {
     PREFIXES.iter().find_map(|prefix| key.strip_prefix(prefix))
 }

@@ -76,7 +76,7 @@ impl Binder<'_> {
     fn joined(&self, TableWithJoins { relation, joins }: &TableWithJoins) -> Result<Relation> {
         refuse(
             &[(
-                "FOR SYSTEM_TIME AS OF on the left of a join",
+                "FOR SYSTEM_TIME AS OF outside the right side of a join",
                 matches!(relation, TableFactor::Table { version: Some(_), .. }),
             )],
             relation,

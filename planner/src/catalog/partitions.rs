@@ -44,6 +44,12 @@ impl TableDefinition {
         Ok(self.partitions.iter().filter(has_all).map(name_of).collect())
     }
 
+    /// Whether an Iceberg catalog has given this definition, or the one that it is `LIKE`. Such a table's rows go with it.
+    pub(crate) fn is_of_iceberg_catalog(&self) -> bool {
+        let options = &self.properties.options;
+        options.text("connector") == Some("iceberg") && options.text("src-catalog").is_some()
+    }
+
     /// `partition`, which must have a value for each key, with those in the order of `PARTITIONED BY`.
     fn complete(&self, partition: &CatalogPartition) -> Result<CatalogPartition> {
         self.check_keys(partition)?;
@@ -59,6 +65,10 @@ impl TableDefinition {
     }
 
     fn check_keys(&self, partition: &CatalogPartition) -> Result<()> {
+        if self.is_of_iceberg_catalog() {
+            return Err(Error::unsupported("listing, adding or dropping the partitions of an Iceberg table")
+                .help("they follow from its rows: SELECT DISTINCT lists them, and INSERT OVERWRITE replaces them"));
+        }
         let keys = self.partition_names();
         if keys.is_empty() {
             return Err(Error::invalid_query("the table is not partitioned"));

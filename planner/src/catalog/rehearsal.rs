@@ -69,7 +69,7 @@ impl RehearsedCatalog {
             Err(error) if matches!(error.kind(), ErrorKind::Io | ErrorKind::InvalidOption) => {
                 self.changes.lock().does_without = true;
                 warn(format!(
-                    "the catalog `{}` is out of reach, so it is taken to have what the script creates: {}",
+                    "the catalog `{}` cannot be asked, so it is taken to have what the script creates: {}",
                     self.name,
                     error.message()
                 ));

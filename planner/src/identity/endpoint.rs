@@ -41,8 +41,8 @@ impl Endpoint {
 }
 
 /// A digest of the options by which connectors say where a table lies. A URL's parameters only say how it is reached.
-pub(super) fn address_of(table: &TableReference) -> String {
-    let options = table.options().without_secrets();
+pub(crate) fn address_of(table: &TableReference) -> String {
+    let options = with_own_names(table).without_secrets();
     let keys = match options.text("connector") {
         Some(ICEBERG) => ["warehouse", "uri", "base-namespace", "catalog-database", "catalog-table"],
         _ if has_index(&options) => ["path", "hosts", "index", "topic", "properties.bootstrap.servers"],
@@ -56,7 +56,7 @@ pub(super) fn address_of(table: &TableReference) -> String {
 
 /// A digest of the name of a table's folder, its table in a database, its index or its topic.
 pub(super) fn outside_name_of(table: &TableReference) -> String {
-    let options = table.options();
+    let options = with_own_names(table);
     let last_part = |key| {
         options.text(key).unwrap_or_default().trim_end_matches('/').rsplit('/').next().unwrap_or_default()
     };
@@ -66,6 +66,17 @@ pub(super) fn outside_name_of(table: &TableReference) -> String {
         _ => "table-name",
     };
     digest(["path", name, "topic"].map(last_part))
+}
+
+/// A table's options. Unless they name another, a table of the `iceberg` connector stands for the one with its own names.
+fn with_own_names(table: &TableReference) -> Options {
+    let mut options = table.options();
+    for (key, name) in [("catalog-database", &table.id.path.database), ("catalog-table", &table.id.name)] {
+        if options.text("connector") == Some(ICEBERG) && options.text(key).is_none() {
+            options.set(key, name);
+        }
+    }
+    options
 }
 
 /// Whether the table is an index of Elasticsearch or OpenSearch. The digests of all other tables leave out the options that say where that is.

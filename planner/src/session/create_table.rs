@@ -15,6 +15,7 @@ use crate::binder::Binder;
 use crate::catalog::{Identifier, IfTaken, Object, TableDefinition};
 use crate::config::{REDECLARE, Redeclare};
 use crate::environment::{Environment, WhoseColumns};
+use crate::identity::address_of;
 use crate::limits::check_types;
 use crate::logical::TableReference;
 use crate::parser::{ColumnDef, CreateTable, ObjectKind, Properties, Query, Replace, Target, parse_name};
@@ -134,6 +135,32 @@ impl Environment<'_> {
         }
     }
 
+    /// Fails if the query reads a table whose rows go with its definition, when that is replaced before the job starts.
+    fn check_is_not_read(&self, replaced: &TableReference) -> Result<()> {
+        if !replaced.definition.is_of_iceberg_catalog() {
+            return Ok(());
+        }
+        let is_replaced = |(id, object): (&Identifier, &Object)| match object {
+            Object::Table(definition) => {
+                let read = TableReference {
+                    id: id.clone(),
+                    definition: definition.clone(),
+                    hinted: Options::default(),
+                };
+                address_of(&read) == address_of(replaced)
+            }
+            Object::View(_) => false,
+        };
+        if !self.uses.lock().objects.iter().any(is_replaced) {
+            return Ok(());
+        }
+        Err(Error::invalid_query(format!(
+            "replacing `{}` would delete the rows that the query reads",
+            replaced.id
+        ))
+        .help("use INSERT OVERWRITE, or create a table of another name"))
+    }
+
     fn create_table_as(
         &self,
         create: &CreateTable,
@@ -212,6 +239,9 @@ impl Environment<'_> {
             .checked(&id, table)
             .and_then(|table| if is_temporary { Ok(table) } else { self.as_in_catalog(table) })
             .and_then(|table| binder.fit(table, rows, &names, &[]));
+        if let (Some(_), Ok(insert), false) = (create.replace, &insert, is_temporary) {
+            self.check_is_not_read(&insert.table).map_err(at_name)?;
+        }
         let is_repeat = redeclared.is_some() && rule == Redeclare::IfSame;
         if let (Some(old), Ok(insert)) = (redeclared, &insert) {
             let is_same =
@@ -221,6 +251,7 @@ impl Environment<'_> {
         let columns = fields.iter().map(|field| quote_identifier(&field.name)).join(", ");
         let text = format!("INSERT INTO {} ({columns}) {}", id.quoted(), query.text);
         let if_taken = match replace {
+            Some(_) if create.replace.is_none() => IfTaken::Alter,
             Some(_) => IfTaken::Replace,
             None if target.is_conditional => IfTaken::Keep,
             None => IfTaken::Fail,

@@ -183,7 +183,7 @@ impl StreamPlan<'_> {
             "`{table}` takes the changes [{accepted}], but the query makes [{mode}]"
         ))
         .context(self.cause_of_updates(stream))
-        .help(self.help_with_window_keys(stream).unwrap_or("write to a sink that takes updates, such as `jdbc` or `upsert-kafka` with a PRIMARY KEY, `print`, or files in `canal-json`; or use a window, so that each result is final")))
+        .help(self.help_with_window_keys(stream).unwrap_or("write to a sink that takes updates, such as `jdbc`, `upsert-kafka` or `iceberg` with a PRIMARY KEY, `print`, or files in `canal-json`; or use a window, so that each result is final")))
     }
 
     /// Makes sure that a sink which finds rows by `key`, or takes no `-U`, ends equal to the query's result.

@@ -116,6 +116,9 @@ pub(crate) struct SavedNode {
     /// Whether it is a sink with a committer, and so has published nothing since the checkpoint.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) has_committer: bool,
+    /// See [`Committer::table_id`](crate::connector::Committer::table_id).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) table_id: Option<String>,
 }
 
 /// A [`StateSnapshot`](crate::state::StateSnapshot) whose files are in the checkpoint's folder.

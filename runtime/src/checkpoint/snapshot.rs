@@ -15,7 +15,7 @@ use crate::operators::{PreparedRows, START_OF_TIME};
 use crate::state::{StateContext, StateSnapshot};
 use crate::storage::Location;
 use crate::task::reports::{FinishedOperator, ReaderSnapshot, TaskSnapshot};
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 pub(crate) struct Snapshot {
     graph: Arc<JobGraph>,
@@ -102,10 +102,32 @@ impl Snapshot {
         let open = spec.sink.open(&write, &self.job)?;
         self.nodes[node.0].committer = open.committer;
         self.nodes[node.0].tag = write.tag;
+        if let Some(saved) = restore.and_then(|restore| restore.saved(node)) {
+            self.check_is_same_table(node, saved)?;
+        }
         match open.writers.len() {
             count if count == parallelism => Ok(open.writers),
             count => Err(Error::internal(format!("a sink opened {count} writers instead of {parallelism}"))),
         }
+    }
+
+    /// Fails if a sink's table has been made anew in its place. A job that is told where to start has another tag, and goes on.
+    fn check_is_same_table(&self, node: NodeId, saved: &SavedNode) -> Result<()> {
+        let NodeState { committer, tag, .. } = &self.nodes[node.0];
+        let table_id = committer.as_ref().and_then(|committer| committer.table_id());
+        let is_in_place =
+            self.graph.identity(node.0).is_some_and(|identity| identity.address == saved.identity.address);
+        if saved.table_id.is_none() || saved.table_id == table_id || saved.tag != *tag || !is_in_place {
+            return Ok(());
+        }
+        let message = format!(
+            "`{}` has been dropped and made anew since the job's checkpoint, so it lacks what the job has written",
+            saved.identity.table().unwrap_or_default()
+        );
+        Err(Error::new(ErrorKind::Checkpoint, message).help(
+            "give -Dtamias.checkpointing.start-afresh=true once, or go on all the same with --from. A script that is to resume \
+             creates its table with IF NOT EXISTS",
+        ))
     }
 
     pub(crate) fn has_committer(&self, sink: NodeId) -> bool {
@@ -302,6 +324,7 @@ impl Snapshot {
                 tag: node.tag.clone(),
                 committables: node.prepared.clone(),
                 has_committer: node.committer.is_some(),
+                table_id: node.committer.as_ref().and_then(|committer| committer.table_id()),
             }
         });
         let fingerprint = self.graph.fingerprint().to_owned();

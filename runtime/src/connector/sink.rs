@@ -169,6 +169,12 @@ pub trait Committer: Send {
     fn holds_rows_back(&self) -> bool {
         false
     }
+
+    /// What tells its table from an earlier one of the same name. A job does not resume into a table that has been dropped
+    /// and made anew, which lacks the rows that it has written.
+    fn table_id(&self) -> Option<String> {
+        None
+    }
 }
 
 /// Why a sink commits.

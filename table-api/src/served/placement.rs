@@ -12,7 +12,7 @@ use super::record::JobRecord;
 use crate::options::REPLACE;
 
 /// The options that say which data a table is.
-const ORIGIN_KEYS: [&str; 12] = [
+const ORIGIN_KEYS: [&str; 14] = [
     "connector",
     "path",
     "topic",
@@ -23,6 +23,8 @@ const ORIGIN_KEYS: [&str; 12] = [
     "table-name",
     "index",
     "warehouse",
+    "uri",
+    "base-namespace",
     "catalog-database",
     "catalog-table",
 ];

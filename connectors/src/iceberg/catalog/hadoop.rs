@@ -1,7 +1,7 @@
 //! The `hadoop` catalog: a folder for each database, and in that one for each table.
 //!
 //! A table's metadata is `metadata/v1.metadata.json`, `v2` and so on. A commit is the put of the next of those, if it is absent.
-//! `version-hint.text` spares a reader the listing, and may be behind.
+//! `version-hint.text` spares a reader the listing. It may be behind, and then DuckDB and pyiceberg read an older version.
 
 use std::io::Read;
 use std::sync::Arc;
@@ -226,10 +226,22 @@ impl TableCatalog for HadoopCatalog {
             .and_then(|old| number_of(old.metadata_file.rsplit('/').next()?));
         if let Some(last) = unlogged
             && by_property.unwrap_or(change.deletes_old_metadata)
+            && let Err(error) = delete_versions(&version.folder, last.min(version.number.saturating_sub(1)))
         {
-            delete_versions(&version.folder, last.min(version.number.saturating_sub(1)))?;
+            tracing::warn!("old files of metadata stay in `{}`: {}", version.folder, error.message());
         }
         Ok(Outcome::Committed(state))
+    }
+
+    fn mend(&self, state: &TableState) -> Result<()> {
+        match &state.version {
+            Some(VersionFile { folder, number, .. })
+                if read_hint(folder).is_none_or(|hint| hint < *number) =>
+            {
+                write_hint(folder, *number)
+            }
+            _ => Ok(()),
+        }
     }
 
     fn rename(&self, _name: &TableName, _new_name: &str) -> Result<()> {
@@ -256,9 +268,7 @@ impl VersionFile {
 }
 
 fn newest_version(folder: &Location) -> Result<Option<VersionFile>> {
-    let hint =
-        folder.join(HINT).read().ok().and_then(|bytes| str::from_utf8(&bytes).ok()?.trim().parse().ok());
-    if let Some(number) = hint
+    if let Some(number) = read_hint(folder)
         && let Some(mut newest) = find_version(folder, number)?
     {
         while let Some(next) = find_version(folder, newest.number + 1)? {
@@ -315,7 +325,25 @@ fn version_file(folder: &Location, number: u64, suffix: &str) -> Location {
     folder.join(format!("metadata/v{number}{suffix}"))
 }
 
-fn write_hint(folder: &Location, number: u64) -> Result<()> {
+fn read_hint(folder: &Location) -> Option<u64> {
+    str::from_utf8(&folder.join(HINT).read().ok()?).ok()?.trim().parse().ok()
+}
+
+/// A later version's hint may have been written first, so this goes on to the newest.
+fn write_hint(folder: &Location, mut number: u64) -> Result<()> {
+    loop {
+        put_hint(folder, number)?;
+        let written = number;
+        while version_file(folder, number + 1, PLAIN).info_if_there()?.is_some() {
+            number += 1;
+        }
+        if number == written {
+            return Ok(());
+        }
+    }
+}
+
+fn put_hint(folder: &Location, number: u64) -> Result<()> {
     let hint = folder.join(HINT);
     if !hint.storage().is_local() {
         return hint.put(number.to_string().as_bytes());

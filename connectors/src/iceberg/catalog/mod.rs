@@ -42,6 +42,11 @@ pub(super) trait TableCatalog: Send + Sync {
     /// Applies `change`, unless the table has moved on from `base`. An error too may leave open whether it has.
     fn commit(&self, name: &TableName, base: &TableState, change: Change) -> Result<Outcome>;
 
+    /// Finishes what a writer has left undone when it was killed just after its commit.
+    fn mend(&self, _state: &TableState) -> Result<()> {
+        Ok(())
+    }
+
     fn rename(&self, name: &TableName, new_name: &str) -> Result<()>;
 
     /// Removes a table with its files.

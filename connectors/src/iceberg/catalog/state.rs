@@ -8,7 +8,7 @@ use iceberg::spec::{MAIN_BRANCH, SnapshotRef, SnapshotReference, SnapshotRetenti
 use serde::Deserialize;
 use serde_json::Value as Json;
 use tamias_runtime::internal::storage::{Info, Location};
-use tamias_runtime::{Error, Result};
+use tamias_runtime::{Error, ErrorKind, Result};
 
 use crate::iceberg::stores::{Stores, damaged, delete_files};
 
@@ -39,8 +39,9 @@ impl TableState {
             return Err(Error::unsupported(format!("Iceberg's format version {version}, in `{origin}`"))
                 .help("tables of versions 1 and 2 can be read"));
         }
-        let metadata = TableMetadata::deserialize(json)
-            .map_err(|_| damaged(origin, "it is not the metadata of an Iceberg table"))?;
+        let metadata = TableMetadata::deserialize(json).map_err(|cause| {
+            damaged(origin, format_args!("it is not the metadata of an Iceberg table: {cause}"))
+        })?;
         Self::new(metadata, json, origin, stores)
     }
 
@@ -94,6 +95,19 @@ impl TableState {
         match (&self.version, within.and_then(|rest| rest.strip_prefix('/'))) {
             (Some(version), Some(within)) => Ok(version.folder.join(within.trim_start_matches('/'))),
             _ => self.stores.locate(uri),
+        }
+    }
+
+    /// Deletes files that no snapshot has got. Where that fails they stay as orphans, which no reader sees.
+    pub(crate) fn discard(&self, uris: impl IntoIterator<Item = impl AsRef<str>>) {
+        if let Err(error) = self.delete(uris)
+            && error.kind() != ErrorKind::Cancelled
+        {
+            tracing::warn!(
+                "files that no snapshot has stay in `{}`: {}",
+                self.metadata.location(),
+                error.message()
+            );
         }
     }
 

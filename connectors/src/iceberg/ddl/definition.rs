@@ -21,7 +21,7 @@ use crate::iceberg::catalog::{Properties, TableName};
 use crate::iceberg::model::types::{iceberg_field, sql_type};
 use crate::iceberg::options::catalog::{CatalogOptions, is_catalog_key};
 use crate::iceberg::options::write::{CODEC_PROPERTY, DELETES_OLD_METADATA};
-use crate::iceberg::options::{SOURCE_CATALOG, check_table_options, maintenance};
+use crate::iceberg::options::{HIDDEN_PARTITIONS, SOURCE_CATALOG, check_table_options, maintenance};
 
 /// What the properties start with by which jobs know what they have committed.
 pub(crate) const COMMIT_MARK_PREFIX: &str = "tamias.committed.";
@@ -54,16 +54,15 @@ impl Design {
                     "an Iceberg catalog cannot hold a table of the connector `{connector}`"
                 ))
                 .help(
-                    "use CREATE TEMPORARY TABLE, or another catalog; a table of this one has no `connector`",
+                    "use CREATE TEMPORARY TABLE, or another catalog; a table of this one has no `connector`, so a LIKE needs \
+                     (EXCLUDING OPTIONS)",
                 ));
             }
             None => {
                 if let Some((key, _)) =
                     table.options.iter().find(|(key, _)| is_catalog_key(key) && *key != "property-version")
                 {
-                    return Err(Error::invalid_option(format!(
-                        "`{key}` is an option of the catalog, and not of a table in it"
-                    )));
+                    return Err(not_for_a_table(key));
                 }
             }
             Some(_) => {}
@@ -71,8 +70,8 @@ impl Design {
         if table.watermark.is_some() {
             return refusal("a watermark");
         }
-        if table.distribution.is_some() || !table.partitions.is_empty() {
-            return Err(Error::unsupported("DISTRIBUTED or ADD PARTITION in an Iceberg catalog"));
+        if table.distribution.is_some() {
+            return Err(Error::unsupported("DISTRIBUTED in an Iceberg catalog"));
         }
         if table.columns.is_empty() {
             return Err(Error::invalid_query("a table of an Iceberg catalog needs its columns"));
@@ -201,11 +200,15 @@ pub(super) fn definition_of(metadata: &TableMetadata, address: Options) -> Resul
     if !primary_key.is_empty() {
         table.primary_key.insert(CatalogPrimaryKey::default()).columns = primary_key;
     }
+    let hides_partitions = partition_keys.is_empty() && !metadata.default_partition_spec().is_unpartitioned();
     table.partition_keys = partition_keys;
     table.comment = metadata.properties().get(COMMENT).cloned();
     let shown = metadata.properties().iter().filter(|(key, _)| is_shown(key) && *key != COMMENT);
     table.options = shown.map(|(key, value)| (key, as_literal(value))).collect();
     table.options.extend(address.iter());
+    if hides_partitions && table.primary_key.is_some() {
+        table.options.set(HIDDEN_PARTITIONS, "true");
+    }
     Ok(table)
 }
 
@@ -255,6 +258,10 @@ fn time_precision(kind: &TypeKind) -> u8 {
         TypeKind::Row(fields) => fields.iter().map(|field| time_precision(&field.ty.kind)).max().unwrap_or(0),
         _ => 0,
     }
+}
+
+pub(super) fn not_for_a_table(key: &str) -> Error {
+    Error::invalid_option(format!("`{key}` is an option of the catalog, and not of a table in it"))
 }
 
 fn invalid(cause: iceberg::Error) -> Error {

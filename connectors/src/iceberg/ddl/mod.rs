@@ -16,11 +16,12 @@ use tamias_runtime::options::{OptionReader, Options};
 use tamias_runtime::{Error, Result};
 
 pub(super) use self::definition::{COMMIT_MARK_PREFIX, inferred_schema};
-use self::definition::{Design, definition_of};
+use self::definition::{Design, definition_of, not_for_a_table};
 use super::catalog::{self, Properties, TableCatalog, TableName};
 use super::options::catalog::{CatalogOptions, is_catalog_key};
 use super::options::{
-    CATALOG_DATABASE, CATALOG_NAME, CATALOG_TABLE, Declaration, SOURCE_CATALOG, is_for_one_use,
+    CATALOG_DATABASE, CATALOG_NAME, CATALOG_TABLE, Declaration, HIDDEN_PARTITIONS, SOURCE_CATALOG,
+    is_for_one_use,
 };
 use super::table::Table;
 
@@ -103,6 +104,17 @@ impl IcebergCatalog {
 
     fn alter(&self, name: &TableName, object: &CatalogObject, renamed: Option<(&str, &str)>) -> Result<()> {
         let design = self.design(object)?;
+        let address = self.address(name);
+        let is_foreign = |(key, value): &(&str, &str)| {
+            is_catalog_key(key)
+                && ![HIDDEN_PARTITIONS, "property-version"].contains(key)
+                && address.text(key) != Some(value)
+        };
+        if let CatalogObject::Table(table) = object
+            && let Some((key, _)) = table.options.iter().find(is_foreign)
+        {
+            return Err(not_for_a_table(key));
+        }
         let mut table =
             Table::load(self.tables.clone(), name, &CancelToken::default())?.ok_or_else(|| name.missing())?;
         table.check_is_understood()?;

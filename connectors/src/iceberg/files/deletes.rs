@@ -83,6 +83,23 @@ impl FileGroup {
     pub(crate) fn deleted_rows(&self, table: &Table) -> Result<Vec<RowSet>> {
         let mut deleted = vec![RowSet::default(); self.data.len()];
         self.apply_positions(table, &mut deleted)?;
+        self.apply_equality_deletes(table, &mut deleted)?;
+        Ok(deleted)
+    }
+
+    /// The rows of each data file that its equality deletes delete, and its position deletes do not.
+    pub(crate) fn rows_deleted_by_key_alone(&self, table: &Table) -> Result<Vec<RowSet>> {
+        let mut by_key = vec![RowSet::default(); self.data.len()];
+        self.apply_equality_deletes(table, &mut by_key)?;
+        if by_key.iter().any(|rows| rows.len() > 0) {
+            let mut by_position = vec![RowSet::default(); self.data.len()];
+            self.apply_positions(table, &mut by_position)?;
+            by_key.iter_mut().zip(&by_position).for_each(|(rows, known)| rows.remove_all(known));
+        }
+        Ok(by_key)
+    }
+
+    fn apply_equality_deletes(&self, table: &Table, deleted: &mut [RowSet]) -> Result<()> {
         let metadata = &table.state.metadata;
         let relevant = self
             .deletes_with(Content::EqualityDeletes)
@@ -90,9 +107,9 @@ impl FileGroup {
         for (ids, files) in relevant
             .into_group_map_by(|deletes| deletes.file.equality_ids.iter().copied().sorted().collect_vec())
         {
-            self.apply_keys(table, &ids, &files, &mut deleted)?;
+            self.apply_keys(table, &ids, &files, deleted)?;
         }
-        Ok(deleted)
+        Ok(())
     }
 
     /// How many rows must be looked through to find those that the equality deletes delete.
@@ -191,6 +208,10 @@ impl RowSet {
         bit_util::set_bit(&mut self.0, position);
     }
 
+    fn remove_all(&mut self, other: &Self) {
+        self.0.iter_mut().zip(&other.0).for_each(|(own, other)| *own &= !other);
+    }
+
     fn contains(&self, position: usize) -> bool {
         position / 8 < self.0.len() && bit_util::get_bit(&self.0, position)
     }
@@ -242,9 +263,12 @@ fn may_delete_by_position(deletes: &Entry, data: &Entry) -> bool {
 /// Whether the deletes are later than the rows, and their keys are not known to lie apart.
 fn may_delete_by_key(deletes: &Entry, data: &Entry, metadata: &TableMetadata) -> bool {
     let lie_apart = |id: i32| {
-        let field =
-            metadata.current_schema().field_by_id(id).filter(|field| !field.field_type.is_floating_type());
-        let Some(ty) = field.and_then(|field| field.field_type.as_primitive_type()) else { return false };
+        let field = metadata.current_schema().field_by_id(id);
+        let ty = match field.and_then(|field| field.field_type.as_primitive_type()) {
+            // The bounds of floats leave NaN out, and writers differ in the order of UUIDs.
+            None | Some(PrimitiveType::Float | PrimitiveType::Double | PrimitiveType::Uuid) => return false,
+            Some(ty) => ty,
+        };
         let is_below = |low: &DataFile, high: &DataFile| {
             let bounds = low.upper_bounds.get(id).zip(high.lower_bounds.get(id));
             bounds

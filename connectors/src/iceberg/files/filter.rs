@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::compute::cast;
+use arrow::compute::kernels::cmp::gt;
 use arrow::datatypes::TimestampMicrosecondType;
 use iceberg::spec::{ManifestFile, NestedField, PrimitiveType, TableMetadata, Transform};
 use parquet::file::metadata::RowGroupMetaData;
@@ -155,6 +156,10 @@ impl Test {
         let Self::Compare(comparison, constant) = self else {
             return if matches!(self, Self::IsNull) { range.may_have_null } else { range.may_have_value };
         };
+        // Iceberg's own library takes the halves of a UUID for signed numbers, and others do not.
+        if *ty == PrimitiveType::Uuid && range.least != range.greatest {
+            return range.may_have_value;
+        }
         let may_be = |bound: Option<&Value>, wanted: fn(Ordering) -> bool| {
             bound.and_then(|bound| bound.compare(constant, ty)).is_none_or(wanted)
         };
@@ -271,5 +276,37 @@ fn project(test: &Test, constant: Option<&ArrayRef>, by: Transform) -> Option<Te
         (_, Test::Compare(Comparison::Greater | Comparison::GreaterOrEqual, _)) => Comparison::GreaterOrEqual,
         _ => return None,
     };
-    Some(Test::Compare(comparison, Value::of(&transform(constant?, by).ok()?, 0).ok()??))
+    let made = transform(constant?, by).ok()?;
+    // Truncating one of the least numbers wraps around.
+    if matches!(by, Transform::Truncate(_)) && gt(&made, constant?).ok()?.value(0) {
+        return None;
+    }
+    Some(Test::Compare(comparison, Value::of(&made, 0).ok()??))
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::Int32Array;
+
+    use super::*;
+
+    #[test]
+    fn a_bound_that_wraps_around_when_it_is_truncated_rules_no_partition_out() {
+        let projected = |least: i32| {
+            let constant: ArrayRef = Arc::new(Int32Array::from(vec![least]));
+            let test = Test::Compare(Comparison::GreaterOrEqual, Value(least.to_le_bytes().into()));
+            project(&test, Some(&constant), Transform::Truncate(10))
+        };
+        assert!(projected(i32::MIN + 1).is_none() && projected(i32::MIN + 10).is_some());
+    }
+
+    #[test]
+    fn only_a_single_uuid_rules_others_out() {
+        let [low, high] = [0x10, 0xf0].map(|byte| Value(vec![byte; 16]));
+        let may_have_low = |least, greatest| {
+            let range = Range { least, greatest, may_have_null: false, may_have_value: true };
+            Test::Compare(Comparison::Equal, low.clone()).may_hold(&range, &PrimitiveType::Uuid)
+        };
+        assert!(may_have_low(Some(&high), Some(&low)) && !may_have_low(Some(&high), Some(&high)));
+    }
 }

@@ -3,8 +3,10 @@
 use std::cmp::Ordering;
 
 use iceberg::spec::PrimitiveType;
+use parquet::basic::{ConvertedType, LogicalType, TimeUnit};
 use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 use parquet::file::statistics::Statistics;
+use parquet::schema::types::ColumnDescriptor;
 
 use crate::iceberg::model::data_file::DataFile;
 use crate::iceberg::model::value::Value;
@@ -34,6 +36,9 @@ pub(super) fn add_metrics(
         if let Some(nulls) = chunks().map(null_count).sum() {
             file.null_counts.0.push((id, nulls));
         }
+        if is_in_another_unit(column) {
+            continue;
+        }
         let with_values = chunks().filter(|chunk| null_count(chunk) != Some(chunk.num_values()));
         let ranges: Option<Vec<[Value; 2]>> =
             with_values.map(|chunk| bounds(chunk.statistics()?, &ty)).collect();
@@ -45,6 +50,12 @@ pub(super) fn add_metrics(
             file.upper_bounds.0.extend(greatest.map(|greatest| (id, greatest.clone())));
         }
     }
+}
+
+/// Whether it has timestamps that are not in Iceberg's microseconds, as an imported file may.
+fn is_in_another_unit(column: &ColumnDescriptor) -> bool {
+    let is_in_nanos = matches!(column.logical_type_ref(), Some(LogicalType::Timestamp(timestamp)) if timestamp.unit == TimeUnit::NANOS);
+    is_in_nanos || column.converted_type() == ConvertedType::TIMESTAMP_MILLIS
 }
 
 fn null_count(chunk: &ColumnChunkMetaData) -> Option<i64> {
@@ -68,4 +79,21 @@ fn bounds(statistics: &Statistics, ty: &PrimitiveType) -> Option<[Value; 2]> {
     let least = value(statistics.min_bytes_opt()?);
     let greatest = value(statistics.max_bytes_opt()?);
     least.compare(&greatest, ty)?.is_le().then_some([least, greatest])
+}
+
+#[cfg(test)]
+mod tests {
+    use parquet::schema::parser::parse_message_type;
+    use parquet::schema::types::SchemaDescriptor;
+
+    use super::*;
+
+    #[test]
+    fn only_timestamps_in_microseconds_have_bounds() {
+        let message = "message m { required int64 a (TIMESTAMP(MILLIS,false)); required int64 b (TIMESTAMP(MICROS,false));
+                                   required int64 c (TIMESTAMP(NANOS,true)); required int64 d (TIMESTAMP_MILLIS); }";
+        let schema = SchemaDescriptor::new(parse_message_type(message).unwrap().into());
+        let is_other: Vec<bool> = schema.columns().iter().map(|column| is_in_another_unit(column)).collect();
+        assert_eq!(is_other, [true, false, true, true]);
+    }
 }

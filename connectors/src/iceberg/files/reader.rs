@@ -12,11 +12,12 @@ use arrow::compute::take;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use iceberg::spec::{MappedField, NameMapping, NestedFieldRef, PrimitiveLiteral, Transform};
 use itertools::Itertools;
+use tamias_runtime::connector::CancelToken;
 use tamias_runtime::{Error, Result, record_batch};
 
 use super::conform::Matching;
 use super::filter::Filter;
-use crate::format::{StoredBatches, StoredParquet};
+use crate::format::{StoredBatches, StoredParquet, TrackedObject};
 use crate::iceberg::model::data_file::DataFile;
 use crate::iceberg::model::partition::TypedSpec;
 use crate::iceberg::model::types::{arrow_field, field_id};
@@ -38,6 +39,8 @@ pub(crate) struct Projection {
 /// The rows of one file, in their order.
 pub(crate) struct FileRows {
     path: String,
+    object: Arc<TrackedObject>,
+    cancel: CancelToken,
     batches: StoredBatches,
     projection: Projection,
     /// The columns that only the file's partition has, each with its one value.
@@ -96,8 +99,11 @@ impl FileRows {
         let object = location
             .storage()
             .get_from_end(location.path())
+            .and_then(|object| object.info().map(|info| Arc::new(TrackedObject::new(object, info))))
             .map_err(|cause| cannot_read(&location, &cause))?;
-        let parquet = StoredParquet::open(object, &format!("`{location}`"))?;
+        let origin = format!("`{location}`");
+        let true_cause = |error| object.true_cause(error, &origin, &table.cancel);
+        let parquet = StoredParquet::open(object.clone(), &origin).map_err(true_cause)?;
         if parquet.footer().file_metadata().num_rows() != file.rows {
             return Err(damaged(
                 &location,
@@ -130,9 +136,11 @@ impl FileRows {
                 None => constants.extend(partition_value(table, file, field)?.map(|value| (index, value))),
             }
         }
-        let batches = parquet.read(&columns, groups, projection.batch_size)?;
+        let batches = parquet.read(&columns, groups, projection.batch_size).map_err(true_cause)?;
         Ok(Self {
             path: path.clone(),
+            object,
+            cancel: table.cancel.clone(),
             batches,
             projection: projection.clone(),
             constants,
@@ -149,7 +157,10 @@ impl FileRows {
                 Some(rest) => rest,
                 None => self
                     .batches
-                    .next()?
+                    .next()
+                    .map_err(|error| {
+                        self.object.true_cause(error, &format!("`{}`", self.path), &self.cancel)
+                    })?
                     .ok_or_else(|| damaged(&self.path, "its pages lack rows that its footer counts"))?,
             };
             let first = range.start;

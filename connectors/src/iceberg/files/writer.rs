@@ -32,6 +32,8 @@ const LARGEST_IN_MEMORY: usize = 4 << 20;
 /// Finished files are put together, once there are so many of them or of their bytes.
 const MOST_WAITING_FILES: usize = 64;
 const MOST_WAITING_BYTES: i64 = 8 << 20;
+/// A file is ended at this part of the target size, which is too much for a compaction to call it small.
+const FULL: f64 = 0.85;
 /// The bytes of a text that its bounds keep.
 const BOUND_LENGTH: usize = 64;
 const POSITIONS_IN_BATCH: usize = 4096;
@@ -113,10 +115,7 @@ impl FileWriter {
             return Err(Error::bad_data(message).help("declare the column NOT NULL, or leave such rows out"));
         }
         let rows: RecordBatch = record_batch(self.schema.clone(), columns.to_vec(), len)?;
-        let is_full = |open: &OpenFile| {
-            open.writer.bytes_written() + open.writer.in_progress_size() >= self.options.target_file_size
-        };
-        if self.open.as_ref().is_some_and(|open| open.partition != *partition || is_full(open)) {
+        if self.open.as_ref().is_some_and(|open| open.partition != *partition) || self.is_full()? {
             self.end_file()?;
         }
         let open = match self.open.take() {
@@ -126,12 +125,12 @@ impl FileWriter {
         self.open.insert(open).writer.write(&rows).map_err(|cause| self.cannot_write(&cause))
     }
 
-    /// Writes the position deletes of some data files of one partition.
+    /// Writes the position deletes of some data files, in a file for each partition.
     pub(crate) fn write_positions<'a>(
         &mut self,
         deleted: impl Iterator<Item = (&'a Entry, &'a RowSet)>,
     ) -> Result<()> {
-        for (data, rows) in deleted.sorted_by_key(|(data, _)| &data.file.path) {
+        for (data, rows) in deleted.sorted_by_key(|(data, _)| (&data.file.partition, &data.file.path)) {
             for positions in &rows.positions().chunks(POSITIONS_IN_BATCH) {
                 let positions = Int64Array::from_iter_values(positions.map(|position| position as i64));
                 let paths =
@@ -147,6 +146,17 @@ impl FileWriter {
         self.end_file()?;
         self.put_waiting()?;
         Ok(self.finished.drain(..).map(Arc::new).collect())
+    }
+
+    /// The size of an open row group is only an estimate, and often twice too high. So that is ended first, to see.
+    fn is_full(&mut self) -> Result<bool> {
+        let target = self.options.target_file_size;
+        let Some(OpenFile { writer, .. }) = &mut self.open else { return Ok(false) };
+        if writer.bytes_written() + writer.in_progress_size() < target {
+            return Ok(false);
+        }
+        let size = writer.flush().map(|()| writer.bytes_written());
+        Ok(size.map_err(|cause| self.cannot_write(&cause))? as f64 >= target as f64 * FULL)
     }
 
     fn begin_file(&self, partition: &Partition) -> Result<OpenFile> {
@@ -237,7 +247,8 @@ impl FileWriter {
 
 impl Drop for FileWriter {
     fn drop(&mut self) {
-        // What cannot be deleted is an orphan, which no reader sees.
-        _ = self.table.state.delete(self.finished.iter().map(|file| &file.path));
+        if !self.finished.is_empty() {
+            self.table.state.discard(self.finished.iter().map(|file| &file.path));
+        }
     }
 }

@@ -21,7 +21,7 @@ const SMALL: f64 = 0.75;
 /// A file is rewritten, whatever its size, once this part of its rows is deleted.
 const MOSTLY_DELETED: f64 = 0.3;
 
-/// Returns whether it has left work for the next time.
+/// Returns whether it has left work that the next checkpoint should take up.
 pub(super) fn run(table: &mut Table, context: &TaskContext, limits: Compaction) -> Result<bool> {
     table.refresh()?;
     let TaskContext { options, temporary_folder, .. } = context;
@@ -46,10 +46,12 @@ pub(super) fn run(table: &mut Table, context: &TaskContext, limits: Compaction) 
         }
         let deleted = group.deleted_rows(table)?;
         let mut kept = Vec::new();
+        // One small file alone would only become another.
+        let least_taken = removed.len() + 2;
         for (index, (data, deleted)) in group.data.iter().zip(&deleted).enumerate() {
             let is_due =
                 small.contains(&index) || deleted.len() as f64 >= data.file.rows as f64 * MOSTLY_DELETED;
-            if !is_due || bytes > limits.max_bytes {
+            if !is_due || (bytes > limits.max_bytes && removed.len() >= least_taken) {
                 has_left_some |= is_due;
                 kept.push((data, deleted));
                 continue;
@@ -71,9 +73,10 @@ pub(super) fn run(table: &mut Table, context: &TaskContext, limits: Compaction) 
         return Ok(false);
     }
     let added = [data_files.take()?, delete_files.take()?].concat();
+    let has_made_headway = added.len() < removed.len();
     let is_done =
         Rewrite { operation: Operation::Replace, groups: &groups, added, removed }.commit(table, context)?;
-    Ok(has_left_some || !is_done)
+    Ok((has_left_some && has_made_headway) || !is_done)
 }
 
 /// The places of the files in `data` to merge: the most of the smallest in which none is more than twice the size of the others together.

@@ -1,6 +1,5 @@
 //! Folding equality deletes away: each becomes the positions of the rows that it deletes, which every reader can apply.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use iceberg::spec::{Operation, TableMetadata};
@@ -12,7 +11,6 @@ use super::rewrite::Rewrite;
 use crate::iceberg::files::deletes::FileGroup;
 use crate::iceberg::files::writer::FileWriter;
 use crate::iceberg::model::data_file::{Content, DataFile};
-use crate::iceberg::options::write::WriteOptions;
 use crate::iceberg::table::Table;
 
 /// Looking through so many keys takes about a tenth of a second.
@@ -28,40 +26,38 @@ pub(super) fn run(table: &mut Table, context: &TaskContext) -> Result<()> {
     if groups.is_empty() {
         return Ok(());
     }
-    let by_key = |group: &FileGroup| FileGroup {
-        deletes: group.deletes_with(Content::EqualityDeletes).cloned().collect(),
-        ..group.clone()
-    };
-    let to_fold = groups.iter().map(by_key).collect_vec();
-    let added = positions_for(table, &to_fold, &context.options, &context.temporary_folder)?;
-    let removed = to_fold.into_iter().flat_map(|group| group.deletes).map(|entry| entry.file);
+    let added = positions_for(table, &groups, context)?;
+    let removed = groups.iter().flat_map(|group| group.deletes_with(Content::EqualityDeletes));
     // Not `replace`: a compaction by Iceberg's own library would not notice the new deletes then, and bring their rows back.
     let rewrite = Rewrite {
         operation: Operation::Delete,
         groups: &groups,
         added,
-        removed: removed.unique_by(|file| file.path.clone()).collect(),
+        removed: removed.map(|entry| entry.file.clone()).unique_by(|file| file.path.clone()).collect(),
     };
     rewrite.commit(table, context).map(drop)
 }
 
 /// Whether folding the deletes of `groups` is worth its time at each checkpoint.
 pub(crate) fn is_cheap(groups: &[FileGroup], metadata: &TableMetadata) -> bool {
-    let deletes: i64 = groups.iter().flat_map(|group| &group.deletes).map(|entry| entry.file.rows).sum();
+    let deletes: i64 = groups
+        .iter()
+        .flat_map(|group| group.deletes_with(Content::EqualityDeletes))
+        .map(|entry| entry.file.rows)
+        .sum();
     let rows: i64 = groups.iter().map(|group| group.rows_to_search(metadata)).sum();
     rows <= CHEAP_ROWS.max(deletes.saturating_mul(CHEAP_ROWS_PER_DELETE))
 }
 
-/// Writes the positions of the rows that the deletes of `groups` delete, in one file for each partition that has any.
+/// Writes the positions of the rows that only the equality deletes of `groups` delete, in one file for each partition that has any.
 pub(crate) fn positions_for(
     table: &Table,
     groups: &[FileGroup],
-    options: &WriteOptions,
-    temporary_folder: &Path,
+    context: &TaskContext,
 ) -> Result<Vec<Arc<DataFile>>> {
-    let mut files = FileWriter::of_positions(table, options, temporary_folder.to_owned())?;
+    let mut files = FileWriter::of_positions(table, &context.options, context.temporary_folder.clone())?;
     for group in groups {
-        files.write_positions(group.data.iter().zip(&group.deleted_rows(table)?))?;
+        files.write_positions(group.data.iter().zip(&group.rows_deleted_by_key_alone(table)?))?;
     }
     files.take()
 }

@@ -13,8 +13,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
-use tamias_runtime::connector::JobContext;
-use tamias_runtime::internal::JobContextExt;
+use tamias_runtime::internal::time::millis;
+use tamias_runtime::options::{OptionReader, Options};
+use tamias_runtime::time::{Clock, SystemClock};
 use tamias_runtime::{ErrorKind, Result};
 
 use self::expiry::Reachability;
@@ -24,7 +25,10 @@ use super::table::Table;
 
 pub(super) struct Maintenance {
     options: MaintenanceOptions,
-    context: TaskContext,
+    /// The job's options that are not the table's properties. Those may be altered while it runs.
+    own_options: Options,
+    /// The time from which the table's folder may have files that the job has yet to commit.
+    writing_since: i64,
     folding: Backlog,
     compaction: Backlog,
     expiry: Backlog,
@@ -32,11 +36,12 @@ pub(super) struct Maintenance {
     reachability: Reachability,
 }
 
-/// What the tasks that write files need.
-struct TaskContext {
-    options: WriteOptions,
-    job: Arc<str>,
-    temporary_folder: PathBuf,
+/// What it takes to write files and to make a snapshot of them.
+#[derive(Clone)]
+pub(super) struct TaskContext {
+    pub(super) options: WriteOptions,
+    pub(super) job: Arc<str>,
+    pub(super) temporary_folder: PathBuf,
 }
 
 /// What has happened since a task last ran.
@@ -47,37 +52,37 @@ struct Backlog {
 }
 
 impl Maintenance {
-    pub(super) fn new(options: MaintenanceOptions, write: &WriteOptions, job: &JobContext) -> Self {
-        Self {
-            options,
-            context: TaskContext {
-                options: write.clone(),
-                job: job.name.clone(),
-                temporary_folder: job.spill_folder(),
-            },
+    /// `declared` are the options of the table's definition, with any hints.
+    pub(super) fn new(table: &mut Table, declared: &Options) -> Result<Self> {
+        let own_options =
+            declared.iter().filter(|(key, value)| table.state.property(key) != Some(value)).collect();
+        Ok(Self {
+            options: take_up_options(table, &own_options)?,
+            own_options,
+            writing_since: SystemClock.now(),
             folding: Backlog::default(),
             compaction: Backlog::default(),
             expiry: Backlog::default(),
             orphans: Backlog::default(),
             reachability: Reachability::default(),
-        }
+        })
     }
 
     pub(super) fn folds(&self) -> bool {
         self.options.folding.is_some()
     }
 
-    /// Runs the tasks that are due. It fails only if the job has been cancelled.
+    /// Runs the tasks that are due, once all that the job has prepared is committed. It fails only if the job has been cancelled.
     pub(super) fn after_checkpoint(
         &mut self,
         table: &mut Table,
+        context: &TaskContext,
         has_committed: bool,
         is_ending: bool,
     ) -> Result<()> {
         for backlog in [&mut self.folding, &mut self.compaction, &mut self.expiry, &mut self.orphans] {
             backlog.commits += usize::from(has_committed);
         }
-        let Self { options, context, .. } = self;
         let name = table.name.clone();
         let settle = |task: &str, outcome: Result<()>| match outcome {
             Err(error) if error.kind() != ErrorKind::Cancelled => {
@@ -90,6 +95,12 @@ impl Maintenance {
             }
             outcome => outcome,
         };
+        match take_up_options(table, &self.own_options) {
+            Ok(options) => self.options = options,
+            Err(error) if has_committed => return settle("read the options for the maintenance", Err(error)),
+            Err(_) => return Ok(()),
+        }
+        let options = &self.options;
         // Equality deletes keep some readers out, so they also go as soon as the job has nothing else to do.
         if let Some(schedule) = options.folding
             && self.folding.take_if_due(schedule, is_ending || !has_committed)
@@ -113,10 +124,19 @@ impl Maintenance {
         if let Some((schedule, least_age)) = options.orphans
             && self.orphans.take_if_due(schedule, is_ending)
         {
-            settle("delete the orphan files", orphans::run(table, least_age, &mut self.reachability))?;
+            let cutoff = SystemClock.now().saturating_sub(millis(least_age)).min(self.writing_since);
+            settle("delete the orphan files", orphans::run(table, cutoff, &mut self.reachability))?;
         }
+        self.writing_since = SystemClock.now();
         Ok(())
     }
+}
+
+/// The options as the `table` has them now, under the job's `own`.
+fn take_up_options(table: &mut Table, own: &Options) -> Result<MaintenanceOptions> {
+    let options = MaintenanceOptions::new(&OptionReader::new(&table.properties_under(own)))?;
+    table.deletes_old_metadata = options.expiry.is_some();
+    Ok(options)
 }
 
 impl Backlog {

@@ -1,18 +1,13 @@
 //! Deleting the files that no snapshot has ever got, as when their job was killed.
 
-use std::time::Duration;
-
 use tamias_runtime::internal::storage::Location;
-use tamias_runtime::internal::time::millis;
-use tamias_runtime::time::{Clock, SystemClock};
 use tamias_runtime::{Error, Result};
 
 use super::expiry::Reachability;
 use crate::iceberg::table::Table;
 
-/// A younger file than `least_age` may belong to a commit that is under way, of this job or of another.
-pub(super) fn run(table: &mut Table, least_age: Duration, reachability: &mut Reachability) -> Result<()> {
-    let cutoff = SystemClock.now().saturating_sub(millis(least_age));
+/// A file from after the time `cutoff` may belong to a commit that is under way.
+pub(super) fn run(table: &mut Table, cutoff: i64, reachability: &mut Reachability) -> Result<()> {
     table.refresh()?;
     let needed = reachability.needed_by(table)?;
     // A folder that `write.data.path` names may have the files of other tables too.

@@ -38,7 +38,7 @@ impl Rewrite<'_> {
             job: &context.job,
         };
         let mut is_given_up = false;
-        table.commit(context.options.commit_timeout, |table, attempt| {
+        table.commit(context.options.commit_timeout, |table, attempts| {
             if table.state.metadata.snapshot_by_id(snapshot.id).is_some() {
                 return Ok(None);
             }
@@ -46,9 +46,9 @@ impl Rewrite<'_> {
                 return snapshot.propose(table, &context.options).map(Some);
             }
             is_given_up = true;
-            // After an attempt, what has touched the partitions might be that attempt itself.
-            if attempt == 0 {
-                table.state.delete(snapshot.added.iter().map(|file| &file.path))?;
+            // What has touched the partitions might be an earlier attempt itself.
+            if !attempts.may_have_succeeded {
+                table.state.discard(snapshot.added.iter().map(|file| &file.path));
             }
             Ok(None)
         })?;

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, Int32Array, StringArray, new_null_array};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Date32Type, Decimal128Type, Int32Type, Int64Type};
-use iceberg::spec::{PartitionSpecRef, PrimitiveType, TableMetadata, Transform};
+use arrow::temporal_conversions::timestamp_us_to_datetime;
+use iceberg::spec::{Datum, PartitionSpecRef, PrimitiveLiteral, PrimitiveType, TableMetadata, Transform};
 use itertools::Itertools;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
@@ -73,13 +74,32 @@ impl TypedSpec {
     pub(crate) fn folder(&self, partition: &Partition) -> String {
         let mut path = String::new();
         for ((field, ty), value) in self.spec.fields().iter().zip(&self.types).zip(&partition.values) {
-            let literal = value.as_ref().and_then(|value| value.datum(ty)).map(Into::into);
-            let text = field.transform.to_human_string(&ty.clone().into(), literal.as_ref());
+            let text = text_of(value.as_ref().and_then(|value| value.datum(ty)), field.transform, ty);
             let [name, text] = [&field.name, &text].map(|part| utf8_percent_encode(part, IN_FOLDER_NAME));
             path.extend(format!("{name}={text}").chars().take(LONGEST_FOLDER_NAME).chain(['/']));
         }
         path
     }
+}
+
+/// A partition's value, for people. The crate panics at some times, so those are spelled here.
+fn text_of(value: Option<Datum>, transform: Transform, ty: &PrimitiveType) -> String {
+    let (count, micros_in_unit, format) = match (value.as_ref().map(Datum::literal), transform, ty) {
+        (Some(PrimitiveLiteral::Int(hours)), Transform::Hour, _) => {
+            (i64::from(*hours), MICROS_PER_HOUR, "%F-%H")
+        }
+        (Some(PrimitiveLiteral::Int(days)), Transform::Day, _)
+        | (Some(PrimitiveLiteral::Int(days)), _, PrimitiveType::Date) => {
+            (i64::from(*days), 24 * MICROS_PER_HOUR, "%F")
+        }
+        (Some(PrimitiveLiteral::Long(micros)), _, PrimitiveType::Time) => (*micros, 1, "%T%.f"),
+        (Some(PrimitiveLiteral::Long(micros)), _, PrimitiveType::Timestamp | PrimitiveType::Timestamptz) => {
+            (*micros, 1, "%FT%T%.f")
+        }
+        _ => return transform.to_human_string(&ty.clone().into(), value.map(Into::into).as_ref()),
+    };
+    let time = count.checked_mul(micros_in_unit).and_then(timestamp_us_to_datetime);
+    time.map_or_else(|| count.to_string(), |time| time.format(format).to_string())
 }
 
 /// The values of a partition field for those of its source, which are in a type of [`arrow_field`](super::types::arrow_field).
@@ -178,6 +198,14 @@ mod tests {
     use arrow::array::{Date32Array, Decimal128Array, Int64Array, TimestampMicrosecondArray};
 
     use super::*;
+
+    #[test]
+    fn any_time_has_a_folder() {
+        let text = |value: Datum, transform| text_of(Some(value.clone()), transform, value.data_type());
+        assert_eq!(text(Datum::timestamptz_micros(-1000), Transform::Identity), "1969-12-31T23:59:59.999");
+        assert_eq!(text(Datum::int(-1), Transform::Hour), "1969-12-31-23");
+        assert_eq!(text(Datum::date(i32::MAX), Transform::Day), "2147483647");
+    }
 
     fn first(source: impl Array + 'static, by: Transform) -> String {
         let values = transform(&(Arc::new(source) as ArrayRef), by).unwrap();

@@ -33,6 +33,13 @@ impl Value {
             DataType::Timestamp(..) => {
                 array.as_primitive::<TimestampMicrosecondType>().value(row).to_le_bytes().into()
             }
+            // All NaNs are one value, whatever their bits.
+            DataType::Float32 if array.as_primitive::<Float32Type>().value(row).is_nan() => {
+                f32::NAN.to_le_bytes().into()
+            }
+            DataType::Float64 if array.as_primitive::<Float64Type>().value(row).is_nan() => {
+                f64::NAN.to_le_bytes().into()
+            }
             DataType::Float32 => array.as_primitive::<Float32Type>().value(row).to_le_bytes().into(),
             DataType::Float64 => array.as_primitive::<Float64Type>().value(row).to_le_bytes().into(),
             DataType::Decimal128(..) => Self::decimal(array.as_primitive::<Decimal128Type>().value(row)).0,

@@ -1,16 +1,17 @@
 //! The options that say where a catalog is, and how it and its files are reached.
 
+use tamias_runtime::internal::options::is_secret;
 use tamias_runtime::options::{Options, local_path};
 use tamias_runtime::{Error, Result};
 use ureq::http::Uri;
 
-use super::{CATALOG_DATABASE, CATALOG_NAME, CATALOG_TABLE, SOURCE_CATALOG};
+use super::{CATALOG_DATABASE, CATALOG_NAME, CATALOG_TABLE, HIDDEN_PARTITIONS, SOURCE_CATALOG};
 use crate::s3;
 
 pub(crate) const WAREHOUSE: &str = "warehouse";
 
 /// Keys, and prefixes that end in a dot or a dash, which belong to a catalog. No table keeps them as its properties.
-const CATALOG_KEYS: [&str; 35] = [
+const CATALOG_KEYS: [&str; 38] = [
     "connector",
     "property-version",
     "catalog-type",
@@ -19,6 +20,7 @@ const CATALOG_KEYS: [&str; 35] = [
     CATALOG_DATABASE,
     CATALOG_TABLE,
     SOURCE_CATALOG,
+    HIDDEN_PARTITIONS,
     "default-database",
     "base-namespace",
     WAREHOUSE,
@@ -36,6 +38,8 @@ const CATALOG_KEYS: [&str; 35] = [
     "rest-",
     "io-impl",
     "s3.",
+    "s3a.",
+    "presto.s3.",
     "client.",
     "fs.",
     "hadoop.",
@@ -123,7 +127,7 @@ impl CatalogOptions {
             match S3_NAMES.iter().find(|(name, _)| *name == key) {
                 Some((_, name)) => own.set(*name, value),
                 None if key == "s3.sse.type" && is_off => {}
-                None if key.starts_with("s3.") || key.starts_with("fs.s3a.") => {
+                None if s3::options::without_prefix(key).is_some() => {
                     own.set(s3::options::own_key(key).unwrap_or(key), value);
                 }
                 None => {}
@@ -141,8 +145,12 @@ impl CatalogOptions {
     }
 }
 
+/// Any secret counts as one, since all readers of a table see its properties. Those under `write.` may end in a column's name.
 pub(crate) fn is_catalog_key(key: &str) -> bool {
-    CATALOG_KEYS.iter().any(|known| key == *known || (known.ends_with(['.', '-']) && key.starts_with(known)))
+    (is_secret(key) && !key.starts_with("write."))
+        || CATALOG_KEYS
+            .iter()
+            .any(|known| key == *known || (known.ends_with(['.', '-']) && key.starts_with(known)))
 }
 
 /// The type in lower case, or the class that stands for one.

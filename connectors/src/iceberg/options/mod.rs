@@ -25,14 +25,15 @@ pub(super) const CATALOG_DATABASE: &str = "catalog-database";
 pub(super) const CATALOG_TABLE: &str = "catalog-table";
 /// Marks the definition that a catalog gives of its table, and any that is `LIKE` it.
 pub(super) const SOURCE_CATALOG: &str = "src-catalog";
+/// Marks that definition too, if the table has a key and partitions that `PARTITIONED BY` cannot show.
+pub(super) const HIDDEN_PARTITIONS: &str = "src-hidden-partitions";
 pub(super) const BRANCH: &str = "branch";
 
 /// Options that would change what is read or written, and are not built. Each has what to do instead.
-const NOT_BUILT: [(&str, &str); 6] = [
+const NOT_BUILT: [(&str, &str); 5] = [
     ("watermark-column", "declare a WATERMARK, in a temporary table that is LIKE this one"),
     ("limit", "use LIMIT"),
     ("encryption.key-id", "have the bucket encrypt its objects"),
-    ("write.location-provider.impl", "give `write.data.path`"),
     ("dynamic-record-generator-impl", "write each table by an INSERT of its own"),
     ("cherry-pick-snapshot-id", "do that with another engine"),
 ];
@@ -52,14 +53,9 @@ impl Declaration {
     pub(super) fn new(table: &TableContext<'_>) -> Result<Self> {
         let options: Options = table.options.entries().into_iter().collect();
         check_table_options(&options)?;
-        let own_database =
-            table.path.strip_suffix(table.name).and_then(|path| path.strip_suffix('.')?.split_once('.'));
-        let database = options.text(CATALOG_DATABASE).or(own_database.map(|(_, database)| database));
+        let database = options.text(CATALOG_DATABASE).map_or_else(|| own_database(table), Ok)?;
         Ok(Self {
-            name: TableName::new(
-                database.unwrap_or("default"),
-                options.text(CATALOG_TABLE).unwrap_or(table.name),
-            ),
+            name: TableName::new(database, options.text(CATALOG_TABLE).unwrap_or(table.name)),
             catalog: CatalogOptions::new(&options, table.config)?,
             columns: table.columns.to_vec(),
             primary_key: table.primary_key.to_vec(),
@@ -85,6 +81,27 @@ pub(super) fn check_table_options(options: &Options) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Refuses what is not built, and does not keep a table from being read.
+pub(super) fn check_for_writing(options: &Options) -> Result<()> {
+    let key = "write.location-provider.impl";
+    match options.text(key) {
+        Some(_) => Err(Error::unsupported(format!("the option `{key}` of an Iceberg table"))
+            .help("give `write.data.path`")),
+        None => Ok(()),
+    }
+}
+
+/// The database that a table of the connector is declared in.
+fn own_database<'a>(table: &TableContext<'a>) -> Result<&'a str> {
+    let path = table.path.strip_suffix(table.name).and_then(|path| path.strip_suffix('.')?.split_once('.'));
+    match path {
+        None => Ok("default"),
+        Some((_, database)) if !database.contains('.') => Ok(database),
+        Some(_) => Err(Error::invalid_option(format!("`{}` needs `{CATALOG_DATABASE}`", table.path))
+            .help("the name of its catalog or of its database has a dot")),
+    }
 }
 
 /// Whether an option of a table is about one use of it, and so is not kept as a property when a job creates the table.

@@ -14,7 +14,7 @@ const SNAPSHOT_ID: ConfigOption<i64> =
 const AS_OF: ConfigOption<i64> = option(
     "as-of-timestamp",
     None,
-    parse::integer,
+    epoch_millis,
     "Reads the table as it was so many milliseconds after 1970.",
 );
 const TAG: ConfigOption<String> = option("tag", None, parse::string, "Reads the table as of this tag.");
@@ -24,7 +24,7 @@ const START_TAG: ConfigOption<String> = option("start-tag", None, parse::string,
 const START_TIME: ConfigOption<i64> = option(
     "start-snapshot-timestamp",
     None,
-    parse::integer,
+    epoch_millis,
     "Streams from the first snapshot at or after this time.",
 );
 const END_ID: ConfigOption<i64> =
@@ -176,6 +176,10 @@ fn one_of<const N: usize>(
         (Some((one, _)), Some((other, _))) => Err(clash(one, other)),
         (first, _) => Ok(first),
     }
+}
+
+fn epoch_millis(text: &str) -> Result<i64, String> {
+    parse::integer(text).map_err(|_| "a number of milliseconds since 1970".to_owned())
 }
 
 fn clash(one: &str, other: &str) -> Error {

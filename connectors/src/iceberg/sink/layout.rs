@@ -13,8 +13,8 @@ use crate::iceberg::files::conform::Matching;
 use crate::iceberg::files::reader::Projection;
 use crate::iceberg::model::partition::{TypedSpec, transform};
 use crate::iceberg::model::types::{can_hold, iceberg_field, sql_type};
-use crate::iceberg::options::Declaration;
 use crate::iceberg::options::write::UPSERT;
+use crate::iceberg::options::{Declaration, HIDDEN_PARTITIONS};
 use crate::iceberg::table::Table;
 
 /// The table's schema and partition spec when the job started, which its files keep.
@@ -25,6 +25,8 @@ pub(super) struct Layout {
     pub(super) spec: PartitionSpecRef,
     /// The places of the key's columns among the fields.
     pub(super) key: Vec<usize>,
+    /// A column that decides a row's partition, and that a delete may lack, since the planner has not been told of it.
+    pub(super) unlocated: Option<String>,
     /// The fields of a query's rows, by the names that the table was declared with.
     declared: Fields,
     /// For each partition field, its source: the place of a column, and of a field within that at each further level.
@@ -63,10 +65,18 @@ impl Layout {
                 Error::bad_data(format!("`{}` is partitioned by a field that it lacks", table.name))
             })
         };
+        let sources: Vec<Vec<usize>> =
+            spec.fields().iter().map(|field| source(field.source_id)).try_collect()?;
+        let located = [locating_columns(declaration, is_upsert), declaration.primary_key.clone()].concat();
+        let in_use =
+            spec.fields().iter().zip(&sources).filter(|(field, _)| field.transform != Transform::Void);
+        let unlocated =
+            in_use.map(|(_, path)| &stored[path[0]].name).find(|name| !located.contains(name)).cloned();
         Ok(Self {
             fields: stored.fields().to_vec(),
             schema: Projection::new(table, stored.fields())?.schema,
-            sources: spec.fields().iter().map(|field| source(field.source_id)).try_collect()?,
+            sources,
+            unlocated,
             spec,
             key,
             declared: declaration.columns.iter().map(Field::to_arrow).collect(),
@@ -93,6 +103,14 @@ impl Layout {
 
     pub(super) fn key_of<T: Clone>(&self, columns: &[T]) -> Vec<T> {
         self.key.iter().map(|&index| columns[index].clone()).collect()
+    }
+}
+
+/// The columns beside the key that may say which partition the row of a delete is in.
+pub(super) fn locating_columns(declaration: &Declaration, is_upsert: bool) -> Vec<String> {
+    match declaration.options.text(HIDDEN_PARTITIONS) {
+        Some(_) if !is_upsert => declaration.columns.iter().map(|column| column.name.clone()).collect(),
+        _ => declaration.partition_keys.clone(),
     }
 }
 

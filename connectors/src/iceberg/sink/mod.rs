@@ -2,11 +2,12 @@
 //!
 //! A [`writer`] has the [`sorter`] bring its rows into the order of their partitions and keys, and writes files of the rows that are
 //! left and of the keys to delete. The checkpoint holds what a manifest will say of those, as a [`pending`] commit. Once it is
-//! complete, the [`committer`] makes a snapshot of them.
+//! complete, the [`committer`] makes the snapshot that [`proposal`] designs.
 
 mod committer;
 mod layout;
 mod pending;
+mod proposal;
 mod runs;
 mod sorter;
 mod writer;
@@ -20,13 +21,12 @@ use tamias_runtime::options::{OptionReader, Options};
 use tamias_runtime::{ChangelogMode, Error, Result};
 
 use self::committer::SnapshotCommitter;
-use self::layout::{Layout, check_upsert_key};
+use self::layout::{Layout, check_upsert_key, locating_columns};
 use self::writer::Writer;
 use super::ddl::open_table;
-use super::maintenance::Maintenance;
-use super::options::Declaration;
-use super::options::maintenance::MaintenanceOptions;
+use super::maintenance::{Maintenance, TaskContext};
 use super::options::write::WriteOptions;
+use super::options::{Declaration, check_for_writing};
 
 pub(super) struct IcebergSink {
     declaration: Declaration,
@@ -39,6 +39,7 @@ impl IcebergSink {
     pub(super) fn new(declaration: Declaration, session: &Options) -> Result<Self> {
         let options = WriteOptions::new(&OptionReader::new(&declaration.options))?;
         options.compression()?;
+        check_for_writing(&declaration.options)?;
         if options.is_upsert {
             check_upsert_key(
                 &declaration.primary_key,
@@ -66,7 +67,7 @@ impl TableSink for IcebergSink {
     }
 
     fn locating_columns(&self) -> Vec<String> {
-        self.declaration.partition_keys.clone()
+        locating_columns(&self.declaration, self.options.is_upsert)
     }
 
     fn supports_overwrite(&self) -> bool {
@@ -81,10 +82,10 @@ impl TableSink for IcebergSink {
     fn open(&self, write: &WriteRequest, job: &JobContext) -> Result<OpenSink> {
         let mut table = open_table(&self.declaration, job)?;
         table.check_writable()?;
-        let mut all_options: Options = table.state.metadata.properties().iter().collect();
-        all_options.extend(self.declaration.options.iter());
-        let all_options = OptionReader::new(&all_options);
-        let mut options = WriteOptions::new(&all_options)?;
+        table.mend()?;
+        let all_options = table.properties_under(&self.declaration.options);
+        check_for_writing(&all_options)?;
+        let mut options = WriteOptions::new(&OptionReader::new(&all_options))?;
         options.overwrites |= write.overwrite;
         if options.overwrites && !write.is_bounded {
             return Err(Error::invalid_query(format!("overwriting `{}` needs input that ends", table.name)));
@@ -102,10 +103,9 @@ impl TableSink for IcebergSink {
             Ok(Box::new(Writer::new(&table, &layout, &options, write.parallelism, &temporary_folder)?) as _)
         };
         let writers = (0..write.parallelism).map(writer).collect::<Result<_>>()?;
-        let tasks = MaintenanceOptions::new(&all_options)?;
-        table.deletes_old_metadata = tasks.expiry.is_some();
-        let maintenance = Maintenance::new(tasks, &options, job);
-        let committer = SnapshotCommitter::open(table, options, maintenance, write, job)?;
+        let maintenance = Maintenance::new(&mut table, &self.declaration.options)?;
+        let context = TaskContext { options, job: job.name.clone(), temporary_folder };
+        let committer = SnapshotCommitter::open(table, context, maintenance, write, job)?;
         Ok(OpenSink::new(writers).with_committer(Box::new(committer)))
     }
 }

@@ -46,15 +46,21 @@ impl Pending {
         self.checkpoints.iter().flatten()
     }
 
-    pub(super) fn is_committed(&self, table: &Table) -> Result<bool> {
+    /// `may_be` says whether any attempt, of this run or of an earlier one, may have succeeded.
+    pub(super) fn is_committed(&self, table: &Table, may_be: bool) -> Result<bool> {
         if table.state.metadata.snapshot_by_id(self.snapshot_id).is_some() {
             return Ok(true);
         }
         let Some(Mark { writer, number }) = &self.mark else { return Ok(false) };
-        match last_number(table, writer) {
-            Some(last) => Ok(last >= *number),
-            None if *number == 1 => Ok(false),
-            None => Err(Error::new(
+        match last_number(table, writer).unwrap_or(0) {
+            last if last >= *number && may_be => Ok(true),
+            last if last >= *number => Err(Error::new(
+                ErrorKind::Checkpoint,
+                format!("another process commits to `{}` as this job", table.name),
+            )
+            .help("do not run a job from a copy of its checkpoints beside the original; start the second one with --from")),
+            last if last + 1 == *number || !may_be => Ok(false),
+            _ => Err(Error::new(
                 ErrorKind::Checkpoint,
                 format!("`{}` has lost its property `{COMMIT_MARK_PREFIX}{writer}`, which says what the job has committed", table.name),
             )

@@ -11,7 +11,7 @@ use arrow::compute::{filter, partition};
 use arrow::row::{RowConverter, SortField};
 use itertools::Itertools;
 use tamias_runtime::connector::SinkWriter;
-use tamias_runtime::{ChangeBatch, Result, RowKind};
+use tamias_runtime::{ChangeBatch, Error, Result, RowKind};
 
 use super::layout::Layout;
 use super::runs::{Changes, Effect};
@@ -90,8 +90,18 @@ impl SinkWriter for Writer {
             RowKind::Insert | RowKind::UpdateAfter => Effect::REPLACE,
             RowKind::UpdateBefore | RowKind::Delete => Effect::DELETE,
         };
+        let effects = (0..batch.len()).map(effect).collect_vec();
+        if let Some(column) = &self.layout.unlocated
+            && effects.iter().any(|effect| effect.deletes_older())
+        {
+            let name = &self.files.data.table.name;
+            return Err(Error::invalid_query(format!(
+                "the Iceberg table `{name}` is partitioned by `{column}`, so a row can be deleted only with its value of that"
+            ))
+            .help(format!("declare the table as PARTITIONED BY (`{column}`)")));
+        }
         let keys = encoder.convert_columns(&sort_columns(&self.layout, &columns)?)?.try_into_binary()?;
-        sorter.push(columns, keys, (0..batch.len()).map(effect).collect())
+        sorter.push(columns, keys, effects.into_iter().collect())
     }
 
     fn prepare_commit(&mut self) -> Result<Vec<String>> {

@@ -3,14 +3,17 @@
 //! Each data file is a split, whose position is that of its next row. One more position keeps the snapshot, so that a job which
 //! resumes reads the table as it was when the job started.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
 use itertools::Itertools;
+use parking_lot::Mutex;
 use tamias_runtime::connector::{JobContext, ScanProgress, ScanRequest, SourceEvent, SourceReader, SplitId};
+use tamias_runtime::internal::JobContextExt;
 use tamias_runtime::internal::warnings::warn;
 use tamias_runtime::{Error, ErrorKind, Result};
+use uuid::Uuid;
 
 use super::plan::{self, Split};
 use super::rows::{Scan, SplitRows};
@@ -19,12 +22,19 @@ use crate::iceberg::table::Table;
 
 /// The name of the position that has the snapshot's id. It is empty for a table without any.
 const SNAPSHOT: &str = "snapshot";
+/// The same for the snapshot after which appends are read.
+const START: &str = "start";
+
+/// Where each branch of each table was when the job's first scan of it began, so that all its scans read the same.
+#[derive(Default)]
+struct Heads(Mutex<HashMap<(Uuid, String), Option<i64>>>);
 
 /// What is read of the chosen snapshot.
-pub(super) enum Extent {
+#[derive(Clone, Copy)]
+pub(super) enum Extent<'a> {
     Whole,
     /// What it and those before it have appended, since another snapshot or as far back as the table knows.
-    AppendedAfter(Option<i64>),
+    AppendedAfter(Option<&'a Choice>),
 }
 
 struct BoundedReader {
@@ -42,9 +52,9 @@ struct BoundedReader {
 }
 
 pub(super) fn open(
-    table: Table,
+    mut table: Table,
     scan: Arc<Scan>,
-    extent: Extent,
+    extent: Extent<'_>,
     choice: &Choice,
     request: &ScanRequest,
     job: &JobContext,
@@ -59,7 +69,17 @@ pub(super) fn open(
             return Err(Error::new(ErrorKind::Checkpoint, message).help("start the job afresh"));
         }
         Some(id) => id,
-        None => plan::choose(&table, choice)?,
+        None => choose_for_job(&mut table, choice, job)?,
+    };
+    let start_id = match (saved(START), extent) {
+        (Some(id), _) => id.parse().ok(),
+        (None, Extent::AppendedAfter(Some(start))) => plan::choose(&table, start)?,
+        (None, _) => None,
+    };
+    let splits = match (snapshot_id, extent) {
+        (None, _) => Vec::new(),
+        (Some(id), Extent::Whole) => plan::whole_table(&table, plan::snapshot(&table, id)?, &scan.filter)?,
+        (Some(id), Extent::AppendedAfter(_)) => appended_splits(&table, &scan, start_id, id)?,
     };
     let with_position = |split: Split| {
         let position =
@@ -68,8 +88,7 @@ pub(super) fn open(
     };
     let rows_left =
         |(split, position): &(Split, usize)| (split.entry().file.rows as usize).saturating_sub(*position);
-    let splits = splits_of(&table, &scan, extent, snapshot_id)?.into_iter().map(with_position);
-    let splits = splits.filter(|split| rows_left(split) > 0).collect_vec();
+    let splits = splits.into_iter().map(with_position).filter(|split| rows_left(split) > 0).collect_vec();
     let progress = job.progress.add_scan(splits.iter().map(|split| rows_left(split) as u64).sum());
 
     let new_reader = || BoundedReader {
@@ -79,7 +98,9 @@ pub(super) fn open(
         current: None,
         finished: 0,
         has_announced: false,
-        reached: vec![(SNAPSHOT.to_owned(), snapshot_id.map(|id| id.to_string()).unwrap_or_default())],
+        reached: [(SNAPSHOT, snapshot_id), (START, start_id)]
+            .map(|(name, id)| (name.to_owned(), id.map(|id| id.to_string()).unwrap_or_default()))
+            .into(),
         progress: progress.clone(),
     };
     let mut readers =
@@ -93,13 +114,22 @@ pub(super) fn open(
     Ok(readers.into_iter().map(|reader| Box::new(reader) as _).collect())
 }
 
-fn splits_of(table: &Table, scan: &Scan, extent: Extent, snapshot_id: Option<i64>) -> Result<Vec<Split>> {
-    let Some(id) = snapshot_id else { return Ok(Vec::new()) };
-    let Extent::AppendedAfter(after) = extent else {
-        return plan::whole_table(table, plan::snapshot(table, id)?, &scan.filter);
-    };
-    let before_oldest = || table.state.ancestors(snapshot_id).last()?.parent_snapshot_id();
-    let snapshots = plan::between(table, after.or_else(before_oldest), snapshot_id)?;
+fn choose_for_job(table: &mut Table, choice: &Choice, job: &JobContext) -> Result<Option<i64>> {
+    let Choice::Ref(name) = choice else { return plan::choose(table, choice) };
+    let own = plan::choose(table, choice)?;
+    let first =
+        *job.shared::<Heads>().0.lock().entry((table.state.metadata.uuid(), name.clone())).or_insert(own);
+    let has_first = |table: &Table| first.is_none_or(|id| table.state.metadata.snapshot_by_id(id).is_some());
+    if !has_first(table) {
+        table.refresh()?;
+    }
+    // It may have expired before a restart of the job.
+    if has_first(table) { Ok(first) } else { plan::choose(table, choice) }
+}
+
+fn appended_splits(table: &Table, scan: &Scan, after: Option<i64>, until: i64) -> Result<Vec<Split>> {
+    let before_oldest = || table.state.ancestors(Some(until)).last()?.parent_snapshot_id();
+    let snapshots = plan::between(table, after.or_else(before_oldest), Some(until))?;
     if let Some(warning) = snapshots.iter().find_map(|snapshot| plan::warning_of_skipped(table, snapshot)) {
         warn(warning);
     }

@@ -14,6 +14,7 @@ use tamias_runtime::connector::{
 use tamias_runtime::options::OptionReader;
 use tamias_runtime::time::TimeZone;
 
+use self::bounded::Extent;
 use self::rows::Scan;
 use super::catalog;
 use super::ddl::open_table;
@@ -77,10 +78,9 @@ impl TableSource for IcebergSource {
                     table, scan, branch, start, *interval, positions,
                 )?)])
             }
-            ReadOptions::Snapshot(at) => bounded::open(table, scan, bounded::Extent::Whole, at, request, job),
+            ReadOptions::Snapshot(at) => bounded::open(table, scan, Extent::Whole, at, request, job),
             ReadOptions::Appends { after, until } => {
-                let after = after.as_ref().map(|after| plan::choose(&table, after)).transpose()?.flatten();
-                bounded::open(table, scan, bounded::Extent::AppendedAfter(after), until, request, job)
+                bounded::open(table, scan, Extent::AppendedAfter(after.as_ref()), until, request, job)
             }
         }
     }

@@ -172,11 +172,7 @@ fn a_kill_at_each_step_of_a_commit_costs_no_row_and_repeats_none() {
     for step in 1.. {
         _ = fs::remove_dir_all(lake.path("warehouse"));
         _ = fs::remove_dir_all(lake.path("checkpoints"));
-        let copy = std::process::Command::new("cp")
-            .args(["-r", "before", "warehouse"])
-            .current_dir(lake.folder.path())
-            .status();
-        assert!(copy.unwrap().success());
+        lake.copy_folder("before", "warehouse");
         let (status, said) =
             Running::start(lake.command(&script).env("TAMIAS_FAULT", format!("kill:{step}"))).finish();
         if status == Some(0) {
@@ -220,4 +216,24 @@ fn a_hadoop_catalog_is_refused_on_s3_that_ignores_conditional_puts() {
     let server = Server::garage();
     Lake::with(&hadoop_on(&server.endpoint()))
         .assert_fails("CREATE TABLE t (n INT)", "ignores conditional puts");
+}
+
+#[test]
+#[ignore = "needs MinIO"]
+fn an_outage_in_the_middle_of_a_file_is_not_taken_for_damage_on_s3() {
+    let server = Server::minio();
+    let proxy = server.proxy();
+    let lake = Lake::with(&hadoop_on(&proxy.endpoint()));
+    lake.run(&format!(
+        "SET 'parallelism.default' = '1'; {} CREATE TABLE t AS SELECT UUID() AS s FROM numbers",
+        super::numbers("numbers", 1, 100_000)
+    ));
+    let mut reads = 0;
+    proxy.set_rule(move |request| {
+        reads += usize::from(request.contains(".parquet"));
+        if reads > 1 { Fate::Dropped } else { Fate::Served }
+    });
+    let mut query = lake.command("SELECT s FROM t WHERE s = 'a'");
+    let (_, said) = Running::start(query.arg("-Dtamias.s3.retry-timeout=100ms")).finish();
+    assert!(said.contains("I/O error: cannot read"), "{said}");
 }

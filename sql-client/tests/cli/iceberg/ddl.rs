@@ -125,6 +125,21 @@ fn what_iceberg_cannot_hold_or_is_not_built_is_refused_by_name() {
         ("CREATE VIEW v AS SELECT 1", "a view in an Iceberg catalog"),
         ("SELECT * FROM `t$snapshots`", "the metadata table `t$snapshots`"),
         ("CREATE TABLE a (n INT); ALTER TABLE a RENAME TO b", "renaming a table of a `hadoop` catalog"),
+        ("SHOW PARTITIONS a", "the partitions of an Iceberg table"),
+        ("ALTER TABLE a DROP IF EXISTS PARTITION (n = 1)", "the partitions of an Iceberg table"),
+        ("ALTER TABLE a SET ('catalog-table' = 'b')", "`catalog-table` is an option of the catalog"),
+        (
+            "CREATE OR REPLACE TABLE a AS SELECT * FROM a WHERE n > 1",
+            "would delete the rows that the query reads",
+        ),
+        (
+            "CREATE TEMPORARY TABLE alias LIKE a; CREATE TEMPORARY VIEW v AS SELECT * FROM alias; REPLACE TABLE a AS SELECT * FROM v",
+            "would delete the rows that the query reads",
+        ),
+        (
+            "INSERT INTO a /*+ OPTIONS('write.location-provider.impl' = 'x') */ VALUES (1)",
+            "give `write.data.path`",
+        ),
         ("INSERT INTO a /*+ OPTIONS('write-format' = 'orc') */ VALUES (1)", "in the format `orc`"),
         ("INSERT INTO a /*+ OPTIONS('upsert-enabled' = 'true') */ VALUES (1)", "needs a primary key"),
         ("INSERT INTO a SELECT CAST(COUNT(*) AS INT) FROM a GROUP BY n", "takes the changes [I]"),
@@ -181,7 +196,37 @@ fn a_check_and_a_test_need_no_server_for_what_the_script_creates() {
     assert!(status == 0 && !said.contains("warning"), "{out}{said}");
 
     let (status, _, said) = tamias(&["--check", "-e", &script]);
-    assert!(status == 0 && said.matches("is out of reach").count() == 1, "{said}");
+    assert!(status == 0 && said.matches("cannot be asked").count() == 1, "{said}");
     let (status, out, said) = tamias(&["--check", "-e", &format!("{script} SELECT * FROM lake.old.unknown")]);
     assert!(status == 1 && (out + &said).contains("in catalog `lake`"), "{said}");
+}
+
+#[test]
+fn a_table_that_is_declared_again_by_its_query_keeps_its_rows() {
+    let lake = Lake::new();
+    let create = |rule: &str, row: &str| {
+        lake.run_with_log(&format!(
+            "SET 'parallelism.default' = '{rule}'; CREATE TABLE t AS SELECT {row}; SELECT n FROM t"
+        ))
+        .0
+    };
+    assert_eq!(create("if-same", "1 AS n"), ["1"]);
+    assert_eq!(create("if-same", "2 AS n"), ["1", "2"]);
+    assert_eq!(create("always", "3 AS n, CAST(NULL AS STRING) AS s"), ["1", "2", "3"]);
+}
+
+#[test]
+fn no_secret_becomes_a_property_or_is_shown() {
+    let lake = Lake::new();
+    let secrets =
+        ["s3a.secret.key", "presto.s3.access-key", "jdbc.password", "header.Cookie", "header.X-Auth"];
+    let (shown, _) = lake.run_with_log(&format!(
+        "CREATE TEMPORARY TABLE t (token INT) WITH ('connector' = 'iceberg', {}, 'write.metadata.metrics.column.token' = 'none', {});
+         INSERT INTO t VALUES (1); SHOW CREATE TABLE t",
+        lake.options,
+        super::as_sql(&secrets.map(|key| (key, "hush".to_owned())))
+    ));
+    let properties = &lake.metadata("t")["properties"];
+    assert!(!format!("{properties} {shown:?}").contains("hush"), "{properties} {shown:?}");
+    assert_eq!(properties["write.metadata.metrics.column.token"], "none");
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use serde_json::json;
 
-use super::{BATCH, Lake, MAINTAINED, UPSERT, numbers, sorted};
+use super::{BATCH, CHECKPOINTS, Lake, MAINTAINED, UPSERT, WATCHED, canal, change, numbers, sorted};
 
 const KEYED: &str = "(id INT PRIMARY KEY NOT ENFORCED, v INT)";
 
@@ -55,10 +55,10 @@ fn expiry_keeps_what_a_tag_a_branch_or_the_tables_own_settings_keep() {
         "CREATE TABLE t (n INT); INSERT INTO t VALUES (1); INSERT OVERWRITE t VALUES (2);
               INSERT INTO t /*+ OPTIONS('branch' = 'b') */ VALUES (3); INSERT OVERWRITE t VALUES (4)",
     );
-    let mut metadata = lake.metadata("t");
-    metadata["refs"]["first"] =
-        json!({ "type": "tag", "snapshot-id": metadata["snapshots"][0]["snapshot-id"] });
-    fs::write(lake.path("warehouse/db/t/metadata/v6.metadata.json"), metadata.to_string()).unwrap();
+    lake.edit_metadata("t", |metadata| {
+        metadata["refs"]["first"] =
+            json!({ "type": "tag", "snapshot-id": metadata["snapshots"][0]["snapshot-id"] });
+    });
 
     let overwrite = |n: usize, options: &str| {
         lake.run(&format!("INSERT OVERWRITE t /*+ OPTIONS({options}) */ VALUES ({n})"));
@@ -102,4 +102,53 @@ fn only_old_files_that_no_snapshot_has_are_deleted_as_orphans() {
         .map(|file| file.file_stem().unwrap().display().to_string());
     assert_eq!(sorted(gone), ["orphan"; 2]);
     assert!(in_table("data/young.parquet").exists());
+}
+
+#[test]
+fn a_row_is_folded_away_once() {
+    let lake = Lake::new();
+    let folding = "'flink-maintenance.convert-equality-deletes.enabled' = 'true'";
+    lake.run(&format!(
+        "CREATE TABLE t {KEYED} WITH ({UPSERT}, {folding}); {}",
+        "INSERT INTO t VALUES (1, 1);".repeat(5)
+    ));
+    assert_eq!(
+        (lake.total("t", "position-deletes"), lake.run("SELECT * FROM t")),
+        (4, vec!["1,1".to_owned()])
+    );
+}
+
+#[test]
+fn each_compaction_leaves_fewer_files_and_none_that_it_would_take_again() {
+    let lake = Lake::new();
+    let small: String = (0..6).map(|n| format!("INSERT INTO small VALUES ({n});")).collect();
+    lake.run(&format!(
+        "CREATE TABLE small (n INT); {small} INSERT INTO small /*+ OPTIONS({MAINTAINED}, 'flink-maintenance.rewrite.max-bytes' = '1') */ VALUES (6);
+         SET 'parallelism.default' = '1'; SET 'tamias.batch-size' = '200'; {}
+         CREATE TABLE large WITH ({MAINTAINED}, 'write.target-file-size-bytes' = '40000') AS SELECT MD5(CAST(n AS STRING)) AS s FROM numbers",
+        numbers("numbers", 1, 20_000)
+    ));
+    assert_eq!(lake.total("small", "data-files"), 6);
+    assert!(lake.total("large", "data-files") > 5);
+    assert_eq!(lake.of_snapshots("large", "/summary/operation"), ["append"]);
+}
+
+#[test]
+fn a_job_that_runs_follows_the_tables_altered_properties() {
+    let lake = Lake::new();
+    lake.run(&format!(
+        "CREATE TABLE t (id INT PRIMARY KEY NOT ENFORCED, p INT, v INT) WITH ({MAINTAINED}, 'history.expire.min-snapshots-to-keep' = '1',
+           'flink-maintenance.expire-snapshots.schedule.commit-count' = '1')"
+    ));
+    lake.feed("feed", [change(None, Some([0, 0, 0]))]);
+    let mut job =
+        lake.start(&format!("{CHECKPOINTS} {} INSERT INTO t SELECT * FROM feed {WATCHED}", canal("feed")));
+    lake.await_rows(&mut job, "SELECT id FROM t", &["0"]);
+    lake.run("ALTER TABLE t SET ('gc.enabled' = 'false')");
+    for id in 1..3 {
+        lake.feed("feed", [change(None, Some([id, 0, 0]))]);
+        job.until(|| lake.run("SELECT id FROM t").len() > id as usize);
+    }
+    job.stop();
+    assert_eq!(lake.of_snapshots("t", "/summary/operation"), ["append"; 3]);
 }

@@ -6,6 +6,7 @@ mod maintenance;
 mod other_engines;
 mod reading;
 mod rest;
+mod resuming;
 mod writing;
 
 use std::fs;
@@ -105,6 +106,27 @@ impl Lake {
         let folder = self.path(&format!("warehouse/db/{table}/metadata"));
         let version = fs::read_to_string(folder.join("version-hint.text")).unwrap();
         serde_json::from_slice(&fs::read(folder.join(format!("v{version}.metadata.json"))).unwrap()).unwrap()
+    }
+
+    /// Changes that, as another engine might.
+    fn edit_metadata(&self, table: &str, edit: impl FnOnce(&mut Value)) {
+        let mut metadata = self.metadata(table);
+        edit(&mut metadata);
+        let hint = self.path(&format!("warehouse/db/{table}/metadata/version-hint.text"));
+        let next = fs::read_to_string(&hint).unwrap().parse::<u64>().unwrap() + 1;
+        fs::write(hint.with_file_name(format!("v{next}.metadata.json")), metadata.to_string()).unwrap();
+        fs::write(hint, next.to_string()).unwrap();
+    }
+
+    fn copy_folder(&self, from: &str, to: &str) {
+        assert!(
+            Command::new("cp")
+                .args(["-r", from, to])
+                .current_dir(self.folder.path())
+                .status()
+                .unwrap()
+                .success()
+        );
     }
 
     /// Something of each snapshot, with the oldest first.

@@ -183,3 +183,37 @@ fn a_rebuild_corrects_the_table_in_one_snapshot() {
     job.stop();
     assert_eq!(lake.of_snapshots("t", "/summary/operation"), ["append", "overwrite"]);
 }
+
+#[test]
+fn a_delete_is_refused_if_it_may_lack_the_column_of_its_partition() {
+    let lake = Lake::new();
+    lake.run("CREATE TABLE t (id INT PRIMARY KEY NOT ENFORCED, p INT, v INT) PARTITIONED BY (p); INSERT INTO t VALUES (1, 1, 1)");
+    lake.feed("keys", [r#"{"op": "d", "before": {"id": 1}}"#.to_owned()]);
+    let keys = canal("keys").replace("canal-json", "debezium-json");
+    lake.assert_fails(
+        &format!(
+            "{keys} CREATE TEMPORARY TABLE t (id INT PRIMARY KEY NOT ENFORCED, p INT, v INT) WITH ('connector' = 'iceberg', {});
+             INSERT INTO t SELECT * FROM keys",
+            lake.options
+        ),
+        "declare the table as PARTITIONED BY (`p`)",
+    );
+
+    lake.edit_metadata("t", |metadata| metadata["partition-specs"][0]["fields"][0] =
+        serde_json::json!({ "source-id": 2, "field-id": 1000, "name": "p_part", "transform": "truncate[1]" }));
+    lake.assert_fails(&format!("{keys} INSERT INTO t SELECT * FROM keys"), "`p`");
+    lake.feed("feed", [change(Some([1, 1, 1]), Some([1, 2, 2]))]);
+    assert_eq!(
+        lake.run(&format!("{} INSERT INTO t SELECT * FROM feed; SELECT * FROM t", canal("feed"))),
+        ["1,2,2"]
+    );
+}
+
+#[test]
+fn all_nans_are_one_partition() {
+    let rows = Lake::new().run(
+        "CREATE TABLE t (n INT, d DOUBLE) PARTITIONED BY (d); INSERT INTO t VALUES (1, CAST('NaN' AS DOUBLE));
+         INSERT OVERWRITE t VALUES (2, SQRT(-1)); SELECT n FROM t",
+    );
+    assert_eq!(rows, ["2"]);
+}

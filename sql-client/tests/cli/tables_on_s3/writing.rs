@@ -124,6 +124,7 @@ fn what_is_wrong_with_a_table_is_said_at_the_start() {
         ("state/t/*.gz", "SELECT * FROM t", "matches no file"),
         ("state/t*", insert, "`s3://state/t*` is a glob"),
         (&object, insert, "is a file"),
+        ("state/x/./..", "INSERT OVERWRITE t VALUES (1)", "would delete every file in `s3://state`"),
         ("state/", "INSERT OVERWRITE t VALUES (1)", "would delete every file in `s3://state`"),
         ("state/t", "SET 's3.secret-key' = 'wrong'; SELECT * FROM t", "check `s3.access-key`"),
         ("state/t", "SET 's3.secret-key' = 'wrong'; INSERT INTO t VALUES (1)", "check `s3.access-key`"),

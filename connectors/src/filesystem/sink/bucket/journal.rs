@@ -19,10 +19,10 @@ use tamias_runtime::internal::graph::digest;
 use tamias_runtime::internal::storage::Location;
 use uuid::Uuid;
 
-use super::parallel::{MOST_REQUESTS, in_parallel};
 use super::{objects_of, uploads_to};
 use crate::filesystem::names::is_hidden;
 use crate::filesystem::sink::failed;
+use crate::s3::parallel::{MOST_REQUESTS, in_parallel};
 
 /// Its methods take the table's folder as `root`, and make their requests through that.
 pub(super) struct Journal {

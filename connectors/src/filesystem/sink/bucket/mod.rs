@@ -5,7 +5,6 @@
 //! and its commit completes the upload. The [`journal`] names every upload before it starts, so that it can be aborted after a kill.
 
 mod journal;
-mod parallel;
 mod uploader;
 
 use std::collections::BTreeSet;
@@ -22,13 +21,13 @@ use tamias_runtime::internal::warnings::warn;
 use tamias_runtime::{Error, ErrorKind, Result};
 
 use self::journal::Journal;
-use self::parallel::{MOST_REQUESTS, in_parallel};
 use self::uploader::Uploader;
 use super::destination::{Destination, PartFile, Upload};
 use super::failed;
 use super::overwrite::ReplacedFiles;
 use crate::filesystem::FileTable;
 use crate::s3::locate;
+use crate::s3::parallel::{MOST_REQUESTS, in_parallel};
 
 /// The empty object by which a table without files is still there.
 const PLACEHOLDER: &str = "_EMPTY";

@@ -18,9 +18,9 @@ use tamias_runtime::{Error, Result};
 
 use super::journal::Journal;
 use super::objects_of;
-use super::parallel::{MOST_REQUESTS, in_parallel};
 use crate::filesystem::sink::destination::Upload;
 use crate::filesystem::sink::failed;
+use crate::s3::parallel::{MOST_REQUESTS, in_parallel};
 
 /// The size of each part of a file but the last, unless that would make more than [`MOST_PARTS`].
 const PART_SIZE: u64 = 8 << 20;

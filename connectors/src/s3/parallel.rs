@@ -7,10 +7,10 @@ use tamias_runtime::internal::ErrorExt;
 use tamias_runtime::{Error, Result};
 
 /// The most requests that one step of a sink has under way.
-pub(super) const MOST_REQUESTS: usize = 32;
+pub(crate) const MOST_REQUESTS: usize = 32;
 
 /// What `request` gives for each of `items`, in their order, from up to so many `threads`. None is started after a failure.
-pub(super) fn in_parallel<'a, T: Sync, R: Send>(
+pub(crate) fn in_parallel<'a, T: Sync, R: Send>(
     threads: usize,
     items: &'a [T],
     request: impl Fn(&'a T) -> Result<R> + Sync,
@@ -28,7 +28,7 @@ pub(super) fn in_parallel<'a, T: Sync, R: Send>(
     let mut answers = thread::scope(|scope| {
         let mut helpers = Vec::new();
         for _ in 1..threads.min(items.len()) {
-            let helper = thread::Builder::new().name("tamias-upload".to_owned()).spawn_scoped(scope, work);
+            let helper = thread::Builder::new().name("tamias-request".to_owned()).spawn_scoped(scope, work);
             helpers.push(helper.map_err(Error::no_thread)?);
         }
         let mut answers = work()?;

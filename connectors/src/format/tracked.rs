@@ -5,30 +5,36 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
+use tamias_runtime::Error;
+use tamias_runtime::connector::CancelToken;
 use tamias_runtime::internal::storage::{Info, Object};
+
+use super::cannot_read;
 
 /// Passes reads on to an object, whichever decompressor, format or thread makes them.
 #[derive(Debug)]
-pub(super) struct TrackedObject {
+pub(crate) struct TrackedObject {
     object: Arc<dyn Object>,
     is_stream: bool,
     offset: AtomicU64,
+    /// The cause of a read that has failed through no fault of the object.
     outage: OnceLock<io::Error>,
 }
 
 impl TrackedObject {
-    pub(super) fn new(object: Arc<dyn Object>, info: Info) -> Self {
+    pub(crate) fn new(object: Arc<dyn Object>, info: Info) -> Self {
         Self { object, is_stream: info.is_stream, offset: AtomicU64::new(0), outage: OnceLock::new() }
     }
 
     /// The end of the latest read. It is zero for a pipe or a device, which has no size to compare it with.
-    pub(super) fn offset(&self) -> u64 {
+    pub(crate) fn offset(&self) -> u64 {
         if self.is_stream { 0 } else { self.offset.load(Ordering::Relaxed) }
     }
 
-    /// The cause of a read that has failed through no fault of the object.
-    pub(super) fn outage(&self) -> Option<&io::Error> {
-        self.outage.get()
+    /// A format takes any failure for damage to its file, after which a job does not restart. This tells an outage from that.
+    pub(crate) fn true_cause(&self, error: Error, origin: &str, cancel: &CancelToken) -> Error {
+        let Some(cause) = self.outage.get() else { return error };
+        cancel.check().err().unwrap_or_else(|| cannot_read(origin, cause))
     }
 }
 
