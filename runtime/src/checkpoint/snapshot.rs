@@ -102,7 +102,10 @@ impl Snapshot {
         let open = spec.sink.open(&write, &self.job)?;
         self.nodes[node.0].committer = open.committer;
         self.nodes[node.0].tag = write.tag;
-        if let Some(saved) = restore.and_then(|restore| restore.saved(node)) {
+        // A job that is told where to start goes on in any case.
+        if let Some(saved) =
+            restore.filter(|restore| restore.is_own()).and_then(|restore| restore.saved(node))
+        {
             self.check_is_same_table(node, saved)?;
         }
         match open.writers.len() {
@@ -111,13 +114,12 @@ impl Snapshot {
         }
     }
 
-    /// Fails if a sink's table has been made anew in its place. A job that is told where to start has another tag, and goes on.
+    /// Fails if a sink's table has been made anew in its place.
     fn check_is_same_table(&self, node: NodeId, saved: &SavedNode) -> Result<()> {
-        let NodeState { committer, tag, .. } = &self.nodes[node.0];
-        let table_id = committer.as_ref().and_then(|committer| committer.table_id());
+        let table_id = self.nodes[node.0].committer.as_ref().and_then(|committer| committer.table_id());
         let is_in_place =
             self.graph.identity(node.0).is_some_and(|identity| identity.address == saved.identity.address);
-        if saved.table_id.is_none() || saved.table_id == table_id || saved.tag != *tag || !is_in_place {
+        if saved.table_id.is_none() || saved.table_id == table_id || !is_in_place {
             return Ok(());
         }
         let message = format!(

@@ -206,7 +206,7 @@ fn a_table_that_is_declared_again_by_its_query_keeps_its_rows() {
     let lake = Lake::new();
     let create = |rule: &str, row: &str| {
         lake.run_with_log(&format!(
-            "SET 'parallelism.default' = '{rule}'; CREATE TABLE t AS SELECT {row}; SELECT n FROM t"
+            "SET 'tamias.catalog.redeclare' = '{rule}'; CREATE TABLE t AS SELECT {row}; SELECT n FROM t"
         ))
         .0
     };

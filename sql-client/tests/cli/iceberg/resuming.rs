@@ -83,14 +83,14 @@ fn an_overwrite_keeps_its_own_files_and_is_not_gone_back_into() {
     let orphans = "'flink-maintenance.delete-orphan-files.enabled' = 'true', 'flink-maintenance.delete-orphan-files.min-age-seconds' = '0'";
     lake.run(&format!("CREATE TABLE t (n INT) WITH ({orphans})"));
     let script = format!(
-        "{CHECKPOINTS} {} INSERT OVERWRITE t SELECT * FROM numbers /*+ OPTIONS('rows-per-second' = '50') */",
+        "{CHECKPOINTS} SET 'parallelism.default' = '1'; {} INSERT OVERWRITE t SELECT * FROM numbers /*+ OPTIONS('rows-per-second' = '50') */",
         numbers("numbers", 1, 200)
     );
     let mut job = lake.start(&script);
-    job.until(|| !lake.files("t/data").is_empty());
-    job.stop();
+    job.until(|| lake.files("t/data").len() > 1);
+    job.kill();
     lake.copy_folder("checkpoints", "halfway");
-    lake.run(&script);
+    lake.run_with_log(&script);
     let (status, said) =
         Running::start(lake.command(&script).args(["--from", &job_folder(&lake, "halfway")])).finish();
     assert!(status == Some(1) && said.contains("from the middle of an overwrite"), "{said}");
