@@ -7,7 +7,9 @@ pub use crate::catalog::{CatalogDeclaration, CatalogRegistry, Rehearsal};
 pub use crate::environment::SavedColumnsReader;
 pub use crate::functions::catalog::FunctionCatalog;
 pub use crate::parser::Variables;
-pub use crate::session::{JobDefinition, PlannerExt, TableUse, TextRowsExt, repeats_a_table};
+pub use crate::session::{
+    JobDefinition, PlannerExt, TableUse, TextRowsExt, deletes_a_table, needs_its_table_first, repeats_a_table,
+};
 
 /// The options that decide how a statement is planned.
 pub mod config {

@@ -31,7 +31,7 @@ use tamias_runtime::internal::connector::cluster_path;
 use tamias_runtime::options::Options;
 
 use self::options::catalog::WAREHOUSE;
-use self::options::{CATALOG_NAME, Declaration, SOURCE_CATALOG};
+use self::options::{CATALOG_NAME, Declaration, HIDDEN_PARTITIONS, SOURCE_CATALOG};
 
 pub(crate) fn register(registry: &mut ConnectorRegistry) {
     registry.register(Arc::new(Iceberg));
@@ -66,6 +66,7 @@ impl ConnectorFactory for Iceberg {
     /// A table of a catalog goes to a cluster as one of the connector, which finds the same table.
     fn translate(&self, table: &mut ClusterTable) -> Result<()> {
         table.options.remove(SOURCE_CATALOG);
+        table.options.remove(HIDDEN_PARTITIONS);
         table.set_default(CATALOG_NAME, "iceberg");
         let is_folder = table.options.text("uri").is_none();
         if let Some(warehouse) = table.options.text(WAREHOUSE).filter(|_| is_folder) {

@@ -10,13 +10,38 @@ use tamias_runtime::{Error, Result};
 
 use super::databases::{CatalogTypes, database_of};
 use super::functions::permanent_function;
-use super::{CatalogManager, Object, single_part};
+use super::{CatalogManager, Identifier, Object, single_part};
 use crate::config::{REDECLARE, Redeclare};
 use crate::parser::{ObjectKind, Properties, Target};
 
 impl Redeclare {
     pub(crate) fn applies_to(self, target: &Target) -> bool {
         self != Self::Never && !target.is_temporary && !target.is_conditional
+    }
+
+    /// As [`settle`](Self::settle). An Iceberg table is never replaced, since that would drop the values of columns, and
+    /// properties that others have set.
+    pub(crate) fn settle_object(
+        self,
+        id: &Identifier,
+        old: &Object,
+        new: &Object,
+        replace: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        match (old, new) {
+            (Object::Table(old), Object::Table(new)) if old.is_of_iceberg_catalog() => {
+                let (mut old, new) = (old.to_stored(), new.to_stored());
+                old.options = old.options.iter().filter(|(key, _)| new.options.text(key).is_some()).collect();
+                if old == new {
+                    return Ok(());
+                }
+                Err(Error::invalid_query(format!(
+                    "the Iceberg table `{id}` already exists, with another definition"
+                ))
+                .help("change it by ALTER TABLE first, so that it is as the script declares it"))
+            }
+            _ => self.settle(old.kind(), id, old.to_stored() == new.to_stored(), replace),
+        }
     }
 
     /// Has `replace` replace what has the name, unless that `is_same` or is not to be replaced.
@@ -58,8 +83,8 @@ impl CatalogManager {
         let Some(old) = self.find_permanent(&id)?.filter(|old| old.kind() == object.kind()) else {
             return Err(error);
         };
-        let is_same = old.to_stored() == self.previewed(&id, object.clone())?.to_stored();
-        rule.settle(old.kind(), &id, is_same, || self.alter(&id, target, object.clone()))
+        let new = self.previewed(&id, object.clone())?;
+        rule.settle_object(&id, &old, &new, || self.alter(&id, target, object.clone()))
             .map_err(|error| error.at(target.name.span()))
     }
 

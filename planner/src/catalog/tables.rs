@@ -16,8 +16,8 @@ pub(crate) enum IfTaken {
     Fail,
     /// With `IF NOT EXISTS`.
     Keep,
-    /// Where a script is run again. Any rows that the catalog has of the table stay.
-    Alter,
+    /// Where a script is run again, and the table is known to be as it declares it.
+    Leave,
     Replace,
 }
 
@@ -114,7 +114,7 @@ impl CatalogManager {
         match (existing, if_taken) {
             // The same statement has been compiled before.
             (Object::Table(existing), _) if Arc::ptr_eq(&existing, table) => Ok(()),
-            (existing, IfTaken::Fail) | (existing @ Object::View(_), IfTaken::Alter | IfTaken::Replace) => {
+            (existing, IfTaken::Fail) | (existing @ Object::View(_), IfTaken::Leave | IfTaken::Replace) => {
                 Err(Error::invalid_query(format!("the {} `{id}` already exists", existing.kind()))
                     .help("it was created after this statement was read; drop it, or use another name"))
             }
@@ -127,7 +127,7 @@ impl CatalogManager {
                 }
                 Ok(())
             }
-            (Object::Table(_), IfTaken::Alter) => self.store(id, is_temporary, new, Change::Alter),
+            (Object::Table(_), IfTaken::Leave) => Ok(()),
             (Object::Table(_), IfTaken::Replace) => self.replace(id, is_temporary, new),
         }
     }

@@ -1,9 +1,11 @@
 //! What a source reads or a sink writes, in the terms of an identity.
 
+use std::path::PathBuf;
+
 use itertools::Itertools;
 use tamias_runtime::Result;
 use tamias_runtime::internal::graph::{Term, digest};
-use tamias_runtime::options::Options;
+use tamias_runtime::options::{Options, local_path};
 
 use super::expressions::{listed, print};
 use super::fingerprint::public_options;
@@ -41,7 +43,7 @@ impl Endpoint {
 }
 
 /// A digest of the options by which connectors say where a table lies. A URL's parameters only say how it is reached.
-pub(crate) fn address_of(table: &TableReference) -> String {
+pub(super) fn address_of(table: &TableReference) -> String {
     let options = with_own_names(table).without_secrets();
     let keys = match options.text("connector") {
         Some(ICEBERG) => ["warehouse", "uri", "base-namespace", "catalog-database", "catalog-table"],
@@ -66,6 +68,20 @@ pub(super) fn outside_name_of(table: &TableReference) -> String {
         _ => "table-name",
     };
     digest(["path", name, "topic"].map(last_part))
+}
+
+/// Where a table of the `iceberg` connector lies, however its folder is spelled. Servers are not told apart, as one may have many names.
+pub(crate) fn iceberg_place_of(table: &TableReference) -> Option<(Option<PathBuf>, [String; 2])> {
+    let options = with_own_names(table);
+    options.text("connector").filter(|connector| *connector == ICEBERG)?;
+    let folder = options.text("warehouse").filter(|_| options.text("uri").is_none()).map(|text| {
+        let real = local_path(text).ok().and_then(|path| path.canonicalize().ok());
+        real.unwrap_or_else(|| text.split_once("://").map_or(text, |(_, rest)| rest).into())
+    });
+    Some((
+        folder,
+        ["catalog-database", "catalog-table"].map(|key| options.text(key).unwrap_or_default().to_owned()),
+    ))
 }
 
 /// A table's options. Unless they name another, a table of the `iceberg` connector stands for the one with its own names.

@@ -23,6 +23,6 @@ mod plan_nodes;
 mod stream_nodes;
 mod words;
 
-pub(crate) use endpoint::address_of;
+pub(crate) use endpoint::iceberg_place_of;
 pub(crate) use fingerprint::fingerprint;
 pub(crate) use operators::identify;

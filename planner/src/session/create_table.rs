@@ -15,10 +15,10 @@ use crate::binder::Binder;
 use crate::catalog::{Identifier, IfTaken, Object, TableDefinition};
 use crate::config::{REDECLARE, Redeclare};
 use crate::environment::{Environment, WhoseColumns};
-use crate::identity::address_of;
+use crate::identity::iceberg_place_of;
 use crate::limits::check_types;
 use crate::logical::TableReference;
-use crate::parser::{ColumnDef, CreateTable, ObjectKind, Properties, Query, Replace, Target, parse_name};
+use crate::parser::{ColumnDef, CreateTable, Properties, Query, Replace, Target, parse_name};
 
 impl Planner {
     /// Creates a temporary table, as `CREATE TEMPORARY TABLE name (columns) WITH (table_options)` would.
@@ -137,9 +137,6 @@ impl Environment<'_> {
 
     /// Fails if the query reads a table whose rows go with its definition, when that is replaced before the job starts.
     fn check_is_not_read(&self, replaced: &TableReference) -> Result<()> {
-        if !replaced.definition.is_of_iceberg_catalog() {
-            return Ok(());
-        }
         let is_replaced = |(id, object): (&Identifier, &Object)| match object {
             Object::Table(definition) => {
                 let read = TableReference {
@@ -147,7 +144,7 @@ impl Environment<'_> {
                     definition: definition.clone(),
                     hinted: Options::default(),
                 };
-                address_of(&read) == address_of(replaced)
+                iceberg_place_of(&read) == iceberg_place_of(replaced)
             }
             Object::View(_) => false,
         };
@@ -239,28 +236,30 @@ impl Environment<'_> {
             .checked(&id, table)
             .and_then(|table| if is_temporary { Ok(table) } else { self.as_in_catalog(table) })
             .and_then(|table| binder.fit(table, rows, &names, &[]));
-        if let (Some(_), Ok(insert), false) = (create.replace, &insert, is_temporary) {
+        let insert = insert.map_err(at_name)?;
+        let holds_rows = !is_temporary && insert.table.definition.is_of_iceberg_catalog();
+        let deletes_rows = holds_rows && create.replace.is_some() && self.catalogs.find(&id)?.is_some();
+        if deletes_rows {
             self.check_is_not_read(&insert.table).map_err(at_name)?;
         }
         let is_repeat = redeclared.is_some() && rule == Redeclare::IfSame;
-        if let (Some(old), Ok(insert)) = (redeclared, &insert) {
-            let is_same =
-                old.object.to_stored() == Object::Table(insert.table.definition.clone()).to_stored();
-            rule.settle(ObjectKind::Table, &id, is_same, || Ok(())).map_err(at_name)?;
+        if let Some(old) = &redeclared {
+            let new = Object::Table(insert.table.definition.clone());
+            rule.settle_object(&id, &old.object, &new, || Ok(())).map_err(at_name)?;
         }
         let columns = fields.iter().map(|field| quote_identifier(&field.name)).join(", ");
         let text = format!("INSERT INTO {} ({columns}) {}", id.quoted(), query.text);
         let if_taken = match replace {
-            Some(_) if create.replace.is_none() => IfTaken::Alter,
+            Some(_) if holds_rows && redeclared.is_some() => IfTaken::Leave,
             Some(_) => IfTaken::Replace,
             None if target.is_conditional => IfTaken::Keep,
             None => IfTaken::Fail,
         };
         Ok(Insert::new(
             self,
-            insert.map_err(at_name)?,
+            insert,
             text,
-            Some(Creation { is_temporary, if_taken, is_repeat }),
+            Some(Creation { is_temporary, if_taken, is_repeat, holds_rows, deletes_rows }),
         ))
     }
 }

@@ -19,7 +19,7 @@ use std::sync::Arc;
 use datafusion_expr::LogicalPlan;
 pub use definition::JobDefinition;
 pub use inner::PlannerExt;
-pub use operation::{Insert, Operation, Query, repeats_a_table};
+pub use operation::{Insert, Operation, Query, deletes_a_table, needs_its_table_first, repeats_a_table};
 use parking_lot::Mutex;
 pub use restate::TableUse;
 use tamias_runtime::catalog::Catalog;

@@ -141,6 +141,20 @@ pub(super) struct Creation {
     pub(super) if_taken: IfTaken,
     /// Whether the table is there already, as this statement would make it.
     pub(super) is_repeat: bool,
+    /// Whether its catalog has the table's rows too, as one of Iceberg does.
+    pub(super) holds_rows: bool,
+    /// Whether it replaces such a table.
+    pub(super) deletes_rows: bool,
+}
+
+/// Whether `inserts` are a `CREATE TABLE AS` whose job can start only once the catalog has the table.
+pub fn needs_its_table_first(inserts: &[Insert]) -> bool {
+    inserts.iter().any(|insert| insert.creation.is_some_and(|creation| creation.holds_rows))
+}
+
+/// Whether `inserts` are a `REPLACE TABLE AS` that deletes the old table's rows before its job starts.
+pub fn deletes_a_table(inserts: &[Insert]) -> bool {
+    inserts.iter().any(|insert| insert.creation.is_some_and(|creation| creation.deletes_rows))
 }
 
 /// Whether `inserts` are a `CREATE TABLE AS` that has passed only because its table is there with the same definition.

@@ -296,14 +296,22 @@ impl Recovery {
         self.progress.is_due && self.stage() == Stage::Live
     }
 
-    /// Whether the run that ended with `last` is this one. If not, the job starts afresh.
-    pub(super) fn accept_finished(&mut self, last: &Checkpoint, graph: &JobGraph) -> Result<bool> {
+    /// Whether the run that ended with `last` is this one, and its tables still have its rows. If not, the job starts afresh.
+    pub(super) fn accept_finished(
+        &mut self,
+        last: &Checkpoint,
+        graph: &JobGraph,
+        has_lost_rows: bool,
+    ) -> Result<bool> {
         let Metadata { fingerprint, script, origin, .. } = &last.metadata;
         let is_script_over = match script.as_ref().zip(self.store.as_ref()) {
             Some((id, store)) => !ScriptRun::is_unfinished(&store.folder.dir, id)?,
             None => false,
         };
-        self.is_stale = *fingerprint != graph.fingerprint() || is_script_over || self.is_new_origin(origin);
+        self.is_stale = *fingerprint != graph.fingerprint()
+            || is_script_over
+            || has_lost_rows
+            || self.is_new_origin(origin);
         if !self.is_stale {
             self.inherit_from(Some(last))?;
         }
@@ -421,9 +429,18 @@ impl Recovery {
     /// The job finished at `time`, and its sinks have published. Only its script has any more use for its folder.
     pub(super) fn close(&mut self, graph: &JobGraph, time: i64) -> Result<()> {
         let Some(script) = self.script_run().cloned() else { return self.discard() };
+        // The sinks have published all. They are kept only to tell whether a table has been made anew.
+        let last = self.store.as_ref().map_or(Ok(None), |store| store.folder.latest())?;
+        let has_table_ids = |last: &Metadata| {
+            last.finished.is_some() && last.nodes.iter().any(|sink| sink.table_id.is_some())
+        };
+        let mut sinks =
+            last.map(|last| last.metadata).filter(has_table_ids).map_or(Vec::new(), |last| last.nodes);
+        sinks.iter_mut().for_each(|sink| sink.committables.clear());
         self.publish(Metadata {
             fingerprint: graph.fingerprint().to_owned(),
             finished: Some(time),
+            nodes: sinks,
             inferred_tables: graph.inferred_tables.clone(),
             ..Metadata::default()
         })?;

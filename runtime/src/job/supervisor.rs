@@ -180,14 +180,18 @@ impl Supervisor {
             self.recovery.open(&job.name)?,
             Vec::new(),
         );
+        let mut has_lost_rows = false;
         for (sink, tag) in self.tagged_sinks(Some(last)) {
-            if last.saved(sink).is_some_and(|saved| !saved.committables.is_empty()) {
+            if let Some(saved) =
+                last.saved(sink).filter(|saved| !saved.committables.is_empty() || saved.table_id.is_some())
+            {
                 snapshot.open_sink(sink, 1, tag, None, Some(last))?;
+                has_lost_rows |= snapshot.is_made_anew(sink, saved);
             }
         }
         snapshot.prune_sink_files()?;
         drop(snapshot);
-        if !self.recovery.accept_finished(&last.checkpoint, &graph)? {
+        if !self.recovery.accept_finished(&last.checkpoint, &graph, has_lost_rows)? {
             return self.prepare();
         }
         let time = last.checkpoint.metadata.finished.unwrap_or_default();

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tamias_planner::internal::{JobDefinition, PlannerExt, repeats_a_table};
+use tamias_planner::internal::{JobDefinition, PlannerExt, deletes_a_table, repeats_a_table};
 use tamias_planner::{Insert, Operation};
 use tamias_runtime::internal::checkpoint::{JobKey, SavedColumns};
 use tamias_runtime::internal::warnings::{self, muted, warn};
@@ -24,7 +24,7 @@ use crate::job::JobClient;
 use crate::options::fault_tolerance::{INTERVAL, REBUILD, START_AFRESH};
 use crate::options::{DML_SYNC, REPLACE, SCRIPT_ID, Target, check_for_job};
 use crate::result::TableResult;
-use crate::session::{TableEnvironment, in_job, job_name, sql_of};
+use crate::session::{TableEnvironment, in_job, job_name, refusal_to_replace, sql_of};
 
 /// The most bytes of a statement that its job shows once it is no longer running.
 const SHOWN_SQL_SIZE: usize = 32 << 10;
@@ -121,6 +121,9 @@ impl ServedSession {
         let options = config.snapshot();
         let (name, chosen) = job_name(inserts, None, &options);
         check_for_job(&options, Target::Local)?;
+        if deletes_a_table(inserts) {
+            return Err(refusal_to_replace("on a server"));
+        }
         self.tables.config().warn_of_unused(&options);
         // The job is planned again from its record, and warns then. But only here can an error point into the statement.
         let graph =
@@ -156,9 +159,9 @@ impl ServedSession {
             only_continues: repeats_a_table(inserts),
             starts_afresh: options.get(&START_AFRESH)?,
         };
-        let job = self.jobs.submit(record, self.tables.0.id, intent).map_err(with_rebuild_option)?;
-        self.tables.create_tables_of_running(inserts, job.name());
-        Ok(job)
+        let name = record.name.clone();
+        let start = || self.jobs.submit(record, self.tables.0.id, intent).map_err(with_rebuild_option);
+        self.tables.start_with_tables(inserts, &name, start)
     }
 }
 

@@ -13,4 +13,4 @@ pub use inner::TableEnvironmentExt;
 pub use script::Script;
 pub use statement_set::StatementSet;
 pub use stream_environment::{StreamExecutionEnvironment, StreamTableEnvironment};
-pub(crate) use submit::{PlannedJob, in_job, job_name, sql_of};
+pub(crate) use submit::{PlannedJob, in_job, job_name, refusal_to_replace, sql_of};

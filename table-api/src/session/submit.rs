@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array};
 use itertools::Itertools;
-use tamias_planner::internal::PlannerExt;
 use tamias_planner::internal::config::time_zone;
+use tamias_planner::internal::{PlannerExt, deletes_a_table, needs_its_table_first};
 use tamias_planner::{Insert, Query};
 use tamias_runtime::connector::{JobContext, Rejects};
 use tamias_runtime::internal::job::DiskSettings;
@@ -19,7 +19,7 @@ use tamias_runtime::{Error, Result, record_batch};
 use super::TableEnvironment;
 use crate::fault_tolerance::{JobPlan, with_fault_tolerance};
 use crate::job::{JobClient, JobHandle, Submission};
-use crate::options::fault_tolerance::{DISK_LIMIT, LARGE_KEY_SIZE, MEMORY_LIMIT, TMP_DIRS};
+use crate::options::fault_tolerance::{DIR, DISK_LIMIT, INTERVAL, LARGE_KEY_SIZE, MEMORY_LIMIT, TMP_DIRS};
 use crate::options::target::ATTACHED;
 use crate::options::{
     BATCH_SIZE, DEAD_LETTER_FAILING_ROWS, DEAD_LETTER_PATH, DML_SYNC, JOB_NAME, PIPELINE_NAME, STALL_WARNING,
@@ -65,11 +65,9 @@ impl TableEnvironment {
             PlannedJob::Local(graph) => {
                 JobHandle::Local(self.start_locally(inserts, &graph, &name, chosen, options)?)
             }
-            PlannedJob::Cluster(job) => {
-                let job = job.submit(options).map_err(in_job(&name))?;
-                self.create_tables_of_running(inserts, &name);
-                JobHandle::Cluster(job)
-            }
+            PlannedJob::Cluster(job) => JobHandle::Cluster(
+                self.start_with_tables(inserts, &name, || job.submit(options).map_err(in_job(&name)))?,
+            ),
         };
         let job = JobClient(handle, submission);
         if target == Target::Local || options.get(&ATTACHED)? {
@@ -78,11 +76,24 @@ impl TableEnvironment {
         Ok(job)
     }
 
-    /// Creates the table of any `CREATE TABLE AS`. Its job is running, so the caller must get that whatever the catalog says.
-    pub(crate) fn create_tables_of_running(&self, inserts: &[Insert], name: &str) {
-        if let Err(error) = self.0.planner.lock().create_tables_of(inserts) {
+    /// Has `start` start a job, and creates the table of any `CREATE TABLE AS`. That is done last, so that a job which is refused
+    /// leaves none, unless the job needs it.
+    pub(crate) fn start_with_tables<T>(
+        &self,
+        inserts: &[Insert],
+        name: &str,
+        start: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        let create = || self.0.planner.lock().create_tables_of(inserts);
+        if needs_its_table_first(inserts) {
+            return create().and_then(|()| start());
+        }
+        let job = start()?;
+        // The job is running, so the caller must get it whatever the catalog says.
+        if let Err(error) = create() {
             warn(format!("job `{name}` is running, but its table was not created: {}", error.message()));
         }
+        Ok(job)
     }
 
     /// Plans the job of `inserts` for its target. A local one has then created the table of any `CREATE TABLE AS`.
@@ -96,6 +107,13 @@ impl TableEnvironment {
         if inserts.iter().any(Insert::is_batch) && options.get(&DEAD_LETTER_FAILING_ROWS)? {
             return Err(Error::unsupported(format!("`{}` in batch mode", DEAD_LETTER_FAILING_ROWS.key))
                 .help("run it in streaming mode, or use TRY_CAST and leave out the NULLs"));
+        }
+        let can_resume = target == Target::Local
+            && !inserts.iter().any(Insert::is_batch)
+            && options.get(&INTERVAL)?.is_some()
+            && options.text(DIR.key).is_some();
+        if can_resume && deletes_a_table(inserts) {
+            return Err(refusal_to_replace("by a job that resumes from its checkpoints"));
         }
         let mut planner = self.0.planner.lock();
         match target {
@@ -221,5 +239,12 @@ pub(crate) fn nothing_to_execute() -> Error {
     Error::invalid_query("No operators defined in streaming topology. Cannot execute.").help(
         "execute_sql(\"INSERT ..\") starts its job by itself. To name that job, set the option `job.name` before the call; \
          to wait for it, call wait() on the result",
+    )
+}
+
+/// `circumstance` says why the rows that a `REPLACE TABLE AS` would delete may be those of its own job.
+pub(crate) fn refusal_to_replace(circumstance: &str) -> Error {
+    Error::unsupported(format!("replacing an Iceberg table {circumstance}")).help(
+        "to keep the job's rows, use CREATE TABLE IF NOT EXISTS .. AS; to replace them, use INSERT OVERWRITE, or DROP TABLE first",
     )
 }

@@ -11,7 +11,7 @@ use itertools::Itertools;
 use tamias_runtime::catalog::{CatalogColumn, CatalogColumnKind, CatalogPrimaryKey, CatalogTable};
 use tamias_runtime::connector::InferredSchema;
 use tamias_runtime::internal::catalog::TypeParser;
-use tamias_runtime::internal::options::{as_literal, with_environment};
+use tamias_runtime::internal::options::{as_literal, is_secret, with_environment};
 use tamias_runtime::options::Options;
 use tamias_runtime::types::{Field, TypeKind};
 use tamias_runtime::{Error, Result};
@@ -103,6 +103,9 @@ impl Design {
         properties.extend(
             of_catalog("table-default.").chain(self.properties()).chain(of_catalog("table-override.")),
         );
+        if let Some(key) = properties.keys().find(|key| is_catalog_key(key)) {
+            return Err(not_for_a_table(key));
+        }
         if let Some(version) = properties.remove(FORMAT_VERSION).filter(|version| version.trim() != "2") {
             return Err(Error::unsupported(format!("creating an Iceberg table of format version {version}"))
                 .help("set 'format-version' = '2', or leave it out"));
@@ -261,7 +264,10 @@ fn time_precision(kind: &TypeKind) -> u8 {
 }
 
 pub(super) fn not_for_a_table(key: &str) -> Error {
-    Error::invalid_option(format!("`{key}` is an option of the catalog, and not of a table in it"))
+    Error::invalid_option(match is_secret(key) {
+        true => format!("`{key}` looks like a secret, and all who read a table see its properties"),
+        false => format!("`{key}` is an option of the catalog, and not of a table in it"),
+    })
 }
 
 fn invalid(cause: iceberg::Error) -> Error {

@@ -19,7 +19,7 @@ use tamias_runtime::time::{Clock, SystemClock};
 use tamias_runtime::{ErrorKind, Result};
 
 use self::expiry::Reachability;
-use super::options::maintenance::{MaintenanceOptions, Schedule};
+use super::options::maintenance::{MaintenanceOptions, Schedule, is_about_deleting};
 use super::options::write::WriteOptions;
 use super::table::Table;
 
@@ -54,8 +54,11 @@ struct Backlog {
 impl Maintenance {
     /// `declared` are the options of the table's definition, with any hints.
     pub(super) fn new(table: &mut Table, declared: &Options) -> Result<Self> {
-        let own_options =
-            declared.iter().filter(|(key, value)| table.state.property(key) != Some(value)).collect();
+        // A definition has copies of the properties as they were when the job was planned, which may be long ago.
+        let is_own = |(key, value): &(&str, &str)| {
+            table.state.property(key).is_none_or(|property| property != *value && !is_about_deleting(key))
+        };
+        let own_options = declared.iter().filter(is_own).collect();
         Ok(Self {
             options: take_up_options(table, &own_options)?,
             own_options,

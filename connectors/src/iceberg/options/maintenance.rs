@@ -136,6 +136,13 @@ impl MaintenanceOptions {
     }
 }
 
+/// Whether an option says what may be deleted. No hint overrides a table's own word on that.
+pub(crate) fn is_about_deleting(key: &str) -> bool {
+    let prefixes =
+        ["history.expire.", "flink-maintenance.expire-snapshots.", "flink-maintenance.delete-orphan-files."];
+    key == MAY_DELETE.key || prefixes.iter().any(|prefix| key.starts_with(prefix))
+}
+
 fn seconds(text: &str) -> Result<Duration, String> {
     not_negative(text).map(Duration::from_secs)
 }

@@ -180,7 +180,7 @@ fn a_kill_at_each_step_of_a_commit_costs_no_row_and_repeats_none() {
             break;
         }
         // Another writer takes away the snapshot, if there was one, before the job is back.
-        lake.run("INSERT INTO t /*+ OPTIONS('history.expire.min-snapshots-to-keep' = '1') */ VALUES (2, 2)");
+        lake.run("INSERT INTO t /*+ OPTIONS('flink-maintenance.expire-snapshots.retain-last' = '1') */ VALUES (2, 2)");
         // Without this file the script has finished, and would start anew.
         let is_unfinished =
             |file: &PathBuf| file.extension().is_some_and(|extension| extension == "unfinished");

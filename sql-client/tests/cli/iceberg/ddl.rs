@@ -125,6 +125,11 @@ fn what_iceberg_cannot_hold_or_is_not_built_is_refused_by_name() {
         ("CREATE VIEW v AS SELECT 1", "a view in an Iceberg catalog"),
         ("SELECT * FROM `t$snapshots`", "the metadata table `t$snapshots`"),
         ("CREATE TABLE a (n INT); ALTER TABLE a RENAME TO b", "renaming a table of a `hadoop` catalog"),
+        (
+            "CREATE TEMPORARY TABLE alias WITH ('warehouse' = './warehouse/') LIKE a; REPLACE TABLE a AS SELECT * FROM alias",
+            "would delete the rows that the query reads",
+        ),
+        ("CREATE TABLE t (n INT) WITH ('my.secret' = 'x')", "`my.secret` looks like a secret"),
         ("SHOW PARTITIONS a", "the partitions of an Iceberg table"),
         ("ALTER TABLE a DROP IF EXISTS PARTITION (n = 1)", "the partitions of an Iceberg table"),
         ("ALTER TABLE a SET ('catalog-table' = 'b')", "`catalog-table` is an option of the catalog"),
@@ -202,17 +207,17 @@ fn a_check_and_a_test_need_no_server_for_what_the_script_creates() {
 }
 
 #[test]
-fn a_table_that_is_declared_again_by_its_query_keeps_its_rows() {
+fn a_table_that_is_declared_again_keeps_its_rows_and_properties() {
     let lake = Lake::new();
-    let create = |rule: &str, row: &str| {
-        lake.run_with_log(&format!(
-            "SET 'tamias.catalog.redeclare' = '{rule}'; CREATE TABLE t AS SELECT {row}; SELECT n FROM t"
-        ))
-        .0
-    };
-    assert_eq!(create("if-same", "1 AS n"), ["1"]);
-    assert_eq!(create("if-same", "2 AS n"), ["1", "2"]);
-    assert_eq!(create("always", "3 AS n, CAST(NULL AS STRING) AS s"), ["1", "2", "3"]);
+    let always = "SET 'tamias.catalog.redeclare' = 'always';";
+    lake.run("CREATE TABLE t AS SELECT 1 AS n; ALTER TABLE t SET ('gc.enabled' = 'false')");
+    let again =
+        format!("{always} CREATE TABLE t (n INT NOT NULL); CREATE TABLE t AS SELECT 2 AS n; SELECT n FROM t");
+    assert_eq!(lake.run(&again), ["1", "2"]);
+    for other in ["AS SELECT 3 AS m", "(m INT)", "(n INT NOT NULL) WITH ('gc.enabled' = 'true')"] {
+        lake.assert_fails(&format!("{always} CREATE TABLE t {other}"), "change it by ALTER TABLE first");
+    }
+    assert_eq!(lake.metadata("t")["properties"]["gc.enabled"], "false");
 }
 
 #[test]

@@ -152,3 +152,12 @@ fn a_job_that_runs_follows_the_tables_altered_properties() {
     job.stop();
     assert_eq!(lake.of_snapshots("t", "/summary/operation"), ["append"; 3]);
 }
+
+#[test]
+fn no_hint_deletes_what_the_table_keeps() {
+    let lake = Lake::new();
+    let keep = |count: usize| format!("'history.expire.min-snapshots-to-keep' = '{count}'");
+    let insert = format!("INSERT INTO t /*+ OPTIONS({}) */ VALUES (1);", keep(1));
+    lake.run(&format!("CREATE TABLE t (n INT) WITH ({MAINTAINED}, {}); {}", keep(3), insert.repeat(4)));
+    assert_eq!(lake.of_snapshots("t", "/snapshot-id").len(), 3);
+}

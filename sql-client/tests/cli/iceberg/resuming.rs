@@ -96,3 +96,29 @@ fn an_overwrite_keeps_its_own_files_and_is_not_gone_back_into() {
     assert!(status == Some(1) && said.contains("from the middle of an overwrite"), "{said}");
     assert_eq!(lake.run(&format!("{BATCH} SELECT COUNT(*), SUM(n) FROM t")), ["200,20100"]);
 }
+
+#[test]
+fn a_job_that_resumes_does_not_replace_its_table() {
+    let lake = stopped_after_one_row();
+    let replacing = copying().replace("INSERT INTO t", "CREATE OR REPLACE TABLE t AS");
+    lake.assert_fails(&replacing, "use CREATE TABLE IF NOT EXISTS");
+    assert_eq!(lake.run("SELECT id FROM t"), ["1"]);
+}
+
+#[test]
+fn a_finished_job_is_run_again_if_its_table_was_made_anew() {
+    let lake = stopped_after_one_row();
+    let script = format!(
+        "{CHECKPOINTS} DROP TABLE IF EXISTS dim; CREATE TABLE dim (n INT); INSERT INTO dim VALUES (7); {}",
+        copying()
+    );
+    for _ in 0..2 {
+        let mut job = lake.start(&script);
+        job.until_it_says("job `insert-into_lake.db.t` started");
+        job.stop();
+        assert_eq!(lake.run("SELECT * FROM dim"), ["7"]);
+    }
+    let mut job =
+        lake.start(&script.replace("DROP TABLE IF EXISTS dim; CREATE TABLE", "CREATE TABLE IF NOT EXISTS"));
+    job.until_it_says("job `insert-into_lake.db.dim` is skipped");
+}

@@ -64,3 +64,29 @@ fn what_is_no_gateway_is_named_as_that() {
     );
     assert_eq!(at("ftp://127.0.0.1").0, 2);
 }
+
+#[test]
+fn a_job_creates_its_iceberg_table_and_resumes_into_it() {
+    let site = Site::new();
+    let server = site.serve();
+    let lake =
+        "CREATE CATALOG lake WITH ('type' = 'iceberg', 'catalog-type' = 'hadoop', 'warehouse' = 'lake');";
+    let script = format!(
+        "{} {lake} SET 'job.name' = 'land'; CREATE TABLE lake.db.t AS SELECT n FROM numbers",
+        super::TABLES
+    );
+    let has_rows = |rows: &str| {
+        let read =
+            || server.run("SET 'execution.runtime-mode' = 'batch'; SELECT n FROM lake.db.t ORDER BY n");
+        tamias_test_support::wait_until(|| read() == rows, read);
+    };
+    site.feed(1);
+    let answer = server.run(&script);
+    has_rows("n\n1\n");
+    server.run(&format!("STOP JOB '{}' WITH SAVEPOINT", answer.lines().last().unwrap()));
+    let replacing = script.replace("CREATE TABLE lake", "REPLACE TABLE lake");
+    assert!(server.fails(&[], &replacing).contains("replacing an Iceberg table on a server"));
+    site.feed(2);
+    server.run(&script);
+    has_rows("n\n1\n2\n");
+}
