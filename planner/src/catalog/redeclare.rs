@@ -3,9 +3,11 @@
 //! Each method is given the `error` with which the `CREATE` has failed, and returns that unless the rule has a remedy.
 
 use std::fmt::Display;
+use std::mem::take;
 
-use tamias_runtime::catalog::CatalogFunction;
+use tamias_runtime::catalog::{CatalogFunction, CatalogTable};
 use tamias_runtime::internal::warnings::warn;
+use tamias_runtime::options::Options;
 use tamias_runtime::{Error, Result};
 
 use super::databases::{CatalogTypes, database_of};
@@ -20,23 +22,22 @@ impl Redeclare {
     }
 
     /// As [`settle`](Self::settle). An Iceberg table is never replaced, since that would drop the values of columns, and
-    /// properties that others have set.
+    /// properties that others have set. `written` are the options that the statement has, before its catalog adds any.
     pub(crate) fn settle_object(
         self,
         id: &Identifier,
         old: &Object,
         new: &Object,
+        written: &Options,
         replace: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
         match (old, new) {
             (Object::Table(old), Object::Table(new)) if old.is_of_iceberg_catalog() => {
-                let (mut old, new) = (old.to_stored(), new.to_stored());
-                old.options = old.options.iter().filter(|(key, _)| new.options.text(key).is_some()).collect();
-                if old == new {
+                let Some(difference) = difference(old.to_stored(), new.to_stored(), written) else {
                     return Ok(());
-                }
+                };
                 Err(Error::invalid_query(format!(
-                    "the Iceberg table `{id}` already exists, with another definition"
+                    "the Iceberg table `{id}` already exists, and differs in {difference}"
                 ))
                 .help("change it by ALTER TABLE first, so that it is as the script declares it"))
             }
@@ -68,6 +69,17 @@ impl Redeclare {
     }
 }
 
+/// What an Iceberg table has otherwise than it is declared. Of its properties, only those count that are `written`.
+fn difference(mut old: CatalogTable, mut new: CatalogTable, written: &Options) -> Option<String> {
+    let (old_options, new_options) = (take(&mut old.options), take(&mut new.options));
+    // A table does not show its `location`.
+    let differs = |key: &&str| *key != "location" && old_options.text(key) != new_options.text(key);
+    match written.iter().map(|(key, _)| key).find(differs) {
+        Some(key) => Some(format!("the option `{key}`")),
+        None => (old != new).then(|| "its columns, its keys or its comment".to_owned()),
+    }
+}
+
 impl CatalogManager {
     pub(crate) fn redeclare_object(
         &mut self,
@@ -84,7 +96,11 @@ impl CatalogManager {
             return Err(error);
         };
         let new = self.previewed(&id, object.clone())?;
-        rule.settle_object(&id, &old, &new, || self.alter(&id, target, object.clone()))
+        let written = match object {
+            Object::Table(table) => table.properties.options.clone(),
+            Object::View(_) => Options::default(),
+        };
+        rule.settle_object(&id, &old, &new, &written, || self.alter(&id, target, object.clone()))
             .map_err(|error| error.at(target.name.span()))
     }
 

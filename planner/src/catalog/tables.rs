@@ -194,13 +194,15 @@ impl CatalogManager {
         if target.is_temporary {
             self.temporary_objects.remove(&id);
         } else {
-            let dropped = self
-                .registry
-                .ask(&id.path.catalog, |catalog| catalog.drop_table(&id.path.database, &id.name));
+            let dropped = self.drop_permanent(&id);
             unless_overtaken(dropped, target, || self.is_gone(&id))?;
-            self.parsed.get_mut().remove(&id);
         }
         Ok(())
+    }
+
+    pub(crate) fn drop_permanent(&mut self, id: &Identifier) -> Result<()> {
+        self.parsed.get_mut().remove(id);
+        self.registry.ask(&id.path.catalog, |catalog| catalog.drop_table(&id.path.database, &id.name))
     }
 
     pub(crate) fn rename(&mut self, kind: ObjectKind, target: &Target, to: &Name) -> Result<()> {

@@ -232,20 +232,21 @@ impl Environment<'_> {
         }
         let is_temporary = target.is_temporary
             || (replace.is_some() && self.catalogs.find(&id)?.is_some_and(|found| found.is_temporary));
+        let written = table.properties.options.clone();
         let insert = self
             .checked(&id, table)
             .and_then(|table| if is_temporary { Ok(table) } else { self.as_in_catalog(table) })
             .and_then(|table| binder.fit(table, rows, &names, &[]));
         let insert = insert.map_err(at_name)?;
         let holds_rows = !is_temporary && insert.table.definition.is_of_iceberg_catalog();
-        let deletes_rows = holds_rows && create.replace.is_some() && self.catalogs.find(&id)?.is_some();
+        let deletes_rows = holds_rows && create.replace.is_some();
         if deletes_rows {
             self.check_is_not_read(&insert.table).map_err(at_name)?;
         }
         let is_repeat = redeclared.is_some() && rule == Redeclare::IfSame;
         if let Some(old) = &redeclared {
             let new = Object::Table(insert.table.definition.clone());
-            rule.settle_object(&id, &old.object, &new, || Ok(())).map_err(at_name)?;
+            rule.settle_object(&id, &old.object, &new, &written, || Ok(())).map_err(at_name)?;
         }
         let columns = fields.iter().map(|field| quote_identifier(&field.name)).join(", ");
         let text = format!("INSERT INTO {} ({columns}) {}", id.quoted(), query.text);

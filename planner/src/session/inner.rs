@@ -13,6 +13,7 @@ use super::operation::Creation;
 use super::{Insert, JobDefinition, Planner, TableUse, restate};
 use crate::batch::BatchRunner;
 use crate::binder::BoundViews;
+use crate::catalog::IfTaken;
 use crate::catalog::{CatalogManager, CatalogRegistry, Path, Rehearsal};
 use crate::environment::{SavedColumnsReader, SessionInference};
 use crate::functions::FunctionCatalog;
@@ -53,6 +54,9 @@ pub trait PlannerExt: Sized {
 
     /// Creates the table of each `CREATE TABLE AS`, for a job that is not compiled here.
     fn create_tables_of(&mut self, inserts: &[Insert]) -> Result<()>;
+
+    /// Drops those again that it has certainly created, and that their job needed first, since that has not started.
+    fn drop_tables_of(&mut self, inserts: &[Insert]) -> Result<()>;
 
     /// The statements that have a fresh session of Flink declare all that `inserts` need, and among them the `INSERT`s
     /// themselves. They hold secrets in the clear.
@@ -131,6 +135,15 @@ impl PlannerExt for Planner {
             inserts.iter().filter_map(Insert::created_table)
         {
             self.catalogs.create_planned(table.id.clone(), is_temporary, &table.definition, if_taken)?;
+        }
+        Ok(())
+    }
+
+    fn drop_tables_of(&mut self, inserts: &[Insert]) -> Result<()> {
+        for (table, creation) in inserts.iter().filter_map(Insert::created_table) {
+            if creation.holds_rows && matches!(creation.if_taken, IfTaken::Fail) {
+                self.catalogs.drop_permanent(&table.id)?;
+            }
         }
         Ok(())
     }

@@ -143,7 +143,7 @@ pub(super) struct Creation {
     pub(super) is_repeat: bool,
     /// Whether its catalog has the table's rows too, as one of Iceberg does.
     pub(super) holds_rows: bool,
-    /// Whether it replaces such a table.
+    /// Whether it replaces any such table that has its name.
     pub(super) deletes_rows: bool,
 }
 

@@ -114,16 +114,12 @@ impl Snapshot {
         }
     }
 
-    /// Whether the table of a sink that is open has been dropped and made anew in its place, since it was `saved`.
-    pub(crate) fn is_made_anew(&self, node: NodeId, saved: &SavedNode) -> bool {
+    /// Fails if the table of a sink that is open has been dropped and made anew in its place, since it was `saved`.
+    pub(crate) fn check_is_same_table(&self, node: NodeId, saved: &SavedNode) -> Result<()> {
         let table_id = self.nodes[node.0].committer.as_ref().and_then(|committer| committer.table_id());
         let is_in_place =
             self.graph.identity(node.0).is_some_and(|identity| identity.address == saved.identity.address);
-        is_in_place && saved.table_id.is_some() && saved.table_id != table_id
-    }
-
-    fn check_is_same_table(&self, node: NodeId, saved: &SavedNode) -> Result<()> {
-        if !self.is_made_anew(node, saved) {
+        if saved.table_id.is_none() || saved.table_id == table_id || !is_in_place {
             return Ok(());
         }
         let message = format!(

@@ -78,10 +78,13 @@ impl Preview {
                 .transpose()?;
             let is_skipped =
                 is_unfinished != Some(false) && checkpoint.metadata.fingerprint == graph.fingerprint();
-            return Ok(Self::only(format!(
-                "has finished, and would {}",
-                if is_skipped { "be skipped" } else { "start afresh" }
-            )));
+            let fate =
+                match (is_skipped, checkpoint.metadata.nodes.iter().any(|sink| sink.table_id.is_some())) {
+                    (false, _) => "start afresh",
+                    (true, false) => "be skipped",
+                    (true, true) => "be skipped, unless a table of its has been made anew",
+                };
+            return Ok(Self::only(format!("has finished, and would {fate}")));
         }
         if !is_own {
             checkpoint.check_files()?;

@@ -296,12 +296,12 @@ impl Recovery {
         self.progress.is_due && self.stage() == Stage::Live
     }
 
-    /// Whether the run that ended with `last` is this one, and its tables still have its rows. If not, the job starts afresh.
+    /// Whether the run that ended with `last` is this one, and has not lost all its tables. If not, the job starts afresh.
     pub(super) fn accept_finished(
         &mut self,
         last: &Checkpoint,
         graph: &JobGraph,
-        has_lost_rows: bool,
+        has_lost_all: bool,
     ) -> Result<bool> {
         let Metadata { fingerprint, script, origin, .. } = &last.metadata;
         let is_script_over = match script.as_ref().zip(self.store.as_ref()) {
@@ -310,7 +310,7 @@ impl Recovery {
         };
         self.is_stale = *fingerprint != graph.fingerprint()
             || is_script_over
-            || has_lost_rows
+            || has_lost_all
             || self.is_new_origin(origin);
         if !self.is_stale {
             self.inherit_from(Some(last))?;

@@ -180,19 +180,25 @@ impl Supervisor {
             self.recovery.open(&job.name)?,
             Vec::new(),
         );
-        let mut has_lost_rows = false;
-        for (sink, tag) in self.tagged_sinks(Some(last)) {
+        let sinks = self.tagged_sinks(Some(last));
+        let mut losses = Vec::new();
+        for (sink, tag) in sinks.iter().cloned() {
             if let Some(saved) =
                 last.saved(sink).filter(|saved| !saved.committables.is_empty() || saved.table_id.is_some())
             {
                 snapshot.open_sink(sink, 1, tag, None, Some(last))?;
-                has_lost_rows |= snapshot.is_made_anew(sink, saved);
+                losses.extend(snapshot.check_is_same_table(sink, saved).err());
             }
         }
         snapshot.prune_sink_files()?;
         drop(snapshot);
-        if !self.recovery.accept_finished(&last.checkpoint, &graph, has_lost_rows)? {
+        let has_lost_all = !losses.is_empty() && losses.len() == sinks.len();
+        if !self.recovery.accept_finished(&last.checkpoint, &graph, has_lost_all)? {
             return self.prepare();
+        }
+        // To run it again would give its other tables their rows twice.
+        if let Some(loss) = losses.pop() {
+            return Err(loss);
         }
         let time = last.checkpoint.metadata.finished.unwrap_or_default();
         self.shared.tell_keeper_of_finish()?;

@@ -160,7 +160,15 @@ impl ServedSession {
             starts_afresh: options.get(&START_AFRESH)?,
         };
         let name = record.name.clone();
-        let start = || self.jobs.submit(record, self.tables.0.id, intent).map_err(with_rebuild_option);
+        let start = || {
+            self.jobs.submit(record, self.tables.0.id, intent).map_err(with_rebuild_option).inspect_err(
+                |_| {
+                    if let Err(error) = self.tables.0.planner.lock().drop_tables_of(inserts) {
+                        warn(format!("job `{name}` leaves its empty table: {}", error.message()));
+                    }
+                },
+            )
+        };
         self.tables.start_with_tables(inserts, &name, start)
     }
 }

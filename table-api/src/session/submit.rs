@@ -245,6 +245,6 @@ pub(crate) fn nothing_to_execute() -> Error {
 /// `circumstance` says why the rows that a `REPLACE TABLE AS` would delete may be those of its own job.
 pub(crate) fn refusal_to_replace(circumstance: &str) -> Error {
     Error::unsupported(format!("replacing an Iceberg table {circumstance}")).help(
-        "to keep the job's rows, use CREATE TABLE IF NOT EXISTS .. AS; to replace them, use INSERT OVERWRITE, or DROP TABLE first",
+        "to keep the job's rows, use CREATE TABLE IF NOT EXISTS .. AS; to replace them, use INSERT OVERWRITE, or DROP TABLE and CREATE TABLE",
     )
 }

@@ -19,7 +19,7 @@ use tamias_runtime::time::{Clock, SystemClock};
 use tamias_runtime::{ErrorKind, Result};
 
 use self::expiry::Reachability;
-use super::options::maintenance::{MaintenanceOptions, Schedule, is_about_deleting};
+use super::options::maintenance::{MaintenanceOptions, Schedule, limits_deleting};
 use super::options::write::WriteOptions;
 use super::table::Table;
 
@@ -56,7 +56,10 @@ impl Maintenance {
     pub(super) fn new(table: &mut Table, declared: &Options) -> Result<Self> {
         // A definition has copies of the properties as they were when the job was planned, which may be long ago.
         let is_own = |(key, value): &(&str, &str)| {
-            table.state.property(key).is_none_or(|property| property != *value && !is_about_deleting(key))
+            table
+                .state
+                .property(key)
+                .is_none_or(|property| property != *value && !limits_deleting(key, property))
         };
         let own_options = declared.iter().filter(is_own).collect();
         Ok(Self {

@@ -136,11 +136,12 @@ impl MaintenanceOptions {
     }
 }
 
-/// Whether an option says what may be deleted. No hint overrides a table's own word on that.
-pub(crate) fn is_about_deleting(key: &str) -> bool {
+/// Whether a table's property says what may be deleted. No hint overrides that.
+pub(crate) fn limits_deleting(key: &str, value: &str) -> bool {
     let prefixes =
         ["history.expire.", "flink-maintenance.expire-snapshots.", "flink-maintenance.delete-orphan-files."];
-    key == MAY_DELETE.key || prefixes.iter().any(|prefix| key.starts_with(prefix))
+    let is_all_off = key == ENABLED.key && parse::boolean(value) == Ok(false);
+    is_all_off || key == MAY_DELETE.key || prefixes.iter().any(|prefix| key.starts_with(prefix))
 }
 
 fn seconds(text: &str) -> Result<Duration, String> {

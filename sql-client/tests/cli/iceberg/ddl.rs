@@ -210,7 +210,8 @@ fn a_check_and_a_test_need_no_server_for_what_the_script_creates() {
 fn a_table_that_is_declared_again_keeps_its_rows_and_properties() {
     let lake = Lake::new();
     let always = "SET 'tamias.catalog.redeclare' = 'always';";
-    lake.run("CREATE TABLE t AS SELECT 1 AS n; ALTER TABLE t SET ('gc.enabled' = 'false')");
+    lake.run("CREATE TABLE t AS SELECT 1 AS n; ALTER TABLE t SET ('gc.enabled' = 'false', 'write.parquet.compression-codec' = 'gzip')");
+    lake.run(&format!("{always} CREATE TABLE t (n INT NOT NULL) WITH ('location' = 'warehouse/db/t')"));
     let again =
         format!("{always} CREATE TABLE t (n INT NOT NULL); CREATE TABLE t AS SELECT 2 AS n; SELECT n FROM t");
     assert_eq!(lake.run(&again), ["1", "2"]);

@@ -160,4 +160,6 @@ fn no_hint_deletes_what_the_table_keeps() {
     let insert = format!("INSERT INTO t /*+ OPTIONS({}) */ VALUES (1);", keep(1));
     lake.run(&format!("CREATE TABLE t (n INT) WITH ({MAINTAINED}, {}); {}", keep(3), insert.repeat(4)));
     assert_eq!(lake.of_snapshots("t", "/snapshot-id").len(), 3);
+    lake.run(&format!("ALTER TABLE t SET ('tamias.maintenance.enabled' = 'false'); INSERT INTO t /*+ OPTIONS({MAINTAINED}) */ VALUES (1)"));
+    assert_eq!(lake.of_snapshots("t", "/snapshot-id").len(), 4);
 }

@@ -122,3 +122,15 @@ fn a_finished_job_is_run_again_if_its_table_was_made_anew() {
         lake.start(&script.replace("DROP TABLE IF EXISTS dim; CREATE TABLE", "CREATE TABLE IF NOT EXISTS"));
     job.until_it_says("job `insert-into_lake.db.dim` is skipped");
 }
+
+#[test]
+fn a_finished_job_is_refused_if_only_one_of_its_tables_was_made_anew() {
+    let lake = Lake::new();
+    let script = format!(
+        "{CHECKPOINTS} DROP TABLE IF EXISTS a; CREATE TABLE a (n INT); CREATE TABLE IF NOT EXISTS b (n INT);
+         EXECUTE STATEMENT SET BEGIN INSERT INTO a VALUES (1); INSERT INTO b VALUES (1); END; SELECT * FROM missing"
+    );
+    lake.assert_fails(&script, "`missing`");
+    lake.assert_fails(&script, "`a` has been dropped and made anew");
+    assert_eq!(lake.run("SELECT * FROM b"), ["1"]);
+}

@@ -80,6 +80,9 @@ fn a_job_creates_its_iceberg_table_and_resumes_into_it() {
             || server.run("SET 'execution.runtime-mode' = 'batch'; SELECT n FROM lake.db.t ORDER BY n");
         tamias_test_support::wait_until(|| read() == rows, read);
     };
+    std::fs::remove_dir(site.path("in")).unwrap();
+    assert!(server.fails(&[], &script).contains("does not exist"));
+    std::fs::create_dir(site.path("in")).unwrap();
     site.feed(1);
     let answer = server.run(&script);
     has_rows("n\n1\n");
