@@ -258,10 +258,16 @@ fn each_usual_trouble_names_what_mends_it(engine: Engine) {
 on_servers!(each_usual_trouble_names_what_mends_it: on_mariadb, on_mysql, on_mysql_5_7);
 
 #[test]
-#[ignore = "needs MySQL"]
-fn the_example_runs_under_its_name_and_shows_its_progress_on_mysql() {
+#[ignore = "needs MySQL and DuckDB"]
+fn the_examples_run_on_mysql() {
+    // They read the same table, by its name.
     let db = Db::new(Engine::MySql);
     db.execute(include_str!("../../../../examples/data/ods_mysql_ingress.mysql.sql"));
+    the_ingress_runs_under_its_name_and_shows_its_progress(&db);
+    the_iceberg_table_stays_equal_to_its_source(&db);
+}
+
+fn the_ingress_runs_under_its_name_and_shows_its_progress(db: &Db) {
     let console_port = tamias_test_support::free_port();
     let mut command = crate::command(&[
         "--console",
@@ -293,11 +299,7 @@ fn the_example_runs_under_its_name_and_shows_its_progress_on_mysql() {
     assert_eq!(changes(&job.stop()).len(), 4);
 }
 
-#[test]
-#[ignore = "needs MySQL and DuckDB"]
-fn the_example_keeps_a_table_of_iceberg_equal_to_one_on_mysql() {
-    let db = Db::new(Engine::MySql);
-    db.execute(include_str!("../../../../examples/data/ods_mysql_ingress.mysql.sql"));
+fn the_iceberg_table_stays_equal_to_its_source(db: &Db) {
     let table = db.folder.path().join("warehouse/shop/orders");
     let run_until = |expected: &[&str]| {
         let mut command = crate::command(&["-f", "examples/mysql_to_iceberg.sql"]);
@@ -313,9 +315,9 @@ fn the_example_keeps_a_table_of_iceberg_equal_to_one_on_mysql() {
         job.until(|| other_engine(&["duckdb", table.to_str().unwrap()]) == expected);
         job.stop();
     };
-    run_until(&["1,ann,placed,12.50", "2,bo,placed,7.00"]);
-    db.execute("UPDATE shop.orders SET status = 'paid' WHERE id = 1; DELETE FROM shop.orders WHERE id = 2");
-    run_until(&["1,ann,paid,12.50"]);
+    run_until(&["1,ann,paid,12.50", "2,bo,placed,7.00"]);
+    db.execute("UPDATE shop.orders SET status = 'sent' WHERE id = 1; DELETE FROM shop.orders WHERE id = 2");
+    run_until(&["1,ann,sent,12.50"]);
 }
 
 #[test]

@@ -250,7 +250,7 @@ fn a_catalog_checks_its_options_and_connects_only_when_it_is_used() {
     fails(&create("/shop?nonsense=1'"), &["nonsense", "`base-url`"]);
     fails(&create("/shop', 'compatible-mode' = 'mysql'"), &["`compatible-mode`", "OceanBase"]);
     fails(&create("/shop', 'default_database' = 'shop'"), &["did you mean `default-database`"]);
-    fails("CREATE CATALOG c WITH ('type' = 'hive')", &["`hive`", "generic_in_memory, jdbc"]);
+    fails("CREATE CATALOG c WITH ('type' = 'hive')", &["`hive`", "generic_in_memory, iceberg, jdbc"]);
 }
 
 on_each_database!(a_table_shows_a_variable_in_the_base_url_as_that);
