@@ -54,6 +54,8 @@ mod filesystem;
 mod folder_catalog;
 mod format;
 mod generated;
+#[cfg(any(feature = "elasticsearch", feature = "iceberg"))]
+mod http;
 #[cfg(feature = "iceberg")]
 mod iceberg;
 #[doc(hidden)]

@@ -28,7 +28,7 @@ const LAYERS: [(&str, &str); 6] = [
     ),
     (
         "connectors/src/lib.rs",
-        "options pattern keystore migration threads < format < db generated s3 \
+        "options pattern http keystore migration threads < format < db generated s3 \
          < blackhole cdc datagen document elasticsearch faker filesystem folder_catalog iceberg jdbc kafka print < internal",
     ),
     (

@@ -4,11 +4,11 @@ use serde_json::Value;
 use tamias_runtime::{Error, ErrorKind, Result};
 use ureq::Agent;
 use ureq::http::{Method, Request};
-use ureq::tls::{RootCerts, TlsConfig, TlsProvider};
 
 use super::bulk::{self, Bulk, Outcome};
 use super::options::ServerOptions;
 use crate::format::problem::excerpt;
+use crate::http;
 
 /// The server leaves all else out of its reply, which spares both sides work.
 const BULK_PATH: &str = "/_bulk?filter_path=items.*.status,items.*.error,error";
@@ -37,15 +37,7 @@ struct Reply {
 
 impl Client {
     pub(super) fn new(options: &ServerOptions, writer: usize) -> Self {
-        let tls = TlsConfig::builder()
-            .provider(TlsProvider::NativeTls)
-            .root_certs(RootCerts::PlatformVerifier)
-            .disable_verification(options.allows_insecure);
-        let config = Agent::config_builder()
-            .tls_config(tls.build())
-            .http_status_as_error(false)
-            .max_redirects(0)
-            .proxy(None)
+        let config = http::agent_config(options.allows_insecure)
             .max_idle_connections(options.urls.len())
             .timeout_resolve(options.connection_timeout)
             .timeout_connect(options.connection_timeout)
@@ -115,15 +107,7 @@ impl Client {
         };
         match send() {
             Ok((status, body)) => Ok(Reply { url, status, body }),
-            Err(cause) => {
-                let help = match cause.to_string().contains("certificate") {
-                    true => {
-                        "name the PEM file of its certificate's authority in the environment variable SSL_CERT_FILE"
-                    }
-                    false => "check `hosts`, and whether the server speaks http or https",
-                };
-                Err(Error::new(ErrorKind::Io, format!("cannot reach `{url}`: {cause}")).help(help))
-            }
+            Err(cause) => Err(http::cannot_reach(&url, "`hosts`", &cause)),
         }
     }
 }

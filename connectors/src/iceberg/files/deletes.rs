@@ -236,7 +236,7 @@ impl RowSet {
 }
 
 /// Turns the columns of keys into bytes that are equal, and in order, as the keys are.
-pub(crate) fn key_encoder(keys: &Schema) -> Result<RowConverter> {
+fn key_encoder(keys: &Schema) -> Result<RowConverter> {
     Ok(RowConverter::new(
         keys.fields().iter().map(|field| SortField::new(field.data_type().clone())).collect(),
     )?)

@@ -15,11 +15,10 @@ use tamias_runtime::{Error, ErrorKind, Result};
 use ureq::Agent;
 use ureq::http::header::AUTHORIZATION;
 use ureq::http::{HeaderMap, HeaderName, HeaderValue, Method, Request};
-use ureq::tls::{RootCerts, TlsConfig, TlsProvider};
 
 use super::auth::Authenticator;
 use crate::iceberg::options::catalog::CatalogOptions;
-use crate::threads;
+use crate::{http, threads};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
@@ -152,13 +151,7 @@ impl Client {
 
 impl Http {
     fn new(given: &Options, cancel: Option<&CancelToken>) -> Self {
-        let tls =
-            TlsConfig::builder().provider(TlsProvider::NativeTls).root_certs(RootCerts::PlatformVerifier);
-        let config = Agent::config_builder()
-            .tls_config(tls.build())
-            .http_status_as_error(false)
-            .max_redirects(0)
-            .proxy(None)
+        let config = http::agent_config(false)
             .timeout_connect(Some(CONNECT_TIMEOUT))
             .timeout_global(Some(REQUEST_TIMEOUT));
         // Of a `credential`, what follows the colon is the secret.
@@ -195,15 +188,7 @@ impl Http {
         let goes_on = || self.cancel.as_ref().map_or_else(CancelToken::check_thread, CancelToken::check);
         match threads::wait_for(&answers, goes_on)? {
             Ok((status, body)) => Ok(Reply { request: described, status, body, secrets }),
-            Err(cause) => {
-                let help = match cause.to_string().contains("certificate") {
-                    true => {
-                        "name the PEM file of its certificate's authority in the environment variable SSL_CERT_FILE"
-                    }
-                    false => "check the catalog's `uri`, and whether the server speaks http or https",
-                };
-                Err(Error::new(ErrorKind::Io, format!("cannot reach `{url}`: {cause}")).help(help))
-            }
+            Err(cause) => Err(http::cannot_reach(&url, "the catalog's `uri`", &cause)),
         }
     }
 }
