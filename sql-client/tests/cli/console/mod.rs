@@ -111,7 +111,10 @@ impl Served {
     }
 
     fn get_until(&self, path: &str, is_so: impl Fn(&Value) -> bool) -> Value {
-        eventually(|| Some(self.get(path)).filter(&is_so).ok_or_else(|| self.get(path).to_string()))
+        eventually(|| {
+            let answer = self.get(path);
+            if is_so(&answer) { Ok(answer) } else { Err(answer.to_string()) }
+        })
     }
 
     /// What the page knows of a job, once `is_so` holds for its summary.
