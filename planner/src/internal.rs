@@ -3,12 +3,13 @@
 //! A public type has its inner methods in a trait whose name ends in `Ext`.
 
 pub use crate::batch::{BatchJob, BatchRunner, BatchStream};
-pub use crate::catalog::{CatalogDeclaration, CatalogRegistry, Rehearsal};
+pub use crate::catalog::{CatalogDeclaration, CatalogRegistry, ProgramRows, Rehearsal};
 pub use crate::environment::SavedColumnsReader;
 pub use crate::functions::catalog::FunctionCatalog;
 pub use crate::parser::Variables;
 pub use crate::session::{
-    JobDefinition, PlannerExt, TableUse, TextRowsExt, deletes_a_table, needs_its_table_first, repeats_a_table,
+    JobDefinition, PlannerExt, TableQuery, TableQueryPlanner, TableUse, TextRowsExt, UnlistedTable,
+    deletes_a_table, needs_its_table_first, program_rows_of, quote_path, repeats_a_table,
 };
 
 /// The options that decide how a statement is planned.

@@ -7,10 +7,15 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 static KEEPS_SMALL_PAGES: AtomicBool = AtomicBool::new(false);
 
+/// Has jobs return free memory to the system when they come near their limit.
+pub fn let_jobs_trim() {
+    tamias_table_api::internal::set_allocator_trim(trim);
+}
+
 /// Returns all free memory to the system now, rather than within a second. That takes 50 to 90 MiB off the peak of a job
 /// under a limit of about 100 MiB, by `benches/nexmark/state`.
 #[allow(unsafe_code, reason = "the crate has no safe form of this call")]
-pub(crate) fn trim() {
+fn trim() {
     // SAFETY: it takes no pointer, may be called on any thread at any time, and touches only memory that is free.
     unsafe { libmimalloc_sys::mi_collect(true) }
 }

@@ -1,7 +1,7 @@
 //! The command line.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use clap::builder::NonEmptyStringValueParser;
 use clap::error::{ContextKind, ContextValue, ErrorKind};
@@ -12,11 +12,9 @@ use tamias_table_api::internal::Variables;
 use tamias_table_api::option::Options;
 use tamias_table_api::{EnvironmentSettings, Error, Result};
 
+use crate::exit::Exit;
 use crate::log::report;
 use crate::output::Format;
-
-/// The exit status for a bad flag, or a file that cannot be read.
-pub(crate) const WRONG_USAGE: u8 = 2;
 
 /// Flink SQL without the JVM.
 ///
@@ -172,8 +170,8 @@ pub(crate) struct TestArgs {
 
 impl Args {
     /// Reads the arguments of this process, and ends the process if they are wrong.
-    pub(crate) fn read() -> Self {
-        Self::try_parse().unwrap_or_else(|mut error| {
+    pub(crate) fn read(words: Vec<OsString>) -> Self {
+        Self::try_parse_from(words).unwrap_or_else(|mut error| {
             let stray = error.get(ContextKind::InvalidSubcommand).or(error.get(ContextKind::InvalidArg));
             let is_stray = matches!(
                 error.kind(),
@@ -246,9 +244,9 @@ impl SessionArgs {
 }
 
 /// Reports `error`, and returns the exit status for it.
-pub(crate) fn wrong_usage(error: &Error) -> ExitCode {
+pub(crate) fn wrong_usage(error: &Error) -> Exit {
     report(error);
-    ExitCode::from(WRONG_USAGE)
+    Exit::WrongUsage
 }
 
 pub(crate) fn completions(shell: Shell) -> Vec<u8> {

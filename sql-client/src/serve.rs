@@ -1,6 +1,5 @@
 //! `tamias serve`: runs a data folder's jobs, and serves the console and the SQL gateway, until a signal comes.
 
-use std::process::ExitCode;
 use std::time::Duration;
 
 use tamias_server::internal::Service;
@@ -9,13 +8,14 @@ use tamias_table_api::{EnvironmentSettings, Error, ErrorKind};
 
 use crate::allocator;
 use crate::args::{ServeArgs, wrong_usage};
+use crate::exit::Exit;
 use crate::log::{self, report};
 use crate::signal::Signal;
 
 /// How long the log waits for jobs that are slow to come back, before it says that the server is ready.
 const PATIENCE: Duration = Duration::from_secs(10);
 
-pub(crate) fn run(args: &ServeArgs) -> ExitCode {
+pub(crate) fn run(args: &ServeArgs) -> Exit {
     allocator::keep_to_small_pages();
     log::start(&args.define);
     let signal = Signal::listen();
@@ -34,7 +34,7 @@ pub(crate) fn run(args: &ServeArgs) -> ExitCode {
         Err(error) if error.kind() == ErrorKind::InvalidOption => return wrong_usage(&error),
         Err(error) => {
             report(&error);
-            return ExitCode::FAILURE;
+            return Exit::Failure;
         }
     };
     served.bring_jobs_back(PATIENCE);
@@ -44,5 +44,5 @@ pub(crate) fn run(args: &ServeArgs) -> ExitCode {
     let failures = served.close();
     service.stop();
     failures.iter().for_each(report);
-    if failures.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    if failures.is_empty() { Exit::Success } else { Exit::Failure }
 }

@@ -1,18 +1,17 @@
 //! `tamias state`: lists the states in a checkpoint or a savepoint, or runs queries on them.
 
-use std::process::ExitCode;
-
 use tamias_table_api::internal::{TableEnvironmentExt, Variables, storage_path};
 use tamias_table_api::{EnvironmentSettings, Result};
 
 use crate::args::{StateArgs, wrong_usage};
+use crate::exit::Exit;
 use crate::input::Script;
 use crate::log::{self, report};
 use crate::output::Output;
 use crate::script::Runner;
 use crate::session::Session;
 
-pub(crate) fn run(args: &StateArgs) -> ExitCode {
+pub(crate) fn run(args: &StateArgs) -> Exit {
     log::start(&args.session.define);
     log::hide_query_jobs();
     let settings = match args.session.settings(EnvironmentSettings::in_batch_mode(), &Variables::default()) {
@@ -21,8 +20,8 @@ pub(crate) fn run(args: &StateArgs) -> ExitCode {
     };
     let session = Session::new(settings, Output { format: args.session.output, is_final: true });
     match list_or_query(args, session).inspect_err(report) {
-        Ok(true) => ExitCode::SUCCESS,
-        _ => ExitCode::FAILURE,
+        Ok(true) => Exit::Success,
+        _ => Exit::Failure,
     }
 }
 

@@ -132,7 +132,10 @@ impl Engine {
 impl Jobs {
     /// Those that ended first go first, so that the failure of an old job can still be seen.
     fn forget_oldest_ended(&mut self) {
-        self.ended.extend(self.running.extract_if(.., |job| !is_live(job)).map(|job| job.id().to_owned()));
+        for job in self.running.extract_if(.., |job| !is_live(job)) {
+            job.free_program_rows();
+            self.ended.push_back(job.id().to_owned());
+        }
         let forgotten: HashSet<String> =
             self.ended.drain(..self.ended.len().saturating_sub(ENDED_JOBS)).collect();
         if !forgotten.is_empty() {

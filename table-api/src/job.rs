@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tamias_connectors::internal::s3::locate;
+use tamias_planner::internal::ProgramRows;
 use tamias_runtime::Result;
 use tamias_runtime::checkpoint::CheckpointInfo;
 use tamias_runtime::connector::RejectCount;
@@ -48,9 +50,12 @@ pub(crate) struct Submission {
     /// Its statements, without secrets.
     pub(crate) sql: String,
     pub(crate) is_batch: bool,
+    pub(crate) is_query: bool,
     pub(crate) stall_warning: Option<Duration>,
     /// The session's options as they go on changing, which say how a bucket is reached.
     pub(crate) config: TableConfig,
+    /// The rows of the program's tables that it reads, until it is found to have ended.
+    pub(crate) program_rows: Mutex<Vec<ProgramRows>>,
 }
 
 impl JobClient {
@@ -99,12 +104,14 @@ impl JobClient {
     ///
     /// A query's job waits for its rows to be read, so read them first.
     pub fn wait(&self) -> Result<()> {
-        delegate!(self.wait())
+        let outcome = delegate!(self.wait());
+        self.free_program_rows();
+        outcome
     }
 
     /// As [`wait`](Self::wait), but gives up with `None` after `timeout`.
     pub fn wait_timeout(&self, timeout: Duration) -> Option<Result<()>> {
-        delegate!(self.wait_timeout(timeout))
+        delegate!(self.wait_timeout(timeout)).inspect(|_| self.free_program_rows())
     }
 
     /// Asks the job to end now, and to publish nothing more. This returns at once.
@@ -189,8 +196,21 @@ impl JobClient {
     }
 
     pub(crate) fn of_dormant(job: DormantJob, sql: String, is_batch: bool) -> Self {
-        let submission = Submission { sql, is_batch, stall_warning: None, config: TableConfig::default() };
+        let submission = Submission {
+            sql,
+            is_batch,
+            is_query: false,
+            stall_warning: None,
+            config: TableConfig::default(),
+            program_rows: Mutex::default(),
+        };
         Self(JobHandle::Dormant(job), Arc::new(submission))
+    }
+
+    /// Is called once it has ended.
+    pub(crate) fn free_program_rows(&self) {
+        let rows = std::mem::take(&mut *self.1.program_rows.lock());
+        drop(rows);
     }
 
     pub(crate) fn local(&self) -> Option<&Job> {
@@ -201,8 +221,11 @@ impl JobClient {
     }
 }
 
-/// What the console needs of a [`JobClient`].
+/// What the console and the Python package need of a [`JobClient`].
 pub trait JobClientExt {
+    /// Whether its rows go back to the caller, rather than to a table.
+    fn is_query(&self) -> bool;
+
     /// Whether it runs in this process, and takes checkpoints at an interval.
     fn takes_checkpoints(&self) -> bool;
 
@@ -226,6 +249,10 @@ pub trait JobClientExt {
 }
 
 impl JobClientExt for JobClient {
+    fn is_query(&self) -> bool {
+        self.1.is_query
+    }
+
     fn takes_checkpoints(&self) -> bool {
         self.local().is_some_and(Job::takes_checkpoints)
     }

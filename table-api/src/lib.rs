@@ -65,7 +65,7 @@ pub use job::JobClient;
 pub use program_table::TableSender;
 pub use result::{Batches, ResultKind, Row, Rows, TableResult};
 pub use session::{
-    Script, StatementSet, StreamExecutionEnvironment, StreamTableEnvironment, TableEnvironment,
+    Script, StatementSet, StreamExecutionEnvironment, StreamTableEnvironment, Table, TableEnvironment,
 };
 pub use tamias_planner::functions::{AggregateFunction, ScalarFunction, TableFunction, UserFunction};
 pub use tamias_planner::{ScriptStatement, split_script};

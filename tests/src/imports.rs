@@ -15,7 +15,7 @@ use syn::visit::{self, Visit};
 const WORKSPACE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 
 /// The root of each crate, and its top modules, lowest first. A module imports only from the layers before its own.
-const LAYERS: [(&str, &str); 6] = [
+const LAYERS: [(&str, &str); 7] = [
     (
         "runtime/src/lib.rs",
         "secrets warnings memory < error < time < types < options < data < storage < catalog < connector < state \
@@ -38,9 +38,14 @@ const LAYERS: [(&str, &str); 6] = [
     ),
     ("server/src/lib.rs", "http monitor < completion < gateway < console < service"),
     (
-        "sql-client/src/main.rs",
-        "allocator stdio text < screen signal table < log < interrupt output progress < args < input session \
-         < check script serve shell submit test < state",
+        "sql-client/src/lib.rs",
+        "allocator exit stdio text < screen signal table < log < interrupt output progress < args < input session \
+         < check script serve shell submit test < state < command < internal",
+    ),
+    (
+        "python/src/lib.rs",
+        "error < interpreter types < output values < columns < current_rows job < stream < functions result < feed < session \
+         < testing < _engine",
     ),
 ];
 

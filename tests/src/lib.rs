@@ -30,6 +30,7 @@ mod rust_functions;
 mod schemas;
 mod statements;
 mod support;
+mod tables;
 mod time_attributes;
 mod user_aggregates;
 mod windows;

@@ -24,7 +24,7 @@ fn a_rust_function_is_refused_unless_it_stands_in_for_a_class() {
     tables
         .create_temporary_system_function("ABS", ScalarFunction::new("(n INT) -> INT", |n: i32| n).unwrap());
     let refusal = failure(&tables, "CREATE VIEW v AS SELECT abs(-1) AS n; INSERT INTO drain SELECT n FROM v");
-    assert!(refusal.contains("the Rust function `abs` on a Flink cluster"), "{refusal}");
+    assert!(refusal.contains("the program's own function `abs` on a Flink cluster"), "{refusal}");
     let next =
         failure(&tables, "CREATE FUNCTION twice AS 'com.shop.Twice'; INSERT INTO drain VALUES (twice(1))");
     assert!(next.contains("the required option `rest.address` is missing"), "{next}");

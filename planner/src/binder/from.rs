@@ -153,7 +153,7 @@ impl Binder<'_> {
         {
             return Ok(named.relation.clone());
         }
-        let (id, object) = self.env.catalogs.resolve(&self.path, name)?;
+        let (id, object) = self.resolve(name)?;
         let found = self.env.findings.map(|findings| (findings, findings.error_count()));
         let relation = match &object {
             Object::View(view) => {
@@ -183,12 +183,24 @@ impl Binder<'_> {
         let here = |error: Error| {
             let error = error.without_position().at(name.span());
             // A limit is the whole statement's, so the views on the way to it are not listed.
-            if error.kind() == ErrorKind::LimitExceeded && !self.views.is_empty() {
+            if error.kind() == ErrorKind::LimitExceeded && self.is_in_view {
                 return error;
             }
             error.context(format!("in {} `{id}`", object.kind()))
         };
         Ok(relation.map_err(here)?.qualified(&id.parts()))
+    }
+
+    fn resolve(&self, name: &Name) -> Result<(Identifier, Object)> {
+        let id = self.path.qualify(name)?;
+        let (id, object) = match self.pinned.as_ref().and_then(|pinned| pinned.objects.get(&id)) {
+            Some(object) => (id, object.clone()),
+            None => self.env.catalogs.resolve(&self.path, name)?,
+        };
+        let mut uses = self.env.uses.lock();
+        uses.note_name(&id, &object, self.pinned.is_some());
+        uses.program_rows.extend(self.pinned.as_ref().and_then(|pinned| pinned.rows.clone()));
+        Ok((id, object))
     }
 
     pub(super) fn option_hints(&self, table: &Name) -> Result<Options> {
@@ -210,12 +222,16 @@ impl Binder<'_> {
     }
 
     fn bind_view(&self, id: &Identifier, view: &View) -> Result<Relation> {
-        if self.views.iter().any(|outer| **outer == *id) {
-            return Err(Error::invalid_query(format!("the view `{id}` reads itself")));
+        let mut binder = Self { is_in_view: true, ..Self::at(self.env, view.path.clone()) };
+        binder.pinned = view.pinned.clone().or_else(|| self.pinned.clone());
+        if view.pinned.is_none() {
+            if self.views.iter().any(|outer| **outer == *id) {
+                return Err(Error::invalid_query(format!("the view `{id}` reads itself")));
+            }
+            binder.views = self.views.iter().cloned().chain([Rc::new(id.clone())]).collect();
+            binder.bound_views = self.bound_views;
         }
-        let views = self.views.iter().cloned().chain([Rc::new(id.clone())]).collect();
-        let relation = Self { views, bound_views: self.bound_views, ..Self::at(self.env, view.path.clone()) }
-            .bind(&view.query)?;
+        let relation = binder.bind(&view.query)?;
         let names = relation.clone().into_result()?.fields();
         let mut outputs = Outputs::default();
         if view.is_inferred {

@@ -41,7 +41,7 @@ use tamias_runtime::internal::ErrorExt;
 use tamias_runtime::options::Options;
 use tamias_runtime::{Error, Result};
 
-use crate::catalog::{Identifier, Path};
+use crate::catalog::{Identifier, Path, Pinned};
 use crate::environment::Environment;
 use crate::expr::{ExprBinder, TypedExpr};
 use crate::functions::FunctionCatalog;
@@ -66,7 +66,10 @@ pub(crate) struct Binder<'a> {
     named_queries: Vec<Rc<NamedQuery>>,
     /// The `STATE_TTL` hint of the `SELECT` whose `FROM` is being bound, by table.
     state_ttls: Options,
-    /// The views being expanded.
+    /// What comes before the catalog, within a `Table` of the table API.
+    pinned: Option<Arc<Pinned>>,
+    is_in_view: bool,
+    /// The views being expanded, since the last pinned one. Beneath that, their names may mean other objects.
     views: Vec<Rc<Identifier>>,
     /// Set where a view need not be bound anew.
     bound_views: Option<&'a BoundViews>,
@@ -80,7 +83,7 @@ struct NamedQuery {
 
 impl<'a> Binder<'a> {
     pub(crate) fn new(env: &'a Environment<'a>) -> Self {
-        Self::at(env, env.catalogs.current.clone())
+        Self { pinned: env.table.and_then(|table| table.pinned.clone()), ..Self::at(env, env.path().clone()) }
     }
 
     /// A binder that only checks a new view, and so may take those that it reads from `bound_views`.
@@ -97,6 +100,8 @@ impl<'a> Binder<'a> {
             honoured_hints: Rc::default(),
             named_queries: Vec::new(),
             state_ttls: Options::default(),
+            pinned: None,
+            is_in_view: false,
             views: Vec::new(),
             bound_views: None,
         }

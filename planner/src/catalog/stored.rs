@@ -173,6 +173,7 @@ fn parse_view(stored: &CatalogView) -> Result<View> {
             .collect(),
         is_inferred: stored.is_inferred,
         comment: stored.comment.clone(),
+        pinned: None,
     })
 }
 

@@ -18,7 +18,7 @@ use tamias_runtime::internal::warnings::{record, warn};
 use tamias_runtime::time::Clock;
 pub(crate) use uses::Uses;
 
-use crate::catalog::{CatalogManager, Path};
+use crate::catalog::{CatalogManager, Path, View};
 use crate::config::Settings;
 use crate::expr::ExprBinder;
 use crate::functions::declared::{Classes, CreatedFunctions, DeclaredFunctions};
@@ -51,9 +51,16 @@ pub(crate) struct Environment<'a> {
     pub(crate) noted: &'a Mutex<BTreeSet<String>>,
     /// Set while a statement that has failed is bound again, to find its other faults.
     pub(crate) findings: Option<&'a Findings>,
+    /// Set if the statement's query is that of a `Table` of the table API, whose names mean what they did when it was made.
+    pub(crate) table: Option<&'a View>,
 }
 
 impl Environment<'_> {
+    /// Where the unqualified names of the statement's query are looked up.
+    pub(crate) fn path(&self) -> &Path {
+        self.table.map_or(&self.catalogs.current, |table| &table.path)
+    }
+
     /// Every function that SQL can call from `path`.
     pub(crate) fn functions_at(&self, path: &Path) -> FunctionCatalog {
         let declared = DeclaredFunctions::new(

@@ -18,6 +18,10 @@ pub struct UserFunction {
 }
 
 impl UserFunction {
+    pub(crate) fn hosted(function: HostedFunction) -> Self {
+        Self { kind: Kind::Hosted(function), declaration: None }
+    }
+
     pub(crate) fn unavailable(error: Error) -> Self {
         Self { kind: Kind::Unavailable(error), declaration: None }
     }

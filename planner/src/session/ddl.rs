@@ -127,6 +127,7 @@ impl Planner {
             columns,
             is_inferred,
             comment,
+            pinned: None,
         })))
     }
 

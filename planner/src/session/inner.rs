@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tamias_runtime::connector::ConnectorRegistry;
+use tamias_runtime::internal::ErrorExt;
 use tamias_runtime::job::JobGraph;
 use tamias_runtime::options::Options;
 use tamias_runtime::time::SystemClock;
@@ -16,7 +17,7 @@ use crate::binder::BoundViews;
 use crate::catalog::{CatalogManager, CatalogRegistry, IfTaken, Path, Rehearsal};
 use crate::environment::{SavedColumnsReader, SessionInference};
 use crate::functions::FunctionCatalog;
-use crate::functions::hosted::FunctionLoader;
+use crate::functions::hosted::{FunctionLoader, HostedFunction};
 use crate::limits::on_deep_stack;
 
 /// What the table API needs of a [`Planner`].
@@ -34,6 +35,10 @@ pub trait PlannerExt: Sized {
 
     /// Says who loads Java and Python functions, as that takes processes. Until then a call of one is refused.
     fn set_function_loader(&mut self, loader: Arc<dyn FunctionLoader>);
+
+    /// Adds a temporary function whose code the program has loaded: a system function, or else one of the database in its `path`.
+    fn create_hosted_function(&mut self, path: &str, is_system: bool, function: HostedFunction)
+    -> Result<()>;
 
     /// Says who reads the columns that jobs have saved of the tables that declare none. Without a reader, those tables have the
     /// columns that their connectors find.
@@ -107,6 +112,16 @@ impl PlannerExt for Planner {
 
     fn set_function_loader(&mut self, loader: Arc<dyn FunctionLoader>) {
         self.function_loader = Some(loader);
+    }
+
+    fn create_hosted_function(
+        &mut self,
+        path: &str,
+        is_system: bool,
+        function: HostedFunction,
+    ) -> Result<()> {
+        self.bound_views.clear();
+        self.add_hosted_function(path, is_system, function).map_err(|error| error.in_sql(path))
     }
 
     fn set_saved_columns_reader(&mut self, reader: Option<SavedColumnsReader>) {

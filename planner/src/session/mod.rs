@@ -11,6 +11,7 @@ mod operation;
 mod restate;
 mod show;
 mod survey;
+mod table_query;
 mod text_rows;
 
 use std::collections::BTreeSet;
@@ -19,9 +20,12 @@ use std::sync::Arc;
 use datafusion_expr::LogicalPlan;
 pub use definition::JobDefinition;
 pub use inner::PlannerExt;
-pub use operation::{Insert, Operation, Query, deletes_a_table, needs_its_table_first, repeats_a_table};
+pub use operation::{
+    Insert, Operation, Query, deletes_a_table, needs_its_table_first, program_rows_of, repeats_a_table,
+};
 use parking_lot::Mutex;
 pub use restate::TableUse;
+pub use table_query::{TableQuery, TableQueryPlanner, UnlistedTable, quote_path};
 use tamias_runtime::catalog::Catalog;
 use tamias_runtime::connector::{ConnectorFactory, ConnectorRegistry};
 use tamias_runtime::internal::warnings;
@@ -180,14 +184,7 @@ impl Planner {
             self.bound_views.clear();
         }
         Ok(match statement {
-            Statement::Query(query) => {
-                let mut env = self.environment(options)?;
-                env.inference.jobs = WhoseColumns::Writing(Vec::new());
-                let binder = Binder::new(&env);
-                let rows = binder.bind_result(&query)?;
-                binder.reject_unused(&query.hints)?;
-                Operation::Query(Query::new(&env, rows))
-            }
+            Statement::Query(query) => Operation::Query(Self::query(self.environment(options)?, &query)?),
             Statement::Insert(inserts) => Operation::Insert(self.inserts(&inserts, options)?),
             Statement::Explain(explained, details) => Operation::Rows(TextRows::single(
                 "result",
@@ -231,8 +228,19 @@ impl Planner {
         }
     }
 
+    fn query(mut env: Environment<'_>, query: &crate::parser::Query) -> Result<Query> {
+        env.inference.jobs = WhoseColumns::Writing(Vec::new());
+        let binder = Binder::new(&env);
+        let rows = binder.bind_result(query)?;
+        binder.reject_unused(&query.hints)?;
+        Ok(Query::new(&env, rows))
+    }
+
     fn inserts(&self, inserts: &[crate::parser::Insert], options: &Options) -> Result<Vec<Insert>> {
-        let mut env = self.environment(options)?;
+        self.inserts_in(self.environment(options)?, inserts)
+    }
+
+    fn inserts_in(&self, mut env: Environment<'_>, inserts: &[crate::parser::Insert]) -> Result<Vec<Insert>> {
         let sinks = inserts.iter().filter_map(|insert| self.catalogs.current.qualify(&insert.table).ok());
         env.inference.jobs = WhoseColumns::Writing(sinks.map(|sink| sink.to_string()).collect());
         let binder = Binder::new(&env);
@@ -305,6 +313,7 @@ impl Planner {
             calls: Arc::default(),
             noted: &self.noted,
             findings: self.findings.as_ref(),
+            table: None,
         })
     }
 }

@@ -12,7 +12,7 @@ use tamias_runtime::{Error, Result, Span};
 use super::TextRows;
 use super::restate::InsertText;
 use crate::binder::{BoundInsert, Relation};
-use crate::catalog::{IfTaken, Object};
+use crate::catalog::{IfTaken, Object, ProgramRows};
 use crate::environment::Environment;
 use crate::logical::TableReference;
 use crate::stream::Destination;
@@ -95,11 +95,13 @@ pub struct Query {
     rows: Relation,
     is_batch: bool,
     sql: Arc<str>,
+    program_rows: Vec<ProgramRows>,
 }
 
 impl Query {
     pub(super) fn new(env: &Environment<'_>, rows: Relation) -> Self {
-        Self { rows, is_batch: env.settings.is_batch, sql: Arc::default() }
+        let program_rows = take(&mut env.uses.lock().program_rows);
+        Self { rows, is_batch: env.settings.is_batch, sql: Arc::default(), program_rows }
     }
 
     /// The columns of its result.
@@ -109,7 +111,7 @@ impl Query {
 
     /// The write of its whole changelog to one writer of `sink`.
     pub fn into_sink(self, sink: Arc<dyn TableSink>) -> Insert {
-        let Self { rows, is_batch, sql } = self;
+        let Self { rows, is_batch, sql, program_rows } = self;
         Insert {
             plan: rows.plan,
             destination: Destination::Caller(sink),
@@ -117,6 +119,7 @@ impl Query {
             creation: None,
             sql,
             written: None,
+            program_rows,
         }
     }
 }
@@ -132,6 +135,7 @@ pub struct Insert {
     creation: Option<Creation>,
     sql: Arc<str>,
     pub(super) written: Option<Arc<InsertText>>,
+    program_rows: Vec<ProgramRows>,
 }
 
 /// How a `CREATE TABLE AS` makes its table.
@@ -152,6 +156,11 @@ pub fn needs_its_table_first(inserts: &[Insert]) -> bool {
     inserts.iter().any(|insert| insert.creation.is_some_and(|creation| creation.holds_rows))
 }
 
+/// The rows of the program's tables that `inserts` read, which their job must keep for as long as it runs.
+pub fn program_rows_of(inserts: &[Insert]) -> Vec<ProgramRows> {
+    inserts.iter().flat_map(|insert| insert.program_rows.clone()).collect()
+}
+
 /// Whether `inserts` are a `REPLACE TABLE AS` that deletes the old table's rows before its job starts.
 pub fn deletes_a_table(inserts: &[Insert]) -> bool {
     inserts.iter().any(|insert| insert.creation.is_some_and(|creation| creation.deletes_rows))
@@ -169,7 +178,8 @@ impl Insert {
         text: String,
         creation: Option<Creation>,
     ) -> Self {
-        let uses = take(&mut *env.uses.lock());
+        let mut uses = take(&mut *env.uses.lock());
+        let program_rows = take(&mut uses.program_rows);
         let calls = take(&mut *env.calls.lock());
         Self {
             plan: insert.rows.plan.clone(),
@@ -177,7 +187,8 @@ impl Insert {
             is_batch: env.settings.is_batch,
             creation,
             sql: Arc::default(),
-            written: Some(Arc::new(InsertText { text, path: env.catalogs.current.clone(), uses, calls })),
+            written: Some(Arc::new(InsertText { text, path: env.path().clone(), uses, calls })),
+            program_rows,
         }
     }
 

@@ -75,10 +75,13 @@ impl<F: FnMut(TableUse) -> Result<Options>> Script<F> {
         else {
             return Err(Error::unsupported("restating a query whose rows go back to the caller"));
         };
+        if let Some(id) = uses.ambiguous.first() {
+            return Err(defined_twice(id));
+        }
         for (name, declaration) in calls {
             let declaration = declaration.as_deref().ok_or_else(|| {
-                Error::unsupported(format!("the Rust function `{name}` on a Flink cluster"))
-                    .help("declare it by CREATE FUNCTION .. AS 'its.java.Class', with the Rust function as that class's stand-in")
+                Error::unsupported(format!("the program's own function `{name}` on a Flink cluster"))
+                    .help("declare it by CREATE FUNCTION, with a Java class or a module of PyFlink's; a Rust function can be a class's stand-in")
             })?;
             self.statements.push(declaration.to_owned());
         }
@@ -134,12 +137,7 @@ impl<F: FnMut(TableUse) -> Result<Options>> Script<F> {
         match self.declared.insert(id.clone(), statement.clone()) {
             None => self.statements.push(statement),
             Some(earlier) if earlier == statement => {}
-            Some(_) => {
-                return Err(Error::unsupported(format!(
-                    "two definitions of `{id}` in one job on a Flink cluster"
-                ))
-                .help("give the second another name"));
-            }
+            Some(_) => return Err(defined_twice(id)),
         }
         Ok(())
     }
@@ -191,4 +189,9 @@ impl<F: FnMut(TableUse) -> Result<Options>> Script<F> {
             ]);
         }
     }
+}
+
+fn defined_twice(id: &Identifier) -> Error {
+    Error::unsupported(format!("two definitions of `{id}` in one job on a Flink cluster"))
+        .help("give the second another name")
 }

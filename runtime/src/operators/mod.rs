@@ -52,7 +52,7 @@ pub use join::{
 };
 pub use keep_first::KeepFirstSpec;
 pub use keep_last::KeepLastSpec;
-pub use ledger::LedgerSpec;
+pub use ledger::{LedgerSpec, row_digests};
 pub(crate) use ledger::{PENDING, Stage};
 pub use limit::LimitSpec;
 pub use materialize::MaterializeSpec;

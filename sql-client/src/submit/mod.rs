@@ -2,7 +2,6 @@
 
 mod client;
 
-use std::process::ExitCode;
 use std::sync::Arc;
 
 use tamias_table_api::internal::{TableConfigExt, Variables};
@@ -11,6 +10,7 @@ use tamias_table_api::{Error, ErrorKind, Result, TableConfig};
 
 use self::client::{Gateway, Session};
 use crate::args::{Args, wrong_usage};
+use crate::exit::Exit;
 use crate::input::Script;
 use crate::log::report;
 use crate::output::Output;
@@ -19,7 +19,7 @@ use crate::signal::Signal;
 /// The variable that has the server's token.
 const TOKEN_VARIABLE: &str = "TAMIAS_TOKEN";
 
-pub(crate) fn run(args: &Args, url: &str) -> ExitCode {
+pub(crate) fn run(args: &Args, url: &str) -> Exit {
     let prepare = || {
         if args.wants_shell() {
             return Err(Error::unsupported("the shell with --server")
@@ -39,7 +39,7 @@ pub(crate) fn run(args: &Args, url: &str) -> ExitCode {
     let output = Output { format: args.session.output, is_final: args.is_final };
     let outcome = Session::open(gateway, &properties, Signal::listen())
         .and_then(|session| scripts.iter().try_for_each(|script| run_script(&session, script, output)));
-    outcome.inspect_err(report).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    outcome.inspect_err(report).map_or(Exit::Failure, |()| Exit::Success)
 }
 
 fn run_script(session: &Session, script: &Script, output: Output) -> Result<()> {

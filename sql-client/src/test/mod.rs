@@ -9,13 +9,13 @@ mod update;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use tamias_table_api::{Error, Result};
 
 use self::file::TestFile;
-use crate::args::{TestArgs, WRONG_USAGE, wrong_usage};
+use crate::args::{TestArgs, wrong_usage};
+use crate::exit::Exit;
 use crate::text::printable;
 
 /// What became of one test.
@@ -34,11 +34,11 @@ enum Status {
     Broken(String),
 }
 
-pub(crate) fn run(args: &TestArgs) -> ExitCode {
+pub(crate) fn run(args: &TestArgs) -> Exit {
     run_all(args).unwrap_or_else(|error| wrong_usage(&error))
 }
 
-fn run_all(args: &TestArgs) -> Result<ExitCode> {
+fn run_all(args: &TestArgs) -> Result<Exit> {
     let started = Instant::now();
     let mut paths = Vec::new();
     for path in &args.paths {
@@ -90,7 +90,7 @@ fn run_all(args: &TestArgs) -> Result<ExitCode> {
             .and_then(|()| std::fs::write(path, junit::report(&suites)?));
         written.map_err(|cause| Error::io(format_args!("cannot write `{}`", path.display()), &cause))?;
     }
-    Ok(ExitCode::from(if broken > 0 { WRONG_USAGE } else { u8::from(failed > 0) }))
+    Ok(if broken > 0 { Exit::WrongUsage } else { Exit::of(failed == 0) })
 }
 
 /// A file stands for itself, and a folder for the `*.test` within it. Hidden folders, links to folders and build caches

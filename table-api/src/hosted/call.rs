@@ -1,31 +1,25 @@
 //! Running a call whose types are settled, in instances that are opened as rows come.
 
 use std::cell::{OnceCell, RefCell};
-use std::rc::Rc;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use arrow::array::{ArrayRef, AsArray, BinaryViewArray, Int32Array, UInt32Array, new_empty_array};
+use arrow::array::{ArrayRef, AsArray, BinaryViewArray, Int32Array, UInt32Array};
 use arrow::datatypes::DataType;
 use serde_json::{Value, json};
-use tamias_planner::internal::hosted::{HostedRows, RowError};
+use tamias_planner::internal::hosted::RowError;
 use tamias_runtime::internal::ErrorExt;
 use tamias_runtime::internal::aggregates::HostedAccumulators;
 use tamias_runtime::{ErrorKind, Result};
 
 use super::function::{Code, LEAST_LOAD_TIMEOUT};
+use super::instances::{CallFailure, RowsCall};
 use super::lane::{Host, Lane};
 use super::message::{Reply, Subject, request};
-use super::replay::Replay;
 
 /// How long the end of a job waits for a function's `close`.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(30);
-
-thread_local! {
-    /// The instances of scalar and table functions that this thread has opened. A task is a thread, so they close with their task.
-    static INSTANCES: RefCell<Vec<(Weak<Call>, Rc<Instance>)>> = const { RefCell::new(Vec::new()) };
-}
 
 /// All that it takes to open an instance, also in a host that has started since the call was planned.
 pub(super) struct Call {
@@ -40,26 +34,12 @@ pub(super) struct Call {
 }
 
 /// A function that has been opened. It is closed when this is dropped.
-struct Instance {
+pub(super) struct Instance {
     lane: Arc<Lane>,
     id: u64,
-    replay: RefCell<Replay>,
 }
 
 impl Call {
-    fn open(&self) -> Result<Instance> {
-        static LAST_ID: AtomicU64 = AtomicU64::new(0);
-        let lane = self.host.lane()?;
-        let id = LAST_ID.fetch_add(1, Ordering::Relaxed);
-        let mut header = self.opening.clone();
-        header["instance"] = id.into();
-        let reply = lane.ask(&request(&header, &self.constants)?, self.timeout.max(LEAST_LOAD_TIMEOUT))?;
-        // No row is at fault, so this must not pass for bad data, which a job may be told to drop.
-        Reply::read(reply, &self.subject())
-            .map_err(|failure| failure.error.with_kind(ErrorKind::Io).context("in its `open`"))?;
-        Ok(Instance { lane, id, replay: RefCell::default() })
-    }
-
     fn ask(
         &self,
         instance: &Instance,
@@ -85,41 +65,34 @@ impl Drop for Instance {
     }
 }
 
-/// A call of a scalar or a table function.
-pub(super) struct Rows(pub(super) Arc<Call>);
+impl RowsCall for Call {
+    type Instance = Instance;
 
-impl Rows {
-    fn instance(&self) -> Result<Rc<Instance>> {
-        INSTANCES.with_borrow_mut(|instances| {
-            let is_ours = |call: &Weak<Call>| call.as_ptr() == Arc::as_ptr(&self.0);
-            if let Some((_, instance)) = instances.iter().find(|(call, _)| is_ours(call)) {
-                return Ok(instance.clone());
-            }
-            // A session's own thread lives on, and has computed calls on constants for statements that are gone.
-            instances.retain(|(call, _)| call.strong_count() > 0);
-            let instance = Rc::new(self.0.open()?);
-            instances.push((Arc::downgrade(&self.0), instance.clone()));
-            Ok(instance)
-        })
+    fn result(&self) -> &DataType {
+        &self.result
     }
-}
 
-impl HostedRows for Rows {
-    fn run(&self, args: &[ArrayRef], rows: usize) -> Result<ArrayRef, RowError> {
-        if rows == 0 {
-            return Ok(new_empty_array(&self.0.result));
-        }
-        let instance = self.instance()?;
-        let mut replay = instance.replay.borrow_mut();
-        if let Some(outcome) = replay.answer(args, rows) {
-            return outcome;
-        }
-        let (reply, failure) = self.0.ask(&instance, json!({"op": "call", "rows": rows}), args)?;
-        let Some(failure) = failure else { return Ok(reply.column(&self.0.result, rows)?) };
-        if let Some(row) = failure.row.filter(|row| rows > 1 && *row < rows) {
-            replay.keep(args, reply.column(&self.0.result, row)?, failure.error.clone());
-        }
-        Err(failure)
+    fn open(&self) -> Result<Instance> {
+        static LAST_ID: AtomicU64 = AtomicU64::new(0);
+        let lane = self.host.lane()?;
+        let id = LAST_ID.fetch_add(1, Ordering::Relaxed);
+        let mut header = self.opening.clone();
+        header["instance"] = id.into();
+        let reply = lane.ask(&request(&header, &self.constants)?, self.timeout.max(LEAST_LOAD_TIMEOUT))?;
+        // No row is at fault, so this must not pass for bad data, which a job may be told to drop.
+        Reply::read(reply, &self.subject())
+            .map_err(|failure| failure.error.with_kind(ErrorKind::Io).context("in its `open`"))?;
+        Ok(Instance { lane, id })
+    }
+
+    fn call(&self, instance: &Instance, args: &[ArrayRef], rows: usize) -> Result<ArrayRef, CallFailure> {
+        let (reply, failure) = self.ask(instance, json!({"op": "call", "rows": rows}), args)?;
+        let Some(error) = failure else { return Ok(reply.column(&self.result, rows)?) };
+        let row = error.row.filter(|row| rows > 1 && *row < rows);
+        Err(CallFailure {
+            error,
+            earlier_values: row.map(|row| reply.column(&self.result, row)).transpose()?,
+        })
     }
 }
 

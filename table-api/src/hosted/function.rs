@@ -18,7 +18,8 @@ use tamias_runtime::options::Options;
 use tamias_runtime::types::{LogicalType, TypeKind};
 use tamias_runtime::{Error, Result};
 
-use super::call::{Accumulators, Call, Rows};
+use super::call::{Accumulators, Call};
+use super::instances::PerThread;
 use super::lane::Host;
 use super::message::{Reply, Subject, request};
 use super::types::wire_type;
@@ -153,7 +154,7 @@ impl HostedCode for Loaded {
             result: result.to_arrow(),
         });
         let body = match signature.aggregate {
-            None => HostedBody::Rows(Arc::new(Rows(call))),
+            None => HostedBody::Rows(Arc::new(PerThread(call))),
             Some(Aggregation { accumulator, retracts, merges, keeps_rows }) => {
                 HostedBody::Aggregate(HostedAggregate {
                     class: self.code.class.as_str().into(),

@@ -9,6 +9,7 @@
 mod call;
 mod columns;
 mod function;
+mod instances;
 mod jars;
 mod java;
 mod lane;
@@ -28,9 +29,11 @@ use tamias_runtime::Result;
 use tamias_runtime::catalog::{CatalogFunction, FunctionLanguage};
 use tamias_runtime::options::Options;
 
+pub use self::instances::{CallFailure, PerThread, RowsCall};
 pub(crate) use self::jars::{Jars, local_jar};
 use self::lane::Host;
 use self::process::Program;
+pub use self::python::python_folders;
 
 /// For how many programs the processes are kept, after the jobs that used them have ended.
 const KEPT_HOSTS: usize = 4;

@@ -23,9 +23,7 @@ const SOURCES: [(&str, &str); 3] = [
 
 pub(super) fn locate(function: &CatalogFunction, options: &Options) -> Result<(Program, Code)> {
     let files = files(options)?;
-    let mut folders = files.iter().map(|file| importable(file)).collect_vec();
-    let more = options.get_optional(&PYTHON_PATH)?.unwrap_or_default();
-    folders.extend(std::env::split_paths(&more).filter(|folder| !folder.as_os_str().is_empty()));
+    let folders = python_folders(options)?;
     let executable =
         options.get_optional(&PYTHON_EXECUTABLE)?.or(options.get_optional(&PYTHON_CLIENT_EXECUTABLE)?);
     let program = Program {
@@ -37,7 +35,7 @@ pub(super) fn locate(function: &CatalogFunction, options: &Options) -> Result<(P
         arguments: folders.iter().unique().map(|folder| folder.clone().into()).collect(),
         version: version_of(&folders.iter().flat_map(|folder| modules_in(folder)).chain(files).collect_vec()),
         is_shared: false,
-        help: "SET 'python.executable' to a Python of version 3.10 or later in which `pip install apache-flink` has been run",
+        help: "SET 'python.executable' to a Python of version 3.10 or later that has PyFlink (`pip install apache-flink`), or else Tamias's package with pyarrow and NumPy",
     };
     let code = Code {
         class: function.class.clone(),
@@ -45,6 +43,14 @@ pub(super) fn locate(function: &CatalogFunction, options: &Options) -> Result<(P
         if_missing: "SET 'python.files' to its file, or to the folder or archive that has it".to_owned(),
     };
     Ok((program, code))
+}
+
+/// Where the modules of `python.files` and `python.pythonpath` are found.
+pub fn python_folders(options: &Options) -> Result<Vec<PathBuf>> {
+    let mut folders = files(options)?.iter().map(|file| importable(file)).collect_vec();
+    let more = options.get_optional(&PYTHON_PATH)?.unwrap_or_default();
+    folders.extend(std::env::split_paths(&more).filter(|folder| !folder.as_os_str().is_empty()));
+    Ok(folders)
 }
 
 fn files(options: &Options) -> Result<Vec<PathBuf>> {

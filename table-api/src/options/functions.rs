@@ -35,7 +35,8 @@ pub(crate) const JARS: ConfigOption<Vec<String>> = ConfigOption {
     doc: "The jars of [Java functions](java-functions.md), and any others that go to a Flink cluster, with `;` between them.",
 };
 
-pub(crate) const JOB_PARAMETERS: ConfigOption<BTreeMap<String, String>> = ConfigOption {
+/// What functions are given when they open.
+pub const JOB_PARAMETERS: ConfigOption<BTreeMap<String, String>> = ConfigOption {
     key: "pipeline.global-job-parameters",
     default: None,
     parse: parameters,
@@ -63,14 +64,16 @@ pub(crate) const PYTHON_PATH: ConfigOption<String> = ConfigOption {
     doc: "More folders in which Python looks for modules, with `:` between them.",
 };
 
-pub(crate) const PYTHON_EXECUTABLE: ConfigOption<String> = ConfigOption {
+/// The Python that runs functions in other processes.
+pub const PYTHON_EXECUTABLE: ConfigOption<String> = ConfigOption {
     key: "python.executable",
     default: None,
     parse: parse::string,
     doc: "The Python that runs functions. It needs PyFlink. By default it is `python.client.executable`, or else `python3`.",
 };
 
-pub(crate) const PYTHON_CLIENT_EXECUTABLE: ConfigOption<String> = ConfigOption {
+/// That Python, if [`PYTHON_EXECUTABLE`] is not set.
+pub const PYTHON_CLIENT_EXECUTABLE: ConfigOption<String> = ConfigOption {
     key: "python.client.executable",
     default: None,
     parse: parse::string,

@@ -20,6 +20,9 @@ pub trait TableResultExt: Sized {
     /// The zone in which its instants are shown.
     fn time_zone(&self) -> TimeZone;
 
+    /// A copy, unless its rows come from a job and so can be read only once.
+    fn try_clone(&self) -> Option<Self>;
+
     /// A result that another process has computed. Its values are only there as text, whatever types its `fields` have. It is a
     /// query's if it has a `query_mode`. A thread of its own takes the `pages`, as fast as the rows are read.
     fn of_pages(
@@ -33,6 +36,16 @@ pub trait TableResultExt: Sized {
 impl TableResultExt for TableResult {
     fn time_zone(&self) -> TimeZone {
         self.zone
+    }
+
+    fn try_clone(&self) -> Option<Self> {
+        Some(Self {
+            fields: self.fields.clone(),
+            job: self.job.clone(),
+            batches: self.batches.try_clone()?,
+            warnings: self.warnings.clone(),
+            ..*self
+        })
     }
 
     fn of_pages(

@@ -55,6 +55,10 @@ impl Batches {
         Self { ready: None, query: None, texts: Some(Texts { batches, is_query }) }
     }
 
+    pub(super) fn try_clone(&self) -> Option<Self> {
+        self.ready.clone().map(Self::ready)
+    }
+
     pub(super) fn is_query(&self) -> bool {
         self.query.is_some() || self.texts.as_ref().is_some_and(|texts| texts.is_query)
     }

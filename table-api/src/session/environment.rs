@@ -39,7 +39,7 @@ pub(crate) struct Session {
     pub(crate) functions: Arc<SessionFunctions>,
     /// What `sql_update` has gathered.
     buffered: Mutex<Vec<Insert>>,
-    program_tables: Arc<ProgramTables>,
+    pub(super) program_tables: Arc<ProgramTables>,
 }
 
 impl Engine {
@@ -187,7 +187,8 @@ impl TableEnvironment {
 
     pub(super) fn create_program_table(&self, name: &str, program_table: ProgramTable) -> Result<()> {
         let fields = program_table.fields().to_vec();
-        self.0.planner.lock().create_temporary_table(name, &fields, self.0.program_tables.add(program_table))
+        let (_, options) = self.0.program_tables.add(program_table);
+        self.0.planner.lock().create_temporary_table(name, &fields, options)
     }
 
     pub(crate) fn carry_out(&self, operation: Operation, options: &Options) -> Result<TableResult> {

@@ -3,7 +3,7 @@
 use tamias_planner::Insert;
 use tamias_runtime::{Error, Result};
 
-use crate::{StreamExecutionEnvironment, TableEnvironment, TableResult};
+use crate::{StreamExecutionEnvironment, Table, TableEnvironment, TableResult};
 
 /// `INSERT`s that run as one job, and share the sources and sub-queries that they have in common.
 pub struct StatementSet {
@@ -23,6 +23,16 @@ impl StatementSet {
             self.tables.0.planner.lock().prepare_inserts(statement, &self.tables.config().snapshot())?,
         );
         Ok(self)
+    }
+
+    /// Adds the writing of `table`'s rows to the table at `path`, as `INSERT INTO` does.
+    pub fn add_insert(&mut self, path: &str, table: &Table) -> Result<&mut Self> {
+        self.add_table(path, table, false)
+    }
+
+    /// As [`add_insert`](Self::add_insert), for `INSERT OVERWRITE`.
+    pub fn add_insert_overwrite(&mut self, path: &str, table: &Table) -> Result<&mut Self> {
+        self.add_table(path, table, true)
     }
 
     /// The operators, chains and changelog modes of its job.
@@ -48,6 +58,12 @@ impl StatementSet {
             return Err(error.help("create it from a StreamTableEnvironment"));
         };
         stream.attach(&self.tables, std::mem::take(&mut self.inserts))
+    }
+
+    fn add_table(&mut self, path: &str, table: &Table, overwrites: bool) -> Result<&mut Self> {
+        table.check_session(&self.tables)?;
+        self.inserts.extend(table.inserts(path, overwrites, &self.tables.config().snapshot())?);
+        Ok(self)
     }
 
     fn nonempty(&self) -> Result<&[Insert]> {

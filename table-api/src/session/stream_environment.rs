@@ -60,6 +60,18 @@ impl StreamExecutionEnvironment {
     }
 }
 
+/// What the Python package needs of a [`StreamExecutionEnvironment`].
+pub trait StreamExecutionEnvironmentExt {
+    /// Its options, on top of which those of its sessions lie.
+    fn config(&self) -> &TableConfig;
+}
+
+impl StreamExecutionEnvironmentExt for StreamExecutionEnvironment {
+    fn config(&self) -> &TableConfig {
+        &self.config
+    }
+}
+
 /// A [`TableEnvironment`] on top of a [`StreamExecutionEnvironment`].
 #[derive(Clone)]
 pub struct StreamTableEnvironment {

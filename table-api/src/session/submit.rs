@@ -1,16 +1,17 @@
 //! Submitting a job, and naming it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::array::{ArrayRef, Int64Array};
 use itertools::Itertools;
 use tamias_planner::internal::config::time_zone;
-use tamias_planner::internal::{PlannerExt, deletes_a_table, needs_its_table_first};
+use tamias_planner::internal::{PlannerExt, deletes_a_table, needs_its_table_first, program_rows_of};
 use tamias_planner::{Insert, Query};
-use tamias_runtime::connector::{JobContext, Rejects};
+use tamias_runtime::connector::{CancelToken, JobContext, Rejects};
 use tamias_runtime::internal::job::DiskSettings;
 use tamias_runtime::internal::warnings::warn;
-use tamias_runtime::internal::{JobContextExt, JobExt};
+use tamias_runtime::internal::{CancelTokenExt, JobContextExt, JobExt};
 use tamias_runtime::job::{Job, JobGraph};
 use tamias_runtime::options::{Options, without_secrets};
 use tamias_runtime::types::{Field, TypeKind, arrow_schema};
@@ -53,8 +54,10 @@ impl TableEnvironment {
         let submission = Arc::new(Submission {
             sql: sql_of(inserts),
             is_batch: inserts.iter().any(Insert::is_batch),
+            is_query: inserts.iter().all(|insert| insert.table_name().is_none()),
             stall_warning: options.get(&STALL_WARNING)?,
             config: self.config().clone(),
+            program_rows: program_rows_of(inserts).into(),
         });
         let target = Target::of_job(inserts, options)?;
         check_for_job(options, target)?;
@@ -180,7 +183,7 @@ impl TableEnvironment {
     pub(crate) fn submit_inserts(&self, inserts: &[Insert], options: &Options) -> Result<TableResult> {
         let job = self.execute_internal(inserts, None, options)?;
         if options.get(&DML_SYNC)? {
-            job.wait()?;
+            wait_unless_interrupted(&job)?;
         }
         let fields = sink_names(inserts)
             .into_iter()
@@ -196,6 +199,18 @@ impl TableEnvironment {
         let (sink, batches) = collector();
         let job = self.execute_internal(&[query.into_sink(sink.clone())], None, options)?;
         TableResult::of_query(fields, sink.changelog_mode_of_query(), batches, job, options)
+    }
+}
+
+/// Waits for the end of `job`, which is stopped if the work of this thread is cancelled, as by Ctrl-C in Python.
+fn wait_unless_interrupted(job: &JobClient) -> Result<()> {
+    loop {
+        if let Some(outcome) = job.wait_timeout(Duration::from_millis(100)) {
+            return outcome;
+        }
+        if CancelToken::check_thread().is_err() {
+            job.stop();
+        }
     }
 }
 

@@ -11,7 +11,8 @@ use twox_hash::XxHash3_64;
 use crate::Result;
 use crate::state::{RowCodec, SavedType};
 
-pub(super) fn digests(rows: &RecordBatch) -> Result<Vec<i64>> {
+/// The number of each row.
+pub fn digests(rows: &RecordBatch) -> Result<Vec<i64>> {
     let mut digests = vec![0_i64; rows.num_rows()];
     for (field, column) in rows.schema_ref().fields().iter().zip(rows.columns()) {
         let seed = XxHash3_64::oneshot([field.name(), &unit_of(column.data_type())?[..]].concat().as_bytes());

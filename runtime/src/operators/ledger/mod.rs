@@ -12,6 +12,7 @@ mod digest;
 use arrow::array::{ArrayRef, new_null_array};
 use arrow::datatypes::SchemaRef;
 use book::{Book, COPIES, DIGEST};
+pub use digest::digests as row_digests;
 use serde::{Deserialize, Serialize};
 
 use super::changes::RowChanges;

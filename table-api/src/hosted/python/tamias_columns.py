@@ -4,11 +4,16 @@ from __future__ import annotations
 
 import datetime
 import decimal
+import functools
+import importlib.util
 import struct
 from typing import Any
 
 import pyarrow as pa
-from pyflink.common import Row
+
+# Either library may have made a function. Their classes have the same names, and their rows serve for each other.
+LIBRARY = "tamias" if importlib.util.find_spec("tamias") and not importlib.util.find_spec("pyflink") else "pyflink"
+ROW = importlib.import_module(f"{LIBRARY}.common").Row
 
 # A type, as `../types.rs` describes it.
 WireType = dict[str, Any]
@@ -43,6 +48,16 @@ class Refusal(Exception):
     def __init__(self, kind: str, message: str) -> None:
         super().__init__(message)
         self.tamias_kind = kind
+
+
+def is_a(value: object, class_name: str) -> bool:
+    """Whether `value` is of the class that has this name in PyFlink or in Tamias's package."""
+    return class_name in library_classes(value.__class__)
+
+
+@functools.cache
+def library_classes(own: type) -> set[str]:
+    return {base.__name__ for base in own.__mro__ if base.__module__.startswith(("pyflink.", "tamias."))}
 
 
 def children(wire: WireType) -> list[WireType]:
@@ -128,8 +143,8 @@ def to_python(array: pa.Array, wire: WireType) -> list[Any]:
     return [value if is_valid else None for value, is_valid in zip(values, array.is_valid().to_pylist(), strict=True)]
 
 
-def named_row(names: list[str], values: list[Any]) -> Row:
-    row = Row(*values)
+def named_row(names: list[str], values: list[Any]) -> Any:
+    row = ROW(*values)
     row.set_field_names(names)
     return row
 
@@ -201,7 +216,7 @@ def build(values: list[Any], wire: WireType, may_be_null: bool) -> pa.Array:
 
 def fields_of(value: Any, names: list[str]) -> list[Any]:
     """A row that was made with keywords goes by their names."""
-    if isinstance(value, Row):
+    if is_a(value, "Row"):
         fields = list(value.get_fields_by_names(names))
     else:
         fields = [value[name] for name in names] if isinstance(value, dict) else list(value)

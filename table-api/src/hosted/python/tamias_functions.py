@@ -1,4 +1,4 @@
-"""Finding PyFlink's `udf`, `udtf` and `udaf` objects, and answering the requests for them."""
+"""Finding the `udf`, `udtf` and `udaf` objects of PyFlink or of Tamias's package, and answering the requests for them."""
 
 from __future__ import annotations
 
@@ -11,18 +11,10 @@ from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
-from pyflink.common import Row
-from pyflink.table.udf import (
-    FunctionContext,
-    UserDefinedAggregateFunctionWrapper,
-    UserDefinedFunction,
-    UserDefinedFunctionWrapper,
-    UserDefinedScalarFunctionWrapper,
-    UserDefinedTableFunctionWrapper,
-)
 from tamias_columns import (
     BYTES,
     INT,
+    LIBRARY,
     Reader,
     Refusal,
     WireType,
@@ -31,6 +23,7 @@ from tamias_columns import (
     encode,
     from_pandas,
     from_python,
+    is_a,
     is_mutable,
     to_pandas,
     to_python,
@@ -41,6 +34,7 @@ if TYPE_CHECKING:
 
 # Checkpoints hold pickles, which every later Python must read.
 PICKLE_PROTOCOL = 4
+CONTEXT = importlib.import_module(f"{LIBRARY}.table.udf").FunctionContext
 SQL_NAMES = {
     "CharType": "CHAR({0.length})",
     "VarCharType": "VARCHAR({0.length})",
@@ -96,17 +90,17 @@ def find(name: str) -> Any:
     if not hasattr(module, attribute):
         raise Refusal("invalid", f"the module `{module_name}`, in `{module.__file__}`, has no `{attribute}`")
     wrapper = getattr(module, attribute)
-    if not isinstance(wrapper, UserDefinedFunctionWrapper):
-        raise Refusal("invalid", f"`{name}` has not been made by PyFlink's `udf`, `udtf` or `udaf`")
+    if not is_a(wrapper, "UserDefinedFunctionWrapper"):
+        raise Refusal("invalid", f"`{name}` has not been made by `udf`, `udtf` or `udaf`")
     return wrapper
 
 
 def kind_of(wrapper: Any) -> str:
-    if isinstance(wrapper, UserDefinedScalarFunctionWrapper):
+    if is_a(wrapper, "UserDefinedScalarFunctionWrapper"):
         return "scalar"
-    if isinstance(wrapper, UserDefinedTableFunctionWrapper):
+    if is_a(wrapper, "UserDefinedTableFunctionWrapper"):
         return "table"
-    is_aggregate = isinstance(wrapper, UserDefinedAggregateFunctionWrapper)
+    is_aggregate = is_a(wrapper, "UserDefinedAggregateFunctionWrapper")
     if is_aggregate and not wrapper._is_table_aggregate:
         return "aggregate"
     raise Refusal("unsupported", f"`{wrapper._name}`, which is {'a table aggregate' if is_aggregate else 'asynchronous'}")
@@ -114,6 +108,8 @@ def kind_of(wrapper: Any) -> str:
 
 def bind(call: dict[str, Any]) -> dict[str, Any]:
     wrapper = find(call["code"]["class"])
+    if wrapper._func_type == "arrow":
+        raise Refusal("unsupported", f"`{call['name']}`, whose func_type is `arrow`, outside a Python program")
     arguments = call["arguments"]
     if any(argument["name"] for argument in arguments):
         raise Refusal("invalid", f"the Python function `{call['name']}` takes no named arguments")
@@ -142,7 +138,7 @@ def bind(call: dict[str, Any]) -> dict[str, Any]:
 
 
 def overrides(function: Any, method: str) -> bool:
-    return not getattr(getattr(function, method, None), "__module__", "pyflink.").startswith("pyflink.")
+    return not getattr(getattr(function, method, None), "__module__", "pyflink.").startswith(("pyflink.", "tamias."))
 
 
 def sql(data_type: Any) -> str:
@@ -184,9 +180,9 @@ class Instance:
         self.result: WireType = request["result"]
         self.is_pandas = wrapper._func_type == "pandas"
         # As in Flink, each instance has a copy of the object that the user has made.
-        is_object = isinstance(wrapper._func, UserDefinedFunction)
+        is_object = is_a(wrapper._func, "UserDefinedFunction")
         self.function = copy.deepcopy(wrapper._func) if is_object else wrapper._create_delegate_function()
-        self.function.open(FunctionContext(NoMetrics(), request["job_parameters"]))
+        self.function.open(CONTEXT(NoMetrics(), request["job_parameters"]))
 
     def answer(self, request: dict[str, Any], reader: Reader) -> pa.Array | None:
         rows = request["rows"]
@@ -233,7 +229,7 @@ class TableInstance(Instance):
         rows = []
         for item in result if isinstance(result, (list, range, Generator)) else [result]:
             self.lane.has_progress = True
-            fields = tuple(item) if isinstance(item, (tuple, Row)) else (item,)
+            fields = tuple(item) if isinstance(item, tuple) or is_a(item, "Row") else (item,)
             row = fields if gives_rows else fields[0]
             rows.append(detached(row, element) if may_change else row)
         return rows

@@ -1,6 +1,8 @@
-//! Tables that a Rust program feeds, from batches, a channel or a saved state.
+//! Tables that a program feeds, from batches, a channel, a source of its own or a saved state.
 
-use std::sync::Arc;
+mod batch_reader;
+
+use std::sync::{Arc, Weak};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -19,6 +21,7 @@ use tamias_runtime::types::{Field, arrow_schema};
 use tamias_runtime::{ChangeBatch, ChangelogMode, Error, ErrorKind, Result};
 use uuid::Uuid;
 
+use self::batch_reader::BatchReader;
 use crate::foreign::{conform, fields_of};
 
 const CONNECTOR: &str = "program";
@@ -78,6 +81,9 @@ enum ProgramRows {
     Batches(Vec<ChangeBatch>),
     /// The receiving end of the channel, until the job that reads the table takes it.
     Channel(Mutex<Option<Receiver<ChangeBatch>>>),
+    /// These two belong to the `Table`s and the running jobs that read them, so that they are freed with the last of those.
+    LentBatches(Weak<Vec<ChangeBatch>>),
+    LentSource(Weak<dyn TableSource>),
     Saved(SavedTable),
 }
 
@@ -86,15 +92,17 @@ impl ProgramTables {
         Self { tables: Mutex::default(), token: Uuid::new_v4().to_string() }
     }
 
-    /// Returns the options of a table that reads `program_table`.
-    pub(crate) fn add(&self, program_table: ProgramTable) -> Options {
+    /// Returns the number of `program_table`, and the options of a table that reads it.
+    pub(crate) fn add(&self, program_table: ProgramTable) -> (usize, Options) {
         let mut program_tables = self.tables.lock();
+        let number = program_tables.len();
         program_tables.push(Arc::new(program_table));
-        Options::from_iter([
+        let options = Options::from_iter([
             ("connector", CONNECTOR.to_owned()),
-            (TABLE_NUMBER.key, (program_tables.len() - 1).to_string()),
+            (TABLE_NUMBER.key, number.to_string()),
             (SESSION_TOKEN.key, self.token.clone()),
-        ])
+        ]);
+        (number, options)
     }
 }
 
@@ -135,15 +143,26 @@ impl ProgramTable {
         batches: impl IntoIterator<Item = RecordBatch>,
     ) -> Result<Self> {
         let fields = fields_of(schema)?;
-        let batches = batches
-            .into_iter()
-            .map(|batch| conform(&batch, &fields).map(ChangeBatch::inserts))
-            .collect::<Result<_>>()?;
-        Ok(Self {
+        let batches = batches.into_iter().map(|batch| conform(&batch, &fields).map(ChangeBatch::inserts));
+        let rows = ProgramRows::Batches(batches.collect::<Result<_>>()?);
+        Ok(Self { fields: fields.into(), mode: ChangelogMode::INSERT_ONLY, rows })
+    }
+
+    /// `batches` are inserts, and have the layout of `fields` already.
+    pub(crate) fn of_lent_batches(fields: &[Field], batches: &Arc<Vec<ChangeBatch>>) -> Self {
+        Self {
             fields: fields.into(),
             mode: ChangelogMode::INSERT_ONLY,
-            rows: ProgramRows::Batches(batches),
-        })
+            rows: ProgramRows::LentBatches(Arc::downgrade(batches)),
+        }
+    }
+
+    pub(crate) fn of_lent_source(fields: &[Field], source: &Arc<dyn TableSource>) -> Self {
+        Self {
+            fields: fields.into(),
+            mode: source.changelog_mode(),
+            rows: ProgramRows::LentSource(Arc::downgrade(source)),
+        }
     }
 
     pub(crate) fn of_channel(schema: &Schema, mode: ChangelogMode) -> Result<(Self, TableSender)> {
@@ -167,7 +186,7 @@ impl ProgramTable {
 
 impl TableSource for ProgramTable {
     fn is_bounded(&self) -> bool {
-        !matches!(self.rows, ProgramRows::Channel(_))
+        !matches!(self.rows, ProgramRows::Channel(_) | ProgramRows::LentSource(_))
     }
 
     fn changelog_mode(&self) -> ChangelogMode {
@@ -179,50 +198,29 @@ impl TableSource for ProgramTable {
     }
 
     fn can_resume(&self) -> bool {
-        matches!(self.rows, ProgramRows::Batches(_))
+        matches!(self.rows, ProgramRows::Batches(_) | ProgramRows::LentBatches(_))
     }
 
-    fn open(&self, scan: &ScanRequest, _: &JobContext) -> Result<Vec<Box<dyn SourceReader>>> {
-        let read =
-            scan.positions.as_ref().and_then(|positions| positions.get(ROWS)?.parse().ok()).unwrap_or(0);
+    fn open(&self, scan: &ScanRequest, job: &JobContext) -> Result<Vec<Box<dyn SourceReader>>> {
         Ok(vec![match &self.rows {
-            ProgramRows::Batches(batches) => {
-                Box::new(BatchReader { batches: batches.clone().into_iter(), passed: 0, read })
-            }
+            ProgramRows::Batches(batches) => Box::new(BatchReader::open(batches, scan)?),
             ProgramRows::Channel(channel) => {
                 Box::new(ChannelReader(channel.lock().take().ok_or_else(|| {
                     Error::invalid_query("a table that is fed by a channel can be read only once")
                         .help("put its INSERTs into one statement set")
                 })?))
             }
+            ProgramRows::LentBatches(batches) => {
+                Box::new(BatchReader::open(&batches.upgrade().ok_or_else(freed)?, scan)?)
+            }
+            ProgramRows::LentSource(source) => return source.upgrade().ok_or_else(freed)?.open(scan, job),
             ProgramRows::Saved(table) => Box::new(SavedReader::start(table.clone(), self.fields.clone())?),
         }])
     }
 }
 
-/// The name of the one split of a table of batches.
-const ROWS: &str = "rows";
-
-struct BatchReader {
-    batches: std::vec::IntoIter<ChangeBatch>,
-    /// The number of rows in the batches that have been taken from `batches`.
-    passed: usize,
-    /// The number of rows that this run or an earlier one has emitted.
-    read: usize,
-}
-
-impl SourceReader for BatchReader {
-    fn poll(&mut self, _: Duration) -> Result<SourceEvent> {
-        let Some(batch) = self.batches.next() else { return Ok(SourceEvent::Finished) };
-        let skipped = (self.read - self.passed).min(batch.len());
-        self.passed += batch.len();
-        self.read = self.read.max(self.passed);
-        Ok(SourceEvent::Rows(SplitId(0), batch.slice(skipped, batch.len() - skipped)))
-    }
-
-    fn positions(&mut self) -> Result<Vec<(String, String)>> {
-        Ok(vec![(ROWS.to_owned(), self.read.to_string())])
-    }
+fn freed() -> Error {
+    Error::invalid_query("the program has dropped the rows of this table")
 }
 
 struct ChannelReader(Receiver<ChangeBatch>);

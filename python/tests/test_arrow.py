@@ -1,0 +1,147 @@
+"""Tables of pyarrow, pandas, Polars and DuckDB, in and out."""
+
+import collections
+import random
+import time
+from datetime import datetime
+from decimal import Decimal
+
+import duckdb
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+import tamias
+from conftest import DRAIN, ENDLESS, values
+from tamias.table import DataTypes, EnvironmentSettings, Row, RowKind, TableEnvironment
+from tamias.table.udf import udf
+
+NO_EXTENSIONS = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+COLUMNS = {"n": [1, None], "s": ["more than twelve bytes", None], "l": [["a"], None], "r": [{"x": "y"}, None]}
+
+
+@pytest.mark.parametrize("library", ["pyarrow", "polars", "pandas", "duckdb"])
+def test_each_library_gives_and_takes_a_table(tables, library):
+    arrow = pa.table(COLUMNS)
+    database = duckdb.connect(config=NO_EXTENSIONS)
+    given = {"pyarrow": arrow, "polars": pl.DataFrame(COLUMNS), "pandas": arrow.to_pandas(), "duckdb": database.from_arrow(arrow)}
+    table = (tables.from_pandas if library == "pandas" else tables.from_arrow)(given[library])
+    assert values(table) == [(1, "more than twelve bytes", ["a"], Row("y")), (None,) * 4]
+    taken = {
+        "pyarrow": lambda data: pa.table(data),
+        "polars": lambda data: pl.DataFrame(data).to_arrow(),
+        "pandas": lambda data: pa.Table.from_pandas(data.to_pandas()),
+        "duckdb": lambda data: pa.table(database.sql("SELECT * FROM data")),
+    }[library]
+    assert taken(table).to_pydict() == taken(table.execute()).to_pydict() == COLUMNS
+
+
+def test_buffers_go_in_and_out_without_a_copy(tables):
+    given = pa.table({"n": pa.array(range(100)), "s": pa.array(["more than twelve bytes"] * 100, pa.string_view())})
+    taken = tables.from_arrow(given).to_arrow()
+    for name in given.column_names:
+        assert taken[name].chunk(0).buffers()[-1].address == given[name].chunk(0).buffers()[-1].address
+
+
+def test_the_buffers_are_freed_with_the_last_table_that_reads_them(tables):
+    before = pa.total_allocated_bytes()
+    table = tables.from_arrow(pa.table({"n": pa.array(range(100_000))}))
+    tables.create_temporary_view("v", table)
+    del table
+    result = tables.execute_sql("SELECT MAX(n) FROM v")
+    assert result.to_pandas().values.tolist() == [[99_999]]
+    assert pa.total_allocated_bytes() >= before + 800_000
+    tables.drop_temporary_view("v")
+    assert pa.total_allocated_bytes() < before + 800_000
+
+
+def test_a_frame_has_what_a_changelog_leaves(tables):
+    randomness = random.Random(23)
+    held = []
+    log = []
+    for _ in range(2000):
+        if held and randomness.random() < 0.4:
+            log.append(Row.of_kind(RowKind.DELETE, *held.pop(randomness.randrange(len(held)))))
+        else:
+            held.append((randomness.choice("abc"), randomness.randrange(5)))
+            log.append(Row(*held[-1]))
+    table = tables.from_iterator(log, "k STRING, n INT", changelog=True)
+    assert collections.Counter(map(tuple, table.to_pandas().values.tolist())) == collections.Counter(held)
+    sums = pl.DataFrame(tables.sql_query(f"SELECT k, SUM(n) FROM {table} GROUP BY k"))
+    assert dict(sums.rows()) == {key: sum(n for k, n in held if k == key) for key in "abc"}
+
+
+def test_changes_come_as_batches_while_their_query_runs(tables):
+    tables.execute_sql(ENDLESS)
+    result = tables.execute_sql("SELECT COUNT(*) AS op FROM endless")
+    with pa.RecordBatchReader.from_stream(result.arrow_changes()) as reader:
+        assert reader.read_next_batch().to_pylist()[0] == {"_op": "+I", "op": 1}
+    with pytest.raises(tamias.CancelledError):
+        result.get_job_client().get_job_execution_result().result()
+
+
+def test_a_library_that_holds_the_gil_can_read_a_query_with_a_function(tables):
+    tables.create_temporary_function("invert", udf(lambda n: 1 / n, result_type="DOUBLE"))
+    assert pl.DataFrame(tables.sql_query(f"SELECT invert(n) FROM {tables.from_elements([(2,)], ['n'])}")).rows() == [(0.5,)]
+    with pytest.raises(pa.ArrowException, match="ZeroDivisionError"):
+        pa.table(tables.sql_query(f"SELECT invert(n) FROM {tables.from_elements([(0,)], ['n'])}"))
+
+
+def test_a_frame_takes_a_schema(tables):
+    frame = pd.DataFrame({"n": [1, None], "m": [{"a": 1}, None], "d": [Decimal("1.5"), None]}, index=[7, 5])
+    table = tables.from_pandas(frame, "n INT, m MAP<STRING, INT>, d DECIMAL(4, 2)")
+    assert values(table) == [(1, {"a": 1}, Decimal("1.50")), (None, None, None)]
+    assert tables.from_pandas(frame[["n"]], ["x"]).get_schema().get_field_names() == ["x"]
+    assert values(tables.from_pandas(frame[["n"]], [DataTypes.TINYINT()])) == [(1,), (None,)]
+
+
+@pytest.mark.parametrize(
+    ("column", "sql_type", "message"),
+    [
+        ([1.5], "INT", "a number with a fraction is no INT"),
+        ([300], "TINYINT", "a value is no TINYINT"),
+        (["1"], "INT", "a column of Utf8 is no INT"),
+        ([1, None], "INT NOT NULL", "NULL is no INT NOT NULL"),
+    ],
+)
+def test_a_column_that_would_change_its_meaning_is_refused(tables, column, sql_type, message):
+    with pytest.raises(tamias.DataError, match=f"in `a`, {message}"):
+        tables.from_arrow(pa.table({"a": column}), f"a {sql_type}")
+
+
+def test_a_watermark_can_be_declared(tables):
+    frame = pd.DataFrame({"at": [datetime(2026, 3, 2, 8, minute) for minute in (0, 1, 12)]})
+    table = tables.from_pandas(frame, declare="ts AS CAST(`at` AS TIMESTAMP(3)), WATERMARK FOR ts AS ts")
+    counts = f"SELECT COUNT(*) FROM TUMBLE(TABLE {table}, DESCRIPTOR(ts), INTERVAL '10' MINUTE) GROUP BY window_start, window_end"
+    assert values(tables.sql_query(counts)) == [(2,), (1,)]
+    with pytest.raises(tamias.SqlError, match="WATERMARK FOR nope"):
+        tables.from_pandas(frame, declare="WATERMARK FOR nope AS nope")
+
+
+def test_a_job_resumes_within_a_table_only_if_that_has_the_same_rows(tmp_path):
+    seen = []
+
+    def run(first, fails_at=None):
+        def note(n):
+            if n == fails_at:
+                raise ValueError
+            if fails_at and n % 1000 == 0:
+                time.sleep(0.01)
+            seen.append(n)
+            return n
+
+        seen.clear()
+        tables = TableEnvironment.create(EnvironmentSettings.in_streaming_mode())
+        tables.get_config().set("execution.checkpointing.interval", "10 ms").set("execution.checkpointing.dir", tmp_path.as_uri())
+        tables.get_config().set("parallelism.default", 1).set("restart-strategy.type", "none")
+        tables.create_temporary_function("note", udf(note, result_type="INT"))
+        tables.execute_sql(DRAIN)
+        table = tables.from_arrow(pa.table({"n": range(first, first + 400_000)}))
+        return tables.execute_sql(f"INSERT INTO drain SELECT note(n) FROM {table}")
+
+    with pytest.raises(tamias.DataError):
+        run(0, fails_at=399_000).wait()
+    with pytest.raises(tamias.Error, match="rows are not those that the job had read"):
+        run(1).wait()
+    run(0).wait()
+    assert seen[0] > 0 and seen == list(range(seen[0], 400_000))
