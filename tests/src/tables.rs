@@ -16,7 +16,7 @@ fn a_table_is_checked_at_once_and_runs_each_time_it_is_executed() {
     assert_eq!(columns, ["`n` INT NOT NULL", "`n0` INT NOT NULL"]);
     assert!(tables.jobs().is_empty());
     assert_eq!([rows(&table), rows(&table)], ["+I[1, 1] +I[2, 2]"; 2]);
-    assert!(table.explain().unwrap().contains("Sink"));
+    assert!(table.explain().unwrap().contains("Values"));
 
     let error = tables.sql_query("SELECT nope").unwrap_err().to_string();
     assert!(error.contains("1 | SELECT nope"), "{error}");

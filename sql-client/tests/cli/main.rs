@@ -64,9 +64,11 @@ fn tamias(args: &[&str]) -> (i32, String, String) {
 
 #[test]
 fn the_readme_example_prints_what_the_readme_shows() {
-    let (status, out, _) = tamias(&["-f", "examples/revenue.sql"]);
+    let (status, out, _) = tamias(&["-f", "examples/order_totals.sql"]);
     assert_eq!(status, 0);
-    assert!(include_str!("../../../README.md").contains(&out), "{out}");
+    let readme = include_str!("../../../README.md");
+    let (_comment, script) = include_str!("../../../examples/order_totals.sql").split_once('\n').unwrap();
+    assert!(readme.contains(script) && readme.contains(&out), "{out}");
 }
 
 #[test]
