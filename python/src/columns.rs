@@ -3,17 +3,22 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayData, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, StructArray, make_array,
+    Array, ArrayData, ArrayRef, AsArray, ListArray, RecordBatch, RecordBatchOptions, StructArray, make_array,
+    new_null_array,
 };
-use arrow::datatypes::{DataType, Field as ArrowField, Fields, IntervalUnit, Schema, SchemaRef};
+use arrow::buffer::NullBuffer;
+use arrow::datatypes::{
+    DataType, Field as ArrowField, Fields, Int64Type, IntervalUnit, Schema, SchemaRef, TimeUnit,
+};
 use arrow_pyarrow::FromPyArrow;
 use itertools::Itertools;
 use pyo3::prelude::*;
 use tamias_table_api::internal::TimeZoneExt;
-use tamias_table_api::time::TimeZone;
+use tamias_table_api::time::{TimeZone, units_per_second};
 use tamias_table_api::types::{Field, LogicalType, TypeKind, arrow_schema, relayout};
 use tamias_table_api::{Error, Result};
 
+use crate::types::entry_type;
 use crate::values::{ColumnBuilder, Fault};
 
 /// How columns are given to another library.
@@ -93,9 +98,18 @@ pub(crate) fn columns_of_schema(schema: &Schema) -> Result<Vec<Field>> {
     schema.fields().iter().map(column).collect()
 }
 
-/// Another library's `batch` as the engine holds `columns`, which go by position.
-pub(crate) fn import(batch: &RecordBatch, columns: &[Field], zone: TimeZone) -> Result<RecordBatch> {
-    let imported = fit_each(batch.columns(), columns, zone).map_err(Error::bad_data)?;
+/// Another library's `batch` as the engine holds `columns`. They go by position, unless `by_name` is set and they have the same names.
+pub(crate) fn import(
+    batch: &RecordBatch,
+    columns: &[Field],
+    by_name: bool,
+    zone: TimeZone,
+) -> Result<RecordBatch> {
+    let named = by_name
+        .then(|| in_order_of(columns, batch.num_columns(), |name| batch.column_by_name(name)))
+        .flatten();
+    let imported = fit_each(named.as_deref().unwrap_or(batch.columns()), columns, None, zone)
+        .map_err(Error::bad_data)?;
     batch_of(arrow_schema(columns), imported, batch.num_rows())
 }
 
@@ -116,12 +130,35 @@ pub(crate) fn column_of(
     column.finish().map_err(|error| Fault::Misfit(error.message().to_owned()))
 }
 
-fn fit_each(arrays: &[ArrayRef], fields: &[Field], zone: TimeZone) -> Result<Vec<ArrayRef>, String> {
+/// The array of each field's name, if those are all of the `count` that there are.
+fn in_order_of<'a>(
+    fields: &[Field],
+    count: usize,
+    named: impl Fn(&str) -> Option<&'a ArrayRef>,
+) -> Option<Vec<ArrayRef>> {
+    fields
+        .iter()
+        .map(|field| named(&field.name).cloned())
+        .collect::<Option<Vec<_>>>()
+        .filter(|arrays| arrays.len() == count)
+}
+
+/// `absent` are the rows that are NULL as a whole, whose fields may be anything.
+fn fit_each(
+    arrays: &[ArrayRef],
+    fields: &[Field],
+    absent: Option<&NullBuffer>,
+    zone: TimeZone,
+) -> Result<Vec<ArrayRef>, String> {
     if arrays.len() != fields.len() {
         return Err(format!("the data has {} columns, and its type {}", arrays.len(), fields.len()));
     }
     let column = |(array, field): (&ArrayRef, &Field)| {
-        fit(array, &field.ty, zone).map_err(|text| format!("in `{}`, {text}", field.name))
+        let nulls = NullBuffer::union(absent, array.logical_nulls().as_ref());
+        let has_only_absent =
+            nulls.map_or(0, |nulls| nulls.null_count()) == absent.map_or(0, NullBuffer::null_count);
+        let ty = field.ty.with_nullable(field.ty.nullable || has_only_absent);
+        fit(array, &ty, zone).map_err(|text| format!("in `{}`, {text}", field.name))
     };
     arrays.iter().zip(fields).map(column).collect()
 }
@@ -129,64 +166,88 @@ fn fit_each(arrays: &[ArrayRef], fields: &[Field], zone: TimeZone) -> Result<Vec
 /// Converts an array to `ty`, unless that would change what its values mean. An error says why.
 fn fit(array: &ArrayRef, ty: &LogicalType, zone: TimeZone) -> Result<ArrayRef, String> {
     let misfit = || format!("a column of {} is no {ty}", array.data_type());
-    let convert = |array: &ArrayRef, target: &DataType| {
-        relayout(array, target).map_err(|error| format!("a value is no {ty}: {}", error.message()))
+    let unfit = |problem: &str| format!("a value is no {ty}: {problem}");
+    let convert =
+        |array: &ArrayRef, target: &DataType| relayout(array, target).map_err(|error| unfit(error.message()));
+    let lists = |lists: &ListArray, element: &LogicalType| {
+        let elements = fit(lists.values(), element, zone)?;
+        let field = Arc::new(ArrowField::new_list_field(elements.data_type().clone(), true));
+        let lists = ListArray::try_new(field, lists.offsets().clone(), elements, lists.nulls().cloned());
+        Ok(Arc::new(lists.map_err(|error| unfit(&error.to_string()))?) as ArrayRef)
     };
     if !ty.nullable && array.logical_null_count() > 0 {
         return Err(format!("NULL is no {ty}"));
     }
     let target = ty.to_arrow();
-    match (&TypeKind::from_arrow(array.data_type()).ok_or_else(misfit)?, &ty.kind, &target) {
+    match (array.data_type(), &ty.kind) {
+        // A library gives any type to a column that has only NULLs.
+        _ if array.logical_null_count() == array.len() => Ok(new_null_array(&target, array.len())),
+        (DataType::Dictionary(_, values), _) => fit(&convert(array, values)?, ty, zone),
+        (
+            DataType::List(field) | DataType::LargeList(field) | DataType::FixedSizeList(field, _),
+            TypeKind::Array(element),
+        ) => lists(convert(array, &DataType::List(field.clone()))?.as_list(), element),
+        (DataType::Map(entries, _), TypeKind::Map(..) | TypeKind::Multiset(_)) => {
+            let entry = entry_type(&ty.kind).ok_or_else(misfit)?;
+            lists(convert(array, &DataType::List(entries.clone()))?.as_list(), &entry)
+        }
+        (DataType::Struct(_), TypeKind::Row(fields)) => {
+            let rows = array.as_struct();
+            let named = in_order_of(fields, rows.num_columns(), |name| rows.column_by_name(name));
+            let columns = fit_each(named.as_deref().unwrap_or(rows.columns()), fields, rows.nulls(), zone)?;
+            let names = fields.iter().map(Field::to_arrow).collect();
+            let rows = StructArray::try_new_with_length(names, columns, rows.nulls().cloned(), rows.len());
+            Ok(Arc::new(rows.map_err(|error| unfit(&error.to_string()))?))
+        }
         // pandas makes floats of integers among which one is missing.
-        (TypeKind::Float | TypeKind::Double, wanted, _) if wanted.is_integer() => {
+        (floats, wanted) if floats.is_floating() && wanted.is_integer() => {
             let integers = convert(array, &target)?;
-            if *convert(&integers, array.data_type())? != **array {
+            if *convert(&integers, floats)? != **array {
                 return Err(format!("a number with a fraction is no {ty}"));
             }
             Ok(integers)
         }
-        (TypeKind::Timestamp(_), TypeKind::TimestampLtz(_), DataType::Timestamp(unit, _)) => {
-            convert(&convert(array, &DataType::Timestamp(*unit, Some(zone_name(zone))))?, &target)
-        }
-        (TypeKind::Row(_), TypeKind::Row(fields), DataType::Struct(names)) => {
-            let rows = array.as_struct_opt().ok_or_else(misfit)?;
-            let by_name: Option<Vec<ArrayRef>> =
-                fields.iter().map(|field| rows.column_by_name(&field.name).cloned()).collect();
-            // The fields of a row that is NULL may be anything.
-            let fields = fields.iter().map(|field| {
-                Field::new(&field.name, field.ty.with_nullable(field.ty.nullable || rows.null_count() > 0))
+        (DataType::Timestamp(unit, own_zone), TypeKind::Timestamp(_) | TypeKind::TimestampLtz(_)) => {
+            let DataType::Timestamp(wanted_unit, wanted_zone) = &target else { return Err(misfit()) };
+            // As for a `datetime`, a TIMESTAMP takes the clock, and a TIMESTAMP_LTZ the instant.
+            let shift: &dyn Fn(i64) -> i64 = match (own_zone, wanted_zone) {
+                (None, Some(_)) => &|millis| zone.to_instant(millis),
+                (Some(name), None) => {
+                    let own_zone: TimeZone = name.parse().map_err(|_| misfit())?;
+                    &move |millis| own_zone.to_local(millis)
+                }
+                _ if unit == wanted_unit => return convert(array, &target),
+                _ => &|millis| millis,
+            };
+            let numbers = convert(array, &DataType::Int64)?;
+            let converted = numbers.as_primitive::<Int64Type>().try_unary::<_, Int64Type, _>(|time| {
+                rescaled(time, *unit, *wanted_unit, shift).ok_or_else(|| unfit("it is out of range"))
             });
-            let columns =
-                fit_each(by_name.as_deref().unwrap_or(rows.columns()), &fields.collect_vec(), zone)?;
-            let rows =
-                StructArray::try_new_with_length(names.clone(), columns, rows.nulls().cloned(), rows.len());
-            Ok(Arc::new(rows.map_err(|error| error.to_string())?))
+            convert(&(Arc::new(converted?) as ArrayRef), &target)
         }
-        (given, wanted, _) if means_the_same(given, wanted) => convert(array, &target),
+        (given, wanted)
+            if TypeKind::from_arrow(given).is_some_and(|given| means_the_same(&given, wanted)) =>
+        {
+            convert(array, &target)
+        }
         _ => Err(misfit()),
     }
 }
 
-/// Whether Arrow's cast keeps the meaning of each value, or else fails.
+/// `time` in another unit, and moved as `shift` moves its milliseconds. It is rounded down, as by SQL's `CAST`.
+fn rescaled(time: i64, from: TimeUnit, to: TimeUnit, shift: &dyn Fn(i64) -> i64) -> Option<i64> {
+    let in_units = |per_second: i64| {
+        (i128::from(time) * i128::from(per_second)).div_euclid(units_per_second(from).into())
+    };
+    let millis = i64::try_from(in_units(1000)).ok()?;
+    let ahead = i128::from(millis - shift(millis)) * i128::from(units_per_second(to) / 1000);
+    (in_units(units_per_second(to)) - ahead).try_into().ok()
+}
+
+/// Whether Arrow's cast keeps the meaning of each value of a plain type, or else fails.
 fn means_the_same(given: &TypeKind, wanted: &TypeKind) -> bool {
     match (given, wanted) {
-        (TypeKind::Null, _)
-        | (TypeKind::Time(_), TypeKind::Time(_))
-        | (TypeKind::Timestamp(_), TypeKind::Timestamp(_) | TypeKind::Date)
-        | (TypeKind::TimestampLtz(_), TypeKind::TimestampLtz(_)) => true,
-        (TypeKind::Array(given), TypeKind::Array(wanted)) => means_the_same(&given.kind, &wanted.kind),
-        (TypeKind::Map(key, value), TypeKind::Map(wanted_key, wanted_value)) => {
-            means_the_same(&key.kind, &wanted_key.kind) && means_the_same(&value.kind, &wanted_value.kind)
-        }
-        (TypeKind::Map(key, count), TypeKind::Multiset(element)) => {
-            means_the_same(&key.kind, &element.kind) && count.kind.is_integer()
-        }
-        (TypeKind::Row(given), TypeKind::Row(wanted)) => {
-            let is_alike = |(given, wanted): (&Field, &Field)| {
-                given.name == wanted.name && means_the_same(&given.ty.kind, &wanted.ty.kind)
-            };
-            given.len() == wanted.len() && given.iter().zip(wanted.iter()).all(is_alike)
-        }
+        (TypeKind::Time(_), TypeKind::Time(_)) | (TypeKind::Timestamp(_), TypeKind::Date) => true,
         _ if wanted.is_integer() => given.is_integer() || matches!(given, TypeKind::Decimal(_, 0)),
         _ if wanted.is_numeric() => given.is_numeric(),
         _ => {

@@ -1,6 +1,6 @@
 //! Errors, from the engine to Python and back.
 
-use pyo3::exceptions::{PyImportError, PyMemoryError};
+use pyo3::exceptions::{PyException, PyImportError, PyMemoryError};
 use pyo3::prelude::*;
 use tamias_table_api::{Error, ErrorKind};
 
@@ -30,9 +30,18 @@ pub(crate) fn exception(py: Python<'_>, error: &Error) -> PyErr {
 
 /// The error for an exception that the user's code has raised, with its traceback. `subject` says whose code that is.
 pub(crate) fn raised_by(py: Python<'_>, subject: &str, raised: PyErr) -> Error {
-    // No row is at fault for these, so they must not pass for bad data, which a job may be told to drop.
-    let is_broken = raised.is_instance_of::<PyImportError>(py) || raised.is_instance_of::<PyMemoryError>(py);
-    let kind = if is_broken { ErrorKind::Io } else { ErrorKind::BadData };
+    let is_unsupported = || {
+        py.import("tamias.errors")?.getattr("UnsupportedError").map(|class| raised.is_instance(py, &class))
+    };
+    let is_broken = raised.is_instance_of::<PyImportError>(py)
+        || raised.is_instance_of::<PyMemoryError>(py)
+        || !raised.is_instance_of::<PyException>(py);
+    // Only what a row may be at fault for passes for bad data, which a job may be told to drop.
+    let kind = match (is_unsupported().unwrap_or(false), is_broken) {
+        (true, _) => ErrorKind::Unsupported,
+        (false, true) => ErrorKind::Io,
+        (false, false) => ErrorKind::BadData,
+    };
     let summary = raised.to_string().replace('\n', "\n  ");
     let error = Error::new(kind, format!("{subject} raised {summary}"));
     let frames = py.import("tamias._tracebacks").and_then(|module| {

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use arrow::array::RecordBatchReader;
 use arrow::ffi_stream::RecordBatchStreamReader;
 use arrow_pyarrow::FromPyArrow;
 use itertools::Itertools;
@@ -45,21 +46,24 @@ pub(crate) fn changes_of_stream(
     py: Python<'_>,
     mut stream: RecordBatchStreamReader,
     columns: &[Field],
+    by_name: bool,
     zone: TimeZone,
 ) -> PyResult<Vec<ChangeBatch>> {
-    let mut batches = Vec::new();
     let mut next = || {
-        let batch = stream
-            .next()
-            .transpose()
-            .map_err(|cause| Error::bad_data(format!("cannot read the Arrow stream: {cause}")))?;
-        batch.map(|batch| import(&batch, columns, zone)).transpose()
+        let batch = stream.next().transpose().map_err(|cause| {
+            let error = Error::bad_data(format!("cannot read the Arrow stream: {cause}"));
+            let has_untyped = stream.schema().fields().iter().any(|field| field.data_type().is_null());
+            if has_untyped { error.help("cast its columns of the type Null to another type") } else { error }
+        });
+        batch?.map(|batch| import(&batch, columns, by_name, zone).map(ChangeBatch::from)).transpose()
     };
-    while let Some(batch) = py.detach(&mut next).or_raise(py)? {
-        py.check_signals()?;
-        batches.push(batch.into());
-    }
-    Ok(batches)
+    let batches = std::iter::from_fn(|| {
+        py.check_signals().and_then(|()| py.detach(&mut next).or_raise(py)).transpose()
+    })
+    .collect();
+    // Its library may wait for threads of its own, which may need the GIL.
+    py.detach(|| drop(stream));
+    batches
 }
 
 /// The error for a value at `place` that has not become part of a table.
@@ -147,7 +151,7 @@ impl FeedReader {
             for table in run {
                 let stream = RecordBatchStreamReader::from_pyarrow_bound(&table);
                 let batches =
-                    stream.and_then(|stream| changes_of_stream(py, stream, &self.columns, self.zone));
+                    stream.and_then(|stream| changes_of_stream(py, stream, &self.columns, true, self.zone));
                 batches
                     .map_err(|raised| failure(py, raised))?
                     .into_iter()

@@ -14,14 +14,35 @@ use crate::error::OrRaise;
 use crate::interpreter::{interruptibly, wait};
 
 /// Each engine that has a session in Python or a job that runs.
-static ENGINES: Mutex<Vec<(Engine, Weak<()>)>> = Mutex::new(Vec::new());
+static ENGINES: Mutex<Vec<Watched>> = Mutex::new(Vec::new());
+
+struct Watched {
+    engine: Engine,
+    in_use: Weak<()>,
+    /// A child of `fork` has its parent's engines, but none of their threads.
+    process: u32,
+}
+
+impl Watched {
+    fn is_inherited(&self) -> bool {
+        self.process != std::process::id()
+    }
+}
 
 /// Lists the jobs of an engine in [`live_jobs`]. The engine can start more for as long as the result, or a clone of it, is kept.
 pub(crate) fn watch(engine: &Engine) -> Arc<()> {
     let in_use = Arc::new(());
     let mut engines = ENGINES.lock();
-    engines.retain(|(engine, in_use)| in_use.strong_count() > 0 || engine.jobs().iter().any(is_live));
-    engines.push((engine.clone(), Arc::downgrade(&in_use)));
+    engines.retain(|watched| {
+        watched.is_inherited()
+            || watched.in_use.strong_count() > 0
+            || watched.engine.jobs().iter().any(is_live)
+    });
+    engines.push(Watched {
+        engine: engine.clone(),
+        in_use: Arc::downgrade(&in_use),
+        process: std::process::id(),
+    });
     in_use
 }
 
@@ -30,7 +51,10 @@ pub(crate) fn watch(engine: &Engine) -> Arc<()> {
 pub(crate) fn live_jobs(py: Python<'_>) -> Vec<Job> {
     py.detach(|| {
         let engines = ENGINES.lock();
-        let jobs = engines.iter().flat_map(|(engine, _)| engine.jobs());
+        let jobs = engines
+            .iter()
+            .filter(|watched| !watched.is_inherited())
+            .flat_map(|watched| watched.engine.jobs());
         jobs.filter(|job| !job.is_remote() && is_live(job)).map(Job).collect()
     })
 }

@@ -28,7 +28,7 @@ mod _engine {
     use pyo3::prelude::*;
 
     #[pymodule_export]
-    use crate::interpreter::leave_interpreter;
+    use crate::interpreter::{forget_other_threads, leave_interpreter};
     #[pymodule_export]
     use crate::job::{Job, live_jobs};
     #[pymodule_export]

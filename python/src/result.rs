@@ -9,8 +9,7 @@ use std::time::{Duration, Instant};
 use arrow::array::RecordBatch;
 use parking_lot::Mutex;
 use pyo3::prelude::*;
-use tamias_table_api::connector::CancelToken;
-use tamias_table_api::internal::{CancelTokenExt, ColumnText, TableResultExt, TextStyle};
+use tamias_table_api::internal::{ColumnText, TableResultExt, TextStyle};
 use tamias_table_api::time::TimeZone;
 use tamias_table_api::types::Field;
 use tamias_table_api::{Batches, ChangeBatch, Error, JobClient, Result, ResultKind, RowKind, TableResult};
@@ -48,13 +47,24 @@ pub(crate) fn execute(
     py: Python<'_>,
     statement: impl FnOnce() -> Result<TableResult> + Send + 'static,
 ) -> PyResult<TableResult> {
-    interruptibly(py, || {
-        let result = statement()?;
-        if let Some(job) = result.job_client().filter(|_| CancelToken::check_thread().is_err()) {
+    interruptibly(py, || statement().map(|result| Unclaimed(Some(result))))?.claim().or_raise(py)
+}
+
+/// A result that has yet to reach Python. If it never does, its job is stopped.
+struct Unclaimed(Option<TableResult>);
+
+impl Unclaimed {
+    fn claim(mut self) -> Result<TableResult> {
+        self.0.take().ok_or_else(|| Error::internal("a result was claimed twice"))
+    }
+}
+
+impl Drop for Unclaimed {
+    fn drop(&mut self) {
+        if let Some(job) = self.0.as_ref().and_then(TableResult::job_client) {
             job.stop();
         }
-        Ok(result)
-    })
+    }
 }
 
 impl From<TableResult> for Answer {

@@ -91,8 +91,10 @@ impl ArrowStream {
         requested_schema: Option<Bound<'py, PyAny>>,
     ) -> PyResult<Bound<'py, PyCapsule>> {
         drop(requested_schema);
-        let mut reader = self.reader();
-        let batches = std::iter::from_fn(move || reader.next_for_library().transpose());
+        let batches: Box<dyn Iterator<Item = _> + Send> = match &self.source {
+            Source::Ready(batches) => Box::new(batches.clone().into_iter().map(Ok)),
+            Source::Query(..) => Box::new(LibraryReader(Some(self.reader()))),
+        };
         let stream =
             FFI_ArrowArrayStream::new(Box::new(RecordBatchIterator::new(batches, self.schema.clone())));
         PyCapsule::new_with_value(py, stream, c"arrow_array_stream")
@@ -112,22 +114,6 @@ enum State {
 }
 
 impl Reader {
-    /// A library may ask on any thread, with the GIL or without.
-    fn next_for_library(&mut self) -> Result<Option<RecordBatch>, ArrowError> {
-        let next = with_python(|py| {
-            self.next(py).map_err(|raised| {
-                let text = raised.to_string();
-                // Only text passes the interface, so Ctrl-C is noted again for when the library has returned.
-                if raised.is_instance_of::<PyKeyboardInterrupt>(py) {
-                    let _ = py.import("_thread").and_then(|module| module.call_method0("interrupt_main"));
-                }
-                text
-            })
-        });
-        let failure = |text: String| ArrowError::ExternalError(text.replace('\0', "\\0").into());
-        next.map_err(|error| failure(error.to_string()))?.map_err(failure)
-    }
-
     /// After an error the query has been cancelled, and there are no more batches.
     fn next(&mut self, py: Python<'_>) -> PyResult<Option<RecordBatch>> {
         loop {
@@ -177,6 +163,36 @@ impl Reader {
         }
         export(&columns, changes.len(), &self.schema)
     }
+}
+
+/// A reader that a library may call and drop on any thread, with the GIL or without.
+struct LibraryReader(Option<Reader>);
+
+impl Iterator for LibraryReader {
+    type Item = Result<RecordBatch, ArrowError>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let reader = self.0.as_mut()?;
+        let next = with_python(|py| reader.next(py).map_err(|raised| as_text(py, &raised)));
+        let next = next.unwrap_or_else(|error| Err(error.to_string()));
+        next.map_err(|text| ArrowError::ExternalError(text.replace('\0', "\\0").into())).transpose()
+    }
+}
+
+impl Drop for LibraryReader {
+    fn drop(&mut self) {
+        // It may have the last reference to a function of Python's.
+        let _ = with_python(|_| self.0 = None);
+    }
+}
+
+/// Only text passes the interface, so Ctrl-C is noted again for when the library has returned.
+fn as_text(py: Python<'_>, raised: &PyErr) -> String {
+    let text = raised.to_string();
+    if raised.is_instance_of::<PyKeyboardInterrupt>(py) {
+        let _ = py.import("_thread").and_then(|module| module.call_method0("interrupt_main"));
+    }
+    text
 }
 
 fn next_changes(py: Python<'_>, batches: &mut Batches) -> PyResult<Option<ChangeBatch>> {

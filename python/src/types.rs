@@ -75,3 +75,13 @@ fn data_type<'py>(py: Python<'py>, ty: &LogicalType) -> PyResult<Bound<'py, PyAn
 pub(crate) fn unknown_type(kind: &TypeKind) -> Error {
     Error::unsupported(format!("the type {kind} in Python"))
 }
+
+/// The type of each entry of a `MAP` or a `MULTISET`, which the engine holds as an array of those.
+pub(crate) fn entry_type(kind: &TypeKind) -> Option<LogicalType> {
+    let (key, value) = match kind {
+        TypeKind::Map(key, value) => (key, (**value).clone()),
+        TypeKind::Multiset(element) => (element, TypeKind::Int.not_null()),
+        _ => return None,
+    };
+    Some(TypeKind::Row([Field::new("key", (**key).clone()), Field::new("value", value)].into()).not_null())
+}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import os
 import sys
 import time
@@ -12,13 +13,9 @@ from tamias.errors import CancelledError, Error
 # How long jobs may take over a last checkpoint, and then over being cancelled.
 STOP_SECONDS = 60
 CANCEL_SECONDS = 5
-# A child of `fork` has the list of its parent's jobs, but none of their threads.
-PROCESS = os.getpid()
 
 
 def end_jobs() -> None:
-    if os.getpid() != PROCESS:
-        return
     jobs = _engine.live_jobs()
     for job in jobs:
         if job.is_query():
@@ -30,6 +27,8 @@ def end_jobs() -> None:
     try:
         wait_for([job for job in jobs if not job.is_query()], STOP_SECONDS)
         for job in jobs:
+            if not job.is_query() and job.status() in ("RUNNING", "RESTARTING"):
+                warn(f"job `{job.name}` has not stopped within {STOP_SECONDS} s, and is cancelled; what it has not published is lost")
             job.cancel()
         wait_for(jobs, CANCEL_SECONDS)
     except KeyboardInterrupt:
@@ -61,3 +60,8 @@ def leave(status: int) -> None:
         if stream is not None and not stream.closed:
             stream.flush()
     os._exit(status)
+
+
+def install() -> None:
+    atexit.register(end_jobs)
+    os.register_at_fork(after_in_child=_engine.forget_other_threads)

@@ -91,6 +91,8 @@ def test_a_frame_takes_a_schema(tables):
     frame = pd.DataFrame({"n": [1, None], "m": [{"a": 1}, None], "d": [Decimal("1.5"), None]}, index=[7, 5])
     table = tables.from_pandas(frame, "n INT, m MAP<STRING, INT>, d DECIMAL(4, 2)")
     assert values(table) == [(1, {"a": 1}, Decimal("1.50")), (None, None, None)]
+    odd = pd.DataFrame({"empty": [float("nan")], "ts": [pd.Timestamp("2026-07-01 12:00", tz="Europe/Paris")]})
+    assert values(tables.from_pandas(odd, "s STRING, ts TIMESTAMP(3)")) == [(None, datetime(2026, 7, 1, 12))]
     assert tables.from_pandas(frame[["n"]], ["x"]).get_schema().get_field_names() == ["x"]
     assert values(tables.from_pandas(frame[["n"]], [DataTypes.TINYINT()])) == [(1,), (None,)]
 
@@ -102,6 +104,8 @@ def test_a_frame_takes_a_schema(tables):
         ([300], "TINYINT", "a value is no TINYINT"),
         (["1"], "INT", "a column of Utf8 is no INT"),
         ([1, None], "INT NOT NULL", "NULL is no INT NOT NULL"),
+        ([[1, None]], "ARRAY<INT NOT NULL>", "NULL is no INT NOT NULL"),
+        ([None, {"x": 1}, {"x": None}], "ROW<x INT NOT NULL>", "in `x`, NULL is no INT NOT NULL"),
     ],
 )
 def test_a_column_that_would_change_its_meaning_is_refused(tables, column, sql_type, message):
@@ -145,3 +149,39 @@ def test_a_job_resumes_within_a_table_only_if_that_has_the_same_rows(tmp_path):
         run(1).wait()
     run(0).wait()
     assert seen[0] > 0 and seen == list(range(seen[0], 400_000))
+
+
+def test_a_library_may_read_a_table_within_a_call_of_ours(tables):
+    source = tables.from_elements([(1,)], ["n"])
+    assert values(tables.from_arrow(duckdb.connect(config=NO_EXTENSIONS).sql("SELECT * FROM source"))) == [(1,)]
+    tables.create_temporary_function("size", udf(lambda _: pa.table(source).num_rows, result_type="INT", deterministic=False))
+    assert values(tables.sql_query(f"SELECT size(n) FROM {source}")) == [(1,)]
+
+
+def test_columns_with_the_schemas_names_go_by_those(tables):
+    given = pa.table({"b": [1], "a": [2]})
+    made = [
+        tables.from_arrow(given, "a INT, b INT"),
+        tables.from_pandas(given.to_pandas(), "a INT, b INT"),
+        tables.from_iterator([given], "a INT, b INT"),
+        tables.from_elements([collections.namedtuple("Pair", "b a")(1, 2)], "a INT, b INT"),
+    ]
+    assert [values(table) for table in made] == [[(2, 1)]] * 4
+    assert values(tables.from_arrow(given, ["a", "b"])) == [(1, 2)]
+
+
+@pytest.mark.parametrize("sql_type", ["TIMESTAMP(3)", "TIMESTAMP_LTZ(3)", "TIMESTAMP_LTZ(9)"])
+def test_a_timestamp_converts_as_a_value_of_python_does(tables, sql_type):
+    tables.get_config().set_local_timezone("America/New_York")
+    times = [datetime(2026, 11, 1, 1, 30), datetime(2026, 3, 8, 2, 30), datetime(2100, 7, 1), datetime(1969, 12, 31, 23, 59, 59, 999500)]
+    by_arrow = tables.from_arrow(pa.table({"ts": [times]}), f"ts ARRAY<{sql_type}>")
+    assert by_arrow.to_arrow() == tables.from_elements([(times,)], f"ts ARRAY<{sql_type}>").to_arrow()
+
+
+def test_a_key_and_a_column_without_a_type_are_checked(tables):
+    with pytest.raises(tamias.DataError, match="NULL is no BIGINT NOT NULL"):
+        tables.from_arrow(pa.table({"a": [1, None]}), declare="PRIMARY KEY (a) NOT ENFORCED")
+    with pytest.raises(ValueError, match="the column 'a' do not tell its type"):
+        tables.from_pandas(pd.DataFrame({"a": [None]}))
+    with pytest.raises(tamias.SqlError, match="only computed columns"):
+        tables.from_arrow(pa.table({"a": [1]}), declare="b INT")

@@ -5,6 +5,7 @@ import os
 import queue
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pyarrow.compute as pc
@@ -163,14 +164,13 @@ def test_a_function_sees_each_row_once_when_failing_ones_are_dropped(tables, num
     [
         (lambda n: "x", "general", "gave a wrong result: 'x' is no INT"),
         (lambda n: next(iter(())), "general", "raised StopIteration"),
-        (lambda n: sys.exit(3), "general", "raised SystemExit"),
-        (lambda n: n[:0], "pandas", "gave 0 values for"),
+        (lambda n: n[:1], "pandas", "gave 1 values for 4 rows"),
         (lambda n: 1, "arrow", "a column must be a Series, an array or a list"),
     ],
 )
 def test_a_wrong_result_fails_the_job(tables, numbers, function, func_type, message):
     tables.create_temporary_function("f", udf(function, result_type="INT", func_type=func_type))
-    with pytest.raises(tamias.DataError, match=message):
+    with pytest.raises(tamias.Error, match=message):
         values(tables.sql_query("SELECT f(n) FROM numbers"))
 
 
@@ -201,3 +201,59 @@ def test_create_function_finds_a_module_in_a_program_and_in_the_command(tables, 
     command = [Path(sys.executable).with_name("tamias"), *options, "-e", f"{create}; {query}"]
     lines = map(json.loads, subprocess.check_output(command, text=True).splitlines())
     assert [line["values"][0] not in ("0", str(os.getpid())) for line in lines if "op" in line] == [True]
+
+
+@pytest.mark.parametrize("function", [udf(lambda n: sys.exit(3), result_type="INT"), udf(str, result_type="VARIANT")])
+def test_no_row_is_dropped_for_a_fault_that_is_not_its_own(tables, numbers, function):
+    tables.get_config().set("tamias.dead-letter.failing-rows", True)
+    tables.create_temporary_function("f", function)
+    with pytest.raises(tamias.Error, match="SystemExit|a VARIANT from Python"):
+        values(tables.sql_query("SELECT f(n) FROM numbers"))
+
+
+def test_a_task_keeps_its_thread_locals_from_batch_to_batch(tables):
+    local = threading.local()
+
+    def count(_):
+        local.count = getattr(local, "count", 0) + 1
+        return local.count
+
+    tables.create_temporary_function("running", udf(count, result_type="INT"))
+    table = tables.from_elements([(1,)] * 20_000, ["n"])
+    assert values(tables.sql_query(f"SELECT running(n) FROM {table}"))[-1] == (20_000,)
+
+
+@pytest.mark.parametrize("mode", ["streaming", "batch"])
+@pytest.mark.parametrize("call", ["f(n)", "g(n)"])
+def test_a_cancelled_job_ends_between_two_calls(tables, mode, call):
+    has_begun = threading.Event()
+    is_cancelled = threading.Event()
+    calls = []
+
+    def slow(n):
+        calls.append(n)
+        has_begun.set()
+        return int(is_cancelled.wait(60))
+
+    class Slow(Distinct):
+        def accumulate(self, accumulator, value):
+            slow(value)
+
+    tables.get_config().set("execution.runtime-mode", mode)
+    tables.create_temporary_function("f", udf(slow, result_type="INT"))
+    tables.create_temporary_function("g", Slow())
+    result = tables.execute_sql(f"SELECT {call} FROM {tables.from_elements([(n,) for n in range(1000)], ['n'])}")
+    assert has_begun.wait(60)
+    cancelled = result.get_job_client().cancel()
+    is_cancelled.set()
+    cancelled.result()
+    assert len(calls) == 1
+
+
+def test_a_table_is_refused_once_its_columns_have_changed(tables):
+    tables.create_temporary_function("f", udf(lambda: 1, result_type="INT"))
+    table = tables.sql_query("SELECT f() AS y")
+    tables.drop_temporary_function("f")
+    tables.create_temporary_function("f", udf(lambda: 2.75, result_type="DOUBLE"))
+    with pytest.raises(tamias.SqlError, match=r"were \(`y` INT\), and are now \(`y` DOUBLE\)"):
+        table.to_arrow()

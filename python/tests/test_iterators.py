@@ -4,6 +4,7 @@ import itertools
 import queue
 import threading
 
+import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
@@ -44,8 +45,9 @@ def test_rows_and_whole_tables_keep_their_order(tables):
         yield pa.record_batch({"n": [3, 4]})
         yield [5]
         yield pl.DataFrame({"n": [6]})
+        yield pd.DataFrame({"n": [7]}, index=[9])
 
-    assert values(tables.from_iterator(items, "n INT")) == [(n,) for n in range(1, 7)]
+    assert values(tables.from_iterator(items, "n INT")) == [(n,) for n in range(1, 8)]
 
 
 def test_an_exception_fails_the_job_rather_than_end_its_input(tables):

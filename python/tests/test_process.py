@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import nbclient
@@ -15,10 +16,12 @@ from conftest import ROOT, end_of, start_program
 COMMAND = Path(sys.executable).with_name("tamias")
 QUERY = "tables.sql_query('SELECT ready(n) FROM endless')"
 READY = """
-    import threading
+    import sys, threading
     once = threading.Lock()
     def ready(n):
-        if once.acquire(blocking=False):
+        # Until the program has begun to wait, Ctrl-C would be none of the job's business.
+        is_too_early = sys._current_frames()[threading.main_thread().ident].f_code.co_name in EARLY
+        if not is_too_early and once.acquire(blocking=False):
             print("ready")
         return n
     tables.get_config().set("parallelism.default", "1")
@@ -43,8 +46,10 @@ def wait_until_ready(process):
     ],
 )
 def test_ctrl_c_ends_the_job_and_leaves_the_session_usable(waiting):
+    early = ["<module>", "execute_insert", "__init__", "wait"] if "wait()" in waiting else []
     process = start_program(f"""{READY}
     import time
+    EARLY = {early}
     try:
         try:
             {waiting}
@@ -108,6 +113,31 @@ def test_a_function_that_never_returns_does_not_hold_the_process():
     """)
     status, _, log = end_of(process)
     assert status == 1 and "does not return" in log
+
+
+def test_a_module_may_wait_for_a_job_while_it_is_being_imported(tmp_path):
+    (tmp_path / "job.py").write_text(
+        textwrap.dedent("""
+        from __main__ import *
+        from tamias.table.udf import udaf
+
+        class Total:
+            n = 0
+
+        class Add(AggregateFunction):
+            create_accumulator = Total
+            def accumulate(self, total, n):
+                total.n += n
+            def get_value(self, total):
+                return total.n
+
+        add = udaf(Add(), result_type="INT")
+        tables.get_config().set("tamias.state.memory-limit", "1 b")
+        tables.execute_sql("CREATE FUNCTION plus AS 'job.add' LANGUAGE PYTHON")
+        print(list(tables.execute_sql(f"SELECT plus(n) FROM {tables.from_elements([(1,)] * 9000, ['n'])}").collect())[-1])
+        """)
+    )
+    assert end_of(start_program("import job", cwd=tmp_path)) == (0, "<Row(9000)>\n", "")
 
 
 def test_no_other_library_is_needed_or_imported():

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import logging
+from pathlib import Path
 
 import pytest
 import tamias
@@ -26,7 +27,9 @@ def test_a_job_has_the_name_that_was_set_when_it_was_submitted(tables):
 
 def test_a_stream_environment_runs_only_what_is_attached():
     stream = StreamExecutionEnvironment.get_execution_environment().set_parallelism(3)
+    stream.get_checkpoint_config().set_min_pause_between_checkpoints(500)
     tables = StreamTableEnvironment.create(stream)
+    assert tables.get_config().get("execution.checkpointing.min-pause") == "500 ms"
     assert tables.get_config().get("parallelism.default", None) == "3"
     tables.execute_sql(DRAIN)
     with pytest.raises(tamias.SqlError, match="No operators defined"):
@@ -63,14 +66,16 @@ def test_a_failed_job_raises_its_cause_wherever_it_is_waited_for(tables):
     assert isinstance(result.get_job_client().get_job_execution_result().exception(), tamias.DataError)
 
 
-def test_a_job_can_be_waited_for_saved_and_cancelled(tables, tmp_path):
+def test_a_job_can_be_waited_for_saved_and_cancelled(tables, tmp_path, monkeypatch):
     tables.execute_sql(ENDLESS)
     tables.execute_sql(DRAIN)
     result = tables.execute_sql("INSERT INTO drain SELECT n FROM endless")
     job = result.get_job_client()
     with pytest.raises(TimeoutError):
         result.wait(10)
-    assert job.trigger_savepoint(tmp_path).result().startswith(str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    for folder in [tmp_path / "saved", (tmp_path / "saved").as_uri(), "saved"]:
+        assert Path(job.trigger_savepoint(folder).result()).parent == tmp_path / "saved"
     assert job.get_job_status().result() is JobStatus.RUNNING
     job.cancel().result()
     assert job.get_job_status().result() is JobStatus.CANCELED
@@ -152,3 +157,14 @@ def test_expressions_and_data_streams_are_refused_by_name(tables):
         with pytest.raises(tamias.UnsupportedError, match=f"not supported: PyFlink's `{name}`\nhelp: "):
             use()
     assert not hasattr(table, "select")
+
+
+def test_the_name_of_a_table_holds_in_any_database_and_in_no_other_session(tables):
+    other = TableEnvironment.create(EnvironmentSettings.in_streaming_mode())
+    ours = tables.sql_query("SELECT 1")
+    assert str(ours) != str(other.sql_query("SELECT 2"))
+    with pytest.raises(tamias.SqlError, match="there is no table"):
+        other.sql_query(f"SELECT * FROM {ours}")
+    tables.execute_sql("CREATE DATABASE elsewhere")
+    tables.use_database("elsewhere")
+    assert values(tables.sql_query(f"SELECT * FROM {ours}")) == [(1,)]

@@ -1,6 +1,7 @@
 //! `--check`: plans all statements, runs none, and says everything that is wrong.
 
 use itertools::Itertools;
+use tamias_table_api::internal::ScriptCheckExt;
 use tamias_table_api::internal::muted;
 use tamias_table_api::{EnvironmentSettings, ScriptCheck};
 
@@ -8,9 +9,9 @@ use crate::input::Script;
 use crate::log::{report, say};
 use crate::text::counted;
 
-const STATE_HELP: &str = "a window or a time bound lets old state go; with few keys, neither is needed. So does SET \
-                          'table.exec.state.ttl' = '1 d', but results change: a key that comes back after that starts from nothing, \
-                          and the job cannot be rebuilt";
+const STATE_HELP: &str = "a window or a time bound lets old state go; with few keys, neither is needed. SET \
+                          'table.exec.state.ttl' = '1 d' frees state too, but changes results: a key that comes back after \
+                          that starts from nothing, and the job cannot be rebuilt";
 
 /// Returns whether the scripts can run.
 pub(crate) fn run(settings: EnvironmentSettings, scripts: &mut [Script]) -> bool {
@@ -45,6 +46,7 @@ pub(crate) fn run(settings: EnvironmentSettings, scripts: &mut [Script]) -> bool
             }
         }
     }
+    warnings += check.logged_warnings();
     let [statements, jobs, found, warnings] =
         [(statements, "statement"), (jobs, "job"), (errors, "error"), (warnings, "warning")]
             .map(|(count, noun)| counted(count, noun));

@@ -8,8 +8,10 @@ use arrow::array::RecordBatch;
 use crossbeam_channel::{Receiver, RecvTimeoutError, never, unbounded};
 use parking_lot::Mutex;
 use tamias_planner::internal::{BatchJob, BatchStream};
-use tamias_runtime::connector::{JobContext, ScanRequest, SourceEvent, SourceReader, SplitId, TableSource};
-use tamias_runtime::internal::ErrorExt;
+use tamias_runtime::connector::{
+    CancelToken, JobContext, ScanRequest, SourceEvent, SourceReader, SplitId, TableSource,
+};
+use tamias_runtime::internal::{CancelTokenExt, ErrorExt};
 use tamias_runtime::{ChangeBatch, Error, Result};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -57,7 +59,7 @@ impl TableSource for BatchResult {
         let mut state = self.state.lock();
         if let State::Planned(plans) = &*state {
             let results = plans.open(job)?;
-            let threads = Arc::new(Threads::new(plans.parallelism())?);
+            let threads = Arc::new(Threads::new(plans.parallelism(), job.cancel.clone())?);
             let reader =
                 |stream| Reader { unstarted: Some(stream), batches: never(), threads: threads.clone() };
             *state = State::Opened(
@@ -77,12 +79,13 @@ impl TableSource for BatchResult {
 struct Threads(Option<Runtime>);
 
 impl Threads {
-    fn new(workers: usize) -> Result<Self> {
+    fn new(workers: usize, cancel: CancelToken) -> Result<Self> {
         let runtime = Builder::new_multi_thread()
             .worker_threads(workers)
             // Threads that block wait for each other, so none may have to wait for its turn.
             .max_blocking_threads(u32::MAX as usize >> 1)
             .thread_name("tamias-batch")
+            .on_thread_start(move || cancel.watch_on_thread())
             .thread_stack_size(STACK_SIZE)
             .build();
         runtime.map(|runtime| Self(Some(runtime))).map_err(Error::no_thread)

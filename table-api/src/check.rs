@@ -1,5 +1,7 @@
 //! Validating and planning statements without running them.
 
+use std::collections::BTreeSet;
+
 use tamias_planner::internal::{PlannerExt, Rehearsal};
 use tamias_planner::{Insert, Operation};
 use tamias_runtime::internal::checkpoint::SavedColumns;
@@ -39,6 +41,8 @@ pub struct ScriptCheck {
     /// The names, in lower case, of what a statement has failed to create.
     uncreated: Vec<String>,
     reads_checkpoints: bool,
+    /// What planning has warned of in the log, rather than in a verdict.
+    logged: BTreeSet<String>,
 }
 
 /// What is wrong with one statement, and has not been said of an earlier one.
@@ -66,7 +70,13 @@ impl ScriptCheck {
         tables.0.planner.lock().set_saved_columns_reader(None);
         tables.0.planner.lock().do_without_statistics();
         tables.0.planner.lock().rehearse(Rehearsal::Check);
-        Self { tables, recurring_errors: Vec::new(), uncreated: Vec::new(), reads_checkpoints: false }
+        Self {
+            tables,
+            recurring_errors: Vec::new(),
+            uncreated: Vec::new(),
+            reads_checkpoints: false,
+            logged: BTreeSet::new(),
+        }
     }
 
     /// Has it read the checkpoint or the savepoint that each job would start from, and say what the job would keep of that. An
@@ -80,7 +90,9 @@ impl ScriptCheck {
     /// Plans one statement. DDL and `SET` take effect.
     pub fn check_sql(&mut self, statement: &str) -> Verdict {
         // The warnings are logged. Collecting them keeps each from being logged twice.
-        warnings::collect(|| self.judge(statement)).0
+        let (verdict, logged) = warnings::collect(|| self.judge(statement));
+        self.logged.extend(logged);
+        verdict
     }
 
     fn judge(&mut self, statement: &str) -> Verdict {
@@ -255,11 +267,18 @@ fn unbounded_state(graph: &JobGraph) -> Vec<String> {
 
 /// What the tests of Tamias need of a [`ScriptCheck`].
 pub trait ScriptCheckExt {
+    /// How many different warnings its statements have logged, beside those in their verdicts.
+    fn logged_warnings(&self) -> usize;
+
     /// The job of one statement, if it has one. DDL and `SET` take effect.
     fn compile_sql(&self, statement: &str) -> Result<Option<JobGraph>>;
 }
 
 impl ScriptCheckExt for ScriptCheck {
+    fn logged_warnings(&self) -> usize {
+        self.logged.len()
+    }
+
     fn compile_sql(&self, statement: &str) -> Result<Option<JobGraph>> {
         let job = self.plan(statement, &self.tables.config().snapshot())?;
         Ok(job.map(|(_, graph)| graph.unwrap_or_default()))

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tamias_connectors::internal::s3::locate;
+use tamias_connectors::internal::s3::{locate, storage_path};
 use tamias_planner::internal::ProgramRows;
 use tamias_runtime::Result;
 use tamias_runtime::checkpoint::CheckpointInfo;
@@ -129,7 +129,7 @@ impl JobClient {
     }
 
     /// Stops the job, waits for its end, and returns the new folder in `dir` that holds its state. A job starts from
-    /// there by the option `execution.state-recovery.path`. The folder may be an `s3://` URI.
+    /// there by the option `execution.state-recovery.path`. The folder may be a `file://` or an `s3://` URI.
     ///
     /// If it `drains`, time ends first, so that all windows are emitted and the job is finished for good.
     pub fn stop_with_savepoint(&self, dir: impl AsRef<Path>, drains: bool) -> Result<PathBuf> {
@@ -278,7 +278,8 @@ impl JobClientExt for JobClient {
     }
 
     fn locate(&self, folder: &Path) -> Result<Location> {
-        locate(folder, &self.1.config.snapshot())
+        let folder = folder.to_str().map_or_else(|| Ok(folder.to_owned()), storage_path)?;
+        locate(&folder, &self.1.config.snapshot())
     }
 
     fn savepoint_dir(&self) -> Result<PathBuf> {

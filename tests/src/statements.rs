@@ -209,3 +209,15 @@ fn core_is_the_only_module() {
     assert!(failure(&session(&[]), "USE MODULES core, hive").contains("the module `hive`"));
     assert!(failure(&session(&[]), "UNLOAD MODULE core; SELECT 1").contains("LOAD MODULE core"));
 }
+
+#[test]
+fn the_ddl_of_other_dialects_is_refused_with_flinks_way() {
+    let tables = session(&[]);
+    run(&tables, "CREATE TABLE t (a INT)").unwrap();
+    for change in ["ADD COLUMN b INT", "DROP COLUMN a", "RENAME COLUMN a TO b", "MODIFY COLUMN a BIGINT"] {
+        let error = failure(&tables, &format!("ALTER TABLE t {change}"));
+        assert!(error.ends_with("help: leave out the word COLUMN"), "{error}");
+    }
+    let error = failure(&tables, "CREATE TABLE u (ts TIMESTAMP(3)) PARTITIONED BY (days(ts))");
+    assert!(error.contains("partitioned by its columns, and not by a function of them"), "{error}");
+}

@@ -204,7 +204,7 @@ pub(super) fn check(key: &str, name: &str, value: &str, own: &[&str]) -> Result<
                 "isolation.level",
             ];
             Err(Error::invalid_option(format!("the Kafka client here has no `properties.{key}`"))
-                .help("it is librdkafka, which has its own properties and stand-ins for most of Java's")
+                .help("Tamias's client is librdkafka, which has its own properties and stand-ins for most of Java's")
                 .suggest(key, common.into_iter().chain(own.iter().copied())))
         }
         Err(KafkaError::ClientConfig(_, reason, ..)) => {

@@ -103,7 +103,7 @@ impl Cursor<'_> {
             ObjectKind::Table | ObjectKind::View if self.eat("RENAME TO") => {
                 Ok(Ddl::Rename { kind, target, to: self.name()? })
             }
-            ObjectKind::Table => Ok(Ddl::AlterTable { target, change: self.table_change()? }),
+            ObjectKind::Table => Ok(Ddl::AlterTable { target, change: self.explained_table_change()? }),
             ObjectKind::View => {
                 self.expect("AS").and_then(|()| Ok(Ddl::AlterView { target, query: self.query()? }))
             }
@@ -146,7 +146,7 @@ impl Cursor<'_> {
         let comment = self.after("COMMENT", Self::string)?;
         let distribution = self.after("DISTRIBUTED", Self::distribution)?;
         let partition_keys =
-            self.after("PARTITIONED BY", |cursor| cursor.list(Self::identifier))?.unwrap_or_default();
+            self.after("PARTITIONED BY", |cursor| cursor.list(Self::partition_key))?.unwrap_or_default();
         let properties =
             Properties { comment, options: self.after("WITH", Self::options)?.unwrap_or_default() };
         let like = self.after("LIKE", Self::like_clause)?;
@@ -296,6 +296,22 @@ impl Cursor<'_> {
         Ok(partition)
     }
 
+    /// Other dialects write `ADD COLUMN`. Here that word would be a column's name, and the statement would fail obscurely after it.
+    fn explained_table_change(&mut self) -> Result<TableChange> {
+        let verb =
+            ["ADD", "MODIFY", "DROP", "RENAME"].into_iter().find(|verb| self.sees(&format!("{verb} COLUMN")));
+        let span = self.next_span();
+        let change = self.table_change();
+        match verb {
+            Some(verb) if change.is_err() || !self.is_at_statement_end() => {
+                Err(Error::syntax(format!("Flink SQL has no `{verb} COLUMN`"))
+                    .at(span)
+                    .help("leave out the word COLUMN"))
+            }
+            _ => change,
+        }
+    }
+
     fn table_change(&mut self) -> Result<TableChange> {
         let of_partitions = [
             ("ADD PARTITION", (true, false)),
@@ -342,6 +358,16 @@ impl Cursor<'_> {
         } else {
             return Err(self.unexpected(&["ADD", "MODIFY", "DROP", "RENAME", "SET", "RESET"]));
         })
+    }
+
+    fn partition_key(&mut self) -> Result<Ident> {
+        let key = self.identifier()?;
+        if *self.peek(0) == Token::LParen {
+            let error = Error::syntax("a table is partitioned by its columns, and not by a function of them")
+                .at(self.next_span());
+            return Err(error.help("add a column for the partition, and have the INSERT fill it"));
+        }
+        Ok(key)
     }
 
     fn property_change(&mut self) -> Result<PropertyChange> {

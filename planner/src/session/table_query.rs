@@ -10,15 +10,17 @@ use std::sync::Arc;
 use itertools::Itertools;
 use tamias_runtime::internal::ErrorExt;
 use tamias_runtime::options::Options;
-use tamias_runtime::types::{Field, quote_identifier};
+use tamias_runtime::types::{Field, arrow_schema, quote_identifier};
 use tamias_runtime::{Error, Result};
 
 use super::{Insert, Operation, Planner, operation};
 use crate::binder::Binder;
 use crate::catalog::{Identifier, Object, Pinned, ProgramRows, TableDefinition, View};
-use crate::environment::Environment;
+use crate::environment::{Environment, WhoseColumns};
 use crate::limits::on_deep_stack;
-use crate::parser::{Query, Statement, Target, parse_name, parse_statement, warn_of_literal_environment};
+use crate::parser::{
+    CreateTable, Query, Statement, Target, parse_name, parse_statement, warn_of_literal_environment,
+};
 
 /// A query that has been checked, and can be run, inserted or named any number of times.
 #[derive(Debug, Clone)]
@@ -88,7 +90,8 @@ impl TableQueryPlanner for Planner {
         warn_of_literal_environment(sql);
         let check = || {
             let query = parse_query(sql)?;
-            let env = self.environment(options)?;
+            let mut env = self.environment(options)?;
+            env.inference.jobs = WhoseColumns::Writing(Vec::new());
             let fields = checked_fields(&env, &query)?;
             let mut uses = env.uses.lock();
             let is_inferred = uses.has_inferred_columns();
@@ -118,15 +121,14 @@ impl TableQueryPlanner for Planner {
         let id = Identifier { path: self.catalogs.current.clone(), name: name.to_owned() };
         let declare = || {
             let mut table = match parse_statement(&ddl)? {
-                Statement::CreateTable(create) if create.query.is_none() && create.like.is_none() => {
+                Statement::CreateTable(create) if has_only_elements(&create) => {
                     TableDefinition::declared_by(&create)?
                 }
-                _ => {
-                    return Err(Error::invalid_query(
-                        "only computed columns, a watermark and a key can be declared here",
-                    ));
-                }
+                _ => return Err(more_than_declarations()),
             };
+            if table.physical_fields().len() != columns.len() {
+                return Err(more_than_declarations());
+            }
             table.properties.options = table_options;
             let env = self.environment(options)?;
             let table = env.declared(&id, table)?;
@@ -145,7 +147,18 @@ impl TableQueryPlanner for Planner {
         let sql = table.sql();
         // It is parsed again, so that the positions in errors are those of this text.
         let query = on_deep_stack(|| Self::query(self.environment_of(table, options)?, &parse_query(sql)?));
-        query.map(|query| Operation::Query(query).written_as(sql)).map_err(|error| error.in_sql(sql))
+        let query = query.map_err(|error| error.in_sql(sql))?;
+        let fields = query.fields();
+        if arrow_schema(&fields) != arrow_schema(table.fields()) {
+            let message = format!(
+                "the table's columns were ({}), and are now ({})",
+                table.fields().iter().join(", "),
+                fields.iter().join(", ")
+            );
+            return Err(Error::invalid_query(message)
+                .help("a function or a source of it has changed, so call sql_query again"));
+        }
+        Ok(Operation::Query(query).written_as(sql))
     }
 
     fn prepare_table_insert(
@@ -209,6 +222,19 @@ impl Planner {
 pub fn quote_path(path: &str) -> Result<String> {
     let name = parse_name(path).map_err(|error| error.in_sql(path))?;
     Ok(name.0.iter().map(|part| quote_identifier(&part.value)).join("."))
+}
+
+fn has_only_elements(create: &CreateTable) -> bool {
+    let CreateTable { properties, distribution, partition_keys, like, query, .. } = create;
+    properties.options.is_empty()
+        && distribution.is_none()
+        && partition_keys.is_empty()
+        && like.is_none()
+        && query.is_none()
+}
+
+fn more_than_declarations() -> Error {
+    Error::invalid_query("only computed columns, a watermark and a key can be declared here")
 }
 
 fn parse_query(sql: &str) -> Result<Query> {

@@ -7,6 +7,8 @@ use arrow::array::{ArrayRef, AsArray, BinaryViewArray};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use tamias_table_api::Result;
+use tamias_table_api::connector::CancelToken;
+use tamias_table_api::internal::CancelTokenExt;
 use tamias_table_api::internal::hosted::{HostedAccumulators, RowsCall};
 
 use super::call::{Call, Instance};
@@ -33,7 +35,7 @@ impl Accumulators {
             }
         };
         with_python(|py| {
-            let instance = instance.0.bind(py);
+            let instance = instance.object.bind(py);
             self.checked(py, instance.call_method1("clear", (self.cleared.take(),)))?;
             work(instance)
         })?
@@ -70,7 +72,14 @@ impl HostedAccumulators for Accumulators {
                 py,
                 instance.call_method1(method, (slots, signs, self.call.arguments(py, args, slots.len())?)),
             )?;
-            is_running.then(|| self.column(&values, slots.len())).transpose()
+            if is_running {
+                return self.column(&values, slots.len()).map(Some);
+            }
+            for step in self.checked(py, values.try_iter())? {
+                self.checked(py, step)?;
+                CancelToken::check_thread()?;
+            }
+            Ok(None)
         })
     }
 

@@ -16,7 +16,7 @@ use tamias_table_api::{Error, ErrorKind, Result};
 use super::JobParameters;
 use crate::columns::{Layout, column_of, export};
 use crate::error::{OrRaise, raised_by};
-use crate::interpreter::with_python;
+use crate::interpreter::{KeptThreadState, with_python};
 use crate::stream::ArrowStream;
 use crate::values::{ColumnBuilder, Converter, Fault};
 
@@ -34,7 +34,10 @@ pub(super) struct Call {
 }
 
 /// A `tamias.table._running.Instance`. It is closed when this is dropped.
-pub(super) struct Instance(pub(super) Py<PyAny>);
+pub(super) struct Instance {
+    pub(super) object: Py<PyAny>,
+    thread_state: Option<KeptThreadState>,
+}
 
 impl Call {
     /// A list of values for each argument, or for a function of batches an Arrow stream of one.
@@ -89,7 +92,8 @@ impl Call {
         let column =
             column_of(values, &self.result, ZONE).map_err(|fault| self.failure(values.py(), fault))?;
         if column.len() != rows {
-            return Err(Error::bad_data(format!(
+            // This must not pass for bad data, for which the runtime would try ever smaller batches until the numbers agree.
+            return Err(Error::invalid_query(format!(
                 "the Python function `{}` gave {} values for {rows} rows",
                 self.name,
                 column.len()
@@ -127,15 +131,18 @@ impl RowsCall for Call {
             });
             // No row is at fault, so this must not pass for bad data, which a job may be told to drop.
             let opened = opened.map_err(|raised| {
-                self.raised(py, raised).with_kind(ErrorKind::Io).context("in its `open`")
+                self.raised(py, raised)
+                    .with_kind(ErrorKind::Io)
+                    .context("while a task's copy of it was made and opened")
             })?;
-            Ok(Instance(opened.unbind()))
+            Ok(Instance { object: opened.unbind(), thread_state: Some(KeptThreadState::new(py)) })
         })?
     }
 
     fn call(&self, instance: &Instance, args: &[ArrayRef], rows: usize) -> Result<ArrayRef, CallFailure> {
         with_python(|py| {
-            let values = instance.0.bind(py).call_method1("call", (self.arguments(py, args, rows)?, rows));
+            let values =
+                instance.object.bind(py).call_method1("call", (self.arguments(py, args, rows)?, rows));
             let values = values.map_err(|raised| self.raised(py, raised))?;
             if self.is_batched { Ok(self.column(&values, rows)?) } else { self.gather(&values, rows) }
         })?
@@ -144,7 +151,12 @@ impl RowsCall for Call {
 
 impl Drop for Instance {
     fn drop(&mut self) {
-        // It logs a failure of its own.
-        let _ = with_python(|py| self.0.call_method0(py, "close").map(drop));
+        let _ = with_python(|py| {
+            // It logs a failure of its own.
+            drop(self.object.call_method0(py, "close"));
+            if let Some(state) = self.thread_state.take() {
+                state.release(py);
+            }
+        });
     }
 }

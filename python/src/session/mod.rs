@@ -45,6 +45,10 @@ impl StreamEnvironment {
         py.detach(|| self.0.config().set(key, value).map(drop)).or_raise(py)
     }
 
+    fn option(&self, py: Python<'_>, key: &str) -> Option<String> {
+        py.detach(|| self.0.config().get(key))
+    }
+
     /// Starts what has been attached, as one job.
     fn execute(&self, py: Python<'_>, name: String) -> PyResult<Job> {
         let stream = self.0.clone();
@@ -79,6 +83,22 @@ impl Session {
     ) -> PyResult<Query> {
         let session = self.clone();
         interruptibly(py, move || Ok(Query { table: make(&session.tables)?, session }))
+    }
+
+    /// The columns of `schema`. Those of a key that is declared are NOT NULL.
+    fn declared_columns(
+        &self,
+        py: Python<'_>,
+        schema: &str,
+        declare: &Option<String>,
+    ) -> PyResult<Vec<Field>> {
+        let columns = columns_of(schema).or_raise(py)?;
+        if declare.is_none() {
+            return Ok(columns);
+        }
+        let count = columns.len();
+        let empty = self.table_of_changes(py, columns, declare.clone(), &[])?;
+        Ok(empty.table.schema()[..count].to_vec())
     }
 
     fn table_of_changes(
@@ -159,7 +179,7 @@ impl Session {
         schema: &str,
         declare: Option<String>,
     ) -> PyResult<Query> {
-        let columns = columns_of(schema).or_raise(py)?;
+        let columns = self.declared_columns(py, schema, &declare)?;
         let changes = changes_of_rows(py, &rows, 0, &columns, self.zone(py)?).or_raise(py)?;
         check_inserts(&changes, 0).or_raise(py)?;
         self.table_of_changes(py, columns, declare, &[changes])
@@ -173,7 +193,7 @@ impl Session {
         schema: &str,
         declare: Option<String>,
     ) -> PyResult<Query> {
-        let columns = columns_of(schema).or_raise(py)?;
+        let columns = self.declared_columns(py, schema, &declare)?;
         let zone = self.zone(py)?;
         let array = |(values, column): (_, &Field)| {
             column_of(values, &column.ty, zone)
@@ -190,14 +210,15 @@ impl Session {
         &self,
         data: &Bound<'_, PyAny>,
         schema_for: &Bound<'_, PyAny>,
+        by_name: bool,
         declare: Option<String>,
     ) -> PyResult<Query> {
         let py = data.py();
         let stream = RecordBatchStreamReader::from_pyarrow_bound(data)?;
         let own = columns_of_schema(&stream.schema()).or_raise(py)?;
         let schema: String = schema_for.call1((row_type(py, &own)?,))?.extract()?;
-        let columns = columns_of(&schema).or_raise(py)?;
-        let batches = changes_of_stream(py, stream, &columns, self.zone(py)?)?;
+        let columns = self.declared_columns(py, &schema, &declare)?;
+        let batches = changes_of_stream(py, stream, &columns, by_name, self.zone(py)?)?;
         self.table_of_changes(py, columns, declare, &batches)
     }
 
@@ -210,7 +231,7 @@ impl Session {
         declare: Option<String>,
         updates: bool,
     ) -> PyResult<Query> {
-        let columns = columns_of(schema).or_raise(py)?;
+        let columns = self.declared_columns(py, schema, &declare)?;
         let source = Arc::new(Feed { feed, columns: columns.clone(), zone: self.zone(py)?, updates });
         self.query(py, move |tables| {
             tables.table_of(&columns, declare.as_deref(), ProgramData::Source(source))

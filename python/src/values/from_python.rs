@@ -8,15 +8,19 @@ use arrow::array::{
     StructArray,
 };
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Field as ArrowField};
+use arrow::datatypes::{DataType, Field as ArrowField, TimeUnit};
 use chrono::{NaiveDate, NaiveDateTime, NaiveTime, TimeDelta, Timelike};
 use pyo3::exceptions::PyOverflowError;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyByteArray, PyBytes, PyDict, PyList, PyMapping, PyMemoryView, PyString, PyTuple};
 use tamias_table_api::Error;
+use tamias_table_api::internal::TimeZoneExt;
 use tamias_table_api::time::{TimeZone, units_per_second};
 use tamias_table_api::types::{Field, LogicalType, TypeKind};
+
+use crate::error::exception;
+use crate::types::entry_type;
 
 /// The most characters of a value that a message quotes.
 const LONGEST_QUOTE: usize = 80;
@@ -80,12 +84,6 @@ impl<'py> ColumnBuilder<'py> {
                 nulls: NullBufferBuilder::new(0),
             })
         };
-        let entries = |key: &LogicalType, value: &LogicalType| {
-            lists(
-                &TypeKind::Row([Field::new("key", key.clone()), Field::new("value", value.clone())].into())
-                    .not_null(),
-            )
-        };
         let values = match &ty.kind {
             TypeKind::Null => Values::Nulls(0),
             TypeKind::Boolean => Values::Booleans(BooleanBuilder::new()),
@@ -101,15 +99,14 @@ impl<'py> ColumnBuilder<'py> {
             kind if kind.is_string() => Values::Strings(StringViewBuilder::new()),
             kind if kind.is_binary() => Values::Bytes(BinaryViewBuilder::new()),
             TypeKind::Array(element) => lists(element)?,
-            TypeKind::Map(key, value) => entries(key, value)?,
-            TypeKind::Multiset(element) => entries(element, &TypeKind::Int.not_null())?,
+            kind if let Some(entry) = entry_type(kind) => lists(&entry)?,
             TypeKind::Row(fields) => {
                 Values::Rows { fields: RowsBuilder::new(py, fields, zone)?, nulls: NullBufferBuilder::new(0) }
             }
             TypeKind::Variant => {
                 let error = Error::unsupported("a VARIANT from Python")
                     .help("give a STRING of JSON, and call PARSE_JSON");
-                return Err(crate::error::exception(py, &error));
+                return Err(exception(py, &error));
             }
             _ => Values::Integers(Int64Builder::new()),
         };
@@ -141,7 +138,7 @@ impl<'py> ColumnBuilder<'py> {
         }
         match &mut self.values {
             Values::Nulls(_) => return Err(misfit()),
-            Values::Booleans(values) => values.append_value(value.extract().map_err(|_| misfit())?),
+            Values::Booleans(values) => values.append_value(boolean(value).ok_or_else(misfit)?),
             Values::Integers(values) => {
                 values.append_value(integer(value, &ty.kind, self.zone).map_err(|_| misfit())?)
             }
@@ -242,7 +239,7 @@ impl<'py> RowsBuilder<'py> {
 
     /// Adds a tuple, a list, a dict or a `Row`.
     pub(crate) fn push(&mut self, row: &Bound<'py, PyAny>) -> Result<(), Fault> {
-        let values = match (row.cast::<PyTuple>(), row.cast::<PyList>()) {
+        let values = match (row.cast_exact::<PyTuple>(), row.cast::<PyList>()) {
             (Ok(tuple), _) => tuple.clone(),
             (_, Ok(list)) => list.to_tuple(),
             _ => {
@@ -306,12 +303,23 @@ fn timestamp(value: &Bound<'_, PyAny>, kind: &TypeKind, zone: TimeZone) -> PyRes
         (TypeKind::Timestamp(_), _) => TimeDelta::zero(),
         (_, Some(offset)) => offset,
         (_, None) => {
-            TimeDelta::milliseconds(local.timestamp_millis() - zone.to_instant(local.timestamp_millis()))
+            let millis = local.timestamp_millis();
+            let is_later = value.getattr(intern!(py, "fold"))?.is_truthy()?;
+            TimeDelta::milliseconds(
+                millis - if is_later { zone.to_later_instant(millis) } else { zone.to_instant(millis) },
+            )
         }
     };
     let DataType::Timestamp(unit, _) = kind.to_arrow() else { return value.extract() };
-    let units = i128::from((local - ahead).timestamp_micros()) * i128::from(units_per_second(unit));
-    i64::try_from(units.div_euclid(1_000_000)).map_err(PyOverflowError::new_err)
+    let mut nanos = i128::from((local - ahead).timestamp_micros()) * 1000;
+    // A `Timestamp` of pandas has these too.
+    if unit == TimeUnit::Nanosecond
+        && let Some(more) = value.getattr_opt(intern!(py, "nanosecond"))?
+    {
+        nanos += more.extract::<i128>()?;
+    }
+    i64::try_from(nanos.div_euclid((1_000_000_000 / units_per_second(unit)).into()))
+        .map_err(PyOverflowError::new_err)
 }
 
 /// The digits of a decimal, rounded to `unit`. The `context` refuses more of them than the type has.
@@ -322,6 +330,13 @@ fn unscaled(value: &Bound<'_, PyAny>, context: &Bound<'_, PyAny>, unit: &Bound<'
         .call_method1(intern!(py, "divide"), (rounded, unit))?
         .call_method0(intern!(py, "__int__"))?
         .extract()
+}
+
+fn boolean(value: &Bound<'_, PyAny>) -> Option<bool> {
+    value
+        .extract()
+        .ok()
+        .or_else(|| value.extract::<u8>().ok().filter(|number| *number <= 1).map(|number| number == 1))
 }
 
 fn bytes<'py>(value: &Bound<'py, PyAny>) -> Option<Bound<'py, PyBytes>> {

@@ -147,13 +147,16 @@ def _rows_of(columns: list[list[Any]], names: list[str], shows_names: bool, kind
 
 
 def _values_of(row: object, names: tuple[str, ...]) -> tuple[Any, ...]:
-    """The values of a `Row` or a mapping for the fields `names`, for the engine. An error's text follows the row in a message."""
-    if isinstance(row, Row):
-        own = row._names or ()
-        has_the_names = row._shows_names and own != names and set(own) >= set(names)
-        if row._shows_names and not has_the_names and any(name in names and names[at : at + 1] != (name,) for at, name in enumerate(own)):
+    """The values of a `Row`, a named tuple or a mapping for the fields `names`, for the engine. An error's text follows the row in a message."""
+    if isinstance(row, (Row, tuple)):
+        own = tuple((row._names if isinstance(row, Row) else getattr(row, "_fields", None)) or ())
+        if own == names or set(own).isdisjoint(names):
+            return tuple(row)
+        if set(own) <= set(names) or set(own) >= set(names):
+            return tuple(map(dict(zip(own, row, strict=True)).get, names))
+        if any(name in names and names[at : at + 1] != (name,) for at, name in enumerate(own)):
             raise ValueError(f"has some of the fields {list(names)}, but not all, and not in their places")
-        return tuple(row.get_fields_by_names(names) if has_the_names else row._values)
+        return tuple(row)
     if isinstance(row, Mapping):
         if unknown := [key for key in row if key not in names]:
             raise ValueError(f"has the key {unknown[0]!r}, which is not among {list(names)}")

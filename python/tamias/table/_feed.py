@@ -10,6 +10,8 @@ import queue
 import threading
 from collections.abc import Callable, Iterable, Iterator
 
+from tamias.table import _frames
+
 # How many tables may wait for the job. Rows may wait up to the size of a batch.
 MOST_TABLES = 4
 # How often a thread that waits for room looks again, in case it has missed the signal.
@@ -79,6 +81,8 @@ class Reading:
         try:
             for item in items():
                 is_table = type(item) is not tuple and hasattr(type(item), "__arrow_c_stream__")
+                if is_table and type(item).__module__.partition(".")[0] == "pandas":
+                    item = _frames.arrow_of_pandas(item)
                 # An iterator may fill one dict or one list again for each row.
                 self._queue.put(item if is_table or type(item) is tuple else copy.copy(item))
                 while self._queue.qsize() >= (MOST_TABLES if is_table else self._batch_size) and not self._is_stopped:

@@ -31,6 +31,8 @@ def arrow_of_pandas(frame: Any) -> Any:
     pyarrow = library("pyarrow")
     columns = []
     for position, name in enumerate(frame.columns):
+        if isinstance(frame.dtypes.iloc[position], library("pandas").PeriodDtype):
+            raise TypeError(f"SQL has no type for the periods of the column {name!r}; convert them by .dt.to_timestamp()")
         try:
             columns.append(pyarrow.array(frame.iloc[:, position], from_pandas=True))
         except pyarrow.ArrowException as error:

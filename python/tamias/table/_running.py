@@ -9,13 +9,12 @@ import copy
 import importlib
 import itertools
 import logging
-import pickle
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from tamias.common.types import Row
-from tamias.table import _frames
+from tamias.table import _frames, _pickles
 from tamias.table.udf import (
     AggregateFunction,
     FunctionContext,
@@ -25,9 +24,6 @@ from tamias.table.udf import (
     UserDefinedTableFunctionWrapper,
     _NoMetrics,
 )
-
-# Checkpoints hold pickles, which every later Python must read.
-PICKLE_PROTOCOL = 4
 
 
 class Description(NamedTuple):
@@ -76,7 +72,7 @@ def find(name: str, folders: list[str]) -> UserDefinedFunctionWrapper | None:
         raise ValueError("its name must be that of a module, a dot, and the name of a function in that module")
     sys.path += [folder for folder in folders if folder not in sys.path]
     importlib.invalidate_caches()
-    found = getattr(importlib.import_module(module), attribute)
+    found = _pickles.lookup(module, attribute)
     return found if isinstance(found, UserDefinedFunctionWrapper) else None
 
 
@@ -150,10 +146,10 @@ class AggregateInstance(Instance):
         for slot in slots:
             self.accumulators.pop(slot, None)
 
-    def update(self, slots: list[int], signs: list[int], arguments: Any) -> None:
+    def update(self, slots: list[int], signs: list[int], arguments: Any) -> Iterator[int]:
+        """Adds or retracts each row. It yields after each call of the function, so that a job can be cancelled there."""
         if self.func_type == "general":
-            for _ in self.apply(slots, signs, arguments):
-                pass
+            yield from self.apply(slots, signs, arguments)
             return
         # A function of batches is given all rows of each group, which are next to each other.
         arrays = arrays_of(arguments)
@@ -162,6 +158,7 @@ class AggregateInstance(Instance):
             length = len(list(run))
             self.function.accumulate(self.accumulator(slot), *(self.argument(array.slice(start, length)) for array in arrays))
             start += length
+            yield slot
 
     def update_running(self, slots: list[int], signs: list[int], arguments: list[list[Any]]) -> Iterable[Any]:
         """As `update`, and yields the value that each row's slot has just after that row."""
@@ -173,16 +170,16 @@ class AggregateInstance(Instance):
         return _frames.plain_values([self.value(slot) if slot in self.accumulators else None for slot in slots])
 
     def export(self, slots: list[int]) -> list[bytes | None]:
-        return [pickle.dumps(self.accumulators[slot], PICKLE_PROTOCOL) if slot in self.accumulators else None for slot in slots]
+        return [_pickles.dumps(self.accumulators[slot]) if slot in self.accumulators else None for slot in slots]
 
     def merge(self, slots: list[int], pickles: list[bytes | None]) -> None:
         for slot, saved in zip(slots, pickles, strict=True):
             if saved is None:
                 continue
             if slot in self.accumulators:
-                self.function.merge(self.accumulators[slot], [pickle.loads(saved)])
+                self.function.merge(self.accumulators[slot], [_pickles.loads(saved)])
             else:
-                self.accumulators[slot] = pickle.loads(saved)
+                self.accumulators[slot] = _pickles.loads(saved)
 
     def apply(self, slots: list[int], signs: list[int], arguments: list[list[Any]]) -> Iterator[int]:
         """Adds or retracts each row, and then yields its slot."""

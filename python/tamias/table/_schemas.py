@@ -62,7 +62,7 @@ def resolved(schema: Schema, own: Callable[[], RowType]) -> RowType:
     return RowType(fields)
 
 
-def inferred(rows: Sequence[object]) -> RowType:
+def inferred(rows: Sequence[Any]) -> RowType:
     """The type that all of `rows` have. A column that holds only `None` has the type NULL."""
     if not rows:
         raise ValueError("the types of a table without rows cannot be inferred; give its schema")
@@ -70,7 +70,7 @@ def inferred(rows: Sequence[object]) -> RowType:
     # Rows of plain values mostly repeat the classes of an earlier one, and need no second look.
     seen = set()
     for number, row in enumerate(rows, start=1):
-        classes = tuple(map(type, row)) if type(row) in (tuple, list) and isinstance(row, (tuple, list)) else None
+        classes = tuple(map(type, row)) if type(row) in (tuple, list) else None
         if classes in seen:
             continue
         try:

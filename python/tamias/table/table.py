@@ -40,7 +40,7 @@ class Table:
     def __init__(self, query: _engine.Query, environment: TableEnvironment) -> None:
         self._query = query
         self._environment = environment
-        self._view_name: str | None = None
+        self._view_names: dict[tuple[str, str], str] = {}
 
     def execute(self) -> TableResult:
         """Starts a job whose rows the result gives."""
@@ -85,9 +85,10 @@ class Table:
 
     def __str__(self) -> str:
         """The name of a temporary view of it, so that `f"SELECT * FROM {table}"` reads it."""
-        if self._view_name is None:
-            self._view_name = self._environment._create_unnamed_view(self)
-        return self._view_name
+        database = (self._environment.get_current_catalog(), self._environment.get_current_database())
+        if database not in self._view_names:
+            self._view_names[database] = self._environment._create_unnamed_view(self)
+        return self._view_names[database]
 
     def __repr__(self) -> str:
         return f"<Table ({', '.join(map(str, self._query.row_type()))})>"

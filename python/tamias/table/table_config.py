@@ -3,12 +3,21 @@
 from __future__ import annotations
 
 import datetime
+from typing import TYPE_CHECKING, overload
 
-from tamias import _engine
+from tamias import _engine, _refusals
 from tamias.common import Configuration
 from tamias.common.configuration import option_text
 
 __all__ = ["TableConfig"]
+
+_REFUSED = {
+    "get_idle_state_retention": "use get, with the key `table.exec.state.ttl`",
+    "get_max_generated_code_length": "Tamias generates no code",
+    "set_max_generated_code_length": "Tamias generates no code",
+    "get_sql_dialect": "the only dialect is Flink's own",
+    "set_sql_dialect": "the only dialect is Flink's own",
+}
 
 
 class SessionConfiguration(Configuration):
@@ -41,6 +50,10 @@ class TableConfig:
         self._session.set_option(key, option_text(value))
         return self
 
+    @overload
+    def get(self, key: str, default_value: str) -> str: ...
+    @overload
+    def get(self, key: str, default_value: None = None) -> str | None: ...
     def get(self, key: str, default_value: str | None = None) -> str | None:
         """The value that has been set, if one has."""
         return self.to_map().get(key, default_value)
@@ -69,3 +82,8 @@ class TableConfig:
 
     def get_python_executable(self) -> str | None:
         return self.get("python.executable")
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> None:
+            raise _refusals.missing_attribute(self, name, _REFUSED)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 import itertools
 import os
 import sys
@@ -31,7 +30,10 @@ _REFUSED = _refusals.helps(
     data_stream="from_changelog_stream from_data_stream to_append_stream to_changelog_stream to_data_stream to_retract_stream",
 ) | dict.fromkeys(["add_python_archive", "set_python_requirements"], "functions run in this Python, so install what they need in it")
 
-atexit.register(_exit.end_jobs)
+# All sessions share the numbers, so that none takes the name of another's table for one of its own.
+_unnamed_views = itertools.count()
+
+_exit.install()
 
 
 class TableEnvironment:
@@ -47,7 +49,6 @@ class TableEnvironment:
             settings.get_built_in_database_name(),
             None if stream is None else stream._native,
         )
-        self._unnamed_views = itertools.count()
 
     @staticmethod
     def create(environment_settings: EnvironmentSettings | Configuration) -> TableEnvironment:
@@ -96,7 +97,9 @@ class TableEnvironment:
             own = _schemas.inferred(rows)
             names = own.field_names()
             # As in PyFlink, a list of the names that the rows have already renames nothing, whatever its order.
-            columns = _schemas.check_known(own if set(schema or ()) <= set(names) else _schemas.resolved(schema, lambda: own))
+            is_redundant = set(schema or ()) <= set(names)
+            columns = own if is_redundant else _schemas.resolved(schema, lambda: own)
+            _schemas.check_known(columns)
             if columns.field_names() != names:
                 rows = [row if isinstance(row, (tuple, list)) else _schemas.in_order(row, names) for row in rows]
         return Table(self._session.table_of_rows(rows, str(columns), declare), self)
@@ -104,12 +107,14 @@ class TableEnvironment:
     def from_pandas(self, pdf: Any, schema: _schemas.Schema = None, splits_num: int = 1, *, declare: str | None = None) -> Table:
         """A table of a `DataFrame`'s columns, without its index. NaN is NULL. One task reads it, whatever `splits_num` is."""
         if not isinstance(pdf, _frames.library("pandas").DataFrame):
-            raise TypeError(f"from_pandas takes a pandas DataFrame, and not a {type(pdf).__name__}; from_arrow takes those of other libraries")
+            raise TypeError(f"from_pandas takes a pandas DataFrame, and not a {type(pdf)}; from_arrow takes those of other libraries")
         if not _schemas.gives_types(schema):
             return self.from_arrow(_frames.arrow_of_pandas(pdf), schema, declare=declare)
         columns = _schemas.resolved(schema, lambda: RowType(RowField(str(name), DataTypes.NULL()) for name in pdf.columns))
         if len(_schemas.check_known(columns)) != pdf.shape[1]:
             raise ValueError(f"the schema has {len(columns)} columns, but the data has {pdf.shape[1]}")
+        if set(columns.field_names()) == set(pdf.columns):
+            pdf = pdf[columns.field_names()]
         values = [_frames.engine_column(pdf.iloc[:, position]) for position in range(len(columns))]
         return Table(self._session.table_of_columns(values, str(columns), declare), self)
 
@@ -120,7 +125,11 @@ class TableEnvironment:
         """
         if not hasattr(data, "__arrow_c_stream__"):
             raise TypeError(f"from_arrow takes an object with __arrow_c_stream__, and not a {type(data).__name__}")
-        return Table(self._session.table_of_stream(data, lambda own: str(_schemas.resolved(schema, lambda: own)), declare), self)
+
+        def schema_for(own: RowType) -> str:
+            return str(_schemas.check_known(_schemas.resolved(schema, lambda: own)))
+
+        return Table(self._session.table_of_stream(data, schema_for, _schemas.declared(schema) is not None, declare), self)
 
     def from_iterator(
         self,
@@ -250,8 +259,8 @@ class TableEnvironment:
         return True
 
     def _create_unnamed_view(self, table: Table) -> str:
-        name = f"UnnamedTable${next(self._unnamed_views)}"
-        self.create_temporary_view(quoted(name), table)
+        name = f"UnnamedTable${next(_unnamed_views)}"
+        self.create_temporary_view(name, table)
         return name
 
     if not TYPE_CHECKING:

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator
 from typing import ClassVar, TypeVar
 
 from tamias import _engine, _refusals
+from tamias.common.types import Row as Row
+from tamias.common.types import RowKind as RowKind
 
 MAX_LENGTH = 2**31 - 1
 
@@ -27,6 +29,10 @@ class DataType:
 
     def nullable(self: SameType) -> SameType:
         return self._with_nullable(True)
+
+    def bridged_to(self: SameType, conversion_cls: str) -> SameType:
+        """A Java class means nothing here."""
+        return self
 
     def _with_nullable(self: SameType, nullable: bool) -> SameType:
         changed = copy.copy(self)
@@ -219,6 +225,10 @@ class RowType(DataType):
 
     def field_names(self) -> list[str]:
         return [field.name for field in self.fields]
+
+    @property
+    def names(self) -> list[str]:
+        return self.field_names()
 
     def field_types(self) -> list[DataType]:
         return [field.data_type for field in self.fields]

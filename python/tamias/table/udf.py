@@ -134,7 +134,7 @@ class UserDefinedFunctionWrapper:
     _result_type: str
 
     def __init__(self, func: Any, input_types: Types | None, func_type: str, deterministic: bool | None, name: str | None) -> None:
-        if isinstance(func, type) or not (isinstance(func, self._base) or callable(func)):
+        if (isinstance(func, type) and issubclass(func, UserDefinedFunction)) or not (isinstance(func, self._base) or callable(func)):
             raise TypeError(f"a function must be a callable or an instance of {self._base.__name__}, and not {func!r}")
         if getattr(getattr(func, "__code__", None), "co_flags", 0) & _IS_ASYNCHRONOUS:
             raise _refusals.refusal("an asynchronous function", "declare it without `async`")

@@ -83,7 +83,10 @@ impl<'a> OptionReader<'a> {
         match self.options.iter().find(|(key, _)| !asked.contains(*key)) {
             None => Ok(()),
             Some((key, _)) => Err(Error::invalid_option(format!("{owner} has no option `{key}`"))
-                .help(format!("its options here are{}", in_lines(asked.iter())))
+                .help(match asked.iter().all(|key| key == "connector") {
+                    true => "it takes no options".to_owned(),
+                    false => format!("its options here are{}", in_lines(asked.iter())),
+                })
                 .suggest(key, asked.iter())),
         }
     }

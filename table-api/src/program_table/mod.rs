@@ -74,10 +74,10 @@ pub(crate) struct ProgramTables {
 pub(crate) struct ProgramTable {
     fields: Arc<[Field]>,
     mode: ChangelogMode,
-    rows: ProgramRows,
+    rows: Rows,
 }
 
-enum ProgramRows {
+enum Rows {
     Batches(Vec<ChangeBatch>),
     /// The receiving end of the channel, until the job that reads the table takes it.
     Channel(Mutex<Option<Receiver<ChangeBatch>>>),
@@ -144,7 +144,7 @@ impl ProgramTable {
     ) -> Result<Self> {
         let fields = fields_of(schema)?;
         let batches = batches.into_iter().map(|batch| conform(&batch, &fields).map(ChangeBatch::inserts));
-        let rows = ProgramRows::Batches(batches.collect::<Result<_>>()?);
+        let rows = Rows::Batches(batches.collect::<Result<_>>()?);
         Ok(Self { fields: fields.into(), mode: ChangelogMode::INSERT_ONLY, rows })
     }
 
@@ -153,7 +153,7 @@ impl ProgramTable {
         Self {
             fields: fields.into(),
             mode: ChangelogMode::INSERT_ONLY,
-            rows: ProgramRows::LentBatches(Arc::downgrade(batches)),
+            rows: Rows::LentBatches(Arc::downgrade(batches)),
         }
     }
 
@@ -161,7 +161,7 @@ impl ProgramTable {
         Self {
             fields: fields.into(),
             mode: source.changelog_mode(),
-            rows: ProgramRows::LentSource(Arc::downgrade(source)),
+            rows: Rows::LentSource(Arc::downgrade(source)),
         }
     }
 
@@ -169,14 +169,14 @@ impl ProgramTable {
         let fields: Arc<[Field]> = fields_of(schema)?.into();
         let (channel, receiver) = bounded(CAPACITY);
         Ok((
-            Self { fields: fields.clone(), mode, rows: ProgramRows::Channel(Mutex::new(Some(receiver))) },
+            Self { fields: fields.clone(), mode, rows: Rows::Channel(Mutex::new(Some(receiver))) },
             TableSender { channel, fields },
         ))
     }
 
     pub(crate) fn of_saved_state(table: SavedTable) -> Result<Self> {
         let fields = fields_of(&table.schema)?.into();
-        Ok(Self { fields, mode: ChangelogMode::INSERT_ONLY, rows: ProgramRows::Saved(table) })
+        Ok(Self { fields, mode: ChangelogMode::INSERT_ONLY, rows: Rows::Saved(table) })
     }
 
     pub(crate) fn fields(&self) -> &[Field] {
@@ -186,7 +186,7 @@ impl ProgramTable {
 
 impl TableSource for ProgramTable {
     fn is_bounded(&self) -> bool {
-        !matches!(self.rows, ProgramRows::Channel(_) | ProgramRows::LentSource(_))
+        !matches!(self.rows, Rows::Channel(_) | Rows::LentSource(_))
     }
 
     fn changelog_mode(&self) -> ChangelogMode {
@@ -198,23 +198,21 @@ impl TableSource for ProgramTable {
     }
 
     fn can_resume(&self) -> bool {
-        matches!(self.rows, ProgramRows::Batches(_) | ProgramRows::LentBatches(_))
+        matches!(self.rows, Rows::Batches(_) | Rows::LentBatches(_))
     }
 
     fn open(&self, scan: &ScanRequest, job: &JobContext) -> Result<Vec<Box<dyn SourceReader>>> {
         Ok(vec![match &self.rows {
-            ProgramRows::Batches(batches) => Box::new(BatchReader::open(batches, scan)?),
-            ProgramRows::Channel(channel) => {
-                Box::new(ChannelReader(channel.lock().take().ok_or_else(|| {
-                    Error::invalid_query("a table that is fed by a channel can be read only once")
-                        .help("put its INSERTs into one statement set")
-                })?))
-            }
-            ProgramRows::LentBatches(batches) => {
+            Rows::Batches(batches) => Box::new(BatchReader::open(batches, scan)?),
+            Rows::Channel(channel) => Box::new(ChannelReader(channel.lock().take().ok_or_else(|| {
+                Error::invalid_query("a table that is fed by a channel can be read only once")
+                    .help("put its INSERTs into one statement set")
+            })?)),
+            Rows::LentBatches(batches) => {
                 Box::new(BatchReader::open(&batches.upgrade().ok_or_else(freed)?, scan)?)
             }
-            ProgramRows::LentSource(source) => return source.upgrade().ok_or_else(freed)?.open(scan, job),
-            ProgramRows::Saved(table) => Box::new(SavedReader::start(table.clone(), self.fields.clone())?),
+            Rows::LentSource(source) => return source.upgrade().ok_or_else(freed)?.open(scan, job),
+            Rows::Saved(table) => Box::new(SavedReader::start(table.clone(), self.fields.clone())?),
         }])
     }
 }

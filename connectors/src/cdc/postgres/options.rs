@@ -206,7 +206,7 @@ impl PostgresOptions {
     pub(super) fn warn_of_plugin(&self, table: &str) {
         if self.plugin != "pgoutput" && self.startup != Startup::Snapshot {
             warn(format!(
-                "table `{table}` is read through pgoutput, in place of {}; '{}' = 'pgoutput' says so",
+                "table `{table}` is read through pgoutput, in place of {}; set '{}' = 'pgoutput' to be rid of this warning",
                 self.plugin, PLUGIN.key
             ));
         }

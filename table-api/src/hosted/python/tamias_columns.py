@@ -254,7 +254,8 @@ def from_pandas(result: Any, wire: WireType, rows: int) -> pa.Array:
     import pandas
 
     if not hasattr(result, "__len__") or len(result) != rows:
-        raise Refusal("result", f"must give a Series with a value for each of its {rows} rows")
+        # This must not pass for bad data, for which Tamias would try ever smaller batches until the numbers agree.
+        raise Refusal("invalid", f"a pandas function must give a Series with a value for each of its {rows} rows")
     if isinstance(result, pandas.DataFrame):
         fields = [from_pandas(result.iloc[:, index], child, rows) for index, child in enumerate(children(wire)[: result.shape[1]])]
         if wire["kind"] != "ROW" or result.shape[1] != len(wire["fields"]):

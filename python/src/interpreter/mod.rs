@@ -1,6 +1,8 @@
 //! How Python's threads wait for the engine, and how the engine's threads call Python.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+mod thread_state;
+
+use std::sync::atomic::{AtomicBool, AtomicIsize, Ordering};
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
@@ -10,6 +12,7 @@ use tamias_table_api::connector::CancelToken;
 use tamias_table_api::internal::{CancelTokenExt, ErrorExt};
 use tamias_table_api::{Error, ErrorKind, Result};
 
+pub(crate) use self::thread_state::KeptThreadState;
 use crate::error::OrRaise;
 
 /// How often a thread that waits looks for Ctrl-C.
@@ -23,7 +26,7 @@ const WORKER_NAME: &str = "tamias-python";
 
 static IS_ENDING: AtomicBool = AtomicBool::new(false);
 /// How many threads are within [`with_python`].
-static VISITORS: AtomicUsize = AtomicUsize::new(0);
+static VISITORS: AtomicIsize = AtomicIsize::new(0);
 
 /// Calls Python from any thread. It fails once the interpreter is ending, which would kill that thread in the middle of its work.
 pub(crate) fn with_python<T>(work: impl FnOnce(Python<'_>) -> T) -> Result<T> {
@@ -37,7 +40,7 @@ pub(crate) fn with_python<T>(work: impl FnOnce(Python<'_>) -> T) -> Result<T> {
 
     VISITORS.fetch_add(1, Ordering::SeqCst);
     let _visit = Visit;
-    let outcome = if IS_ENDING.load(Ordering::SeqCst) { None } else { Python::try_attach(work) };
+    let outcome = if IS_ENDING.load(Ordering::SeqCst) { None } else { thread_state::attach(work) };
     outcome.ok_or_else(|| Error::new(ErrorKind::Cancelled, "Python is ending"))
 }
 
@@ -51,7 +54,13 @@ pub(crate) fn leave_interpreter(py: Python<'_>, seconds: u64) -> bool {
             std::thread::sleep(Duration::from_millis(5));
         }
     });
-    VISITORS.load(Ordering::SeqCst) == 0
+    VISITORS.load(Ordering::SeqCst) <= 0
+}
+
+/// Is called in a child of `fork`, which has none of the threads that were in Python.
+#[pyfunction]
+pub(crate) fn forget_other_threads() {
+    VISITORS.store(0, Ordering::SeqCst);
 }
 
 /// Calls `poll` without the GIL until it is ready. It is given how long it may block. An error is that of a signal's handler, such as
@@ -113,6 +122,8 @@ impl Worker {
                 Poll::Ready(Err(Error::internal("a statement has panicked")))
             }
         });
+        // A signal may have come with the outcome, and Python would then raise before its caller has that.
+        let waited = waited.and_then(|outcome| py.check_signals().map(|()| outcome));
         if waited.is_err() {
             py.detach(|| {
                 token.cancel();

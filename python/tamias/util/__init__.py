@@ -1,0 +1,1 @@
+"""Where PyFlink has its exceptions."""
