@@ -6,10 +6,9 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use arrow::row::{RowConverter, SortField};
+use tamias_table_api::internal::record_batch;
 use tamias_table_api::types::{Field, arrow_schema};
 use tamias_table_api::{ChangeBatch, Result, RowKind};
-
-use crate::columns::batch_of;
 
 /// Where the new row of an update goes.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -79,7 +78,7 @@ impl CurrentRows {
         (0..self.len()).step_by(size).map(move |start| {
             let columns =
                 self.converter.convert_rows(rows.by_ref().take(size).map(|bytes| parser.parse(bytes)))?;
-            batch_of(self.schema.clone(), columns, size.min(self.len() - start))
+            record_batch(self.schema.clone(), columns, size.min(self.len() - start))
         })
     }
 

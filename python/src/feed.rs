@@ -11,12 +11,12 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 use tamias_table_api::connector::{JobContext, ScanRequest, SourceEvent, SourceReader, SplitId, TableSource};
-use tamias_table_api::internal::ErrorExt;
+use tamias_table_api::internal::{ErrorExt, record_batch};
 use tamias_table_api::time::TimeZone;
 use tamias_table_api::types::{Field, arrow_schema};
 use tamias_table_api::{ChangeBatch, ChangelogMode, Error, ErrorKind, Result, RowKind};
 
-use crate::columns::{batch_of, import};
+use crate::columns::import;
 use crate::error::{OrRaise, raised_by};
 use crate::interpreter::with_python;
 use crate::result::KINDS;
@@ -38,7 +38,7 @@ pub(crate) fn changes_of_rows(
         builder.push(row).map_err(|fault| refusal(py, &format!("in row {number}"), fault))?;
         kinds.push(kind_of(row));
     }
-    ChangeBatch::new(batch_of(arrow_schema(columns), builder.finish()?, rows.len())?, kinds)
+    ChangeBatch::new(record_batch(arrow_schema(columns), builder.finish()?, rows.len())?, kinds)
 }
 
 /// All that is left of another library's `stream`.

@@ -71,6 +71,13 @@ class CheckpointConfig:
         self._native.set_option(f"execution.checkpointing.{name}", value)
         return self
 
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> None:
+            is_pyflinks = name.startswith(("get_", "set_", "is_", "disable_"))
+            help = "use the table environment's get_config(), with the option under `execution.checkpointing`"
+            raise _refusals.missing_attribute(self, name, {name: help} if is_pyflinks else {})
+
 
 class StreamExecutionEnvironment:
     """Options that lie beneath those of its table environments, and the job that their statement sets attach to."""

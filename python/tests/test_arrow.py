@@ -1,7 +1,9 @@
 """Tables of pyarrow, pandas, Polars and DuckDB, in and out."""
 
 import collections
+import contextvars
 import random
+import threading
 import time
 from datetime import datetime
 from decimal import Decimal
@@ -185,3 +187,27 @@ def test_a_key_and_a_column_without_a_type_are_checked(tables):
         tables.from_pandas(pd.DataFrame({"a": [None]}))
     with pytest.raises(tamias.SqlError, match="only computed columns"):
         tables.from_arrow(pa.table({"a": [1]}), declare="b INT")
+
+
+def test_a_nested_column_is_judged_only_by_its_own_values(tables):
+    fixed = pa.array([None, [1, 2]], pa.list_(pa.int64(), 2))
+    sliced = pa.array([[None, 2**40], None, [1, 2]]).slice(1)
+    for lists in (fixed, sliced):
+        assert values(tables.from_arrow(pa.table({"a": lists}), "a ARRAY<INT NOT NULL>")) == [(None,), ([1, 2],)]
+    rows = pa.StructArray.from_arrays([pa.array([0, 0]), pa.array([2**40, -0.0])], ["more", "x"], mask=pa.array([True, False]))
+    assert values(tables.from_arrow(pa.table({"a": rows}), "a ROW<x INT NOT NULL>")) == [(None,), (Row(0),)]
+    with pytest.raises(tamias.DataError, match="has `x` in another place"):
+        tables.from_arrow(pa.table({"a": rows}), "a ROW<x INT, y INT>")
+
+
+def test_a_function_may_keep_arrow_data_in_its_threads_state(tables):
+    local = threading.local()
+    variable = contextvars.ContextVar("kept")
+
+    def keep(n):
+        local.kept = pa.array(pd.Series(range(3)).to_numpy())
+        variable.set(pa.array(pd.Series(range(3)).to_numpy()))
+        return n
+
+    tables.create_temporary_function("keep", udf(keep, result_type="INT"))
+    assert values(tables.sql_query(f"SELECT keep(n) FROM {tables.from_elements([(1,)], ['n'])}")) == [(1,)]

@@ -10,6 +10,7 @@ pub use tamias_runtime::internal::options::with_variables;
 pub use tamias_runtime::internal::text::{ColumnText, TextStyle};
 pub use tamias_runtime::internal::warnings::muted;
 pub use tamias_runtime::internal::{CancelTokenExt, ErrorExt, ErrorReport, TimeZoneExt};
+pub use tamias_runtime::record_batch;
 
 pub use crate::check::ScriptCheckExt;
 pub use crate::config::TableConfigExt;

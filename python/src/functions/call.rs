@@ -16,7 +16,7 @@ use tamias_table_api::{Error, ErrorKind, Result};
 use super::JobParameters;
 use crate::columns::{Layout, column_of, export};
 use crate::error::{OrRaise, raised_by};
-use crate::interpreter::{KeptThreadState, with_python};
+use crate::interpreter::{ThreadState, with_python};
 use crate::stream::ArrowStream;
 use crate::values::{ColumnBuilder, Converter, Fault};
 
@@ -36,7 +36,8 @@ pub(super) struct Call {
 /// A `tamias.table._running.Instance`. It is closed when this is dropped.
 pub(super) struct Instance {
     pub(super) object: Py<PyAny>,
-    thread_state: Option<KeptThreadState>,
+    /// It keeps the function's `threading.local`s from batch to batch.
+    _thread_state: Option<Arc<ThreadState>>,
 }
 
 impl Call {
@@ -135,7 +136,7 @@ impl RowsCall for Call {
                     .with_kind(ErrorKind::Io)
                     .context("while a task's copy of it was made and opened")
             })?;
-            Ok(Instance { object: opened.unbind(), thread_state: Some(KeptThreadState::new(py)) })
+            Ok(Instance { object: opened.unbind(), _thread_state: ThreadState::own() })
         })?
     }
 
@@ -151,12 +152,7 @@ impl RowsCall for Call {
 
 impl Drop for Instance {
     fn drop(&mut self) {
-        let _ = with_python(|py| {
-            // It logs a failure of its own.
-            drop(self.object.call_method0(py, "close"));
-            if let Some(state) = self.thread_state.take() {
-                state.release(py);
-            }
-        });
+        // It logs a failure of its own.
+        let _ = with_python(|py| self.object.call_method0(py, "close").map(drop));
     }
 }

@@ -12,7 +12,7 @@ use tamias_table_api::connector::CancelToken;
 use tamias_table_api::internal::{CancelTokenExt, ErrorExt};
 use tamias_table_api::{Error, ErrorKind, Result};
 
-pub(crate) use self::thread_state::KeptThreadState;
+pub(crate) use self::thread_state::{ThreadState, note_interpreter};
 use crate::error::OrRaise;
 
 /// How often a thread that waits looks for Ctrl-C.
@@ -25,11 +25,17 @@ const WORKER_STACK: usize = 160 << 20;
 const WORKER_NAME: &str = "tamias-python";
 
 static IS_ENDING: AtomicBool = AtomicBool::new(false);
-/// How many threads are within [`with_python`].
+/// How many threads are within [`unless_ending`].
 static VISITORS: AtomicIsize = AtomicIsize::new(0);
 
 /// Calls Python from any thread. It fails once the interpreter is ending, which would kill that thread in the middle of its work.
 pub(crate) fn with_python<T>(work: impl FnOnce(Python<'_>) -> T) -> Result<T> {
+    let outcome = unless_ending(|| thread_state::attach(work)).flatten();
+    outcome.ok_or_else(|| Error::new(ErrorKind::Cancelled, "Python is ending"))
+}
+
+/// Does `work` unless the interpreter is ending, which it then does not before `work` has.
+fn unless_ending<T>(work: impl FnOnce() -> T) -> Option<T> {
     struct Visit;
 
     impl Drop for Visit {
@@ -40,8 +46,7 @@ pub(crate) fn with_python<T>(work: impl FnOnce(Python<'_>) -> T) -> Result<T> {
 
     VISITORS.fetch_add(1, Ordering::SeqCst);
     let _visit = Visit;
-    let outcome = if IS_ENDING.load(Ordering::SeqCst) { None } else { thread_state::attach(work) };
-    outcome.ok_or_else(|| Error::new(ErrorKind::Cancelled, "Python is ending"))
+    (!IS_ENDING.load(Ordering::SeqCst)).then(work)
 }
 
 /// Keeps the engine's threads from calling Python any more, and returns whether all have left it within `seconds`.

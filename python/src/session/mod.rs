@@ -9,7 +9,7 @@ use arrow::ffi_stream::RecordBatchStreamReader;
 use arrow_pyarrow::FromPyArrow;
 use pyo3::prelude::*;
 use tamias_table_api::internal::{
-    Embedding, ProgramData, StreamExecutionEnvironmentExt, TableEnvironmentExt,
+    Embedding, ProgramData, StreamExecutionEnvironmentExt, TableEnvironmentExt, record_batch,
 };
 use tamias_table_api::time::TimeZone;
 use tamias_table_api::types::{Field, arrow_schema};
@@ -19,7 +19,7 @@ use tamias_table_api::{
 };
 
 pub(crate) use self::table::{Query, Statements};
-use crate::columns::{batch_of, column_of, columns_of_schema};
+use crate::columns::{column_of, columns_of_schema};
 use crate::error::OrRaise;
 use crate::feed::{Feed, changes_of_rows, changes_of_stream, check_inserts, in_parts, refusal};
 use crate::functions;
@@ -201,7 +201,7 @@ impl Session {
         };
         let arrays = values.iter().zip(&columns).map(array).collect::<Result<Vec<_>>>().or_raise(py)?;
         let rows = arrays.first().map_or(0, |array| array.len());
-        let batch = batch_of(arrow_schema(&columns), arrays, rows).or_raise(py)?;
+        let batch = record_batch(arrow_schema(&columns), arrays, rows).or_raise(py)?;
         self.table_of_changes(py, columns, declare, &[batch.into()])
     }
 

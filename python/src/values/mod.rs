@@ -4,4 +4,4 @@ mod from_python;
 mod to_python;
 
 pub(crate) use from_python::{ColumnBuilder, Fault, RowsBuilder};
-pub(crate) use to_python::Converter;
+pub(crate) use to_python::{Converter, used_values};

@@ -158,7 +158,7 @@ impl<'py> Converter<'py> {
 }
 
 /// The elements that `lists` refers to, which for a slice are not all that it has.
-fn used_values(lists: &ListArray) -> ArrayRef {
+pub(crate) fn used_values(lists: &ListArray) -> ArrayRef {
     let offsets = lists.value_offsets();
     let start = offsets[0] as usize;
     lists.values().slice(start, offsets[lists.len()] as usize - start)

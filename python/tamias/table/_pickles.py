@@ -46,4 +46,6 @@ def loads(saved: bytes) -> Any:
 
 
 def is_being_imported(module: str) -> bool:
-    return getattr(getattr(sys.modules.get(module), "__spec__", None), "_initializing", False)
+    """An import also waits for the outermost package of its module."""
+    specs = (getattr(sys.modules.get(name), "__spec__", None) for name in (module, module.partition(".")[0]))
+    return any(getattr(spec, "_initializing", False) for spec in specs)

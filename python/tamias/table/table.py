@@ -86,7 +86,7 @@ class Table:
     def __str__(self) -> str:
         """The name of a temporary view of it, so that `f"SELECT * FROM {table}"` reads it."""
         database = (self._environment.get_current_catalog(), self._environment.get_current_database())
-        if database not in self._view_names:
+        if database not in self._view_names or self._view_names[database] not in self._environment.list_views():
             self._view_names[database] = self._environment._create_unnamed_view(self)
         return self._view_names[database]
 

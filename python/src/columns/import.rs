@@ -1,87 +1,24 @@
-//! Arrow columns, between the engine's layouts and those of other libraries. Where the two are the same, no value is copied.
+//! Another library's columns, as those of SQL's types. A conversion that would change what a value means is refused.
 
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayData, ArrayRef, AsArray, ListArray, RecordBatch, RecordBatchOptions, StructArray, make_array,
-    new_null_array,
+    Array, ArrayData, ArrayRef, AsArray, BooleanArray, ListArray, RecordBatch, StructArray, UInt32Array,
+    make_array, new_null_array,
 };
-use arrow::buffer::NullBuffer;
-use arrow::datatypes::{
-    DataType, Field as ArrowField, Fields, Int64Type, IntervalUnit, Schema, SchemaRef, TimeUnit,
-};
+use arrow::buffer::{NullBuffer, OffsetBuffer};
+use arrow::compute::{nullif, take};
+use arrow::datatypes::{DataType, Field as ArrowField, Fields, Float64Type, Int64Type, Schema, TimeUnit};
 use arrow_pyarrow::FromPyArrow;
 use itertools::Itertools;
 use pyo3::prelude::*;
-use tamias_table_api::internal::TimeZoneExt;
+use tamias_table_api::internal::record_batch;
 use tamias_table_api::time::{TimeZone, units_per_second};
 use tamias_table_api::types::{Field, LogicalType, TypeKind, arrow_schema, relayout};
 use tamias_table_api::{Error, Result};
 
 use crate::types::entry_type;
-use crate::values::{ColumnBuilder, Fault};
-
-/// How columns are given to another library.
-#[derive(Clone, Copy)]
-pub(crate) struct Layout {
-    /// The zone of instants.
-    pub(crate) zone: TimeZone,
-    /// Whether strings stay views. Otherwise they are copied into the older layout, which more of pyarrow's functions take.
-    pub(crate) keeps_views: bool,
-}
-
-impl Layout {
-    pub(crate) fn schema(self, columns: &[Field]) -> SchemaRef {
-        Arc::new(Schema::new(self.fields(columns)))
-    }
-
-    fn fields(self, fields: &[Field]) -> Fields {
-        fields
-            .iter()
-            .map(|field| ArrowField::new(&field.name, self.data_type(&field.ty.kind), true))
-            .collect()
-    }
-
-    fn data_type(self, kind: &TypeKind) -> DataType {
-        let map = |key: &TypeKind, value: &TypeKind| {
-            let pair = [
-                ArrowField::new("key", self.data_type(key), false),
-                ArrowField::new("value", self.data_type(value), true),
-            ];
-            DataType::Map(Arc::new(ArrowField::new_struct("entries", pair.to_vec(), false)), false)
-        };
-        match (kind, kind.to_arrow()) {
-            (TypeKind::Array(element), _) => DataType::new_list(self.data_type(&element.kind), true),
-            (TypeKind::Map(key, value), _) => map(&key.kind, &value.kind),
-            (TypeKind::Multiset(element), _) => map(&element.kind, &TypeKind::Int),
-            (TypeKind::Row(fields), _) => DataType::Struct(self.fields(fields)),
-            (_, DataType::Timestamp(unit, Some(_))) => DataType::Timestamp(unit, Some(zone_name(self.zone))),
-            // It is the only kind of interval that pyarrow has.
-            (_, DataType::Interval(_)) => DataType::Interval(IntervalUnit::MonthDayNano),
-            (_, DataType::Utf8View) if !self.keeps_views => DataType::Utf8,
-            (_, DataType::BinaryView) if !self.keeps_views => DataType::Binary,
-            (_, same) => same,
-        }
-    }
-}
-
-/// `rows` rows of the engine's `columns`, in the layouts of a [`Layout::schema`].
-pub(crate) fn export(columns: &[ArrayRef], rows: usize, schema: &SchemaRef) -> Result<RecordBatch> {
-    let column = |(column, field): (&ArrayRef, &Arc<ArrowField>)| {
-        relayout(column, field.data_type()).map_err(|error| {
-            Error::bad_data(format!("Arrow cannot hold the column `{}`: {}", field.name(), error.message()))
-        })
-    };
-    batch_of(schema.clone(), columns.iter().zip(schema.fields()).map(column).try_collect()?, rows)
-}
-
-pub(crate) fn batch_of(schema: SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
-    Ok(RecordBatch::try_new_with_options(
-        schema,
-        columns,
-        &RecordBatchOptions::new().with_row_count(Some(rows)),
-    )?)
-}
+use crate::values::{ColumnBuilder, Fault, used_values};
 
 /// The SQL columns of another library's table.
 pub(crate) fn columns_of_schema(schema: &Schema) -> Result<Vec<Field>> {
@@ -98,19 +35,21 @@ pub(crate) fn columns_of_schema(schema: &Schema) -> Result<Vec<Field>> {
     schema.fields().iter().map(column).collect()
 }
 
-/// Another library's `batch` as the engine holds `columns`. They go by position, unless `by_name` is set and they have the same names.
+/// Another library's `batch` as the engine holds `columns`. Unless `by_name` is set, they go by position whatever their names.
 pub(crate) fn import(
     batch: &RecordBatch,
     columns: &[Field],
     by_name: bool,
     zone: TimeZone,
 ) -> Result<RecordBatch> {
-    let named = by_name
-        .then(|| in_order_of(columns, batch.num_columns(), |name| batch.column_by_name(name)))
-        .flatten();
-    let imported = fit_each(named.as_deref().unwrap_or(batch.columns()), columns, None, zone)
-        .map_err(Error::bad_data)?;
-    batch_of(arrow_schema(columns), imported, batch.num_rows())
+    let names = batch.schema_ref().fields();
+    let named = if by_name {
+        in_order_of(columns, names, batch.columns()).map_err(Error::bad_data)?
+    } else {
+        batch.columns().to_vec()
+    };
+    let imported = fit_each(&named, columns, None, zone).map_err(Error::bad_data)?;
+    record_batch(arrow_schema(columns), imported, batch.num_rows())
 }
 
 /// The column for an Arrow array, or for any iterable of Python's values. `zone` is that of timestamps that have none.
@@ -130,17 +69,34 @@ pub(crate) fn column_of(
     column.finish().map_err(|error| Fault::Misfit(error.message().to_owned()))
 }
 
-/// The array of each field's name, if those are all of the `count` that there are.
-fn in_order_of<'a>(
-    fields: &[Field],
-    count: usize,
-    named: impl Fn(&str) -> Option<&'a ArrayRef>,
-) -> Option<Vec<ArrayRef>> {
-    fields
+/// The `arrays` for `fields`: by name if their `own` names have all of those, and otherwise by position.
+fn in_order_of(fields: &[Field], own: &Fields, arrays: &[ArrayRef]) -> Result<Vec<ArrayRef>, String> {
+    let positions =
+        fields.iter().map(|field| own.find(&field.name).map(|(position, _)| position)).collect_vec();
+    if positions.iter().all(Option::is_some) {
+        return Ok(positions.into_iter().flatten().map(|position| arrays[position].clone()).collect());
+    }
+    match positions
         .iter()
-        .map(|field| named(&field.name).cloned())
-        .collect::<Option<Vec<_>>>()
-        .filter(|arrays| arrays.len() == count)
+        .enumerate()
+        .find(|(wanted, position)| position.is_some_and(|position| position != *wanted))
+    {
+        Some((wanted, _)) => Err(format!(
+            "the data has `{}` in another place, and lacks others of its type's names",
+            fields[wanted].name
+        )),
+        None => Ok(arrays.to_vec()),
+    }
+}
+
+/// A slice has the elements of other lists too, and a NULL may have some. Neither are values of the column.
+fn without_unused_elements(lists: &ListArray) -> Result<ListArray> {
+    if lists.offsets().has_non_empty_nulls(lists.nulls()) {
+        let all = UInt32Array::from_iter_values((0..).take(lists.len()));
+        return Ok(take(lists, &all, None)?.as_list().clone());
+    }
+    let (field, offsets, _, nulls) = lists.clone().into_parts();
+    Ok(ListArray::try_new(field, OffsetBuffer::from_lengths(offsets.lengths()), used_values(lists), nulls)?)
 }
 
 /// `absent` are the rows that are NULL as a whole, whose fields may be anything.
@@ -154,11 +110,15 @@ fn fit_each(
         return Err(format!("the data has {} columns, and its type {}", arrays.len(), fields.len()));
     }
     let column = |(array, field): (&ArrayRef, &Field)| {
-        let nulls = NullBuffer::union(absent, array.logical_nulls().as_ref());
-        let has_only_absent =
-            nulls.map_or(0, |nulls| nulls.null_count()) == absent.map_or(0, NullBuffer::null_count);
+        let array = match absent {
+            Some(absent) => {
+                nullif(array, &BooleanArray::from(!absent.inner())).map_err(|error| error.to_string())?
+            }
+            None => array.clone(),
+        };
+        let has_only_absent = array.logical_null_count() == absent.map_or(0, NullBuffer::null_count);
         let ty = field.ty.with_nullable(field.ty.nullable || has_only_absent);
-        fit(array, &ty, zone).map_err(|text| format!("in `{}`, {text}", field.name))
+        fit(&array, &ty, zone).map_err(|text| format!("in `{}`, {text}", field.name))
     };
     arrays.iter().zip(fields).map(column).collect()
 }
@@ -170,6 +130,7 @@ fn fit(array: &ArrayRef, ty: &LogicalType, zone: TimeZone) -> Result<ArrayRef, S
     let convert =
         |array: &ArrayRef, target: &DataType| relayout(array, target).map_err(|error| unfit(error.message()));
     let lists = |lists: &ListArray, element: &LogicalType| {
+        let lists = without_unused_elements(lists).map_err(|error| unfit(error.message()))?;
         let elements = fit(lists.values(), element, zone)?;
         let field = Arc::new(ArrowField::new_list_field(elements.data_type().clone(), true));
         let lists = ListArray::try_new(field, lists.offsets().clone(), elements, lists.nulls().cloned());
@@ -193,19 +154,19 @@ fn fit(array: &ArrayRef, ty: &LogicalType, zone: TimeZone) -> Result<ArrayRef, S
         }
         (DataType::Struct(_), TypeKind::Row(fields)) => {
             let rows = array.as_struct();
-            let named = in_order_of(fields, rows.num_columns(), |name| rows.column_by_name(name));
-            let columns = fit_each(named.as_deref().unwrap_or(rows.columns()), fields, rows.nulls(), zone)?;
+            let columns =
+                fit_each(&in_order_of(fields, rows.fields(), rows.columns())?, fields, rows.nulls(), zone)?;
             let names = fields.iter().map(Field::to_arrow).collect();
             let rows = StructArray::try_new_with_length(names, columns, rows.nulls().cloned(), rows.len());
             Ok(Arc::new(rows.map_err(|error| unfit(&error.to_string()))?))
         }
         // pandas makes floats of integers among which one is missing.
         (floats, wanted) if floats.is_floating() && wanted.is_integer() => {
-            let integers = convert(array, &target)?;
-            if *convert(&integers, floats)? != **array {
+            let doubles = convert(array, &DataType::Float64)?;
+            if doubles.as_primitive::<Float64Type>().iter().flatten().any(|number| number.fract() != 0.0) {
                 return Err(format!("a number with a fraction is no {ty}"));
             }
-            Ok(integers)
+            convert(array, &target)
         }
         (DataType::Timestamp(unit, own_zone), TypeKind::Timestamp(_) | TypeKind::TimestampLtz(_)) => {
             let DataType::Timestamp(wanted_unit, wanted_zone) = &target else { return Err(misfit()) };
@@ -255,21 +216,5 @@ fn means_the_same(given: &TypeKind, wanted: &TypeKind) -> bool {
                 || (given.is_string() && wanted.is_string())
                 || (given.is_binary() && wanted.is_binary())
         }
-    }
-}
-
-/// A zone as Arrow names it.
-fn zone_name(zone: TimeZone) -> Arc<str> {
-    let minutes = zone.offset_at(0) / 60_000;
-    match zone.region() {
-        Some(region) => region.into(),
-        None if minutes == 0 => "UTC".into(),
-        None => format!(
-            "{}{:02}:{:02}",
-            if minutes < 0 { '-' } else { '+' },
-            minutes.abs() / 60,
-            minutes.abs() % 60
-        )
-        .into(),
     }
 }
