@@ -1,5 +1,6 @@
 //! The process's allocator.
 
+use std::sync::Once;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 #[global_allocator]
@@ -7,9 +8,14 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 static KEEPS_SMALL_PAGES: AtomicBool = AtomicBool::new(false);
 
-/// Has jobs return free memory to the system when they come near their limit.
-pub fn let_jobs_trim() {
-    tamias_table_api::internal::set_allocator_trim(trim);
+/// Sets the allocator up for jobs. A second call does nothing.
+pub fn prepare_allocator() {
+    static PREPARED: Once = Once::new();
+    PREPARED.call_once(|| {
+        #[cfg(target_os = "linux")]
+        start_with_small_pages();
+        tamias_table_api::internal::set_allocator_trim(trim);
+    });
 }
 
 /// Returns all free memory to the system now, rather than within a second. That takes 50 to 90 MiB off the peak of a job
@@ -25,7 +31,7 @@ fn trim() {
 /// Each is cleared whole, however little of it is used, which is up to a fifth of the time of a small job. And a virtual machine that
 /// hands its free huge pages back to its host waits milliseconds for each.
 #[cfg(target_os = "linux")]
-pub(crate) fn start_with_small_pages() {
+fn start_with_small_pages() {
     use_small_pages_for(std::time::Duration::from_secs(5));
 }
 

@@ -16,10 +16,8 @@ use crate::{allocator, check, log, serve, shell, state, submit, test};
 
 /// Takes the process over as the command, and returns its exit status. The first of `words` is the command's name.
 pub fn run_command(words: Vec<OsString>) -> u8 {
-    #[cfg(target_os = "linux")]
-    allocator::start_with_small_pages();
+    allocator::prepare_allocator();
     let args = Args::read(words);
-    allocator::let_jobs_trim();
     // Each file of state stays open. If this fails and they run out, that error says what to do.
     _ = rlimit::increase_nofile_limit(u64::MAX);
     let thread = std::thread::Builder::new()

@@ -28,6 +28,6 @@ mod text;
 /// What the binary and the Python package use, and nobody else should. Any release may change it.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::allocator::let_jobs_trim;
+    pub use crate::allocator::prepare_allocator;
     pub use crate::command::run_command;
 }

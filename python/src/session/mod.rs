@@ -67,7 +67,7 @@ pub(crate) struct Session {
 
 impl Session {
     pub(crate) fn of(tables: TableEnvironment, on_stream: Option<StreamTableEnvironment>) -> Self {
-        tamias::internal::let_jobs_trim();
+        tamias::internal::prepare_allocator();
         tables.wrap_function_loader(functions::loader);
         Self { _in_use: watch(tables.engine()), tables, on_stream }
     }
