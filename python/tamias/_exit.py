@@ -28,7 +28,9 @@ def end_jobs() -> None:
         wait_for([job for job in jobs if not job.is_query()], STOP_SECONDS)
         for job in jobs:
             if not job.is_query() and job.status() in ("RUNNING", "RESTARTING"):
-                warn(f"job `{job.name}` has not stopped within {STOP_SECONDS} s, and is cancelled; what it has not published is lost")
+                warn(
+                    f"job `{job.name}` has not stopped within {STOP_SECONDS} s, and is cancelled; what it has not published is lost"
+                )
             job.cancel()
         wait_for(jobs, CANCEL_SECONDS)
     except KeyboardInterrupt:

@@ -17,7 +17,9 @@ def users_frames(error: BaseException) -> list[str]:
             break
         if cause is not error:
             lines.append(f"caused by {type(cause).__name__}: {cause}")
-        frames = [frame for frame in traceback.extract_tb(cause.__traceback__) if not frame.filename.startswith((ours, "<frozen"))]
+        frames = [
+            frame for frame in traceback.extract_tb(cause.__traceback__) if not frame.filename.startswith((ours, "<frozen"))
+        ]
         lines += [f"  at {frame.name} ({frame.filename}:{frame.lineno})" for frame in frames[::-1][:MOST_FRAMES]]
         cause = cause.__cause__
     return lines

@@ -8,7 +8,13 @@ from typing import TYPE_CHECKING
 from tamias import _engine, _refusals
 from tamias.common import Configuration, JobClient, JobExecutionResult
 
-__all__ = ["CheckpointConfig", "CheckpointingMode", "ExternalizedCheckpointRetention", "RuntimeExecutionMode", "StreamExecutionEnvironment"]
+__all__ = [
+    "CheckpointConfig",
+    "CheckpointingMode",
+    "ExternalizedCheckpointRetention",
+    "RuntimeExecutionMode",
+    "StreamExecutionEnvironment",
+]
 
 _REFUSED = _refusals.helps(
     data_stream="""add_source create_input from_collection from_sequence from_source get_config get_execution_plan read_text_file

@@ -58,7 +58,9 @@ class JobTest:
         """
         changes = [_change(row) for row in rows]
         columns = list(dict.fromkeys(name for _, values in changes for name in values))
-        self._test.add_rows(table, columns, [(kind.value, [_cell(values.get(name)) for name in columns]) for kind, values in changes])
+        self._test.add_rows(
+            table, columns, [(kind.value, [_cell(values.get(name)) for name in columns]) for kind, values in changes]
+        )
         return self
 
     def given_file(self, table: str, path: str | os.PathLike[str], format: str | None = None) -> JobTest:

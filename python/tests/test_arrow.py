@@ -175,7 +175,12 @@ def test_columns_with_the_schemas_names_go_by_those(tables):
 @pytest.mark.parametrize("sql_type", ["TIMESTAMP(3)", "TIMESTAMP_LTZ(3)", "TIMESTAMP_LTZ(9)"])
 def test_a_timestamp_converts_as_a_value_of_python_does(tables, sql_type):
     tables.get_config().set_local_timezone("America/New_York")
-    times = [datetime(2026, 11, 1, 1, 30), datetime(2026, 3, 8, 2, 30), datetime(2100, 7, 1), datetime(1969, 12, 31, 23, 59, 59, 999500)]
+    times = [
+        datetime(2026, 11, 1, 1, 30),
+        datetime(2026, 3, 8, 2, 30),
+        datetime(2100, 7, 1),
+        datetime(1969, 12, 31, 23, 59, 59, 999500),
+    ]
     by_arrow = tables.from_arrow(pa.table({"ts": [times]}), f"ts ARRAY<{sql_type}>")
     assert by_arrow.to_arrow() == tables.from_elements([(times,)], f"ts ARRAY<{sql_type}>").to_arrow()
 

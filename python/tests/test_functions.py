@@ -12,7 +12,16 @@ import pyarrow.compute as pc
 import pytest
 import tamias
 from conftest import DRAIN, changes, values
-from tamias.table import AggregateFunction, DataTypes, EnvironmentSettings, MapView, Row, RowKind, ScalarFunction, TableEnvironment
+from tamias.table import (
+    AggregateFunction,
+    DataTypes,
+    EnvironmentSettings,
+    MapView,
+    Row,
+    RowKind,
+    ScalarFunction,
+    TableEnvironment,
+)
 from tamias.table.udf import udaf, udf, udtf
 
 
@@ -116,7 +125,9 @@ def test_an_aggregate_resumes_in_another_session(tmp_path):
         tables.execute_sql(DRAIN)
         tables.execute_sql(f"""CREATE TABLE more (s STRING) WITH ('connector' = 'filesystem', 'path' = '{tmp_path / "in"}',
             'format' = 'csv', 'source.monitor-interval' = '10 ms')""")
-        return tables.execute_sql("INSERT INTO drain SELECT note(kinds(s)) FROM (SELECT s FROM words UNION ALL SELECT s FROM more)")
+        return tables.execute_sql(
+            "INSERT INTO drain SELECT note(kinds(s)) FROM (SELECT s FROM words UNION ALL SELECT s FROM more)"
+        )
 
     (tmp_path / "in").mkdir()
     job = start().get_job_client()
@@ -190,7 +201,9 @@ def test_a_name_is_taken_until_it_is_dropped(tables):
 
 def test_create_function_finds_a_module_in_a_program_and_in_the_command(tables, tmp_path):
     module = tmp_path / "own_functions.py"
-    module.write_text("import os\nfrom tamias.table.udf import udf\npid = udf(lambda row: os.getpid() * row.k, result_type='INT')")
+    module.write_text(
+        "import os\nfrom tamias.table.udf import udf\npid = udf(lambda row: os.getpid() * row.k, result_type='INT')"
+    )
     create = "CREATE FUNCTION pid AS 'own_functions.pid' LANGUAGE PYTHON"
     query = "SELECT pid(CAST(ROW(1) AS ROW<k INT>))"
     tables.add_python_file(module)

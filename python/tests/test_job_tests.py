@@ -51,7 +51,9 @@ def test_values_are_pythons_own():
 
 
 def test_the_clock_and_functions_are_the_tests():
-    job = job_test("n INT", "SELECT twice(n) AS n, PROCTIME() AS seen FROM t", functions={"twice": udf(lambda n: n * 2, result_type="INT")})
+    job = job_test(
+        "n INT", "SELECT twice(n) AS n, PROCTIME() AS seen FROM t", functions={"twice": udf(lambda n: n * 2, result_type="INT")}
+    )
     job.clock(timedelta(minutes=1)).given("t", [{"n": 2}])
     assert job.rows("query-1") == [{"n": 4, "seen": datetime(2026, 1, 1, 0, 1, tzinfo=timezone.utc)}]
 

@@ -41,7 +41,9 @@ def test_a_stream_environment_runs_only_what_is_attached():
 
 def test_settings_give_the_mode_the_options_and_the_catalog():
     options = Configuration().set_integer("parallelism.default", 2).set_boolean("table.dml-sync", True)
-    settings = EnvironmentSettings.new_instance().in_batch_mode().with_configuration(options).with_built_in_catalog_name("own").build()
+    settings = (
+        EnvironmentSettings.new_instance().in_batch_mode().with_configuration(options).with_built_in_catalog_name("own").build()
+    )
     tables = TableEnvironment.create(settings)
     assert tables.get_current_catalog() == "own"
     assert tables.get_config().get_configuration().get_boolean("table.dml-sync", False) is True

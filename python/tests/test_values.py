@@ -70,7 +70,11 @@ def test_dicts_and_named_rows_go_by_their_names(tables):
 def test_instants_are_in_the_zone_of_the_session(tables):
     tables.get_config().set_local_timezone("Europe/Paris")
     paris = ZoneInfo("Europe/Paris")
-    given = [datetime(2026, 7, 1, 12), datetime(2026, 7, 1, 10, tzinfo=timezone.utc), datetime(2026, 10, 25, 2, 30, fold=1, tzinfo=paris)]
+    given = [
+        datetime(2026, 7, 1, 12),
+        datetime(2026, 7, 1, 10, tzinfo=timezone.utc),
+        datetime(2026, 10, 25, 2, 30, fold=1, tzinfo=paris),
+    ]
     table = tables.from_elements([(instant,) for instant in given])
     assert [row[0].isoformat() for row in values(table)] == [*["2026-07-01T12:00:00+02:00"] * 2, "2026-10-25T02:30:00+01:00"]
     assert values(table)[0][0].tzinfo is paris

@@ -7,7 +7,9 @@ from tamias.common.types import Row, RowKind
 
 __all__ = ["CompletableFuture", "Configuration", "JobClient", "JobExecutionResult", "JobID", "JobStatus", "Row", "RowKind"]
 
-_REFUSED = _refusals.helps(data_stream="Duration Encoder Instant RestartStrategies SimpleStringSchema Time TypeInformation Types WatermarkStrategy")
+_REFUSED = _refusals.helps(
+    data_stream="Duration Encoder Instant RestartStrategies SimpleStringSchema Time TypeInformation Types WatermarkStrategy"
+)
 
 
 def __getattr__(name: str) -> _refusals.Refused:

@@ -45,7 +45,9 @@ def pandas_argument(column: Any) -> Any:
     pyarrow = library("pyarrow")
     pandas = library("pandas")
     if pyarrow.types.is_struct(column.type):
-        return pandas.DataFrame({field.name: pandas_argument(values) for field, values in zip(column.type, column.flatten(), strict=True)})
+        return pandas.DataFrame(
+            {field.name: pandas_argument(values) for field, values in zip(column.type, column.flatten(), strict=True)}
+        )
     return column.to_pandas(maps_as_pydicts="lossy")
 
 

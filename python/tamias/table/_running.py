@@ -196,7 +196,9 @@ class AggregateInstance(Instance):
         return self.accumulators[slot]
 
     def value(self, slot: int) -> Any:
-        return self.function.get_value(self.accumulators[slot] if slot in self.accumulators else self.function.create_accumulator())
+        return self.function.get_value(
+            self.accumulators[slot] if slot in self.accumulators else self.function.create_accumulator()
+        )
 
 
 def for_each_row(function: Callable[..., Any], columns: list[list[Any]], rows: int) -> Iterator[Any]:

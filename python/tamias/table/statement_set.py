@@ -39,7 +39,9 @@ class StatementSet:
         """The operators, chains and changelog modes of its job."""
         for detail in extra_details:
             if detail is not ExplainDetail.CHANGELOG_MODE:
-                raise _refusals.refusal(f"{detail.name} for a StatementSet", f"execute `EXPLAIN {detail.name} STATEMENT SET BEGIN .. END`")
+                raise _refusals.refusal(
+                    f"{detail.name} for a StatementSet", f"execute `EXPLAIN {detail.name} STATEMENT SET BEGIN .. END`"
+                )
         return self._statements.explain()
 
     def print_explain(self, *extra_details: ExplainDetail) -> None:

@@ -28,7 +28,9 @@ _REFUSED = _refusals.helps(
     drop_temporary_model execute_plan from_descriptor get_catalog list_full_modules list_materialized_tables list_models
     list_temporary_models list_temporary_tables list_temporary_views load_module load_plan register_catalog unload_module use_modules""",
     data_stream="from_changelog_stream from_data_stream to_append_stream to_changelog_stream to_data_stream to_retract_stream",
-) | dict.fromkeys(["add_python_archive", "set_python_requirements"], "functions run in this Python, so install what they need in it")
+) | dict.fromkeys(
+    ["add_python_archive", "set_python_requirements"], "functions run in this Python, so install what they need in it"
+)
 
 # All sessions share the numbers, so that none takes the name of another's table for one of its own.
 _unnamed_views = itertools.count()
@@ -88,7 +90,12 @@ class TableEnvironment:
         return Table(self._session.table_at(path), self)
 
     def from_elements(
-        self, elements: Iterable[object], schema: _schemas.Schema = None, verify_schema: bool = True, *, declare: str | None = None
+        self,
+        elements: Iterable[object],
+        schema: _schemas.Schema = None,
+        verify_schema: bool = True,
+        *,
+        declare: str | None = None,
     ) -> Table:
         """A table of tuples, lists, dicts or `Row`s. Their values are always checked against the schema."""
         rows = list(elements)
@@ -107,7 +114,9 @@ class TableEnvironment:
     def from_pandas(self, pdf: Any, schema: _schemas.Schema = None, splits_num: int = 1, *, declare: str | None = None) -> Table:
         """A table of a `DataFrame`'s columns, without its index. NaN is NULL. One task reads it, whatever `splits_num` is."""
         if not isinstance(pdf, _frames.library("pandas").DataFrame):
-            raise TypeError(f"from_pandas takes a pandas DataFrame, and not a {type(pdf)}; from_arrow takes those of other libraries")
+            raise TypeError(
+                f"from_pandas takes a pandas DataFrame, and not a {type(pdf)}; from_arrow takes those of other libraries"
+            )
         if not _schemas.gives_types(schema):
             return self.from_arrow(_frames.arrow_of_pandas(pdf), schema, declare=declare)
         columns = _schemas.resolved(schema, lambda: RowType(RowField(str(name), DataTypes.NULL()) for name in pdf.columns))
@@ -274,7 +283,8 @@ class StreamTableEnvironment(TableEnvironment):
 
     @staticmethod
     def create(  # type: ignore[override]
-        stream_execution_environment: StreamExecutionEnvironment | None = None, environment_settings: EnvironmentSettings | None = None
+        stream_execution_environment: StreamExecutionEnvironment | None = None,
+        environment_settings: EnvironmentSettings | None = None,
     ) -> StreamTableEnvironment:
         if stream_execution_environment is not None and not isinstance(stream_execution_environment, StreamExecutionEnvironment):
             raise TypeError("the first argument must be a StreamExecutionEnvironment; give settings as environment_settings=")

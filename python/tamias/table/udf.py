@@ -133,8 +133,12 @@ class UserDefinedFunctionWrapper:
     _base: ClassVar[type]
     _result_type: str
 
-    def __init__(self, func: Any, input_types: Types | None, func_type: str, deterministic: bool | None, name: str | None) -> None:
-        if (isinstance(func, type) and issubclass(func, UserDefinedFunction)) or not (isinstance(func, self._base) or callable(func)):
+    def __init__(
+        self, func: Any, input_types: Types | None, func_type: str, deterministic: bool | None, name: str | None
+    ) -> None:
+        if (isinstance(func, type) and issubclass(func, UserDefinedFunction)) or not (
+            isinstance(func, self._base) or callable(func)
+        ):
             raise TypeError(f"a function must be a callable or an instance of {self._base.__name__}, and not {func!r}")
         if getattr(getattr(func, "__code__", None), "co_flags", 0) & _IS_ASYNCHRONOUS:
             raise _refusals.refusal("an asynchronous function", "declare it without `async`")
@@ -151,7 +155,9 @@ class UserDefinedFunctionWrapper:
         return _Plain(self._func)
 
     def __call__(self, *args: object) -> NoReturn:
-        raise _refusals.refusal(f"calling `{self._name}` as an expression", "register it by create_temporary_function, and call it in SQL")
+        raise _refusals.refusal(
+            f"calling `{self._name}` as an expression", "register it by create_temporary_function, and call it in SQL"
+        )
 
 
 class UserDefinedScalarFunctionWrapper(UserDefinedFunctionWrapper):

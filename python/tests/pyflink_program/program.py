@@ -8,7 +8,14 @@ from decimal import Decimal
 import pandas as pd
 from pyflink.common import Row
 from pyflink.datastream import StreamExecutionEnvironment
-from pyflink.table import AggregateFunction, DataTypes, EnvironmentSettings, ScalarFunction, StreamTableEnvironment, TableEnvironment
+from pyflink.table import (
+    AggregateFunction,
+    DataTypes,
+    EnvironmentSettings,
+    ScalarFunction,
+    StreamTableEnvironment,
+    TableEnvironment,
+)
 from pyflink.table.udf import udaf, udf, udtf
 
 

@@ -50,7 +50,7 @@ class Refusal(Exception):
         self.tamias_kind = kind
 
 
-def is_a(value: object, class_name: str) -> bool:
+def is_a(value: Any, class_name: str) -> bool:
     """Whether `value` is of the class that has this name in PyFlink or in Tamias's package."""
     return class_name in library_classes(value.__class__)
 

@@ -227,7 +227,8 @@ class TableInstance(Instance):
         gives_rows = element["kind"] == "ROW"
         may_change = any(map(is_mutable, children(element) if gives_rows else [element]))
         rows = []
-        for item in result if isinstance(result, (list, range, Generator)) else [result]:
+        items: Any = result if isinstance(result, (list, range, Generator)) else [result]
+        for item in items:
             self.lane.has_progress = True
             fields = tuple(item) if isinstance(item, tuple) or is_a(item, "Row") else (item,)
             row = fields if gives_rows else fields[0]
