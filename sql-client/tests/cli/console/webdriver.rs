@@ -3,8 +3,9 @@
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
 
+use itertools::Itertools;
 use serde_json::{Value, json};
-use tamias_test_support::eventually;
+use tamias_test_support::{eventually, free_port};
 
 use super::request;
 
@@ -16,11 +17,17 @@ pub(crate) struct Browser {
 
 impl Browser {
     pub(crate) fn open() -> Self {
-        let mut driver = Command::new("chromedriver").arg("--port=0").stdout(Stdio::piped()).spawn().unwrap();
+        // Left to choose, it takes a port that is free for IPv6, and ends if another test has that one for IPv4.
+        let port = free_port();
+        let mut driver = Command::new("chromedriver")
+            .arg(format!("--port={port}"))
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
         let mut lines = BufReader::new(driver.stdout.take().unwrap()).lines().map(Result::unwrap);
-        let port = lines.find_map(|line| {
-            Some(line.split_once("successfully on port ")?.1.trim_end_matches('.').to_owned())
-        });
+        let has_started = |line: &String| line.contains("started successfully");
+        let said: Vec<String> = lines.by_ref().take_while_inclusive(|line| !has_started(line)).collect();
+        assert!(said.iter().any(has_started), "ChromeDriver has ended: {said:#?}");
         std::thread::spawn(move || lines.count());
         let mut args = vec![
             "--headless",
@@ -32,7 +39,7 @@ impl Browser {
         args.push("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1");
         let is_root = Command::new("id").arg("-u").output().unwrap().stdout == b"0\n";
         args.extend(is_root.then_some("--no-sandbox"));
-        let mut browser = Self { driver, session: format!("http://127.0.0.1:{}/session", port.unwrap()) };
+        let mut browser = Self { driver, session: format!("http://127.0.0.1:{port}/session") };
         let wanted =
             json!({ "goog:chromeOptions": { "args": args }, "goog:loggingPrefs": { "browser": "WARNING" } });
         let session = browser.post("", json!({ "capabilities": { "alwaysMatch": wanted } }));
