@@ -104,14 +104,18 @@ impl TableSource for Feed {
 
     fn open(&self, _: &ScanRequest, job: &JobContext) -> Result<Vec<Box<dyn SourceReader>>> {
         let started = with_python(|py| {
-            self.feed.call_method1(py, "start", (job.batch_size,)).map_err(|raised| failure(py, raised))
+            let started = self
+                .feed
+                .call_method1(py, "start", (job.batch_size,))
+                .map_err(|raised| failure(py, raised))?;
+            Ok::<_, Error>(Some(started).filter(|started| !started.is_none(py)))
         })??;
-        if with_python(|py| started.is_none(py))? {
-            return Err(Error::invalid_query("the table of an iterator can be read only once")
-                .help("put its INSERTs into one statement set, or give from_iterator a function that makes a new iterator"));
-        }
+        let reading = started.ok_or_else(|| {
+            Error::invalid_query("the table of an iterator can be read only once")
+                .help("put its INSERTs into one statement set, or give from_iterator a function that makes a new iterator")
+        })?;
         let reader = FeedReader {
-            reading: started,
+            reading,
             columns: self.columns.clone(),
             zone: self.zone,
             updates: self.updates,

@@ -184,7 +184,9 @@ impl Planner {
             self.bound_views.clear();
         }
         Ok(match statement {
-            Statement::Query(query) => Operation::Query(Self::query(self.environment(options)?, &query)?),
+            Statement::Query(query) => {
+                Operation::Query(Self::query(&mut self.environment(options)?, &query)?)
+            }
             Statement::Insert(inserts) => Operation::Insert(self.inserts(&inserts, options)?),
             Statement::Explain(explained, details) => Operation::Rows(TextRows::single(
                 "result",
@@ -228,12 +230,12 @@ impl Planner {
         }
     }
 
-    fn query(mut env: Environment<'_>, query: &crate::parser::Query) -> Result<Query> {
+    fn query(env: &mut Environment<'_>, query: &crate::parser::Query) -> Result<Query> {
         env.inference.jobs = WhoseColumns::Writing(Vec::new());
-        let binder = Binder::new(&env);
+        let binder = Binder::new(env);
         let rows = binder.bind_result(query)?;
         binder.reject_unused(&query.hints)?;
-        Ok(Query::new(&env, rows))
+        Ok(Query::new(env, rows))
     }
 
     fn inserts(&self, inserts: &[crate::parser::Insert], options: &Options) -> Result<Vec<Insert>> {

@@ -78,7 +78,7 @@ impl Operation {
     /// Attaches the statement's text, so that its job can show it.
     pub(super) fn written_as(self, sql: &str) -> Self {
         match self {
-            Self::Query(query) => Self::Query(Query { sql: sql.into(), ..query }),
+            Self::Query(query) => Self::Query(query.written_as(sql)),
             Self::Insert(inserts) => Self::Insert(written_as(inserts, sql)),
             other => other,
         }
@@ -102,6 +102,10 @@ impl Query {
     pub(super) fn new(env: &Environment<'_>, rows: Relation) -> Self {
         let program_rows = take(&mut env.uses.lock().program_rows);
         Self { rows, is_batch: env.settings.is_batch, sql: Arc::default(), program_rows }
+    }
+
+    pub(super) fn written_as(self, sql: &str) -> Self {
+        Self { sql: sql.into(), ..self }
     }
 
     /// The columns of its result.

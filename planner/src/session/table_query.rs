@@ -13,10 +13,9 @@ use tamias_runtime::options::Options;
 use tamias_runtime::types::{Field, arrow_schema, quote_identifier};
 use tamias_runtime::{Error, Result};
 
-use super::{Insert, Operation, Planner, operation};
-use crate::binder::Binder;
+use super::{Insert, Planner, operation};
 use crate::catalog::{Identifier, Object, Pinned, ProgramRows, TableDefinition, View};
-use crate::environment::{Environment, WhoseColumns};
+use crate::environment::Environment;
 use crate::limits::on_deep_stack;
 use crate::parser::{
     CreateTable, Query, Statement, Target, parse_name, parse_statement, warn_of_literal_environment,
@@ -53,7 +52,7 @@ pub trait TableQueryPlanner {
     fn table_query_of_source(&self, source: UnlistedTable<'_>, options: &Options) -> Result<TableQuery>;
 
     /// The query as a statement whose rows go back to the caller.
-    fn prepare_table_query(&self, table: &TableQuery, options: &Options) -> Result<Operation>;
+    fn prepare_table_query(&self, table: &TableQuery, options: &Options) -> Result<operation::Query>;
 
     /// The query as an `INSERT` into the table at `path`.
     fn prepare_table_insert(
@@ -91,8 +90,7 @@ impl TableQueryPlanner for Planner {
         let check = || {
             let query = parse_query(sql)?;
             let mut env = self.environment(options)?;
-            env.inference.jobs = WhoseColumns::Writing(Vec::new());
-            let fields = checked_fields(&env, &query)?;
+            let fields = Self::query(&mut env, &query)?.fields();
             let mut uses = env.uses.lock();
             let is_inferred = uses.has_inferred_columns();
             let pinned = Pinned { objects: take(&mut uses.unpinned), rows: None };
@@ -135,18 +133,19 @@ impl TableQueryPlanner for Planner {
             let pinned = Pinned { objects: BTreeMap::from([(id, Object::Table(table))]), rows: Some(rows) };
             let mut unchecked =
                 self.pin(parse_query(&format!("SELECT * FROM {quoted}"))?, Vec::new(), false, pinned);
-            let fields =
-                checked_fields(&Environment { table: Some(&unchecked.view), ..env }, &unchecked.view.query)?;
+            let view = &*unchecked.view;
+            let fields = Self::query(&mut Environment { table: Some(view), ..env }, &view.query)?.fields();
             Arc::make_mut(&mut unchecked.view).columns = same_names(&fields);
             Ok(TableQuery { fields: fields.into(), ..unchecked })
         };
         on_deep_stack(declare).map_err(|error: Error| error.in_sql(&ddl))
     }
 
-    fn prepare_table_query(&self, table: &TableQuery, options: &Options) -> Result<Operation> {
+    fn prepare_table_query(&self, table: &TableQuery, options: &Options) -> Result<operation::Query> {
         let sql = table.sql();
         // It is parsed again, so that the positions in errors are those of this text.
-        let query = on_deep_stack(|| Self::query(self.environment_of(table, options)?, &parse_query(sql)?));
+        let query =
+            on_deep_stack(|| Self::query(&mut self.environment_of(table, options)?, &parse_query(sql)?));
         let query = query.map_err(|error| error.in_sql(sql))?;
         let fields = query.fields();
         if arrow_schema(&fields) != arrow_schema(table.fields()) {
@@ -158,7 +157,7 @@ impl TableQueryPlanner for Planner {
             return Err(Error::invalid_query(message)
                 .help("a function or a source of it has changed, so call sql_query again"));
         }
-        Ok(Operation::Query(query).written_as(sql))
+        Ok(query.written_as(sql))
     }
 
     fn prepare_table_insert(
@@ -181,9 +180,7 @@ impl TableQueryPlanner for Planner {
     }
 
     fn explain_table_query(&self, table: &TableQuery, options: &Options) -> Result<String> {
-        let Operation::Query(query) = self.prepare_table_query(table, options)? else {
-            return Err(Error::internal("a table's query was prepared as another statement"));
-        };
+        let query = self.prepare_table_query(table, options)?;
         self.explain(&[query.into_sink(Arc::new(operation::Unopened))], options)
             .map_err(|error| error.in_sql(table.sql()))
     }
@@ -242,13 +239,6 @@ fn parse_query(sql: &str) -> Result<Query> {
         Statement::Query(query) => Ok(query),
         _ => Err(Error::invalid_query("sql_query takes only a query").help("use execute_sql")),
     }
-}
-
-fn checked_fields(env: &Environment<'_>, query: &Query) -> Result<Vec<Field>> {
-    let binder = Binder::new(env);
-    let rows = binder.bind_result(query)?;
-    binder.reject_unused(&query.hints)?;
-    Ok(rows.fields())
 }
 
 fn same_names(fields: &[Field]) -> Vec<(String, String)> {

@@ -47,7 +47,7 @@ class TableConfig:
 
     def set(self, key: str, value: str | int | float | bool) -> TableConfig:
         """It is an error if the option does not take the value, or if its key looks misspelt."""
-        self._session.set_option(key, option_text(value))
+        self.get_configuration().set_string(key, option_text(value))
         return self
 
     @overload
@@ -59,7 +59,7 @@ class TableConfig:
         return self.to_map().get(key, default_value)
 
     def to_map(self) -> dict[str, str]:
-        return dict(self._session.options())
+        return self.get_configuration().to_dict()
 
     def get_configuration(self) -> Configuration:
         return SessionConfiguration(self._session)

@@ -33,8 +33,8 @@ impl Table {
     pub fn execute(&self) -> Result<TableResult> {
         TableResult::with_warnings_of(|| {
             let options = self.session.config().snapshot();
-            let operation = self.session.0.planner.lock().prepare_table_query(&self.query, &options)?;
-            self.session.carry_out(operation, &options).map_err(|error| error.in_sql(self.query.sql()))
+            let query = self.session.0.planner.lock().prepare_table_query(&self.query, &options)?;
+            self.session.submit_query(query, &options).map_err(|error| error.in_sql(self.query.sql()))
         })
     }
 
