@@ -19,6 +19,7 @@ from tamias.table import DataTypes, EnvironmentSettings, Row, RowKind, TableEnvi
 from tamias.table.udf import udf
 
 NO_EXTENSIONS = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+LATIN_1 = pa.array(["café".encode("latin-1")]).view(pa.string())
 COLUMNS = {"n": [1, None], "s": ["more than twelve bytes", None], "l": [["a"], None], "r": [{"x": "y"}, None]}
 
 
@@ -108,6 +109,11 @@ def test_a_frame_takes_a_schema(tables):
         ([1, None], "INT NOT NULL", "NULL is no INT NOT NULL"),
         ([[1, None]], "ARRAY<INT NOT NULL>", "NULL is no INT NOT NULL"),
         ([None, {"x": 1}, {"x": None}], "ROW<x INT NOT NULL>", "in `x`, NULL is no INT NOT NULL"),
+        (LATIN_1, "STRING", "a value is no STRING: it is not UTF-8"),
+        (LATIN_1.cast(pa.string_view()), "VARCHAR(9)", "a value is no VARCHAR.9.: it is not UTF-8"),
+        (LATIN_1.cast(pa.large_string()), "STRING", "a value is no STRING: it is not UTF-8"),
+        (LATIN_1.dictionary_encode(), "STRING", "a value is no STRING: it is not UTF-8"),
+        (pa.ListArray.from_arrays([0, 1], LATIN_1), "ARRAY<STRING>", "a value is no STRING: it is not UTF-8"),
     ],
 )
 def test_a_column_that_would_change_its_meaning_is_refused(tables, column, sql_type, message):

@@ -6,6 +6,7 @@ import queue
 import subprocess
 import sys
 import threading
+import weakref
 from pathlib import Path
 
 import pyarrow.compute as pc
@@ -234,6 +235,19 @@ def test_a_task_keeps_its_thread_locals_from_batch_to_batch(tables):
     tables.create_temporary_function("running", udf(count, result_type="INT"))
     table = tables.from_elements([(1,)] * 20_000, ["n"])
     assert values(tables.sql_query(f"SELECT running(n) FROM {table}"))[-1] == (20_000,)
+
+
+def test_what_an_aggregate_keeps_for_its_thread_is_freed_with_its_job(tables):
+    local, is_freed = threading.local(), threading.Event()
+
+    class Keeping(Distinct):
+        def open(self, context):
+            local.kept = set()
+            weakref.finalize(local.kept, is_freed.set)
+
+    tables.create_temporary_function("f", Keeping())
+    assert values(tables.sql_query("SELECT f(n) FROM (VALUES (1)) AS t (n) GROUP BY MOD(n, 3)")) == [(1,)]
+    assert is_freed.wait(60)
 
 
 @pytest.mark.parametrize("mode", ["streaming", "batch"])

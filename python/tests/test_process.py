@@ -140,6 +140,64 @@ def test_a_module_may_wait_for_a_job_while_it_is_being_imported(tmp_path):
     assert end_of(start_program("import job", cwd=tmp_path)) == (0, "<Row(9000)>\n", "")
 
 
+def test_a_job_does_not_wait_for_the_import_of_the_package_that_waits_for_it(tmp_path):
+    (tmp_path / "shop").mkdir()
+    (tmp_path / "shop/functions.py").write_text("from . import prices")
+    (tmp_path / "shop/__init__.py").write_text(
+        textwrap.dedent("""
+        from __main__ import tables
+        tables.execute_sql("CREATE FUNCTION f AS 'shop.functions.f' LANGUAGE PYTHON")
+        tables.execute_sql("SELECT f(1)")
+        """)
+    )
+    status, _, log = end_of(start_program("import shop", cwd=tmp_path))
+    assert status == 1 and "cannot import `shop.functions` while its package is being imported" in log
+
+
+def test_a_module_that_is_being_imported_has_only_pickles_that_load(tmp_path):
+    (tmp_path / "job.py").write_text(
+        textwrap.dedent("""
+        import collections, concurrent.futures, functools
+        from tamias.table._pickles import dumps, loads
+
+        @functools.cache
+        def cached():
+            pass
+
+        unnamed = lambda: 0
+        Misnamed = collections.namedtuple("Point", "x")
+        with concurrent.futures.ThreadPoolExecutor() as task:
+            print(task.submit(loads, task.submit(dumps, cached).result()).result() is cached)
+            print(*(type(task.submit(dumps, value).exception()).__name__ for value in (unnamed, Misnamed(1))))
+        """)
+    )
+    assert end_of(start_program("import job", cwd=tmp_path)) == (0, "True\nPicklingError PicklingError\n", "")
+
+
+def test_two_sessions_may_load_one_function_at_once(tmp_path):
+    (tmp_path / "slow.py").write_text(
+        "import time; from __main__ import udf; time.sleep(0.5); twice = udf(lambda n: n * 2, result_type='INT')"
+    )
+    program = """
+    import concurrent.futures
+    def run(n):
+        session = TableEnvironment.create(EnvironmentSettings.in_streaming_mode())
+        session.execute_sql("CREATE FUNCTION f AS 'slow.twice' LANGUAGE PYTHON")
+        return list(session.execute_sql(f"SELECT f({n})").collect())
+    print(*concurrent.futures.ThreadPoolExecutor().map(run, [1, 2]))
+    """
+    assert end_of(start_program(program, cwd=tmp_path)) == (0, "[<Row(2)>] [<Row(4)>]\n", "")
+
+
+def test_the_main_thread_stays_the_main_one_after_the_engine_has_logged():
+    process = start_program("""
+    tables.execute_sql("INSERT INTO drain VALUES (1)").wait()
+    import threading
+    print(threading.current_thread() is threading.main_thread(), threading.Thread().daemon)
+    """)
+    assert end_of(process) == (0, "True False\n", "")
+
+
 def test_no_other_library_is_needed_or_imported():
     process = start_program("""
     import sys

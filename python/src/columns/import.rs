@@ -186,6 +186,15 @@ fn fit(array: &ArrayRef, ty: &LogicalType, zone: TimeZone) -> Result<ArrayRef, S
             });
             convert(&(Arc::new(converted?) as ArrayRef), &target)
         }
+        // Nothing has checked the text of a stream, and the engine relies on it. Unlike a check of the whole array, this one looks
+        // only at the values of a slice.
+        (given, wanted) if given.is_string() && wanted.is_string() => {
+            let bytes = convert(array, &target)?.as_string_view().clone().to_binary_view();
+            let text = bytes
+                .to_string_view()
+                .map_err(|_| unfit("it is not UTF-8; decode it, or cast it to bytes"))?;
+            Ok(Arc::new(text))
+        }
         (given, wanted)
             if TypeKind::from_arrow(given).is_some_and(|given| means_the_same(&given, wanted)) =>
         {
@@ -205,16 +214,13 @@ fn rescaled(time: i64, from: TimeUnit, to: TimeUnit, shift: &dyn Fn(i64) -> i64)
     (in_units(units_per_second(to)) - ahead).try_into().ok()
 }
 
-/// Whether Arrow's cast keeps the meaning of each value of a plain type, or else fails.
+/// Whether Arrow's cast keeps the meaning of each value of a plain type, or else fails. Like SQL's, it rounds numbers, and
+/// one that is too large for FLOAT becomes infinite.
 fn means_the_same(given: &TypeKind, wanted: &TypeKind) -> bool {
     match (given, wanted) {
         (TypeKind::Time(_), TypeKind::Time(_)) | (TypeKind::Timestamp(_), TypeKind::Date) => true,
         _ if wanted.is_integer() => given.is_integer() || matches!(given, TypeKind::Decimal(_, 0)),
         _ if wanted.is_numeric() => given.is_numeric(),
-        _ => {
-            given == wanted
-                || (given.is_string() && wanted.is_string())
-                || (given.is_binary() && wanted.is_binary())
-        }
+        _ => given == wanted || (given.is_binary() && wanted.is_binary()),
     }
 }

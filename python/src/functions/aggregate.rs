@@ -30,7 +30,11 @@ impl Accumulators {
         let instance = match self.instance.get() {
             Some(instance) => instance,
             None => {
-                let opened = self.call.open()?;
+                let mut opened = self.call.open()?;
+                // An operator is dropped by its job's thread, which cannot end the state of its task's.
+                if let Some(state) = opened.thread_state.take() {
+                    state.leave_to_thread();
+                }
                 self.instance.get_or_init(|| opened)
             }
         };

@@ -37,7 +37,7 @@ pub(super) struct Call {
 pub(super) struct Instance {
     pub(super) object: Py<PyAny>,
     /// It keeps the function's `threading.local`s from batch to batch.
-    _thread_state: Option<Arc<ThreadState>>,
+    pub(super) thread_state: Option<Arc<ThreadState>>,
 }
 
 impl Call {
@@ -136,7 +136,7 @@ impl RowsCall for Call {
                     .with_kind(ErrorKind::Io)
                     .context("while a task's copy of it was made and opened")
             })?;
-            Ok(Instance { object: opened.unbind(), _thread_state: ThreadState::own() })
+            Ok(Instance { object: opened.unbind(), thread_state: ThreadState::own() })
         })?
     }
 

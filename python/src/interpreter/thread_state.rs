@@ -7,7 +7,7 @@
 //!   holds takes the GIL in its destructor, as pyarrow's buffers do.
 #![allow(unsafe_code, reason = "PyO3 has no safe form of these calls")]
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicPtr, Ordering};
 use std::sync::{Arc, Weak};
@@ -21,6 +21,7 @@ static INTERPRETER: AtomicPtr<ffi::PyInterpreterState> = AtomicPtr::new(null_mut
 
 thread_local! {
     static OWN: RefCell<Weak<ThreadState>> = const { RefCell::new(Weak::new()) };
+    static KEPT: Cell<Option<Arc<ThreadState>>> = const { Cell::new(None) };
 }
 
 /// Notes the interpreter that has loaded the module. This comes before any other call.
@@ -43,6 +44,11 @@ impl ThreadState {
     /// The state of the current thread, unless that is Python's to keep.
     pub(crate) fn own() -> Option<Arc<Self>> {
         OWN.try_with(|own| own.borrow().upgrade()).ok().flatten()
+    }
+
+    /// Has the current thread hold its state until it ends, in place of a holder that another thread would drop.
+    pub(crate) fn leave_to_thread(self: Arc<Self>) {
+        let _ = KEPT.try_with(|kept| kept.set(Some(self)));
     }
 
     fn create_if_missing() -> Option<Arc<Self>> {

@@ -9,25 +9,49 @@ from __future__ import annotations
 import functools
 import importlib
 import io
+import operator
 import pickle
 import sys
+import threading
 from typing import Any
 
 # Checkpoints hold pickles, which every later Python must read.
 PROTOCOL = 4
 
+# A module is in `sys.modules` before its import has ended, so this keeps one lookup from failing on what another is still importing.
+IMPORTING = threading.RLock()
+
 
 def lookup(module: str, name: str) -> Any:
     """The object `name` of a module. Checkpoints may hold calls of this, so it keeps its name and its parameters."""
-    found = sys.modules.get(module) or importlib.import_module(module)
-    return functools.reduce(getattr, name.split("."), found)
+    found = loaded(module, name)
+    if found is not None:
+        return found
+    with IMPORTING:
+        if module not in sys.modules and is_being_imported(module):
+            raise ImportError(f"a job cannot import `{module}` while its package is being imported; import it before the statement")
+        return operator.attrgetter(name)(sys.modules.get(module) or importlib.import_module(module))
+
+
+def loaded(module: str, name: str) -> Any:
+    try:
+        return operator.attrgetter(name)(sys.modules[module])
+    except (KeyError, AttributeError):
+        return None
+
+
+# What a pickle holds by its name: classes, functions, and functions with a cache.
+NAMED = (type, type(lookup), type(functools.cache(lookup)))
 
 
 class Pickler(pickle.Pickler):
     def reducer_override(self, obj: Any) -> Any:
-        if isinstance(obj, (type, type(lookup))) and "<" not in obj.__qualname__ and is_being_imported(obj.__module__):
-            return lookup, (obj.__module__, obj.__qualname__)
-        return NotImplemented
+        if not (isinstance(obj, NAMED) and is_being_imported(obj.__module__)):
+            return NotImplemented
+        module, name = obj.__module__, obj.__qualname__
+        if loaded(module, name) is not obj:
+            raise pickle.PicklingError(f"cannot pickle {obj!r}, as it is not found as {module}.{name}")
+        return lookup, (module, name)
 
 
 class Unpickler(pickle.Unpickler):
