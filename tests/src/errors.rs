@@ -25,6 +25,7 @@ const MISTAKES: &[&str] = &[
     "SELECT * FROM orders /*+ OPTIONS('number-of-row' = '2') */",
     "SELECT * FROM orders AS o /*+ OPTIONS('number-of-rows' = '2') */",
     "SELECT * FROM orders /*+ OPTIONS('connector' = 'datagn') */",
+    "SELECT * FROM orders /*+ OPTIONS('connector' = 'telegraph') */",
     "SELECT * FROM orders TABLESAMPLE BERNOULLI (5)",
     "INSERT INTO report SELECT shop, COUNT(*) FROM orders GROUP BY shop",
     "INSERT INTO report SELECT shop, shop FROM orders",

@@ -1,6 +1,6 @@
 //! How a table's definition becomes a source or a sink, and how a connector is found by its name.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::migration::Migration;
@@ -123,6 +123,7 @@ pub struct ConnectorRegistry(Factories);
 #[derive(Clone, Default)]
 struct Factories {
     connectors: BTreeMap<String, Arc<dyn ConnectorFactory>>,
+    unlisted: BTreeSet<String>,
     catalog_types: BTreeMap<String, Arc<dyn CatalogFactory>>,
     migration: Option<&'static dyn Migration>,
 }
@@ -136,7 +137,8 @@ impl ConnectorRegistry {
     /// The connector with this identifier.
     pub fn get(&self, identifier: &str) -> Result<&Arc<dyn ConnectorFactory>> {
         self.0.connectors.get(identifier).ok_or_else(|| {
-            let known: Vec<&str> = self.0.connectors.keys().map(String::as_str).collect();
+            let listed = self.0.connectors.keys().filter(|name| !self.0.unlisted.contains(*name));
+            let known: Vec<&str> = listed.map(String::as_str).collect();
             Error::unsupported(format!("there is no connector `{identifier}`"))
                 .help(format!("the connectors are {}", known.join(", ")))
                 .suggest(identifier, known)
@@ -148,6 +150,9 @@ impl ConnectorRegistry {
 pub trait ConnectorRegistryExt {
     /// All connectors, by identifier.
     fn factories(&self) -> impl Iterator<Item = &Arc<dyn ConnectorFactory>>;
+
+    /// Adds a connector that users do not name themselves, so that no error offers it.
+    fn register_unlisted(&mut self, factory: Arc<dyn ConnectorFactory>);
 
     /// Adds a type of catalog, replacing any with the same identifier.
     fn register_catalog_type(&mut self, factory: Arc<dyn CatalogFactory>);
@@ -165,6 +170,11 @@ pub trait ConnectorRegistryExt {
 impl ConnectorRegistryExt for ConnectorRegistry {
     fn factories(&self) -> impl Iterator<Item = &Arc<dyn ConnectorFactory>> {
         self.0.connectors.values()
+    }
+
+    fn register_unlisted(&mut self, factory: Arc<dyn ConnectorFactory>) {
+        self.0.unlisted.insert(factory.identifier().to_owned());
+        self.register(factory);
     }
 
     fn register_catalog_type(&mut self, factory: Arc<dyn CatalogFactory>) {

@@ -10,7 +10,7 @@ use tamias_planner::internal::{FunctionCatalog, PlannerExt, TextRowsExt};
 use tamias_planner::{Insert, Operation, Planner, TextRows};
 use tamias_runtime::catalog::Catalog;
 use tamias_runtime::connector::{ConnectorFactory, ConnectorRegistry};
-use tamias_runtime::internal::ErrorExt;
+use tamias_runtime::internal::{ConnectorRegistryExt, ErrorExt};
 use tamias_runtime::options::Options;
 use tamias_runtime::types::TypeKind;
 use tamias_runtime::{ChangelogMode, Error, Result};
@@ -52,7 +52,7 @@ impl Engine {
         let program_tables = Arc::new(ProgramTables::new());
         let mut connectors = ConnectorRegistry::default();
         tamias_connectors::register_builtin(&mut connectors);
-        connectors.register(program_tables.clone());
+        connectors.register_unlisted(program_tables.clone());
         let EnvironmentSettings { catalog, database, .. } = &self.settings;
         let mut planner = Planner::with_catalogs(self.catalogs.clone(), catalog, database, connectors);
         planner.set_batch_runner(crate::batch::results);
