@@ -114,11 +114,20 @@ def test_a_frame_takes_a_schema(tables):
         (LATIN_1.cast(pa.large_string()), "STRING", "a value is no STRING: it is not UTF-8"),
         (LATIN_1.dictionary_encode(), "STRING", "a value is no STRING: it is not UTF-8"),
         (pa.ListArray.from_arrays([0, 1], LATIN_1), "ARRAY<STRING>", "a value is no STRING: it is not UTF-8"),
+        (pa.array([Decimal("1234.56")]).view(pa.decimal128(5, 2)), "DECIMAL(5, 2)", "a value is no .*too many digits"),
+        (pa.array([86_400_000], pa.time32("ms")), "TIME(3)", "a value is no .*not within a day"),
+        (pa.DictionaryArray.from_arrays([0, 7], ["a"], safe=False), "STRING", "a value is no STRING.*out of bounds"),
     ],
 )
 def test_a_column_that_would_change_its_meaning_is_refused(tables, column, sql_type, message):
     with pytest.raises(tamias.DataError, match=f"in `a`, {message}"):
         tables.from_arrow(pa.table({"a": column}), f"a {sql_type}")
+
+
+def test_what_lies_under_a_null_is_no_value(tables):
+    texts = pa.concat_arrays([LATIN_1, pa.array(["tea"])]).cast(pa.string_view())
+    rows = pa.StructArray.from_arrays([texts], ["s"], mask=pa.array([True, False]))
+    assert values(tables.from_arrow(pa.table({"r": rows}))) == [(None,), (Row(s="tea"),)]
 
 
 def test_a_watermark_can_be_declared(tables):

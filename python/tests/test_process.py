@@ -141,17 +141,17 @@ def test_a_module_may_wait_for_a_job_while_it_is_being_imported(tmp_path):
 
 
 def test_a_job_does_not_wait_for_the_import_of_the_package_that_waits_for_it(tmp_path):
-    (tmp_path / "shop").mkdir()
-    (tmp_path / "shop/functions.py").write_text("from . import prices")
-    (tmp_path / "shop/__init__.py").write_text(
+    (tmp_path / "shop/jobs").mkdir(parents=True)
+    (tmp_path / "shop/jobs/functions.py").write_text("from . import prices")
+    (tmp_path / "shop/jobs/__init__.py").write_text(
         textwrap.dedent("""
         from __main__ import tables
-        tables.execute_sql("CREATE FUNCTION f AS 'shop.functions.f' LANGUAGE PYTHON")
+        tables.execute_sql("CREATE FUNCTION f AS 'shop.jobs.functions.f' LANGUAGE PYTHON")
         tables.execute_sql("SELECT f(1)")
         """)
     )
-    status, _, log = end_of(start_program("import shop", cwd=tmp_path))
-    assert status == 1 and "cannot import `shop.functions` while its package is being imported" in log
+    status, _, log = end_of(start_program("import shop.jobs", cwd=tmp_path))
+    assert status == 1 and "cannot import `shop.jobs.functions` while its package is being imported" in log
 
 
 def test_a_module_that_is_being_imported_has_only_pickles_that_load(tmp_path):

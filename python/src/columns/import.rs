@@ -7,7 +7,7 @@ use arrow::array::{
     make_array, new_null_array,
 };
 use arrow::buffer::{NullBuffer, OffsetBuffer};
-use arrow::compute::{nullif, take};
+use arrow::compute::{TakeOptions, nullif, take};
 use arrow::datatypes::{DataType, Field as ArrowField, Fields, Float64Type, Int64Type, Schema, TimeUnit};
 use arrow_pyarrow::FromPyArrow;
 use itertools::Itertools;
@@ -17,6 +17,7 @@ use tamias_table_api::time::{TimeZone, units_per_second};
 use tamias_table_api::types::{Field, LogicalType, TypeKind, arrow_schema, relayout};
 use tamias_table_api::{Error, Result};
 
+use super::validate::validated;
 use crate::types::entry_type;
 use crate::values::{ColumnBuilder, Fault, used_values};
 
@@ -143,7 +144,12 @@ fn fit(array: &ArrayRef, ty: &LogicalType, zone: TimeZone) -> Result<ArrayRef, S
     match (array.data_type(), &ty.kind) {
         // A library gives any type to a column that has only NULLs.
         _ if array.logical_null_count() == array.len() => Ok(new_null_array(&target, array.len())),
-        (DataType::Dictionary(_, values), _) => fit(&convert(array, values)?, ty, zone),
+        (DataType::Dictionary(..), _) => {
+            let dictionary = array.as_any_dictionary();
+            let values =
+                take(dictionary.values(), dictionary.keys(), Some(TakeOptions { check_bounds: true }));
+            fit(&values.map_err(|error| unfit(&error.to_string()))?, ty, zone)
+        }
         (
             DataType::List(field) | DataType::LargeList(field) | DataType::FixedSizeList(field, _),
             TypeKind::Array(element),
@@ -186,19 +192,10 @@ fn fit(array: &ArrayRef, ty: &LogicalType, zone: TimeZone) -> Result<ArrayRef, S
             });
             convert(&(Arc::new(converted?) as ArrayRef), &target)
         }
-        // Nothing has checked the text of a stream, and the engine relies on it. Unlike a check of the whole array, this one looks
-        // only at the values of a slice.
-        (given, wanted) if given.is_string() && wanted.is_string() => {
-            let bytes = convert(array, &target)?.as_string_view().clone().to_binary_view();
-            let text = bytes
-                .to_string_view()
-                .map_err(|_| unfit("it is not UTF-8; decode it, or cast it to bytes"))?;
-            Ok(Arc::new(text))
-        }
         (given, wanted)
             if TypeKind::from_arrow(given).is_some_and(|given| means_the_same(&given, wanted)) =>
         {
-            convert(array, &target)
+            validated(convert(array, &target)?).map_err(unfit)
         }
         _ => Err(misfit()),
     }
@@ -221,6 +218,10 @@ fn means_the_same(given: &TypeKind, wanted: &TypeKind) -> bool {
         (TypeKind::Time(_), TypeKind::Time(_)) | (TypeKind::Timestamp(_), TypeKind::Date) => true,
         _ if wanted.is_integer() => given.is_integer() || matches!(given, TypeKind::Decimal(_, 0)),
         _ if wanted.is_numeric() => given.is_numeric(),
-        _ => given == wanted || (given.is_binary() && wanted.is_binary()),
+        _ => {
+            given == wanted
+                || (given.is_string() && wanted.is_string())
+                || (given.is_binary() && wanted.is_binary())
+        }
     }
 }

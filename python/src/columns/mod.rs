@@ -2,6 +2,7 @@
 
 mod export;
 mod import;
+mod validate;
 
 pub(crate) use export::{Layout, export};
 pub(crate) use import::{column_of, columns_of_schema, import};

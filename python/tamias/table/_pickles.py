@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import importlib
 import io
+import itertools
 import operator
 import pickle
 import sys
@@ -70,6 +71,7 @@ def loads(saved: bytes) -> Any:
 
 
 def is_being_imported(module: str) -> bool:
-    """An import also waits for the outermost package of its module."""
-    specs = (getattr(sys.modules.get(name), "__spec__", None) for name in (module, module.partition(".")[0]))
+    """An import also waits for each package that its module is in."""
+    names = itertools.accumulate(module.split("."), "{}.{}".format)
+    specs = (getattr(sys.modules.get(name), "__spec__", None) for name in names)
     return any(getattr(spec, "_initializing", False) for spec in specs)
