@@ -116,7 +116,7 @@ def test_a_frame_takes_a_schema(tables):
         (pa.ListArray.from_arrays([0, 1], LATIN_1), "ARRAY<STRING>", "a value is no STRING: it is not UTF-8"),
         (pa.array([Decimal("1234.56")]).view(pa.decimal128(5, 2)), "DECIMAL(5, 2)", "a value is no .*too many digits"),
         (pa.array([86_400_000], pa.time32("ms")), "TIME(3)", "a value is no .*not within a day"),
-        (pa.DictionaryArray.from_arrays([0, 7], ["a"], safe=False), "STRING", "a value is no STRING.*out of bounds"),
+        (pa.DictionaryArray.from_arrays([0, 7], ["a", None], safe=False), "STRING", "a value is no STRING.*out of bounds"),
     ],
 )
 def test_a_column_that_would_change_its_meaning_is_refused(tables, column, sql_type, message):

@@ -117,7 +117,7 @@ fn fit_each(
             }
             None => array.clone(),
         };
-        let has_only_absent = array.logical_null_count() == absent.map_or(0, NullBuffer::null_count);
+        let has_only_absent = null_count(&array) == absent.map_or(0, NullBuffer::null_count);
         let ty = field.ty.with_nullable(field.ty.nullable || has_only_absent);
         fit(&array, &ty, zone).map_err(|text| format!("in `{}`, {text}", field.name))
     };
@@ -137,13 +137,13 @@ fn fit(array: &ArrayRef, ty: &LogicalType, zone: TimeZone) -> Result<ArrayRef, S
         let lists = ListArray::try_new(field, lists.offsets().clone(), elements, lists.nulls().cloned());
         Ok(Arc::new(lists.map_err(|error| unfit(&error.to_string()))?) as ArrayRef)
     };
-    if !ty.nullable && array.logical_null_count() > 0 {
+    if !ty.nullable && null_count(array) > 0 {
         return Err(format!("NULL is no {ty}"));
     }
     let target = ty.to_arrow();
     match (array.data_type(), &ty.kind) {
         // A library gives any type to a column that has only NULLs.
-        _ if array.logical_null_count() == array.len() => Ok(new_null_array(&target, array.len())),
+        _ if null_count(array) == array.len() => Ok(new_null_array(&target, array.len())),
         (DataType::Dictionary(..), _) => {
             let dictionary = array.as_any_dictionary();
             let values =
@@ -199,6 +199,11 @@ fn fit(array: &ArrayRef, ty: &LogicalType, zone: TimeZone) -> Result<ArrayRef, S
         }
         _ => Err(misfit()),
     }
+}
+
+/// Arrow's `logical_null_count` panics on a dictionary with a key that is out of range.
+fn null_count(array: &ArrayRef) -> usize {
+    array.logical_nulls().map_or(0, |nulls| nulls.null_count())
 }
 
 /// `time` in another unit, and moved as `shift` moves its milliseconds. It is rounded down, as by SQL's `CAST`.
